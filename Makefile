@@ -1,0 +1,35 @@
+# Every target sets up what it needs, given Python 3.11 or later.
+PYTHON ?= python3
+AGENT ?= docs/examples/hello/agent.yaml
+BIN := .venv/bin
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock
+
+.PHONY: chat test lint lock
+
+chat: .venv/.chat
+	@$(BIN)/holodeck chat $(AGENT) $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --cov $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra all --group dev --output-file requirements.lock pyproject.toml
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==0.13.15
+
+.venv/.chat: pyproject.toml requirements.lock | $(UV)
+	$(INSTALL) --editable '.[local]'
+	@touch $@
+
+.venv/.dev: pyproject.toml requirements.lock | $(UV)
+	$(INSTALL) --editable '.[all]' --group dev
+	@touch $@

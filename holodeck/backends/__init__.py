@@ -1,0 +1,35 @@
+"""The backend protocols, for using a backend alone or writing one. Only `__all__` is public."""
+
+from holodeck.backends.protocols import (
+    AgentBackend,
+    AgentSession,
+    Checkpoint,
+    ExecutionResult,
+    SessionState,
+    TurnContext,
+)
+from holodeck.backends.selector import BackendSelector
+from holodeck.errors import (
+    BackendError,
+    BackendInitError,
+    BackendSessionError,
+    BackendTimeoutError,
+)
+from holodeck.values import TokenUsage, ToolCall, ToolResult
+
+__all__ = [
+    "AgentBackend",
+    "AgentSession",
+    "BackendError",
+    "BackendInitError",
+    "BackendSelector",
+    "BackendSessionError",
+    "BackendTimeoutError",
+    "Checkpoint",
+    "ExecutionResult",
+    "SessionState",
+    "TokenUsage",
+    "ToolCall",
+    "ToolResult",
+    "TurnContext",
+]

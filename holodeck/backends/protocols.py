@@ -1,0 +1,163 @@
+"""What the runtime asks of a backend, and what it hands one.
+
+The runtime keeps a backend session only while its turns complete, one after the other. After any
+other ending, a fork, or a change in the client's tools, it closes the session and opens another
+from the journal. So a backend never has to repair its own state.
+
+One task opens, uses and closes a session. A cancel reaches it as `asyncio.CancelledError`.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from msgspec import Raw, Struct, field
+
+from holodeck.values import (
+    Attachment,
+    ClientTool,
+    Message,
+    Need,
+    TokenUsage,
+    ToolCall,
+    ToolResult,
+)
+
+NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."
+
+
+class Verdict(Struct, frozen=True):
+    """The gate's answer. A denial's `reason` goes to the model as the call's error result."""
+
+    action: Literal["run", "deny", "suspend"]
+    reason: str = ""
+
+
+class Gate(Protocol):
+    """Every tool call passes here. Both methods return once the journal holds the fact."""
+
+    async def admit(self, call: ToolCall, needs: Need | None = None) -> Verdict:
+        """Ask before running a call, and after yielding all the text that precedes it.
+
+        After a `suspend`, see the reply's other calls through and end the stream without asking
+        the model again. To forbid a call, admit it and settle it with an error, unrun.
+        """
+
+    async def settle(self, result: ToolResult) -> None:
+        """Report a call's result as soon as it is known."""
+
+
+class _Unattended:
+    """The gate of a backend that is used without a runtime."""
+
+    async def admit(self, call: ToolCall, needs: Need | None = None) -> Verdict:
+        return Verdict("deny", NOBODY_TO_ASK) if needs else Verdict("run")
+
+    async def settle(self, result: ToolResult) -> None:
+        pass
+
+
+class TurnContext(Struct, frozen=True):
+    """What a turn brings beside its text, which is empty when it only goes on from answers."""
+
+    files: Sequence[Attachment] = ()
+    context: str = ""
+    """Facts from the client, for the model to see in this turn."""
+    client_tools: Sequence[ClientTool] = ()
+    approved: Sequence[ToolCall] = ()
+    """Suspended calls that a person has approved: run them, through the gate, before all else."""
+    gate: Gate = field(default_factory=_Unattended)
+
+
+class Checkpoint(Struct, frozen=True):
+    """A backend's own record of one turn, as JSON. It is stored with the turn's ending."""
+
+    data: Raw
+
+
+class PastTurn(Struct, frozen=True):
+    """A turn as the journal has it.
+
+    A call stands in the turn that made it, with its result even if that came in a later turn.
+    Only the calls in `TurnContext.approved` lack one.
+    """
+
+    messages: Sequence[Message]
+    checkpoint: Checkpoint | None = None
+
+
+class SessionState(Struct, frozen=True):
+    history: Sequence[PastTurn] = ()
+    window: int | None = None
+    """How many user messages the model should see at most, the newest included."""
+    on_lost: Callable[[], None] | None = None
+    """To be called if the session's subprocess dies between turns."""
+
+
+BackendEvent = str | ToolCall | ToolResult | TokenUsage | Checkpoint
+"""Usages add up. A call or result that the gate has already seen is not recorded twice."""
+
+
+class ExecutionResult(Struct):
+    response: str
+    tool_calls: list[ToolCall] = []
+    tool_results: list[ToolResult] = []
+    token_usage: TokenUsage = TokenUsage()
+
+
+@runtime_checkable
+class AgentSession(Protocol):
+    async def send(self, message: str, turn: TurnContext | None = None) -> ExecutionResult:
+        """The whole reply at once."""
+        result, text = ExecutionResult(""), []
+        async for event in self.send_streaming(message, turn):
+            match event:
+                case str():
+                    text.append(event)
+                case ToolCall():
+                    result.tool_calls.append(event)
+                case ToolResult():
+                    result.tool_results.append(event)
+                case TokenUsage():
+                    result.token_usage += event
+        result.response = "".join(text)
+        return result
+
+    def send_streaming(
+        self, message: str, turn: TurnContext | None = None
+    ) -> AsyncIterator[BackendEvent]:
+        """The reply as it comes. A failure is raised as a `BackendError`."""
+
+    async def close(self) -> None:
+        """Release what the session holds, within three seconds."""
+        return
+
+
+@runtime_checkable
+class AgentBackend(Protocol):
+    async def initialize(self) -> None:
+        """Load what all sessions share."""
+        return
+
+    async def invoke_once(
+        self, message: str, context: Sequence[Mapping[str, Any]] | None = None
+    ) -> ExecutionResult:
+        """One turn in a session of its own. `context` is earlier `role` and `content` pairs."""
+        earlier = [Message(entry["role"], entry["content"]) for entry in context or ()]
+        session = await self.create_session(SessionState([PastTurn(earlier)] if earlier else ()))
+        try:
+            return await session.send(message)
+        finally:
+            await session.close()
+
+    async def create_session(self, state: SessionState | None = None) -> AgentSession: ...
+
+    async def teardown(self) -> None:
+        """Release what `initialize` took."""
+        return
+
+
+@runtime_checkable
+class Diagnosable(Protocol):
+    """A backend that can say what is wrong with it, such as a dead MCP server."""
+
+    def diagnostics(self) -> list[str]: ...

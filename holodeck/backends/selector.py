@@ -1,0 +1,21 @@
+"""Picks the backend for an agent's provider, and imports its SDK only then."""
+
+from importlib import import_module
+
+from anyio import to_thread
+
+from holodeck.backends.protocols import AgentBackend
+from holodeck.config import Agent
+from holodeck.startup import Startup
+
+
+class BackendSelector:
+    @staticmethod
+    async def create(agent: Agent, startup: Startup | None = None) -> AgentBackend:
+        """The initialised backend. Its `teardown` is the caller's to await."""
+        package = "claude" if agent.model.provider == "anthropic" else "semantic_kernel"
+        # An SDK takes seconds to import.
+        module = await to_thread.run_sync(import_module, f"holodeck.backends.{package}")
+        backend: AgentBackend = module.Backend(agent, startup or Startup())
+        await backend.initialize()
+        return backend

@@ -1,0 +1,107 @@
+"""Every error that the runtime raises, each with a stable code and whether a retry may help."""
+
+from typing import ClassVar
+
+
+class HoloDeckError(RuntimeError):
+    """The base of the runtime's errors. The message is fit to show to a user."""
+
+    code: ClassVar[str] = "internal_error"
+    retriable: bool = False
+
+    def __init__(self, message: str, *, retriable: bool | None = None) -> None:
+        super().__init__(message)
+        if retriable is not None:
+            self.retriable = retriable
+
+
+class ConfigError(HoloDeckError):
+    """The agent file, or something that it refers to, is missing or wrong."""
+
+    code = "invalid_config"
+
+
+class InvalidRequestError(HoloDeckError):
+    """A message, an id or a history cannot be taken as it is."""
+
+    code = "invalid_request"
+
+
+class InvalidFileError(HoloDeckError):
+    """An attachment is unsupported or unreadable."""
+
+    code = "invalid_file"
+
+
+class TooLargeError(HoloDeckError):
+    """Input is past a stated limit."""
+
+    code = "too_large"
+
+
+class NotFoundError(HoloDeckError):
+    """No such session, turn or pending call."""
+
+    code = "not_found"
+
+
+class SessionBusyError(HoloDeckError):
+    """The session is running a turn, here or in another process."""
+
+    code = "session_busy"
+    retriable = True
+
+
+class MailboxFullError(HoloDeckError):
+    """Too many messages wait in one session."""
+
+    code = "mailbox_full"
+    retriable = True
+
+
+class CapacityError(HoloDeckError):
+    """Every slot holds a busy session."""
+
+    code = "capacity_exceeded"
+    retriable = True
+
+
+class NotReadyError(HoloDeckError):
+    """The runtime is not open, or it stopped before the turn could end."""
+
+    code = "not_ready"
+    retriable = True
+
+
+class StoreError(HoloDeckError):
+    """The store is full, locked, damaged, newer than this version or out of reach."""
+
+    code = "store_unavailable"
+    retriable = True
+
+
+class BackendError(HoloDeckError):
+    """The model's side failed."""
+
+    code = "backend_error"
+
+
+class BackendInitError(BackendError):
+    """The backend cannot start, as when a key is missing."""
+
+
+class BackendSessionError(BackendError):
+    """A turn failed."""
+
+
+class BackendCrashError(BackendSessionError):
+    """The session's subprocess died or froze. The supervisor decides on a restart."""
+
+    retriable = True
+
+
+class BackendTimeoutError(BackendError):
+    """The model was silent for `execution.llm_timeout`."""
+
+    code = "backend_timeout"
+    retriable = True

@@ -1,0 +1,1 @@
+"""The tools of an agent file, in one shape for both backends."""

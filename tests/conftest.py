@@ -1,0 +1,92 @@
+"""Fixtures for every test: a clean environment, a scripted model and agent files that use it."""
+
+import os
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.model import ScriptedModel
+
+KEY = "sk-dummy-0123456789"
+_KEPT = (
+    "PATH",
+    "LANG",
+    "LC_",
+    "TMPDIR",
+    "CI",
+    "HF_",
+    "COVERAGE",
+    "PYTEST",
+    "PYTHON",
+    "PIP_",
+    "UV_",
+)
+_CERTIFICATES = ("SSL_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+# Downloads are shared between runs, although each test has a home of its own.
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ.setdefault("UV_CACHE_DIR", str(Path.home() / ".cache" / "uv"))
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path_factory):
+    """No key, proxy or settings file of the developer's reaches a test or its subprocesses."""
+    for name in list(os.environ):
+        if not name.startswith(_KEPT + _CERTIFICATES):
+            monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+    monkeypatch.chdir(home)
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def provider(request):
+    """One provider for each backend."""
+    return request.param
+
+
+@pytest.fixture
+def write_agent(tmp_path, model, monkeypatch):
+    """Writes an agent named `demo` whose provider is the scripted model, and gives its path.
+
+    `functions` is Python source: each public function in it becomes a tool, and those named in
+    `gated` need approval. Other keywords are sections of the file.
+    """
+    for name, value in {
+        "OPENAI_API_KEY": KEY,
+        "OPENAI_BASE_URL": f"{model.url}/v1",
+        "AZURE_OPENAI_API_KEY": KEY,
+        "AZURE_OPENAI_ENDPOINT": f"{model.url}/",
+        "OLLAMA_HOST": model.url,
+        "ANTHROPIC_API_KEY": KEY,
+        "ANTHROPIC_BASE_URL": model.url,
+    }.items():
+        monkeypatch.setenv(name, value)
+
+    def write(provider="openai", *, functions="", gated=(), **sections):
+        name = "claude-sonnet-4-5" if provider == "anthropic" else "gpt-4o-mini"
+        agent = {"name": "demo", "instructions": {"inline": "Be brief."}} | sections
+        agent["model"] = {"provider": provider, "name": name} | sections.get("model", {})
+        if functions:
+            source = textwrap.dedent(functions)
+            (tmp_path / "tools.py").write_text(source)
+            agent["tools"] = sections.get("tools", []) + [
+                {"name": function, "type": "function", "file": "tools.py", "function": function}
+                | ({"approval": "required"} if function in gated else {})
+                for function in re.findall(r"^(?:async )?def ([a-z]\w*)", source, re.MULTILINE)
+            ]
+        path = tmp_path / "agent.yaml"
+        path.write_text(yaml.safe_dump(agent))
+        return path
+
+    return write

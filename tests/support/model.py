@@ -1,0 +1,206 @@
+"""A scripted model on loopback that speaks OpenAI's and Anthropic's streaming protocols.
+
+    model.reply("Let me look. ", Call("get_order", {"number": 7}))   # the first request's answer
+    model.reply("It has ", hold := Hold(), "shipped.")               # the second's
+
+A request with no reply waiting goes to `model.otherwise`, which echoes by default. The server has
+a thread of its own, so it serves synchronous tests and subprocesses as well.
+"""
+
+import asyncio
+import json
+import threading
+import uuid
+import zlib
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.support.wire import AnthropicWire, OpenAIWire
+
+PATIENCE = 60
+
+
+class Signal:
+    """A one-time event that any thread can set, and any thread or loop can wait for."""
+
+    def __init__(self):
+        self._future = Future()
+        self._future.set_running_or_notify_cancel()
+
+    def set(self):
+        if not self._future.done():
+            self._future.set_result(None)
+
+    def is_set(self):
+        return self._future.done()
+
+    def wait(self):
+        self._future.result(PATIENCE)
+
+    def __await__(self):
+        return asyncio.wait_for(asyncio.wrap_future(self._future), PATIENCE).__await__()
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict = field(default_factory=dict)
+    id: str = field(default_factory=lambda: f"toolu_{uuid.uuid4().hex[:20]}")
+
+
+@dataclass
+class Hold:
+    """The stream waits here until `release` is set. `dropped` is set if the client hangs up."""
+
+    reached: Signal = field(default_factory=Signal)
+    release: Signal = field(default_factory=Signal)
+    dropped: Signal = field(default_factory=Signal)
+
+
+@dataclass
+class Refuse:
+    """An HTTP error in place of a stream. It asks the client not to retry, unless told."""
+
+    status: int
+    message: str
+    code: str | None = None
+    retry: bool = False
+
+
+@dataclass
+class StreamError:
+    """An error event inside a stream that began with 200."""
+
+    message: str
+
+
+class Cut:
+    """The stream just stops."""
+
+
+@dataclass
+class Request:
+    """What the model was asked, in the same shape for both protocols."""
+
+    path: str
+    headers: dict
+    body: dict
+    system: str
+    messages: list
+    """Dicts of `role` (user, assistant or tool) and `text`, with `images`, `calls` or `call_id`."""
+    tools: list
+    """The offered tools' names, without an `mcp__SERVER__` prefix."""
+
+    def texts(self, role):
+        return [message["text"] for message in self.messages if message["role"] == role]
+
+
+def echo(request):
+    last = request.messages[-1]
+    return ["The tool said: " if last["role"] == "tool" else "You said: ", last["text"]]
+
+
+class ScriptedModel:
+    """Steps of a reply are text, `Call`, `Hold`, `Refuse`, `StreamError`, `Cut` and raw bytes."""
+
+    def __init__(self):
+        self.requests = []
+        self.embedded = []
+        """The body of each embeddings request."""
+        self.otherwise = echo
+        self._replies = deque()
+
+    def reply(self, *steps):
+        self._replies.append(steps)
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        app = web.Application(client_max_size=256 << 20)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
+        )
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _listen(self):
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _handle(self, http):
+        if http.path.endswith("/embeddings"):
+            return self._embed(await http.json())
+        if http.path.endswith("/chat/completions"):
+            wire = OpenAIWire(await http.json())
+        elif http.path.endswith("/messages"):
+            wire = AnthropicWire(await http.json())
+        else:
+            return web.json_response({"error": {"message": "no such route"}}, status=404)
+        headers = {name.lower(): value for name, value in http.headers.items()}
+        request = Request(http.path_qs, headers, wire.body, *wire.read())
+        if not wire.body.get("stream"):
+            return _refusal(Refuse(400, "The scripted model only streams."))
+        self.requests.append(request)
+        steps = self._replies.popleft() if self._replies else self.otherwise(request)
+        if steps and isinstance(steps[0], Refuse):
+            return _refusal(steps[0])
+        return await _stream(http, wire, steps)
+
+    def _embed(self, body):
+        """Bag-of-words vectors: texts that share words are close."""
+        self.embedded.append(body)
+        texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+        data = []
+        for index, text in enumerate(texts):
+            vector = [0.0] * body.get("dimensions", 256)
+            for word in text.lower().split():
+                vector[zlib.crc32(word.strip(".,:;?!").encode()) % len(vector)] += 1
+            data.append({"object": "embedding", "index": index, "embedding": vector})
+        usage = {"prompt_tokens": 1, "total_tokens": 1}
+        return web.json_response({"data": data, "model": body["model"], "usage": usage})
+
+
+def _refusal(step):
+    error = {"type": "api_error", "message": step.message, "code": step.code}
+    headers = {"x-should-retry": json.dumps(step.retry), "retry-after-ms": "1"}
+    return web.json_response({"type": "error", "error": error}, status=step.status, headers=headers)
+
+
+async def _stream(http, wire, steps):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(http)
+    await response.write(wire.start())
+    for step in steps:
+        match step:
+            case str():
+                await response.write(wire.text(step))
+            case bytes():
+                await response.write(step)
+            case Call():
+                await response.write(wire.call(step))
+            case Hold():
+                step.reached.set()
+                try:
+                    await step.release
+                except asyncio.CancelledError:
+                    step.dropped.set()
+                    raise
+            case StreamError():
+                await response.write(wire.error(step.message))
+                return response
+            case Cut():
+                return response
+    await response.write(wire.end())
+    return response

@@ -1,0 +1,19 @@
+"""Finds the programs that tests drive."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+HOLODECK = str(Path(sys.executable).with_name("holodeck"))
+
+
+def program(name):
+    """The program's path. Without it the test is skipped, or fails when `CI` is set."""
+    path = shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path

@@ -1,0 +1,1 @@
+"""The ways in: each publishes commands, subscribes to events and translates."""
