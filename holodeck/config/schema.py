@@ -2,50 +2,39 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta
 
-Provider = Literal["openai", "azure_openai", "ollama", "anthropic", "local"]
-AuthProvider = Literal["api_key", "oauth_token", "bedrock", "vertex", "foundry", "custom"]
-
-
-class Section(Struct, frozen=True, kw_only=True):
-    pass
-
-
-class Model(Section, frozen=True, kw_only=True):
-    provider: Provider
-    name: str
-    temperature: float | None = None
-    max_tokens: int | None = None
-    top_p: float | None = None
-    endpoint: str | None = None
-    api_key: str | None = None
-    api_version: str | None = None
-    auth_provider: AuthProvider | None = None
+from holodeck.config.cases import Case, Evaluations
+from holodeck.config.observability import Observability
+from holodeck.config.section import AuthProvider as AuthProvider
+from holodeck.config.section import Count, Fraction, Mistakes, NonNegative, Positive, Text
+from holodeck.config.section import Model as Model
+from holodeck.config.section import Provider as Provider
+from holodeck.config.section import Section as Section
 
 
 class Execution(Section, frozen=True, kw_only=True):
-    llm_timeout: float = 60
-    file_timeout: float = 30
-    download_timeout: float = 30
+    llm_timeout: Positive = 60
+    file_timeout: Positive = 30
+    download_timeout: Positive = 30
     cache_enabled: bool = True
     cache_dir: Path | None = None
     verbose: bool = False
     quiet: bool = False
-    parallel_test_cases: int = 1
+    parallel_test_cases: Count = 1
 
 
 class OpenAI(Section, frozen=True, kw_only=True):
-    max_turns: int = 20
+    max_turns: Count = 20
     effort: str | None = None
     disallowed_tools: tuple[str, ...] = ()
 
 
 class ExtendedThinking(Section, frozen=True, kw_only=True):
     enabled: bool = False
-    budget_tokens: int = 10_000
+    budget_tokens: Count = 10_000
 
 
 class Bash(Section, frozen=True, kw_only=True):
@@ -60,17 +49,21 @@ class FileSystem(Section, frozen=True, kw_only=True):
 
 
 class Subagent(Section, frozen=True, kw_only=True):
-    description: str
+    description: Text
     prompt: str = ""
     """The text of `prompt` or of `prompt_file`."""
     tools: tuple[str, ...] | None = None
     model: str | None = None
 
+    def mistakes(self) -> Mistakes:
+        if not self.prompt.strip():
+            yield "prompt", "is missing. Give `prompt` or `prompt_file`."
+
 
 class Claude(Section, frozen=True, kw_only=True):
     permission_mode: Literal["manual", "acceptEdits", "acceptAll"] = "manual"
-    max_concurrent_sessions: int = 10
-    max_turns: int | None = None
+    max_concurrent_sessions: Annotated[int, Meta(ge=1, le=100)] = 10
+    max_turns: Count | None = None
     working_directory: Path | None = None
     extended_thinking: ExtendedThinking = ExtendedThinking()
     web_search: bool = False
@@ -80,13 +73,13 @@ class Claude(Section, frozen=True, kw_only=True):
     disallowed_tools: tuple[str, ...] = ()
     agents: dict[str, Subagent] = {}
     effort: str | None = None
-    max_budget_usd: float | None = None
+    max_budget_usd: Positive | None = None
     fallback_model: str | None = None
     setting_sources: tuple[Literal["user", "project", "local"], ...] = ()
 
 
 class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
-    name: str
+    name: Text
     description: str = ""
     approval: Literal["required"] | None = None
 
@@ -97,9 +90,9 @@ class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
 
 class FunctionTool(ToolConfig, frozen=True, kw_only=True, tag="function"):
     file: Path
-    function: str
+    function: Text
     parameters: dict[str, dict[str, Any]] | None = None
-    timeout: float | None = None
+    timeout: Positive | None = None
 
 
 class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
@@ -107,13 +100,21 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    """The variables of `env` over those of `env_file`."""
     env_file: Path | None = None
     url: str | None = None
     headers: dict[str, str] = {}
-    timeout: float | None = None
-    request_timeout: float = 60
+    timeout: Positive | None = None
+    request_timeout: Positive = 60
     load_tools: bool = True
     is_retrieval: bool = False
+
+    def mistakes(self) -> Mistakes:
+        if self.transport == "stdio":
+            if not self.command:
+                yield "command", "is missing. Give the server's program, such as npx, or a `url`."
+        elif not (self.url or "").startswith(("http://", "https://")):
+            yield "url", "must be the server's address, starting with http:// or https://."
 
 
 class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
@@ -122,39 +123,47 @@ class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
     parameters: dict[str, dict[str, Any]] = {}
     model: Model | None = None
 
+    def mistakes(self) -> Mistakes:
+        if not self.template.strip():
+            yield "template", "is missing. Give `template` or `file`."
+
 
 class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
     source: Path
-    top_k: int = 5
-    min_similarity_score: float | None = None
-    chunk_size: int = 512
-    chunk_overlap: int | None = None
+    top_k: Count = 5
+    min_similarity_score: Fraction | None = None
+    chunk_size: Count = 512
+    chunk_overlap: Annotated[int, Meta(ge=0)] | None = None
     embedding_model: str | None = None
-    embedding_dimensions: int | None = None
+    embedding_dimensions: Count | None = None
     vector_field: tuple[str, ...] = ()
     meta_fields: tuple[str, ...] | None = None
     id_field: str | None = None
     record_path: str | None = None
     delimiter: str | None = None
 
+    def mistakes(self) -> Mistakes:
+        if (self.chunk_overlap or 0) >= self.chunk_size:
+            yield "chunk_overlap", f"must be less than `chunk_size`, which is {self.chunk_size}."
+
 
 class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_document"):
     source: Path
     chunking_strategy: Literal["structure", "token"] = "structure"
-    max_chunk_tokens: int = 800
+    max_chunk_tokens: Count = 800
     search_mode: Literal["semantic", "keyword", "hybrid"] = "hybrid"
-    top_k: int = 10
-    semantic_weight: float = 0.5
-    keyword_weight: float = 0.5
-    rrf_k: int = 60
-    min_score: float | None = None
+    top_k: Count = 10
+    semantic_weight: NonNegative = 0.5
+    keyword_weight: NonNegative = 0.5
+    rrf_k: Count = 60
+    min_score: Fraction | None = None
 
 
 AnyTool = FunctionTool | McpTool | PromptTool | VectorstoreTool | HierarchicalTool
 
 
 class Agent(Section, frozen=True, kw_only=True):
-    name: str
+    name: Text
     model: Model
     instructions: str
     """The text itself, from `inline` or from `file`."""
@@ -170,6 +179,10 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: OpenAI = OpenAI()
     claude: Claude = Claude()
     tools: tuple[AnyTool, ...] = ()
+    observability: Observability = Observability()
+    test_cases: tuple[Case, ...] = ()
+    """Those of `test_cases`, then those of `test_cases_file`."""
+    evaluations: Evaluations = Evaluations()
 
     def __repr__(self) -> str:
         # The fields hold secrets.

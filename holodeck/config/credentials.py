@@ -1,0 +1,62 @@
+"""Where each provider's key and address come from, and what to say when one is missing."""
+
+from collections.abc import Mapping
+
+from holodeck.config.schema import Agent, Model
+from holodeck.errors import BackendInitError
+
+VARIABLES = {
+    "openai": {"api_key": "OPENAI_API_KEY", "endpoint": "OPENAI_BASE_URL"},
+    "azure_openai": {"api_key": "AZURE_OPENAI_API_KEY", "endpoint": "AZURE_OPENAI_ENDPOINT"},
+    "ollama": {"endpoint": "OLLAMA_HOST"},
+    "anthropic": {"api_key": "ANTHROPIC_API_KEY", "endpoint": "ANTHROPIC_BASE_URL"},
+}
+
+# Each way of reaching Claude needs one variable from each of its groups.
+_CLAUDE_NEEDS = {
+    "oauth_token": [("CLAUDE_CODE_OAUTH_TOKEN",)],
+    "custom": [("ANTHROPIC_AUTH_TOKEN",)],
+    "bedrock": [("AWS_REGION", "AWS_DEFAULT_REGION")],
+    "vertex": [
+        ("CLOUD_ML_REGION",),
+        (
+            "ANTHROPIC_VERTEX_PROJECT_ID",
+            "GOOGLE_CLOUD_PROJECT",
+            "GCLOUD_PROJECT",
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        ),
+    ],
+    "foundry": [("ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL")],
+}
+
+
+def require_credentials(agent: Agent, model: Model | None = None) -> None:
+    """Raise `BackendInitError` unless `model`, by default the agent's, has all that it needs."""
+    model = model or agent.model
+    if missing := _missing(model, agent.environment):
+        names = " and ".join(" or ".join(group) for group in missing)
+        verb, pronoun = ("is", "it") if len(missing) == 1 else ("are", "them")
+        raise BackendInitError(
+            f"{names} {verb} not set, and the {model.provider} provider needs {pronoun}. "
+            f"Set {pronoun} in the shell, or add {missing[0][0]}=... to {agent.folder / '.env'}."
+        )
+
+
+def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ...]]:
+    if model.provider == "local":
+        return []
+    names = VARIABLES[model.provider] | model.unset_variables
+    missing: list[tuple[str, ...]] = []
+    needs_endpoint = model.provider == "azure_openai" or "endpoint" in model.unset_variables
+    if needs_endpoint and not model.endpoint:
+        missing.append((names["endpoint"],))
+    if model.provider == "anthropic" and model.auth_provider in _CLAUDE_NEEDS:
+        groups = _CLAUDE_NEEDS[model.auth_provider]
+        if not (model.auth_provider == "custom" and model.api_key):
+            missing += [group for group in groups if environment.keys().isdisjoint(group)]
+    elif model.provider == "anthropic" and model.auth_provider is None:
+        if not (model.api_key or "CLAUDE_CODE_OAUTH_TOKEN" in environment):
+            missing.append((names["api_key"], "CLAUDE_CODE_OAUTH_TOKEN"))
+    elif model.provider != "ollama" and not model.api_key:
+        missing.append((names["api_key"],))
+    return missing

@@ -1,0 +1,150 @@
+"""Parses YAML into nodes that remember their line, and refuses documents that grow unbounded.
+
+A scalar stays the text that was typed. The schema decides its type later, so `no`, `1.10` and
+`2024-10-21` are text wherever text is expected.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from msgspec import Struct
+
+from holodeck.config.files import MAX_FILE_BYTES, read_text
+from holodeck.errors import ConfigError
+
+MAX_DEPTH = 64
+MAX_VALUES = 200_000
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Node(Struct, frozen=True):
+    value: "dict[str, Node] | list[Node] | str | None"
+    place: str
+    """The file and the line, or the variable, that the value comes from."""
+    bare: bool = False
+    """Written without quotes, so it may be a number or a boolean."""
+    final: bool = False
+    """Text in which `${...}` means nothing, such as a file's content."""
+
+    @property
+    def entries(self) -> "dict[str, Node]":
+        """The keys that have a value. None if this is no mapping."""
+        if not isinstance(self.value, dict):
+            return {}
+        return {key: node for key, node in self.value.items() if node.value is not None}
+
+    @property
+    def items(self) -> "list[Node]":
+        """The list's items. A lone value counts as a list of one."""
+        items = self.value if isinstance(self.value, list) else [self]
+        return [item for item in items if item.value is not None]
+
+
+def read_document(path: Path, mistakes: list[str]) -> Node:
+    """The file's root. Mistakes that leave it readable go to `mistakes`; others are raised."""
+    text = read_text(path)
+    try:
+        return _Parser(path, yaml.parse(text, _LOADER), mistakes).document()
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_syntax_error(path, text, error)) from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{path} holds control characters. Save it as UTF-8 text.") from None
+
+
+def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
+    # The line itself is not quoted, as it may hold a key.
+    line = error.problem_mark.line if error.problem_mark else 0
+    problem = str(error.problem)
+    if error.context_mark and error.context_mark.line != line:
+        problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    typed = "".join(text.split("\n")[line : line + 1])
+    if "\t" in typed[: len(typed) - len(typed.lstrip())]:
+        advice = "Indent with spaces, not tabs."
+    elif "escape" in problem or "hexdecimal" in problem:
+        advice = "Put text that holds a backslash in single quotes."
+    elif "${" in typed and "flow" in str(error.context):
+        advice = 'Inside { } or [ ], put a variable in quotes: "${NAME}".'
+    else:
+        advice = "Check the indentation, and put text that holds ': ' in quotes."
+    return f"{path}:{line + 1}: this is not valid YAML: {problem}. {advice}"
+
+
+class _Parser:
+    def __init__(self, path: Path, events: Iterator[yaml.Event], mistakes: list[str]) -> None:
+        self._path = str(path)
+        self._events = events
+        self._mistakes = mistakes
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> Node:
+        roots = [
+            self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)
+        ]
+        roots = [root for root in roots if root.value is not None]
+        if len(roots) > 1:
+            raise ConfigError(f"{roots[1].place}: a second document starts. Remove the '---'.")
+        return roots[0] if roots else Node(None, f"{self._path}:1")
+
+    def _node(self, event: yaml.Event, depth: int) -> Node:
+        place = f"{self._path}:{event.start_mark.line + 1 if event.start_mark else 1}"
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise ConfigError(f"{place}: '*' starts an alias of nothing above. Quote the text.")
+            node, values, characters, height = self._anchors[event.anchor]
+            self._grow(place, values, characters, depth + height)
+            return node
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        self._grow(place, 1, len(getattr(event, "value", "")), depth)
+        tag = getattr(event, "tag", None)
+        if (tag and not tag.startswith("tag:yaml.org,2002:")) or "python" in (tag or ""):
+            self._mistakes.append(f"{place}: '!' starts a YAML tag. Put the text in quotes.")
+        if isinstance(event, yaml.ScalarEvent):
+            bare = not event.style and tag != "tag:yaml.org,2002:str"
+            node = Node(None if bare and event.value in _NULLS else event.value, place, bare)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Node(list(self._children(depth)), place)
+        else:
+            node = Node(self._mapping(self._children(depth)), place)
+        if anchor := getattr(event, "anchor", None):
+            size = self._values - values, self._characters - characters, self._deepest - depth
+            self._anchors[anchor] = (node, *size)
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _mapping(self, children: Iterator[Node]) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, node in zip(children, children, strict=True):
+            if isinstance(key.value, dict | list):
+                self._mistakes.append(f"{key.place}: text that starts with '{{' needs quotes.")
+            elif key.value == "<<" and key.bare:
+                for source in node.items:
+                    merged = source.entries | merged
+            elif (name := key.value or "null") in own:
+                first = own[name].place.rpartition(":")[2]
+                self._mistakes.append(
+                    f"{key.place}: {name}: is also on line {first}. Keep one of the two."
+                )
+            else:
+                own[name] = Node(node.value, key.place, node.bare)
+        return merged | own
+
+    def _grow(self, place: str, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep, the limit.")
+        if self._values > MAX_VALUES or self._characters > MAX_FILE_BYTES:
+            raise ConfigError(
+                f"{place}: with its aliases expanded, the file is past the limit of "
+                f"{MAX_VALUES:,} values or {MAX_FILE_BYTES >> 20} MB."
+            )

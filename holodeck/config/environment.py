@@ -1,0 +1,68 @@
+"""Gathers the variables that an agent sees, and fills them into `${VAR}` slots."""
+
+import io
+import logging
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from holodeck import state_folder
+from holodeck.config.files import read_text
+from holodeck.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+_SLOT = re.compile(r"(\$?)\$\{ *([A-Za-z_]\w*) *(?::-([^{}]*))?\}")
+
+
+def user_folder() -> Path:
+    return Path.home() / state_folder.NAME
+
+
+def gather(agent_folder: Path) -> dict[str, str]:
+    """The shell over `.env` beside the agent, over `./.env`, over the user's own."""
+    shell = {name: value for name, value in os.environ.items() if value}
+    found: dict[str, str] = {}
+    for folder in reversed(dict.fromkeys([agent_folder, Path.cwd(), user_folder()])):
+        # A folder named .env is a virtual environment.
+        if (path := folder / ".env").exists() and not path.is_dir():
+            found |= read_variables(path, shell, found)
+    return found | shell
+
+
+def read_variables(
+    path: Path, above: Mapping[str, str], below: Mapping[str, str] = {}
+) -> dict[str, str]:
+    """A `.env` file's values. Its slots are filled from `above`, its own lines, then `below`."""
+    text = read_text(path)
+    if "\0" in text:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    found: dict[str, str] = {}
+    known = {**below, **above}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            typed = binding.original.string
+            line = binding.original.line + typed[: len(typed) - len(typed.lstrip())].count("\n")
+            logger.warning("%s:%d: this line is not NAME=value, so it is skipped.", path, line)
+        elif binding.key and (value := fill(binding.value or "", known)[0]):
+            found[binding.key] = value
+            known[binding.key] = above.get(binding.key, value)
+    return found
+
+
+def fill(text: str, variables: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The text with its slots filled, and the variables that were needed but are not set."""
+    unset: list[str] = []
+
+    def value(slot: re.Match[str]) -> str:
+        escaped, name, default = slot.groups()
+        if escaped:
+            return slot[0][1:]
+        if name not in variables and default is None:
+            unset.append(name)
+        return variables.get(name, default or "")
+
+    return _SLOT.sub(value, text), unset

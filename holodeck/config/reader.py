@@ -1,0 +1,255 @@
+"""Turns YAML nodes into the schema's structs, and collects every mistake on the way.
+
+Variables are filled in as values are read, so one that nothing reads may stay unset.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from holodeck.config import keys
+from holodeck.config.document import Node
+from holodeck.config.environment import fill
+from holodeck.config.section import Section
+
+INVALID: Any = object()
+"""Stands for a value whose mistake has been reported."""
+
+Preparer = Callable[["Reader", Node, str], tuple[dict[str, Node], dict[str, Any]]]
+"""Gives a section's entries that are still to be read, and the fields that it has made itself."""
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
+_type_info = cache(inspect.type_info)
+
+
+class Reader:
+    def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
+        self.folder = folder
+        self.variables = variables
+        self.preparers: dict[type, Preparer] = {}
+        self.mistakes: list[str] = []
+        self.warnings: list[str] = []
+        self.ignored: list[str] = []
+
+    def read(self, node: Node, kind: Any, key: str) -> Any:
+        """The node as a value of `kind`, or `INVALID`. `key` is its dotted path, for messages."""
+        return self._value(node, _type_info(kind), key)
+
+    def reject(self, node: Node, key: str, message: str) -> Any:
+        self.mistakes.append(f"{node.place}: {key}: {message}")
+        return INVALID
+
+    def peek(self, node: Node | None) -> str:
+        """A scalar's text, with no complaint about anything else."""
+        if node is None or not isinstance(node.value, str):
+            return ""
+        return fill(node.value, self.variables)[0].strip()
+
+    def unset(self, node: Node) -> list[str]:
+        """The variables that are needed anywhere in the node, and are not set."""
+        if isinstance(node.value, str):
+            return [] if node.final else fill(node.value, self.variables)[1]
+        children = node.value if isinstance(node.value, list) else node.entries.values()
+        return [name for child in children for name in self.unset(child)]
+
+    def unknown(self, node: Node, parent: str, name: str, known: Iterable[str]) -> None:
+        """Note a key that the section does not have."""
+        key, known = _join(parent, name), list(known)
+        if key in keys.REFUSED:
+            self.reject(node, key, keys.REFUSED[key])
+        elif name in keys.IGNORED:
+            self.ignored.append(name)
+        elif meant := keys.restriction_meant(name, known):
+            advice = f"Did you mean {meant}?" if meant in known else keys.RESTRICTING[meant]
+            self.reject(node, key, f"unknown key, so it would restrict nothing. {advice}")
+        elif inner := _restriction_in(node):
+            self.reject(node, key, f"unknown key, so its {inner} would be lost.{hint(name, known)}")
+        elif not name.startswith("x-"):
+            self.warnings.append(f"{node.place}: {key}: unknown key, ignored.{hint(name, known)}")
+
+    def _value(self, node: Node, kind: inspect.Type, key: str) -> Any:
+        match kind:
+            case inspect.AnyType():
+                return self._json(node, key)
+            case inspect.UnionType(types=options):
+                return self._union(node, options, key)
+            case inspect.StructType():
+                return self._section(node, kind, key)
+            case inspect.VarTupleType(item_type=item):
+                items = [self._value(n, item, f"{key}[{i}]") for i, n in enumerate(node.items)]
+                return INVALID if INVALID in items else tuple(items)
+            case inspect.DictType(value_type=item):
+                if not isinstance(node.value, dict):
+                    return self._not_a_mapping(node, key)
+                entries = node.value if isinstance(item, inspect.AnyType) else node.entries
+                found = {
+                    name: self._value(n, item, _join(key, name)) for name, n in entries.items()
+                }
+                return INVALID if INVALID in found.values() else found
+        return self._scalar(node, kind, key)
+
+    def _union(self, node: Node, options: tuple[inspect.Type, ...], key: str) -> Any:
+        options = tuple(option for option in options if not isinstance(option, inspect.NoneType))
+        sections = [option for option in options if isinstance(option, inspect.StructType)]
+        if len(sections) > 1 and isinstance(node.value, dict):
+            tags = {str(section.tag): section for section in sections}
+            if "type" not in node.entries:
+                return self.reject(node, f"{key}.type", f"is missing. Use {_either(tags)}.")
+            tag = self._scalar(node.entries["type"], inspect.LiteralType((*tags,)), f"{key}.type")
+            return INVALID if tag is INVALID else self._section(node, tags[tag], key)
+        chosen = sections[0] if sections and isinstance(node.value, dict) else options[0]
+        return self._value(node, chosen, key)
+
+    def _section(self, node: Node, kind: inspect.StructType, key: str) -> Any:
+        if not isinstance(node.value, dict):
+            return self._not_a_mapping(node, key, kind.fields[0].name)
+        prepare = self.preparers.get(kind.cls)
+        entries, values = prepare(self, node, key) if prepare else (node.entries, {})
+        fields = {field.name: field for field in kind.fields if field.name not in keys.DERIVED}
+        for name, child in entries.items():
+            if name in fields:
+                values[name] = self._value(child, fields[name].type, _join(key, name))
+            elif name != kind.tag_field:
+                self.unknown(child, key, name, [*fields, *keys.FILE_KEYS.get(kind.cls, ())])
+        for name, field in fields.items():
+            if field.required and name not in values:
+                slip = get_close_matches(name, entries.keys() - fields.keys(), 1)
+                advice = (
+                    f"Is {slip[0]!r} a slip for it?" if slip else f"Give {_wanted(field.type)}."
+                )
+                values[name] = self.reject(node, _join(key, name), f"is missing. {advice}")
+        if INVALID in values.values():
+            return INVALID
+        section = kind.cls(**values)
+        if isinstance(section, Section):
+            for name, message in section.mistakes():
+                self.reject(entries.get(name, node), _join(key, name), message)
+        return section
+
+    def _not_a_mapping(self, node: Node, key: str, example: str = "key") -> Any:
+        return self.reject(node, key, f"must be keys with values, such as `{example}: ...`.")
+
+    def _text(self, node: Node, key: str) -> Any:
+        if node.final:
+            return node.value
+        text, unset = fill(str(node.value), self.variables)
+        for name in unset:
+            self.reject(
+                node,
+                key,
+                f"the variable {name} is not set. Set it in the shell or in "
+                f"{self.folder / '.env'}, or write $${{{name}}} for the text itself.",
+            )
+        return INVALID if unset else text
+
+    def _json(self, node: Node, key: str) -> Any:
+        match node.value:
+            case None:
+                return None
+            case list():
+                return [self._json(item, key) for item in node.value]
+            case dict():
+                return {name: self._json(n, _join(key, name)) for name, n in node.value.items()}
+        text = self._text(node, key)
+        if node.bare and text is not INVALID and _JSON_SCALAR.fullmatch(text.lower()):
+            return msgspec.json.decode(text.lower())
+        return text
+
+    def _scalar(self, node: Node, kind: inspect.Type, key: str) -> Any:
+        if not isinstance(node.value, str):
+            advice = " Put it in quotes if it is text." if isinstance(kind, inspect.StrType) else ""
+            found = "a list" if isinstance(node.value, list) else "keys with values"
+            return self.reject(node, key, f"must be {_wanted(kind)}, not {found}.{advice}")
+        if (text := self._text(node, key)) is INVALID:
+            return INVALID
+        try:
+            return self._convert(text, kind)
+        except (KeyError, ValueError, RuntimeError):
+            # The message shows what was typed, never what a variable holds.
+            choices = map(str, kind.values) if isinstance(kind, inspect.LiteralType) else ()
+            advice = hint(text, choices)
+            return self.reject(
+                node, key, f"must be {_wanted(kind)}, not {node.value[:60]!r}.{advice}"
+            )
+
+    def _convert(self, text: str, kind: inspect.Type) -> Any:
+        match kind:
+            case inspect.StrType():
+                if kind.min_length and not (text := text.strip()):
+                    raise ValueError
+                return text
+            case inspect.BoolType():
+                return _BOOLEANS[text.strip().lower()]
+            case inspect.LiteralType():
+                return {keys.loose(str(value)): value for value in kind.values}[keys.loose(text)]
+            case inspect.IntType() | inspect.FloatType():
+                return _number(text, kind)
+        if not text.strip() or "\0" in text:
+            raise ValueError
+        return self.folder / Path(text.strip().replace("\\", "/")).expanduser()
+
+
+def _number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
+    number = float(text)
+    if (
+        not math.isfinite(number)
+        or (kind.gt is not None and number <= kind.gt)
+        or (kind.ge is not None and number < kind.ge)
+        or (kind.le is not None and number > kind.le)
+        or (isinstance(kind, inspect.IntType) and not number.is_integer())
+    ):
+        raise ValueError
+    return int(number) if isinstance(kind, inspect.IntType) else number
+
+
+def _wanted(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.StrType():
+            return "text"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.LiteralType():
+            return _either(map(str, kind.values))
+        case inspect.IntType() | inspect.FloatType():
+            number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            if kind.le is not None:
+                return f"{number} from {kind.ge} to {kind.le}"
+            return (
+                f"{number} above {kind.gt}" if kind.ge is None else f"{number}, {kind.ge} or more"
+            )
+        case inspect.StructType():
+            required = (field.name for field in kind.fields if field.required)
+            return f"a section with {' and '.join(required)}"
+    return "a path"
+
+
+def _restriction_in(node: Node) -> str | None:
+    for name, child in node.entries.items():
+        if found := name if name in keys.RESTRICTING else _restriction_in(child):
+            return found
+    return None
+
+
+def _either(choices: Iterable[str]) -> str:
+    *others, last = choices
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _join(parent: str, name: str) -> str:
+    return f"{parent}.{name}" if parent else name
+
+
+def hint(typed: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest of `known`, or nothing."""
+    close = get_close_matches(typed[:100].lower(), list(known), 1, 0.7)
+    return f" Did you mean {close[0]}?" if close else ""

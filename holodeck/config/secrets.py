@@ -1,0 +1,71 @@
+"""Removes an agent's secrets from text that is bound for an error, a log or a span."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from holodeck.config.schema import Agent, McpTool, Model, PromptTool
+
+MASK = "[redacted]"
+_SHORTEST = 7
+"""A shorter value is a placeholder such as `ollama`, and masking it would garble messages."""
+
+_SECRET_NAME = re.compile(
+    r"(KEYS?|TOKEN|SECRETS?|PASSWORD|PASSWD|[_-](PASS|PAT|PWD)|HEADERS|AUTHORIZATION)([_-]?\d+)?$"
+    r"|SECRET[_-]|CONNECTION_STRING",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
+_ASSIGNMENT = re.compile(r"([\w-]{1,100})=([^&\s]+)")
+
+
+def redact(agent: Agent, text: str) -> str:
+    """The text without keys, tokens, header values, secret variables and passwords in URLs."""
+    found = {secret for secret in _secrets(agent) if len(secret) >= _SHORTEST and secret in text}
+    for secret in sorted(found, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+
+
+def _secrets(agent: Agent) -> Iterator[str]:
+    yield from _in_variables(agent.environment)
+    yield from _in_headers(agent.observability.exporters.otlp.headers)
+    for model in _models(agent):
+        if model:
+            yield model.api_key or ""
+            yield from _in_address(model.endpoint or "")
+    for tool in agent.tools:
+        if isinstance(tool, McpTool):
+            yield from _in_variables(tool.env)
+            yield from _in_headers(tool.headers)
+            yield from _in_address(" ".join([tool.url or "", *tool.args]))
+            flags = zip(tool.args, tool.args[1:], strict=False)
+            yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
+
+
+def _models(agent: Agent) -> Iterator[Model | None]:
+    yield from (agent.model, agent.embedding_provider, agent.evaluations.model)
+    yield from (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
+    yield from (metric.model for metric in agent.evaluations.metrics)
+    for case in agent.test_cases:
+        for turn in (case, *case.turns):
+            yield from (metric.model for metric in turn.evaluations or ())
+
+
+def _in_variables(variables: Mapping[str, str]) -> Iterator[str]:
+    for name, value in variables.items():
+        if _SECRET_NAME.search(name):
+            yield value.strip()
+        elif "://" in value:
+            yield from _in_address(value)
+
+
+def _in_headers(headers: Mapping[str, str]) -> Iterator[str]:
+    for name, value in headers.items():
+        if name.lower() not in ("accept", "content-type", "user-agent"):
+            yield value
+            yield value.rpartition(" ")[2]  # The token without its `Bearer`.
+
+
+def _in_address(text: str) -> Iterator[str]:
+    yield from (password for _, password in _URL_PASSWORD.findall(text))
+    yield from (value for name, value in _ASSIGNMENT.findall(text) if _SECRET_NAME.search(name))

@@ -1,0 +1,61 @@
+"""Reads `config.yaml`, beside the agent and in `~/.holodeck/`, for what an agent file leaves out."""
+
+from msgspec import Struct
+
+from holodeck.config.document import Node, read_document
+from holodeck.config.environment import user_folder
+from holodeck.config.reader import Reader
+
+_SECTIONS = ("providers", "vectorstores", "execution", "mcp_servers")
+
+
+class Settings(Struct):
+    providers: list[dict[str, Node]] = []
+    """Each file's model blocks, the user's own first."""
+    vectorstores: set[str] = set()
+    execution: dict[str, Node] = {}
+    mcp_servers: dict[str, Node] = {}
+
+    def model(self, reader: Reader, provider: str) -> dict[str, Node]:
+        """What the files say of a provider, which is a block's key or else its `provider`."""
+        found: dict[str, Node] = {}
+        for blocks in self.providers:
+            same = (
+                b for b in blocks.values() if reader.peek(b.entries.get("provider")) == provider
+            )
+            if block := blocks.get(provider) or next(same, None):
+                found |= block.entries
+        return found
+
+
+def read_settings(reader: Reader) -> Settings:
+    settings = Settings()
+    for folder in dict.fromkeys([user_folder(), reader.folder]):
+        paths = [
+            path for name in ("config.yaml", "config.yml") if (path := folder / name).is_file()
+        ]
+        if len(paths) > 1:
+            reader.warnings.append(f"{paths[1]} is ignored, as {paths[0].name} lies beside it.")
+        if paths:
+            _add(settings, reader, read_document(paths[0], reader.mistakes))
+    return settings
+
+
+def _add(settings: Settings, reader: Reader, root: Node) -> None:
+    if not isinstance(root.value, dict | None):
+        reader.reject(root, "settings", f"must be sections: {', '.join(_SECTIONS)}.")
+    for name, node in root.entries.items():
+        if name not in _SECTIONS:
+            reader.unknown(node, "", name, _SECTIONS)
+        elif name == "mcp_servers":
+            for server in node.items:
+                entries = {"type": Node("mcp", server.place)} | server.entries
+                settings.mcp_servers[reader.peek(entries.get("name"))] = Node(entries, server.place)
+        elif not isinstance(node.value, dict):
+            reader.reject(node, name, "must be keys with values.")
+        elif name == "providers":
+            settings.providers.append(node.entries)
+        elif name == "vectorstores":
+            settings.vectorstores.update(node.entries)
+        else:
+            settings.execution |= node.entries
