@@ -26,6 +26,8 @@ class Tool(Struct, frozen=True):
     timeout: float | None = None
     aliases: frozenset[str] = frozenset()
     """Other names by which an agent file may allow or forbid it, such as `mcp__SERVER__TOOL`."""
+    is_retrieval: bool = False
+    """Whether its results are a test case's retrieval context."""
 
     async def run(self, call: ToolCall) -> ToolResult:
         """The call's bounded result. A failure is a result too, so that the turn goes on."""

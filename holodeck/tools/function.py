@@ -1,0 +1,132 @@
+"""Function tools: a Python function from the agent's folder."""
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic_core import to_json
+
+from holodeck.config import Agent, redact
+from holodeck.config.reader import hint
+from holodeck.config.schema import FunctionTool
+from holodeck.errors import ConfigError
+from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.arguments import checker, declared_schema
+from holodeck.tools.signature import Signature
+from holodeck.tools.threads import in_daemon_thread
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError
+
+
+def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
+    """Import the function, which blocks. Raises `ConfigError`."""
+    try:
+        function = _find(config, code)
+        signature = Signature(function)
+        schema = signature.schema()
+    except Exception as error:
+        raise ConfigError(redact(agent, f"Tool {config.name}: {error}")) from None
+    check: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    if config.parameters:
+        _match(config, signature)
+        schema = declared_schema(config.name, config.parameters, signature.optional)
+        check = checker(schema)
+
+    async def invoke(arguments: dict[str, Any]) -> str:
+        call = signature.bind(check(arguments))
+        with _contained():
+            is_async = inspect.iscoroutinefunction(function)
+            result = call() if is_async else await in_daemon_thread(lambda: _run(call))
+            if inspect.isawaitable(result):
+                result = await result
+            if isinstance(result, AsyncIterator):
+                result = await _collected(result)
+            if isinstance(result, str):
+                return result
+            return await in_daemon_thread(lambda: _as_text(result))
+
+    description = config.description or (signature.docstring.description or "").strip()
+    return Tool(config.name, description, schema, invoke, timeout=config.timeout)
+
+
+def _find(config: FunctionTool, code: AgentCode) -> Callable[..., Any]:
+    module = code.load(config.file)
+    function: Callable[..., Any] | None = getattr(module, config.function, None)
+    if not callable(function):
+        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+        advice = hint(config.function, names) or f" It has: {', '.join(names) or 'none'}."
+        raise ConfigError(f"{config.file} has no function {config.function}.{advice}")
+    return function
+
+
+def _match(config: FunctionTool, signature: Signature) -> None:
+    declared, taken = set(config.parameters or ()), set(signature.parameters)
+    if missing := taken - signature.optional - declared:
+        problem = f"lacks {', '.join(sorted(missing))}, which {config.function} needs"
+    elif (extra := declared - taken) and not signature.takes_any_keyword:
+        problem = f"has {', '.join(sorted(extra))}, which {config.function} does not take"
+    else:
+        return
+    raise ConfigError(f"Tool {config.name}: `parameters` {problem}.")
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Makes an error result of what would otherwise end the turn or the process."""
+    try:
+        yield
+    except SystemExit as error:
+        raise ToolError(f"The tool tried to exit: SystemExit({error.code!r})") from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None
+
+
+def _run(call: Callable[[], Any]) -> Any:
+    try:
+        result = call()
+    except (StopIteration, KeyboardInterrupt) as error:
+        # A future cannot carry the one, and the other would stop the loop.
+        raise ToolError(f"{type(error).__name__}: {error}") from None
+    return (
+        result
+        if inspect.isawaitable(result) or isinstance(result, AsyncIterator)
+        else _as_text(result)
+    )
+
+
+async def _collected(items: AsyncIterator[Any]) -> list[Any]:
+    found = []
+    async for item in items:
+        found.append(item)
+        if len(found) >= MAX_RESULT_CHARACTERS:
+            break
+    return found
+
+
+def _as_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    if isinstance(result, bytes | bytearray):
+        try:
+            return result.decode()
+        except UnicodeDecodeError:
+            return f"[{len(result):,} bytes of binary data]"
+    if isinstance(result, Iterator):
+        # An endless generator must end: more items than this would be cut in any case.
+        result = list(itertools.islice(result, MAX_RESULT_CHARACTERS))
+    try:
+        return to_json(result, fallback=_jsonable).decode()
+    except ValueError:
+        return repr(result)
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy's arrays and numbers
+        return value.tolist()
+    if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
+        return {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
+    return str(value)

@@ -1,0 +1,100 @@
+"""Reads a Python function's signature: the schema that a model sees, and the call that it means."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
+from pydantic.json_schema import GenerateJsonSchema
+
+from holodeck.tools.arguments import invalid
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles only repeat the names, and cost tokens in every request."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.parameters = {
+            p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
+        self.optional = {p.name for p in self.parameters.values() if p.default is not p.empty}
+        self.docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        described = {entry.arg_name: entry.description for entry in self.docstring.params}
+        # Fields go by alias, as pydantic reserves names such as `schema` and `_id`.
+        fields: dict[str, Any] = {
+            f"argument {name}": (
+                Annotated[self._type(p), _field(name, described.get(name))],
+                ... if p.default is p.empty else p.default,
+            )
+            for name, p in self.parameters.items()
+        }
+        config = ConfigDict(
+            extra="allow" if self.takes_any_keyword else "forbid", coerce_numbers_to_str=True
+        )
+        self._model = create_model("Arguments", __config__=config, **fields)
+
+    def schema(self) -> dict[str, Any]:
+        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        del schema["title"]
+        return schema
+
+    def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
+        """The call, with each argument as its annotation wants it. Raises `ToolError`."""
+        try:
+            checked = self._validate(arguments)
+        except ValidationError as error:
+            raise invalid([(each["loc"], each["msg"]) for each in error.errors()]) from None
+        keywords = {name: getattr(checked, f"argument {name}") for name in self.parameters}
+        positional = [
+            keywords.pop(name) for name, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY
+        ]
+        return partial(self._function, *positional, **keywords, **checked.model_extra or {})
+
+    def _validate(self, arguments: dict[str, Any]) -> Any:
+        try:
+            return self._model.model_validate(arguments)
+        except ValidationError:
+            # Models often send null for an argument that they mean to leave out.
+            given = {k: v for k, v in arguments.items() if v is not None or k not in self.optional}
+            return self._model.model_validate(given)
+
+    def _type(self, parameter: inspect.Parameter) -> Any:
+        """The annotation, or `Any` if it cannot be evaluated or JSON cannot express it."""
+        if parameter.annotation is parameter.empty:
+            return Any
+        inner = inspect.unwrap(getattr(self._function, "func", self._function))
+        names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        try:
+            kind = get_type_hints(holder, names, include_extras=True)["it"]
+            TypeAdapter(list[kind]).json_schema()  # type: ignore[valid-type]
+        except (NameError, AttributeError, SyntaxError, TypeError, PydanticUserError):
+            return Any
+        # `Annotated[str, "The city"]` is how Semantic Kernel's users describe an argument.
+        notes = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
+        return Annotated[kind, Field(description=notes[0])] if notes else kind
+
+
+def _field(name: str, description: str | None) -> Any:
+    return Field(alias=name, description=description) if description else Field(alias=name)

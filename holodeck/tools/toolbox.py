@@ -1,0 +1,151 @@
+"""Opens an agent's tools, names them, and closes what they hold."""
+
+import asyncio
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from holodeck.config import Agent, redact
+from holodeck.config.schema import AnyTool, FunctionTool, McpTool, PromptTool
+from holodeck.startup import Startup
+from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.threads import in_daemon_thread
+from holodeck.tools.tool import Tool, ToolError
+
+CLAUDE_PREFIX = "mcp__holodeck_tools__"
+_LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
+
+
+class Toolbox:
+    """The tools that all of an agent's sessions share. Any task may open it, and any close it."""
+
+    def __init__(self, agent: Agent, startup: Startup | None = None) -> None:
+        self.tools: dict[str, Tool] = {}
+        self._agent = agent
+        self._startup = startup or Startup()
+        self._code = AgentCode(agent.folder)
+        self._resources = AsyncExitStack()
+        self._servers: list[Any] = []
+
+    async def open(self) -> None:
+        """Load every tool. If one fails, nothing stays open."""
+        self._resources.callback(self._code.close)
+        try:
+            # Servers start first, so that they start side by side while the rest loads.
+            servers = {c.name: await self._start(c) for c in self._agent.tools if _is_served(c)}
+            found: list[tuple[AnyTool, Tool]] = []
+            for config in self._agent.tools:
+                if config.name in servers:
+                    found += [(config, tool) for tool in await servers[config.name].tools()]
+                elif not isinstance(config, McpTool):
+                    found.append((config, await self._open(config)))
+        except BaseException:
+            await self.close()
+            raise
+        for (config, tool), name in zip(found, _names(found), strict=True):
+            self.tools[name] = replace(
+                tool,
+                name=name,
+                description=tool.description or name,
+                invoke=self._redacting(tool.invoke),
+                needs_approval=config.approval == "required",
+                aliases=tool.aliases | _aliases(config, tool.name, name),
+                is_retrieval=_is_retrieval(config),
+            )
+
+    def diagnostics(self) -> list[str]:
+        """What is wrong now, such as an MCP server that is down."""
+        return [server.problem for server in self._servers if server.problem]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._servers))
+        self._servers.clear()
+        await self._resources.aclose()
+
+    async def _start(self, config: AnyTool) -> Any:
+        server = (await _module("mcp_server")).McpServer(config, self._agent)
+        self._servers.append(server)
+        return server
+
+    async def _open(self, config: AnyTool) -> Tool:
+        tool: Tool
+        if isinstance(config, FunctionTool):
+            load = (await _module("function")).load_tool
+            tool = await in_daemon_thread(lambda: load(config, self._agent, self._code))
+        else:
+            module = await _module("prompt" if isinstance(config, PromptTool) else "retrieval")
+            tool = await module.open_tool(config, self._agent, self._startup, self._resources)
+        return tool
+
+    def _redacting(
+        self, invoke: Callable[[dict[str, Any]], Awaitable[str]]
+    ) -> Callable[[dict[str, Any]], Awaitable[str]]:
+        async def redacting(arguments: dict[str, Any]) -> str:
+            try:
+                return await invoke(arguments)
+            except ToolError as error:
+                reason = str(error)
+            except Exception as error:
+                reason = f"{type(error).__name__}: {error}"
+            raise ToolError(redact(self._agent, reason))
+
+        return redacting
+
+
+async def _module(name: str) -> ModuleType:
+    # Each kind of tool needs libraries that are slow to import.
+    return await to_thread.run_sync(import_module, f"holodeck.tools.{name}")
+
+
+def _is_served(config: AnyTool) -> bool:
+    return isinstance(config, McpTool) and config.load_tools
+
+
+def _is_retrieval(config: AnyTool) -> bool:
+    if isinstance(config, McpTool):
+        return config.is_retrieval
+    return not isinstance(config, FunctionTool | PromptTool)
+
+
+def _aliases(config: AnyTool, given: str, name: str) -> set[str]:
+    aliases = {config.name, given, CLAUDE_PREFIX + given, CLAUDE_PREFIX + name}
+    if isinstance(config, McpTool):
+        server = f"mcp__{config.name}"
+        aliases |= {server, f"{server}__*", f"{server}__{given}"}
+    return aliases
+
+
+def _names(found: list[tuple[AnyTool, Tool]]) -> list[str]:
+    """A name for each tool. An MCP tool whose own is shared takes its server's as a prefix."""
+    uses = Counter(tool.name for _, tool in found)
+    wishes = [
+        f"{config.name}_{tool.name}"
+        if isinstance(config, McpTool) and uses[tool.name] > 1
+        else tool.name
+        for config, tool in found
+    ]
+    names: dict[str, None] = {}
+    for wish in wishes:
+        plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
+        name = stem = re.sub(r"[^\w-]+", "_", plain)
+        checksum = zlib.crc32(wish.encode(errors="replace"))
+        # The suffix depends on the name alone, so stored conversations outlast new tools.
+        while (
+            name in names
+            or (name != wish and name in wishes)
+            or not name.strip("_")
+            or len(name) > _LONGEST_NAME
+        ):
+            name = f"{stem[: _LONGEST_NAME - 7].strip('_') or 'tool'}_{checksum & 0xFFFFFF:06x}"
+            checksum += 1
+        names[name] = None
+    return list(names)
