@@ -1,0 +1,81 @@
+"""Converts documents in a worker process, which unlike a thread can be stopped."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from typing import Self
+
+import anyio
+from msgspec import msgpack
+
+from holodeck import extras
+from holodeck.attachments import worker
+from holodeck.attachments.worker import LENGTH, Converted, Job, Refused, Selection
+from holodeck.errors import InvalidFileError, TooLargeError
+from holodeck.subprocesses import die_with_parent
+
+_WHOLE = Selection()
+
+
+class Converter:
+    """Takes one document at a time. It keeps its worker, which takes seconds to load."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._worker: asyncio.subprocess.Process | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stop()
+
+    async def convert(
+        self, name: str, data: bytes, max_characters: int, selection: Selection = _WHOLE
+    ) -> tuple[str, str]:
+        """The real type and the text of a PDF or Office file."""
+        extras.require("documents", "markitdown", f"Reading {name}", InvalidFileError)
+        try:
+            with anyio.fail_after(self._timeout):
+                answer = await self._ask(Job(data, max_characters, selection))
+        except TimeoutError:
+            await self._stop()
+            raise InvalidFileError(
+                f"{name} was not read within {self._timeout:g} s (execution.file_timeout)."
+            ) from None
+        except (asyncio.IncompleteReadError, ConnectionError):
+            await self._stop()
+            raise InvalidFileError(f"{name} cannot be read: its converter crashed.") from None
+        if isinstance(answer, Refused):
+            error = TooLargeError if answer.too_large else InvalidFileError
+            raise error(f"{name} {answer.reason}.")
+        return answer.mime_type, answer.text
+
+    async def _ask(self, job: Job) -> Converted | Refused:
+        self._worker = self._worker or await asyncio.create_subprocess_exec(
+            *die_with_parent([sys.executable, "-P", worker.__file__]),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+            # Each of numpy's threads would reserve a part of the worker's memory limit.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,
+        )
+        jobs, answers = self._worker.stdin, self._worker.stdout
+        assert jobs and answers  # noqa: S101, PT018
+        jobs.write(worker.frame(job))
+        await jobs.drain()
+        (size,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
+        answer: Converted | Refused = msgpack.decode(
+            await answers.readexactly(size), type=Converted | Refused
+        )
+        return answer
+
+    async def _stop(self) -> None:
+        process, self._worker = self._worker, None
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            with anyio.CancelScope(shield=True):
+                await process.communicate()

@@ -1,0 +1,124 @@
+"""Tells what a file really is, and makes it an image or a text for the model."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
+
+from holodeck.attachments.converter import Converter
+from holodeck.attachments.worker import DOCUMENT_TYPES, Selection
+from holodeck.config import Agent
+from holodeck.errors import InvalidFileError, TooLargeError
+from holodeck.values import Attachment, File, storable
+
+MAX_FILE_BYTES = 50 * 1024 * 1024
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_CONVERSIONS_AT_ONCE = 2
+
+_IMAGES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+}
+_DOCUMENT = re.compile(rb"PK\x03\x04|(\xef\xbb\xbf)?\s{0,1000}%PDF-")
+_TYPE_BY_SUFFIX = DOCUMENT_TYPES | {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".txt": "text/plain",
+    ".csv": "text/csv",
+    ".md": "text/markdown",
+    ".markdown": "text/markdown",
+}
+# Browsers call a CSV file Excel's, and whatever they do not know a stream of bytes.
+_MAY_BE_TEXT = re.compile(
+    r"|text/.*|.*/octet-stream|application/(vnd\.ms-excel|.*(csv|markdown|json|xml|yaml|toml).*)"
+)
+_SUPPORTED = "PNG, JPEG, GIF, WebP, PDF, DOCX, XLSX, PPTX and UTF-8 text"
+
+_conversions = RunVar[CapacityLimiter]("conversions")
+logger = logging.getLogger(__name__)
+
+
+async def prepare(
+    file: File,
+    agent: Agent,
+    *,
+    pages: Sequence[int] | None = None,
+    sheet: str | None = None,
+    range: str | None = None,
+) -> Attachment:
+    """The file as the model gets it. Its content decides its type, whatever its label says.
+
+    `pages`, counted from 1, picks from a PDF or a presentation. `sheet` and `range`, such as
+    `A1:C10`, pick from a workbook.
+    """
+    name = storable(file.name)
+    check_size(name, len(file.data))
+    if not file.data:
+        raise InvalidFileError(f"{name} is empty.")
+    for mime_type, signature in _IMAGES.items():
+        if signature.match(file.data):
+            return Attachment(name, mime_type, image=file.data)
+
+    if _DOCUMENT.match(file.data):
+        selection = Selection(tuple(pages or ()), sheet, range)
+        async with _conversion_slots(), Converter(agent.execution.file_timeout) as converter:
+            mime_type, text = await converter.convert(
+                name, file.data, MAX_TEXT_CHARACTERS, selection
+            )
+    else:
+        mime_type = _text_type(name, file.mime_type)
+        text = await to_thread.run_sync(_decode, name, file.data)
+
+    if pages and mime_type not in (DOCUMENT_TYPES[".pdf"], DOCUMENT_TYPES[".pptx"]):
+        logger.warning("%s has no fixed pages to pick from, so all of it is used.", name)
+    if (sheet or range) and mime_type != DOCUMENT_TYPES[".xlsx"]:
+        logger.warning("%s has no sheets to pick from, so all of it is used.", name)
+    return Attachment(name, mime_type, text=text)
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise TooLargeError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.")
+
+
+def _conversion_slots() -> CapacityLimiter:
+    """Each conversion is a process, so a crowd of uploads has to queue."""
+    if _conversions.get(None) is None:
+        _conversions.set(CapacityLimiter(MAX_CONVERSIONS_AT_ONCE))
+    return _conversions.get()
+
+
+def _text_type(name: str, label: str | None) -> str:
+    """The type of a file that has no known signature, unless it claims to be more than text."""
+    label = (label or "").partition(";")[0].strip().lower()
+    claimed = _TYPE_BY_SUFFIX.get(PurePath(name).suffix.lower(), label)
+    if claimed in _IMAGES or claimed in DOCUMENT_TYPES.values():
+        raise InvalidFileError(
+            f"{name} is damaged, has a password, or is not the type of file that it claims to be."
+        )
+    if not _MAY_BE_TEXT.fullmatch(claimed):
+        raise InvalidFileError(f"{name} is of an unsupported type. These work: {_SUPPORTED}.")
+    return claimed if claimed in ("text/csv", "text/markdown") else "text/plain"
+
+
+def _decode(name: str, data: bytes) -> str:
+    not_text = InvalidFileError(
+        f"{name} is of an unsupported type or encoding. These work: {_SUPPORTED}."
+    )
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise not_text from None
+    if "\0" in text:
+        raise not_text
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise TooLargeError(f"{name} holds more than {MAX_TEXT_CHARACTERS:,} characters of text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,14 @@
+import pytest
+
+from holodeck.config.schema import Agent, Execution, Model
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return Agent(
+        name="demo",
+        model=Model(provider="openai", name="gpt-4o-mini"),
+        instructions="",
+        folder=tmp_path,
+        execution=Execution(file_timeout=150),
+    )
