@@ -105,7 +105,7 @@ class AnthropicWire:
             message = {"role": sent["role"], "text": _text(blocks)}
             for block in blocks:
                 if block["type"] == "tool_result":
-                    text = _text(block.get("content"))
+                    text = _text(block.get("content")).partition("\n\n<system-reminder>")[0]
                     messages.append({"role": "tool", "text": text, "call_id": block["tool_use_id"]})
                 elif block["type"] == "image":
                     message.setdefault("images", []).append(block["source"]["data"])

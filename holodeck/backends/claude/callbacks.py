@@ -1,0 +1,72 @@
+"""How the CLI reaches back into this process: hooks, and the MCP server that offers our tools."""
+
+from collections.abc import Callable
+from typing import Any
+
+from claude_agent_sdk import HookMatcher
+from claude_agent_sdk.types import McpSdkServerConfig
+from mcp import types
+from mcp.server import Server
+
+from holodeck.backends.claude.calls import Calls, Request
+from holodeck.backends.claude.permissions import PREFIX, SERVER, Permissions
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool
+from holodeck.values import ClientTool
+
+_A_DAY = 86_400
+
+
+def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
+    """`current` gives the running turn's calls. A hook that raises blocks its action."""
+
+    async def before_call(event: Any, call_id: str | None, context: Any) -> Any:
+        subagent = event.get("agent_type", "") if event.get("agent_id") else None
+        request = Request(event["tool_use_id"], event["tool_name"], event["tool_input"], subagent)
+        refusal = await current().refusal(request)
+        return {
+            "hookSpecificOutput": {
+                "hookEventName": "PreToolUse",
+                "permissionDecision": "deny" if refusal else "allow",
+                "permissionDecisionReason": refusal or "",
+            }
+        }
+
+    async def before_next_request(event: Any, call_id: str | None, context: Any) -> Any:
+        calls = current()
+        await calls.finish(event["tool_calls"])
+        return {"continue_": False} if calls.suspended and not event.get("agent_id") else {}
+
+    return {
+        name: [HookMatcher(hooks=[hook], timeout=_A_DAY, on_failure="block")]
+        for name, hook in (("PreToolUse", before_call), ("PostToolBatch", before_next_request))
+    }
+
+
+def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSdkServerConfig:
+    # The SDK's `create_sdk_mcp_server` does not tell a tool which call it is serving.
+    server: Server[Any, Any] = Server(SERVER)
+
+    async def list_tools(request: types.ListToolsRequest) -> types.ServerResult:
+        offered = {**permissions.tools, **permissions.client_tools}
+        return types.ServerResult(types.ListToolsResult(tools=[*map(_listed, offered.values())]))
+
+    async def call_tool(request: types.CallToolRequest) -> types.ServerResult:
+        call_id = getattr(request.params.meta, "claudecode/toolUseId", "")
+        result = await current().run(call_id, PREFIX + request.params.name)
+        text = types.TextContent(type="text", text=result.content)
+        return types.ServerResult(types.CallToolResult(content=[text], isError=result.is_error))
+
+    server.request_handlers[types.ListToolsRequest] = list_tools
+    server.request_handlers[types.CallToolRequest] = call_tool
+    return McpSdkServerConfig(type="sdk", name=SERVER, instance=server)
+
+
+def _listed(tool: Tool | ClientTool) -> types.Tool:
+    return types.Tool(
+        name=tool.name,
+        description=tool.description,
+        inputSchema={"type": "object", "properties": {}} | tool.parameters,
+        # With this hint the CLI runs a reply's calls side by side, as the other backend does.
+        annotations=types.ToolAnnotations(readOnlyHint=True),
+        _meta={"anthropic/maxResultSizeChars": 2 * MAX_RESULT_CHARACTERS},
+    )

@@ -1,0 +1,71 @@
+"""Turns the agent file into the SDK's options, and writes the files that they refer to."""
+
+import json
+from pathlib import Path
+from typing import Any, cast
+
+from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
+
+from holodeck.backends.claude.environment import credentials, environment
+from holodeck.backends.claude.permissions import PRIVATE, Permissions
+from holodeck.config import Agent
+
+DEFAULT_MAX_TURNS = 100
+
+_USER_SETTINGS = ("settings.json", "CLAUDE.md", "rules")
+
+
+def prepare(agent: Agent, permissions: Permissions, folder: Path) -> ClaudeAgentOptions:
+    """The options of a subprocess whose private folder is `folder`. This touches the disk."""
+    claude, thinking = agent.claude, agent.claude.extended_thinking
+    # A command line would be too short for some instructions, and anyone can read it.
+    instructions = folder / "instructions.txt"
+    instructions.write_text(agent.instructions, encoding="utf-8")
+    secrets = credentials(agent)
+    before_commands = folder / "before-commands.sh"
+    before_commands.write_text(f"unset {' '.join(filter(str.isidentifier, secrets))}\n")
+    if "user" in claude.setting_sources:
+        for name in _USER_SETTINGS:
+            (folder / name).symlink_to(Path.home() / ".claude" / name)
+    return ClaudeAgentOptions(
+        model=agent.model.name,
+        fallback_model=claude.fallback_model,
+        system_prompt={"type": "file", "path": str(instructions)},
+        extra_args={"system-prompt-snapshot": "off"},
+        cwd=permissions.folder,
+        env=environment(agent, folder) | secrets | {"CLAUDE_ENV_FILE": str(before_commands)},
+        tools=permissions.built_ins,
+        permission_mode="default",
+        strict_mcp_config=True,
+        setting_sources=list(claude.setting_sources),
+        settings=json.dumps(_settings()),
+        agents={
+            name: AgentDefinition(
+                subagent.description,
+                subagent.prompt,
+                tools=permissions.subagent_tools(name),
+                model=subagent.model,
+            )
+            for name, subagent in claude.agents.items()
+        },
+        thinking=(
+            {"type": "enabled", "budget_tokens": thinking.budget_tokens}
+            if thinking.enabled
+            else {"type": "disabled"}
+        ),
+        effort=cast("Any", claude.effort),
+        max_turns=claude.max_turns or DEFAULT_MAX_TURNS,
+        output_format=(
+            {"type": "json_schema", "schema": agent.response_format}
+            if agent.response_format
+            else None
+        ),
+        include_partial_messages=True,
+        verbatim_prompts=True,
+    )
+
+
+def _settings() -> dict[str, Any]:
+    # These rules are what keeps private files out of a Grep or Glob over a whole folder.
+    hidden = [f"Read(**/{name}{inside})" for name in PRIVATE for inside in ("", "/**")]
+    return {"permissions": {"deny": hidden}, "attribution": {"commit": "", "pr": ""}}

@@ -1,0 +1,161 @@
+"""What the `claude` section offers to the model, forbids, and leaves to a person."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from holodeck import state_folder
+from holodeck.config import Agent
+from holodeck.errors import ConfigError
+from holodeck.tools.tool import Tool
+from holodeck.values import ClientTool, Need
+
+SERVER = "holodeck_tools"
+PREFIX = f"mcp__{SERVER}__"
+"""What the CLI puts before the name of a tool of ours. A name in that form is a `wire name`."""
+PRIVATE = (".env", ".env.*", state_folder.NAME)
+
+_ASKS = {"manual": {"Bash", "Write", "Edit"}, "acceptEdits": {"Bash"}, "acceptAll": set()}
+_BASH_RULE = re.compile(r"Bash\((.+?)[: ]?\*?\)")
+
+
+def working_directory(agent: Agent) -> Path:
+    return (agent.claude.working_directory or agent.folder).resolve()
+
+
+class Permissions:
+    def __init__(
+        self, agent: Agent, tools: Sequence[Tool] = (), client_tools: Sequence[ClientTool] = ()
+    ) -> None:
+        claude = self._claude = agent.claude
+        self.folder = working_directory(agent)
+        self._excluded = list(claude.bash.excluded_commands)
+        for entry in claude.disallowed_tools:
+            if rule := _BASH_RULE.fullmatch(entry):
+                self._excluded.append(rule[1])
+            elif "(" in entry:
+                raise ConfigError(
+                    f"claude.disallowed_tools cannot honour '{entry}'. Name a whole tool."
+                )
+        files = claude.file_system
+        switches = {
+            "Bash": claude.bash.enabled,
+            "Read": files.read,
+            "Glob": files.read,
+            "Grep": files.read,
+            "Write": files.write,
+            "Edit": files.edit,
+            "WebSearch": claude.web_search,
+            "Agent": bool(claude.agents),
+        }
+        # People and the journal see plain names, so no two tools may share one.
+        own = {tool.name for tool in tools}
+        self._aliases = {PREFIX + tool.name: tool.aliases for tool in tools}
+        self._aliases["Agent"] = frozenset({"Task"})
+        self.tools = {
+            PREFIX + tool.name: tool for tool in tools if self._offers(PREFIX + tool.name)
+        }
+        self.built_ins = [
+            name for name, on in switches.items() if on and name not in own and self._offers(name)
+        ]
+        self.client_tools = {
+            PREFIX + tool.name: tool
+            for tool in client_tools
+            if tool.name not in {*own, *self.built_ins}
+            and not self._named(PREFIX + tool.name, claude.disallowed_tools)
+        }
+
+    def wire_name(self, name: str) -> str:
+        return name if name in self.built_ins else PREFIX + name
+
+    def subagent_tools(self, subagent: str) -> list[str]:
+        wanted = self._claude.agents[subagent].tools
+        return [
+            name
+            for name in (*self.built_ins, *self.tools)
+            if name != "Agent" and (wanted is None or self._named(name, wanted))
+        ]
+
+    def needs(self, name: str) -> Need | None:
+        if name in self.client_tools:
+            return "client"
+        if name in self.tools:
+            return "approval" if self.tools[name].needs_approval else None
+        return "approval" if name in _ASKS[self._claude.permission_mode] else None
+
+    def objection(
+        self, name: str, arguments: Mapping[str, Any], subagent: str | None = None
+    ) -> str | None:
+        """Why the call is forbidden, if it is."""
+        plain = name.removeprefix(PREFIX)
+        if name not in (*self.built_ins, *self.tools, *self.client_tools):
+            return f"Denied: this agent has no tool named {plain}, or may not use it."
+        if subagent is not None:
+            if subagent not in self._claude.agents or name not in self.subagent_tools(subagent):
+                return f"Denied: this subagent may not use {plain}."
+            if self.needs(name):
+                return f"Denied: {plain} needs a person's approval, and a subagent cannot ask."
+        match name:
+            case "Bash":
+                return self._command_objection(str(arguments.get("command")))
+            case "Read" | "Write" | "Edit":
+                return self._path_objection(str(arguments.get("file_path")))
+            case "Grep":
+                return self._path_objection(str(arguments.get("path") or "."))
+            case "Glob":
+                base, pattern = str(arguments.get("path") or "."), str(arguments.get("pattern"))
+                return self._path_objection(base) or self._path_objection(pattern, base)
+            case "Agent" if arguments.get("subagent_type") not in tuple(self._claude.agents):
+                return f"Denied: the subagents are {', '.join(self._claude.agents)}."
+            case "Agent" if arguments.get("isolation"):
+                return "Denied: a subagent works in the working directory, without isolation."
+        return None
+
+    def _offers(self, name: str) -> bool:
+        allowed = self._claude.allowed_tools
+        if allowed is not None and not self._named(name, allowed):
+            return False
+        return not self._named(name, self._claude.disallowed_tools)
+
+    def _named(self, name: str, entries: Iterable[str]) -> bool:
+        """Whether an entry names the tool: as it is, by a wildcard, or by its MCP server."""
+        names = {name, name.removeprefix(PREFIX), *self._aliases.get(name, ())}
+        return any(
+            fnmatchcase(known, entry)
+            or (entry.startswith("mcp__") and known.startswith(f"{entry}__"))
+            for entry in entries
+            for known in names
+        )
+
+    def _command_objection(self, command: str) -> str | None:
+        # Any position counts, which also covers `sudo rm`, `xargs rm` and `sh -c 'rm x'`.
+        for part in re.split(r"[;&|\n]", command.replace("\\\n", "")):
+            for excluded in self._excluded:
+                words = iter(_words(part))
+                if (wanted := _words(excluded)) and all(word in words for word in wanted):
+                    return f"Denied: the command '{excluded}' is excluded for this agent."
+        return None
+
+    def _path_objection(self, text: str, base: str = ".") -> str | None:
+        # `Path.expanduser` would raise for a name such as `~notes`.
+        steps = (os.path.expanduser(step.strip()) for step in (base, text))  # noqa: PTH111
+        given = self.folder.joinpath(*steps)
+        if "\0" in str(given):
+            return "Denied: a path cannot hold a null character."
+        # `link/..` is one place to the CLI, which tidies the text first, and another to the system.
+        for path in (os.path.realpath(given), os.path.realpath(os.path.normpath(given))):
+            if not Path(path).is_relative_to(self.folder):
+                return f"Denied: {text} is outside the working directory, {self.folder}."
+            parts = (given.name, *Path(path).relative_to(self.folder).parts)
+            if any(fnmatchcase(part.lower(), private) for part in parts for private in PRIVATE):
+                return f"Denied: {text} is private. File tools stay out of .env and .holodeck/."
+        return None
+
+
+def _words(command: str) -> list[str]:
+    """The command's words, without quotes, and with `/bin/rm` as `rm`."""
+    words = re.findall(r"[^\s()`<>]+", re.sub(r"""['"\\]""", "", command))
+    return [word.rpartition("/")[2] or word for word in words]
