@@ -74,6 +74,18 @@ class File(Struct, frozen=True):
     mime_type: str | None = None
 
 
+class FileId(Struct, frozen=True):
+    """A file that `Runtime.upload` has stored."""
+
+    id: str
+
+
+class FileUrl(Struct, frozen=True):
+    """A file on one of the hosts in `HOLODECK_ATTACHMENT_HOSTS`."""
+
+    url: str
+
+
 class Attachment(Struct, frozen=True, omit_defaults=True):
     """A file as the model gets it: an image's bytes, or else a document's text."""
 
@@ -84,7 +96,7 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     file_id: str | None = None
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, omit_defaults=True):
     """What a user said, or one reply of the model: its text, then its calls with their results."""
 
     role: Literal["user", "assistant"]

@@ -1,0 +1,208 @@
+"""The runtime: one agent, its store, its backend and the supervisor of its sessions."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+import anyio
+from ulid import ULID
+
+from actors import RestartPolicy
+from holodeck import files, listing
+from holodeck.backends.protocols import AgentBackend
+from holodeck.commands import Delete
+from holodeck.config import Agent, load_agent
+from holodeck.errors import ConfigError, NotReadyError, TooLargeError
+from holodeck.inputs import FileSource, check_id
+from holodeck.session import Session
+from holodeck.sessions.actor import Services
+from holodeck.sessions.callbacks import Callbacks
+from holodeck.sessions.host import Host, LocalHost
+from holodeck.sessions.shared_backend import SharedBackend
+from holodeck.sessions.signals import Shutdown
+from holodeck.sessions.supervisor import Limits, Supervisor
+from holodeck.startup import Startup
+from holodeck.store import Key, Store
+from holodeck.store.location import open_store
+from holodeck.store.memory import MemoryStore
+from holodeck.values import Attachment, FileId, Progress
+from holodeck.views import Health, Reply, SessionPage, Stats
+
+DEFAULT_MAX_SESSIONS = 1000
+RESTARTS = RestartPolicy()
+
+
+class Runtime:
+    """Runs an agent's conversations while it is open, as an async context manager.
+
+    `store` is a path, `"memory"` or a `nats://` URL; by default it is `.holodeck/sessions.db`
+    beside the agent file. `max_messages` is how many of the latest user messages the model sees.
+    `on_progress` may be called from any thread.
+    """
+
+    def __init__(
+        self,
+        agent: Agent | str | os.PathLike[str],
+        *,
+        backend: AgentBackend | None = None,
+        store: str | os.PathLike[str] | None = None,
+        on_execution_start: Callable[[str], object] | None = None,
+        on_execution_complete: Callable[[Reply], object] | None = None,
+        max_sessions: int | None = None,
+        idle_timeout: float = 1800,
+        max_messages: int | None = None,
+        force_ingest: bool = False,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        for name, value in [
+            ("max_sessions", max_sessions),
+            ("idle_timeout", idle_timeout),
+            ("max_messages", max_messages),
+        ]:
+            if value is not None and not value > 0:
+                raise ConfigError(f"{name} must be more than 0, not {value}.")
+        self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
+        self._location = store
+        self._backend = SharedBackend(self.agent, Startup(force_ingest, on_progress), backend)
+        self._callbacks = Callbacks(on_execution_start, on_execution_complete)
+        self._supervisor = Supervisor(
+            _limits(self.agent, max_sessions, idle_timeout),
+            Services(self._backend, self._callbacks, max_messages),
+            lambda key: self._memory if key.kind == "unsaved" else self._store,
+        )
+        self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
+        self._opened: tuple[Store, Host] | None = None
+        self._taking_work = False
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._opened or not self._supervisor.ref.alive:
+            raise NotReadyError("A Runtime opens once. Make a new one.", retriable=False)
+        async with AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(self._memory.close)
+            store = await open_store(self._location, self.agent, self._memory)
+            cleanup.push_async_callback(store.close)
+            cleanup.push_async_callback(self._backend.close)
+            cleanup.push_async_callback(self._callbacks.close, timeout=1)
+            # A task of its own, rather than a task group here, leaves the caller's errors
+            # ungrouped and lets another task close the runtime.
+            supervising = asyncio.create_task(self._supervisor.run(), name="holodeck-supervisor")
+            cleanup.push_async_callback(asyncio.shield, supervising)
+            cleanup.callback(self._supervisor.ref.tell, Shutdown())
+            self._opened, self._taking_work = (store, LocalHost(self._supervisor)), True
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Open turns end as interrupted. `drain` first lets them finish."""
+        self._taking_work = False
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._cleanup.aclose()
+        finally:
+            self._opened = None
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        owner: str = "default",
+        history: Sequence[Mapping[str, Any]] | None = None,
+        persist: bool = True,
+        attended: bool = True,
+    ) -> Session:
+        """A handle on the named conversation, or on a new one. This does no I/O.
+
+        `history` seeds a conversation that has never existed. Without `persist` it is kept in
+        memory alone. Unless it is `attended`, a call that needs approval is denied.
+        """
+        key = Key(
+            self.agent.name,
+            check_id(owner, "An owner"),
+            str(ULID()) if id is None else check_id(id, "A session id"),
+            "session" if persist else "unsaved",
+        )
+        return Session(self, key, history or (), attended=attended)
+
+    async def sessions(
+        self, *, owner: str = "default", limit: int = 50, after: str | None = None
+    ) -> SessionPage:
+        """An owner's stored conversations, the most recently used first."""
+        owner = check_id(owner, "An owner")
+        return await listing.page(self._store, self.agent.name, owner, limit, after)
+
+    async def upload(self, file: FileSource, *, owner: str = "default") -> FileId:
+        """Store a file for later turns. It is deleted with a conversation that uses it."""
+        return await files.upload(file, self.agent, self._store, check_id(owner, "An owner"))
+
+    async def prune(self, older_than: float, *, owner: str | None = None) -> int:
+        """Delete conversations and uploads unused for so many seconds. Counts the conversations."""
+        cutoff, deleted = time.time() - older_than, 0
+        for entry in await self._store.entries(self.agent.name):
+            if entry.updated_at < cutoff and owner in (None, entry.key.owner):
+                if entry.key.kind == "upload":
+                    await self._store.delete(entry.key)
+                else:
+                    await self._host.perform(Delete(entry.key))
+                    deleted += 1
+        return deleted
+
+    async def start_backend(self) -> None:
+        """Start the backend now, rather than at the first turn."""
+        self._require_ready()
+        await self._backend.get()
+
+    async def drain(self, timeout: float) -> None:
+        """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
+        self._taking_work = False
+        await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.
+        with anyio.move_on_after(timeout):
+            await self._supervisor.quiet.wait()
+
+    def stats(self) -> Stats:
+        return self._supervisor.stats()
+
+    def health(self) -> Health:
+        outage = self._store.outage() if self._opened else None
+        diagnostics = [*self._backend.diagnostics(), *self._supervisor.crashes.diagnostics()]
+        return Health(
+            ready=self._taking_work and not outage,
+            backend_ready=self._backend.ready,
+            diagnostics=[outage, *diagnostics] if outage else diagnostics,
+        )
+
+    @property
+    def _store(self) -> Store:
+        return self._require_open()[0]
+
+    @property
+    def _host(self) -> Host:
+        return self._require_open()[1]
+
+    def _require_open(self) -> tuple[Store, Host]:
+        if not self._opened:
+            raise NotReadyError("The runtime is not open. Use it in `async with`.")
+        return self._opened
+
+    def _require_ready(self) -> None:
+        self._require_open()
+        if not self._taking_work:
+            raise NotReadyError("The runtime is shutting down.")
+
+    async def _attachments(
+        self, owner: str, sources: Sequence[FileSource]
+    ) -> tuple[Attachment, ...]:
+        if len(sources) > files.MAX_FILES:
+            raise TooLargeError(f"A message takes at most {files.MAX_FILES} files.")
+        return tuple([await files.attachment(s, self.agent, self._store, owner) for s in sources])
+
+
+def _limits(agent: Agent, max_sessions: int | None, idle_timeout: float) -> Limits:
+    if agent.model.provider == "anthropic":
+        default, subject = agent.claude.max_concurrent_sessions, "Claude sessions"
+    else:
+        default, subject = DEFAULT_MAX_SESSIONS, "sessions"
+    return Limits(max_sessions or default, idle_timeout, RESTARTS, subject)

@@ -1,0 +1,1 @@
+"""Conversations at run time: the supervisor, the session actors and the journal that they write."""

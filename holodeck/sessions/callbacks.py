@@ -1,0 +1,57 @@
+"""Calls an embedder's callbacks, sync or async, without letting them hold up or fail a turn."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from holodeck.views import Reply
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class Callbacks:
+    def __init__(
+        self,
+        on_start: Callable[[str], object] | None,
+        on_complete: Callable[[Reply], object] | None,
+    ) -> None:
+        self._on_start = on_start
+        self._on_complete = on_complete
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def started(self, message: str) -> None:
+        if self._on_start:
+            self._call(self._on_start, message)
+
+    def completed(self, reply: Callable[[], Reply]) -> None:
+        if self._on_complete:
+            self._call(self._on_complete, reply())
+
+    async def close(self, timeout: float) -> None:
+        if self._tasks:
+            _, overdue = await asyncio.wait(self._tasks, timeout=timeout)
+            for task in overdue:
+                task.cancel()
+            await asyncio.gather(*overdue, return_exceptions=True)
+
+    def _call(self, callback: Callable[[T], object], value: T) -> None:
+        try:
+            outcome = callback(value)
+        except Exception:
+            log.exception("A callback failed.")
+            return
+        if inspect.isawaitable(outcome):
+            task = asyncio.create_task(_finish(outcome))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+
+async def _finish(outcome: Awaitable[object]) -> None:
+    try:
+        await outcome
+    except Exception:
+        log.exception("A callback failed.")

@@ -1,0 +1,180 @@
+"""Journals in one SQLite file: a writer thread that commits in groups, and a reader thread."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Self, TypeVar
+
+from anyio import to_thread
+
+from holodeck.errors import StoreError
+from holodeck.store import sqlite_file
+from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Stored
+
+T = TypeVar("T")
+_Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
+
+_KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
+_ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
+
+
+def _columns(key: Key) -> tuple[str, str, str, str]:
+    return key.agent, key.owner, key.kind, key.id
+
+
+class SqliteStore:
+    def __init__(self, writer: "_Worker", reader: "_Worker") -> None:
+        self._writer = writer
+        self._reader = reader
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        try:
+            writing = await to_thread.run_sync(sqlite_file.connect, path)
+            reading = await to_thread.run_sync(sqlite_file.connect, path)
+        except (sqlite3.Error, OSError) as error:
+            raise sqlite_file.explain(error, path) from error
+        return cls(_Worker(writing, path, writes=True), _Worker(reading, path, writes=False))
+
+    async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
+        if expected_seq:
+            claim = f"""UPDATE journals SET seq = seq + 1, title = ?1, updated_at = ?2,
+                created_at = coalesce(created_at, ?2) WHERE seq = ?3 AND {_KEYED}
+                RETURNING number"""  # noqa: S608
+        else:
+            claim = """INSERT INTO journals
+                (title, created_at, updated_at, seq, agent, owner, kind, id)
+                VALUES (?1, ?2, ?2, ?3 + 1, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING number"""
+
+        def write(db: sqlite3.Connection) -> bool:
+            values = (batch.title, batch.at, expected_seq, *_columns(key))
+            if claimed := db.execute(claim, values).fetchone():
+                row = (claimed[0], expected_seq + 1, batch.body)
+                db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
+            return bool(claimed)
+
+        if not await self._writer.run(write):
+            raise ConflictError
+        return expected_seq + 1
+
+    async def load(self, key: Key) -> Stored:
+        rows = await self._select(
+            f"""SELECT journals.seq, body FROM journals LEFT JOIN batches ON journal = number
+            WHERE {_KEYED} ORDER BY batches.seq""",  # noqa: S608
+            *_columns(key),
+        )
+        return Stored(rows[0][0], [body for _, body in rows if body]) if rows else Stored()
+
+    async def seq(self, key: Key) -> int:
+        query = f"SELECT seq FROM journals WHERE {_KEYED}"  # noqa: S608
+        rows = await self._select(query, *_columns(key))
+        return int(rows[0][0]) if rows else 0
+
+    async def delete(self, key: Key) -> None:
+        def bury(db: sqlite3.Connection) -> bool:
+            if buried := db.execute(
+                f"""UPDATE journals SET seq = seq + 1, title = NULL, created_at = NULL,
+                updated_at = NULL WHERE {_KEYED} RETURNING number""",  # noqa: S608
+                _columns(key),
+            ).fetchone():
+                db.execute("DELETE FROM batches WHERE journal = ?", buried)
+            return bool(buried)
+
+        if await self._writer.run(bury):
+            # The write-ahead log still holds the deleted text.
+            await self._select("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def sessions(
+        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+    ) -> list[Entry]:
+        return await self._entries(
+            """agent = ? AND owner = ? AND kind = 'session' AND (updated_at, id) < (?, ?)
+            ORDER BY updated_at DESC, id DESC LIMIT ?""",
+            agent,
+            owner,
+            *(before or (float("inf"), "")),
+            limit,
+        )
+
+    async def entries(self, agent: str) -> list[Entry]:
+        return await self._entries("agent = ? AND updated_at IS NOT NULL", agent)
+
+    def outage(self) -> None:
+        return None
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+    async def _entries(self, condition: str, *values: object) -> list[Entry]:
+        rows = await self._select(f"{_ENTRIES} WHERE {condition}", *values)
+        return [Entry(Key(*row[:4]), *row[4:]) for row in rows]
+
+    async def _select(self, query: str, *values: object) -> list[Any]:
+        return await self._reader.run(lambda db: db.execute(query, values).fetchall())
+
+
+class _Worker:
+    """A thread that owns a connection, and runs all the jobs that are waiting as one group."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path, *, writes: bool) -> None:
+        self._db = db
+        self._path = path
+        self._writes = writes
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._closed = False
+        self._thread = Thread(target=self._serve, name="holodeck-store", daemon=True)
+        self._thread.start()
+
+    def run(self, job: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        if self._closed:
+            raise StoreError(f"The store {self._path} is closed.")
+        outcome: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.put((job, outcome))
+        return outcome
+
+    async def close(self) -> None:
+        self._closed = True
+        self._jobs.put(None)
+        await to_thread.run_sync(self._thread.join)
+
+    def _serve(self) -> None:
+        while True:
+            waiting = [self._jobs.get()]
+            while not self._jobs.empty():
+                waiting.append(self._jobs.get())
+            if group := [job for job in waiting if job]:
+                self._loop.call_soon_threadsafe(_deliver, group, self._execute(group))
+            if None in waiting:
+                return self._db.close()
+
+    def _execute(self, group: list[_Job]) -> list[Any]:
+        """Each job's result or error. A group commits or fails as a whole."""
+        try:
+            with self._transaction():
+                return [job(self._db) for job, _ in group]
+        except sqlite3.Error as error:
+            return [sqlite_file.explain(error, self._path) for _ in group]
+        except Exception as error:
+            return [error] * len(group)
+
+    def _transaction(self) -> AbstractContextManager[object]:
+        if not self._writes:
+            return nullcontext()
+        self._db.execute("BEGIN IMMEDIATE")
+        return self._db
+
+
+def _deliver(group: list[_Job], results: list[Any]) -> None:
+    for (_, outcome), result in zip(group, results, strict=True):
+        if outcome.cancelled():
+            continue
+        if isinstance(result, Exception):
+            outcome.set_exception(result)
+        else:
+            outcome.set_result(result)

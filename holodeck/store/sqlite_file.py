@@ -1,0 +1,101 @@
+"""The SQLite file: its format, how it is opened, and how its faults are put into words."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from holodeck.errors import StoreError
+
+APPLICATION_ID = 0x484F4C4F  # "HOLO"
+LOCK_PATIENCE = 1.5
+"""Seconds to wait for another process's write: short enough for a cancel to meet its deadline."""
+
+# A file's `user_version` is the number of these that it has had. Only ever add to the end.
+MIGRATIONS = [
+    (
+        f"PRAGMA application_id = {APPLICATION_ID}",
+        """CREATE TABLE journals (
+            number INTEGER PRIMARY KEY,
+            agent TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            id TEXT NOT NULL,
+            seq INTEGER NOT NULL,
+            -- These three are null in a tombstone.
+            title TEXT,
+            created_at REAL,
+            updated_at REAL,
+            UNIQUE (agent, owner, kind, id)
+        )""",
+        "CREATE INDEX journals_by_time ON journals (agent, owner, kind, updated_at, id)",
+        """CREATE TABLE batches (
+            journal INTEGER NOT NULL REFERENCES journals,
+            seq INTEGER NOT NULL,
+            body BLOB NOT NULL,
+            PRIMARY KEY (journal, seq)
+        )""",
+    ),
+]
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection to a file in today's format. Any other file is refused untouched."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+    db = sqlite3.connect(path, LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
+    try:
+        if _version(db, path) < len(MIGRATIONS):
+            _migrate(db, path)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA secure_delete = ON")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    with closing(db.cursor()) as cursor:
+        application, version, tables = cursor.execute(
+            """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+            FROM pragma_application_id, pragma_user_version"""
+        ).fetchone()
+    if tables and application != APPLICATION_ID:
+        raise StoreError(
+            f"{path} is some other program's database. Name another store.", retriable=False
+        )
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{path} was written by a newer HoloDeck (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}). It is untouched. Upgrade, or name another store.",
+            retriable=False,
+        )
+    return int(version)
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        # Asked again under the lock: another process may have got here first.
+        for migration in MIGRATIONS[_version(db, path) :]:
+            for statement in migration:
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def explain(error: sqlite3.Error | OSError, path: Path) -> StoreError:
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    match primary_code:
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return StoreError(f"The store {path} is locked by another program. Try again.")
+        case sqlite3.SQLITE_FULL:
+            return StoreError(f"The disk that holds the store {path} is full. Free some space.")
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return StoreError(
+                f"The store {path} is damaged ({error}). Restore it from a backup, or move it "
+                "aside to start afresh.",
+                retriable=False,
+            )
+    return StoreError(f"The store {path} cannot be used: {error}.")
