@@ -1,0 +1,50 @@
+"""The `holodeck` command. Each command is one module, which is imported only when it runs."""
+
+import io
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+_COMMANDS = {
+    "init": "Write a working agent.",
+    "check": "Validate an agent file and what it refers to.",
+    "chat": "Talk to an agent in the terminal.",
+    "serve": "Serve an agent over HTTP.",
+    "test": "Run an agent's test cases.",
+    "sessions": "List, show and delete stored conversations.",
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"holodeck {version('holodeck-runtime')}"
+
+
+def _app() -> App:
+    app = App(
+        name="holodeck",
+        help="Chat with, serve and test an AI agent that one YAML file describes.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_int_as_exit_code_else_zero",
+    )
+    for place, (name, summary) in enumerate(_COMMANDS.items()):
+        # `-h` is serve's host.
+        options = {"help_flags": ["--help"]} if name == "serve" else {}
+        app.command(f"transports.cli.{name}:{name}", name, help=summary, sort_key=place, **options)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command, and give its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model may say anything, and not every terminal's encoding can hold it.
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        code: int = _app()(arguments, exit_on_error=False)
+    except CycloptsError:
+        return 2 if (arguments or sys.argv[1:])[:1] == ["test"] else 1
+    except KeyboardInterrupt:
+        return 130
+    return code

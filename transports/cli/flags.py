@@ -1,0 +1,28 @@
+"""The arguments and flags that several commands take, so that each reads the same everywhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+DEFAULT_AGENT = Path("agent.yaml")
+
+AgentPath = Annotated[Path, Parameter(help="The agent file, or its folder.")]
+Store = Annotated[
+    str | None,
+    Parameter(
+        name="--store",
+        help="Where conversations are kept: a path, `memory` or a `nats://` URL. "
+        "By default, `.holodeck/sessions.db` beside the agent file.",
+    ),
+]
+Owner = Annotated[str, Parameter(name="--owner", help="Whose conversations these are.")]
+Debug = Annotated[bool, Parameter(name="--debug", help="Show tracebacks and debug logs.")]
+Verbose = Annotated[bool, Parameter(name=["--verbose", "-v"], help="Show more detail.")]
+Quiet = Annotated[bool, Parameter(name=["--quiet", "-q"], help="Show only results and errors.")]
+ForceIngest = Annotated[
+    bool, Parameter(name=["--force-ingest", "-f"], help="Rebuild the retrieval indexes.")
+]
+Observability = Annotated[
+    bool, Parameter(name=["--observability", "-o"], help="Turn OpenTelemetry on.")
+]

@@ -1,0 +1,36 @@
+"""Makes text from a model, a tool or a file safe to write to a terminal."""
+
+import re
+
+# A string sequence is bounded and stays on its line, so that one left open hides no text.
+_STRING = r"\x1b[\]PX^_][^\x07\x1b\n]{0,2000}"
+_CONTROL_SEQUENCE = r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,4}"
+_SEQUENCE = re.compile(rf"{_STRING}(?:\x07|\x1b\\)|{_CONTROL_SEQUENCE}[@-~]|\x1b[()][0-~]")
+_UNFINISHED = re.compile(rf"(?:{_STRING}\x1b?|{_CONTROL_SEQUENCE}|\x1b[()]?)\Z")
+# Safety rests on this alone: controls, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """The text without escape sequences, or any control character but tab and newline."""
+    return _UNSAFE.sub("", _SEQUENCE.sub("", text))
+
+
+class SafeStream:
+    """`safe` for text in chunks, between which a sequence may be split."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, chunk: str) -> str:
+        text = self._held + chunk
+        # Finished sequences are passed over, lest the end of one be taken for the start of another.
+        start = max((found.end() for found in _SEQUENCE.finditer(text)), default=0)
+        unfinished = _UNFINISHED.search(text, start)
+        end = unfinished.start() if unfinished else len(text)
+        self._held = text[end:]
+        return safe(text[:end])
+
+    def flush(self) -> str:
+        held, self._held = self._held, ""
+        return safe(held)
