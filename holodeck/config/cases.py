@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec import field
+
 from holodeck.config.section import Count, Fraction, Mistakes, Model, NonNegative, Section, Text
 
 
@@ -68,7 +70,7 @@ class Evaluations(Section, frozen=True, kw_only=True):
 
 class ExpectedTool(Section, frozen=True, kw_only=True):
     name: Text
-    args: dict[str, Any] = {}
+    args: dict[str, Any] = field(default_factory=dict)
     """Each a literal, `{"fuzzy": text}` or `{"regex": pattern}`."""
     count: Count = 1
 
@@ -104,7 +106,7 @@ class Turn(Section, frozen=True, kw_only=True):
     retrieval_context: tuple[str, ...] | None = None
     evaluations: tuple[AnyMetric, ...] | None = None
     """None where the file gives no metrics here, so that those of the level above hold."""
-    turn_config: dict[str, Any] = {}
+    turn_config: dict[str, Any] = field(default_factory=dict)
 
     def mistakes(self) -> Mistakes:
         if not (self.input.strip() or self.files):

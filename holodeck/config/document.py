@@ -62,6 +62,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
     typed = "".join(text.split("\n")[line : line + 1])
     if "\t" in typed[: len(typed) - len(typed.lstrip())]:
         advice = "Indent with spaces, not tabs."
+    elif "nesting" in problem:
+        advice = f"The limit is {MAX_DEPTH} levels."
     elif "escape" in problem or "hexdecimal" in problem:
         advice = "Put text that holds a backslash in single quotes."
     elif "${" in typed and "flow" in str(error.context):
@@ -126,8 +128,11 @@ class _Parser:
             if isinstance(key.value, dict | list):
                 self._mistakes.append(f"{key.place}: text that starts with '{{' needs quotes.")
             elif key.value == "<<" and key.bare:
-                for source in node.items:
-                    merged = source.entries | merged
+                for source in reversed(node.items):
+                    merged |= source.entries
+            elif key.bare and node.value is None and ":" in (key.value or ""):
+                name = str(key.value).partition(":")[0]
+                self._mistakes.append(f"{key.place}: {name}: put a space after the colon.")
             elif (name := key.value or "null") in own:
                 first = own[name].place.rpartition(":")[2]
                 self._mistakes.append(

@@ -10,7 +10,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from holodeck import state_folder
-from holodeck.config.files import read_text
+from holodeck.config.files import MAX_FILE_BYTES, read_text
 from holodeck.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -42,14 +42,19 @@ def read_variables(
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     found: dict[str, str] = {}
     known = {**below, **above}
+    room = MAX_FILE_BYTES
     for binding in parse_stream(io.StringIO(text)):
         if binding.error or (binding.key and binding.value is None):
             typed = binding.original.string
             line = binding.original.line + typed[: len(typed) - len(typed.lstrip())].count("\n")
             logger.warning("%s:%d: this line is not NAME=value, so it is skipped.", path, line)
-        elif binding.key and (value := fill(binding.value or "", known)[0]):
-            found[binding.key] = value
-            known[binding.key] = above.get(binding.key, value)
+        elif binding.key and binding.value:
+            room -= sum(len(known.get(name, "")) for _, name, _ in _SLOT.findall(binding.value))
+            if room < 0:
+                raise ConfigError(f"{path}: its variables expand past {MAX_FILE_BYTES >> 20} MB.")
+            if value := fill(binding.value, known)[0]:
+                found[binding.key] = value
+                known[binding.key] = above.get(binding.key, value)
     return found
 
 

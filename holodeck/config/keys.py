@@ -50,15 +50,21 @@ REFUSED = {
 }
 
 
+_SOUNDS_RESTRICTING = re.compile(r"(dis)?allowed|den(y|ied)|blocked|excluded|forbid|permission")
+
+
 def loose(name: str) -> str:
     """The name without what people vary: case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def restriction_meant(name: str, known: list[str]) -> str | None:
-    """The restricting key that an unknown key looks like more than it looks like any other."""
-    if "approv" in name.lower():
-        return "approval"
+def restriction_advice(name: str, known: list[str]) -> str | None:
+    """What to write instead, if an unknown key looks as if it were meant to restrict something."""
     candidates = {loose(key): key for key in [*known, *RESTRICTING]}
     close = get_close_matches(loose(name[:100]), candidates, 1, 0.75)
-    return candidates[close[0]] if close and candidates[close[0]] in RESTRICTING else None
+    meant = "approval" if "approv" in name.lower() else candidates[close[0]] if close else None
+    if meant in RESTRICTING:
+        return f"Did you mean {meant}?" if meant in known else RESTRICTING[meant]
+    if meant is None and _SOUNDS_RESTRICTING.match(name.lower()):
+        return f"The keys that restrict are {', '.join(RESTRICTING)}."
+    return None

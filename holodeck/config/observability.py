@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from holodeck.config.section import Count, Fraction, Mistakes, Section
 
@@ -45,7 +45,7 @@ class ConsoleExporter(Exporter, frozen=True, kw_only=True):
 class OtlpExporter(Exporter, frozen=True, kw_only=True):
     endpoint: str | None = None
     protocol: Literal["grpc", "http"] = "grpc"
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = field(default_factory=dict)
     timeout_ms: Count = 30_000
     compression: str | None = None
     insecure: bool | None = None
@@ -68,7 +68,7 @@ class Exporters(Section, frozen=True, kw_only=True):
 class Observability(Section, frozen=True, kw_only=True):
     enabled: bool = False
     service_name: str | None = None
-    resource_attributes: dict[str, str] = {}
+    resource_attributes: dict[str, str] = field(default_factory=dict)
     traces: Traces = Traces()
     metrics: Metrics = Metrics()
     logs: Logs = Logs()

@@ -30,6 +30,11 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 )
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
 _type_info = cache(inspect.type_info)
+_MOST_PROBLEMS = 1000
+
+
+class FloodError(Exception):
+    """So much is wrong that reading on would only take time."""
 
 
 class Reader:
@@ -47,6 +52,7 @@ class Reader:
 
     def reject(self, node: Node, key: str, message: str) -> Any:
         self.mistakes.append(f"{node.place}: {key}: {message}")
+        self._stop_a_flood()
         return INVALID
 
     def peek(self, node: Node | None) -> str:
@@ -69,13 +75,19 @@ class Reader:
             self.reject(node, key, keys.REFUSED[key])
         elif name in keys.IGNORED:
             self.ignored.append(name)
-        elif meant := keys.restriction_meant(name, known):
-            advice = f"Did you mean {meant}?" if meant in known else keys.RESTRICTING[meant]
+        elif name.startswith("x-"):  # A place for anchors, as in Compose files.
+            return
+        elif advice := keys.restriction_advice(name, known):
             self.reject(node, key, f"unknown key, so it would restrict nothing. {advice}")
         elif inner := _restriction_in(node):
             self.reject(node, key, f"unknown key, so its {inner} would be lost.{hint(name, known)}")
-        elif not name.startswith("x-"):
+        else:
             self.warnings.append(f"{node.place}: {key}: unknown key, ignored.{hint(name, known)}")
+            self._stop_a_flood()
+
+    def _stop_a_flood(self) -> None:
+        if len(self.mistakes) + len(self.warnings) > _MOST_PROBLEMS:
+            raise FloodError(f"Reading stopped after {_MOST_PROBLEMS:,} problems.")
 
     def _value(self, node: Node, kind: inspect.Type, key: str) -> Any:
         match kind:
@@ -112,15 +124,19 @@ class Reader:
 
     def _section(self, node: Node, kind: inspect.StructType, key: str) -> Any:
         if not isinstance(node.value, dict):
-            return self._not_a_mapping(node, key, kind.fields[0].name)
+            return self._not_a_mapping(node, key, kind.tag_field or kind.fields[0].name)
         prepare = self.preparers.get(kind.cls)
         entries, values = prepare(self, node, key) if prepare else (node.entries, {})
         fields = {field.name: field for field in kind.fields if field.name not in keys.DERIVED}
-        for name, child in entries.items():
-            if name in fields:
+        known = [*fields, *keys.FILE_KEYS.get(kind.cls, ()), *filter(None, [kind.tag_field])]
+        blanks = {name: child for name, child in node.value.items() if child.value is None}
+        for name, child in (blanks | entries).items():
+            if name not in known:
+                self.unknown(child, key, name, known)
+            elif name == "approval" and child.value is None:
+                self.reject(child, _join(key, name), "is empty. Write `required`, or remove it.")
+            elif name in fields and not self._is_blank(child):
                 values[name] = self._value(child, fields[name].type, _join(key, name))
-            elif name != kind.tag_field:
-                self.unknown(child, key, name, [*fields, *keys.FILE_KEYS.get(kind.cls, ())])
         for name, field in fields.items():
             if field.required and name not in values:
                 slip = get_close_matches(name, entries.keys() - fields.keys(), 1)
@@ -135,6 +151,12 @@ class Reader:
             for name, message in section.mistakes():
                 self.reject(entries.get(name, node), _join(key, name), message)
         return section
+
+    def _is_blank(self, node: Node) -> bool:
+        """Whether a key has no value, or only a `${VAR:-}` that came to nothing."""
+        if isinstance(node.value, str) and "${" in node.value:
+            return fill(node.value, self.variables) == ("", [])
+        return node.value is None
 
     def _not_a_mapping(self, node: Node, key: str, example: str = "key") -> Any:
         return self.reject(node, key, f"must be keys with values, such as `{example}: ...`.")

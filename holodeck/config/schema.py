@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from holodeck.config.cases import Case, Evaluations
 from holodeck.config.observability import Observability
@@ -13,6 +13,13 @@ from holodeck.config.section import Count, Fraction, Mistakes, NonNegative, Posi
 from holodeck.config.section import Model as Model
 from holodeck.config.section import Provider as Provider
 from holodeck.config.section import Section as Section
+
+
+def _run_together(key: str, names: tuple[str, ...] | None, separators: str) -> Mistakes:
+    """`Bash, Write` is one entry to YAML, and as one it would restrict nothing."""
+    for name in names or ():
+        if any(separator in name.partition("(")[0].strip() for separator in separators):
+            yield key, f"{name!r} is one entry. Write a list, such as [first, second]."
 
 
 class Execution(Section, frozen=True, kw_only=True):
@@ -31,6 +38,9 @@ class OpenAI(Section, frozen=True, kw_only=True):
     effort: str | None = None
     disallowed_tools: tuple[str, ...] = ()
 
+    def mistakes(self) -> Mistakes:
+        return _run_together("disallowed_tools", self.disallowed_tools, ",; ")
+
 
 class ExtendedThinking(Section, frozen=True, kw_only=True):
     enabled: bool = False
@@ -40,6 +50,9 @@ class ExtendedThinking(Section, frozen=True, kw_only=True):
 class Bash(Section, frozen=True, kw_only=True):
     enabled: bool = False
     excluded_commands: tuple[str, ...] = ()
+
+    def mistakes(self) -> Mistakes:
+        return _run_together("excluded_commands", self.excluded_commands, ",")
 
 
 class FileSystem(Section, frozen=True, kw_only=True):
@@ -71,11 +84,15 @@ class Claude(Section, frozen=True, kw_only=True):
     file_system: FileSystem = FileSystem()
     allowed_tools: tuple[str, ...] | None = None
     disallowed_tools: tuple[str, ...] = ()
-    agents: dict[str, Subagent] = {}
+    agents: dict[str, Subagent] = field(default_factory=dict)
     effort: str | None = None
     max_budget_usd: Positive | None = None
     fallback_model: str | None = None
     setting_sources: tuple[Literal["user", "project", "local"], ...] = ()
+
+    def mistakes(self) -> Mistakes:
+        yield from _run_together("allowed_tools", self.allowed_tools, ",; ")
+        yield from _run_together("disallowed_tools", self.disallowed_tools, ",; ")
 
 
 class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
@@ -99,11 +116,11 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
     transport: Literal["stdio", "http", "sse"] = "stdio"
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
+    env: dict[str, str] = field(default_factory=dict)
     """The variables of `env` over those of `env_file`."""
     env_file: Path | None = None
     url: str | None = None
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = field(default_factory=dict)
     timeout: Positive | None = None
     request_timeout: Positive = 60
     load_tools: bool = True
@@ -120,7 +137,7 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
 class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
     template: str = ""
     """The text of `template` or of `file`."""
-    parameters: dict[str, dict[str, Any]] = {}
+    parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
     model: Model | None = None
 
     def mistakes(self) -> Mistakes:

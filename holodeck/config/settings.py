@@ -1,9 +1,10 @@
-"""Reads `config.yaml`, beside the agent and in `~/.holodeck/`, for what an agent file leaves out."""
+"""Reads the `config.yaml` files, which fill in what an agent file leaves out."""
 
 from msgspec import Struct
 
 from holodeck.config.document import Node, read_document
 from holodeck.config.environment import user_folder
+from holodeck.config.keys import loose
 from holodeck.config.reader import Reader
 
 _SECTIONS = ("providers", "vectorstores", "execution", "mcp_servers")
@@ -20,10 +21,13 @@ class Settings(Struct):
         """What the files say of a provider, which is a block's key or else its `provider`."""
         found: dict[str, Node] = {}
         for blocks in self.providers:
-            same = (
-                b for b in blocks.values() if reader.peek(b.entries.get("provider")) == provider
+            by_key = (block for key, block in blocks.items() if loose(key) == loose(provider))
+            by_provider = (
+                block
+                for block in blocks.values()
+                if loose(reader.peek(block.entries.get("provider"))) == loose(provider)
             )
-            if block := blocks.get(provider) or next(same, None):
+            if block := next(by_key, None) or next(by_provider, None):
                 found |= block.entries
         return found
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
 from referencing import Registry
 
 from holodeck.errors import ConfigError
@@ -22,14 +23,19 @@ def declared_schema(
             needed = schema.pop("required")
         if needed:
             required.append(name)
-        try:
-            Draft202012Validator.check_schema(schema)
-        except SchemaError as error:
-            where = ".".join(map(str, ["parameters", name, *error.absolute_path]))
-            raise ConfigError(
-                f"Tool {tool}: {where} is not valid in a JSON Schema: {error.message}."
-            ) from None
+        check_schema(schema, f"Tool {tool}: parameters.{name}")
     return {"type": "object", "properties": properties, "required": required}
+
+
+def check_schema(schema: dict[str, Any], label: str) -> None:
+    """Raise `ConfigError` unless this is a JSON Schema."""
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        where = ".".join(map(str, [label, *error.absolute_path]))
+        kinds = "string, number, integer, boolean, array or object"
+        advice = f"Use {kinds}" if where.endswith(".type") else error.message
+        raise ConfigError(f"{where} is not valid in a JSON Schema. {advice}.") from None
 
 
 def checker(schema: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:

@@ -88,8 +88,8 @@ def _contained() -> Iterator[None]:
 def _run(call: Callable[[], Any]) -> Any:
     try:
         result = call()
-    except (StopIteration, KeyboardInterrupt) as error:
-        # A future cannot carry the one, and the other would stop the loop.
+    except (StopIteration, GeneratorExit, KeyboardInterrupt) as error:
+        # These mean something to a future or to the loop, so they must not get that far.
         raise ToolError(f"{type(error).__name__}: {error}") from None
     return (
         result

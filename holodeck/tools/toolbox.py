@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
 from holodeck.config.schema import AnyTool, FunctionTool, McpTool, PromptTool
+from holodeck.errors import ConfigError
 from holodeck.startup import Startup
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
@@ -48,9 +50,13 @@ class Toolbox:
                     found += [(config, tool) for tool in await servers[config.name].tools()]
                 elif not isinstance(config, McpTool):
                     found.append((config, await self._open(config)))
+            self._register(found)
+            _reject_misspelt_bans(self._agent, self.tools)
         except BaseException:
             await self.close()
             raise
+
+    def _register(self, found: list[tuple[AnyTool, Tool]]) -> None:
         for (config, tool), name in zip(found, _names(found), strict=True):
             self.tools[name] = replace(
                 tool,
@@ -122,6 +128,27 @@ def _aliases(config: AnyTool, given: str, name: str) -> set[str]:
         server = f"mcp__{config.name}"
         aliases |= {server, f"{server}__*", f"{server}__{given}"}
     return aliases
+
+
+def _reject_misspelt_bans(agent: Agent, tools: dict[str, Tool]) -> None:
+    """A ban on a tool that is not there is harmless, unless it was meant for one that is."""
+    section = "claude" if agent.model.provider == "anthropic" else "openai"
+    banned = set(getattr(agent, section).disallowed_tools)
+    known = {name for tool in tools.values() for name in (tool.name, *tool.aliases)}
+    offered = {
+        name.rpartition("__")[2]: tool.name
+        for tool in tools.values()
+        if banned.isdisjoint({tool.name, *tool.aliases})
+        for name in (tool.name, *tool.aliases)
+    }
+    for name in sorted(banned - known):
+        if section == "claude" and re.fullmatch(r"([A-Z][a-z]+)+(\(.*\))?", name):
+            continue  # One of Claude's built-in tools.
+        if close := get_close_matches(name.rpartition("__")[2].lower(), offered, 1, 0.85):
+            raise ConfigError(
+                f"{section}.disallowed_tools: no tool is named {name}, so it would restrict "
+                f"nothing. Did you mean {offered[close[0]]}?"
+            )
 
 
 def _names(found: list[tuple[AnyTool, Tool]]) -> list[str]:

@@ -1,0 +1,53 @@
+"""Finds the program of an MCP server, and the environment that it gets."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from holodeck.config.schema import Agent, McpTool
+from holodeck.errors import ConfigError
+
+# What `npx` and `uvx` need to fetch a server. The agent's keys are not passed on.
+_PASSED_ON = (
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "TMPDIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+)
+
+
+def server_environment(config: McpTool, agent: Agent) -> dict[str, str]:
+    passed = {
+        name: value for name, value in agent.environment.items() if name.upper() in _PASSED_ON
+    }
+    return passed | config.env
+
+
+def find_program(name: str, config: McpTool, agent: Agent) -> str | None:
+    """A path counts from the agent's folder. A name is on `PATH`, or else beside our Python."""
+    if os.sep in name:
+        return shutil.which(agent.folder / Path(name).expanduser())
+    path = server_environment(config, agent).get("PATH", os.defpath)
+    return shutil.which(name, path=f"{path}{os.pathsep}{Path(sys.executable).parent}")
+
+
+def server_command(config: McpTool, agent: Agent) -> list[str]:
+    """The program and its arguments. Raises `ConfigError` if there is no such program."""
+    name = (config.command or "").strip()
+    if program := find_program(name, config, agent):
+        return [str(program), *config.args]
+    if " " in name:
+        name, advice = f"{name.split()[0]} ...", "Give the program alone, and the rest in `args`."
+    elif name in ("npx", "node"):
+        advice = "Install Node.js 18 or later."
+    elif os.sep in name:
+        advice = f"It must be an executable file, counted from {agent.folder}."
+    else:
+        advice = "Install it, or give its path."
+    raise ConfigError(f"Tool {config.name}: the command '{name}' was not found. {advice}")

@@ -1,0 +1,167 @@
+"""Keeps one MCP server running for all sessions, and offers its tools.
+
+One task connects and disconnects, as the `mcp` package demands. Calls come from any task. A call
+that the server may have begun is never sent again.
+"""
+
+import asyncio
+import contextvars
+import logging
+import time
+from functools import partial
+from typing import Any
+
+import anyio
+import httpx
+from mcp import types
+
+from holodeck.config import Agent, redact
+from holodeck.config.programs import server_command
+from holodeck.config.schema import McpTool
+from holodeck.errors import BackendInitError
+from holodeck.tools.mcp_connection import Connection, NotDeliveredError
+from holodeck.tools.mcp_results import result_text
+from holodeck.tools.mcp_transport import LastWords, connect
+from holodeck.tools.tool import Tool, ToolError
+
+logger = logging.getLogger(__name__)
+
+_START_TIMEOUT = 60
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_GRACE = 2.5
+"""Seconds in which a server may end by itself, and then on SIGTERM, before it is killed."""
+
+
+class McpServer:
+    """Starts as it is made. `close` must be awaited."""
+
+    def __init__(self, config: McpTool, agent: Agent) -> None:
+        if config.transport == "stdio":
+            server_command(config, agent)
+        self.problem: str | None = None
+        """Why the server is down, while it is."""
+        self._config = config
+        self._agent = agent
+        self._listed: list[types.Tool] | None = None
+        self._connection: Connection | None = None
+        self._attempted = asyncio.Event()
+        """Set, and replaced, as each attempt to connect ends."""
+        self._wanted = asyncio.Event()
+        self._closing = False
+        self._scope = anyio.CancelScope()
+        self._task = asyncio.create_task(self._supervise(), context=contextvars.Context())
+
+    async def tools(self) -> list[Tool]:
+        """The tools that the server listed. Raises `BackendInitError` if it cannot start."""
+        if self._listed is None and not self.problem:
+            await self._attempted.wait()
+        if self._listed is None:
+            raise BackendInitError(str(self.problem))
+        return [
+            Tool(
+                tool.name,
+                tool.description or self._config.description,
+                # OpenAI refuses an object without `properties`.
+                {"type": "object", "properties": {}} | tool.inputSchema,
+                partial(self._invoke, tool.name),
+            )
+            for tool in self._listed
+        ]
+
+    async def close(self) -> None:
+        self._closing = True
+        self._scope.deadline = anyio.current_time() + (_GRACE if self._connection else 0)
+        if self._connection:
+            self._connection.lose("it was closed")
+        await asyncio.wait([self._task])
+        self._attempted.set()
+
+    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> str:
+        try:
+            return result_text(await (await self._connected()).call(tool, arguments))
+        except NotDeliveredError:
+            return result_text(await (await self._connected()).call(tool, arguments))
+
+    async def _connected(self) -> Connection:
+        if not self._closing and (self._connection is None or self._connection.lost.done()):
+            self._wanted.set()
+            await self._attempted.wait()
+        if self._connection is None or self._connection.lost.done():
+            raise ToolError(self.problem or f"The MCP server {self._config.name} has stopped.")
+        return self._connection
+
+    async def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        with self._scope:
+            while not self._closing:
+                began = time.monotonic()
+                await self._live()
+                if self._closing or self._listed is None:
+                    return
+                if time.monotonic() - began > _LONGEST_PAUSE:
+                    pause = _FIRST_PAUSE
+                with anyio.move_on_after(pause):
+                    await self._wanted.wait()
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _live(self) -> None:
+        """One life of the server, from its start to its loss."""
+        connection = Connection(self._config.name, self._config.request_timeout)
+        last_words = LastWords()
+        timeout = self._config.timeout or _START_TIMEOUT
+        try:
+            with anyio.fail_after(timeout) as starting:
+                async with (
+                    connect(self._config, self._agent, last_words) as streams,
+                    connection.over(streams),
+                ):
+                    self._listed = await connection.greet()
+                    starting.deadline = float("inf")
+                    self._connection, self.problem = connection, None
+                    self._end_attempt()
+                    self._note("is down", await asyncio.shield(connection.lost))
+        except TimeoutError:
+            connection.lose(f"it did not answer for {timeout:g} s")
+        except Exception as error:
+            connection.lose(_cause(error))
+        finally:
+            connection.lose("it was closed")
+            started, self._connection = self._connection is not None, None
+        if self._closing:
+            return
+        reason = connection.lost.result()
+        if words := redact(self._agent, await last_words.text())[-1000:]:
+            reason += f". It last wrote:\n{words}"
+        if started:
+            # Health shows the problem to any client, so the server's words go to the log alone.
+            self._note("is down", connection.lost.result())
+            logger.warning("%s", self._sentence("stopped, and is being restarted", reason))
+        else:
+            first = self._listed is None
+            self._note("did not start", reason if first else connection.lost.result())
+            self._end_attempt()
+
+    def _note(self, state: str, reason: str) -> None:
+        self.problem = self._sentence(state, reason)
+
+    def _sentence(self, state: str, reason: str) -> str:
+        return redact(self._agent, f"The MCP server {self._config.name} {state}: {reason}")
+
+    def _end_attempt(self) -> None:
+        self._wanted.clear()
+        self._attempted.set()
+        self._attempted = asyncio.Event()
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, httpx.HTTPStatusError):
+        status = error.response.status_code
+        advice = "`headers`" if status in (401, 403) else "`url` and `transport`"
+        return f"it answered HTTP {status}. Check its {advice}"
+    if isinstance(error, httpx.ConnectError):
+        return f"{error.request.url.netloc.decode()} cannot be reached ({error})"
+    if str(error) == "Session terminated":
+        return "it answered HTTP 404. Check its `url` and `transport`"
+    return str(error) or type(error).__name__

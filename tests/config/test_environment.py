@@ -1,0 +1,195 @@
+"""Variables, settings files, credentials and secrets."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from holodeck.config import redact, require_credentials
+from holodeck.errors import BackendInitError
+
+
+@pytest.fixture
+def user_folder():
+    (folder := Path.home() / ".holodeck").mkdir()
+    return folder
+
+
+def test_nearer_variables_win_and_empty_ones_are_unset(load, tmp_path, user_folder, monkeypatch):
+    (user_folder / ".env").write_text("A=user\nB=user\nC=user\nD=user\n")
+    Path(".env").write_text("A=here\nB=here\nC=here\nD=\n")
+    (tmp_path / ".env").write_text("A=agent\nexport B=agent # why\nE=${A}+${D}\n")
+    monkeypatch.setenv("A", "shell")
+    monkeypatch.setenv("B", "")
+    agent = load("description: ${A} ${B} ${C} ${D} ${E} ${F:-default} $${G}")
+    assert agent.description == "shell agent here user shell+user default ${G}"
+    assert "C" not in os.environ
+
+
+def test_variable_is_a_value_and_never_yaml(load, monkeypatch):
+    monkeypatch.setenv("TEXT", "a: b # ${c}\nname: other")
+    monkeypatch.setenv("SECONDS", "5")
+    agent = load("""
+        description: ${TEXT}
+        execution:
+          llm_timeout: ${SECONDS}
+          verbose: ${LOUD:-true}
+          file_timeout: ${NOTHING:-}
+    """)
+    assert (agent.name, agent.description) == ("demo", "a: b # ${c}\nname: other")
+    execution = agent.execution
+    assert (execution.llm_timeout, execution.verbose, execution.file_timeout) == (5, True, 30)
+
+
+def test_needed_variable_is_named_and_a_wrong_one_is_not_shown(refusal, monkeypatch):
+    monkeypatch.setenv("SECRET", "sk-very-secret")
+    message = refusal('author: ${WHO}\nopenai: {max_turns: "${SECRET}"}')
+    assert "agent.yaml:1: author: the variable WHO is not set" in message
+    assert "not '${SECRET}'" in message
+    assert "sk-very" not in message
+
+
+def test_exporter_with_an_unset_variable_is_off(load, caplog):
+    exporters = load("""
+        observability:
+          enabled: true
+          exporters: {console: {}, otlp: {headers: {key: "${OTLP_KEY}"}}}
+    """).observability.exporters
+    assert (exporters.console.enabled, exporters.otlp.enabled) == (True, False)
+    assert "otlp: is off, as OTLP_KEY is not set" in caplog.text
+
+
+def test_unused_sections_need_no_variables(load, caplog):
+    agent = load("""
+        embedding_provider: {provider: openai, name: "${UNSET}"}
+        observability: {enabled: false, service_name: "${UNSET}"}
+    """)
+    assert (agent.embedding_provider, caplog.messages) == (None, [])
+
+
+def test_bad_env_line_is_skipped_without_being_shown(load, tmp_path, caplog):
+    (tmp_path / ".env").write_text("A=1\n\nKEY: sk-very-secret\nB=2\n")
+    assert load("description: ${A}${B}").description == "12"
+    assert caplog.messages == [f"{tmp_path}/.env:3: this line is not NAME=value, so it is skipped."]
+
+
+def test_env_file_that_expands_without_bound_is_refused(refusal, tmp_path):
+    (tmp_path / ".env").write_text("A=x\n" + "A=${A}${A}\n" * 26)
+    assert "expand past 4 MB" in refusal()
+
+
+def test_virtual_environment_named_env_is_no_obstacle(load, tmp_path):
+    (tmp_path / ".env").mkdir()
+    assert load().name == "demo"
+
+
+def test_settings_fill_in_what_the_agent_leaves_out(load, tmp_path, user_folder, monkeypatch):
+    (user_folder / "config.yaml").write_text("""
+        providers:
+          work: {provider: openai, name: user, top_p: 0.1, max_tokens: 1, api_key: from-user}
+          anthropic: {provider: anthropic, name: "${UNSET}"}
+        vectorstores: {db: {connection_string: "${UNSET}"}}
+        execution: {llm_timeout: 1, file_timeout: 1, download_timeout: 1, parallel_test_cases: 1}
+        mcp_servers: [{name: files, command: "${UNSET}"}, {name: web, url: "http://localhost/"}]
+    """)
+    (tmp_path / "config.yml").write_text("""
+        providers: {openai: {top_p: 0.2, max_tokens: 2}}
+        execution: {llm_timeout: 2, file_timeout: 2, download_timeout: 2}
+    """)
+    monkeypatch.setenv("HOLODECK_LLM_TIMEOUT", "3")
+    monkeypatch.setenv("HOLODECK_FILE_TIMEOUT", "3")
+    monkeypatch.setenv("OPENAI_API_KEY", "from-shell")
+    agent = load("""
+        model: {provider: openai, max_tokens: 4}
+        execution: {llm_timeout: 4}
+        tools: [{name: files, type: mcp, command: own}]
+    """)
+    model, run = agent.model, agent.execution
+    assert (model.name, model.top_p, model.max_tokens) == ("user", 0.2, 4)
+    assert model.api_key == "from-user"
+    assert (run.llm_timeout, run.file_timeout, run.download_timeout) == (4, 3, 2)
+    assert [(t.name, t.transport) for t in agent.tools] == [("files", "stdio"), ("web", "http")]
+
+
+def test_model_may_name_a_block_by_its_key(load, user_folder):
+    (user_folder / "config.yaml").write_text("providers: {work: {provider: ollama, name: big}}")
+    model = load("model: {provider: work}").model
+    assert (model.provider, model.name) == ("ollama", "big")
+
+
+def test_mistake_in_a_setting_names_where_it_was_set(refusal, tmp_path, monkeypatch):
+    (tmp_path / "config.yaml").write_text("providers:\n  openai:\n    top_p: 7\n")
+    monkeypatch.setenv("HOLODECK_LLM_TIMEOUT", "soon")
+    message = refusal()
+    assert "config.yaml:3: model.top_p" in message
+    assert "HOLODECK_LLM_TIMEOUT: execution.llm_timeout" in message
+
+
+def test_every_model_block_gets_its_providers_variables(load, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", "http://localhost:1")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-key\r")
+    agent = load("""
+        embedding_provider: {provider: ollama, name: e}
+        evaluations: {model: {provider: anthropic, name: judge}}
+    """)
+    assert agent.embedding_provider.endpoint == "http://localhost:1"
+    assert agent.evaluations.model.api_key == "sk-ant-key"
+    assert agent.model.api_key is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "needed"),
+    [
+        ("provider: openai", ["OPENAI_API_KEY"]),
+        ("provider: azure_openai", ["AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"]),
+        ("provider: anthropic", ["ANTHROPIC_API_KEY"]),
+        ("provider: anthropic", ["CLAUDE_CODE_OAUTH_TOKEN"]),
+        ("provider: anthropic, auth_provider: oauth_token", ["CLAUDE_CODE_OAUTH_TOKEN"]),
+        ("provider: anthropic, auth_provider: custom", ["ANTHROPIC_AUTH_TOKEN"]),
+        ("provider: anthropic, auth_provider: bedrock", ["AWS_REGION"]),
+        ("provider: anthropic, auth_provider: vertex", ["CLOUD_ML_REGION", "GCLOUD_PROJECT"]),
+        ("provider: anthropic, auth_provider: foundry", ["ANTHROPIC_FOUNDRY_BASE_URL"]),
+        ('provider: ollama, endpoint: "${GPU_HOST}"', ["GPU_HOST"]),
+    ],
+)
+def test_missing_credential_loads_and_is_named_on_demand(load, monkeypatch, keys, needed):
+    text = f"model: {{name: m, {keys}}}"
+    for name in needed:
+        with pytest.raises(BackendInitError, match=rf"{name}.*\.env"):
+            require_credentials(load(text))
+        monkeypatch.setenv(name, "given")
+    require_credentials(load(text))
+
+
+def test_standard_key_does_not_stand_in_for_the_one_that_the_file_names(load, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-another-host")
+    agent = load('model: {provider: openai, name: m, api_key: "${ROUTER_KEY}"}')
+    assert agent.model.api_key is None
+    with pytest.raises(BackendInitError, match="ROUTER_KEY is not set"):
+        require_credentials(agent)
+
+
+def test_secrets_are_redacted_and_other_text_is_kept(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "secret-1")
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:secret-2@db/x")
+    monkeypatch.setenv("MAX_TOKENS", "1000000")
+    monkeypatch.setenv("OTHER_API_KEY", "ollama")
+    (tmp_path / "server.env").write_text("SLACK_SECRET=secret-3")
+    agent = load("""
+        model: {provider: openai, name: m, api_key: secret-4}
+        tools:
+          - {name: a, type: mcp, command: c, env_file: server.env, args: [--api-key, secret-5]}
+          - name: b
+            type: mcp
+            url: http://localhost/?api_key=secret-6&page=welcome
+            headers: {Authorization: Bearer secret-7}
+        test_cases:
+          - input: hi
+            evaluations:
+              - {type: geval, criteria: c, model: {provider: openai, name: m, api_key: secret-8}}
+    """)
+    secrets = " ".join(f"secret-{n}" for n in range(1, 9))
+    assert redact(agent, secrets) == " ".join(["[redacted]"] * 8)
+    assert redact(agent, "nats://me:p@ss@host:1/") == "nats://me:[redacted]@host:1/"
+    assert redact(agent, kept := "ollama 1000000 welcome http://host:80/a@b") == kept
+    assert "secret" not in repr(agent) + repr(agent.model)
