@@ -118,7 +118,8 @@ class LiveTurn:
             except LaggedError:
                 batch, caught_up = [*self.log.events, *self._unsaved_text()], False
             if not batch:
-                return self._raise_if_abandoned()
+                self._raise_if_abandoned()
+                return
             if caught_up or (batch := since(batch, after)):
                 caught_up, after = True, batch[-1].seq
                 yield batch
