@@ -28,6 +28,7 @@ from holodeck.startup import Startup
 from holodeck.store import Key, Store
 from holodeck.store.location import open_store
 from holodeck.store.memory import MemoryStore
+from holodeck.telemetry import Telemetry
 from holodeck.values import Attachment, FileId, Progress
 from holodeck.views import Health, Reply, SessionPage, Stats
 
@@ -68,9 +69,10 @@ class Runtime:
         self._location = store
         self._backend = SharedBackend(self.agent, Startup(force_ingest, on_progress), backend)
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
+        self._telemetry = Telemetry(self.agent, self.stats)
         self._supervisor = Supervisor(
             _limits(self.agent, max_sessions, idle_timeout),
-            Services(self._backend, self._callbacks, max_messages),
+            Services(self._backend, self._callbacks, self._telemetry, max_messages),
             lambda key: self._memory if key.kind == "unsaved" else self._store,
         )
         self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
@@ -82,6 +84,8 @@ class Runtime:
         if self._opened or not self._supervisor.ref.alive:
             raise NotReadyError("A Runtime opens once. Make a new one.", retriable=False)
         async with AsyncExitStack() as cleanup:
+            await self._telemetry.open()
+            cleanup.push_async_callback(self._telemetry.close)
             cleanup.push_async_callback(self._memory.close)
             store = await open_store(self._location, self.agent, self._memory)
             cleanup.push_async_callback(store.close)

@@ -44,6 +44,7 @@ from holodeck.sessions.signals import (
 )
 from holodeck.sessions.turn_log import INTERRUPTION
 from holodeck.store import ConflictError, Key
+from holodeck.telemetry import Telemetry
 from holodeck.values import Ending, Failure, ToolCall
 
 MAX_WAITING = 32
@@ -59,6 +60,7 @@ class Services:
 
     backend: SharedBackend
     callbacks: Callbacks
+    telemetry: Telemetry
     window: int | None
 
 
