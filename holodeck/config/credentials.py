@@ -13,7 +13,7 @@ VARIABLES = {
 }
 
 # Each way of reaching Claude needs one variable from each of its groups.
-_CLAUDE_NEEDS = {
+_CLAUDE_NEEDS: dict[str, list[tuple[str, ...]]] = {
     "oauth_token": [("CLAUDE_CODE_OAUTH_TOKEN",)],
     "custom": [("ANTHROPIC_AUTH_TOKEN",)],
     "bedrock": [("AWS_REGION", "AWS_DEFAULT_REGION")],

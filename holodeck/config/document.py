@@ -4,6 +4,7 @@ A scalar stays the text that was typed. The schema decides its type later, so `n
 `2024-10-21` are text wherever text is expected.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -62,6 +63,11 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
     typed = "".join(text.split("\n")[line : line + 1])
     if "\t" in typed[: len(typed) - len(typed.lstrip())]:
         advice = "Indent with spaces, not tabs."
+    elif typed.startswith("```"):
+        advice = "Remove the ``` lines around the text."
+    elif pasted := re.search(r"(^ *|:)\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start())
+        advice = "Replace the no-break spaces, which pasting leaves, with plain ones."
     elif "nesting" in problem:
         advice = f"The limit is {MAX_DEPTH} levels."
     elif "escape" in problem or "hexdecimal" in problem:
@@ -127,6 +133,8 @@ class _Parser:
         for key, node in zip(children, children, strict=True):
             if isinstance(key.value, dict | list):
                 self._mistakes.append(f"{key.place}: text that starts with '{{' needs quotes.")
+            elif "\xa0" in (key.value or "") and key.bare:
+                self._mistakes.append(f"{key.place}: replace the no-break spaces with plain ones.")
             elif key.value == "<<" and key.bare:
                 for source in reversed(node.items):
                     merged |= source.entries

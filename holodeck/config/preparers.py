@@ -14,7 +14,7 @@ from holodeck.config.document import Node, read_document
 from holodeck.config.files import read_text
 from holodeck.config.observability import Exporters, Observability
 from holodeck.config.reader import INVALID, Preparer, Reader, hint
-from holodeck.config.section import Text
+from holodeck.config.section import DEFAULT_LOCAL_MODEL, Text
 from holodeck.config.settings import Settings
 from holodeck.errors import ConfigError
 
@@ -191,6 +191,8 @@ def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
         (names for name, names in VARIABLES.items() if keys.loose(name) == provider), {}
     )
     values: dict[str, Any] = {"unset_variables": {}}
+    if provider == "local" and "name" not in entries:
+        values["name"] = "" if key == "embedding_provider" else DEFAULT_LOCAL_MODEL
     for name in ("api_key", "endpoint"):
         given = entries.get(name)
         if given and isinstance(given.value, dict | list):

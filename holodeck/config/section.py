@@ -14,6 +14,8 @@ Text = Annotated[str, Meta(min_length=1)]
 Provider = Literal["openai", "azure_openai", "ollama", "anthropic", "local"]
 AuthProvider = Literal["api_key", "oauth_token", "bedrock", "vertex", "foundry", "custom"]
 
+DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
 Mistakes = Iterator[tuple[str, str]]
 """Keys, each with what is wrong with it."""
 

@@ -127,6 +127,6 @@ def _as_text(result: Any) -> str:
 def _jsonable(value: Any) -> Any:
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         return value.tolist()
-    if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
+    if (text := str(value)) == object.__repr__(value):  # It would show only its address.
         return {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
-    return str(value)
+    return text

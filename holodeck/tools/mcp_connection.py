@@ -112,12 +112,14 @@ class Connection:
         self, source: Incoming, sink: MemoryObjectSendStream[SessionMessage | Exception]
     ) -> None:
         """Pass messages on, only to learn when they end. The session would not say."""
-        with sink, suppress(*_CLOSED):
-            async for message in source:
-                await sink.send(message)
-        # The session still hands out the replies that it has, then fails the other calls.
-        if not self.lost.done():
-            self.lost.set_result("the connection closed")
+        try:
+            with sink, suppress(*_CLOSED):
+                async for message in source:
+                    await sink.send(message)
+        finally:
+            # The session still hands out the replies that it has, then fails the other calls.
+            if not self.lost.done():
+                self.lost.set_result("the connection closed")
 
     async def _watch(self) -> None:
         """Ping now and then, and after a timeout. A busy server gets as long as for a call."""

@@ -7,6 +7,7 @@ that the server may have begun is never sent again.
 import asyncio
 import contextvars
 import logging
+import math
 import time
 from functools import partial
 from typing import Any
@@ -43,6 +44,8 @@ class McpServer:
         self._config = config
         self._agent = agent
         self._listed: list[types.Tool] | None = None
+        self._refusal = ""
+        """Why the first start failed."""
         self._connection: Connection | None = None
         self._attempted = asyncio.Event()
         """Set, and replaced, as each attempt to connect ends."""
@@ -53,10 +56,10 @@ class McpServer:
 
     async def tools(self) -> list[Tool]:
         """The tools that the server listed. Raises `BackendInitError` if it cannot start."""
-        if self._listed is None and not self.problem:
+        if self._listed is None and not self._refusal:
             await self._attempted.wait()
         if self._listed is None:
-            raise BackendInitError(str(self.problem))
+            raise BackendInitError(self._refusal)
         return [
             Tool(
                 tool.name,
@@ -70,9 +73,10 @@ class McpServer:
 
     async def close(self) -> None:
         self._closing = True
-        self._scope.deadline = anyio.current_time() + (_GRACE if self._connection else 0)
         if self._connection:
             self._connection.lose("it was closed")
+        else:
+            self._scope.cancel()
         await asyncio.wait([self._task])
         self._attempted.set()
 
@@ -109,40 +113,39 @@ class McpServer:
         connection = Connection(self._config.name, self._config.request_timeout)
         last_words = LastWords()
         timeout = self._config.timeout or _START_TIMEOUT
+        reason = f"it did not answer for {timeout:g} s"
         try:
-            with anyio.fail_after(timeout) as starting:
+            with anyio.move_on_after(timeout) as limit:
                 async with (
                     connect(self._config, self._agent, last_words) as streams,
                     connection.over(streams),
                 ):
                     self._listed = await connection.greet()
-                    starting.deadline = float("inf")
+                    limit.deadline = math.inf
                     self._connection, self.problem = connection, None
                     self._end_attempt()
-                    self._note("is down", await asyncio.shield(connection.lost))
-        except TimeoutError:
-            connection.lose(f"it did not answer for {timeout:g} s")
+                    reason = await asyncio.shield(connection.lost)
+                    self.problem = self._sentence("is down", reason)
+                    limit.deadline = anyio.current_time() + _GRACE
         except Exception as error:
-            connection.lose(_cause(error))
+            reason = _cause(error)
         finally:
-            connection.lose("it was closed")
+            connection.lose(reason)
             started, self._connection = self._connection is not None, None
-        if self._closing:
-            return
-        reason = connection.lost.result()
+        if not self._closing:
+            await self._report(started, reason, last_words)
+
+    async def _report(self, started: bool, reason: str, last_words: LastWords) -> None:
+        # Health shows the problem to any client, so the server's own words are kept out of it.
+        self.problem = self._sentence("is down" if started else "did not start", reason)
         if words := redact(self._agent, await last_words.text())[-1000:]:
             reason += f". It last wrote:\n{words}"
         if started:
-            # Health shows the problem to any client, so the server's words go to the log alone.
-            self._note("is down", connection.lost.result())
             logger.warning("%s", self._sentence("stopped, and is being restarted", reason))
-        else:
-            first = self._listed is None
-            self._note("did not start", reason if first else connection.lost.result())
-            self._end_attempt()
-
-    def _note(self, state: str, reason: str) -> None:
-        self.problem = self._sentence(state, reason)
+            return
+        if self._listed is None:
+            self._refusal = self._sentence("did not start", reason)
+        self._end_attempt()
 
     def _sentence(self, state: str, reason: str) -> str:
         return redact(self._agent, f"The MCP server {self._config.name} {state}: {reason}")

@@ -55,7 +55,7 @@ class Signature:
         self._model = create_model("Arguments", __config__=config, **fields)
 
     def schema(self) -> dict[str, Any]:
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        schema: dict[str, Any] = self._model.model_json_schema(schema_generator=_Untitled)
         del schema["title"]
         return schema
 

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anyio import to_thread
 from msgspec.structs import replace
@@ -22,6 +22,9 @@ from holodeck.startup import Startup
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import Tool, ToolError
+
+if TYPE_CHECKING:
+    from holodeck.tools.mcp_server import McpServer
 
 CLAUDE_PREFIX = "mcp__holodeck_tools__"
 _LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
@@ -36,7 +39,7 @@ class Toolbox:
         self._startup = startup or Startup()
         self._code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
-        self._servers: list[Any] = []
+        self._servers: list[McpServer] = []
 
     async def open(self) -> None:
         """Load every tool. If one fails, nothing stays open."""
@@ -77,19 +80,17 @@ class Toolbox:
         self._servers.clear()
         await self._resources.aclose()
 
-    async def _start(self, config: AnyTool) -> Any:
-        server = (await _module("mcp_server")).McpServer(config, self._agent)
+    async def _start(self, config: AnyTool) -> "McpServer":
+        server: McpServer = (await _module("mcp_server")).McpServer(config, self._agent)
         self._servers.append(server)
         return server
 
     async def _open(self, config: AnyTool) -> Tool:
-        tool: Tool
         if isinstance(config, FunctionTool):
-            load = (await _module("function")).load_tool
-            tool = await in_daemon_thread(lambda: load(config, self._agent, self._code))
-        else:
-            module = await _module("prompt" if isinstance(config, PromptTool) else "retrieval")
-            tool = await module.open_tool(config, self._agent, self._startup, self._resources)
+            load: Callable[..., Tool] = (await _module("function")).load_tool
+            return await in_daemon_thread(lambda: load(config, self._agent, self._code))
+        module = await _module("prompt" if isinstance(config, PromptTool) else "retrieval")
+        tool: Tool = await module.open_tool(config, self._agent, self._startup, self._resources)
         return tool
 
     def _redacting(

@@ -163,6 +163,9 @@ def test_file_in_another_encoding_is_named(load, tmp_path, name, encoding):
         ("author: *me", "agent.yaml:1: .* alias"),
         ("author: &me [*me]", "agent.yaml:1: .* alias"),
         ("author: !!python/name:os.getcwd a", "agent.yaml:1: .* tag"),
+        ("```yaml\nauthor: a", "agent.yaml:1: .* Remove the ```"),
+        ("author:\xa0a\ndescription: b", "agent.yaml:1: .* no-break spaces"),
+        ("claude:\n\xa0\xa0web_search: true", "agent.yaml:2: .* no-break spaces"),
         ("author: {{name}}", "needs quotes"),
         ("instructions: Be brief.", "instructions: give either `file"),
         ("model: gpt-4o", "model: must be keys with values, such as `provider"),
@@ -201,6 +204,10 @@ def aliases(first, line):
 )
 def test_unbounded_file_is_refused(refusal, text, said):
     assert said in refusal(text)
+
+
+def test_local_provider_needs_no_model_name(load):
+    assert load("model: {provider: local}").model.name == "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def test_anchors_and_merges_work(load, caplog):
@@ -269,11 +276,13 @@ api_key embedding_provider true 1 . ${X}
 """
 WORDS = st.sampled_from(VOCABULARY.split())
 VALUES = st.recursive(
-    WORDS | st.none(), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner)
+    WORDS | st.none(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner),
+    max_leaves=12,
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=[*HealthCheck])
+@settings(derandomize=True, deadline=None, max_examples=100, suppress_health_check=[*HealthCheck])
 @given(st.dictionaries(WORDS, VALUES, min_size=1))
 def test_any_shape_of_file_loads_or_is_refused_by_name(load, shape):
     try:

@@ -1,0 +1,269 @@
+"""Function tools, from the file to the result."""
+
+import asyncio
+import re
+import subprocess
+import sys
+import threading
+from contextvars import ContextVar
+from importlib import import_module
+from itertools import product
+
+import pytest
+
+from holodeck.errors import ConfigError
+from tests.conftest import KEY
+from tests.support.programs import ROOT
+from tests.tools.toolboxes import call, opened
+
+CALLER = ContextVar("caller")
+
+
+def function(name="f", **keys):
+    return {"name": name, "type": "function", "file": "tools.py", "function": "f"} | keys
+
+
+async def test_schema_comes_from_the_signature_and_docstring(write_agent):
+    path = write_agent(
+        functions='''
+        from __future__ import annotations
+        import datetime, threading
+        from dataclasses import dataclass
+        from typing import TYPE_CHECKING, Annotated, Literal
+        from pydantic import Field
+        if TYPE_CHECKING:
+            from nowhere import Thing
+
+        @dataclass
+        class Guest:
+            age: int
+
+        def book(day: datetime.date, /, guests: list[Guest], schema: Annotated[str, "A plan"],
+                 _room: Literal["a", "b"] = "a", thing: Thing = None, lock: threading.Event = None,
+                 nights: int = Field(2, description="How long")):
+            """Books a room.
+
+            Args:
+                day: The first night.
+            """
+            return [day.year, guests[0].age, schema, _room, nights]
+        '''
+    )
+    async with opened(path) as box:
+        tool = box.tools["book"]
+        result = await call(
+            box, "book", day="2027-01-02", guests=[{"age": "7"}], schema=1, _room=None
+        )
+    assert result.content == '[2027,7,"1","a",2]'
+    assert tool.description == "Books a room."
+    assert tool.parameters["required"] == ["day", "guests", "schema"]
+    assert tool.parameters["properties"] == {
+        "day": {"type": "string", "format": "date", "description": "The first night."},
+        "guests": {"type": "array", "items": {"$ref": "#/$defs/Guest"}},
+        "schema": {"type": "string", "description": "A plan"},
+        "_room": {"type": "string", "enum": ["a", "b"], "default": "a"},
+        "thing": {"default": None},
+        "lock": {"default": None},
+        "nights": {"type": "integer", "default": 2, "description": "How long"},
+    }
+
+
+async def test_bad_arguments_are_an_error_result_that_names_each(write_agent):
+    async with opened(write_agent(functions="def add(a: int, b: int): return a + b")) as box:
+        result = await call(box, "add", a="one", c=3)
+    assert result.is_error
+    assert re.fullmatch(r"Invalid arguments. a: .*integer; b: .*required; c: .*", result.content)
+
+
+async def test_declared_parameters_are_offered_and_enforced(write_agent, tmp_path):
+    (tmp_path / "tools.py").write_text("def f(size, note='', **rest): return [size, rest]")
+    parameters = {"size": {"enum": ["s", "l"]}, "note": "string", "n": {"default": 2}}
+    async with opened(write_agent(tools=[function(parameters=parameters)])) as box:
+        assert box.tools["f"].parameters["required"] == ["size"]
+        assert (await call(box, "f", size="s", note=None)).content == '["s",{"n":2}]'
+        assert "size: 'm' is not one of" in (await call(box, "f", size="m")).content
+    with pytest.raises(ConfigError, match="lacks size, which f needs"):
+        async with opened(write_agent(tools=[function(parameters={"note": "string"})])):
+            pass
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("body", "content", "is_error"),
+    [
+        ("return None", "null", False),
+        ("return 'é'.encode()", "é", False),
+        ("return bytes([255, 0])", "[2 bytes of binary data]", False),
+        ("return {1: {2}, 'on': datetime.date(2027, 1, 2)}", '{"1":[2],"on":"2027-01-02"}', False),
+        ("return {'b': bytes([255])}", r"{'b': b'\xff'}", False),
+        ("a = []; a.append(a); return a", "[[...]]", False),
+        ("it = type('It', (), {})(); it.a = 1; return it", '{"a":1}', False),
+        ("return chr(0xD800)", "?", False),
+        ("yield 1; yield 2", "[1,2]", False),
+        ("raise KeyError('k')", "KeyError: 'k'", True),
+        ("sys.exit(3)", "The tool tried to exit: SystemExit(3)", True),
+        (f"raise ValueError('bad key {KEY}')", "ValueError: bad key [redacted]", True),
+    ],
+)
+async def test_any_outcome_becomes_readable_text(write_agent, kind, body, content, is_error):
+    async with opened(write_agent(functions=f"import datetime, sys\n{kind} f(): {body}")) as box:
+        result = await call(box, "f")
+    assert (result.content, result.is_error) == (content, is_error)
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        *product(["def", "async def"], ["StopIteration", "asyncio.CancelledError"]),
+        *product(["def"], ["KeyboardInterrupt", "GeneratorExit"]),
+    ],
+)
+async def test_no_exception_of_a_tool_ends_the_turn(write_agent, kind, error):
+    async with opened(write_agent(functions=f"import asyncio\n{kind} f(): raise {error}")) as box:
+        result = await call(box, "f")
+    assert result.is_error
+    assert error.rpartition(".")[2] in result.content
+
+
+@pytest.mark.parametrize("value", ["'x' * 5_000_000", "itertools.repeat(1, 10**7)", "[0] * 10**6"])
+async def test_huge_result_is_bounded(write_agent, value):
+    async with opened(write_agent(functions=f"import itertools\ndef f(): return {value}")) as box:
+        result = await call(box, "f")
+    assert result.content.endswith("more characters were cut]")
+    assert len(result.content) < 51_000
+
+
+async def test_blocking_calls_all_run_at_once_with_the_callers_context(write_agent):
+    path = write_agent(
+        functions=f"""
+        import sys, threading
+        barrier = threading.Barrier(60)
+        def meet():
+            barrier.wait(60)
+            return sys.modules["{__name__}"].CALLER.get()
+        """
+    )
+
+    async def meet(number):
+        CALLER.set(str(number))
+        return (await call(box, "meet")).content
+
+    async with opened(path) as box:
+        assert await asyncio.gather(*map(meet, range(60))) == [str(n) for n in range(60)]
+
+
+def test_hung_tool_times_out_and_does_not_hold_up_the_exit(write_agent, tmp_path):
+    (tmp_path / "tools.py").write_text("import threading\ndef f(): threading.Event().wait()")
+    script = f"""if True:
+        import asyncio
+        from tests.tools.toolboxes import call, opened
+        async def main():
+            async with opened({str(write_agent(tools=[function(timeout=0.05)]))!r}) as box:
+                print((await call(box, "f")).content)
+        asyncio.run(main())
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, timeout=90)
+    assert output == b"f timed out after 0.05 s. Its outcome is unknown.\n"
+
+
+async def test_cancel_reaches_the_caller(write_agent):
+    path = write_agent(functions="import asyncio\nasync def f(): await asyncio.Event().wait()")
+    async with opened(path) as box:
+        task = asyncio.create_task(call(box, "f"))
+        await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+
+async def test_two_agents_each_import_their_own_neighbours(write_agent, tmp_path):
+    text = write_agent(tools=[function(file="code/yaml.py")]).read_text()
+    for owner in ("one", "two"):
+        for name, source in {
+            "agent.yaml": text,
+            "shared/who.py": f"NAME = {owner!r}",
+            "code/msgspec/data.txt": "",
+            "code/near.py": "import shared.who\nNAME = shared.who.NAME",
+            "code/yaml.py": "import msgspec, yaml\n"
+            "def f():\n"
+            "    from near import NAME\n"
+            "    from . import near\n"
+            "    return [NAME, near.NAME, yaml.safe_load('1'), msgspec.json.decode('2')]",
+        }.items():
+            (file := tmp_path / owner / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(source)
+    hooks = list(sys.meta_path)
+    async with opened(tmp_path / "one") as one, opened(tmp_path / "two") as two:
+        assert (await call(one, "f")).content == '["one","one",1,2]'
+        assert (await call(two, "f")).content == '["two","two",1,2]'
+    assert "near" not in sys.modules
+    assert sys.meta_path == hooks
+
+
+async def test_tools_share_modules_with_the_program_that_embeds_them(
+    write_agent, tmp_path, monkeypatch
+):
+    (tmp_path / "host_state.py").write_text("seen = []")
+    monkeypatch.syspath_prepend(tmp_path)
+    state = import_module("host_state")
+    path = write_agent(functions="import host_state\ndef f(): host_state.seen.append(1)")
+    async with opened(path) as box:
+        await call(box, "f")
+    del sys.modules["host_state"]
+    assert state.seen == [1]
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("\nimport no_such_package", r"tools.py:2: .*No module named 'no_such_package'"),
+        ("\n\ndef f(:", r"tools.py:3: .*SyntaxError"),
+        ("import near", r"near.py:2: tools.py failed to import: ZeroDivisionError"),
+        ("import sys; sys.exit('no')", r"tools.py:1: .*SystemExit: no"),
+        ("import json\njson.loads('')", r"tools.py:2: .*JSONDecodeError"),
+        (f"raise ValueError('{KEY}')", r"ValueError: \[redacted\]"),
+        ("def g(): ...", r"has no function f. It has: g"),
+    ],
+)
+async def test_file_that_fails_to_import_is_explained(write_agent, tmp_path, source, said):
+    (tmp_path / "tools.py").write_text(source)
+    (tmp_path / "near.py").write_text("\n1 / 0")
+    with pytest.raises(ConfigError, match=said):
+        async with opened(write_agent(tools=[function()])):
+            pass
+
+
+async def test_file_is_imported_once_and_off_the_loop(write_agent):
+    source = """
+        import threading
+        importer, calls = threading.get_ident(), []
+        def note(): calls.append(1)
+        def report(): return f"{len(calls)} {importer}"
+    """
+    async with opened(write_agent(functions=source, gated=["note"])) as box:
+        await call(box, "note")
+        calls, importer = (await call(box, "report")).content.split()
+    assert calls == "1"
+    assert int(importer) != threading.get_ident()
+    assert [tool.needs_approval for tool in box.tools.values()] == [True, False]
+
+
+async def test_names_suit_every_provider_and_stay_apart(write_agent, tmp_path):
+    (tmp_path / "tools.py").write_text("def f(): ...")
+    given = ["get order", "get_order", "café", "查询", "搜索", "x" * 60 + "a", "x" * 60 + "b"]
+    async with opened(write_agent(tools=[function(name) for name in given])) as box:
+        assert list(box.tools)[1:3] == ["get_order", "cafe"]
+        for name, tool in zip(given, box.tools.values(), strict=True):
+            assert re.fullmatch(r"[A-Za-z0-9_-]{22,64}", f"mcp__holodeck_tools__{tool.name}")
+            assert {name, f"mcp__holodeck_tools__{tool.name}"} <= tool.aliases
+
+
+async def test_misspelt_ban_is_an_error_but_one_on_an_absent_tool_is_not(write_agent):
+    source = "def delete_order(): ..."
+    with pytest.raises(ConfigError, match="Did you mean delete_order"):
+        async with opened(
+            write_agent(functions=source, openai={"disallowed_tools": "delete_oder"})
+        ):
+            pass
+    async with opened(write_agent(functions=source, openai={"disallowed_tools": "shell"})) as box:
+        assert list(box.tools) == ["delete_order"]

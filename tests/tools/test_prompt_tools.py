@@ -1,0 +1,41 @@
+"""Prompt tools, through the real backends."""
+
+from tests.support.model import Refuse
+from tests.tools.toolboxes import call, opened
+
+TOOL = {
+    "name": "summarise",
+    "type": "prompt",
+    "template": "In {{ words }} words and a {{tone}} tone: {{text}}",
+    "parameters": {"words": {"type": "integer", "default": 20}},
+}
+
+
+async def test_filled_template_goes_to_a_model_without_tools(write_agent, model, provider):
+    path = write_agent(
+        provider,
+        tools=[TOOL],
+        functions="def other(): ...",
+        claude={"bash": {"enabled": True}},
+        response_format={"type": "object"},
+    )
+    model.reply("Short.")
+    async with opened(path) as box:
+        assert box.tools["summarise"].parameters["required"] == ["tone", "text"]
+        result = await call(box, "summarise", tone="{{text}}", text=r"\1 ${HOME}")
+    [request] = model.requests
+    assert result.content == "Short."
+    assert r"In 20 words and a {{text}} tone: \1 ${HOME}" in request.texts("user")[-1]
+    assert request.tools == []
+    assert "response_format" not in request.body
+
+
+async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, model):
+    tool = TOOL | {"model": {"provider": "openai", "name": "small"}}
+    model.reply(Refuse(400, "Out of credit"))
+    async with opened(write_agent("anthropic", tools=[tool])) as box:
+        assert "'text' is a required" in (await call(box, "summarise", tone="calm")).content
+        result = await call(box, "summarise", tone="calm", text="Hello")
+    assert result.is_error
+    assert "Out of credit" in result.content
+    assert [request.body["model"] for request in model.requests] == ["small"]
