@@ -1,6 +1,7 @@
 """The `holodeck` command. Each command is one module, which is imported only when it runs."""
 
 import io
+import os
 import sys
 
 from cyclopts import App, CycloptsError, Parameter
@@ -47,4 +48,8 @@ def main(arguments: list[str] | None = None) -> int:
         return 2 if (arguments or sys.argv[1:])[:1] == ["test"] else 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # As after `| head`. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
     return code

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.text import Text
@@ -14,6 +14,8 @@ from transports.cli.safe_text import safe
 
 _OURS = ("actors", "holodeck", "transports")
 _agents: list[Agent] = []
+# The terminal wraps a line, so that a path or a command in it can be copied whole.
+_printers: list[Callable[[Text], None]] = [lambda line: err.print(line, soft_wrap=True)]
 
 
 def hide_secrets_of(agent: Agent) -> None:
@@ -27,6 +29,16 @@ def show_error(message: str) -> None:
 
 def show_warning(message: str) -> None:
     _show("Warning: ", "bold yellow", message)
+
+
+@contextmanager
+def reported_to(printer: Callable[[Text], None]) -> Iterator[None]:
+    """For a command that draws on the terminal, and must make room for each line."""
+    _printers.append(printer)
+    try:
+        yield
+    finally:
+        _printers.pop()
 
 
 @contextmanager
@@ -84,5 +96,4 @@ class _LogLines(logging.Handler):
 def _show(label: str, style: str, message: str) -> None:
     for agent in _agents:
         message = redact(agent, message)
-    # The terminal wraps the line, so that a path or a command in it can be copied whole.
-    err.print(Text.assemble((label, style), safe(message)), soft_wrap=True)
+    _printers[-1](Text.assemble((label, style), safe(message)))

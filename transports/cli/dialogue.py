@@ -1,0 +1,179 @@
+"""The back and forth of a chat: messages, commands, turns and approvals."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+from rich.text import Text
+
+from holodeck import (
+    Approval,
+    FileId,
+    HoloDeckError,
+    Runtime,
+    Session,
+    TooLargeError,
+    ToolSuspended,
+    Transcript,
+)
+from holodeck.files import MAX_FILES
+from transports.cli import wording
+from transports.cli.messages import attachment_path, check_message
+from transports.cli.pipe import Pipe
+from transports.cli.reporting import show_error, show_warning
+from transports.cli.safe_text import safe
+from transports.cli.screen import Screen
+from transports.cli.signals import Signals
+from transports.cli.turn_view import THINKING, Detail, TurnView
+
+if TYPE_CHECKING:
+    from transports.cli.keyboard import Keyboard
+
+_HELP = {
+    "/attach PATH": "Send a file with your next message",
+    "/clear": "Start again with an empty history",
+    "/help": "Show this list",
+    "exit, quit": "Leave (or Ctrl-D)",
+    "Ctrl-C": "Stop a reply; at the prompt, leave",
+    "Alt-Enter": "Start a new line",
+    "Up, Ctrl-R": "Recall or search earlier messages",
+}
+
+
+class Dialogue:
+    """Without a `keyboard`, messages come from standard input and nobody can be asked."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        session: Session,
+        screen: Screen,
+        keyboard: "Keyboard | None",
+        signals: Signals,
+        *,
+        owner: str,
+        detail: Detail,
+        max_messages: int,
+    ) -> None:
+        self._runtime = runtime
+        self._session = session
+        self._screen = screen
+        self._keyboard = keyboard
+        self._signals = signals
+        self._owner = owner
+        self._detail = detail
+        self._max_messages = max_messages
+        self._files: list[FileId] = []
+        self._sent = 0
+        self._warned = False
+        self.stored = False
+        """Whether there is a conversation to resume."""
+        self.failed = False
+        """Whether any message was refused or went unanswered."""
+
+    async def run(self, earlier: Transcript | None) -> None:
+        """Talk until the user leaves or the input ends."""
+        source = self._keyboard or Pipe()
+        pending = self._take_up(earlier) if earlier else []
+        while True:
+            try:
+                if pending and (answers := await self._ask(pending)):
+                    pending = []
+                    pending = await self._turn(answers=answers)
+                    continue
+                pending = []
+                self._screen.gap()
+                line = await source.read()
+                if line.strip().lower() in ("exit", "quit", "/exit", "/quit"):
+                    return
+                pending = await self._take(line)
+            except EOFError:
+                return
+            except HoloDeckError as error:
+                self.failed = True
+                show_error(str(error))
+
+    def note(self, text: str, style: str = "dim") -> None:
+        if self._detail != "quiet":
+            self._screen.show(Text(safe(text), style))
+
+    def _take_up(self, earlier: Transcript) -> list[ToolSuspended]:
+        messages = [turn.message.content for turn in earlier.turns if turn.message]
+        self._sent, self.stored = len(messages), True
+        self.note(f"Resuming {self._session.id} after {wording.count(self._sent, 'message')}.")
+        if self._keyboard:
+            self._keyboard.remember(messages)
+            if self._detail != "quiet":
+                self._screen.show(*wording.recap(earlier))
+        return earlier.pending
+
+    async def _take(self, line: str) -> list[ToolSuspended]:
+        """Act on one line, and give the calls that wait afterwards."""
+        check_message(line)
+        match line.strip().split(maxsplit=1):
+            case []:
+                self._screen.show(Text("That message is empty. Type one, or /help.", "dim"))
+            case ["/help"]:
+                rows = (Text.assemble((f"{k:<14}", "cyan"), does) for k, does in _HELP.items())
+                self._screen.show(*rows)
+            case ["/clear"]:
+                await self._session.clear()
+                self._files, self._sent, self._warned = [], 0, False
+                self.note("The history is cleared.")
+            case ["/attach", *path]:
+                await self._attach("".join(path))
+            case [word] if self._keyboard and re.fullmatch("/[a-z]+", word):
+                show_error(f"There is no command {word}. /help lists them.")
+            case _:
+                pending = await self._turn(line)
+                self._warn_of_limit()
+                return pending
+        return []
+
+    async def _attach(self, typed: str) -> None:
+        if len(self._files) >= MAX_FILES:
+            raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
+        path = attachment_path(typed)
+        with self._screen.working("Reading…"), self._signals.interruptible():
+            self._files.append(await self._runtime.upload(path, owner=self._owner))
+            self.note(f"Attached {path.name}. It goes with your next message.")
+
+    async def _turn(
+        self, message: str = "", answers: Sequence[Approval] = ()
+    ) -> list[ToolSuspended]:
+        ready = self._runtime.health().backend_ready
+        with self._screen.working(THINKING if ready else "Starting…"):
+            with self._signals.interruptible() as step:
+                # Ctrl-C waits until there is a turn to cancel.
+                with anyio.CancelScope(shield=True):
+                    turn = await self._session.submit(message, files=self._files, answers=answers)
+                self._files, self.stored = [], True
+                self._sent += bool(message)
+                view = TurnView(turn, self._screen, self._detail)
+                ended = await view.follow()
+            if step.cancelled_caught:
+                await turn.cancel()
+                ended = await view.follow()
+        self.failed |= ended.failure is not None
+        return (await turn.result()).pending if ended.status == "suspended" else []
+
+    async def _ask(self, pending: Sequence[ToolSuspended]) -> list[Approval]:
+        answers = []
+        for call in pending:
+            if self._keyboard and call.needs == "approval":
+                self._keyboard.discard_typed()
+                self._screen.show(*wording.approval_request(call))
+                answers.append(Approval(call.call_id, await self._keyboard.confirm("Allow it?")))
+            else:
+                self.note(f"A call of {call.name} waits for an answer. A new message denies it.")
+        return answers
+
+    def _warn_of_limit(self) -> None:
+        if not self._warned and self._sent * 5 >= self._max_messages * 4:
+            self._warned = True
+            if self._detail != "quiet":
+                show_warning(
+                    f"This is message {self._sent}, and the limit is {self._max_messages}. Past "
+                    "it, the oldest turns leave the model's context and stay in the store."
+                )

@@ -1,0 +1,89 @@
+"""`holodeck init`: writes a working agent with one tool and one test case."""
+
+import os
+import re
+import shlex
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Annotated
+
+from cyclopts import Parameter
+from rich.text import Text
+
+from holodeck import ConfigError
+from holodeck.config import check_agent, environment
+from holodeck.config.schema import Provider
+from transports.cli import flags
+from transports.cli.console import write
+from transports.cli.loading import load
+from transports.cli.reporting import reporting, show_warning
+from transports.cli.safe_text import safe
+
+_MODELS: dict[Provider, str] = {
+    "openai": "gpt-4o-mini",
+    "azure_openai": "gpt-4o-mini  # The name of your deployment.",
+    "anthropic": "claude-sonnet-4-5",
+    "ollama": "llama3.2",
+    "local": "HuggingFaceTB/SmolLM2-360M-Instruct",
+}
+_KEYS: dict[str, Provider] = {
+    "OPENAI_API_KEY": "openai",
+    "ANTHROPIC_API_KEY": "anthropic",
+    "CLAUDE_CODE_OAUTH_TOKEN": "anthropic",
+    "AZURE_OPENAI_API_KEY": "azure_openai",
+}
+
+
+def init(
+    directory: Annotated[Path, Parameter(help="Where to write it.")] = Path(),
+    /,
+    *,
+    provider: Annotated[
+        Provider | None, Parameter(help="By default, one whose key is set, or else `local`.")
+    ] = None,
+    debug: flags.Debug = False,
+) -> None:
+    with reporting(debug=debug, failure=1):
+        folder = directory.expanduser()
+        variables = environment.gather(folder)
+        key = next((name for name in _KEYS if name in variables), None)
+        reason = "" if provider else f", since {key or 'no key'} is set"
+        provider = provider or (_KEYS[key] if key else "local")
+        name = "-".join(re.findall(r"[a-z0-9]+", folder.resolve().name.lower())) or "assistant"
+        slots = {"name": name, "provider": provider, "model": _MODELS[provider]}
+        _create(folder, {file: _starter(file, slots) for file in ("agent.yaml", "tools.py")})
+        path = folder / "agent.yaml"
+        argument = "" if path == flags.DEFAULT_AGENT else f" {shlex.quote(str(path))}"
+        wrote = f"Wrote {path} and {folder / 'tools.py'}. The provider is {provider}{reason}."
+        write([Text(safe(wrote))])
+        try:
+            warnings = check_agent(load(path))
+        except ConfigError as error:  # Such as a missing extra: the files are sound.
+            warnings = [str(error)]
+        for warning in warnings:
+            show_warning(warning)
+        steps = [Text(safe(f"  holodeck {each}{argument}"), "cyan") for each in ("chat", "test")]
+        write([Text("\nTalk to it, or run its test case:"), *steps])
+
+
+def _starter(file: str, slots: dict[str, str]) -> str:
+    text = (files("transports.cli") / "starter" / f"{file}.template").read_text("utf-8")
+    return Template(text).substitute(slots)
+
+
+def _create(folder: Path, contents: dict[str, str]) -> None:
+    for file in contents:
+        if os.path.lexists(folder / file):
+            raise ConfigError(
+                f"{folder / file} already exists, so nothing was written. "
+                "Name another folder, as in `holodeck init my-agent`."
+            )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, text in contents.items():
+            with (folder / file).open("x", encoding="utf-8") as stream:
+                stream.write(text)
+    except OSError as error:
+        cause = error.strerror if folder.is_dir() or not folder.exists() else "it is not a folder"
+        raise ConfigError(f"The agent cannot be written to {folder}: {cause}.") from error

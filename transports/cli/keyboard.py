@@ -1,0 +1,106 @@
+"""Reads messages and approvals from a person at a terminal."""
+
+import os
+import sys
+import termios
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import NestedCompleter, PathCompleter
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import DummyHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.output import create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.shortcuts import CompleteStyle
+
+from transports.cli.progress import Steps
+from transports.cli.signals import SignalError
+
+_YES, _NO = ("y", "yes"), ("", "n", "no")
+
+
+class Keyboard:
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._output = create_output(always_prefer_tty=True)
+        if isinstance(self._output, Vt100_Output):
+            # Nothing here needs the cursor's row, and a terminal that never tells causes a wait.
+            self._output.enable_cpr = False
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        commands = {"/attach": PathCompleter(expanduser=True), "/clear": None, "/help": None}
+        # A session takes the terminal's own handling of TERM=dumb only if it is given no output.
+        output = None if os.environ.get("TERM") in ("dumb", "unknown") else self._output
+        self._messages = PromptSession[str](
+            self._prompt,
+            key_bindings=keys,
+            completer=NestedCompleter.from_nested_dict(commands),
+            complete_style=CompleteStyle.READLINE_LIKE,
+            complete_while_typing=False,
+            enable_suspend=True,
+            interrupt_exception=SignalError,
+            output=output,
+        )
+        self._messages.app.min_redraw_interval = 0.01
+        self._answers = PromptSession[str](
+            history=DummyHistory(), interrupt_exception=SignalError, output=output
+        )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keys pressed during a reply wait unseen for the next prompt, and do not garble it."""
+        before, silent = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+        silent[3] &= ~(termios.ECHO | termios.ICANON)
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, silent)
+        try:
+            yield
+        finally:
+            with suppress(termios.error, OSError):  # The terminal may have been closed.
+                termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+                self._output.disable_bracketed_paste()
+                self._output.flush()
+
+    def remember(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self._messages.history.append_string(message)
+
+    async def read(self) -> str:
+        return await self._ask(self._messages)
+
+    def discard_typed(self) -> None:
+        """What was typed before a question was asked is no answer to it."""
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(self._answers.input)
+
+    async def confirm(self, question: str) -> bool:
+        self._answers.message = [("bold ansiyellow", question), ("", " [y/N] ")]
+        while (answer := (await self._ask(self._answers)).strip().lower()) not in _YES + _NO:
+            self._answers.message = [("bold ansiyellow", "Answer y or n."), ("", " [y/N] ")]
+        return answer in _YES
+
+    def redraw(self) -> None:
+        """Any thread may call this."""
+        self._messages.app.invalidate()
+
+    def make_room(self) -> None:
+        """Take an open prompt off the screen until its next frame, so that a line can go above."""
+        for app in (self._messages.app, self._answers.app):
+            if app.is_running:
+                app.renderer.erase()
+                app.invalidate()
+
+    async def _ask(self, session: PromptSession[str]) -> str:
+        answer = await session.prompt_async(handle_sigint=False, set_exception_handler=False)
+        if session.app.output is self._output:
+            self._output.enable_bracketed_paste()  # A paste during the reply stays one message.
+            self._output.flush()
+        return answer
+
+    def _prompt(self) -> StyleAndTextTuples:
+        over = self._messages.app.is_done
+        bars = [] if over else self._steps.bars(self._output.get_size().columns - 1)
+        above = "".join(f"{bar.plain}\n" for bar in bars)
+        return [("ansicyan", above), ("bold ansigreen", "You:"), ("", " ")]

@@ -1,0 +1,139 @@
+"""Where a chat's output goes: plain text for a pipe, or Markdown and a spinner for a terminal."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.segment import SegmentLines
+from rich.spinner import Spinner
+from rich.text import Text
+
+from transports.cli.console import err, out, write
+from transports.cli.progress import Steps
+from transports.cli.wording import AGENT
+
+if TYPE_CHECKING:
+    from transports.cli.markdown import MarkdownStream
+
+_FRAME = 1 / 20
+
+
+class PlainScreen:
+    """Replies go to standard output as they are, and all else to standard error."""
+
+    def __init__(self) -> None:
+        self._replies = sys.stdout
+        self._in_line = False
+
+    @contextmanager
+    def working(self, activity: str) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.end_reply()
+
+    def doing(self, activity: str) -> None:
+        """A pipe is told what has happened, not what is happening."""
+
+    def reply(self, text: str) -> None:
+        if text:
+            self._replies.write(text)
+            self._replies.flush()
+            self._in_line = not text.endswith("\n")
+
+    def end_reply(self) -> None:
+        if self._in_line:
+            self.reply("\n")
+
+    def show(self, *lines: Text) -> None:
+        for line in lines:
+            self.aside(line)
+
+    def aside(self, line: Text) -> None:
+        err.print(line.plain, soft_wrap=True)
+
+    def gap(self) -> None:
+        """Blank lines are for the eye."""
+
+
+class LiveScreen:
+    """What is final scrolls away. Only the last few rows, which may yet change, are redrawn."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._spinner = Spinner("dots", style="magenta")
+        self._markdown: MarkdownStream | None = None
+        # Frames are drawn on the event loop: rich's own thread would race with what is printed.
+        self._live = Live(
+            console=out,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    @contextmanager
+    def working(self, activity: str) -> Iterator[None]:
+        self.doing(activity)
+        self._live.start()
+        animation = asyncio.create_task(self._animate())
+        try:
+            yield
+        finally:
+            animation.cancel()
+            self.end_reply()
+            self._wipe()
+            self._live.stop()
+
+    def doing(self, activity: str) -> None:
+        self._spinner.update(text=Text(activity, "dim"))
+
+    def reply(self, text: str) -> None:
+        if self._markdown is None:
+            from transports.cli.markdown import MarkdownStream  # The prompt does not wait for it.
+
+            self._markdown = MarkdownStream(AGENT)
+        self.show(*self._markdown.feed(text))
+
+    def end_reply(self) -> None:
+        markdown, self._markdown = self._markdown, None
+        if markdown:
+            self.show(*markdown.finish())
+
+    def show(self, *blocks: RenderableType) -> None:
+        if blocks:
+            self._wipe()
+            write(blocks)
+            self._draw()
+
+    def aside(self, line: Text) -> None:
+        self._wipe()
+        err.print(line, soft_wrap=True)
+
+    def gap(self) -> None:
+        self.show(Text())
+
+    async def _animate(self) -> None:
+        while True:
+            self._draw()
+            await asyncio.sleep(_FRAME)
+
+    def _draw(self) -> None:
+        if not self._live.is_started:
+            return
+        unfinished = self._markdown.preview() if self._markdown else []
+        frame = Group(*(unfinished or self._steps.bars(out.width) or [self._spinner]))
+        # A row that has left the screen cannot be erased, and would stay in the scrollback.
+        rows = out.render_lines(frame, pad=False)[-max(1, out.height - 2) :]
+        self._live.update(SegmentLines(rows, new_lines=True), refresh=True)
+
+    def _wipe(self) -> None:
+        if self._live.is_started:
+            self._live.update(Group(), refresh=True)
+
+
+Screen = PlainScreen | LiveScreen
