@@ -15,7 +15,7 @@ from mcp.types import LATEST_PROTOCOL_VERSION
 from holodeck.backends.claude.environment import environment
 from holodeck.backends.claude.permissions import working_directory
 from holodeck.backends.claude.process import Subprocess, command_line, crash
-from holodeck.config import Agent
+from holodeck.config import Agent, redact
 from holodeck.tools.tool import Tool, ToolError
 
 _HELLO = {
@@ -38,11 +38,11 @@ def built_in(name: str, agent: Agent, folder: Path) -> Tool:
             await process.close()
         text = "\n".join(block.get("text", "") for block in result["content"])
         if result.get("isError"):
-            raise ToolError(text)
+            raise ToolError(redact(agent, text))
         if name != "Bash":
             return f"The file {arguments['file_path']} has been written."
         output = json.loads(text)
-        return "\n".join(filter(None, (output["stdout"], output["stderr"].strip())))
+        return redact(agent, "\n".join(filter(None, (output["stdout"], output["stderr"].strip()))))
 
     return Tool(name, "", {}, invoke)
 

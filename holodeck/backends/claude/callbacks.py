@@ -47,7 +47,7 @@ def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSd
     server: Server[Any, Any] = Server(SERVER)
 
     async def list_tools(request: types.ListToolsRequest) -> types.ServerResult:
-        offered = {**permissions.tools, **permissions.client_tools}
+        offered: dict[str, Tool | ClientTool] = {**permissions.tools, **permissions.client_tools}
         return types.ServerResult(types.ListToolsResult(tools=[*map(_listed, offered.values())]))
 
     async def call_tool(request: types.CallToolRequest) -> types.ServerResult:

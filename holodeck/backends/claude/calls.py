@@ -38,14 +38,6 @@ class _Progress:
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-async def decide(request: Request, permissions: Permissions, gate: Gate) -> Verdict:
-    """The gate's verdict, unless the agent file forbids the call."""
-    objection = permissions.objection(request.name, request.arguments, request.subagent)
-    needs = None if objection else permissions.needs(request.name)
-    verdict = await gate.admit(request.plain(), needs)
-    return Verdict("deny", objection) if objection else verdict
-
-
 class Calls:
     def __init__(
         self, permissions: Permissions, gate: Gate, post: Callable[[Request | ToolResult], None]
@@ -56,7 +48,11 @@ class Calls:
         self.suspended = False
 
     async def admit(self, request: Request) -> AsyncIterator[ToolCall | ToolResult]:
-        verdict = await decide(request, self._permissions, self._gate)
+        objection = self._permissions.objection(request.name, request.arguments, request.subagent)
+        needs = None if objection else self._permissions.needs(request.name)
+        verdict = await self._gate.admit(request.plain(), needs)
+        if objection:
+            verdict = Verdict("deny", objection)
         progress = self._progress[request.id]
         if verdict.action == "suspend":
             self.suspended = True

@@ -13,17 +13,23 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
 from holodeck.backends.claude import callbacks, scratch
 from holodeck.backends.claude.approved import built_in
-from holodeck.backends.claude.calls import Calls, Request
+from holodeck.backends.claude.calls import Calls
 from holodeck.backends.claude.options import prepare
 from holodeck.backends.claude.permissions import SERVER, Permissions
 from holodeck.backends.claude.process import Subprocess, command_line, crash
-from holodeck.backends.claude.transcript import Entry, Transcript, spent, user_content
+from holodeck.backends.claude.transcript import Entry, Transcript, is_results, spent, user_content
 from holodeck.backends.claude.turn import Turn, over_budget
-from holodeck.backends.protocols import AgentSession, BackendEvent, SessionState, TurnContext
+from holodeck.backends.protocols import (
+    AgentSession,
+    BackendEvent,
+    SessionState,
+    TurnContext,
+    Verdict,
+)
 from holodeck.config import Agent, redact
 from holodeck.errors import BackendSessionError, BackendTimeoutError
 from holodeck.tools.tool import Tool
-from holodeck.values import TokenUsage, ToolResult
+from holodeck.values import TokenUsage, ToolCall, ToolResult
 
 logger = logging.getLogger(__name__)
 
@@ -62,9 +68,10 @@ class Session(AgentSession):
             calls = Calls(self._permissions, context.gate, self._inbox.put_nowait)
             self._turn = Turn(self._agent, calls)
             for call in context.approved:
-                request = Request(call.id, self._permissions.wire_name(call.name), call.arguments)
-                yield request.plain()
-                results[call.id] = await self._run_approved(request, context, self._folder)
+                verdict = await context.gate.admit(call)
+                yield call
+                results[call.id] = await self._run_approved(call, verdict, self._folder)
+                await context.gate.settle(results[call.id])
                 yield results[call.id]
             await self._ask(message, context, results, self._folder)
             async for event in self._follow(self._turn):
@@ -75,28 +82,21 @@ class Session(AgentSession):
         finally:
             self._turn = None
 
-    async def _run_approved(
-        self, request: Request, context: TurnContext, folder: Path
-    ) -> ToolResult:
+    async def _run_approved(self, call: ToolCall, verdict: Verdict, folder: Path) -> ToolResult:
+        name = self._permissions.wire_name(call.name)
         # The agent file may have changed while the call waited.
-        objection = self._permissions.objection(request.name, request.arguments)
-        verdict = await context.gate.admit(request.plain())
+        objection = self._permissions.objection(name, call.arguments)
         if objection or verdict.action != "run":
-            result = ToolResult(request.id, objection or verdict.reason, is_error=True)
-        else:
-            tool = self._permissions.tools.get(request.name)
-            result = await (tool or built_in(request.name, self._agent, folder)).run(
-                request.plain()
-            )
-        await context.gate.settle(result)
-        return result
+            return ToolResult(call.id, objection or verdict.reason, is_error=True)
+        tool = self._permissions.tools.get(name) or built_in(name, self._agent, folder)
+        return await tool.run(call)
 
     async def _ask(
         self, message: str, context: TurnContext, results: Mapping[str, ToolResult], folder: Path
     ) -> None:
         content = user_content(message, context.files, context.context)
         if self._process is None:
-            self._transcript = Transcript(self._agent.model.name, self._permissions)
+            self._transcript = Transcript(self._agent, self._permissions)
             going_on = None if message or context.files else content
             options = await to_thread.run_sync(self._prepare, folder, results, going_on)
             self._process = await Subprocess.start(
@@ -122,7 +122,8 @@ class Session(AgentSession):
             options.mcp_servers = {SERVER: callbacks.tool_server(self._permissions, self._calls)}
         options.session_store = cast("Any", self._transcript)
         if entries := self._transcript.rebuild(self._state.history, results):
-            if going_on is not None and entries[-1]["type"] == "user":
+            # Only after results: the CLI would send a user's message again, expanding any `@path`.
+            if going_on is not None and is_results(entries[-1]):
                 # Given a message now, the CLI would first close the open turn with a made-up reply.
                 options.env["CLAUDE_CODE_RESUME_INTERRUPTED_TURN"] = "1"
                 options.env["CLAUDE_CODE_RESUME_PROMPT"] = _GO_ON

@@ -15,6 +15,7 @@ from claude_agent_sdk import project_key_for_directory
 from holodeck.backends.claude.permissions import Permissions
 from holodeck.backends.prompt import user_text
 from holodeck.backends.protocols import Checkpoint, PastTurn
+from holodeck.config import Agent, redact
 from holodeck.values import Attachment, Message, ToolResult, storable
 
 Entry = dict[str, Any]
@@ -44,6 +45,13 @@ def spent(history: Sequence[PastTurn]) -> float:
     return sum(_saved(turn).cost for turn in history)
 
 
+def is_results(entry: Entry) -> bool:
+    match entry:
+        case {"message": {"content": [{"type": "tool_result"}, *_]}}:
+            return True
+    return False
+
+
 def user_content(text: str, files: Sequence[Attachment] = (), context: str = "") -> list[Entry]:
     images = [
         {"type": "base64", "media_type": file.mime_type, "data": base64.b64encode(data).decode()}
@@ -61,9 +69,9 @@ def _text_blocks(text: str) -> list[Entry]:
 class Transcript:
     """The SDK's `SessionStore` for one subprocess."""
 
-    def __init__(self, model: str, permissions: Permissions) -> None:
+    def __init__(self, agent: Agent, permissions: Permissions) -> None:
         self.id = str(uuid.uuid4())
-        self._model, self._permissions = model, permissions
+        self._agent, self._permissions = agent, permissions
         self._known: set[str] = set()
         self._new: list[Entry] = []
 
@@ -81,7 +89,9 @@ class Transcript:
     def write(self, entries: Sequence[Entry], folder: Path) -> None:
         """Put the entries, as one chain, where a subprocess that resumes `id` looks for them."""
         project = folder / "projects" / project_key_for_directory(self._permissions.folder)
-        project.mkdir(parents=True)
+        # Not `parents=True`: a cancel may have removed the folder, and it has to stay removed.
+        for step in (project.parent, project):
+            step.mkdir(exist_ok=True)
         now, parent = datetime.now(UTC).isoformat(), None
         with (project / f"{self.id}.jsonl").open("wb") as file:
             for index, entry in enumerate(entries):
@@ -92,7 +102,8 @@ class Transcript:
                 own = {"uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, str(index))), "timestamp": now}
                 line = {"parentUuid": parent} | own | entry | {"sessionId": self.id}
                 file.write(msgspec.json.encode(line) + b"\n")
-                self._known.add(parent := line["uuid"])
+                parent = str(line["uuid"])
+                self._known.add(parent)
 
     async def append(self, key: Mapping[str, Any], entries: Sequence[Entry]) -> None:
         if key.get("subpath"):  # a subagent's
@@ -101,7 +112,7 @@ class Transcript:
             if "parentUuid" in entry and entry["uuid"] not in self._known:
                 self._known.add(entry["uuid"])
                 if entry.get("attachment", {}).get("type") != "prompt_snapshot":
-                    self._new.append({k: v for k, v in entry.items() if k not in _NOT_KEPT})
+                    self._new.append(self._kept(entry))
 
     async def load(self, key: Mapping[str, Any]) -> None:
         """The SDK asks this only for a transport of its own. `write` does the job here."""
@@ -113,6 +124,14 @@ class Transcript:
             entries = []
         text = storable(json.dumps(entries, ensure_ascii=False, separators=(",", ":")))
         return Checkpoint(msgspec.Raw(msgspec.json.encode(_Saved(cost, msgspec.Raw(text)))))
+
+    def _kept(self, entry: Entry) -> Entry:
+        content = entry.get("message", {}).get("content")
+        for block in content if isinstance(content, list) else ():
+            # A command's output or a file's text may hold a key.
+            if block["type"] == "tool_result" and isinstance(block.get("content"), str):
+                block["content"] = redact(self._agent, block["content"])
+        return {name: value for name, value in entry.items() if name not in _NOT_KEPT}
 
     def _written(self, message: Message, results: Mapping[str, ToolResult]) -> Iterator[Entry]:
         if message.role == "user":
@@ -137,7 +156,8 @@ class Transcript:
                 }
             )
         if content := _text_blocks(message.content) + uses:
-            yield _entry("assistant", content, id=f"msg_{uuid.uuid4().hex}", model=self._model)
+            model = self._agent.model.name
+            yield _entry("assistant", content, id=f"msg_{uuid.uuid4().hex}", model=model)
         if outcomes:
             yield _entry("user", outcomes)
 

@@ -67,7 +67,7 @@ class Turn:
             case UserMessage(content=list() as blocks):
                 for block in blocks:
                     if isinstance(block, ToolResultBlock):
-                        async for event in self.read(_result(block)):
+                        async for event in self.read(_result(self._agent, block)):
                             yield event
             case ToolResult() if message.call_id in self._requests:
                 # The CLI refuses a malformed call at once, while its reply is still streaming.
@@ -155,8 +155,8 @@ class Turn:
         return storable(json.dumps(result.structured_output, ensure_ascii=False))
 
 
-def _result(block: ToolResultBlock) -> ToolResult:
+def _result(agent: Agent, block: ToolResultBlock) -> ToolResult:
     content = block.content or ""
     if not isinstance(content, str):
         content = "\n".join(part.get("text", f"[{part['type']}]") for part in content)
-    return ToolResult(block.tool_use_id, storable(content), bool(block.is_error))
+    return ToolResult(block.tool_use_id, storable(redact(agent, content)), bool(block.is_error))

@@ -1,0 +1,26 @@
+"""Runtimes on the real Claude subprocess, each with a temporary folder of its own."""
+
+import tempfile
+
+import pytest
+
+from holodeck import Runtime
+
+
+@pytest.fixture(autouse=True)
+def temporary(tmp_path_factory, monkeypatch, clean_environment):
+    """Where the sessions' private folders go. It also tells this test's processes from others."""
+    folder = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+@pytest.fixture
+def claude(write_agent):
+    """Makes a runtime from the keys of the `claude` section, and any other `sections`."""
+
+    def make(sections=None, **section):
+        return Runtime(write_agent("anthropic", claude=section, **sections or {}))
+
+    return make

@@ -1,0 +1,226 @@
+"""Real subprocesses that are killed, frozen, crowded or orphaned, and providers that fail."""
+
+import asyncio
+import signal
+import sys
+
+import psutil
+import pytest
+
+from actors import RestartPolicy
+from holodeck import CapacityError
+from holodeck.backends import BackendSessionError, BackendTimeoutError
+from holodeck.backends.claude import process as cli
+from tests.backends.claude.watching import processes, until
+from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+
+CRASHED = r"^Claude Agent SDK subprocess terminated unexpectedly\.$"
+BASH = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
+SLEEP = {"command": "echo ran >> log; sleep 171"}
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and /proc")
+faults = pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "freeze"])
+
+
+@faults
+async def test_a_fault_while_idle_goes_unseen(claude, model, temporary, fault):
+    async with claude() as runtime:
+        session = runtime.session()
+        await session.send("One")
+        [victim] = processes(temporary)
+        victim.send_signal(fault)
+        if fault == signal.SIGKILL:
+            await until(lambda: not list(temporary.iterdir()))
+        # More than a pipe holds, so that writing to a frozen process would block.
+        await session.send(long := "Two" * 30_000)
+        assert not victim.is_running()
+    assert model.requests[-1].texts("user") == ["One", long]
+
+
+@faults
+async def test_a_fault_while_starting_is_retried_unseen(claude, temporary, monkeypatch, fault):
+    start, struck = cli.Subprocess.start, []
+
+    async def start_and_strike(*arguments):
+        process = await start(*arguments)
+        if not struck:
+            struck.extend(await until(lambda: processes(temporary)))
+            struck[0].send_signal(fault)
+        return process
+
+    monkeypatch.setattr(cli.Subprocess, "start", start_and_strike)
+    async with claude() as runtime:
+        assert (await runtime.session().send("One")).content == "You said: One"
+        assert runtime.stats().restarts == 1
+        assert not struck[0].is_running()
+
+
+@faults
+async def test_a_fault_while_streaming_fails_that_turn_alone(claude, model, temporary, fault):
+    async with claude(max_concurrent_sessions=2) as runtime:
+        session = runtime.session()
+        await session.send("One")
+        [victim] = processes(temporary)
+        model.reply("Calm ", calm := Hold(), "and whole.")
+        neighbour = await runtime.session().submit("Hello")
+        await calm.reached
+        model.reply("Half a", hold := Hold())
+        turn = await session.submit("Two")
+        await anext(turn.events())
+        victim.send_signal(fault)
+        with pytest.raises(BackendSessionError, match=CRASHED) as raised:
+            await turn.result()
+        assert raised.value.retriable
+        await hold.dropped
+        await session.send("Three")
+        assert model.requests[-1].texts("assistant") == ["You said: One", "Half a"]
+        calm.release.set()
+        assert (await neighbour.result()).content == "Calm and whole."
+
+
+@faults
+async def test_a_fault_in_a_tool_ends_it_for_good(claude, model, temporary, tmp_path, fault):
+    model.reply(Call("Bash", {"command": "echo first"}))
+    model.reply(Call("Bash", SLEEP))
+    async with claude(**BASH) as runtime:
+        session = runtime.session()
+        turn = await session.submit("Go")
+        await until(lambda: processes(temporary, "171"))
+        processes(temporary)[0].send_signal(fault)
+        with pytest.raises(BackendSessionError, match=CRASHED):
+            await turn.result()
+        await until(lambda: not processes(temporary, "171"))
+        await session.send("And now?")
+    first, second = model.requests[-1].texts("tool")
+    assert first == "first"
+    assert "unknown" in second
+    assert (tmp_path / "log").read_text() == "ran\n"
+
+
+async def test_dying_at_every_start_meets_the_limit_and_recovers(claude, monkeypatch):
+    monkeypatch.setattr("holodeck.runtime.RESTARTS", RestartPolicy(0.01, limit=4, window=600))
+    starts = []
+    async with claude() as runtime:
+        session = runtime.session()
+        with monkeypatch.context() as broken:
+            broken.setattr(cli, "die_with_parent", lambda _: starts.append(1) or ["false"])
+            for reason in (CRASHED, CRASHED, "not restarted for now"):
+                with pytest.raises(BackendSessionError, match=reason):
+                    await session.send("Hello")
+        assert len(starts) == 4
+        assert runtime.health().diagnostics
+        await runtime.session().send("Hello")
+        await until(lambda: not runtime.health().diagnostics)
+
+
+async def test_thirty_conversations_take_turns_on_three_slots(claude, model, temporary):
+    alive = []
+    model.otherwise = lambda request: alive.append(len(processes(temporary))) or ["Yes."]
+    async with claude(max_concurrent_sessions=3) as runtime:
+        for number in [*range(30), 0, 15]:
+            await runtime.session(f"s{number}").send(f"I am {number}")
+        assert model.requests[-1].texts("user") == ["I am 15", "I am 15"]
+        assert runtime.stats().refusals == 0
+        for number in range(3):
+            model.reply(hold := Hold())
+            await runtime.session(f"s{number}").submit("Wait")
+            await hold.reached
+        with pytest.raises(CapacityError):
+            await runtime.session().send("A fourth")
+    assert max(alive) == 3
+    assert processes(temporary) == []
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("mode", ["acceptAll", "manual"])
+async def test_a_cancel_ends_the_running_command(claude, model, temporary, mode):
+    model.reply(call := Call("Bash", SLEEP))
+    async with claude(**BASH | {"permission_mode": mode}) as runtime:
+        session = runtime.session()
+        turn = await session.submit("Go")
+        if mode == "manual":
+            await turn.result()
+            turn = await session.approve(call.id)
+        await until(lambda: processes(temporary, "171"))
+        await turn.cancel()
+        await until(lambda: not processes(temporary, "171"))
+        assert (await turn.result()).status == "cancelled"
+
+
+async def test_closing_reaps_a_frozen_subprocess_and_leaves_no_task(claude, temporary):
+    tasks = asyncio.all_tasks()
+    async with claude({"functions": "def look(): return 1"}) as runtime:
+        await runtime.session().send("Hello")
+        [victim] = processes(temporary)
+        victim.suspend()
+    assert not victim.is_running()
+    assert asyncio.all_tasks() == tasks
+
+
+@pytest.mark.parametrize("bash", [True, False])
+async def test_nothing_outlives_a_killed_parent(claude, write_agent, model, temporary, bash):
+    model.reply(hold := Hold(), Call("Bash", SLEEP))
+    program = """if True:
+        import asyncio, sys, holodeck
+        async def main():
+            async with holodeck.Runtime(sys.argv[1]) as runtime:
+                await runtime.session().send("Go")
+        asyncio.run(main())
+    """
+    path = write_agent("anthropic", claude=BASH if bash else {})
+    parent = await asyncio.create_subprocess_exec(sys.executable, "-c", program, path)
+    try:
+        await hold.reached
+        if bash:
+            hold.release.set()
+            await until(lambda: processes(temporary, "171"))
+        family = psutil.Process(parent.pid).children(recursive=True)
+        assert list(temporary.iterdir())
+    finally:
+        parent.kill()
+        await parent.wait()
+    await until(lambda: not any(map(_lives, family)))
+    if not bash:
+        async with claude() as runtime:
+            await runtime.start_backend()
+    assert list(temporary.iterdir()) == []
+
+
+def _lives(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason", "retriable"),
+    [
+        ([Refuse(401, "Wrong key")], "Wrong key", False),
+        ([Refuse(400, "Bad schema")], "Bad schema", False),
+        ([Refuse(429, "Slow down")], "Slow down", True),
+        ([Refuse(500, "Our fault")], "Our fault", True),
+        (["Half a", StreamError("It broke")], "It broke", True),
+        (["Half a", Cut()], "stopped before", True),
+        ([Call("Bash", {"command": "touch made"}), Cut()], "stopped before", True),
+    ],
+)
+async def test_a_provider_failure_says_why_and_whether_to_retry(
+    claude, model, tmp_path, steps, reason, retriable
+):
+    model.otherwise = lambda request: steps
+    async with claude(**BASH) as runtime:
+        with pytest.raises(BackendSessionError, match=reason) as raised:
+            await runtime.session().send("Hello")
+    assert raised.value.retriable == retriable
+    assert not (tmp_path / "made").exists()
+
+
+async def test_the_timeout_counts_the_models_silence_but_not_time_in_tools(claude, model):
+    model.reply(Call("Bash", {"command": "sleep 4; echo awake"}))
+    model.reply(hold := Hold())
+    async with claude({"execution": {"llm_timeout": 3}}, **BASH) as runtime:
+        with pytest.raises(BackendTimeoutError, match="llm_timeout"):
+            await runtime.session().send("Go")
+        await hold.dropped
+    assert model.requests[1].texts("tool") == ["awake"]

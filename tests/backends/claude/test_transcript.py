@@ -1,0 +1,185 @@
+"""Waking: Claude's transcript is stored a turn at a time, and mended from the journal."""
+
+import base64
+import json
+
+import pytest
+from msgspec import Raw
+
+from holodeck import load_agent
+from holodeck.backends import BackendSelector
+from holodeck.backends.protocols import Checkpoint, PastTurn, SessionState, TurnContext
+from holodeck.values import Attachment, Message, ToolCall
+from tests.support.model import Call, Hold, Refuse
+from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS
+
+LOOK = {"functions": "def look(n: int):\n    return f'seen {n}'"}
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+
+
+def frame(kind, **fields):
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def ending(stop_reason, **usage):
+    """The end of a reply of one block, in place of the scripted model's own."""
+    return (
+        frame("content_block_stop", index=0)
+        + frame("message_delta", delta={"stop_reason": stop_reason}, usage=usage)
+        + frame("message_stop")
+    )
+
+
+async def converse(path, history, *turns):
+    """Each turn's events, from one backend session."""
+    backend = await BackendSelector.create(load_agent(path))
+    session = await backend.create_session(SessionState(history))
+    try:
+        return [[event async for event in session.send_streaming(*turn)] for turn in turns]
+    finally:
+        await session.close()
+        await backend.teardown()
+
+
+async def test_a_woken_session_asks_as_one_that_never_slept_with_new_instructions(claude, model):
+    model.reply("Looking. ", Call("look", {"n": 1}), Call("look", {"n": 2}))
+    async with claude(LOOK) as runtime:
+        for message in ("One", "Two"):
+            await runtime.session("s").send(message)
+    async with claude(LOOK | {"instructions": {"inline": "Be lavish."}}) as runtime:
+        reply = await runtime.session("s").send("Three")
+    awake, woken = model.requests[-2:]
+    assert woken.messages[:-2] == awake.messages
+    assert woken.texts("tool") == ["seen 1", "seen 2"]
+    assert woken.system.endswith("Be lavish.")
+    assert "Be brief." not in str(woken.body)
+    assert reply.tokens_used.total_tokens == PROMPT_TOKENS + COMPLETION_TOKENS
+
+
+async def test_a_checkpoint_holds_its_own_turn_alone(write_agent):
+    path = write_agent("anthropic")
+    turns = await converse(path, [], *[[f"Message {n}"] for n in range(6)])
+    history = [PastTurn([], events[-1]) for events in turns]
+    turns += await converse(path, history, ["Message 6"])
+    saved = [bytes(events[-1].data) for events in turns]
+    assert all(
+        data.count(b"Message") == data.count(b"Message %d" % n) > 0 for n, data in enumerate(saved)
+    )
+    assert max(map(len, saved[2:])) < 1.2 * len(saved[1])
+
+
+async def test_turns_without_a_checkpoint_of_ours_are_written_from_the_journal(write_agent, model):
+    call = ToolCall("call:1.a", "look", {"n": 1}, "success", "seen 1")
+    image = Attachment("dot.png", "image/png", base64.b64decode(PIXEL))
+    messages = [
+        Message("user", "Look", (image, Attachment("a.txt", "text/plain", text="Some notes"))),
+        Message("assistant", "Looking.", tool_calls=(call,)),
+        Message("assistant", "A dot."),
+    ]
+    history = [PastTurn(messages, Checkpoint(Raw(b'{"type": "other"}')))]
+    context = TurnContext(files=[image], context="It is night.")
+    await converse(write_agent("anthropic", **LOOK), history, ["Again", context])
+    asked, looking, result, answer, again = model.requests[0].messages
+    assert asked["images"] == again["images"] == [PIXEL]
+    assert "Some notes" in asked["text"]
+    assert looking["calls"] == [{"id": "call_1_a", "name": "look", "arguments": {"n": 1}}]
+    assert result == {"role": "tool", "text": "seen 1", "call_id": "call_1_a"}
+    assert answer["text"] == "A dot."
+    assert "It is night." in again["text"]
+
+
+async def test_a_cancelled_turn_stands_between_saved_ones(claude, model):
+    async with claude() as runtime:
+        session = runtime.session("s")
+        await session.send("One")
+        model.reply("Half a", hold := Hold())
+        turn = await session.submit("Two")
+        await anext(turn.events())
+        await turn.cancel()
+        await hold.dropped
+        await session.send("Three")
+    async with claude() as runtime:
+        await runtime.session("s").send("Four")
+    assert model.requests[-1].texts("user") == ["One", "Two", "Three", "Four"]
+    assert model.requests[-1].texts("assistant") == ["You said: One", "Half a", "You said: Three"]
+
+
+async def test_a_reply_that_reaches_max_tokens_ends_the_turn(claude, model):
+    model.reply("As far as", ending("max_tokens", output_tokens=3))
+    async with claude({"model": {"max_tokens": 3}}) as runtime:
+        reply = await runtime.session("s").send("One")
+        assert (reply.status, reply.content) == ("completed", "As far as")
+        assert (await runtime.session("s").send("Two")).content.endswith("Two")
+    async with claude() as runtime:
+        await runtime.session("s").send("Three")
+    assert model.requests[-1].texts("assistant")[0] == "As far as"
+    assert len(model.requests[-1].texts("assistant")) == 2
+
+
+async def test_claudes_own_compaction_survives_a_wake(claude, model):
+    async with claude() as runtime:
+        session = runtime.session("s")
+        await session.send("The oldest message")
+        await session.send("Two")
+        await session.send("Three")
+        model.reply(Refuse(400, "prompt is too long: 200010 tokens > 200000 maximum"))
+        model.reply("<summary>The gist of it.</summary>")
+        model.reply("Compacted.")
+        assert (await session.send("Four")).content == "Compacted."
+    async with claude() as runtime:
+        await runtime.session("s").send("Five")
+    awake, woken = model.requests[-2:]
+    assert woken.messages[:-2] == awake.messages
+    assert "The gist of it." in str(woken.body)
+    assert "The oldest message" not in str(woken.body)
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [],
+        [Message("assistant", "One, ")],
+        [Message("assistant", tool_calls=(ToolCall("a", "look", {}, "success", "@notes.txt"),))],
+    ],
+    ids=["message", "text", "result"],
+)
+async def test_an_empty_message_goes_on_and_neither_expands_nor_repeats_the_history(
+    write_agent, model, tmp_path, replies
+):
+    (tmp_path / "notes.txt").write_text("hidden words")
+    path = write_agent("anthropic", **LOOK)
+    history = [PastTurn([Message("user", "See @notes.txt"), *replies])]
+    model.reply("Going on.")
+    [events] = await converse(path, history, ["", TurnContext(context="Or @notes.txt")])
+    await converse(path, [*history, PastTurn([], events[-1])], ["Next"])
+    assert events[0] == "Going on."
+    assert "Or @notes.txt" in str(model.requests[0].body)
+    assert "hidden words" not in str([request.body for request in model.requests])
+    assert str(model.requests[1].body).count("See @notes.txt") == 1
+    assert model.requests[1].texts("assistant")[-1] == "Going on."
+
+
+async def test_thinking_stays_out_of_the_text_and_survives_a_wake(claude, model):
+    def block(index, start, *deltas):
+        return frame("content_block_start", index=index, content_block=start) + b"".join(
+            frame("content_block_delta", index=index, delta=delta) for delta in deltas
+        )
+
+    model.reply(
+        block(
+            7,
+            {"type": "thinking", "thinking": "", "signature": ""},
+            {"type": "thinking_delta", "thinking": "Hmm."},
+            {"type": "signature_delta", "signature": "c2lnbmVk"},
+        ),
+        frame("content_block_stop", index=7),
+        "Yes.",
+    )
+    for message, answer in (("One", "Yes."), ("Two", "You said: Two")):
+        async with claude(extended_thinking={"enabled": True}) as runtime:
+            assert (await runtime.session("s").send(message)).content == answer
+    thought = model.requests[1].body["messages"][1]["content"][0]
+    assert thought == {"type": "thinking", "thinking": "Hmm.", "signature": "c2lnbmVk"}

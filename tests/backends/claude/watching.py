@@ -1,0 +1,34 @@
+"""Finds the processes that one test has started, and waits for things that send no signal."""
+
+import asyncio
+from contextlib import suppress
+
+import psutil
+
+from tests.support.model import PATIENCE
+
+
+def processes(temporary, word="stream-json"):
+    """The living processes of this test with `word` as an argument: by default, Claude's."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            folder = process.environ().get("HOLODECK_CLAUDE_FOLDER", "")
+            if folder.startswith(f"{temporary}/") and word in process.cmdline():
+                found.append(process)
+    # Between fork and exec, a child of the CLI looks like the CLI.
+    return [process for process in found if not _is_child_of(process, found)]
+
+
+def _is_child_of(process, others):
+    with suppress(psutil.Error):
+        return process.ppid() in [other.pid for other in others]
+    return True
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not (value := condition()):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    return value
