@@ -1,0 +1,16 @@
+"""The unit that is indexed, found and shown."""
+
+from msgspec import Struct
+
+
+class Chunk(Struct, frozen=True):
+    place: str
+    """Where it stands in its file: a chain of headings, a record's name, or nothing."""
+    text: str
+    """What a result shows."""
+    searched: str
+    """What is embedded, and what keywords are looked for in."""
+
+
+class UnreadableError(Exception):
+    """A file cannot be made into chunks. The message is the rest of a sentence about the file."""

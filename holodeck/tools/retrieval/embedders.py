@@ -1,0 +1,174 @@
+"""Turns texts into unit vectors, on a provider's endpoint or with a model on this machine."""
+
+import base64
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from importlib import import_module
+from typing import Any
+
+import msgspec
+import numpy as np
+from anyio import to_thread
+from msgspec import Struct
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from holodeck import extras
+from holodeck.backends.local import child
+from holodeck.config import redact, require_credentials
+from holodeck.config.schema import Agent, Model
+from holodeck.errors import BackendInitError, ConfigError
+from holodeck.startup import Startup
+from holodeck.tools.retrieval import splitting
+from holodeck.tools.threads import in_daemon_thread
+
+Vectors = NDArray[np.float32]
+
+LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
+_PROVIDERS_MODELS = {
+    "openai": "text-embedding-3-small",
+    "azure_openai": "text-embedding-3-small",
+    "ollama": "nomic-embed-text",
+}
+# OpenAI takes 8,192 tokens in a text. A local model reads 512 of its own, which are shorter.
+REMOTE_TOKENS, LOCAL_TOKENS = 8000, 400
+_TOKENIZER_FILES = "config.json tokenizer.json tokenizer_config.json special_tokens_map.json"
+
+_registering = threading.Lock()
+logger = logging.getLogger(__name__)
+
+
+class Embedder(Struct, frozen=True):
+    identity: str
+    """Two embedders' vectors can be compared only if this is the same."""
+    embed: Callable[[list[str]], Awaitable[Vectors]]
+    batch_size: int
+    max_tokens: int
+
+
+class _Embedding(Struct):
+    index: int
+    embedding: str | list[float]
+    """Base64, unless the server knows only numbers."""
+
+
+class _Reply(Struct):
+    data: list[_Embedding]
+
+
+async def open_embedder(
+    name: str | None,
+    dimensions: int | None,
+    agent: Agent,
+    startup: Startup,
+    exit_stack: AsyncExitStack,
+) -> Embedder:
+    chosen = agent.embedding_provider
+    model = chosen or agent.model
+    if model.provider in _PROVIDERS_MODELS:
+        name = name or (chosen and chosen.name) or _PROVIDERS_MODELS[model.provider]
+        return await _remote(replace(model, name=name), dimensions, agent, exit_stack)
+    if chosen and chosen.provider != "local":
+        raise ConfigError(
+            f"The {chosen.provider} provider has no embeddings. "
+            "Set embedding_provider.provider to openai, azure_openai, ollama or local."
+        )
+    if name and "/" not in name:
+        logger.warning("%s needs an embedding_provider, so a local model is used instead.", name)
+        name = None
+    return await _local(name or (chosen and chosen.name) or LOCAL_MODEL, agent, startup)
+
+
+async def _remote(
+    model: Model, dimensions: int | None, agent: Agent, exit_stack: AsyncExitStack
+) -> Embedder:
+    require_credentials(agent, model)
+    clients = await in_daemon_thread(lambda: import_module("holodeck.backends.openai_client"))
+    import openai
+
+    client = await in_daemon_thread(lambda: clients.connect(model, agent))
+    exit_stack.push_async_callback(client.close)
+    create = await in_daemon_thread(lambda: client.embeddings.with_raw_response.create)
+    # Files state the size of ada-002's vectors, but that model refuses to be told.
+    sized = {"dimensions": dimensions} if dimensions and "ada-002" not in model.name else {}
+
+    async def embed(texts: list[str]) -> Vectors:
+        if any(len(text) * 4 > REMOTE_TOKENS for text in texts):
+            texts = await in_daemon_thread(
+                lambda: [splitting.beginning(text, REMOTE_TOKENS) for text in texts]
+            )
+        try:
+            reply = await create(
+                model=model.name,
+                input=texts,
+                encoding_format="base64",
+                timeout=agent.execution.llm_timeout,
+                **sized,
+            )
+            if len(texts) == 1:  # A query's reply is too small to be worth a thread.
+                return _decode(reply.content, 1)
+            return await in_daemon_thread(lambda: _decode(reply.content, len(texts)))
+        except (openai.OpenAIError, msgspec.DecodeError, ValueError) as error:
+            reason = f"Cannot embed with {model.name} on {model.provider}: {error}"
+            raise BackendInitError(redact(agent, reason)[:1000]) from None
+
+    identity = f"{model.provider} {model.endpoint} {model.name} {dimensions}"
+    # Ollama may well run on a processor, where a large batch would time out.
+    return Embedder(identity, embed, 16 if model.provider == "ollama" else 256, REMOTE_TOKENS)
+
+
+def _decode(body: bytes, count: int) -> Vectors:
+    items = sorted(msgspec.json.decode(body, type=_Reply).data, key=lambda item: item.index)
+    rows = [
+        np.frombuffer(base64.b64decode(values), "<f4") if isinstance(values, str) else values
+        for values in (item.embedding for item in items)
+    ]
+    if len(rows) != count or not len(rows[0]):
+        raise ValueError("the reply does not hold one vector for each text")
+    return _unit(rows)
+
+
+async def _local(name: str, agent: Agent, startup: Startup) -> Embedder:
+    extras.require("local", "fastembed", "Embedding without a provider", BackendInitError)
+    entry = await in_daemon_thread(lambda: _catalogue_entry(name))
+    from fastembed import TextEmbedding
+
+    files = " ".join([_TOKENIZER_FILES, entry["model_file"], *entry["additional_files"]])
+    wanted = {"repository": entry["sources"]["hf"], "files": files}
+    async with child.start("hub", name, wanted, agent, startup) as folder:
+        pass
+    engine = await in_daemon_thread(
+        lambda: TextEmbedding(entry["model"], cache_dir=folder, specific_model_path=folder)
+    )
+
+    async def embed(texts: list[str]) -> Vectors:
+        # Not a daemon thread: an exit in the middle of native code would abort the process.
+        return await to_thread.run_sync(lambda: _unit(list(engine.embed(texts))))
+
+    return Embedder(f"local {entry['model']}", embed, 16, LOCAL_TOKENS)
+
+
+def _catalogue_entry(name: str) -> dict[str, Any]:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    def catalogue() -> dict[str, dict[str, Any]]:
+        return {e["model"]: e for e in TextEmbedding.list_supported_models() if e["sources"]["hf"]}
+
+    with _registering:
+        if LOCAL_MODEL not in catalogue():
+            source, file = ModelSource(hf=LOCAL_MODEL), "onnx/model_quantized.onnx"
+            TextEmbedding.add_custom_model(LOCAL_MODEL, PoolingType.MEAN, True, source, 384, file)
+    entries = catalogue()
+    for known in (LOCAL_MODEL, *entries):
+        if name.lower() in (known.lower(), known.lower().rpartition("/")[2]):
+            return entries[known]
+    raise ConfigError(f"{name} is no local embedding model. These are: {', '.join(entries)}.")
+
+
+def _unit(rows: list[Any]) -> Vectors:
+    vectors = np.array(rows, np.float32)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors

@@ -1,0 +1,149 @@
+"""One tool's chunks, keywords and vectors, in a SQLite file that is only a cache.
+
+Its methods block. One process at a time brings it up to date, and then `freeze`s its own view:
+a read transaction that stays open, so that no later writer changes what this process searches.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from holodeck.tools.retrieval import keywords
+from holodeck.tools.retrieval.chunk import Chunk
+from holodeck.tools.retrieval.embedders import Vectors
+
+FORMAT = 1
+"""Part of the file's name. Raise it when the tables, or the way of making chunks, change."""
+
+_TABLES = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, fingerprint BLOB);
+CREATE TABLE IF NOT EXISTS chunks (
+    id INTEGER PRIMARY KEY, file TEXT, digest BLOB, place TEXT, text TEXT, searched TEXT);
+CREATE INDEX IF NOT EXISTS chunks_by_file ON chunks (file);
+CREATE TABLE IF NOT EXISTS vectors (digest BLOB UNIQUE, vector BLOB);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
+    text, tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'");
+"""
+
+Ranking = list[tuple[int, float]]
+"""Chunks' ids with their scores, the best first."""
+
+
+class Index:
+    def __init__(self, path: Path, embedder: str, *, afresh: bool) -> None:
+        if afresh:
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+        self.size = 0
+        self._embedder = embedder
+        self._ids: list[int] = []
+        self._vectors: Vectors = np.empty((0, 0), np.float32)
+        self._matches = lru_cache(4096)(self._count_matches)
+        self._db = sqlite3.connect(path)
+        try:
+            self._db.executescript(_TABLES)
+        except sqlite3.Error:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def fingerprints(self) -> dict[str, bytes]:
+        return dict(self._db.execute("SELECT name, fingerprint FROM files"))
+
+    def put(self, file: str, fingerprint: bytes, chunks: Sequence[Chunk], *, words: bool) -> None:
+        """Replace a file's chunks, all or none. The vectors of unchanged ones still serve."""
+        with self._db as db:
+            self._remove(file)
+            db.execute("INSERT INTO files VALUES (?, ?)", (file, fingerprint))
+            for chunk in chunks:
+                digest = hashlib.sha256(f"{self._embedder}\n{chunk.searched}".encode()).digest()
+                row = db.execute(
+                    "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?)",
+                    (file, digest[:16], chunk.place, chunk.text, chunk.searched),
+                ).lastrowid
+                if words:
+                    text = keywords.indexed(chunk.searched)
+                    db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, text))
+
+    def forget(self, files: Iterable[str]) -> None:
+        with self._db:
+            for file in files:
+                self._remove(file)
+
+    def unembedded(self) -> list[tuple[int, int]]:
+        """The id and the size in bytes of one chunk for each vector that is missing."""
+        return self._db.execute(
+            "SELECT min(id), length(CAST(searched AS BLOB)) FROM chunks"
+            " WHERE digest NOT IN (SELECT digest FROM vectors) GROUP BY digest ORDER BY 1"
+        ).fetchall()
+
+    def texts(self, ids: Sequence[int]) -> list[str]:
+        query = "SELECT searched FROM chunks WHERE id = ?"
+        return [self._db.execute(query, (id,)).fetchone()[0] for id in ids]
+
+    def put_vectors(self, ids: Sequence[int], vectors: Vectors) -> None:
+        with self._db as db:
+            db.executemany(
+                "INSERT OR REPLACE INTO vectors SELECT digest, ? FROM chunks WHERE id = ?",
+                zip((vector.tobytes() for vector in vectors), ids, strict=True),
+            )
+
+    def freeze(self) -> None:
+        """Drop the vectors that no chunk uses, and load the rest."""
+        with self._db as db:
+            db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM chunks)")
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        db.execute("BEGIN")
+        self.size = db.execute("SELECT count(*) FROM chunks").fetchone()[0]
+        for id, vector in db.execute("SELECT id, vector FROM chunks JOIN vectors USING (digest)"):
+            if not self._ids:
+                self._vectors = np.empty((self.size, len(vector) // 4), np.float32)
+            if len(vector) != self._vectors[0].nbytes:
+                raise sqlite3.DataError("its vectors differ in length")
+            self._vectors[len(self._ids)] = np.frombuffer(vector, np.float32)
+            self._ids.append(id)
+
+    def nearest(self, query: Vectors, count: int) -> Ranking:
+        if len(query) != self._vectors.shape[1]:
+            raise sqlite3.DataError("the embedding model now gives vectors of another length")
+        scores = self._vectors @ query
+        count = min(count, len(scores))
+        best = np.argpartition(scores, -count)[-count:]
+        return sorted(((self._ids[n], float(scores[n])) for n in best), key=lambda s: (-s[1], s[0]))
+
+    def matching(self, query: str, count: int) -> Ranking:
+        """The best chunks by BM25 among those that hold any of the query's words."""
+        phrases = [phrase for phrase in keywords.phrases(query) if self._matches(phrase)]
+        # BM25 gives no weight to a word that half of the chunks hold, and it is slow to rank by.
+        telling = [p for p in phrases if self._matches(p) < max(self.size / 2, 1000)] or phrases
+        if not telling:
+            return []
+        return self._db.execute(
+            "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC, 1 LIMIT ?",
+            (" OR ".join(telling), count),
+        ).fetchall()
+
+    def show(self, ranking: Ranking) -> list[tuple[str, str, str, float]]:
+        """Each chunk's file, place, text and score."""
+        query = "SELECT file, place, text, ? FROM chunks WHERE id = ?"
+        return [self._db.execute(query, (score, id)).fetchone() for id, score in ranking]
+
+    def _count_matches(self, phrase: str) -> int:
+        query = "SELECT count(*) FROM words WHERE words MATCH ?"
+        return int(self._db.execute(query, (phrase,)).fetchone()[0])
+
+    def _remove(self, file: str) -> None:
+        for statement in (
+            "DELETE FROM words WHERE rowid IN (SELECT id FROM chunks WHERE file = ?)",
+            "DELETE FROM chunks WHERE file = ?",
+            "DELETE FROM files WHERE name = ?",
+        ):
+            self._db.execute(statement, (file,))
