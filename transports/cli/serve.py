@@ -1,0 +1,151 @@
+"""`holodeck serve`: checks the agent, shows where it is served, and logs to standard error."""
+
+import logging
+import signal
+import threading
+import webbrowser
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+import msgspec
+from cyclopts import Parameter, validators
+from rich.text import Text
+
+from holodeck import Agent, ConfigError, Runtime
+from holodeck.config import check_agent, require_credentials
+from transports.cli import flags
+from transports.cli.console import out
+from transports.cli.loading import load
+from transports.cli.progress import progress_display
+from transports.cli.reporting import reporting, show_warning
+from transports.cli.safe_text import safe
+from transports.http import create_app, request_log, server
+from transports.http.access import KEYS_VARIABLE, api_keys, is_loopback
+
+
+def serve(
+    agent: flags.AgentPath = flags.DEFAULT_AGENT,
+    *,
+    port: Annotated[
+        int,
+        Parameter(
+            name=["--port", "-p"],
+            help="The port. 0 takes any that is free.",
+            validator=validators.Number(gte=0, lte=65535),
+        ),
+    ] = 8000,
+    host: Annotated[str, Parameter(name=["--host", "-h"], help="The address.")] = "127.0.0.1",
+    protocol: Annotated[
+        Literal["ag-ui", "rest"] | None, Parameter(help="Serve this one alone, and not all.")
+    ] = None,
+    cors_origins: Annotated[
+        str, Parameter(help="The origins of the web pages that may call, separated by commas.")
+    ] = "http://localhost:3000",
+    open_browser: Annotated[bool, Parameter(name="--open", help="Open the browser.")] = False,
+    no_auth: Annotated[
+        bool, Parameter(help="Allow a host other than loopback without API keys.")
+    ] = False,
+    idle_timeout: Annotated[
+        float,
+        Parameter(
+            help="Seconds until an idle session is put to sleep.",
+            validator=validators.Number(gt=0),
+        ),
+    ] = 1800,
+    max_sessions: Annotated[
+        int | None,
+        Parameter(help="How many sessions may be awake.", validator=validators.Number(gte=1)),
+    ] = None,
+    store: flags.Store = None,
+    verbose: flags.Verbose = False,
+    quiet: flags.Quiet = False,
+    observability: flags.Observability = False,
+    force_ingest: flags.ForceIngest = False,
+    debug: Annotated[
+        bool, Parameter(help="Log whole requests and responses, and show tracebacks.")
+    ] = False,
+) -> int:
+    with reporting(debug=debug, quiet=quiet), progress_display(quiet=quiet) as on_progress:
+        loaded = load(agent, observability=observability)
+        if not (verbose or quiet):
+            verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
+        _check(loaded, host, no_auth=no_auth, quiet=quiet)
+        _start_log(verbose=verbose, quiet=quiet, debug=debug)
+        runtime = Runtime(
+            loaded,
+            store=store,
+            max_sessions=max_sessions,
+            idle_timeout=idle_timeout,
+            force_ingest=force_ingest,
+            on_progress=on_progress,
+        )
+        origins = cors_origins.replace(",", " ").split()
+        app = create_app(
+            runtime, protocol=protocol, cors_origins=origins, no_auth=no_auth, debug=debug
+        )
+        with server.bind(host, port) as listener:
+            url = _url(host, listener.getsockname()[1])
+
+            def on_state(state: server.State) -> None:
+                line = {"timestamp": datetime.now(UTC), "state": state}
+                request_log.logger.info("%s", msgspec.json.encode(line).decode())
+                if state == "RUNNING" and not quiet:
+                    out.print(*_display(loaded, url, protocol), sep="\n", soft_wrap=True)
+                if state == "RUNNING" and open_browser:
+                    page = f"{url}/docs" if protocol == "ag-ui" else f"{url}/"
+                    threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+
+            return 130 if server.run(runtime, app, listener, on_state) == signal.SIGINT else 0
+
+
+def _check(agent: Agent, host: str, *, no_auth: bool, quiet: bool) -> None:
+    if not (api_keys(agent.environment) or no_auth or is_loopback(host)):
+        raise ConfigError(
+            f"Anyone who can reach {host} could use this agent. Set {KEYS_VARIABLE}=OWNER:KEY, "
+            "or pass --no-auth if something else guards it."
+        )
+    warnings = check_agent(agent)
+    require_credentials(agent)
+    for warning in () if quiet else warnings:
+        show_warning(warning)
+
+
+class _SafeLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return safe(record.getMessage())
+
+
+def _start_log(*, verbose: bool, quiet: bool, debug: bool) -> None:
+    """The request log has a plain handler, since styling a line costs more than a request."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SafeLine())
+    lines = request_log.logger
+    lines.addHandler(handler)
+    lines.propagate = False
+    lines.setLevel(logging.DEBUG if debug else logging.ERROR if quiet else logging.INFO)
+    if verbose and not debug:
+        logging.getLogger("holodeck").setLevel(logging.INFO)
+
+
+def _url(host: str, port: int) -> str:
+    host = "localhost" if host in ("0.0.0.0", "::") else host  # noqa: S104
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _display(agent: Agent, url: str, protocol: str | None) -> list[Text]:
+    endpoints = [
+        ("Chat", "/", protocol is None),
+        ("REST", f"/agent/{quote(agent.name, safe='')}/chat", protocol != "ag-ui"),
+        ("AG-UI", "/awp", protocol != "rest"),
+        ("OpenAI", "/v1", protocol is None),
+        ("Docs", "/docs", True),
+        ("Health", "/health", True),
+    ]
+    model = f" · {safe(agent.model.name)} ({agent.model.provider})"
+    keyed = "Requests need an API key. " if api_keys(agent.environment) else ""
+    return [
+        Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}"),
+        *(Text.assemble((f"  {name:8}", "dim"), url + path) for name, path, on in endpoints if on),
+        Text(f"{keyed}Ctrl-C stops the server.", "dim"),
+    ]

@@ -1,0 +1,40 @@
+"""The AG-UI route."""
+
+from contextlib import suppress
+
+from ag_ui.core import RunAgentInput
+from blacksheep import Response
+
+from holodeck import HoloDeckError, InvalidFileError, InvalidRequestError, TooLargeError
+from transports.http.agui.events import refusal, run_events
+from transports.http.agui.inputs import read_input
+from transports.http.agui.threads import start_turn
+from transports.http.operations import Exchange, Operation
+from transports.http.streams import EventStream
+
+
+async def run_agent(exchange: Exchange) -> Response:
+    """Run the agent for an AG-UI client.
+
+    `threadId` is the session's id. The reply is a stream of AG-UI events, and disconnecting
+    cancels the run. Bad input gets a problem, and any other failure a `RUN_ERROR` event.
+    """
+    run = await read_input(exchange.request)
+    try:
+        turn = await start_turn(exchange, run)
+    except (InvalidFileError, InvalidRequestError, TooLargeError):
+        raise
+    except HoloDeckError as error:
+        return EventStream(refusal(run, error))
+
+    async def cancel_if_left(stayed: bool) -> None:
+        if not stayed:
+            with suppress(HoloDeckError):
+                await turn.cancel()
+
+    return EventStream(run_events(run, turn), cancel_if_left)
+
+
+OPERATIONS = [
+    Operation("POST", "/awp", run_agent, body=RunAgentInput, events={}, errors=(400, 413, 422))
+]

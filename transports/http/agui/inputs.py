@@ -1,0 +1,136 @@
+"""Reads a `RunAgentInput`, and translates its parts into the runtime's values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ag_ui import core
+from anyio import to_thread
+from blacksheep import Request
+from pydantic import ValidationError
+
+from holodeck import (
+    Approval,
+    ClientResult,
+    ClientTool,
+    File,
+    FileId,
+    FileUrl,
+    InvalidFileError,
+    InvalidRequestError,
+)
+from transports.http.bodies import inline_file, read_json
+from transports.http.messages import past_call
+
+_QUICK_MESSAGES = 500
+
+Content = str | list[core.ContentPart]
+
+
+async def read_input(request: Request) -> core.RunAgentInput:
+    body = await read_json(request, dict[str, Any])
+    if isinstance(messages := body.get("messages"), list) and len(messages) > _QUICK_MESSAGES:
+        return await to_thread.run_sync(_validated, body)
+    return _validated(body)
+
+
+def text_of(content: Content) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.text for part in content if part.type == "text")
+
+
+def count_files(content: Content) -> int:
+    return 0 if isinstance(content, str) else sum(part.type != "text" for part in content)
+
+
+async def files_of(content: Content) -> list[File | FileId | FileUrl]:
+    files: list[File | FileId | FileUrl] = []
+    for part in () if isinstance(content, str) else content:
+        if part.type == "text":
+            continue
+        if part.type in ("audio", "video"):
+            raise InvalidFileError(f"The agent takes images and documents, not {part.type}.")
+        source = part.source
+        if source.type == "file":
+            files.append(FileId(source.value))
+        elif source.type == "url" and not source.value.startswith("data:"):
+            files.append(FileUrl(source.value))
+        else:
+            name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+            files.append(await inline_file(source.value, source.mime_type, name and str(name)))
+    return files
+
+
+async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
+    results = {m.tool_call_id: result_of(m).content for m in messages if m.role == "tool"}
+    history: list[dict[str, Any]] = []
+    for message in messages:
+        if message.role == "user":
+            text, files = text_of(message.content), await files_of(message.content)
+            history.append({"role": "user", "id": message.id, "content": text, "files": files})
+        elif message.role == "assistant":
+            calls = [
+                past_call(call.id, call.function.name, call.function.arguments, results)
+                for call in message.tool_calls or ()
+            ]
+            text = message.content or ""
+            history.append({"role": "assistant", "content": text, "tool_calls": calls})
+    return history
+
+
+def context_of(run: core.RunAgentInput) -> str:
+    told = [m.content for m in run.messages if m.role == "system" or m.role == "developer"]
+    return "\n\n".join([*told, *(f"{c.description}:\n{c.value}" for c in run.context or ())])
+
+
+def tools_of(run: core.RunAgentInput) -> list[ClientTool]:
+    return [
+        ClientTool(t.name, t.description, t.parameters or {"type": "object", "properties": {}})
+        for t in run.tools or ()
+    ]
+
+
+def result_of(message: core.ToolMessage) -> ClientResult:
+    text = "\n".join(filter(None, [text_of(message.content), message.error]))
+    return ClientResult(message.tool_call_id, text, is_error=bool(message.error))
+
+
+def approval_of(entry: core.ResumeEntry) -> Approval:
+    if entry.status == "cancelled":
+        return Approval(entry.interrupt_id, False)
+    answer = entry.payload
+    if isinstance(answer, dict):
+        if answer.get("editedArgs") is not None:
+            raise InvalidRequestError(
+                "A call runs with the arguments shown. They cannot be edited."
+            )
+        answer = answer.get("approved", answer.get("approve"))
+    if not isinstance(answer, bool):
+        raise InvalidRequestError('A resume payload is {"approved": true} or {"approved": false}.')
+    return Approval(entry.interrupt_id, answer)
+
+
+def _validated(body: dict[str, Any]) -> core.RunAgentInput:
+    for message in _objects(body.get("messages")):
+        for part in _objects(message.get("content")):
+            if part.get("type") == "binary":
+                _modernise(part)
+    try:
+        return core.RunAgentInput.model_validate(body)
+    except ValidationError as error:
+        # Of a union's complaints, the deepest is about the member that the client meant.
+        found = max(error.errors(include_input=False)[:2], key=lambda each: len(each["loc"]))
+        place = ".".join(str(step) for step in found["loc"] if "[" not in str(step))
+        raise InvalidRequestError(f"The request is not valid: {place}: {found['msg']}") from None
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _modernise(part: dict[str, Any]) -> None:
+    """Clients from before AG-UI 1.0 send every file as a `binary` part."""
+    key = next((key for key in ("data", "url") if part.get(key)), "id")
+    kind = "file" if key == "id" else key
+    source = {"type": kind, "value": part.get(key), "mimeType": part.get("mimeType")}
+    part.update(type="document", source=source, metadata={"filename": part.get("filename")})

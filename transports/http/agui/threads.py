@@ -1,0 +1,124 @@
+"""Works out what a run asks for, from the client's whole history and the server's transcript."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ag_ui import core
+
+from holodeck import (
+    ClientResult,
+    InvalidFileError,
+    InvalidRequestError,
+    Session,
+    TooLargeError,
+    Transcript,
+    Turn,
+)
+from holodeck.values import Answer
+from holodeck.views import TurnRecord
+from transports.http.agui import inputs
+from transports.http.messages import check_message, question_id
+from transports.http.operations import Exchange
+
+_NO_THREAD = Transcript("", [], [], [], busy=False)
+
+
+async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
+    session = exchange.session(run.thread_id)
+    transcript = await session.transcript() or _NO_THREAD
+    known = _turns_by_message_id(transcript)
+    messages = [m for m in run.messages if m.role in ("user", "assistant", "tool")]
+    asked = _last_questions(messages, known)
+    is_new = bool(asked) and asked[-1].id not in known
+    answers: list[Answer] = [*map(inputs.approval_of, run.resume or ())]
+    answers += _results(run, messages, transcript)
+    options: dict[str, Any] = {
+        "context": inputs.context_of(run),
+        "client_tools": inputs.tools_of(run),
+        "answers": answers,
+    }
+
+    ends_with_result = bool(messages) and messages[-1].role == "tool"
+    if transcript is _NO_THREAD and ends_with_result:
+        seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
+        return await seeded.submit(**options | {"answers": ()})
+    if answers and not (is_new and messages[-1].role == "user"):
+        return await session.submit(**options)
+    if not asked:
+        raise InvalidRequestError("The run has no user message.")
+
+    before = messages[: next(n for n, message in enumerate(messages) if message is asked[0])]
+    if transcript is _NO_THREAD and before:
+        session = exchange.session(run.thread_id, history=await inputs.history_of(before))
+    parent = _parent(before, known, transcript) if is_new else known[asked[-1].id].parent
+    try:
+        return await _ask(session, asked, parent=parent, **options)
+    except (InvalidFileError, InvalidRequestError, TooLargeError):
+        if len(asked) == 1:
+            raise
+    # A client keeps a message that was refused, and that must not spoil the thread.
+    return await _ask(session, asked[-1:], parent=parent, **options)
+
+
+async def _ask(session: Session, asked: Sequence[core.UserMessage], **options: Any) -> Turn:
+    text = "\n\n".join(filter(None, (inputs.text_of(message.content) for message in asked)))
+    check_message(text, sum(inputs.count_files(message.content) for message in asked))
+    files = [file for message in asked for file in await inputs.files_of(message.content)]
+    return await session.submit(text, files=files, message_id=asked[-1].id or None, **options)
+
+
+def _turns_by_message_id(transcript: Transcript) -> dict[str, TurnRecord]:
+    """A regenerated message is in several turns, and the one on the present branch counts."""
+    known = {}
+    for turn in (*transcript.forks, *transcript.turns):
+        if turn.message:
+            known[question_id(turn)] = turn
+        for reply in turn.replies:
+            known[reply.id or turn.id] = turn
+    return known
+
+
+def _last_questions(
+    messages: Sequence[core.Message], known: dict[str, TurnRecord]
+) -> list[core.UserMessage]:
+    """The last user message, with those just before it that the server has never taken."""
+    asked: list[core.UserMessage] = []
+    for message in reversed(messages):
+        if message.role == "user" and not (asked and message.id in known):
+            asked.append(message)
+        elif asked:
+            break
+    return asked[::-1]
+
+
+def _results(
+    run: core.RunAgentInput, messages: Sequence[core.Message], transcript: Transcript
+) -> list[ClientResult]:
+    """The results of frontend tools that the run brings, or else brings once more."""
+    waiting = {call.call_id for call in transcript.pending if call.needs == "client"}
+    results = [m for m in messages if m.role == "tool" and m.tool_call_id in waiting]
+    if not results and messages and (last := messages[-1]).role == "tool":
+        own = {tool.name for tool in run.tools or ()}
+        calls = (c for turn in transcript.turns for m in turn.replies for c in m.tool_calls)
+        if any(call.id == last.tool_call_id and call.name in own for call in calls):
+            results = [last]
+    return [inputs.result_of(message) for message in results]
+
+
+def _parent(
+    before: Sequence[core.Message], known: dict[str, TurnRecord], transcript: Transcript
+) -> str | None:
+    """The turn that a new message follows, or None for the latest.
+
+    A client that names no known message may be sending only its newest, so it forks nothing.
+    """
+    anchor = next((known[m.id] for m in reversed(before) if m.id in known), None)
+    if anchor is None:
+        return None
+    branch = [turn.id for turn in transcript.turns]
+    if anchor.id not in branch:
+        return anchor.id
+    # A client that leaves out a message of its own has edited it. It could not know of those
+    # that came over REST or from the terminal.
+    later = transcript.turns[branch.index(anchor.id) + 1 :]
+    return next((turn.parent for turn in later if turn.message and turn.message.id), None)

@@ -1,0 +1,132 @@
+"""The ASGI app: the routes of each protocol, behind the checks that every request passes."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal
+
+from blacksheep import Application, Request, Response, Router
+from blacksheep.exceptions import NotFound
+from blacksheep.scribe import send_asgi_response
+
+from holodeck import ConfigError, NotFoundError, Runtime
+from transports.http import agui, docs_page, health, openai, openapi, rest
+from transports.http.access import Access, api_keys
+from transports.http.operations import Exchange, Operation
+from transports.http.problems import MethodNotAllowedError, presentable, problem_response
+from transports.http.request_log import Recording, log_request
+from transports.http.streams import EventStream, Message, Receive, Send
+
+Protocol = Literal["ag-ui", "rest"]
+AsgiApp = Callable[[Message, Receive, Send], Awaitable[None]]
+
+
+def create_app(
+    runtime: Runtime,
+    *,
+    protocol: Protocol | None = None,
+    cors_origins: Iterable[str] = (),
+    no_auth: bool = False,
+    debug: bool = False,
+) -> AsgiApp:
+    """An ASGI app that serves the runtime, alone or mounted. The caller opens the runtime.
+
+    The API keys are those of `HOLODECK_API_KEYS`. Without any, a request that arrives on loopback
+    must name a loopback host, unless `no_auth` is set. `debug` logs whole requests and responses.
+    """
+    keys = api_keys(runtime.agent.environment)
+    access = Access(keys, cors_origins, any_host=no_auth)
+    served = operations(protocol)
+    router = Router()
+    for operation in served:
+        router.add(operation.method, operation.path, _handler(operation, runtime, access))
+    docs_page.routes(
+        router,
+        lambda: openapi.document(runtime.agent, served, secured=bool(keys)),
+        at_root=protocol == "rest",
+    )
+    return _App(runtime, router, access, debug=debug)
+
+
+def operations(protocol: Protocol | None) -> list[Operation]:
+    match protocol:
+        case None:
+            chosen = [*rest.OPERATIONS, *agui.OPERATIONS, *openai.OPERATIONS]
+        case "rest":
+            chosen = rest.OPERATIONS
+        case "ag-ui":
+            chosen = agui.OPERATIONS
+        case _:
+            raise ConfigError(f"The protocol must be 'ag-ui' or 'rest', not {protocol!r}.")
+    # An AG-UI message may name a file by its id.
+    return [*chosen, rest.UPLOAD, *health.OPERATIONS]
+
+
+def _handler(
+    operation: Operation, runtime: Runtime, access: Access
+) -> Callable[[Request], Awaitable[Response]]:
+    async def handle(request: Request) -> Response:
+        try:
+            owner = access.owner(request) if operation.needs_key else ""
+            return await operation.handler(Exchange(runtime, request, owner))
+        except Exception as error:
+            return operation.refuse(presentable(error), runtime)
+
+    return handle
+
+
+class _App(Application):
+    """BlackSheep's app with its request cycle replaced, since its streams miss a disconnect."""
+
+    def __init__(self, runtime: Runtime, router: Router, access: Access, *, debug: bool) -> None:
+        super().__init__(router=router)
+        self._runtime = runtime
+        self._access = access
+        self._debug = debug
+        router.fallback = self._unrouted
+
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await super().__call__(scope, receive, send)  # type: ignore[no-untyped-call]
+        elif self._debug:
+            recording = Recording(scope, receive, send)
+            try:
+                await self._serve(scope, recording.receive, recording.send)
+            finally:
+                recording.log(self._runtime.agent)
+        else:
+            await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
+        began_at = time.perf_counter()
+        await self.start()  # type: ignore[no-untyped-call]  # A mounted app gets no lifespan.
+        request = self.instantiate_request(scope, receive)
+        response = await self._respond(request)
+        self._access.share(request, response)
+        try:
+            if isinstance(response, EventStream):
+                await response.write_to(receive, send)
+            else:
+                await send_asgi_response(response, send)
+        finally:
+            log_request(scope, response.status, began_at)
+
+    async def _respond(self, request: Request) -> Response:
+        try:
+            self._access.guard(request)
+            if request.method == "OPTIONS" and (answer := self._access.preflight(request)):
+                return answer
+            if request.method == "HEAD":
+                request.method = "GET"  # The server leaves the body out.
+            return await self.handle(request)
+        except Exception as error:
+            return problem_response(presentable(error), self._runtime)
+
+    async def handle_request_handler_exception(self, request: Request, exc: Exception) -> Response:
+        raise NotFoundError("No such file.") if isinstance(exc, NotFound) else exc
+
+    async def _unrouted(self, request: Request) -> Response:
+        path = request._path  # type: ignore[attr-defined]
+        methods = [m for m in ("GET", "POST", "DELETE") if self.router.get_matching_route(m, path)]
+        if methods:
+            raise MethodNotAllowedError(methods)
+        raise NotFoundError("No such route. /docs lists them.")

@@ -1,0 +1,85 @@
+"""Reads a request's JSON and its inline files, each within its limit."""
+
+import base64
+import codecs
+import mimetypes
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+import msgspec
+from anyio import to_thread
+from blacksheep import Request
+from blacksheep.exceptions import MessageAborted
+
+from holodeck import File, InvalidFileError, InvalidRequestError, TooLargeError
+
+MAX_BODY_BYTES = 100 << 20
+MAX_INLINE_BYTES = 10 << 20
+MAX_JSON_VALUES = 1_000_000
+"""A value of two bytes takes some sixty once it is parsed, so bytes alone bound too little."""
+_QUICK_BYTES = 256 << 10
+
+T = TypeVar("T")
+
+
+async def chunks(request: Request) -> AsyncIterator[bytes]:
+    """The body as it arrives."""
+    size = 0
+    _check_size(int(request.get_first_header(b"content-length") or 0))
+    try:
+        async for chunk in request.stream():  # type: ignore[attr-defined]
+            _check_size(size := size + len(chunk))
+            if chunk:
+                yield chunk
+    except MessageAborted:
+        raise InvalidRequestError("The connection closed before the body was whole.") from None
+
+
+async def read_json(request: Request, kind: type[T]) -> T:
+    parts = [chunk async for chunk in chunks(request)]
+    if sum(map(len, parts)) <= _QUICK_BYTES:
+        return _decode(parts, kind)
+    return await to_thread.run_sync(_decode, parts, kind)
+
+
+async def inline_file(content: str, mime_type: str | None, name: str | None) -> File:
+    """A file from its base64, which may be wrapped in lines or be a `data:` URL."""
+    if content.startswith("data:"):
+        label, _, content = content.partition(",")
+        mime_type = mime_type or label.removeprefix("data:").partition(";")[0]
+    name = name or f"attachment{mimetypes.guess_extension(mime_type or '') or ''}"
+    return File(name, await to_thread.run_sync(_from_base64, content, name), mime_type)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLargeError(f"A request takes at most {MAX_BODY_BYTES >> 20} MB.")
+
+
+def _decode(parts: list[bytes], kind: type[T]) -> T:
+    body = b"".join(parts).removeprefix(codecs.BOM_UTF8)
+    if len(body) > MAX_JSON_VALUES and sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
+        raise TooLargeError(f"JSON may hold at most {MAX_JSON_VALUES:,} commas and brackets.")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        raise InvalidRequestError(f"The request is not valid: {error}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InvalidRequestError(f"The body is not JSON in UTF-8: {error}") from None
+    except RecursionError:
+        raise InvalidRequestError("The JSON is nested too deeply.") from None
+
+
+def _from_base64(content: str, name: str) -> bytes:
+    too_large = TooLargeError(
+        f"{name} is larger than {MAX_INLINE_BYTES >> 20} MB. Upload it in a form instead."
+    )
+    if len(content) > MAX_INLINE_BYTES * 3 // 2:
+        raise too_large
+    try:
+        data = base64.b64decode(content.encode().translate(None, b" \t\r\n"), validate=True)
+    except ValueError:
+        raise InvalidFileError(f"The content of {name} is not valid base64.") from None
+    if len(data) > MAX_INLINE_BYTES:
+        raise too_large
+    return data

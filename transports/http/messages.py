@@ -1,0 +1,39 @@
+"""What the protocols agree on about messages: the rules for a new one, their ids, their calls."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from holodeck import InvalidRequestError, TooLargeError
+from holodeck.files import MAX_FILES
+from holodeck.views import TurnRecord
+
+MAX_MESSAGE_LENGTH = 10_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+
+def check_message(text: str, files: int) -> None:
+    if not (files or text.strip()):
+        raise InvalidRequestError("The message is empty.")
+    if len(text) > MAX_MESSAGE_LENGTH:
+        raise InvalidRequestError(f"The message is over {MAX_MESSAGE_LENGTH:,} characters long.")
+    if _CONTROL.search(text):
+        raise InvalidRequestError("The message holds control characters.")
+    if files > MAX_FILES:
+        raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
+
+
+def question_id(turn: TurnRecord) -> str:
+    """The id of a turn's user message: its client's, if it came with one."""
+    return (turn.message and turn.message.id) or f"{turn.id}-user"
+
+
+def past_call(call_id: str, name: str, arguments: str, results: Mapping[str, str]) -> object:
+    """A tool call of a client's history, as the runtime takes it."""
+    try:
+        parsed = msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        raise InvalidRequestError(f"The arguments of {call_id!r} are not a JSON object.") from None
+    return {"id": call_id, "name": name, "arguments": parsed, "result": results.get(call_id)}

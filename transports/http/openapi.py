@@ -1,0 +1,115 @@
+"""Makes the OpenAPI document from the operations and their types."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import BaseModel
+
+from holodeck import Agent
+from holodeck.inputs import MAX_ID_LENGTH
+from transports.http.operations import Operation
+from transports.http.problems import PROBLEM_TYPE, STATUSES, Problem
+
+Json = dict[str, Any]
+_REFERENCE = "#/components/schemas/"
+_ID = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+
+
+def document(agent: Agent, operations: Sequence[Operation], *, secured: bool) -> Json:
+    components: Json = {}
+
+    def schema(kind: object) -> Json:
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            # The prefix keeps another package's names apart from ours.
+            found = kind.model_json_schema(ref_template=_REFERENCE + "AgUi{model}")
+            components.update({f"AgUi{n}": part for n, part in found.pop("$defs").items()})
+            return found
+        (found,), parts = msgspec.json.schema_components([kind], ref_template=_REFERENCE + "{name}")
+        components.update(parts)
+        return found
+
+    paths: dict[str, Json] = {}
+    for operation in operations:
+        described = _operation(operation, agent, schema, secured=secured and operation.needs_key)
+        paths.setdefault(operation.path, {})[operation.method.lower()] = described
+    keys = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}} if secured else {}
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": agent.name,
+            "description": agent.description,
+            "version": version("holodeck-runtime"),
+        },
+        "paths": paths,
+        "components": {"schemas": components, **keys},
+    }
+
+
+def _operation(
+    operation: Operation, agent: Agent, schema: Callable[[object], Json], *, secured: bool
+) -> Json:
+    summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
+    agent_name = {"type": "string", "enum": [agent.name]}
+    in_path = [
+        {"name": name, "in": "path", "required": True}
+        | {"schema": agent_name if name == "name" else schema(_ID)}
+        for name in re.findall(r"{(\w+)}", operation.path)
+    ]
+    optional = [
+        {"name": name, "in": "header" if name[0].isupper() else "query", "schema": schema(kind)}
+        for name, kind in operation.parameters.items()
+    ]
+    described: Json = {
+        "operationId": "_".join(re.findall(r"\w+", f"{operation.method.lower()} {operation.path}")),
+        "tags": [operation.handler.__module__.split(".")[2]],
+        "summary": summary.removesuffix("."),
+        "description": description,
+        "parameters": in_path + optional,
+        "responses": _responses(operation, schema, secured=secured),
+    }
+    if operation.body:
+        content = {"application/json": {"schema": schema(operation.body)}}
+        described["requestBody"] = {"required": True, "content": content}
+    elif operation.form:
+        content = {"multipart/form-data": {"schema": dict(operation.form)}}
+        described["requestBody"] = {"required": True, "content": content}
+    return described | ({"security": [{"key": []}]} if secured else {})
+
+
+def _responses(operation: Operation, schema: Callable[[object], Json], *, secured: bool) -> Json:
+    responses: dict[int, Json] = {}
+    for status, kind in operation.replies.items():
+        responses[status] = {"description": HTTPStatus(status).phrase}
+        if kind:
+            responses[status]["content"] = {"application/json": {"schema": schema(kind)}}
+    if operation.events is not None:
+        content = responses.setdefault(200, {"description": "OK"}).setdefault("content", {})
+        events = [_event(name, schema(kind)) for name, kind in operation.events.items()]
+        content["text/event-stream"] = {"schema": {"oneOf": events} if events else {}}
+    for status in (*operation.errors, 401 if secured else 403):
+        own_type = operation.error_type if status != 403 else None
+        codes = " or ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
+        responses[status] = {
+            "description": HTTPStatus(status).phrase if own_type else codes,
+            "content": {
+                "application/json" if own_type else PROBLEM_TYPE: {
+                    "schema": schema(own_type or Problem)
+                }
+            },
+        }
+    return {str(status): responses[status] for status in sorted(responses)}
+
+
+def _event(name: str, data: Json) -> Json:
+    text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
+    return {
+        "title": name,
+        "type": "object",
+        "required": ["event", "data"],
+        "properties": {"id": {"type": "string"}, "event": {"const": name}, "data": text},
+    }

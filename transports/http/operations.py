@@ -1,0 +1,70 @@
+"""What a route is: one declaration, from which both the router and the OpenAPI document come."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from blacksheep import Content, Request, Response
+
+from holodeck import HoloDeckError, NotFoundError, Runtime, Session
+from transports.http.problems import problem_response
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One request, with whose it is."""
+
+    runtime: Runtime
+    request: Request
+    owner: str
+
+    def path(self, name: str) -> str:
+        return (self.request.route_values or {})[name]
+
+    def header(self, name: bytes) -> str | None:
+        value = self.request.get_first_header(name)
+        return value.decode("latin-1") if value else None
+
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.request.scope["query_string"].decode("latin-1"), True))
+
+    def session(self, session_id: str | None, **options: Any) -> Session:
+        """The owner's session, which the request's log line then names."""
+        session = self.runtime.session(session_id, owner=self.owner, **options)
+        self.request.scope["holodeck.session_id"] = session.id  # type: ignore[typeddict-unknown-key]
+        return session
+
+    def require_agent(self) -> None:
+        if (name := self.path("name")) != self.runtime.agent.name:
+            raise NotFoundError(f"The agent here is {self.runtime.agent.name!r}, not {name!r}.")
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """The handler's docstring is the operation's summary and description."""
+
+    method: str
+    path: str
+    handler: Callable[[Exchange], Awaitable[Response]]
+    body: object = None
+    """The type of a JSON body."""
+    form: Mapping[str, Any] | None = None
+    """The schema of a multipart body."""
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    """The types of optional parameters. A capitalised name is a header's."""
+    replies: Mapping[int, object] = field(default_factory=dict)
+    """The type of the JSON reply for each status, or None where there is no body."""
+    events: Mapping[str, object] | None = None
+    """The data of each event, if the reply may be a stream."""
+    errors: tuple[int, ...] = ()
+    error_type: object = None
+    """The type of an error's body, where it is not a problem."""
+    refuse: Callable[[HoloDeckError, Runtime], Response] = problem_response
+    needs_key: bool = True
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    content = Content(b"application/json", msgspec.json.encode(body))
+    return Response(status, [(b"cache-control", b"no-store")], content)

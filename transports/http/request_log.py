@@ -1,0 +1,77 @@
+"""Logs one line for each request and, for debugging, the whole exchange without its secrets."""
+
+import logging
+import time
+from datetime import UTC, datetime
+
+import msgspec
+
+from holodeck import Agent
+from holodeck.config import redact
+from holodeck.config.secrets import MASK
+from transports.http.access import api_keys
+from transports.http.streams import Message, Receive, Send
+
+MAX_DEBUG_BYTES = 1 << 20
+_SECRET_HEADERS = (b"auth", b"cookie", b"key", b"token", b"secret")
+
+logger = logging.getLogger(__name__)
+
+
+def log_request(scope: Message, status: int, began_at: float) -> None:
+    if logger.isEnabledFor(logging.INFO):
+        line = {
+            "timestamp": datetime.now(UTC),
+            "session_id": scope.get("holodeck.session_id"),
+            "method": scope["method"],
+            "endpoint": scope["path"],
+            "status": status,
+            "latency_ms": round((time.perf_counter() - began_at) * 1000, 1),
+        }
+        logger.info("%s", msgspec.json.encode(line).decode())
+
+
+class Recording:
+    """Stands between the server and the app. A body is logged whole, so no secret is cut in two."""
+
+    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self._scope, self._receive, self._send = scope, receive, send
+        self._request, self._response = bytearray(), bytearray()
+        self._response_headers: list[tuple[bytes, bytes]] = []
+
+    async def receive(self) -> Message:
+        _keep(self._request, message := await self._receive())
+        return message
+
+    async def send(self, message: Message) -> None:
+        self._response_headers += message.get("headers", ())
+        _keep(self._response, message)
+        await self._send(message)
+
+    def log(self, agent: Agent) -> None:
+        def clean(data: bytes | bytearray) -> str:
+            text = redact(agent, data.decode(errors="replace"))
+            for key in api_keys(agent.environment):
+                text = text.replace(key, MASK)
+            return text[:MAX_DEBUG_BYTES]
+
+        def part(headers: list[tuple[bytes, bytes]], body: bytearray) -> dict[str, object]:
+            shown = {
+                clean(name): MASK if any(w in name for w in _SECRET_HEADERS) else clean(value)
+                for name, value in headers
+            }
+            return {"headers": shown, "body": clean(body)}
+
+        line = {
+            "method": self._scope["method"],
+            "endpoint": self._scope["path"],
+            "query": clean(self._scope["query_string"]),
+            "request": part(self._scope["headers"], self._request),
+            "response": part(self._response_headers, self._response),
+        }
+        logger.debug("%s", msgspec.json.encode(line).decode())
+
+
+def _keep(body: bytearray, message: Message) -> None:
+    if len(body) < 2 * MAX_DEBUG_BYTES:
+        body += message.get("body", b"")

@@ -1,0 +1,162 @@
+"""The REST routes that take a message or a file."""
+
+import hashlib
+from typing import Annotated, Literal
+
+import msgspec
+from blacksheep import Response
+from msgspec import Meta, Struct
+from ulid import ULID
+
+from holodeck import File, FileId, InvalidRequestError, Turn
+from holodeck.files import MAX_FILES
+from holodeck.inputs import MAX_ID_LENGTH, check_id
+from transports.http.bodies import inline_file, read_json
+from transports.http.forms import read_form
+from transports.http.messages import MAX_MESSAGE_LENGTH, check_message
+from transports.http.operations import Exchange, Operation, json_response
+from transports.http.rest.replies import EVENTS, ChatResponse, bookmark, streamed, whole
+
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+OnBusy = Literal["enqueue", "reject", "interrupt"]
+Text = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH)]
+TURN_ERRORS = (400, 404, 409, 413, 422, 429, 502, 503, 504)
+
+
+class FileContent(Struct):
+    """A file: its `content` as base64, or the `file_id` of an upload."""
+
+    content: str | None = None
+    mime_type: str | None = None
+    filename: str | None = None
+    file_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.content is None) == (self.file_id is None):
+            raise ValueError("A file has either `content` or `file_id`")
+
+
+class ChatRequest(Struct):
+    """`on_busy` says what to do when the session is running a turn."""
+
+    message: Annotated[Text, Meta(examples=["Hello"])]
+    session_id: Id | None = None
+    files: list[FileContent] | None = None
+    on_busy: OnBusy = "enqueue"
+
+
+class Upload(Struct):
+    file_id: str
+
+
+async def chat(exchange: Exchange) -> Response:
+    """Run a turn.
+
+    The turn finishes and is stored even if the client leaves. A repeat with the same
+    `Idempotency-Key` gives the first turn's result, and runs nothing.
+    """
+    return await whole(await _from_json(exchange))
+
+
+async def chat_stream(exchange: Exchange) -> Response:
+    """Run a turn, and stream it."""
+    cut = bookmark(exchange)
+    return streamed(await _from_json(exchange), cut)
+
+
+async def chat_form(exchange: Exchange) -> Response:
+    """Run a turn from a form."""
+    return await whole(await _from_form(exchange))
+
+
+async def chat_form_stream(exchange: Exchange) -> Response:
+    """Run a turn from a form, and stream it."""
+    cut = bookmark(exchange)
+    return streamed(await _from_form(exchange), cut)
+
+
+async def upload(exchange: Exchange) -> Response:
+    """Store a file for later messages."""
+    files = (await read_form(exchange.request, "file")).files
+    if len(files) != 1:
+        raise InvalidRequestError("The form must hold one file, in the field `file`.")
+    return json_response(Upload((await exchange.runtime.upload(files[0], owner=exchange.owner)).id))
+
+
+async def _from_json(exchange: Exchange) -> Turn:
+    exchange.require_agent()
+    body = await read_json(exchange.request, ChatRequest)
+    check_message(body.message, len(body.files or ()))
+    return await _submit(exchange, body, [await _source(file) for file in body.files or ()])
+
+
+async def _from_form(exchange: Exchange) -> Turn:
+    exchange.require_agent()
+    form = await read_form(exchange.request, "files")
+    # A browser sends a field that was left blank.
+    fields = {name: text for name, text in form.fields.items() if text or name == "message"}
+    try:
+        body = msgspec.convert(fields, ChatRequest)
+    except msgspec.ValidationError as error:
+        raise InvalidRequestError(f"The form is not valid: {error}") from None
+    check_message(body.message, len(form.files))
+    return await _submit(exchange, body, [*form.files])
+
+
+async def _source(file: FileContent) -> File | FileId:
+    if file.file_id is not None:
+        return FileId(file.file_id)
+    return await inline_file(file.content or "", file.mime_type, file.filename)
+
+
+async def _submit(exchange: Exchange, body: ChatRequest, files: list[File | FileId]) -> Turn:
+    session_id = body.session_id
+    if key := exchange.header(b"idempotency-key"):
+        check_id(key, "Idempotency-Key")
+        # A repeat must find the session that the first request made.
+        digest = hashlib.sha256(f"{exchange.owner}\n{key}".encode()).digest()
+        session_id = session_id or str(ULID.from_bytes(digest[:16]))
+    session = exchange.session(session_id)
+    return await session.submit(body.message, files=files, request_id=key, on_busy=body.on_busy)
+
+
+_FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+_FORM = {
+    "type": "object",
+    "required": ["message"],
+    "properties": {
+        "message": msgspec.json.schema(Text),
+        "session_id": {"type": "string", "maxLength": MAX_ID_LENGTH},
+        "on_busy": msgspec.json.schema(OnBusy),
+        "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES},
+    },
+}
+_ONCE = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
+
+OPERATIONS = [
+    Operation(
+        "POST",
+        f"/agent/{{name}}/chat{path}",
+        handler,
+        body=None if "multipart" in path else ChatRequest,
+        form=_FORM if "multipart" in path else None,
+        parameters=_ONCE,
+        replies={} if "stream" in path else {200: ChatResponse},
+        events=EVENTS if "stream" in path else None,
+        errors=TURN_ERRORS,
+    )
+    for path, handler in [
+        ("", chat),
+        ("/stream", chat_stream),
+        ("/multipart", chat_form),
+        ("/stream/multipart", chat_form_stream),
+    ]
+]
+UPLOAD = Operation(
+    "POST",
+    "/files",
+    upload,
+    form={"type": "object", "required": ["file"], "properties": {"file": _FILE}},
+    replies={200: Upload},
+    errors=(400, 413, 422, 503),
+)

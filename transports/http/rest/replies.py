@@ -1,0 +1,207 @@
+"""A turn as a REST client gets it: one JSON reply, or a stream that can resume after any event.
+
+An event's id is `TURN:POSITION`. Where one event of the turn becomes several, all but the last
+have the position before it and a count, `TURN:POSITION:COUNT`. The final event's is `TURN:end`.
+"""
+
+import re
+from collections.abc import AsyncGenerator
+from typing import Any, Literal
+
+import msgspec
+from blacksheep import Response
+from msgspec import Struct
+
+from holodeck import (
+    Event,
+    InvalidRequestError,
+    Reset,
+    TextChunk,
+    TokenUsage,
+    ToolFinished,
+    ToolStarted,
+    ToolSuspended,
+    Turn,
+    TurnEnded,
+)
+from transports.http.operations import Exchange, json_response
+from transports.http.problems import Problem, presentable, problem
+from transports.http.streams import EventStream
+
+_EVENT_ID = re.compile(r"(\w{26}):(?:end|(\d{1,15})(?::(\d))?)", re.ASCII)
+_encode = msgspec.json.Encoder().encode
+
+
+class PendingApproval(Struct):
+    tool_call_id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+class CallSummary(Struct):
+    name: str
+    arguments: dict[str, Any]
+    status: Literal["running", "pending", "success", "error"]
+
+
+class ChatResponse(Struct):
+    message_id: str
+    content: str
+    session_id: str
+    tool_calls: list[CallSummary]
+    tokens_used: TokenUsage
+    execution_time_ms: int
+    new_session: bool
+    status: str
+    """`completed`, `cancelled` or `suspended`."""
+    pending_approvals: list[PendingApproval]
+
+
+class StreamStart(Struct):
+    session_id: str
+    message_id: str
+
+
+class MessageDelta(Struct, gc=False):
+    delta: str
+    message_id: str
+
+
+class ToolCallStart(Struct):
+    tool_call_id: str
+    name: str
+    message_id: str
+
+
+class ToolCallArgs(Struct):
+    tool_call_id: str
+    args_delta: str
+
+
+class ToolCallEnd(Struct):
+    tool_call_id: str
+    status: Literal["success", "error"]
+    result: str
+
+
+class TextReset(Struct):
+    """The turn's text so far, which replaces the client's."""
+
+    content: str
+
+
+class StreamEnd(Struct):
+    message_id: str
+    tokens_used: TokenUsage
+    execution_time_ms: int
+    status: str
+
+
+EVENTS: dict[str, type] = {
+    "stream_start": StreamStart,
+    "message_delta": MessageDelta,
+    "tool_call_start": ToolCallStart,
+    "tool_call_args": ToolCallArgs,
+    "tool_call_end": ToolCallEnd,
+    "approval_required": PendingApproval,
+    "reset": TextReset,
+    "stream_end": StreamEnd,
+    "error": Problem,
+}
+_NAMES = {kind: name.encode() for name, kind in EVENTS.items()}
+
+
+class Bookmark(Struct, frozen=True):
+    """Where a client's stream was cut. It has no position once the client has had the end."""
+
+    turn_id: str
+    position: int | None
+    skip: int
+
+
+def bookmark(exchange: Exchange) -> Bookmark | None:
+    if not (last := exchange.header(b"last-event-id")):
+        return None
+    if not (match := _EVENT_ID.fullmatch(last)):
+        raise InvalidRequestError("Last-Event-ID is not the id of an event.")
+    return Bookmark(match[1], int(match[2]) if match[2] else None, int(match[3] or 0))
+
+
+def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
+    return [PendingApproval(c.call_id, c.name, c.arguments) for c in pending if c.needs != "client"]
+
+
+async def whole(turn: Turn) -> Response:
+    reply = await turn.result()
+    return json_response(
+        ChatResponse(
+            turn.id,
+            reply.content,
+            turn.session_id,
+            [CallSummary(call.name, call.arguments, call.status) for call in reply.tool_calls],
+            reply.tokens_used,
+            round(reply.execution_time * 1000),
+            turn.new_session,
+            reply.status,
+            approvals(reply.pending),
+        )
+    )
+
+
+def streamed(turn: Turn, cut: Bookmark | None) -> Response:
+    if cut and cut.turn_id != turn.id:
+        cut = None
+    if cut and cut.position is None:
+        return Response(204)  # This tells an EventSource to stop reconnecting.
+    return EventStream(_writes(turn, cut))
+
+
+async def _writes(turn: Turn, cut: Bookmark | None) -> AsyncGenerator[bytes, None]:
+    turn_id = turn.id.encode()
+    position, skip = (cut.position or 0, cut.skip) if cut else (0, 0)
+    if not cut:
+        yield _frame(turn_id + b":0", StreamStart(turn.session_id, turn.id))
+    try:
+        async for batch in turn.batches(position):
+            frames = []
+            for event in batch:
+                frames += _frames(turn_id, event)[skip:]
+                position, skip = event.seq, 0
+            yield b"".join(frames)
+    except Exception as error:
+        yield _frame(b"%b:%d" % (turn_id, position), problem(presentable(error)))
+
+
+def _frames(turn_id: bytes, event: Event) -> list[bytes]:
+    *leading, last = _translated(event)
+    last_id = b"end" if isinstance(event, TurnEnded) else b"%d" % event.seq
+    frames = []
+    for count, data in enumerate(leading, 1):
+        frames.append(_frame(b"%b:%d:%d" % (turn_id, event.seq - 1, count), data))
+    return [*frames, _frame(b"%b:%b" % (turn_id, last_id), last)]
+
+
+def _translated(event: Event) -> list[Struct]:
+    match event:
+        case TextChunk():
+            return [MessageDelta(event.text, event.turn_id)]
+        case ToolStarted() | ToolSuspended():
+            return [
+                ToolCallStart(event.call_id, event.name, event.turn_id),
+                ToolCallArgs(event.call_id, _encode(event.arguments).decode()),
+                *(approvals([event]) if isinstance(event, ToolSuspended) else ()),
+            ]
+        case ToolFinished():
+            failed = event.is_error
+            return [ToolCallEnd(event.call_id, "error" if failed else "success", event.result)]
+        case Reset():
+            return [TextReset(event.content)]
+        case TurnEnded():
+            if event.failure:
+                return [problem(event.failure.exception())]
+            elapsed = round(event.execution_time * 1000)
+            return [StreamEnd(event.turn_id, event.tokens_used, elapsed, event.status)]
+
+
+def _frame(event_id: bytes, data: Struct) -> bytes:
+    return b"id: %b\nevent: %b\ndata: %b\n\n" % (event_id, _NAMES[type(data)], _encode(data))
