@@ -8,14 +8,16 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors import Ref
+from actors import Ref, StoppedError
 from holodeck.backends.protocols import AgentSession, Checkpoint, TurnContext, Verdict
 from holodeck.errors import BackendSessionError, HoloDeckError
+from holodeck.sessions.gate import TURN_OVER
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.signals import PATIENCE, Admit, Finished, Settle, Spent
 from holodeck.values import Need, TokenUsage, ToolCall, ToolResult, storable
@@ -112,12 +114,16 @@ class _Gate:
         self._admitted.add(call.id)
         arguments = json.loads(storable(json.dumps(call.arguments, ensure_ascii=False)))
         call = ToolCall(storable(call.id), storable(call.name), arguments)
-        verdict: Verdict = await self._actor.ask(Admit(self._turn_id, call, needs), PATIENCE)
+        try:
+            verdict: Verdict = await self._actor.ask(Admit(self._turn_id, call, needs), PATIENCE)
+        except StoppedError:
+            return TURN_OVER
         return verdict
 
     async def settle(self, result: ToolResult) -> None:
         result = ToolResult(storable(result.call_id), storable(result.content), result.is_error)
-        await self._actor.ask(Settle(self._turn_id, result), PATIENCE)
+        with suppress(StoppedError):
+            await self._actor.ask(Settle(self._turn_id, result), PATIENCE)
 
     async def note(self, event: ToolCall | ToolResult) -> None:
         """Record what a backend reports without having used the gate."""

@@ -112,6 +112,7 @@ class ScriptedModel:
         """The body of each embeddings request."""
         self.otherwise = echo
         self._replies = deque()
+        self._refused = None
 
     def reply(self, *steps):
         self._replies.append(steps)
@@ -151,12 +152,12 @@ class ScriptedModel:
         headers = {name.lower(): value for name, value in http.headers.items()}
         request = Request(http.path_qs, headers, wire.body, *wire.read())
         if not wire.body.get("stream"):
-            return _refusal(Refuse(400, "The scripted model only streams."))
+            # The Claude CLI asks again without streaming after some errors.
+            return _refusal(self._refused or Refuse(400, "The scripted model only streams."))
         self.requests.append(request)
         steps = self._replies.popleft() if self._replies else self.otherwise(request)
-        if steps and isinstance(steps[0], Refuse):
-            return _refusal(steps[0])
-        return await _stream(http, wire, steps)
+        self._refused = steps[0] if steps and isinstance(steps[0], Refuse) else None
+        return _refusal(self._refused) if self._refused else await _stream(http, wire, steps)
 
     def _embed(self, body):
         """Bag-of-words vectors: texts that share words are close."""

@@ -1,0 +1,101 @@
+import asyncio
+
+import pytest
+
+from actors import (
+    Actor,
+    CrashHistory,
+    Feed,
+    LaggedError,
+    OverloadedError,
+    RestartPolicy,
+    StoppedError,
+    Work,
+)
+
+
+class Job(Work):
+    pass
+
+
+class Recorder(Actor):
+    def __init__(self):
+        super().__init__(capacity=2)
+        self.heard = []
+
+    async def receive(self, letter):
+        self.heard.append(letter.message)
+        if letter.message == "crash":
+            raise ValueError("crashed")
+        if letter.message == "stop":
+            self.stop()
+        if letter.message != "ignore":
+            letter.reply(len(self.heard))
+
+
+async def test_work_is_bounded_and_control_always_gets_in_behind_it():
+    actor, jobs = Recorder(), [Job(), Job()]
+    for job in jobs:
+        actor.ref.tell(job)
+    with pytest.raises(OverloadedError):
+        actor.ref.tell(Job())
+    actor.ref.tell("stop")
+    await actor.run()
+
+    assert actor.heard == [*jobs, "stop"]
+
+
+async def test_an_ask_gets_a_reply_a_timeout_or_word_that_the_actor_stopped():
+    actor = Recorder()
+    running = asyncio.create_task(actor.run())
+    assert await actor.ref.ask("hello", 60) == 1
+    with pytest.raises(TimeoutError):
+        await actor.ref.ask("ignore", 0.01)
+    actor.ref.tell("stop")
+    with pytest.raises(StoppedError):
+        await actor.ref.ask("unread", 60)
+    await running
+    assert not actor.ref.alive
+
+
+async def test_a_crash_reaches_everyone_who_waits():
+    actor = Recorder()
+    asks = [actor.ref.ask("crash", 60), actor.ref.ask("unread", 60)]
+    outcomes = await asyncio.gather(*asks, actor.run(), return_exceptions=True)
+    assert [str(outcome) for outcome in outcomes] == ["crashed"] * 3
+
+
+async def test_each_cursor_gets_all_that_waits_for_it():
+    feed = Feed(max_bytes=100)
+    early = feed.cursor()
+    reading = asyncio.create_task(early.read())
+    feed.publish("a", 1)
+    assert await reading == ["a"]
+    feed.publish("b", 1)
+    feed.close()
+
+    assert [await early.read(), await early.read()] == [["b"], []]
+    assert await feed.cursor().read() == ["a", "b"]
+
+
+async def test_a_cursor_that_falls_behind_is_told_and_goes_on_from_the_end():
+    feed = Feed(max_bytes=10)
+    cursor = feed.cursor()
+    for number in range(100):
+        feed.publish(number, 3)
+        assert feed.bytes <= 10
+    with pytest.raises(LaggedError):
+        await cursor.read()
+    feed.publish("new", 1)
+    assert await cursor.read() == ["new"]
+
+
+def test_the_backoff_doubles_up_to_the_limit_and_old_crashes_stop_counting():
+    history = CrashHistory(RestartPolicy(backoff=1, limit=3, window=30))
+    delays = [history.delay(now=0)]
+    for now in (0, 10, 20):
+        history.record(now)
+        delays.append(history.delay(now))
+
+    assert delays == [0, 1, 2, None]
+    assert history.delay(now=31) == 0

@@ -1,0 +1,24 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from holodeck import Runtime
+from tests.support.puppet import Puppet
+
+
+@pytest.fixture
+def puppet():
+    return Puppet()
+
+
+@pytest.fixture
+async def start(write_agent, puppet):
+    """Opens runtimes on one SQLite store, as so many processes would."""
+    path = write_agent()
+    async with AsyncExitStack() as runtimes:
+
+        async def start(**options):
+            options.setdefault("backend", puppet)
+            return await runtimes.enter_async_context(Runtime(path, **options))
+
+        yield start

@@ -1,0 +1,398 @@
+"""The guarantees of docs/guarantees.md, by number. Number 15 is with the AG-UI tests."""
+
+import asyncio
+import os
+import sqlite3
+import tracemalloc
+from contextlib import closing, contextmanager
+
+import psutil
+import pytest
+
+from holodeck import (
+    CapacityError,
+    Reset,
+    Runtime,
+    SessionBusyError,
+    StoreError,
+    TextChunk,
+    ToolCall,
+    ToolStarted,
+    TurnEnded,
+)
+from holodeck.backends import BackendSessionError, ToolResult
+from holodeck.sessions import driver, live_turn
+from holodeck.sessions.journal import Journal
+from tests.support.model import Call, Hold
+from tests.support.puppet import Puppet, PuppetSession
+from tests.support.turns import first, text_so_far, until
+
+
+def stored(tmp_path):
+    """Every stored batch, read as another process would."""
+    with closing(sqlite3.connect(tmp_path / ".holodeck/sessions.db")) as db:
+        return b"".join(body for (body,) in db.execute("SELECT body FROM batches")).decode()
+
+
+@contextmanager
+def locked(tmp_path):
+    with closing(sqlite3.connect(tmp_path / ".holodeck/sessions.db")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def said(events):
+    return "".join(event.text for event in events if isinstance(event, TextChunk))
+
+
+async def test_01_a_session_has_one_actor_and_one_running_turn(start, puppet):
+    runtime = await start()
+    turns = await asyncio.gather(*(runtime.session("s").submit(f"wait {n}") for n in range(5)))
+    for number, turn in enumerate(turns):
+        play = await puppet.turn()
+        transcript = await runtime.session("s").transcript()
+        assert [t.status for t in transcript.turns[number:]] == ["running"] + ["queued"] * (
+            4 - number
+        )
+        assert puppet.asked[-1] == play.message == f"wait {number}"
+        play.do(None)
+        await turn.result()
+
+    assert puppet.most_live == 1
+
+
+async def test_02_live_sessions_stay_under_the_cap_and_no_slot_leaks(start, puppet):
+    runtime = await start(max_sessions=2)
+    for ending in (None, BackendSessionError("no"), ValueError("bug"), "cancel"):
+        turns = [await runtime.session().submit("wait") for _ in range(2)]
+        plays = [await puppet.turn() for _ in turns]
+        with pytest.raises(CapacityError, match=r"Maximum concurrent sessions \(2\) reached"):
+            await runtime.session().send("a third")
+        puppet.closing = asyncio.Event()
+        for turn, play in zip(turns, plays, strict=True):
+            await turn.cancel() if ending == "cancel" else play.do(ending)
+            await first(turn, TurnEnded)
+        newcomer = asyncio.create_task(runtime.session().send("hello"))
+        await until(lambda: runtime.stats().idle < 2)
+        await runtime.session().history()
+        puppet.closing.set()
+        await newcomer
+
+    assert puppet.most_live == 2
+
+
+async def test_03_a_message_that_races_with_expiry_is_handled_once(start, puppet):
+    runtime = await start(idle_timeout=0.01)
+    session = runtime.session()
+    puppet.closing = asyncio.Event()
+    await session.send("one")
+    await until(lambda: runtime.stats().idle == 0)
+    racing = asyncio.create_task(session.send("two"))
+    await runtime.session().history()
+    puppet.closing.set()
+
+    assert (await racing).content == "echo two"
+    assert puppet.asked == ["one", "two"]
+
+
+async def test_04_a_busy_session_is_never_put_to_sleep(start, puppet):
+    runtime = await start(max_sessions=2, idle_timeout=0.05)
+    busy = runtime.session()
+    await busy.send("idle for a moment")
+    turn = await busy.submit("wait")
+    play = await puppet.turn()
+    for _ in range(3):
+        await runtime.session().send("pushes the longest idle out")
+    await until(lambda: runtime.stats().idle == 0)
+    play.do("still here", None)
+
+    assert (await turn.result()).content == "still here"
+
+
+async def test_05_every_accepted_turn_gets_exactly_one_ending(start, puppet, tmp_path):
+    runtime = await start()
+    session = runtime.session()
+    turns = [await session.submit("wait") for _ in range(6)]
+    await turns[5].cancel()
+    (await puppet.turn()).do(None)
+    (await puppet.turn()).do(ValueError("bug"))
+    play = await puppet.turn()
+    await play.context.gate.admit(ToolCall("c", "pay"), "approval")
+    play.do(None)
+    await puppet.turn()
+    await turns[0].cancel()
+    await runtime.__aexit__()
+
+    endings = [[e.status async for e in t.events() if isinstance(e, TurnEnded)] for t in turns]
+    expected = ["completed", "failed", "suspended", "interrupted", "interrupted", "cancelled"]
+    assert endings == [[status] for status in expected]
+    assert stored(tmp_path).count('"turn_ended"') == 6
+
+
+async def test_06_an_ending_that_was_published_is_in_the_store(start, puppet, tmp_path):
+    runtime = await start()
+    turn = await runtime.session().submit("hello")
+    await first(turn, TurnEnded)
+    assert '"completed"' in stored(tmp_path)
+
+    turn = await runtime.session("s").submit("wait")
+    play, events = await puppet.turn(), []
+
+    async def listen():
+        async for event in turn.events():
+            events.append(event)
+
+    with locked(tmp_path):
+        play.do("words", None)
+        with pytest.raises(StoreError, match="locked"):
+            await listen()
+    assert [type(event) for event in events] == [TextChunk]
+    assert (await runtime.session("s").transcript()).turns[0].status == "interrupted"
+
+
+async def test_07_a_request_id_runs_once(start, puppet):
+    runtime = await start()
+    turns = await asyncio.gather(
+        *(runtime.session("s").submit("pay", request_id="r") for _ in range(5))
+    )
+    await turns[0].result()
+    await runtime.session("s").clear()
+    await runtime.__aexit__()
+    turns.append(await (await start()).session("s").submit("pay", request_id="r"))
+
+    assert {(turn.id, (await turn.result()).content) for turn in turns} == {
+        (turns[0].id, "echo pay")
+    }
+    assert puppet.asked == ["pay"]
+
+
+async def test_08_a_late_event_or_cancel_touches_no_other_turn(start, puppet):
+    session = (await start()).session()
+    old = await session.submit("wait")
+    old_play = await puppet.turn()
+    await old.cancel()
+    new = await session.submit("wait")
+    play = await puppet.turn()
+    play.do(ToolCall("c", "search"))
+    await first(new, ToolStarted)
+
+    await old.cancel()
+    verdict = await old_play.context.gate.admit(ToolCall("late", "pay"))
+    await old_play.context.gate.settle(ToolResult("c", "stale"))
+    play.do(ToolResult("c", "fresh"), None)
+    reply = await new.result()
+
+    assert verdict.action == "deny"
+    assert (reply.status, [call.result for call in reply.tool_calls]) == ("completed", ["fresh"])
+
+
+async def test_09_cancel_and_stop_do_not_wait_for_a_backend_that_hangs(start, monkeypatch):
+    monkeypatch.setattr(driver, "STOP_DEADLINE", 0.05)
+    hanging, released = asyncio.Queue(), asyncio.Event()
+
+    class Deaf(PuppetSession):
+        async def send_streaming(self, message, turn=None):
+            hanging.put_nowait(message)
+            while not released.is_set():
+                try:
+                    await released.wait()
+                except asyncio.CancelledError:
+                    continue
+            yield "too late"
+
+    class Stubborn(Puppet):
+        async def create_session(self, state=None):
+            self.live.add(session := Deaf(self, state))
+            return session
+
+    runtime = await start(backend=(backend := Stubborn()))
+    session = runtime.session()
+    try:
+        async with asyncio.timeout(30):
+            cancelled = await session.submit("one")
+            await hanging.get()
+            await session.cancel()
+            stopped = await session.submit("two")
+            await hanging.get()
+            await runtime.__aexit__()
+    finally:
+        released.set()
+    await until(lambda: not backend.live)
+
+    assert [e.status async for e in cancelled.events()] == ["cancelled"]
+    assert [e.status async for e in stopped.events()] == ["interrupted"]
+
+
+SPY = """
+import sqlite3
+from pathlib import Path
+
+def pay() -> str:
+    db = sqlite3.connect(Path(__file__).with_name(".holodeck") / "sessions.db")
+    return b"".join(body for (body,) in db.execute("SELECT body FROM batches")).decode()
+"""
+
+
+async def test_10_no_tool_runs_before_its_start_and_approval_are_stored(
+    write_agent, model, provider
+):
+    model.reply(call := Call("pay"))
+    async with Runtime(write_agent(provider, functions=SPY, gated=["pay"])) as runtime:
+        session = runtime.session()
+        assert (await session.send("Pay")).status == "suspended"
+        reply = await (await session.approve(call.id)).result()
+
+    seen_by_the_tool = reply.tool_calls[0].result
+    assert f'"call_id":"{call.id}","approve":true' in seen_by_the_tool
+    assert '"tool_started"' in seen_by_the_tool
+
+
+async def test_10_a_tool_whose_start_cannot_be_stored_does_not_run(start, puppet, tmp_path):
+    await (await start()).session().submit("wait")
+    play = await puppet.turn()
+    with locked(tmp_path), pytest.raises(StoreError):
+        await play.context.gate.admit(ToolCall("c", "pay"))
+
+
+async def test_11_a_resumed_stream_gets_exactly_what_it_missed(start, puppet, monkeypatch):
+    monkeypatch.setattr(live_turn, "FEED_BYTES", 1000)
+    session = (await start()).session("s")
+    turn = await session.submit("wait")
+    words = [f"wörd{n} " for n in range(20)]
+    (await puppet.turn()).do(*words[:9], ToolCall("c", "t"), ToolResult("c", "r"), *words[9:], None)
+    await turn.result()
+    atoms = [*"".join(words[:9]), "ToolStarted", "ToolFinished", *"".join(words[9:]), "TurnEnded"]
+
+    from_the_store = await (await start()).session("s").join()
+    for source in (turn, from_the_store):
+        for position in range(len(atoms) + 1):
+            got = []
+            async for event in source.events(after=position):
+                got += event.text if isinstance(event, TextChunk) else [type(event).__name__]
+            assert got == atoms[position:]
+
+
+async def test_11_or_a_reset_when_a_crash_lost_text_that_it_had(start, puppet):
+    turn = await (await start()).session("s").submit("wait")
+    play = await puppet.turn()
+    play.do("saved ", ToolCall("c", "slow"))
+    await first(turn, ToolStarted)
+    play.do("x")
+    await text_so_far(turn, "saved x")
+
+    # To another runtime, the open turn is a dead process's.
+    joined = await (await start()).session("s").join()
+    ahead = [event async for event in joined.events(after=len("saved ") + 2)]
+    behind = [event async for event in joined.events(after=3)]
+
+    assert ahead[0] == Reset(turn.id, 8, "saved ")
+    assert (said(behind), behind[-1].status, ahead[-1].status) == ("ed ", *["interrupted"] * 2)
+
+
+async def test_12_a_stalled_subscriber_costs_bounded_memory(start, puppet):
+    turn = await (await start()).session().submit("wait")
+    play = await puppet.turn()
+    play.do("a")
+    stalled = [turn.events() for _ in range(20)]
+    for events in stalled:
+        await anext(events)
+
+    tracemalloc.start()
+    play.do(*["b"] * 50_000, ToolCall("c", "t"))
+    await first(turn, ToolStarted)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    play.do(None)
+
+    assert held < 1_500_000
+    assert {said([event async for event in events]) for events in stalled} == {"b" * 50_000}
+
+
+async def test_13_a_woken_session_remembers_everything(write_agent, model, provider):
+    model.reply("Looking. ", Call("look"))
+    model.reply("A cat.")
+    model.reply("And then ", Hold())
+    path = write_agent(provider, functions="def look():\n    return 'whiskers'")
+    async with Runtime(path, max_sessions=1) as runtime:
+        session = runtime.session()
+        await session.send("What is it?")
+        await text_so_far(await session.submit("Go on"), "And then ")
+        await session.cancel()
+        await session.send("Thanks")
+        await runtime.session().send("takes the only slot")
+        await session.send("Still there?")
+
+    assert [(m["role"], m["text"].strip()) for m in model.requests[-1].messages] == [
+        ("user", "What is it?"),
+        ("assistant", "Looking."),
+        ("tool", "whiskers"),
+        ("assistant", "A cat."),
+        ("user", "Go on"),
+        ("assistant", "And then"),
+        ("user", "Thanks"),
+        ("assistant", "You said: Thanks"),
+        ("user", "Still there?"),
+    ]
+
+
+async def test_14_a_writer_that_lost_its_session_commits_nothing(start, puppet, tmp_path):
+    loser, winner = await start(), await start()
+    turn = await loser.session("s").submit("wait")
+    play = await puppet.turn()
+    await winner.session("s").send("mine now")
+    play.do("from the loser", None)
+
+    with pytest.raises(SessionBusyError, match="Another process"):
+        await turn.result()
+    assert "from the loser" not in stored(tmp_path)
+    assert (await loser.session("s").send("again")).content == "echo again"
+
+
+async def test_16_one_sessions_crash_touches_no_other(start, puppet, monkeypatch):
+    runtime = await start()
+    doomed = await runtime.session("doomed").submit("wait")
+    doomed_play = await puppet.turn()
+    other = await runtime.session("other").submit("wait")
+    other_play = await puppet.turn()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "commit", lambda *_: 1 / 0)
+        doomed_play.do(None)
+        with pytest.raises(RuntimeError, match="stopped unexpectedly"):
+            await doomed.result()
+    other_play.do("fine", None)
+
+    assert (await other.result()).content == "fine"
+    assert (await runtime.session("doomed").send("again")).content == "echo again"
+
+
+async def test_16_a_deleted_conversation_never_comes_back(start, puppet, tmp_path):
+    here, elsewhere = await start(), await start()
+    await elsewhere.session("s").send("my secret")
+    running = await here.session("s").submit("wait, another secret")
+    await puppet.turn()
+    await here.session("s").delete()
+
+    old_history = [{"role": "user", "content": "my secret"}]
+    await elsewhere.session("s", history=old_history).submit("wait")
+
+    assert (await puppet.turn()).session.remembered == ["wait"]
+    assert (await running.result()).status == "cancelled"
+    assert "secret" not in stored(tmp_path)
+
+
+async def test_17_shutdown_leaves_no_task_and_no_subprocess(write_agent, model, provider):
+    def children():
+        return {child.pid for child in psutil.Process(os.getpid()).children(recursive=True)}
+
+    tasks, processes = asyncio.all_tasks(), children()
+    model.reply("idle")
+    model.reply("busy", hold := Hold())
+    async with Runtime(write_agent(provider)) as runtime:
+        await runtime.session().send("one")
+        await runtime.session().submit("two")
+        await hold.reached
+        await runtime.session().submit("just starting")
+
+    assert asyncio.all_tasks() <= tasks
+    assert children() <= processes
