@@ -15,6 +15,7 @@ from holodeck.errors import (
     StoreError,
     TooLargeError,
 )
+from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.events import (
     Event,
     Reset,
@@ -50,6 +51,8 @@ __all__ = [
     "File",
     "FileId",
     "FileUrl",
+    "GraderContext",
+    "GraderResult",
     "HoloDeckError",
     "InvalidFileError",
     "InvalidRequestError",

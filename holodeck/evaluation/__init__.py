@@ -1,0 +1,1 @@
+"""Runs an agent's test cases, scores the replies and writes reports."""

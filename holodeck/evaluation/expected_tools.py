@@ -1,0 +1,87 @@
+"""Checks a turn's tool calls against its `expected_tools`."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from holodeck.config.cases import ExpectedTool
+from holodeck.evaluation.exact import parse_number
+from holodeck.evaluation.grading import ToolInvocation
+from holodeck.evaluation.results import Check
+
+_CALLS_SHOWN = 5
+
+
+def check_tool(expected: str | ExpectedTool, calls: Sequence[ToolInvocation]) -> Check:
+    if isinstance(expected, str):
+        expected = ExpectedTool(name=expected)
+    # Files for Claude may spell a name in full, but calls carry plain names.
+    part = re.sub(r"^mcp__.+?__(?=.)", "", expected.name)
+    named = [call for call in calls if part in call.name]
+    matching = [call for call in named if _has(call.args, expected.args)]
+    if len(matching) >= expected.count:
+        refused = all(call.is_error for call in matching)
+        return Check("tool", expected.name, "passed", "The call gave an error." if refused else "")
+    if not named:
+        called = ", ".join(dict.fromkeys(call.name for call in calls)) or "no tool"
+        reason = f"It was not called. The agent called {called}."
+    elif not matching:
+        seen = "; ".join(_text(call.args) for call in named[:_CALLS_SHOWN])
+        reason = f"Expected the arguments {_text(expected.args)}, but got {seen}."
+    else:
+        reason = f"Expected {expected.count} matching calls, but got {len(matching)}."
+    return Check("tool", expected.name, "failed", reason)
+
+
+def _has(arguments: dict[str, Any], expected: dict[str, Any]) -> bool:
+    return all(name in arguments and _matches(arguments[name], expected[name]) for name in expected)
+
+
+def _matches(actual: Any, expected: Any) -> bool:
+    match expected:
+        case {"regex": pattern} if len(expected) == 1:
+            return re.search(str(pattern), _text(actual)) is not None
+        case {"fuzzy": wanted} if len(expected) == 1:
+            return _resembles(_text(actual), _text(wanted))
+    return _equals(actual, expected)
+
+
+def _equals(actual: Any, expected: Any) -> bool:
+    match actual, expected:
+        case dict(), dict():
+            same_keys = actual.keys() == expected.keys()
+            return same_keys and all(_equals(actual[key], expected[key]) for key in actual)
+        case list(), list():
+            return len(actual) == len(expected) and all(map(_equals, actual, expected))
+        case (str(), _) | (_, str()) | (bool(), _) | (_, bool()):
+            # Models send an id as 7 or as "7". To Python, but not to JSON, true is 1.
+            return _text(actual) == _text(expected)
+    return bool(actual == expected)
+
+
+def _resembles(actual: str, wanted: str) -> bool:
+    first, second = (parse_number(text, percent=True, separators=True) for text in (actual, wanted))
+    if first is not None and second is not None:
+        return first == second
+    words = _words(wanted)
+    return f" {words} " in f" {_words(actual)} " if words else wanted.strip() == actual.strip()
+
+
+def _words(text: str) -> str:
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    spaced = (_spaced(character) for character in plain)
+    return " ".join("".join(spaced).split())
+
+
+def _spaced(character: str) -> str:
+    if unicodedata.category(character)[0] not in "LMN":
+        return " "
+    # Chinese and Japanese put no spaces between words.
+    return f" {character} " if unicodedata.east_asian_width(character) == "W" else character
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,37 @@
+"""What a user's grader is given, and what it may give back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ToolInvocation:
+    name: str
+    args: dict[str, Any]
+    result: str | None = None
+    is_error: bool = False
+    """Whether the call failed or was denied."""
+
+
+@dataclass(frozen=True)
+class GraderContext:
+    """One turn of a test case. `turn_index` counts from 0."""
+
+    turn_input: str
+    agent_response: str
+    ground_truth: str | None = None
+    tool_invocations: tuple[ToolInvocation, ...] = ()
+    retrieval_context: tuple[str, ...] | None = None
+    turn_index: int = 0
+    test_case_name: str = ""
+    turn_config: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GraderResult:
+    """A score from 0 to 1. Unless `passed` decides, the metric's threshold does."""
+
+    score: float
+    passed: bool | None = None
+    reason: str | None = None
+    details: dict[str, Any] | None = None

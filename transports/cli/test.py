@@ -1,0 +1,134 @@
+"""`holodeck test`: runs an agent's test cases, and exits with a code that can gate a release."""
+
+import asyncio
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from cyclopts.validators import Number
+from msgspec.structs import replace
+
+from holodeck import ConfigError, HoloDeckError
+from holodeck.evaluation.reports import FORMAT_BY_SUFFIX, Format, render
+from holodeck.evaluation.results import Report, Summary
+from holodeck.evaluation.runner import run_tests
+from holodeck.startup import Startup
+from transports.cli import flags
+from transports.cli.console import err, out
+from transports.cli.loading import load
+from transports.cli.reporting import reporting
+from transports.cli.scoreboard import case_progress, show_report
+
+PASSED, FAILED, BAD_CONFIG, EXECUTION_ERROR, EVALUATION_ERROR = range(5)
+
+test = App(name="test", help="Run an agent's test cases.")
+
+
+@test.default
+@test.command
+def run(
+    agent: flags.AgentPath = flags.DEFAULT_AGENT,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(help="Write a report to this file.")] = None,
+    format: Annotated[
+        Format | None,
+        Parameter(
+            help="The report's format, if not by the file's ending (.json, .md, .xml). "
+            "Without `--output`, the report goes to standard output."
+        ),
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        Parameter(help="Seconds for each turn and each verdict.", validator=Number(gt=0)),
+    ] = None,
+    parallel_test_cases: Annotated[
+        int | None, Parameter(help="How many cases run at once.", validator=Number(gte=1))
+    ] = None,
+    limit: Annotated[
+        int | None,
+        Parameter(["--limit", "-n"], help="Run only the first N cases.", validator=Number(gte=1)),
+    ] = None,
+    force_ingest: flags.ForceIngest = False,
+    verbose: flags.Verbose = False,
+    quiet: flags.Quiet = False,
+    debug: flags.Debug = False,
+) -> int:
+    """Run an agent's test cases.
+
+    Exit codes: 0 all passed, 1 some failed, 2 configuration error, 3 execution error,
+    4 evaluation error.
+    """
+    with reporting(debug=debug, quiet=quiet, bad_config=BAD_CONFIG, failure=EXECUTION_ERROR):
+        format = _format_of(output, format) if output else format
+        loaded = load(agent)
+        execution = loaded.execution
+        if not (verbose or quiet):
+            verbose, quiet = execution.verbose, execution.quiet
+        if parallel_test_cases:
+            execution = replace(execution, parallel_test_cases=parallel_test_cases)
+        loaded = replace(loaded, execution=execution, test_cases=loaded.test_cases[:limit])
+        if output:
+            _make_room_for(output)
+
+        # What a tool or a grader prints must not end up inside a report on standard output.
+        with redirect_stdout(sys.stderr), case_progress(len(loaded.test_cases), quiet) as progress:
+            report = asyncio.run(
+                run_tests(
+                    loaded,
+                    timeout=timeout,
+                    startup=Startup(force_ingest, progress.on_step),
+                    on_start=progress.on_start,
+                    on_result=progress.on_result,
+                )
+            )
+        try:
+            if format:
+                _write(report, format, output)
+        finally:
+            show_report(report, err if format and not output else out, verbose=verbose, quiet=quiet)
+        return _exit_code(report.summary)
+
+
+def _format_of(output: Path, given: Format | None) -> Format:
+    if format := given or FORMAT_BY_SUFFIX.get(output.suffix.lower()):
+        return format
+    raise ConfigError(
+        f"The ending of {output} names no format. "
+        "Use .json, .md or .xml, or add --format json, markdown or junit."
+    )
+
+
+def _make_room_for(output: Path) -> None:
+    """A report that cannot be written is better found before the run than after it."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"The folder for {output} cannot be made: {error.strerror}.") from None
+    if output.is_dir():
+        raise ConfigError(f"{output} is a folder. Give --output the name of a file.")
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise ConfigError(f"{output} cannot be written: permission denied.")
+
+
+def _write(report: Report, format: Format, output: Path | None) -> None:
+    data = render(report, format).encode()
+    if output is None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+        return
+    try:
+        output.write_bytes(data)
+    except OSError as error:
+        raise HoloDeckError(f"{output} cannot be written: {error.strerror}.") from None
+
+
+def _exit_code(summary: Summary) -> int:
+    if summary.execution_errors:
+        return EXECUTION_ERROR
+    if summary.evaluation_errors:
+        return EVALUATION_ERROR
+    return FAILED if summary.failed else PASSED
