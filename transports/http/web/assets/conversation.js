@@ -1,0 +1,127 @@
+// Drives the open conversation: starts a turn, follows it, and then agrees with the server.
+//
+// Every request that starts a turn is safe to repeat. A message carries an idempotency key, and
+// the server takes only the first answer to a call.
+
+import * as api from "./api.js";
+import { pause, turnEvents } from "./events.js";
+import { clearNotice, showError } from "./notices.js";
+import { Thread } from "./thread.js";
+
+const GO_ON = "Please continue.";
+const REJOIN_PAUSE_MS = 200;
+
+export class Conversation {
+  /** `idle`, `waiting` for the server to answer, or `streaming`. */
+  state = "idle";
+  /** The first message's text. */
+  title = "";
+  #agent;
+  #page;
+  #left = new AbortController();
+  #lastFiles = new Map();
+
+  /** `id` is empty until the first message. `page` has `changed()`, `turned()` and `offer(text)`. */
+  constructor(agent, id, page) {
+    this.id = id;
+    this.#agent = agent;
+    this.#page = page;
+    this.thread = new Thread(agent, {
+      answer: (callId, approve) => this.#answer(callId, approve),
+      resend: (turnId, question) => this.#resend(turnId, question),
+      goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
+    });
+  }
+
+  /** Stops listening. A running turn goes on in the server. */
+  leave() {
+    this.#left.abort();
+  }
+
+  refresh() {
+    if (this.id) this.#work();
+  }
+
+  /** `onAccepted` is called once the server has stored the message. */
+  send(message, retry, onAccepted) {
+    const start = (signal) => api.send(this.#agent, this.id, message, signal);
+    this.#work({ start, retry, message, onAccepted });
+  }
+
+  stop() {
+    api.cancel(this.id).catch((error) => showError(error.message, () => this.stop()));
+  }
+
+  #answer(callId, approve) {
+    const start = (signal) => api.answer(this.id, callId, approve, signal);
+    this.#work({ start, retry: () => this.#answer(callId, approve) });
+  }
+
+  #resend(turnId, { text, files }) {
+    const kept = this.#lastFiles.get(turnId) ?? [];
+    if (kept.length === files.length) return this.#sendAfter(turnId, text, kept);
+    this.#page.offer(text);
+    showError(`Attach ${files.map((file) => file.name).join(", ")} again, and then send.`);
+  }
+
+  /** The key comes from the failed turn, so that two clicks or two tabs make one new turn. */
+  #sendAfter(turnId, text, files) {
+    this.send({ text, files, key: `retry-${turnId}` }, () => this.#sendAfter(turnId, text, files));
+  }
+
+  async #work(request) {
+    if (this.state !== "idle") return;
+    const { signal } = this.#left;
+    let retry = request?.retry;
+    this.#enter("waiting");
+    try {
+      if (request) {
+        clearNotice();
+        await this.#follow(await request.start(signal), request);
+        retry = null;
+      }
+      while (await this.#showStored()) {
+        await this.#follow(await api.join(this.id, null, signal));
+        await pause(REJOIN_PAUSE_MS);
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      showError(error.message, error.retriable && (retry ?? (() => this.refresh())));
+      if (!(error instanceof api.ApiError)) reportError(error);
+    } finally {
+      this.#enter("idle");
+    }
+  }
+
+  async #follow(response, { message, onAccepted } = {}) {
+    let take;
+    for await (const [name, data] of turnEvents(response, this.#left.signal)) {
+      if (name !== "stream_start") {
+        take(name, data);
+        continue;
+      }
+      onAccepted?.();
+      if (message) this.#lastFiles = new Map([[data.message_id, message.files]]);
+      this.id = data.session_id;
+      this.title ||= message?.text ?? "";
+      take = this.thread.play(data.message_id, message);
+      this.#enter("streaming");
+      this.#page.turned();
+    }
+    this.#enter("waiting");
+    this.#page.turned();
+  }
+
+  /** Resolves to whether a turn is running. */
+  async #showStored() {
+    const stored = await api.session(this.id, this.#left.signal);
+    this.title = stored.messages.find((message) => message.role === "user")?.content ?? "";
+    this.thread.show(stored);
+    return stored.busy;
+  }
+
+  #enter(state) {
+    this.state = state;
+    if (!this.#left.signal.aborted) this.#page.changed();
+  }
+}

@@ -1,0 +1,59 @@
+// Reads one turn's events to its end, across any number of dropped connections.
+
+import { ApiError, join, parseJson } from "./api.js";
+import { clearNotice, showProgress } from "./notices.js";
+import { createParser } from "./vendor/eventsource-parser.js";
+
+// The server writes at least every 15 seconds, so a longer silence is a dead connection.
+const SILENCE_MS = 40_000;
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 5000;
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Yields `[name, data]` for each event, once. */
+export async function* turnEvents(response, signal) {
+  let sessionId, lastId;
+  while (response.status !== 204) {
+    for await (const { id, event, data } of frames(response)) {
+      signal.throwIfAborted();
+      const fields = parseJson(data);
+      sessionId ??= fields.session_id;
+      lastId = id;
+      yield [event, fields];
+      if (event === "stream_end" || event === "error") return;
+    }
+    if (!lastId) throw new ApiError();
+    response = await rejoin(sessionId, lastId, signal);
+  }
+}
+
+async function rejoin(sessionId, lastId, signal) {
+  for (let ms = FIRST_PAUSE_MS; ; ms = Math.min(2 * ms, LONGEST_PAUSE_MS)) {
+    signal.throwIfAborted();
+    showProgress("The connection dropped. Reconnecting…");
+    await pause(ms);
+    try {
+      const response = await join(sessionId, lastId, signal);
+      clearNotice();
+      return response;
+    } catch (error) {
+      if (!error.retriable) throw error;
+    }
+  }
+}
+
+/** Ends when the connection does, for whatever reason. */
+async function* frames(response) {
+  const parsed = [];
+  const parser = createParser({ onEvent: (frame) => parsed.push(frame) });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (;;) {
+    const watchdog = setTimeout(() => reader.cancel(), SILENCE_MS);
+    const { done, value } = await reader.read().catch(() => ({ done: true }));
+    clearTimeout(watchdog);
+    if (done) return;
+    parser.feed(value);
+    yield* parsed.splice(0);
+  }
+}

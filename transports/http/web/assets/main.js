@@ -1,0 +1,89 @@
+// Starts the page, and opens the conversation that the address names.
+
+import { showActors, watchActors } from "./actors.js";
+import * as api from "./api.js";
+import { Composer } from "./composer.js";
+import { Conversation } from "./conversation.js";
+import { byId, element, icon } from "./dom.js";
+import { History, address, addressedId } from "./history.js";
+import { clearNotice, showError } from "./notices.js";
+import { followLatest } from "./scroll.js";
+
+const MOST_TOOLS = 8;
+const composer = new Composer();
+const conversations = new History((id) => {
+  if (id === conversation.id) location.replace("#");
+  else composer.focus();
+});
+let agent;
+let conversation;
+
+function open() {
+  conversation?.leave();
+  clearNotice();
+  conversation = new Conversation(agent, addressedId(), {
+    changed,
+    turned,
+    offer: (text) => composer.offer(text),
+  });
+  byId("thread").replaceChildren(conversation.thread.node);
+  composer.open(conversation);
+  conversation.refresh();
+  changed();
+  followLatest();
+}
+
+function changed() {
+  const { id, state, title } = conversation;
+  // A first message gives the conversation its id. The address may already name another one.
+  if (id && !addressedId() && state === "streaming") history.replaceState(null, "", address(id));
+  const heading = title.slice(0, 200) || (id ? "Conversation" : "New conversation");
+  byId("title").textContent = heading;
+  document.title = id ? `${heading.slice(0, 60)} · ${agent}` : agent;
+  byId("welcome").hidden = Boolean(id);
+  byId("thread").dataset.state = state;
+  conversations.select(id);
+  composer.update();
+  if (state === "streaming") followLatest();
+  // The button that was pressed, such as Approve, is about to go.
+  if (state === "streaming" && document.activeElement.matches("#thread button")) composer.focus();
+}
+
+/** If these fail, the conversation itself reports that the server is away. */
+function turned() {
+  conversations.refresh().catch(() => {});
+  showActors();
+}
+
+function showTools(tools) {
+  const chips = tools.slice(0, MOST_TOOLS).map(({ name }) => element("li", {}, icon("tool"), name));
+  const rest = tools.length - chips.length;
+  byId("tools").replaceChildren(...chips, ...(rest ? [element("li", {}, `${rest} more`)] : []));
+}
+
+async function start() {
+  try {
+    agent = (await api.health()).agent_name;
+    for (const name of document.querySelectorAll("[data-agent]")) name.textContent = agent;
+    showTools((await api.tools()).tools);
+    await conversations.refresh();
+  } catch (error) {
+    return showError(error.message, start);
+  }
+  open();
+  watchActors();
+  addEventListener("hashchange", open);
+  // The conversation may have gone on in another tab or in the terminal.
+  document.addEventListener("visibilitychange", () => {
+    if (document.hidden) return;
+    conversation.refresh();
+    turned();
+  });
+}
+
+byId("sidebar").onclick = (event) => {
+  if (event.target.closest("a") && byId("sidebar").matches(":popover-open")) {
+    byId("sidebar").hidePopover();
+  }
+};
+start();

@@ -1,0 +1,93 @@
+// Turns a model's Markdown into elements that can do nothing but be read.
+//
+// There are three guards: HTML in the source stays text, the sanitiser passes only the tags below,
+// and the page's content security policy stops whatever else would run or load.
+
+import { copyButton } from "./clipboard.js";
+import { element } from "./dom.js";
+import hljs from "./vendor/highlight.min.js";
+import { Marked } from "./vendor/marked.esm.js";
+import "./vendor/purify.min.js";
+
+const LONGEST_HIGHLIGHTED = 20_000;
+const TAGS = `a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong
+  table tbody td th thead tr ul`.split(/\s+/);
+const STRICT = { RETURN_DOM_FRAGMENT: true, ALLOW_ARIA_ATTR: false, ALLOW_DATA_ATTR: false };
+const PROSE = {
+  ...STRICT,
+  ALLOWED_TAGS: TAGS,
+  ALLOWED_ATTR: ["align", "class", "href", "start"],
+  ADD_URI_SAFE_ATTR: ["align", "start"],
+  ALLOWED_URI_REGEXP: /^(?:https?:\/\/|mailto:)/i,
+};
+const CODE = { ...STRICT, ALLOWED_TAGS: ["span"], ALLOWED_ATTR: ["class"] };
+
+const marked = new Marked({
+  breaks: true,
+  tokenizer: {
+    // To marked, `undefined` is no match and `false` asks for its own rule. Tables need <br>.
+    html: () => undefined,
+    tag: (source) => (/^<br ?\/?>/i.test(source) ? false : undefined),
+  },
+  renderer: {
+    checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
+    image({ href, text }) {
+      const label = `Image: ${text || href}`;
+      return this.link({ href, text: label, tokens: [{ type: "text", raw: label, text: label }] });
+    },
+  },
+});
+
+/** The source of each top-level block, with the blank lines that follow it. */
+export function splitBlocks(source) {
+  const blocks = [];
+  try {
+    for (const { type, raw } of marked.lexer(source)) {
+      blocks.push(type === "space" && blocks.length ? blocks.pop() + raw : raw);
+    }
+  } catch {
+    return [source];
+  }
+  return blocks;
+}
+
+export function renderMarkdown(source) {
+  let html;
+  try {
+    html = marked.parse(source);
+  } catch {
+    // Thousands of nested quotes overflow the parser's stack.
+    return element("p", { className: "verbatim" }, source);
+  }
+  const fragment = DOMPurify.sanitize(html, PROSE);
+  const each = (selector, change) => fragment.querySelectorAll(selector).forEach(change);
+  each(":not(pre) > [class]", (node) => node.removeAttribute("class"));
+  each("p, li, h1, h2, h3, h4, h5, h6", (node) => (node.dir = "auto"));
+  each("a", openElsewhere);
+  each("pre > code", frameCode);
+  each("table", (table) => (table.tabIndex = 0));
+  return fragment;
+}
+
+export function highlight(code, language) {
+  if (code.length > LONGEST_HIGHLIGHTED || !hljs.getLanguage(language)) return code;
+  return DOMPurify.sanitize(hljs.highlight(code, { language }).value, CODE);
+}
+
+function openElsewhere(link) {
+  if (!link.href) return link.replaceWith(...link.childNodes);
+  Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
+}
+
+function frameCode(code) {
+  const language = /^language-([\w+#.-]{1,24})$/.exec(code.className)?.[1] ?? "";
+  const text = code.textContent.replace(/\n$/, "");
+  code.parentNode.replaceWith(
+    element(
+      "div",
+      { className: "code" },
+      element("div", {}, element("span", {}, language), copyButton("Copy code", text)),
+      element("pre", { tabIndex: 0 }, element("code", {}, highlight(text, language))),
+    ),
+  );
+}

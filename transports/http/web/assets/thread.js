@@ -1,0 +1,148 @@
+// Keeps the turns on the page in step with a stored conversation and with a live turn's events.
+
+import { parseJson } from "./api.js";
+import { element } from "./dom.js";
+import { announce } from "./notices.js";
+import { ToolCard } from "./tool-card.js";
+import { Turn } from "./turn.js";
+
+const OPEN = ["running", "queued"];
+
+export class Thread {
+  node = element("div", {});
+  #turns = new Map();
+  /** By call id. A card stays where its call was made, although a later turn may run it. */
+  #cards = new Map();
+  #agent;
+  #actions;
+
+  /** `actions` has `answer(callId, approve)`, `resend(turnId, question)` and `goOn(turnId)`. */
+  constructor(agent, actions) {
+    this.#agent = agent;
+    this.#actions = actions;
+  }
+
+  /** Shows the body of `GET /sessions/{id}`, leaving alone what is already right. */
+  show({ messages, pending_approvals }) {
+    const stored = storedTurns(messages);
+    const ids = new Set(stored.map((record) => record.id));
+    for (const [id, turn] of this.#turns) {
+      if (ids.has(id)) continue;
+      turn.node.remove();
+      this.#turns.delete(id);
+    }
+    let previous = null;
+    for (const record of stored) {
+      const turn = this.#turn(record.id, record.question);
+      const place = previous ? previous.nextSibling : this.node.firstChild;
+      if (place !== turn.node) this.node.insertBefore(turn.node, place);
+      if (!turn.settled) this.#draw(turn, record);
+      previous = turn.node;
+    }
+    const asking = new Set(pending_approvals.map((call) => call.tool_call_id));
+    for (const { id, status, result } of stored.flatMap((record) => record.calls)) {
+      this.#cards.get(id)?.setStatus(asking.has(id) ? "asking" : status, result);
+    }
+  }
+
+  /** Begins a live turn, and gives the function that takes its events. */
+  play(turnId, question) {
+    const turn = this.#turn(turnId, question);
+    const argumentText = new Map();
+    let exact = true;
+    turn.begin();
+    return (name, data) => {
+      const card = this.#cards.get(data.tool_call_id);
+      switch (name) {
+        case "message_delta":
+          return turn.say(data.delta);
+        case "tool_call_start":
+          return this.#card(turn, data.tool_call_id, data.name).setStatus("running");
+        case "tool_call_args": {
+          const text = (argumentText.get(card) ?? "") + data.args_delta;
+          argumentText.set(card, text);
+          return showIfWhole(card, text);
+        }
+        case "tool_call_end":
+          return card?.setStatus(data.status, data.result);
+        case "approval_required":
+          card.setArguments(data.arguments);
+          card.setStatus("asking");
+          return announce(`${turn.text} ${data.name} needs your approval.`);
+        case "reset":
+          exact = false;
+          return turn.replaceText(data.content);
+        case "stream_end":
+          turn.end(data.status);
+          turn.settled = exact;
+          if (data.status === "suspended") return;
+          return announce(data.status === "cancelled" ? "Stopped." : turn.node.lastChild.innerText);
+        case "error":
+          turn.end("failed");
+          return announce(data.message);
+      }
+    };
+  }
+
+  #turn(id, question) {
+    if (!this.#turns.has(id)) {
+      this.#turns.set(id, new Turn(this.#agent, question));
+      this.node.append(this.#turns.get(id).node);
+    }
+    return this.#turns.get(id);
+  }
+
+  #card(turn, id, name) {
+    if (!this.node.contains(this.#cards.get(id)?.node ?? null)) {
+      this.#cards.set(id, new ToolCard(name, (approve) => this.#actions.answer(id, approve)));
+      turn.addCard(this.#cards.get(id));
+    }
+    return this.#cards.get(id);
+  }
+
+  #draw(turn, { id, question, replies, calls, status, error }) {
+    turn.begin();
+    if (OPEN.includes(status)) return; // Its stream will tell it from the start.
+    for (const { content, tool_calls = [] } of replies) {
+      turn.say(content);
+      for (const call of tool_calls) this.#card(turn, call.id, call.name).setArguments(call.arguments);
+    }
+    turn.settled = true;
+    if (!error) return turn.end(status);
+    // Asking again would invite the model to repeat the calls that have already run.
+    if (calls.length || !question) turn.fail(error, "Continue", () => this.#actions.goOn(id));
+    else turn.fail(error, "Retry", () => this.#actions.resend(id, question));
+  }
+}
+
+/** A turn's first reply has the turn's id, and its last has the status. */
+function storedTurns(messages) {
+  const turns = [];
+  let question = null;
+  let replies = [];
+  for (const message of messages) {
+    if (message.role === "user") {
+      const files = (message.files ?? []).map((file) => ({ name: file.filename }));
+      question = { text: message.content, files };
+      continue;
+    }
+    replies.push(message);
+    if (!message.status) continue;
+    const { status, error } = message;
+    const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
+    turns.push({ id: replies[0].id, question, replies, calls, status, error });
+    question = null;
+    replies = [];
+  }
+  return turns;
+}
+
+function showIfWhole(card, text) {
+  let values;
+  try {
+    values = parseJson(text);
+  } catch {
+    return;
+  }
+  card.setArguments(values);
+}
