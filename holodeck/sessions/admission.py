@@ -18,7 +18,9 @@ PASSED_OVER = "Denied: the user sent a new message instead of answering this cal
 
 
 def repeated(conversation: Conversation, send: Send) -> TurnLog | None:
-    """The turn that has already done what `send` asks, by its request id or by its answers."""
+    """The turn that has already done what `send` asks, by its ids or by its answers."""
+    if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
+        return log
     if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
         return log
     if send.message or not send.answers or _unanswered(conversation, send):

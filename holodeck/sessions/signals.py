@@ -101,5 +101,9 @@ class Evict(Signal, frozen=True):
     key: Key
 
 
+class HandOver(Signal, frozen=True):
+    """Keep no idle actor from now on, so that other machines can take the sessions."""
+
+
 class Shutdown(Signal, frozen=True):
     pass

@@ -28,6 +28,7 @@ from holodeck.sessions.signals import (
     Evict,
     Exited,
     Expire,
+    HandOver,
     MayOpen,
     Settled,
     Shutdown,
@@ -42,7 +43,7 @@ ASLEEP = object()
 
 log = logging.getLogger(__name__)
 
-Inbound = Command | Settled | Crashed | MayOpen | Exited | Expire | Evict | Shutdown
+Inbound = Command | Settled | Crashed | MayOpen | Exited | Expire | Evict | HandOver | Shutdown
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ class Supervisor(Actor[Inbound]):
         self._sends = 0
         self._refusals = 0
         self._expiry: asyncio.TimerHandle | None = None
+        self._keeps_idle = True
         self._shutting_down = False
 
     def stats(self) -> Stats:
@@ -122,6 +124,10 @@ class Supervisor(Actor[Inbound]):
                 self._expire()
             case Evict():
                 self._dismiss(message.key)
+            case HandOver():
+                self._keeps_idle = False
+                for key in list(self._idle_since):
+                    self._dismiss(key)
             case Shutdown():
                 self._shutting_down = True
                 for key in list(self._children):
@@ -243,7 +249,7 @@ class Supervisor(Actor[Inbound]):
             self.crashes.forgive(key)
         if child.sends or key in self._leaving:
             return
-        if settled.holds_backend:
+        if settled.holds_backend and self._keeps_idle:
             self._idle_since[key] = time.monotonic()
             self._expiry = self._expiry or self.ref.tell_later(self._limits.idle_timeout, Expire())
         else:
