@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any, Self
 
 import anyio
 from ulid import ULID
 
 from actors import RestartPolicy
-from holodeck import files, listing
+from holodeck import files, listing, transfer
 from holodeck.backends.protocols import AgentBackend
 from holodeck.commands import Delete
 from holodeck.config import Agent, load_agent
@@ -26,7 +27,7 @@ from holodeck.sessions.signals import Shutdown
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.startup import Startup
 from holodeck.store import Key, Store
-from holodeck.store.location import open_store
+from holodeck.store.location import is_nats, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.telemetry import Telemetry
 from holodeck.values import Attachment, FileId, Progress
@@ -78,6 +79,7 @@ class Runtime:
         self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
         self._opened: tuple[Store, Host] | None = None
         self._taking_work = False
+        self._hand_over: Callable[[], None] = lambda: None
         self._cleanup = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -91,12 +93,13 @@ class Runtime:
             cleanup.push_async_callback(store.close)
             cleanup.push_async_callback(self._backend.close)
             cleanup.push_async_callback(self._callbacks.close, timeout=1)
+            host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
             # ungrouped and lets another task close the runtime.
             supervising = asyncio.create_task(self._supervisor.run(), name="holodeck-supervisor")
             cleanup.push_async_callback(asyncio.shield, supervising)
             cleanup.callback(self._supervisor.ref.tell, Shutdown())
-            self._opened, self._taking_work = (store, LocalHost(self._supervisor)), True
+            self._opened, self._taking_work = (store, host), True
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -154,6 +157,16 @@ class Runtime:
                     deleted += 1
         return deleted
 
+    async def export_sessions(self, path: str | os.PathLike[str]) -> transfer.Exported:
+        """Write every owner's conversations and uploads to a new file."""
+        return await transfer.export(self._store, self.agent.name, Path(path))
+
+    async def import_sessions(
+        self, path: str | os.PathLike[str], *, restore_deleted: bool = False
+    ) -> transfer.Imported:
+        """Add what an export holds. Nothing stored is overwritten."""
+        return await transfer.import_(self._store, self.agent.name, Path(path), restore_deleted)
+
     async def start_backend(self) -> None:
         """Start the backend now, rather than at the first turn."""
         self._require_ready()
@@ -162,6 +175,7 @@ class Runtime:
     async def drain(self, timeout: float) -> None:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
         self._taking_work = False
+        self._hand_over()
         await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.
         with anyio.move_on_after(timeout):
             await self._supervisor.quiet.wait()
@@ -177,6 +191,18 @@ class Runtime:
             backend_ready=self._backend.ready,
             diagnostics=[outage, *diagnostics] if outage else diagnostics,
         )
+
+    async def _open_host(self, store: Store, cleanup: AsyncExitStack) -> Host:
+        if not is_nats(self._location):
+            return LocalHost(self._supervisor)
+        from holodeck.cluster import ClusterHost
+
+        # A runtime that only lists or exports never starts its backend, and is given no sessions.
+        host = await cleanup.enter_async_context(
+            ClusterHost.open(store, self.agent.name, self._supervisor, lambda: self._backend.ready)
+        )
+        self._hand_over = host.hand_over
+        return host
 
     @property
     def _store(self) -> Store:

@@ -1,13 +1,15 @@
 """Opens the store that a user named."""
 
 import os
+import re
+from importlib import import_module
 from pathlib import Path
 
 from anyio import to_thread
 
-from holodeck import state_folder
+from holodeck import extras, state_folder
 from holodeck.config import Agent
-from holodeck.errors import StoreError
+from holodeck.errors import ConfigError, StoreError
 from holodeck.store.memory import MemoryStore
 from holodeck.store.protocol import Store
 from holodeck.store.sqlite import SqliteStore
@@ -18,10 +20,24 @@ async def open_store(
 ) -> Store:
     if location == "memory":
         return memory
-    if isinstance(location, str) and "://" in location:
-        scheme = location.partition("://")[0]
-        raise StoreError(f"There is no {scheme}:// store. Give a path or memory.", retriable=False)
+    if is_nats(location):
+        extras.require("nats", "nats", "A NATS store", ConfigError)
+        await to_thread.run_sync(import_module, "holodeck.store.nats")
+        from holodeck.store.nats import NatsStore
+
+        return await NatsStore.open(str(location), agent.environment)
+    if scheme := _scheme(location):
+        raise ConfigError(f"There is no {scheme}:// store. Give a path, memory or a nats:// URL.")
     return await SqliteStore.open(await to_thread.run_sync(_path, location, agent))
+
+
+def is_nats(location: str | os.PathLike[str] | None) -> bool:
+    return _scheme(location) in ("nats", "tls")
+
+
+def _scheme(location: str | os.PathLike[str] | None) -> str | None:
+    found = re.match(r"\s*([\w+.-]+)://", location) if isinstance(location, str) else None
+    return found[1].lower() if found else None
 
 
 def _path(location: str | os.PathLike[str] | None, agent: Agent) -> Path:

@@ -67,7 +67,8 @@ class SqliteStore:
             WHERE {_KEYED} ORDER BY batches.seq""",  # noqa: S608
             *_columns(key),
         )
-        return Stored(rows[0][0], [body for _, body in rows if body]) if rows else Stored()
+        bodies = [body for _, body in rows if body is not None]
+        return Stored(rows[0][0], bodies) if rows else Stored()
 
     async def seq(self, key: Key) -> int:
         query = f"SELECT seq FROM journals WHERE {_KEYED}"  # noqa: S608

@@ -1,0 +1,133 @@
+"""Answers the requests of other nodes, for the sessions that this node hosts."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from holodeck.cluster.calls import SILENCE, Respond
+from holodeck.cluster.leases import Leases
+from holodeck.cluster.messages import (
+    Done,
+    Events,
+    Failed,
+    Follow,
+    Moved,
+    Opened,
+    Request,
+    Response,
+    Seized,
+)
+from holodeck.commands import Command, Join, Read, Send
+from holodeck.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
+from holodeck.events import TextChunk
+from holodeck.sessions.host import LocalHost
+from holodeck.sessions.live_turn import TurnStream
+from holodeck.sessions.signals import HandOver
+from holodeck.sessions.supervisor import Supervisor
+from holodeck.store import ConflictError
+from holodeck.store.nats.connection import LOST
+from holodeck.values import Failure
+
+WINDOW = SILENCE * 0.6
+"""Seconds that a caller goes without a response at most, and that one `Follow` lasts."""
+WINDOW_SIZE = 256 * 1024
+"""Roughly the bytes after which a `Follow` ends early: what a stalled listener can cost."""
+
+log = logging.getLogger(__name__)
+
+
+class Desk:
+    def __init__(
+        self, me: str, leases: Leases, supervisor: Supervisor, takes_offers: Callable[[], bool]
+    ) -> None:
+        self._me = me
+        self._leases = leases
+        self._supervisor = supervisor
+        self._local = LocalHost(supervisor)
+        self._takes_offers = takes_offers
+        self._handing_over = False
+
+    def hand_over(self) -> None:
+        self._handing_over = True
+        self._supervisor.ref.tell(HandOver())
+
+    async def answer(self, request: Request, respond: Respond) -> None:
+        response: Response
+        try:
+            response = await self._answer(request, respond)
+        except (ConflictError, NotReadyError):
+            response = Moved()
+        except HoloDeckError as error:
+            response = Failed(Failure.of(error))
+        except LOST:
+            raise
+        except Exception:
+            log.exception("A request from another node failed.")
+            response = Failed(Failure.of(HoloDeckError("The session's node failed unexpectedly.")))
+        await respond(response)
+
+    async def _answer(self, request: Request, respond: Respond) -> Response:
+        match command := request.command:
+            case Seized():
+                self._leases.doubt(command.key)
+                return Done()
+            case Follow():
+                return await self._follow(command, respond)
+        if request.offered and (self._handing_over or not self._takes_offers()):
+            raise CapacityError("This node takes no sessions.")
+        work = asyncio.create_task(self._perform(command, claim=request.offered))
+        try:
+            while not (await asyncio.wait([work], timeout=WINDOW))[0]:
+                await respond(Events([]))
+            return work.result()
+        finally:
+            work.cancel()
+
+    async def _perform(self, command: Command, *, claim: bool) -> Response:
+        async with self._leases.holder(command.key, claim=claim) as node:
+            if node != self._me:
+                return Moved()
+            match command:
+                case Send() if self._handing_over and not self._concerns_running_turn(command):
+                    return Moved()
+                case Send():
+                    return _opened(await self._local.send(command))
+                case Join():
+                    return _opened(await self._local.join(command))
+                case Read():
+                    return Done(transcript=await self._local.read(command))
+                case _:
+                    await self._local.perform(command)
+                    return Done()
+
+    def _concerns_running_turn(self, send: Send) -> bool:
+        """Any other message waits until the session has gone to a node that will outlast it."""
+        return send.on_busy != "enqueue" and self._supervisor.is_busy(send.key)
+
+    async def _follow(self, follow: Follow, respond: Respond) -> Response:
+        async with self._leases.holder(follow.key, claim=False) as node:
+            if node != self._me:
+                return Moved()
+            stream = await self._local.join(Join(follow.key, follow.turn_id))
+        if not stream:
+            raise deleted()
+        deadline, room = asyncio.get_running_loop().time() + WINDOW, WINDOW_SIZE
+        batches = None if follow.after is None else stream.batches(follow.after)
+        while room > 0:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    if not (batches and (batch := await anext(batches, None))):
+                        return Done(reply=await stream.reply())
+            except TimeoutError:
+                break
+            await respond(Events(batch))
+            room -= sum(100 + len(e.text) if isinstance(e, TextChunk) else 4096 for e in batch)
+        return Done()
+
+
+def deleted() -> NotFoundError:
+    return NotFoundError("The conversation has been deleted.")
+
+
+def _opened(stream: TurnStream | None) -> Response:
+    return Opened(stream.id, stream.is_first) if stream else Done()

@@ -1,0 +1,130 @@
+"""Which node hosts a session: a key that names the node, and holds for as long as that is alive.
+
+A node has the lease while the session's actor is awake or a command for it is under way. Whoever
+has it therefore knows that an open turn which it does not run itself has been abandoned.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+from holodeck.cluster.roster import Roster
+from holodeck.errors import StoreError
+from holodeck.sessions.signals import Evict
+from holodeck.sessions.supervisor import Supervisor
+from holodeck.store import Key
+from holodeck.store.nats.stream import Stream, tokens
+
+BUCKET = "holodeck_leases"
+
+
+class _Lease(NamedTuple):
+    revision: int
+    checked_at: float
+
+
+class Leases:
+    def __init__(
+        self,
+        bucket: Stream,
+        roster: Roster,
+        supervisor: Supervisor,
+        on_seized: Callable[[Key, str], Awaitable[None]],
+    ) -> None:
+        self._bucket = bucket
+        self._roster = roster
+        self._supervisor = supervisor
+        self._on_seized = on_seized
+        self._mine: dict[Key, _Lease] = {}
+        self._users: Counter[Key] = Counter()
+        self._chores: set[asyncio.Task[None]] = set()
+        supervisor.on_asleep = self._release_soon
+
+    @asynccontextmanager
+    async def holder(self, key: Key, *, claim: bool) -> AsyncIterator[str | None]:
+        """The live node that has the lease. If that is this one, it keeps it for the block.
+
+        With `claim`, this node takes a lease that is free or a dead node's.
+        """
+        self._users[key] += 1
+        try:
+            yield self._roster.me if self._is_surely_mine(key) else await self._find(key, claim)
+        finally:
+            self._users[key] -= 1
+            if not self._users[key]:
+                del self._users[key]
+                self._release_soon(key)
+
+    def doubt(self, *keys: Key) -> None:
+        """Look at these leases again, or else at all, and stop the actors of any that are lost."""
+        doubted = [key for key in keys or self._mine if key in self._mine]
+        for key in doubted:
+            self._mine[key] = self._mine[key]._replace(checked_at=-1)
+        self._start(self._check(doubted))
+
+    async def close(self) -> None:
+        """Leases that are still held end when the node leaves the roster."""
+        self._mine.clear()
+        if self._chores:
+            await asyncio.wait(self._chores, timeout=1)
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+
+    def _is_surely_mine(self, key: Key) -> bool:
+        return key in self._mine and self._roster.present_since(self._mine[key].checked_at)
+
+    async def _find(self, key: Key, claim: bool) -> str | None:
+        me, subject = self._roster.me, f"$KV.{BUCKET}.{tokens(key)}"
+        while True:
+            asked_at, held = time.monotonic(), self._mine.get(key)
+            stored = await self._bucket.last(subject)
+            node, revision = (stored.data.decode(), stored.seq) if stored else (None, 0)
+            if held is not self._mine.get(key):
+                if self._is_surely_mine(key):
+                    return me
+                continue
+            if held and node == me:
+                self._mine[key] = _Lease(revision, asked_at)
+                return me
+            if held:
+                del self._mine[key]
+                self._supervisor.ref.tell(Evict(key))
+            if node and node != me and await self._roster.is_alive(node):
+                return node
+            # A lease in this node's name is on its way in or out, or a lost reply left it behind.
+            # Writing it afresh settles all three.
+            if not (claim or node == me):
+                return None
+            if revision := await self._bucket.publish(subject, me.encode(), after=revision):
+                self._mine[key] = _Lease(revision, asked_at)
+                if node and node != me:
+                    await self._on_seized(key, node)
+                return me
+
+    async def _check(self, keys: list[Key]) -> None:
+        with suppress(StoreError):  # What is left is checked at its next command.
+            for key in keys:
+                async with self.holder(key, claim=False):
+                    pass
+
+    def _release_soon(self, key: Key) -> None:
+        if self._is_unused(key):
+            self._start(self._release(key))
+
+    async def _release(self, key: Key) -> None:
+        # Asked again, now that the supervisor has read what was in its mailbox.
+        if self._is_unused(key):
+            with suppress(StoreError):
+                await self._bucket.remove(self._mine.pop(key).revision)
+
+    def _is_unused(self, key: Key) -> bool:
+        return key in self._mine and key not in self._users and not self._supervisor.hosts(key)
+
+    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(chore, name="holodeck-lease")
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)

@@ -1,0 +1,76 @@
+"""A turn that runs on another node, followed from wherever its session is at the moment."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, suppress
+
+from holodeck.cluster.calls import Calls
+from holodeck.cluster.desk import deleted
+from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Request
+from holodeck.commands import Join
+from holodeck.events import Event
+from holodeck.sessions.live_turn import TurnStream
+from holodeck.store import Key
+from holodeck.store.nats.connection import NoAnswerError
+from holodeck.views import Reply
+
+
+class RemoteTurn:
+    """If its node dies, the next one closes the turn as interrupted, and listeners read that."""
+
+    error = None
+
+    def __init__(
+        self,
+        key: Key,
+        opened: Opened,
+        node: str,
+        calls: Calls,
+        join: Callable[[Join], Awaitable[TurnStream | None]],
+    ) -> None:
+        self.id = opened.turn_id
+        self.is_first = opened.is_first
+        self._key = key
+        self._node = node
+        self._calls = calls
+        self._join = join
+        self._reply: Reply | None = None
+
+    def batches(self, after: int) -> AsyncIterator[list[Event]]:
+        return self._follow(after)
+
+    async def reply(self) -> Reply:
+        while not self._reply:
+            await anext(self._follow(None), None)
+        return self._reply
+
+    async def _follow(self, after: int | None) -> AsyncGenerator[list[Event]]:
+        """Ends with the turn, once `_reply` is set."""
+        while True:
+            request, response = Request(Follow(self._key, self.id, after)), None
+            with suppress(NoAnswerError):
+                async with aclosing(self._calls.call(self._node, request)) as responses:
+                    while isinstance(response := await anext(responses), Events):
+                        after = response.events[-1].seq
+                        yield response.events
+            if isinstance(response, Failed):
+                raise response.failure.exception()
+            if isinstance(response, Done):
+                if response.reply:
+                    self._reply = response.reply
+                    return
+            elif not isinstance(found := await self._find(), RemoteTurn):
+                if after is not None:
+                    async for batch in found.batches(after):
+                        yield batch
+                self._reply = await found.reply()
+                return
+
+    async def _find(self) -> TurnStream:
+        if not (found := await self._join(Join(self._key, self.id))):
+            raise deleted()
+        if isinstance(found, RemoteTurn):
+            if found._node == self._node:
+                await asyncio.sleep(0.05)
+            self._node = found._node
+        return found

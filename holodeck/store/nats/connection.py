@@ -1,0 +1,160 @@
+"""The connection to NATS, which mends itself, and how long a call waits for it.
+
+A call rides out a move to another server or the election of a leader. Once it is clear that NATS
+is away, calls fail at once.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Self, TypeVar
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from holodeck.errors import StoreError
+from holodeck.store.nats.settings import Settings
+
+ANSWER_PATIENCE = 1.5
+RECONNECT_PATIENCE = 1.5
+ELECTION_PATIENCE = 12.0
+_PAUSE = 0.1
+
+T = TypeVar("T")
+Listener = Callable[[Msg], Awaitable[None]]
+
+log = logging.getLogger(__name__)
+
+
+class NoAnswerError(Exception):
+    """The request may or may not have taken effect, and asking again may help."""
+
+
+LOST = (NoAnswerError, nats.errors.Error, OSError)
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self.name = f"NATS at {', '.join(s.removeprefix('nats://') for s in settings.servers)}"
+        self.client = Client()
+        self._settings = settings
+        self._listeners: dict[str, Listener] = {}
+        self._trouble = ""
+        self._lost_at = 0.0
+        self._silence: str | None = None
+        self._closed = asyncio.Event()
+        self._mending: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, settings: Settings) -> Self:
+        connection = cls(settings)
+        await connection._dial()
+        connection._mending = asyncio.create_task(connection._mend(), name="holodeck-nats")
+        return connection
+
+    @property
+    def piece_size(self) -> int:
+        """What one message carries, with room left for its headers."""
+        return min(self.client.max_payload, 1 << 20) // 2
+
+    def outage(self) -> str | None:
+        return self._silence if self.client.is_connected else self._out_of_reach()
+
+    async def listen(self, subject: str, listener: Listener) -> None:
+        self._listeners[subject] = listener
+        await self.persist(lambda: self.client.subscribe(subject, cb=listener))
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """The result of `attempt`, which must be safe to repeat."""
+        began = time.monotonic()
+        while True:
+            if self.client.is_connected:
+                try:
+                    result = await attempt()
+                except LOST as error:
+                    if self._silence or time.monotonic() > began + ELECTION_PATIENCE:
+                        self._silence = (
+                            f"JetStream does not answer on {self.name} ({_words(error)}). "
+                            "Most of its servers must be running."
+                        )
+                        raise StoreError(self._silence) from None
+                else:
+                    self._silence = None
+                    return result
+            elif time.monotonic() > self._lost_at + RECONNECT_PATIENCE:
+                raise StoreError(self._out_of_reach())
+            await asyncio.sleep(_PAUSE)
+
+    async def close(self) -> None:
+        if self._mending:
+            self._mending.cancel()
+            await asyncio.wait([self._mending])
+            self._mending = None
+        await self._hang_up()
+        self._trouble, self._lost_at = "the store is closed", 0.0
+
+    async def _dial(self) -> None:
+        self.client = Client()
+        try:
+            await self.client.connect(
+                self._settings.servers,
+                name="holodeck",
+                error_cb=self._on_error,
+                disconnected_cb=self._on_disconnected,
+                reconnected_cb=self._on_reconnected,
+                closed_cb=self._on_closed,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=_PAUSE,  # type: ignore[arg-type]
+                ping_interval=1,
+                max_outstanding_pings=3,
+                # A message that waited out an outage would arrive after its sender gave up.
+                pending_size=0,
+                **self._settings.access,
+            )
+            for subject, listener in self._listeners.items():
+                await self.client.subscribe(subject, cb=listener)
+        except LOST:
+            await self._hang_up()
+            raise StoreError(self._out_of_reach()) from None
+        self.client.options["max_reconnect_attempts"] = -1
+        self._closed.clear()
+
+    async def _mend(self) -> None:
+        """The client reconnects by itself, except after a server has turned it away."""
+        while True:
+            await self._closed.wait()
+            await asyncio.sleep(1)
+            with suppress(StoreError):
+                await self._dial()
+
+    async def _hang_up(self) -> None:
+        self._lost_at = self._lost_at or time.monotonic()
+        with suppress(*LOST):
+            await asyncio.wait_for(self.client.close(), ANSWER_PATIENCE)
+
+    def _out_of_reach(self) -> str:
+        return f"{self.name} is out of reach ({self._trouble or 'the connection was lost'})."
+
+    async def _on_error(self, error: Exception) -> None:
+        self._trouble = _words(error)
+        if "permissions violation" in self._trouble:
+            log.warning("%s refuses this user: %s.", self.name, self._trouble)
+
+    async def _on_disconnected(self) -> None:
+        if not self._closed.is_set():
+            self._lost_at = time.monotonic()
+
+    async def _on_reconnected(self) -> None:
+        self._trouble, self._silence = "", None
+
+    async def _on_closed(self) -> None:
+        self._closed.set()
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    return str(error).removeprefix("nats: ").strip("'.") or "timeout"

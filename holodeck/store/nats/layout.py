@@ -1,0 +1,55 @@
+"""How journals lie in the stream. Fields are only ever added.
+
+A journal is the messages on one subject, so JetStream's check of a subject's last sequence is the
+fence. Each has a label, which holds all that a listing shows and points back at the batches before
+it: reading a journal touches no other. A body too large for one message is written first, in parts,
+and counts only once a label names them.
+"""
+
+import re
+from base64 import b64decode, b64encode
+
+import msgspec
+from msgspec import Struct
+
+from holodeck.errors import StoreError
+
+STREAM = "HOLODECK"
+BATCHES = "holodeck.journal"
+PARTS = "holodeck.part"
+HEADER = "HoloDeck-Label"
+LINKS = 16
+"""How many earlier batches a label points at, and so how many are fetched at a time."""
+
+_VALUE = re.compile(rf"{HEADER}: *(\S+)".encode())
+
+
+class Label(Struct, frozen=True, omit_defaults=True):
+    write_id: str
+    """Tells a writer whose acknowledgement was lost that the message is its own."""
+    deleted: bool = False
+    title: str = ""
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    earlier: tuple[int, ...] = ()
+    """Oldest first."""
+    parts: tuple[int, ...] = ()
+
+    def headers(self) -> dict[str, str]:
+        return {HEADER: b64encode(msgspec.json.encode(self)).decode()}
+
+
+_decoder = msgspec.json.Decoder(Label)
+
+
+def label_of(value: str | bytes) -> Label:
+    try:
+        return _decoder.decode(b64decode(value))
+    except ValueError:
+        raise StoreError(
+            f"The stream {STREAM} holds a message that HoloDeck did not write.", retriable=False
+        ) from None
+
+
+def label_in(raw_headers: bytes) -> Label:
+    return label_of(found[1] if (found := _VALUE.search(raw_headers)) else b"")
