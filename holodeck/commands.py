@@ -32,6 +32,7 @@ class Send(_Command, Work, frozen=True, tag="send"):
     attended: bool = True
     seed: tuple[Message, ...] = ()
     """The history to begin with, if the session has never existed."""
+    traceparent: str | None = None
 
 
 class Cancel(_Command, frozen=True, tag="cancel"):

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck import inputs
@@ -96,6 +97,7 @@ class Session:
         context: str = "",
         client_tools: Sequence[ClientTool] = (),
         answers: Sequence[Answer] = (),
+        traceparent: str | None = None,
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
@@ -114,6 +116,7 @@ class Session:
             tuple(client_tools),
             self._attended,
             await self._seed(),
+            traceparent,
         )
         return await self._submit(send)
 
@@ -177,6 +180,8 @@ class Session:
     async def _submit(self, send: Send) -> Turn:
         inputs.check_send(send)
         self._runtime._require_ready()
+        if (instruments := self._runtime._telemetry.instruments) and not send.traceparent:
+            send = replace(send, traceparent=instruments.traceparent())
         stream = await self._runtime._host.send(send)
         self._history = ()
         return Turn(self, stream)

@@ -92,6 +92,8 @@ class SessionActor(Actor[Inbound]):
         """The parent and client's tools of a turn that the driver could go on with."""
         self._retired: list[Driver] = []
         self._save_timer: asyncio.TimerHandle | None = None
+        instruments = services.telemetry.instruments
+        self._span = instruments.session(key.id) if instruments else None
 
     async def run(self) -> None:
         cause: HoloDeckError = NotReadyError("The session stopped unexpectedly.")
@@ -104,6 +106,8 @@ class SessionActor(Actor[Inbound]):
                 turn.live.abandon(cause)
             self._retire_driver()
             await self._await_retired()
+            if self._span:
+                self._span.end()
 
     async def receive(self, letter: Letter[Inbound]) -> None:
         match message := letter.message:
@@ -152,12 +156,12 @@ class SessionActor(Actor[Inbound]):
     # Accepting turns
 
     async def _on_send(self, letter: Letter[Inbound], send: Send) -> None:
-        earlier = list(self._turns.values())
+        earlier, is_repeat = list(self._turns.values()), send.turn_id in self._turns
         try:
             letter.reply(await self._accept_afresh(send))
         except HoloDeckError as error:
             letter.fail(error)
-        if send.turn_id not in self._turns:
+        if is_repeat or send.turn_id not in self._turns:
             self._supervisor.tell(Settled(self._key, self._driver is not None))
         elif send.on_busy == "interrupt":
             await self._end_all(earlier, "cancelled")
@@ -198,6 +202,8 @@ class SessionActor(Actor[Inbound]):
 
     async def _begin(self, turn: _Turn) -> None:
         turn.began_at = time.monotonic()
+        if self._span:
+            turn.live.span = self._span.turn(turn.live.log, turn.send.traceparent)
         self._services.callbacks.started(turn.send.message.content if turn.send.message else "")
         opening = admission.opening(self._journal.conversation, turn.live.log)
         await turn.live.commit(self._journal, opening.events)

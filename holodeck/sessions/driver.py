@@ -8,7 +8,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from msgspec import Struct
@@ -67,7 +67,8 @@ class Driver:
                 job = await self._jobs.get()
                 try:
                     session = session or await open_session()
-                    await self._relay(session, job)
+                    with job.turn.span.current() if job.turn.span else nullcontext():
+                        await self._relay(session, job)
                 except (Exception, asyncio.CancelledError) as error:
                     # A backend can also raise a cancellation of its own.
                     if not self._stopping:
@@ -93,6 +94,8 @@ class Driver:
                         job.turn.say(storable(event))
                 elif isinstance(event, TokenUsage):
                     job.spent.usage += event
+                    if job.turn.span:
+                        job.turn.span.on_usage(event)
                 elif isinstance(event, Checkpoint):
                     job.spent.checkpoint = event
                 else:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from actors import Feed, LaggedError
 from holodeck.errors import HoloDeckError
@@ -12,6 +12,9 @@ from holodeck.sessions.journal import Journal
 from holodeck.sessions.records import Record, TurnEvent
 from holodeck.sessions.turn_log import TurnLog, numbered, since
 from holodeck.views import Reply
+
+if TYPE_CHECKING:
+    from holodeck.telemetry.spans import TurnSpan
 
 FEED_BYTES = 256 * 1024
 _EVENT_BYTES = 150
@@ -67,6 +70,7 @@ class LiveTurn:
         self.is_first = is_first
         self.error: HoloDeckError | None = None
         self.position = 0
+        self.span: TurnSpan | None = None
         self._on_unsaved = on_unsaved
         self._feed: Feed[Event] = Feed(FEED_BYTES)
         self._unsaved: list[str] = []
@@ -79,6 +83,8 @@ class LiveTurn:
         elif not self._over.is_set():
             if not self._unsaved:
                 self._on_unsaved()
+                if self.span:
+                    self.span.on_text()
             self._unsaved.append(text)
             self.position += len(text)
             self._feed.publish(TextChunk(self.id, self.position, text), _EVENT_BYTES + len(text))
@@ -99,6 +105,8 @@ class LiveTurn:
         for event in events:
             # The log holds these anyway, so their content costs the feed nothing.
             self._feed.publish(event, _EVENT_BYTES)
+            if self.span:
+                self.span.on_event(event)
         if self.log.ending:
             self._close()
         if held:
@@ -107,6 +115,8 @@ class LiveTurn:
     def abandon(self, error: HoloDeckError) -> None:
         """Give up without an ending, since none can be stored."""
         self.error, self._held = error, None
+        if self.span:
+            self.span.abandon(error.code)
         self._close()
 
     async def batches(self, after: int) -> AsyncIterator[list[Event]]:

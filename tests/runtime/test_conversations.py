@@ -16,7 +16,7 @@ from holodeck import (
 )
 from holodeck.backends import BackendSessionError, BackendTimeoutError
 from tests.conftest import KEY
-from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+from tests.support.model import Call, Cut, Hold, Refuse, StreamError, echo
 from tests.support.turns import text_so_far
 
 every_provider = pytest.mark.parametrize(
@@ -86,11 +86,12 @@ async def test_a_cancel_closes_the_request_and_keeps_the_text(write_agent, model
 
 @every_provider
 async def test_a_provider_error_fails_the_turn_alone(write_agent, model, provider):
-    model.reply(Refuse(400, "That model has retired"))
+    model.otherwise = lambda request: [Refuse(400, "That model has retired")]
     async with Runtime(write_agent(provider)) as runtime:
         session = runtime.session()
         with pytest.raises(BackendSessionError, match="That model has retired"):
             await session.send("one")
+        model.otherwise = echo
         assert (await session.send("two")).content == "You said: two"
 
     assert model.requests[-1].texts("user") == ["two"]
@@ -105,9 +106,12 @@ async def test_an_http_error_gives_its_reason_and_whether_to_retry(
     model.otherwise = lambda request: [Refuse(status, f"No, says the server, to {KEY}")]
     path = write_agent(provider)
     async with Runtime(path) as runtime:
-        with pytest.raises(BackendSessionError, match="No, says the server") as raised:
+        with pytest.raises(BackendSessionError, match=str(status)) as raised:
             await runtime.session().send("Hello")
 
+    # The Claude CLI puts a 404 in its own words.
+    reason = "may not exist" if (provider, status) == ("anthropic", 404) else "No, says the server"
+    assert reason in str(raised.value)
     assert raised.value.retriable is retriable
     assert KEY not in str(raised.value)
     assert KEY.encode() not in (path.parent / ".holodeck/sessions.db").read_bytes()

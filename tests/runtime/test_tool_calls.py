@@ -159,7 +159,7 @@ async def test_after_a_kill_the_model_knows_of_the_call_and_it_is_not_run_again(
         await runtime.session("s").send("Next")
         transcript = await runtime.session("s").transcript()
 
-    _, made, result, _ = model.requests[-1].messages
+    _, made, result, *_ = model.requests[-1].messages
     assert (made["calls"][0]["id"], result["call_id"]) == (call.id, call.id)
     assert told in result["text"]
     assert [turn.status for turn in transcript.turns] == ["interrupted", "completed"]

@@ -141,6 +141,8 @@ class Turn:
             # With no status, the connection or the stream broke.
             passing = status in (408, 409, 429) or status >= 500 if status else None
             retriable = result.terminal_reason == "api_error" if passing is None else passing
+            if status and str(status) not in reason:
+                reason = f"anthropic answered {status}: {reason}"
             return BackendSessionError(redact(self._agent, reason), retriable=retriable)
         if self._agent.response_format and self.answer(result) is None:
             return BackendSessionError(

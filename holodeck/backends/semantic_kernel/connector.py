@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any, ClassVar, Protocol
 
+from opentelemetry.trace import NonRecordingSpan, Span, get_current_span
 from semantic_kernel import Kernel
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
@@ -48,6 +49,10 @@ class _Connector(ChatCompletionClientBase):
     exchange: Any
     request: Any = None
     """The model request in flight, which closing the loop's own generator leaves open."""
+
+    def _start_auto_function_invocation_activity(self, kernel: Kernel, settings: Any) -> Span:
+        """The stock span would copy a failure's text, which may quote content, into the trace."""
+        return NonRecordingSpan(get_current_span().get_span_context())
 
     async def _inner_get_streaming_chat_message_contents(
         self,

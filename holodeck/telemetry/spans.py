@@ -1,0 +1,177 @@
+"""Session, turn, model-call and tool spans by the GenAI conventions, made from a turn's events.
+
+Backends know nothing of them. A model call ends with its token usage, and began when the turn did
+or when its last running tool finished.
+"""
+
+import json
+import time
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from holodeck.events import Event, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
+from holodeck.sessions.turn_log import TurnLog
+from holodeck.values import TokenUsage
+
+if TYPE_CHECKING:
+    from holodeck.telemetry.instruments import Instruments
+
+
+class SessionSpan:
+    """From an actor's waking to its sleep."""
+
+    def __init__(self, instruments: "Instruments", session_id: str) -> None:
+        self._instruments = instruments
+        self._attributes = instruments.attributes | {"gen_ai.conversation.id": session_id}
+        self._span = instruments.tracer.start_span(
+            f"session {instruments.agent.name}", Context(), attributes=self._attributes
+        )
+
+    def turn(self, log: TurnLog, traceparent: str | None) -> "TurnSpan":
+        """A child of the caller's span if there is one, linked to the session's."""
+        carrier = {"traceparent": traceparent} if traceparent else {}
+        caller = trace.get_current_span(TraceContextTextMapPropagator().extract(carrier))
+        traced = caller.get_span_context().is_valid
+        span = self._instruments.tracer.start_span(
+            f"invoke_agent {self._instruments.agent.name}",
+            trace.set_span_in_context(caller if traced else self._span, Context()),
+            attributes=self._attributes
+            | {"gen_ai.operation.name": "invoke_agent", "holodeck.turn.id": log.id},
+            links=[Link(self._span.get_span_context())] if traced else None,
+        )
+        return TurnSpan(self._instruments, log, span, self._attributes)
+
+    def end(self) -> None:
+        self._span.end()
+
+
+class TurnSpan:
+    def __init__(
+        self, instruments: "Instruments", log: TurnLog, span: Span, attributes: dict[str, str]
+    ) -> None:
+        self._instruments = instruments
+        self._log = log
+        self._span = span
+        self._attributes = attributes
+        self._inside = trace.set_span_in_context(span, Context())
+        self._began_at = time.time_ns()
+        self._asked_at: int | None = self._began_at
+        self._spoke = False
+        self._tools: dict[str, Span] = {}
+        if message := log.accepted.message:
+            self._capture_message("gen_ai.input.messages", "user", message.content)
+
+    def current(self) -> AbstractContextManager[object]:
+        """Makes the spans of a backend or a tool children of this turn."""
+        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
+
+    def on_text(self) -> None:
+        if not self._spoke:
+            self._spoke = True
+            waited = (time.time_ns() - self._began_at) / 1e9
+            self._instruments.first_text.record(waited, self._instruments.attributes)
+
+    def on_usage(self, usage: TokenUsage) -> None:
+        self._end_model_call(usage, None)
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case ToolStarted():
+                self._start_tool(event)
+            case ToolSuspended():
+                self._span.add_event("tool suspended", {"gen_ai.tool.name": event.name})
+                self._asked_at = None
+            case ToolFinished() if span := self._tools.pop(event.call_id, None):
+                self._capture(span, "gen_ai.tool.call.result", event.result)
+                _end(span, "tool_error" if event.is_error else None)
+                self._asked_at = None if self._tools else time.time_ns()
+            case TurnEnded():
+                self._end_turn(event)
+
+    def abandon(self, code: str) -> None:
+        for span in [*self._tools.values(), self._span]:
+            _end(span, code)
+
+    def _start_tool(self, event: ToolStarted) -> None:
+        self._asked_at = None
+        span = self._tools[event.call_id] = self._instruments.tracer.start_span(
+            f"execute_tool {event.name}",
+            self._inside,
+            attributes=self._attributes
+            | {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": event.name,
+                "gen_ai.tool.call.id": event.call_id,
+            },
+        )
+        arguments = json.dumps(event.arguments, ensure_ascii=False)
+        self._capture(span, "gen_ai.tool.call.arguments", arguments)
+
+    def _end_model_call(self, usage: TokenUsage | None, error: str | None) -> None:
+        instruments, now = self._instruments, time.time_ns()
+        asked_at, self._asked_at = self._asked_at or now, now
+        operation = {"gen_ai.operation.name": "chat"}
+        span = instruments.tracer.start_span(
+            f"chat {instruments.agent.model.name}",
+            self._inside,
+            SpanKind.CLIENT,
+            self._attributes | operation,
+            start_time=asked_at,
+        )
+        labels = instruments.attributes | operation
+        instruments.duration.record((now - asked_at) / 1e9, labels)
+        if usage:
+            span.set_attributes(_usage(usage))
+            for kind, count in [
+                ("input", usage.prompt_tokens),
+                ("output", usage.completion_tokens),
+            ]:
+                instruments.tokens.record(count, labels | {"gen_ai.token.type": kind})
+        _end(span, error)
+
+    def _end_turn(self, ending: TurnEnded) -> None:
+        instruments, failure = self._instruments, ending.failure
+        code = failure.code if failure else None
+        if self._asked_at and ending.status in ("failed", "cancelled", "interrupted"):
+            self._end_model_call(None, code)
+        self._capture_message("gen_ai.output.messages", "assistant", self._log.text)
+        status: dict[str, str] = {"holodeck.turn.status": ending.status}
+        self._span.set_attributes({**_usage(ending.tokens_used), **status})
+        instruments.turns.add(1, instruments.attributes | status)
+        # A provider's reason can quote what it was sent.
+        reason = instruments.captured(failure.message) if failure else None
+        instruments.log(
+            "ERROR" if failure else "INFO",
+            ": ".join(filter(None, [f"Turn {ending.status}", reason or code])),
+            self._span,
+            **self._attributes,
+        )
+        _end(self._span, code, reason)
+
+    def _capture(self, span: Span, name: str, text: str) -> None:
+        if (content := self._instruments.captured(text)) is not None:
+            span.set_attribute(name, content)
+
+    def _capture_message(self, name: str, role: str, text: str) -> None:
+        if (content := self._instruments.captured(text)) is not None:
+            message = {"role": role, "parts": [{"type": "text", "content": content}]}
+            self._span.set_attribute(name, json.dumps([message], ensure_ascii=False))
+
+
+def _usage(usage: TokenUsage) -> dict[str, int]:
+    return {
+        "gen_ai.usage.input_tokens": usage.prompt_tokens,
+        "gen_ai.usage.output_tokens": usage.completion_tokens,
+    }
+
+
+def _end(span: Span, error: str | None, reason: str | None = None) -> None:
+    if error:
+        span.set_attribute("error.type", error)
+        span.set_status(StatusCode.ERROR, reason)
+    span.end()
