@@ -68,17 +68,21 @@ def convert(job: Job) -> Converted | Refused:
     try:
         suffix = _office_suffix(job.data) if job.data.startswith(b"PK") else ".pdf"
         read = {".pdf": _pdf, ".docx": _docx, ".xlsx": _xlsx, ".pptx": _pptx}[suffix]
-        text = read(job).strip().encode(errors="replace").decode()
+        text = _encodable(read(job).strip())
         _check_length(len(text), job)
     except _RefusalError as refusal:
         return Refused(*refusal.args)
     except MemoryError:
         return Refused(f"takes more than {MAX_MEMORY_BYTES >> 30} GB to read", too_large=True)
     except Exception as error:  # A parser may raise anything at a damaged file.
-        return Refused(f"cannot be read: {ascii(error)[:200]}")
+        return Refused(f"cannot be read: {_encodable(str(error) or repr(error))[:200].rstrip('.')}")
     if not text:
         return Refused("holds no text. If it is a scan, use its pages as images")
     return Converted(DOCUMENT_TYPES[suffix], text)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _office_suffix(data: bytes) -> str:

@@ -71,7 +71,7 @@ async def read(path: Path, config: Config, max_tokens: int, converter: Converter
         except ConfigError as error:
             raise InvalidFileError(str(error)) from None
         if "\0" in text:
-            raise InvalidFileError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+            raise InvalidFileError(f"{path} holds NUL bytes, so it is not text. Save it as UTF-8.")
     try:
         return await in_daemon_thread(lambda: _split(text, path, config, max_tokens))
     except UnreadableError as error:
@@ -81,7 +81,7 @@ async def read(path: Path, config: Config, max_tokens: int, converter: Converter
 
 
 def _split(text: str, path: Path, config: Config, max_tokens: int) -> list[Chunk]:
-    text = unicodedata.normalize("NFC", text).replace("\r", "\n")
+    text = unicodedata.normalize("NFC", text).replace("\r", "\n").replace("\xa0", " ")
     if isinstance(config, HierarchicalTool):
         tokens = min(config.max_chunk_tokens, max_tokens)
         if config.chunking_strategy == "structure":

@@ -1,0 +1,151 @@
+"""The index follows its source with the least work, whatever befalls it."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+
+import pytest
+from aiohttp import web
+
+from holodeck.errors import BackendInitError, ConfigError
+from holodeck.startup import Startup
+from holodeck.tools.retrieval.search import NOTHING_FOUND
+from holodeck.values import Progress
+from tests.attachments import samples
+from tests.conftest import KEY
+from tests.support.programs import ROOT
+
+
+@pytest.fixture
+def pets(docs):
+    (docs / "cats.md").write_text("cats purr")
+    (docs / "dogs.md").write_text("dogs bark")
+
+
+async def test_only_what_changed_is_embedded_again(start, docs, pets, embedded):
+    (docs / "farm.csv").write_text("sound\nmoo\noink\n")
+    await start()
+    assert embedded() == ["cats purr", "dogs bark", "sound: moo", "sound: oink"]
+    os.utime(docs / "cats.md", (0, 0))
+    await start(top_k=9, startup=Startup(on_progress=pytest.fail))
+    assert embedded() == []
+
+    (docs / "farm.csv").write_text("sound\nbaa\nmoo\n")
+    (docs / "cats.md").rename(docs / "kittens.md")
+    (docs / "dogs.md").unlink()
+    search = await start()
+    assert embedded() == ["sound: baa"]
+    answer = await search("cats")
+    assert answer.startswith("[1] kittens.md")
+    assert not any(gone in answer for gone in ("cats.md", "dogs", "oink"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"embedding_model": "other"},
+        {"embedding_dimensions": 64},
+        {"provider": "ollama"},
+        {"startup": Startup(force_ingest=True)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+async def test_another_embedding_model_or_force_embeds_everything(start, pets, embedded, change):
+    await start()
+    first = embedded()
+    search = await start(**change)
+    assert embedded() == first
+    assert (await search("dogs bark")).startswith("[1] dogs.md (score 1.00)")
+
+
+async def test_a_running_tool_keeps_its_view_while_another_changes_the_index(start, docs, pets):
+    old = await start("hierarchical_document")
+    before = await old("dogs")
+    (docs / "dogs.md").write_text("dogs howl")
+    for force in (False, True):
+        new = await start("hierarchical_document", startup=Startup(force_ingest=force))
+        assert await new("dogs") == before.replace("bark", "howl")
+        assert await old("dogs") == before
+
+
+async def test_two_starts_at_once_embed_each_chunk_once(start, pets, embedded):
+    first, second = await asyncio.gather(start(), start())
+    assert embedded() == ["cats purr", "dogs bark"]
+    assert await first("cats") == await second("cats")
+
+
+async def test_a_killed_ingestion_goes_on_where_it_stopped(start, write_agent, docs, embedded):
+    (docs / "many.csv").write_text("text\n" + "".join(f"item{n}\n" for n in range(600)))
+    path = write_agent(tools=[{"name": "kb", "type": "vectorstore", "source": "docs"}])
+    script = f"""
+import asyncio, contextlib, os
+from holodeck.config import load_agent
+from holodeck.startup import Startup
+from holodeck.tools.retrieval import open_tool
+agent = load_agent({str(path)!r})
+startup = Startup(on_progress=lambda progress: progress.done == 256 and os.kill(os.getpid(), 9))
+asyncio.run(open_tool(agent.tools[0], agent, startup, contextlib.AsyncExitStack()))
+"""
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, cwd=ROOT)
+    assert await process.wait() == -signal.SIGKILL
+    before, steps = embedded(), []
+    await start(startup=Startup(on_progress=steps.append))
+    assert before + embedded() == [f"text: item{n}" for n in range(600)]
+    assert steps == [Progress("Indexing kb", done, 344) for done in (0, 256, 344)]
+
+
+async def test_requests_stay_within_the_providers_limits(start, docs, model):
+    records = [{"text": f"w{n} " * 2000} for n in range(60)] + [{"text": "long " * 20_000}]
+    (docs / "big.json").write_text(json.dumps(records))
+    await start(vector_field="text")
+    assert all(len("".join(body["input"])) <= 300_000 for body in model.embedded)
+    lengths = [len(text.split()) for body in model.embedded for text in body["input"]]
+    assert lengths == [2000] * 60 + [8000]
+
+
+async def test_a_damaged_index_is_built_anew(start, tmp_path, pets, caplog):
+    await start()
+    (index,) = (tmp_path / ".holodeck" / "index").glob("*.db")
+    for file in index.parent.glob(f"{index.name}*"):
+        file.unlink()
+    index.write_bytes(b"not a database" * 100)
+    assert "dogs bark" in await (await start())("dogs")
+    assert "built anew" in caplog.text
+
+
+async def test_documents_are_read_and_unreadable_files_named_and_skipped(start, docs, caplog):
+    (docs / "hr").mkdir()
+    (docs / "hr" / "leave.DOCX").write_bytes(samples.docx("Leave", "Thirty days"))
+    (docs / "menu.pdf").write_bytes(samples.pdf("Soup daily"))
+    for name in ("broken.pdf", "logo.png", "~$leave.docx", ".hidden.md"):
+        (docs / name).write_text("soup")
+    caplog.clear()
+    search = await start(top_k=1, sections={"execution": {"file_timeout": 150}})
+    assert (await search("thirty days")).startswith("[1] hr/leave.DOCX > Leave (")
+    assert (await search("soup")).startswith("[1] menu.pdf (")
+    unsupported, unreadable = caplog.messages
+    assert unsupported.endswith("cannot read: logo.png.")
+    assert "broken.pdf cannot be read" in unreadable
+
+
+async def test_a_file_that_turns_unreadable_is_forgotten(start, docs, caplog):
+    (docs / "cats.md").write_text("cats purr")
+    await start()
+    (docs / "cats.md").write_bytes(b"\xff")
+    assert await (await start())("cats") == NOTHING_FOUND
+    assert "nothing to search" in caplog.text
+
+
+async def test_a_missing_source_is_an_error(start):
+    with pytest.raises(ConfigError, match="nowhere"):
+        await start(source="nowhere")
+
+
+async def test_a_providers_refusal_is_named_without_its_key(start, pets, model, monkeypatch):
+    refusal = web.json_response({"error": {"message": f"Bad key {KEY}"}}, status=401)
+    monkeypatch.setattr(model, "_embed", lambda body: refusal)
+    with pytest.raises(BackendInitError, match=r"Cannot embed with .* Bad key") as raised:
+        await start()
+    assert KEY not in str(raised.value)
