@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import shutil
+import signal
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -76,7 +77,10 @@ def chat(
             verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
         detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
         wishes = _Wishes(agent, latest, resume, store, owner, max_messages, force_ingest, detail)
-        return asyncio.run(_chat(loaded, wishes))
+        code = asyncio.run(_chat(loaded, wishes))
+    # Python may yet wait for a thread that is importing an SDK. Ctrl-C then just ends it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return code
 
 
 async def _chat(agent: Agent, wishes: _Wishes) -> int:

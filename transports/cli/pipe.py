@@ -1,6 +1,8 @@
 """Reads messages from a pipe or a file, one a line."""
 
-from anyio import to_thread
+import asyncio
+import threading
+from concurrent.futures import Future
 
 from transports.cli.messages import MAX_LENGTH
 
@@ -12,10 +14,24 @@ class Pipe:
 
     async def read(self) -> str:
         """The next line that is not blank. Raises `EOFError` after the last."""
-        while not (line := await to_thread.run_sync(self._line, abandon_on_cancel=True)).strip():
+        while not (line := await self._next()).strip():
             if not line:
                 raise EOFError
         return line.removesuffix("\n")
+
+    async def _next(self) -> str:
+        """A pool's thread would keep the program from exiting until a line came."""
+        line = Future[str]()
+        line.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                line.set_result(self._line())
+            except OSError as error:
+                line.set_exception(error)
+
+        threading.Thread(target=read, daemon=True).start()
+        return await asyncio.wrap_future(line)
 
     def _line(self) -> str:
         """A line, of which no more is kept than shows that it is too long."""

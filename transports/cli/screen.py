@@ -67,6 +67,8 @@ class LiveScreen:
         self._steps = steps
         self._spinner = Spinner("dots", style="magenta")
         self._markdown: MarkdownStream | None = None
+        self._still = False
+        """Whether the frame on the screen is text that has not changed since."""
         # Frames are drawn on the event loop: rich's own thread would race with what is printed.
         self._live = Live(
             console=out,
@@ -97,6 +99,7 @@ class LiveScreen:
             from transports.cli.markdown import MarkdownStream  # The prompt does not wait for it.
 
             self._markdown = MarkdownStream(AGENT)
+        self._still = False
         self.show(*self._markdown.feed(text))
 
     def end_reply(self) -> None:
@@ -123,15 +126,17 @@ class LiveScreen:
             await asyncio.sleep(_FRAME)
 
     def _draw(self) -> None:
-        if not self._live.is_started:
+        if self._still or not self._live.is_started:
             return
         unfinished = self._markdown.preview() if self._markdown else []
+        self._still = bool(unfinished)
         frame = Group(*(unfinished or self._steps.bars(out.width) or [self._spinner]))
         # A row that has left the screen cannot be erased, and would stay in the scrollback.
         rows = out.render_lines(frame, pad=False)[-max(1, out.height - 2) :]
         self._live.update(SegmentLines(rows, new_lines=True), refresh=True)
 
     def _wipe(self) -> None:
+        self._still = False
         if self._live.is_started:
             self._live.update(Group(), refresh=True)
 

@@ -23,6 +23,8 @@ from transports.cli.safe_text import safe
 _DAY = 24 * 60 * 60
 
 sessions = App(name="sessions")
+sessions.command("transports.cli.transfer:export", "export", help="Back up to a file.", sort_key=4)
+sessions.command("transports.cli.transfer:import_", "import", help="Add from a file.", sort_key=5)
 Id = Annotated[str, Parameter(help="The conversation's id, as `list` shows it.")]
 
 

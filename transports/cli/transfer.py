@@ -1,0 +1,90 @@
+"""`holodeck sessions export` and `import`: a backup, and the way from one store to another."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from cyclopts import Parameter
+from rich.text import Text
+
+from holodeck import InvalidFileError, InvalidRequestError, NotFoundError, Runtime
+from holodeck.transfer import Exported, Imported
+from transports.cli.console import write
+from transports.cli.loading import load
+from transports.cli.reporting import reporting, show_error
+from transports.cli.sessions import Options
+from transports.cli.wording import count
+
+T = TypeVar("T", Exported, Imported)
+
+_DEFAULTS = Options()
+
+
+def export(
+    file: Annotated[Path, Parameter(help="A new file, such as `backup.jsonl.gz`.")],
+    /,
+    *,
+    options: Options = _DEFAULTS,
+) -> None:
+    """Write every owner's conversations and uploads to a file."""
+    with reporting(debug=options.debug):
+        store = options.store or "memory"
+        if store != "memory" and "://" not in store and not Path(store).expanduser().exists():
+            raise NotFoundError(f"There is no store at {store}.")
+        exported = _run(lambda runtime: runtime.export_sessions(file), options)
+        _report(exported, [f"Exported {_amounts(exported)}."], options)
+
+
+def import_(
+    file: Annotated[Path, Parameter(help="A file that `export` wrote.")],
+    /,
+    *,
+    restore_deleted: Annotated[
+        bool, Parameter(help="Also bring back what has been deleted from this store.")
+    ] = False,
+    options: Options = _DEFAULTS,
+) -> int:
+    """Add an export's conversations and uploads to a store, overwriting nothing."""
+    with reporting(debug=options.debug):
+        imported = _run(lambda r: r.import_sessions(file, restore_deleted=restore_deleted), options)
+        lines = [f"Imported {_amounts(imported)}."]
+        if imported.present:
+            lines.append(f"The store already had {imported.present:,}.")
+        if imported.deleted:
+            lines.append(
+                f"Left out {len(imported.deleted):,} that this store has deleted. "
+                "--restore-deleted brings them back."
+            )
+        _report(imported, lines, options)
+        for kept in imported.different:
+            show_error(
+                f"The store has a different {'upload' if kept.kind == 'upload' else 'conversation'}"
+                f" {kept.id!r} of the owner {kept.owner!r}, and keeps it. To take the file's, "
+                "delete it and import with --restore-deleted."
+            )
+        return 1 if imported.different else 0
+
+
+def _run(work: Callable[[Runtime], Awaitable[T]], options: Options) -> T:
+    async def opened(runtime: Runtime) -> T:
+        async with runtime:
+            return await work(runtime)
+
+    try:
+        return asyncio.run(opened(Runtime(load(options.agent), store=options.store)))
+    except InvalidFileError as error:
+        raise InvalidRequestError(str(error)) from None  # The exit code for what the user named.
+
+
+def _amounts(moved: Exported | Imported) -> str:
+    return f"{count(moved.conversations, 'conversation')} and {count(moved.uploads, 'upload')}"
+
+
+def _report(moved: Exported | Imported, lines: list[str], options: Options) -> None:
+    if options.json:
+        print(json.dumps(msgspec.to_builtins(moved), indent=2), flush=True)
+    else:
+        write(map(Text, lines))
