@@ -1,0 +1,61 @@
+import pytest
+
+from holodeck.config.cases import ExpectedTool
+from holodeck.evaluation.expected_tools import check_tool
+from holodeck.evaluation.grading import ToolInvocation
+
+
+def calls(*arguments):
+    return [ToolInvocation("get_order", each) for each in arguments]
+
+
+@pytest.mark.parametrize("name", ["get_order", "order", "mcp__holodeck_tools__get_order"])
+def test_a_name_matches_a_called_tool_that_contains_it(name):
+    assert check_tool(name, calls({})).status == "passed"
+
+
+def test_a_failure_says_what_was_called_instead():
+    check = check_tool("refund", calls({}, {}))
+    assert check.status == "failed"
+    assert check.reason == "It was not called. The agent called get_order."
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "matches"),
+    [
+        (7, 7.0, True),
+        (7, "7", True),
+        (7, 8, False),
+        (True, 1, False),
+        ("Paris", "paris", False),
+        (None, None, True),
+        ([1, {"a": 2}], [1.0, {"a": 2}], True),
+        ([1], [1, 2], False),
+        ({"a": 1}, {"a": 1, "b": 2}, False),
+        ({"fuzzy": "sao paulo"}, "  São-Paulo, Brazil", True),
+        ({"fuzzy": "York"}, "Yorkshire", False),
+        ({"fuzzy": "東京"}, "東京の天気", True),
+        ({"fuzzy": "?"}, "anything", False),
+        ({"fuzzy": "1,200"}, 1200.0, True),
+        ({"fuzzy": "5"}, -5, False),
+        ({"fuzzy": "5"}, 5.5, False),
+        ({"regex": r"A-\d+"}, "order A-12", True),
+        ({"regex": r"^\d$"}, 12, False),
+    ],
+)
+def test_an_argument_is_a_literal_or_fuzzy_or_a_regex(expected, actual, matches):
+    check = check_tool(
+        ExpectedTool(name="order", args={"x": expected}), calls({"x": actual, "y": 0})
+    )
+    assert (check.status == "passed") is matches
+
+
+def test_a_missing_argument_is_not_null():
+    check = check_tool(ExpectedTool(name="order", args={"x": None}), calls({"y": 1}))
+    assert check.reason == 'Expected the arguments {"x": null}, but got {"y": 1}.'
+
+
+def test_count_is_a_minimum_of_matching_calls():
+    expected = ExpectedTool(name="order", args={"x": 1}, count=2)
+    assert check_tool(expected, calls({"x": 1}, {"x": 2})).status == "failed"
+    assert check_tool(expected, calls(*[{"x": 1}] * 3)).status == "passed"

@@ -1,0 +1,136 @@
+"""The manual's examples, as they are written, against the scripted model."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.model import Call
+from tests.support.programs import HOLODECK, ROOT, program
+
+MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-4-5"}
+
+
+@pytest.fixture
+def example(tmp_path, write_agent):
+    """Gives a copy of an example's folder. `write_agent` points every provider at the model."""
+
+    def copy(name):
+        ignored = shutil.ignore_patterns(".holodeck", ".env", "actions.md")
+        return shutil.copytree(ROOT / "docs" / "examples" / name, tmp_path / name, ignore=ignored)
+
+    return copy
+
+
+def holodeck_test(folder, *flags):
+    """The exit code, and for each case the checks that did not pass."""
+    done = subprocess.run(
+        [HOLODECK, "test", folder, "--format", "json", *flags], capture_output=True, text=True
+    )
+    assert done.stdout, done.stderr
+    assert "Warning" not in done.stderr
+    return done.returncode, [
+        [turn["error"] for turn in case["turns"] if turn["error"]]
+        + [c["name"] for turn in case["turns"] for c in turn["checks"] if c["status"] != "passed"]
+        for case in json.loads(done.stdout)["cases"]
+    ]
+
+
+def material(request):
+    """What a judge is shown, or None if the request is the agent's."""
+    _, found, rest = request.messages[-1]["text"].partition("\n\nMaterial:\n")
+    return json.loads(rest) if found else None
+
+
+def judge(shown):
+    """A reply is faithful if it quotes the context, and correct if it holds the expected number."""
+    reply = shown["actual_output"]
+    if "retrieval_context" in shown:
+        quoted = any(reply in passage for passage in shown["retrieval_context"].values())
+        return json.dumps({"verdicts": [{"text": reply, "verdict": "yes" if quoted else "no"}]})
+    facts = re.findall(r"\d+ \w+|five years", shown.get("expected_output", "")) or ["not know"]
+    return json.dumps({"score": 10 * all(fact in reply for fact in facts)})
+
+
+def support_agent(request):
+    """Searches for all that the customer has said, and quotes the best passage."""
+    last = request.messages[-1]
+    if shown := material(request):
+        return [judge(shown)]
+    if "tandem" in last["text"]:
+        return ["I do not know. Please ask the staff."]
+    if last["role"] == "user":
+        return [Call("handbook_search", {"query": " ".join(request.texts("user"))})]
+    return [last["text"].partition("\n")[2].partition("\n\n[2]")[0]]
+
+
+def test_the_handbook_passes_until_it_loses_a_page(example, model, provider, monkeypatch):
+    monkeypatch.setenv("PROVIDER", provider)
+    monkeypatch.setenv("MODEL", MODELS[provider])
+    model.otherwise = support_agent
+    folder = example("handbook")
+    assert holodeck_test(folder, "--parallel-test-cases", "2") == (0, [[], [], [], []])
+    assert model.embedded == []
+    assert {request.body["model"] for request in model.requests} == {MODELS[provider]}
+
+    (folder / "handbook" / "returns.md").unlink()
+    assert holodeck_test(folder, "-n", "2") == (1, [["found_the_page", "correctness"], []])
+
+
+def notes_agent(request):
+    """Lists the notes, reads the one that the question is about, and quotes from it."""
+    if shown := material(request):
+        return [judge(shown)]
+    topic = "release" if "release" in request.texts("user")[0] else "on-call"
+    match request.texts("tool"):
+        case []:
+            return [Call("list_directory", {"path": "."})]
+        case [listing]:
+            return [Call("read_text_file", {"path": re.search(rf"{topic}\w*\.md", listing)[0]})]
+        case [_, note]:
+            return re.findall(r"on Tuesdays|\d+(?= minutes)", note)
+
+
+@pytest.fixture(scope="module")
+def installed_server(tmp_path_factory):
+    """With the server installed above the agent's folder, npx needs no registry."""
+    folder = tmp_path_factory.mktemp("npm")
+    shutil.copytree(ROOT / "tests" / "tools" / "filesystem_server", folder, dirs_exist_ok=True)
+    options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("provider", ["ollama", "anthropic"])
+def test_the_mcp_example_reads_its_notes_and_cannot_write(
+    example, installed_server, model, provider, monkeypatch
+):
+    folder = shutil.move(example("mcp"), installed_server / provider)
+    if provider == "anthropic":
+        monkeypatch.setenv("PROVIDER", provider)
+        monkeypatch.setenv("MODEL", MODELS[provider])
+    model.otherwise = notes_agent
+    assert holodeck_test(folder) == (0, [[], []])
+    offered = model.requests[0].tools
+    assert [name for name in offered if re.match("write|edit|move|create", name)] == []
+
+
+@pytest.mark.parametrize(
+    ("extra", "outcome"),
+    [
+        ("", (0, [[], []])),
+        ("- [ ] Operations: book the venue\n", (1, [[], ["lists_open_actions"]])),
+    ],
+)
+def test_the_claude_example_is_graded_on_the_file_that_it_writes(example, model, extra, outcome):
+    workspace = example("claude-files") / "workspace"
+    actions = f"- [ ] Design: the pricing page\n- [ ] Marketing: the press release\n{extra}"
+    model.reply(Call("Read", {"file_path": str(workspace / "meetings" / "week-1.md")}))
+    model.reply("12,000")
+    model.reply(Call("Write", {"file_path": str(workspace / "actions.md"), "content": actions}))
+    model.reply("Done.")
+    assert holodeck_test(workspace.parent) == outcome
+    assert "12,000 euros" in model.requests[1].texts("tool")[0]
+    assert (workspace / "actions.md").read_text() == actions
