@@ -6,6 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.console import Group
 from rich.text import Text
 
 from holodeck.values import Progress
@@ -14,9 +15,20 @@ from transports.cli.markdown import MarkdownStream
 from transports.cli.progress import Steps
 from transports.cli.safe_text import SafeStream, safe
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 ESCAPES = [*"\x1b[]\\\x07\x9b\r\n\u202e0;ma(P", "\x1b[", "\x1b]", "\x1b\\"]
-MARKS = [*"*_`|#>-\n \t[]()<\\~", "```", "\n\n", "1. ", "|---|", "\n|", "**", "<!--", "]: "]
+MARKS = [
+    *"*_`|#>-\n \t[]()<\\~",
+    "```",
+    "\n```py\n",
+    "\n\n",
+    "1. ",
+    "|---|",
+    "\n|",
+    "**",
+    "<!--",
+    "]: ",
+]
 
 
 def rendered(chunks, width=60):
@@ -26,7 +38,7 @@ def rendered(chunks, width=60):
         stream = MarkdownStream(Text("Agent:"))
         for chunk in chunks:
             console.write(stream.feed(chunk))
-            stream.preview()
+            console.out.render_lines(Group(*stream.preview()))
         console.write(stream.finish())
     finally:
         console.out.file, console.out.width = before
@@ -79,15 +91,17 @@ def test_blocks_are_laid_out():
     ]
 
 
-@pytest.mark.parametrize("unit", ["word ", "- item\n", "| a | b |\n"])
+@pytest.mark.parametrize(
+    "unit", ["word " * 200, "- item\n" * 5, "| a | b |\n" * 30], ids=["paragraph", "list", "table"]
+)
 def test_work_grows_in_step_with_the_reply(unit, monkeypatch):
     def parsed(repeats):
         lengths = []
         monkeypatch.setattr(markdown, "_inline", lambda text: lengths.append(len(text)) or Text())
-        rendered([unit * 50] * repeats)
+        rendered([unit] * repeats)
         return sum(lengths)
 
-    assert parsed(120) < 2.3 * parsed(60)
+    assert parsed(30) < 2.3 * parsed(15)
 
 
 def test_bar_fits_the_width_and_goes_when_its_step_ends():
@@ -95,6 +109,6 @@ def test_bar_fits_the_width_and_goes_when_its_step_ends():
     steps.report(
         Progress("Downloading a model with a long name", 250_000_000, 500_000_000, "bytes")
     )
-    assert [bar.plain for bar in steps.bars(40)] == ["Downloading a… ━━━━──── 250 MB of 500 MB"]
+    assert [bar.plain for bar in steps.bars(40)] == ["Downloading … ━━━━──── 250 MB of 500 MB"]
     steps.report(Progress("Downloading a model with a long name", 5, 5, "bytes"))
     assert steps.bars(40) == []

@@ -1,20 +1,22 @@
 """Reads messages and approvals from a person at a terminal."""
 
-import os
 import sys
 import termios
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import NestedCompleter, PathCompleter
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import DummyHistory
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
+from prompt_toolkit.output.plain_text import PlainTextOutput
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.shortcuts import CompleteStyle
+from prompt_toolkit.utils import is_dumb_terminal
 
 from transports.cli.progress import Steps
 from transports.cli.signals import SignalError
@@ -26,28 +28,29 @@ class Keyboard:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._output = create_output(always_prefer_tty=True)
-        if isinstance(self._output, Vt100_Output):
+        if is_dumb_terminal():
+            self._output = PlainTextOutput(self._output.stdout or sys.stderr)
+        elif isinstance(self._output, Vt100_Output):
             # Nothing here needs the cursor's row, and a terminal that never tells causes a wait.
             self._output.enable_cpr = False
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         commands = {"/attach": PathCompleter(expanduser=True), "/clear": None, "/help": None}
-        # A session takes the terminal's own handling of TERM=dumb only if it is given no output.
-        output = None if os.environ.get("TERM") in ("dumb", "unknown") else self._output
-        self._messages = PromptSession[str](
-            self._prompt,
-            key_bindings=keys,
-            completer=NestedCompleter.from_nested_dict(commands),
-            complete_style=CompleteStyle.READLINE_LIKE,
-            complete_while_typing=False,
-            enable_suspend=True,
-            interrupt_exception=SignalError,
-            output=output,
-        )
+        # A session that is handed its output directly no longer adapts to a dumb terminal.
+        with create_app_session(output=self._output):
+            self._messages = PromptSession[str](
+                self._prompt,
+                key_bindings=keys,
+                completer=NestedCompleter.from_nested_dict(commands),
+                complete_style=CompleteStyle.READLINE_LIKE,
+                complete_while_typing=False,
+                enable_suspend=True,
+                interrupt_exception=SignalError,
+            )
+            self._answers = PromptSession[str](
+                history=DummyHistory(), interrupt_exception=SignalError
+            )
         self._messages.app.min_redraw_interval = 0.01
-        self._answers = PromptSession[str](
-            history=DummyHistory(), interrupt_exception=SignalError, output=output
-        )
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -94,9 +97,8 @@ class Keyboard:
 
     async def _ask(self, session: PromptSession[str]) -> str:
         answer = await session.prompt_async(handle_sigint=False, set_exception_handler=False)
-        if session.app.output is self._output:
-            self._output.enable_bracketed_paste()  # A paste during the reply stays one message.
-            self._output.flush()
+        self._output.enable_bracketed_paste()  # A paste during the reply stays one message.
+        self._output.flush()
         return answer
 
     def _prompt(self) -> StyleAndTextTuples:

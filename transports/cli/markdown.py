@@ -99,7 +99,10 @@ class MarkdownStream:
             return Text(line, "dim")
         if not self._syntax or len(line) > _PREVIEW_LENGTH:
             return Text(line)
-        return Text(line, spans=self._syntax.highlight(line).spans)
+        code = Text(line)
+        for span in self._syntax.highlight(line).spans:  # The last covers an added newline.
+            code.stylize(span.style, span.start, span.end)
+        return code
 
     def _end_table(self) -> list[RenderableType]:
         lines, self._table = self._table, []
