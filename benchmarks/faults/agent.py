@@ -1,0 +1,96 @@
+"""The agent under test: its file, its two tools, and the script that its model follows."""
+
+import asyncio
+import random
+import re
+from collections import Counter
+from types import SimpleNamespace
+
+import yaml
+
+from benchmarks.faults.records import Prompt, marks
+from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+
+NAME = "faults"
+GATED = "pay"
+
+_MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-4-5"}
+_TOOL = '''
+def {name}(ticket: str) -> str:
+    """Write the ticket in the ledger."""
+    with Path(__file__).with_name("ledger").open("a") as ledger:
+        ledger.write(f"{name} {{ticket}}\\n")
+    time.sleep(0.1)
+    return f"Done: {{ticket}}"
+'''
+_CALLS = {(): 80, ("note",): 10, ("note", "note"): 3, (GATED,): 5, ("note", GATED, GATED): 2}
+_ERROR_RATE = 0.04
+_SLOW_RATE = 0.1
+
+
+def write_agent(folder, provider):
+    names = ("note", GATED)
+    source = "".join(_TOOL.format(name=name) for name in names)
+    (folder / "tools.py").write_text(f"import time\nfrom pathlib import Path\n{source}")
+    (folder / "ledger").touch()
+    tools = [
+        {"name": name, "type": "function", "file": "tools.py", "function": name}
+        | ({"approval": "required"} if name == GATED else {})
+        for name in names
+    ]
+    agent = {
+        "name": NAME,
+        "model": {"provider": provider, "name": _MODELS[provider]},
+        "instructions": {"inline": "Be brief."},
+        "tools": tools,
+    }
+    (path := folder / "agent.yaml").write_text(yaml.safe_dump(agent))
+    return path
+
+
+def read_ledger(folder):
+    return [tuple(line.split()) for line in (folder / "ledger").read_text().splitlines()]
+
+
+class Script:
+    """Answers a model request. A question gets at most one round of calls, and then only text."""
+
+    def __init__(self, seed, records):
+        self._seed = seed
+        self._records = records
+        self._replies = Counter()
+
+    def __call__(self, request):
+        said = marks(" ".join(m["text"] for m in request.messages if m["role"] != "tool"))
+        question = next(mark for mark in reversed(said) if re.fullmatch(r"c\d+q\d+", mark))
+        self._records.prompts.append(Prompt(question, said, marks(" ".join(request.texts("tool")))))
+        self._replies[question] += 1
+        reply = f"{question}r{self._replies[question]}"
+        dice = random.Random(f"{self._seed} {reply}")
+        steps = _words(reply, dice)
+        if request.messages[-1]["role"] == "user" and said[-1] == question:
+            for number, tool in enumerate(dice.choices([*_CALLS], _CALLS.values())[0]):
+                steps.append(Call(tool, {"ticket": f"{reply}t{number}"}, f"{reply}t{number}"))
+        return self._broken(steps, dice) if dice.random() < _ERROR_RATE else steps
+
+    def _broken(self, steps, dice):
+        if dice.random() < 0.5:
+            self._strike()
+            return [dice.choice([Refuse(429, "Slow down.", retry=True), Refuse(500, "Down.")])]
+        # This one strikes only if the stream gets so far.
+        (counted := Hold(reached=SimpleNamespace(set=self._strike))).release.set()
+        error = dice.choice([StreamError("The provider broke off."), Cut()])
+        return [*steps[: dice.randint(0, len(steps))], counted, error]
+
+    def _strike(self):
+        self._records.struck["provider error"] += 1
+
+
+def _words(reply, dice):
+    """A slow reply lasts long enough for some of its text to be saved before its end."""
+    pause = 0.3 if dice.random() < _SLOW_RATE else 0.02
+    steps = []
+    for number in range(1, dice.randint(2, 8)):
+        steps += [f"{reply}w{number} ", hold := Hold()]
+        asyncio.get_running_loop().call_later(number * pause, hold.release.set)
+    return steps

@@ -1,0 +1,141 @@
+"""Holds what the clients, the model and the tools saw against the store. No I/O.
+
+Each check yields a line for every violation that it finds.
+"""
+
+from collections import Counter, defaultdict
+
+from benchmarks.faults.agent import GATED
+from benchmarks.faults.records import conversation_of, marks
+
+
+def violations(records):
+    """The violations of each promise."""
+    return {promise: list(check(records)) for promise, check in _CHECKS.items()}
+
+
+def _kept(records):
+    by_question = _by_question(records)
+    for told in records.told:
+        if not _meant(told, by_question):
+            yield f"{told} is not in the store"
+    heads = {turn.conversation: turn for turn in records.stored.values()}
+    present = {turn.id for head in heads.values() for turn in _branch(head, records)}
+    for told in records.settled:
+        if (turns := _meant(told, by_question)) and not any(t.id in present for t in turns):
+            yield f"{told} has dropped out of its conversation"
+
+
+def _as_told(records):
+    by_question = _by_question(records)
+    for told in records.told:
+        if (turns := _meant(told, by_question)) and not any(_agree(told, t) for t in turns):
+            yield f"{told} is stored as {turns}"
+
+
+def _agree(told, turn):
+    if not told.results.items() <= turn.results.items():
+        return False
+    if told.ending:
+        return told.ending in turn.endings and told.text in (None, turn.text)
+    # A client that was cut off has the start of the text, or more than a dead server had saved.
+    unsaved = "interrupted" in turn.endings and told.text.startswith(turn.text)
+    return unsaved or turn.text.startswith(told.text)
+
+
+def _once(records):
+    for turn in records.stored.values():
+        if len(turn.endings) != 1:
+            yield f"{turn} has {len(turn.endings)} endings"
+    taken = Counter(turn.question for turn in records.stored.values() if turn.asks)
+    for question in taken - records.asked:
+        yield f"{question} was asked {records.asked[question]} times and ran {taken[question]}"
+
+
+def _tools_once(records):
+    runs = Counter(ticket for _, ticket in records.ledger)
+    yield from (f"{ticket} ran {count} times" for ticket, count in runs.items() if count > 1)
+    # A turn that was retried behind the user's back would call its tools under new tickets.
+    replies = {ticket.partition("t")[0] for ticket in runs}
+    rounds = Counter(reply.partition("r")[0] for reply in replies)
+    yield from (f"the tools of {question} ran again" for question in rounds - records.asked)
+
+
+def _tools_allowed(records):
+    turns = records.stored.values()
+    started = {ticket for turn in turns for ticket in turn.started}
+    approved = records.approved & {ticket for turn in turns for ticket in turn.approved}
+    for tool, ticket in records.ledger:
+        if ticket not in started:
+            yield f"{ticket} ran with no start in the store"
+        if tool == GATED and ticket not in approved:
+            yield f"{ticket} ran unapproved"
+    ran = {ticket for _, ticket in records.ledger}
+    for turn in turns:
+        yield from (f"{ticket} has a result, but never ran" for ticket in _results(turn) - ran)
+
+
+def _apart(records):
+    texts = [
+        *((t.conversation, [t.question, t.text, t.results]) for t in records.stored.values()),
+        *((conversation_of(told.question), told) for told in records.told),
+        *((conversation_of(prompt.question), prompt) for prompt in records.prompts),
+    ]
+    for conversation, text in texts:
+        if strays := [mark for mark in marks(str(text)) if conversation_of(mark) != conversation]:
+            yield f"{conversation} holds {strays}"
+
+
+def _remembered(records):
+    by_question = _by_question(records)
+    for prompt in records.prompts:
+        if not any(_recalls(prompt, _branch(t, records)) for t in by_question[prompt.question]):
+            yield f"{prompt} is not the stored conversation"
+
+
+def _recalls(prompt, branch):
+    """Whether the model got all of the earlier turns, and then some of its own."""
+    *earlier, own = branch
+    # The runtime leaves out a message that failed before the model had said anything.
+    past = [m for t in earlier if t.text or t.endings != ["failed"] for m in _said(t)]
+    results = {ticket for turn in earlier for ticket in _results(turn)}
+    is_start = prompt.said == [*past, *_said(own)][: len(prompt.said)]
+    return is_start and len(prompt.said) >= len(past) and results <= set(prompt.results)
+
+
+def _said(turn):
+    return [turn.question] * turn.asks + marks(turn.text)
+
+
+def _results(turn):
+    return set(marks(" ".join(turn.results.values())))
+
+
+def _by_question(records):
+    turns = defaultdict(list)
+    for turn in records.stored.values():
+        turns[turn.question].append(turn)
+    return turns
+
+
+def _meant(told, by_question):
+    """The turns that a client may have heard of. An error response names none."""
+    return [turn for turn in by_question[told.question] if told.turn_id in (None, turn.id)]
+
+
+def _branch(turn, records):
+    parent = records.stored.get(turn.parent)
+    return [*_branch(parent, records), turn] if parent else [turn]
+
+
+_CHECKS = {
+    "no acknowledged turn is lost": _kept,
+    "what a client was told is what is stored": _as_told,
+    "a message runs once, and a turn ends once": _once,
+    "no tool runs twice": _tools_once,
+    "no tool runs unrecorded or unapproved": _tools_allowed,
+    "no text is in the wrong conversation": _apart,
+    "the next turn remembers": _remembered,
+    "nothing is left running": lambda records: records.left_running,
+    "no error is unexplained": lambda records: records.surprises,
+}

@@ -1,0 +1,99 @@
+"""What each party to a run saw: the clients, the model, the tools and the store.
+
+All text is made of marks that say where it belongs. `c7q2` is the second question of conversation
+`c7`, `c7q2r1w3` is a word of the model's first reply to it, and `c7q2r1t0` is a tool call's ticket.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from holodeck import TextChunk, ToolFinished, ToolStarted, TurnEnded
+from holodeck.sessions.records import TurnAccepted, decode
+
+marks = re.compile(r"c\d+q\w+").findall
+
+
+def conversation_of(mark):
+    return mark.partition("q")[0]
+
+
+@dataclass
+class Told:
+    """What a client learned of one turn. It has no `ending` if the client never heard one."""
+
+    question: str
+    turn_id: str | None = None
+    text: str | None = None
+    ending: str | None = None
+    results: dict = field(default_factory=dict)
+    pending: list = field(default_factory=list)
+
+
+@dataclass
+class Prompt:
+    """The marks in one model request: in what was said, and in the tools' results."""
+
+    question: str
+    said: list
+    results: list
+
+
+@dataclass
+class StoredTurn:
+    """`question` is the turn's own message, or else that of the turn which it goes on from."""
+
+    id: str
+    conversation: str
+    parent: str
+    question: str
+    asks: bool = True
+    text: str = ""
+    endings: list = field(default_factory=list)
+    approved: list = field(default_factory=list)
+    started: list = field(default_factory=list)
+    results: dict = field(default_factory=dict)
+
+
+@dataclass
+class Records:
+    asked: Counter = field(default_factory=Counter)
+    """How many turns each question may have. Sending an idempotency key again adds none."""
+    approved: set = field(default_factory=set)
+    told: list = field(default_factory=list)
+    settled: list = field(default_factory=list)
+    """The last turn of each question, which the client went on from."""
+    prompts: list = field(default_factory=list)
+    ledger: list = field(default_factory=list)
+    """The tool and the ticket of each run, as the tool itself wrote them."""
+    stored: dict = field(default_factory=dict)
+    surprises: list = field(default_factory=list)
+    """Replies and log lines that no fault explains, such as a 500."""
+    left_running: list = field(default_factory=list)
+    struck: Counter = field(default_factory=Counter)
+
+
+async def read_turns(store, agent):
+    """Every turn by its id, from the raw journals, with none of the repairs that a reader gets."""
+    turns = {}
+    for entry in await store.entries(agent):
+        for body in (await store.load(entry.key)).bodies:
+            for record in decode(body):
+                _apply(turns, entry.key.id, record)
+    return turns
+
+
+def _apply(turns, conversation, record):
+    match record:
+        case TurnAccepted(turn_id=turn_id, parent=parent, message=message):
+            question = message.content if message else turns[parent].question
+            turns[turn_id] = StoredTurn(turn_id, conversation, parent, question, bool(message))
+            turns[turn_id].approved += [a.call_id for a in record.answers if a.approve]
+        case TextChunk():
+            turns[record.turn_id].text += record.text
+        case ToolStarted():
+            turns[record.turn_id].started.append(record.call_id)
+        case ToolFinished():
+            turns[record.turn_id].results[record.call_id] = record.result
+        case TurnEnded():
+            turns[record.turn_id].endings.append(record.status)

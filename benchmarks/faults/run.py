@@ -1,0 +1,100 @@
+"""Runs one backend's share of the turns, with kills along the way, and gathers the records."""
+
+import asyncio
+import itertools
+import random
+from collections import deque
+
+import aiohttp
+
+from benchmarks.faults import agent
+from benchmarks.faults.client import Client
+from benchmarks.faults.fleet import Fleet
+from benchmarks.faults.protocols import SurpriseError
+from benchmarks.faults.records import Records, read_turns
+from tests.support.model import ScriptedModel
+
+_USERS = {"openai": 40, "anthropic": 6}
+_TURNS_BETWEEN_KILLS = {
+    "openai": {"server kill": 400, "NATS server kill": 1000},
+    "anthropic": {"server kill": 200, "NATS server kill": 500, "subprocess kill": 25},
+}
+_MOST_QUESTIONS = 30
+_MOST_SURPRISES = 20
+
+
+async def run(folder, provider, turns, seed, *, cluster=False):
+    records = Records()
+    records.struck.update(dict.fromkeys(["disconnect", "cancel", "provider error"], 0))
+    users = min(_USERS[provider], max(2, turns // 8))
+    folder.mkdir()
+    with ScriptedModel() as model:
+        model.requests = deque(maxlen=0)  # The script keeps the little that is needed of each.
+        model.otherwise = agent.Script(seed, records)
+        path = agent.write_agent(folder, provider)
+        # With room for few more than the users, finished conversations are put to sleep.
+        fleet = Fleet(path, model.url, records, max_sessions=users + 2, cluster=cluster)
+        kills = {"server kill": fleet.kill_server}
+        if provider == "anthropic":
+            kills["subprocess kill"] = fleet.kill_subprocess
+        if cluster:
+            kills["NATS server kill"] = fleet.kill_nats_server
+        try:
+            await asyncio.to_thread(fleet.start)
+            load = _Load(turns, seed, records)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(load.talk(users, [node.url for node in fleet.nodes]))
+                for name, kill in kills.items():
+                    tasks.create_task(load.strike(name, kill, _TURNS_BETWEEN_KILLS[provider][name]))
+            await asyncio.to_thread(fleet.stop_servers)
+            store = await fleet.open_store()
+            try:
+                records.stored = await read_turns(store, agent.NAME)
+            finally:
+                await store.close()
+        finally:
+            await asyncio.to_thread(fleet.close)
+    records.ledger = agent.read_ledger(folder)
+    return records
+
+
+class _Load:
+    """Kills are timed by the count of turns, so that a slow machine gets as many as a fast one."""
+
+    def __init__(self, turns, seed, records):
+        self._turns, self._seed, self._records = turns, seed, records
+        self._done = 0
+        self._conversations = (f"c{number}" for number in itertools.count())
+
+    @property
+    def _is_over(self):
+        return self._done >= self._turns or len(self._records.surprises) >= _MOST_SURPRISES
+
+    async def talk(self, users, urls):
+        connector = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(connector=connector) as http:
+            await asyncio.gather(*(self._user(http, urls) for _ in range(users)))
+
+    async def _user(self, http, urls):
+        while not self._is_over:
+            client = Client(next(self._conversations), self._seed, http, urls, self._records)
+            for number in range(client.dice.randint(2, _MOST_QUESTIONS)):
+                try:
+                    turns = await client.ask(number)
+                except SurpriseError as error:
+                    self._records.surprises.append(f"{client.conversation}q{number}: {error}")
+                    break
+                self._done += turns
+                if self._is_over:
+                    break
+
+    async def strike(self, name, kill, every):
+        dice = random.Random(f"{self._seed} {name}")
+        self._records.struck[name] = 0
+        count = max(1, self._turns // every)
+        for moment in sorted(dice.uniform(0.1, 0.8) * self._turns for _ in range(count)):
+            while not self._is_over:
+                await asyncio.sleep(dice.uniform(0, 0.2))
+                if self._done >= moment and await asyncio.to_thread(kill, dice):
+                    self._records.struck[name] += 1
+                    break

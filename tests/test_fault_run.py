@@ -1,0 +1,128 @@
+"""The fault run's checks notice each kind of violation, and a small real run has none."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks.faults.checks import violations
+from benchmarks.faults.records import Prompt, Records, StoredTurn, Told
+from benchmarks.faults.report import report
+from benchmarks.faults.run import run
+from holodeck.commands import START
+
+TICKET = "c0q0r1t0"
+PAID = {TICKET: f"Done: {TICKET}"}
+HISTORY = ["c0q0", "c0q0r1w1", "c0q0r2w1", "c0q1"]
+
+
+@pytest.fixture
+def records():
+    """A question whose call is approved, and then one that a server kill interrupts."""
+    turns = [
+        StoredTurn("A", "c0", START, "c0q0", True, "c0q0r1w1 ", ["suspended"]),
+        StoredTurn(
+            "B", "c0", "A", "c0q0", False, "c0q0r2w1 ", ["completed"], [TICKET], [TICKET], {**PAID}
+        ),
+        StoredTurn("C", "c0", "B", "c0q1", True, "c0q1r1w1 ", ["interrupted"]),
+    ]
+    told = [
+        Told("c0q0", "A", "c0q0r1w1 ", "suspended"),
+        Told("c0q0", "B", "c0q0r2w1 ", "completed", {**PAID}),
+        Told("c0q1", "C", "c0q1r1w1 c0q1r1w2 "),
+        Told("c0q1", ending="interrupted"),
+    ]
+    return Records(
+        asked=Counter(["c0q0", "c0q1"]),
+        approved={TICKET},
+        told=told,
+        settled=[told[1], told[3]],
+        prompts=[Prompt("c0q0", ["c0q0"], []), Prompt("c0q1", [*HISTORY], [TICKET])],
+        ledger=[("pay", TICKET)],
+        stored={turn.id: turn for turn in turns},
+        struck=Counter(["server kill"]),
+    )
+
+
+def change(target, **fields):
+    vars(target).update(fields)
+
+
+def run_again(records):
+    records.stored["D"] = StoredTurn("D", "c0", "C", "c0q1", endings=["completed"])
+
+
+DOCTORED = {
+    "no acknowledged turn is lost": {
+        "missing": lambda r: r.stored.pop("C"),
+        "under another id": lambda r: change(r.told[0], turn_id="Z"),
+        "forked away": lambda r: change(r.stored["C"], parent="A"),
+    },
+    "what a client was told is what is stored": {
+        "ending": lambda r: change(r.stored["B"], endings=["cancelled"]),
+        "ending in an error": lambda r: change(r.told[3], ending="failed"),
+        "text cut short": lambda r: change(r.told[1], text="c0q0r2"),
+        "text repeated": lambda r: change(r.told[1], text="c0q0r2w1 c0q0r2w1 "),
+        "text of a cut stream": lambda r: change(r.told[2], text="c0q1r2w1 "),
+        "text unsaved with no kill": lambda r: r.told.append(Told("c0q0", "B", "c0q0r2w1 more")),
+        "result": lambda r: change(r.told[1], results={TICKET: "Denied."}),
+    },
+    "a message runs once, and a turn ends once": {
+        "open": lambda r: r.stored["C"].endings.clear(),
+        "ended twice": lambda r: r.stored["C"].endings.append("completed"),
+        "run again": run_again,
+    },
+    "no tool runs twice": {
+        "same call": lambda r: r.ledger.append(("pay", TICKET)),
+        "new call": lambda r: r.ledger.append(("note", "c0q0r3t0")),
+    },
+    "no tool runs unrecorded or unapproved": {
+        "no start": lambda r: r.stored["B"].started.clear(),
+        "no approval given": lambda r: r.approved.clear(),
+        "no approval stored": lambda r: r.stored["B"].approved.clear(),
+        "no run": lambda r: r.ledger.clear(),
+    },
+    "no text is in the wrong conversation": {
+        "stored": lambda r: change(r.stored["A"], text="c10q0r1w1 "),
+        "told": lambda r: change(r.told[0], text="c10q0r1w1 "),
+        "sent to the model": lambda r: r.prompts[1].results.append("c10q0r1t0"),
+    },
+    "the next turn remembers": {
+        "nothing": lambda r: change(r.prompts[1], said=["c0q1"]),
+        "a reply missing": lambda r: r.prompts[1].said.remove("c0q0r2w1"),
+        "a message doubled": lambda r: r.prompts[1].said.append("c0q1"),
+        "a result missing": lambda r: r.prompts[1].results.clear(),
+    },
+    "nothing is left running": {"process": lambda r: r.left_running.append("a subprocess")},
+    "no error is unexplained": {"500": lambda r: r.surprises.append("a 500")},
+}
+
+
+def test_true_records_pass_every_check(records):
+    assert violations(records) == {promise: [] for promise in DOCTORED}
+    assert report({"Claude": records})[1]
+
+
+@pytest.mark.parametrize(
+    ("promise", "way"), [(promise, way) for promise, ways in DOCTORED.items() for way in ways]
+)
+def test_doctored_records_fail(records, promise, way):
+    DOCTORED[promise][way](records)
+    text, passed = report({"Claude": records})
+    assert not passed
+    assert f"Claude, {promise}: " in text
+
+
+def test_a_run_fails_if_a_kind_of_fault_never_struck(records):
+    records.struck["cancel"] = 0
+    text, passed = report({"Claude": records})
+    assert not passed
+    assert "no cancel struck" in text
+
+
+async def test_a_small_run_keeps_every_promise(tmp_path):
+    records = await run(tmp_path / "run", "anthropic", 20, seed=1)
+    assert {promise: found for promise, found in violations(records).items() if found} == {}
+    assert len(records.stored) >= 20
+    assert records.struck["server kill"] == 1
+    assert any(told.ending == "completed" and told.text for told in records.settled)
+    assert any(len(prompt.said) > 1 for prompt in records.prompts)
