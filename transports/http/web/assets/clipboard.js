@@ -4,10 +4,10 @@ import { icon, iconButton } from "./dom.js";
 import { announce, showError } from "./notices.js";
 
 /** Browsers have no clipboard on plain HTTP beyond localhost, and the button is then hidden. */
-export function copyButton(label, text) {
+export function copyButton(label, readText) {
   const button = iconButton("copy", label, async () => {
     try {
-      await navigator.clipboard.writeText(text);
+      await navigator.clipboard.writeText(readText());
     } catch {
       return showError("The browser did not allow copying.");
     }

@@ -90,7 +90,11 @@ export class Composer {
     if (this.#attempt?.fingerprint !== fingerprint) this.#attempt = { fingerprint, key: newKey() };
     this.#edited();
     const message = { text: typed.trim(), files, key: this.#attempt.key };
-    this.#conversation.send(message, () => this.#submit(), () => this.#accepted(typed, files));
+    this.#conversation.send(
+      message,
+      () => this.#submit(),
+      () => this.#accepted(typed, files),
+    );
   }
 
   #accepted(typed, files) {

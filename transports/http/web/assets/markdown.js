@@ -82,12 +82,14 @@ function openElsewhere(link) {
 function frameCode(code) {
   const language = /^language-([\w+#.-]{1,24})$/.exec(code.className)?.[1] ?? "";
   const text = code.textContent.replace(/\n$/, "");
+  const shown = element("code", {}, highlight(text, language));
+  const copy = copyButton("Copy code", () => shown.textContent);
   code.parentNode.replaceWith(
     element(
       "div",
       { className: "code" },
-      element("div", {}, element("span", {}, language), copyButton("Copy code", text)),
-      element("pre", { tabIndex: 0 }, element("code", {}, highlight(text, language))),
+      element("div", {}, element("span", {}, language), copy),
+      element("pre", { tabIndex: 0 }, shown),
     ),
   );
 }

@@ -105,7 +105,8 @@ export class Thread {
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
     for (const { content, tool_calls = [] } of replies) {
       turn.say(content);
-      for (const call of tool_calls) this.#card(turn, call.id, call.name).setArguments(call.arguments);
+      for (const call of tool_calls)
+        this.#card(turn, call.id, call.name).setArguments(call.arguments);
     }
     turn.settled = true;
     if (!error) return turn.end(status);

@@ -9,6 +9,7 @@ const LABELS = {
   pending: "Waiting",
   success: "Done",
   error: "Failed",
+  denied: "Denied",
 };
 // What is invisible, or reorders the text around it, could disguise what is being approved.
 const DECEPTIVE = /[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\x7f-\x9f]/gu;
@@ -33,12 +34,14 @@ export class ToolCard {
       element("div", {}, caption("Arguments"), this.#arguments),
       this.#outcome,
     );
+    // The second click of a double click could land on the next card, which has moved up.
+    const answer = (approve) => (event) => event.detail < 2 && onAnswer(approve);
     this.#question = element(
       "div",
       { className: "question", role: "group", ariaLabel: `Approval of ${this.#name}` },
       element("p", {}, "This runs only if you approve."),
-      element("button", { onclick: () => onAnswer(false) }, "Deny"),
-      element("button", { className: "primary", onclick: () => onAnswer(true) }, "Approve"),
+      element("button", { onclick: answer(false) }, "Deny"),
+      element("button", { className: "primary", onclick: answer(true) }, "Approve"),
     );
     this.node = element("div", { className: "tool" }, this.#details);
   }
@@ -52,6 +55,8 @@ export class ToolCard {
   }
 
   setStatus(status, result = null) {
+    // The API reports a denial as an error, with this result.
+    if (status === "error" && result?.startsWith("Denied: the user ")) status = "denied";
     const before = this.node.dataset.status;
     if (status === before) return;
     this.node.dataset.status = status;

@@ -64,7 +64,7 @@ export class Turn {
       element(
         "footer",
         {},
-        this.text && copyButton("Copy reply", this.text),
+        this.text && copyButton("Copy reply", () => this.text),
         remark && element("span", {}, remark),
       ),
     );
