@@ -1,0 +1,7 @@
+name: refunds
+description: Refunds orders, once a person has agreed
+model: {provider: openai, name: gpt-4o-mini}
+instructions:
+  inline: You handle refunds for a small shop. Use the refund tool, and keep your answers short.
+tools:
+  - {name: refund, type: function, file: tools.py, function: refund, approval: required}
