@@ -1,11 +1,12 @@
 # Every target sets up what it needs, given Python 3.11 or later.
 PYTHON ?= python3
 AGENT ?= docs/examples/hello/agent.yaml
+BENCHMARKS ?= cost scale claude cluster startup retrieval
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock
 
-.PHONY: chat test lint lock
+.PHONY: chat test lint bench lock
 
 chat: .venv/.chat
 	@$(BIN)/holodeck chat $(AGENT) $(ARGS)
@@ -17,6 +18,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/.dev .venv/peers/agno .venv/peers/pydantic_ai
+	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
@@ -32,4 +36,9 @@ $(UV):
 
 .venv/.dev: pyproject.toml requirements.lock | $(UV)
 	$(INSTALL) --editable '.[all]' --group dev
+	@touch $@
+
+.venv/peers/%: benchmarks/peers/%.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $@
+	$(UV) pip install --quiet --python $@/bin/python --requirements $< || (rm -r $@; false)
 	@touch $@

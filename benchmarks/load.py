@@ -1,0 +1,68 @@
+"""AG-UI turns against a server, each checked against the text that the model sent."""
+
+import asyncio
+import time
+import uuid
+
+import aiohttp
+from msgspec import json
+
+from benchmarks.paced_model import chunks
+from benchmarks.servers import cpu_seconds
+
+STREAMS = 20
+TURNS = 100
+
+
+def client():
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(120)
+    )
+
+
+async def turn(http, server, *, count=100, rate=50, thread=None, messages=None):
+    """Seconds to the first text. `messages` is the thread so far, and grows by this turn."""
+    tag = uuid.uuid4().hex[:6]
+    messages = [] if messages is None else messages
+    messages.append({"id": f"u-{tag}", "role": "user", "content": f"{tag} {count} {rate}"})
+    run = {"threadId": thread or uuid.uuid4().hex, "runId": tag, "messages": messages}
+    run |= {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
+    headers = {"content-type": "application/json", "accept": "text/event-stream"}
+    body, events, first_text = json.encode(run), [], None
+    began = time.perf_counter()
+    async with http.post(server.url, data=body, headers=headers) as response:
+        async for line in response.content:
+            if line.startswith(b"data:"):
+                events.append(event := json.decode(line[5:]))
+                if first_text is None and event.get("delta"):
+                    first_text = time.perf_counter() - began
+    said = [event for event in events if event["type"] == "TEXT_MESSAGE_CONTENT"]
+    text = "".join(event["delta"] for event in said)
+    if text != "".join(chunks(tag, count)) or events[-1]["type"] != "RUN_FINISHED":
+        raise RuntimeError(f"{server.url} gave a wrong reply: {response.status} {events[-2:]}")
+    messages.append({"id": said[0]["messageId"], "role": "assistant", "content": text})
+    return first_text
+
+
+async def side_by_side(work, total, at_once=STREAMS):
+    """Run `work(number)` for each number, so many at a time."""
+    numbers = iter(range(total))
+
+    async def worker(place):
+        # Real streams do not tick in step, and a server gets chunks that do more cheaply.
+        await asyncio.sleep(place * 0.013)
+        for number in numbers:
+            await work(number)
+
+    await asyncio.gather(*map(worker, range(at_once)))
+
+
+async def cpu_per_turn(work, *processes):
+    """Milliseconds of the processes' CPU for each turn of the standard load."""
+    before = cpu_seconds(*processes)
+    await side_by_side(work, TURNS)
+    return (cpu_seconds(*processes) - before) / TURNS * 1000
+
+
+def verdict(measure, figure, met):
+    print(f"{'met   ' if met else 'MISSED'}  {measure}: {figure}", flush=True)

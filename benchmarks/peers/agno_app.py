@@ -1,0 +1,17 @@
+"""Agno behind AG-UI, with its sessions in SQLite and its telemetry off."""
+
+from agno.agent import Agent
+from agno.db.sqlite import SqliteDb
+from agno.models.openai import OpenAIChat
+from agno.os import AgentOS
+from agno.os.interfaces.agui import AGUI
+
+agent = Agent(
+    name="bench",
+    model=OpenAIChat(id="gpt-4o-mini"),
+    instructions="Be brief.",
+    db=SqliteDb(db_file="agno.db"),
+    add_history_to_context=True,
+    telemetry=False,
+)
+app = AgentOS(agents=[agent], interfaces=[AGUI(agent=agent)], telemetry=False).get_app()

@@ -1,0 +1,16 @@
+"""Pydantic AI behind AG-UI. It keeps no sessions, and has no telemetry unless asked."""
+
+from pydantic_ai import Agent
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.ui.ag_ui import AGUIAdapter
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+agent = Agent(OpenAIChatModel("gpt-4o-mini"), instructions="Be brief.")
+
+
+async def run(request):
+    return await AGUIAdapter.dispatch_request(request, agent=agent)
+
+
+app = Starlette(routes=[Route("/agui", run, methods=["POST"])])

@@ -1,0 +1,92 @@
+"""Starts the model and the servers under test, each in a scratch folder and a clean environment."""
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.support.programs import HOLODECK, ROOT
+from tests.support.server import free_port
+
+AGENT = (
+    "name: bench\nmodel: {provider: openai, name: gpt-4o-mini}\ninstructions: {inline: Be brief.}\n"
+)
+PEERS = {
+    "Bare relay": ("relay_app", Path(sys.executable)),
+    "Agno": ("agno_app", ROOT / ".venv/peers/agno/bin/python"),
+    "Pydantic AI": ("pydantic_ai_app", ROOT / ".venv/peers/pydantic_ai/bin/python"),
+}
+
+
+@dataclass
+class Server:
+    url: str
+    process: psutil.Process
+    folder: Path
+    start_seconds: float
+
+    def megabytes(self):
+        return self.process.memory_info().rss / 1e6
+
+
+def cpu_seconds(*processes):
+    """User and system time of all threads."""
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+@contextmanager
+def model():
+    # A thousand streams need more descriptors than the usual limit, here and in each child.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 10_240), hard))
+    with _serving([sys.executable, "-m", "benchmarks.paced_model"], "", None) as server:
+        yield server
+
+
+def holodeck(model, *flags):
+    return _serving([HOLODECK, "serve", *map(str, flags), "--port"], "/awp", model)
+
+
+def peer(name, model):
+    module, python = PEERS[name]
+    command = [python, "-m", "uvicorn", f"{module}:app", "--app-dir", ROOT / "benchmarks/peers"]
+    return _serving([*command, "--no-access-log", "--port"], "/agui", model)
+
+
+@contextmanager
+def _serving(command, route, model):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, port = Path(scratch), free_port()
+        (folder / "agent.yaml").write_text(AGENT)
+        env = {"PATH": os.environ["PATH"], "HOME": scratch, "PYTHONPATH": str(ROOT)}
+        if model:
+            env |= {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{model.url}/v1"}
+        began = time.perf_counter()
+        with (folder / "output").open("w") as log:
+            child = psutil.Popen(
+                [*command, str(port)], cwd=folder, env=env, stdout=log, stderr=subprocess.STDOUT
+            )
+        try:
+            while not _listens(port):
+                if child.poll() is not None or time.perf_counter() - began > 120:
+                    sys.exit(f"{command} did not start:\n{(folder / 'output').read_text()}")
+                time.sleep(0.01)
+            yield Server(
+                f"http://127.0.0.1:{port}{route}", child, folder, time.perf_counter() - began
+            )
+        finally:
+            child.kill()
+            child.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
