@@ -9,7 +9,7 @@ from blacksheep.exceptions import NotFound
 from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
-from transports.http import agui, docs_page, health, openai, openapi, rest
+from transports.http import agui, docs_page, health, openai, openapi, rest, web
 from transports.http.access import Access, api_keys
 from transports.http.operations import Exchange, Operation
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
@@ -44,6 +44,8 @@ def create_app(
         lambda: openapi.document(runtime.agent, served, secured=bool(keys)),
         at_root=protocol == "rest",
     )
+    if protocol is None:
+        web.routes(router)
     return _App(runtime, router, access, debug=debug)
 
 

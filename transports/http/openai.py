@@ -138,12 +138,14 @@ async def complete(exchange: Exchange) -> Response:
     if not said or said[-1].role == "assistant":
         raise InvalidRequestError("`messages` must end with a user's message or a tool's result.")
     history = await _history(said)
-    asked = history.pop() if said[-1].role == "user" else {"content": "", "files": ()}
-    if said[-1].role == "user" and not (asked["content"].strip() or asked["files"]):
-        raise InvalidRequestError("The last of `messages` is empty.")
+    text, files = "", []
+    if said[-1].role == "user":
+        text, files = _text(said[-1]), history.pop()["files"]
+        if not (text.strip() or files):
+            raise InvalidRequestError("The last of `messages` is empty.")
     context = "\n\n".join(_text(m) for m in body.messages if m.role in ("system", "developer"))
     session = exchange.session(None, history=history, persist=False, attended=False)
-    turn = await session.submit(asked["content"], files=asked["files"], context=context)
+    turn = await session.submit(text, files=files, context=context)
 
     async def forget(*_: object) -> None:
         with suppress(HoloDeckError):

@@ -21,7 +21,7 @@ class Exchange:
     owner: str
 
     def path(self, name: str) -> str:
-        return (self.request.route_values or {})[name]
+        return (self.request.route_values or {})[name] or ""
 
     def header(self, name: bytes) -> str | None:
         value = self.request.get_first_header(name)

@@ -35,15 +35,14 @@ async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
     options: dict[str, Any] = {
         "context": inputs.context_of(run),
         "client_tools": inputs.tools_of(run),
-        "answers": answers,
     }
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"
     if transcript is _NO_THREAD and ends_with_result:
         seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
-        return await seeded.submit(**options | {"answers": ()})
+        return await seeded.submit(**options)
     if answers and not (is_new and messages[-1].role == "user"):
-        return await session.submit(**options)
+        return await session.submit(answers=answers, **options)
     if not asked:
         raise InvalidRequestError("The run has no user message.")
 
@@ -51,13 +50,14 @@ async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
     if transcript is _NO_THREAD and before:
         session = exchange.session(run.thread_id, history=await inputs.history_of(before))
     parent = _parent(before, known, transcript) if is_new else known[asked[-1].id].parent
+    options |= {"parent": parent, "answers": answers}
     try:
-        return await _ask(session, asked, parent=parent, **options)
+        return await _ask(session, asked, **options)
     except (InvalidFileError, InvalidRequestError, TooLargeError):
         if len(asked) == 1:
             raise
     # A client keeps a message that was refused, and that must not spoil the thread.
-    return await _ask(session, asked[-1:], parent=parent, **options)
+    return await _ask(session, asked[-1:], **options)
 
 
 async def _ask(session: Session, asked: Sequence[core.UserMessage], **options: Any) -> Turn:

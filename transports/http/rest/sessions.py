@@ -158,7 +158,8 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
     if not replies and (turn.message or turn.status != "suspended"):
         replies.append(StoredMessage(turn.id, "assistant", ""))
     if replies:
-        replies[-1].status, replies[-1].error = turn.status, turn.failure and turn.failure.message
+        replies[-1].status = turn.status
+        replies[-1].error = turn.failure.message if turn.failure else None
     yield from replies
 
 

@@ -1,0 +1,7 @@
+name: shop
+description: Answers a shop's customers.
+model:
+  provider: openai
+  name: gpt-4o-mini
+instructions:
+  inline: You help the customers of a bicycle shop. Be brief.

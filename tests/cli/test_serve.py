@@ -1,0 +1,200 @@
+"""`holodeck serve` as a process: its checks, its log, its signals and its death."""
+
+import json
+import resource
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.conftest import KEY
+from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
+from tests.support.model import Call, Hold
+from tests.support.programs import HOLODECK
+from tests.support.server import ServeProcess, until
+
+BLOCKING = '''
+import threading
+
+def block() -> str:
+    """Never returns."""
+    refund(0)
+    threading.Event().wait()
+'''
+
+
+def holodeck(*arguments, **options):
+    command = [HOLODECK, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def logged(server):
+    return [json.loads(line) for line in server.output.splitlines() if line.startswith("{")]
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_what_cannot_be_served_fails_before_listening(write_agent, monkeypatch, tmp_path):
+    def refusal(*arguments):
+        finished = holodeck("serve", *arguments)
+        assert (finished.stdout, "Traceback" in finished.stderr) == ("", False)
+        return finished.returncode, finished.stderr
+
+    missing_program = {"name": "files", "type": "mcp", "command": "no-such-program"}
+    code, error = refusal(write_agent(tools=[missing_program]), "-p", 0)
+    assert (code, "no-such-program" in error) == (1, True)
+    agent = write_agent()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for arguments, expected, cause in [
+            ([tmp_path / "none.yaml"], 1, "none.yaml"),
+            ([agent], 2, f"Port {port} is in use"),
+            ([agent, "-h", "0.0.0.0"], 1, "--no-auth"),  # noqa: S104
+            ([agent, "--cors-origins", "localhost:3000"], 1, "not an origin"),
+        ]:
+            code, error = refusal(*arguments, "-p", port)
+            assert (code, cause in error) == (expected, True), error
+        monkeypatch.delenv("OPENAI_API_KEY")
+        code, error = refusal(agent, "-p", port)
+        assert (code, "OPENAI_API_KEY" in error) == (2, True)
+
+
+def test_sigterm_lets_a_running_turn_finish_and_leaves_no_subprocess(write_agent, provider, model):
+    model.reply("Private ", hold := Hold(), "answer")
+    with ServeProcess(write_agent(provider)) as server, Client(server.url) as api:
+        health = api.get("/health/agent").json()
+        assert (health["status"], health["backend_ready"]) == ("healthy", True)
+        with api.streaming("Private question") as stream:
+            received = take_until(stream, "message_delta")
+            family = psutil.Process(server.process.pid).children(recursive=True)
+            server.process.terminate()
+            until(lambda: api.get("/ready").status_code == 503)
+            assert api.get("/health").json()["status"] == "unhealthy"
+            problem(api.chat("Too late", "other"), 503, "not_ready")
+            hold.release.set()
+            received += stream
+        assert (text_of(received), received[-1].data["status"]) == ("Private answer", "completed")
+        assert server.process.wait() == 0
+    assert not any(map(is_running, family))
+
+    states = [line["state"] for line in logged(server) if "state" in line]
+    assert states == ["INITIALIZING", "READY", "RUNNING", "SHUTTING_DOWN", "STOPPED"]
+    (line,) = [line for line in logged(server) if line.get("session_id") == "s"]
+    assert (line["endpoint"], line["status"]) == ("/agent/demo/chat/stream", 200)
+    assert {"timestamp", "latency_ms"} <= line.keys()
+    assert f"{server.url}/awp" in server.output
+    assert "Private" not in server.output
+
+
+def test_a_second_signal_interrupts_the_running_turn_and_says_so(write_agent, model):
+    model.reply("So far", Hold())
+    with ServeProcess(write_agent(), "-q") as server, Client(server.url) as api:
+        with api.streaming("Go") as stream:
+            take_until(stream, "message_delta")
+            server.process.send_signal(signal.SIGINT)
+            until(lambda: api.get("/ready").status_code == 503)
+            assert server.stop(signal.SIGINT) == 130
+            (last,) = stream
+        assert (last.event, last.data["error"], last.data["retriable"]) == (
+            "error",
+            "not_ready",
+            True,
+        )
+    assert server.output == ""
+
+
+def test_kill_9_loses_no_finished_turn_no_tool_call_and_no_approval(
+    write_agent, provider, model, tmp_path
+):
+    agent = write_agent(provider, functions=TOOLS + BLOCKING, gated=["refund"])
+    with ServeProcess(agent) as server, Client(server.url) as api:
+        once = {"Idempotency-Key": "first"}
+        first = api.say("My name is Ada", headers=once)
+        model.reply(gated := Call("refund", {"order": 7}))
+        assert api.say("Refund", "asking")["status"] == "suspended"
+        model.reply(Call("block"))
+        with api.streaming("Block", "blocked"):
+            until(lambda: refunds(tmp_path))
+        assert api.get("/health").json()["status"] == "healthy"
+        model.reply("Saved. ", Call("add", {"a": 1, "b": 2}))
+        model.reply("Perhaps lost", Hold())
+        with api.streaming("Add") as stream:
+            received = take_until(stream, "tool_call_end") + take_until(stream, "message_delta")
+            server.kill()
+        server.start()
+
+        assert api.said()[:4] == ["My name is Ada", first["content"], "Add", "Saved. "]
+        assert api.messages()[-1]["status"] == "interrupted"
+        with api.resuming(received[-1].id) as stream:
+            *resets, last = stream
+        text = resets[0].data["content"] if resets else text_of(received)
+        assert (text, last.data["error"]) == ("".join(api.said()[3:]), "not_ready")
+        assert api.say("My name is Ada", headers=once) == first
+        api.say("Who am I?")
+        assert model.requests[-1].texts("user") == ["My name is Ada", "Add", "Who am I?"]
+        assert model.requests[-1].texts("tool") == ["3"]
+
+        api.say("Go on", "blocked")
+        assert "outcome is unknown" in model.requests[-1].texts("tool")[0]
+        for _ in range(2):
+            reply = api.post(f"/sessions/asking/approvals/{gated.id}", json={"approve": True})
+            assert reply.json()["content"] == "The tool said: refunded 7"
+    assert refunds(tmp_path) == [0, 7]
+
+
+def test_debug_logs_whole_exchanges_without_secrets_and_open_opens_the_page(write_agent, tmp_path):
+    browser = tmp_path / "browser"
+    browser.write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
+    browser.chmod(0o700)
+    env = {"HOLODECK_API_KEYS": "web:the-right-key,ops:another-key", "BROWSER": str(browser)}
+    with ServeProcess(write_agent(), "--debug", "--open", env=env) as server:
+        with Client(server.url, headers={"Authorization": "Bearer the-right-key"}) as api:
+            api.say(f"My keys are {KEY} and another-key")
+        opened = tmp_path / "opened"
+        assert until(lambda: opened.exists() and opened.read_text()) == f"{server.url}/\n"
+    (line,) = [line for line in logged(server) if "request" in line and "chat" in line["endpoint"]]
+    assert "My keys are [redacted] and [redacted]" in line["request"]["body"]
+    assert "You said: My keys" in line["response"]["body"]
+    assert [key for key in (KEY, "the-right-key", "another-key") if key in server.output] == []
+
+
+def test_the_terminal_and_the_server_share_a_conversation(write_agent, model):
+    agent = write_agent()
+    with ServeProcess(agent) as server, Client(server.url) as api:
+        api.say("Over REST")
+        chat = holodeck("chat", agent, "--resume", "s", input="From the terminal\n")
+        assert chat.returncode == 0
+        api.say("Back again")
+        assert model.requests[-1].texts("user") == ["Over REST", "From the terminal", "Back again"]
+
+        model.reply("So far", hold := Hold(), " and more")
+        with api.streaming("Both at once") as stream:
+            take_until(stream, "message_delta")
+            chat = holodeck("chat", agent, "--resume", "s", input="Me too\n")
+            hold.release.set()
+            *_, last = stream
+        errors = [chat.stderr] if chat.returncode else []
+        errors += [last.data["message"]] if last.event == "error" else []
+        assert len(errors) == 1
+        assert "another process" in errors[0].lower()
+        assert api.say("Still there?")["status"] == "completed"
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_full_disk_refuses_the_turn_and_keeps_what_was_stored(write_agent):
+    with ServeProcess(write_agent(), "-q") as server, Client(server.url) as api:
+        api.say("Before")
+        limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, limits[1]))
+        problem(api.chat("No room"), 503, "store_unavailable")
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, limits)
+        api.say("After")
+        assert api.said()[::2] == ["Before", "After"]
+        assert api.get("/ready").status_code == 200

@@ -1,0 +1,114 @@
+"""How a client's history meets the server's, and the bytes of a run."""
+
+from ag_ui.core import RunAgentInput, TextMessageContentEvent
+from ag_ui.encoder import EventEncoder
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from holodeck import TextChunk
+from tests.http.client import encoded, frames, problem, run_input, user
+from tests.support.model import Hold
+from transports.http.agui.events import Translator
+
+
+def run(api, *messages, **more):
+    """The assistant's message, as the client would keep it."""
+    events = [frame.data for frame in frames(api.post("/awp", json=run_input(*messages, **more)))]
+    assert events[-1]["type"] == "RUN_FINISHED", events
+    text = "".join(event.get("delta", "") for event in events)
+    return {"id": events[1]["messageId"], "role": "assistant", "content": text}
+
+
+def test_a_new_thread_is_seeded_once_and_never_after_its_deletion(api, model):
+    call = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    history = [
+        {"id": "0", "role": "system", "content": "Speak Dutch."},
+        user("1", "Earlier"),
+        {"id": "2", "role": "assistant", "toolCalls": [call]},
+        {"id": "3", "role": "tool", "toolCallId": "c1", "content": "two"},
+        {"id": "4", "role": "assistant", "content": "It is two."},
+        user("5", "Now"),
+    ]
+    history += [run(api, *history), user("6", "Later")]
+    assert "Speak Dutch." in model.requests[-1].system + str(model.requests[-1].messages)
+    assert model.requests[-1].texts("tool") == ["two"]
+    run(api, *history[1:])
+    assert [m["id"] for m in api.messages() if m["role"] == "user"] == ["1", "5", "6"]
+    api.delete("/sessions/s")
+    run(api, *history[1:])
+    assert model.requests[-1].texts("user") == ["Later"]
+
+
+def test_turns_that_a_client_could_not_know_are_not_forked_away(api, model):
+    api.say("First over REST")
+    reply = run(api, first := user("1", "One"))
+    api.say("Second over REST")
+    run(api, first, reply, user("2", "Two"))
+    run(api, first, reply, user("3", "Two, edited"))
+    run(api, user("4", "Only the newest"))
+    assert model.requests[-1].texts("user") == [
+        *("First over REST", "One", "Second over REST", "Two, edited", "Only the newest")
+    ]
+
+
+def test_a_client_can_go_back_to_a_reply_that_it_regenerated(serve, write_agent, model):
+    api, question = serve(write_agent()), user("1", "One")
+    model.reply("First take")
+    first = run(api, question)
+    run(api, question)
+    run(api, question, first, user("2", "Two"))
+    assert api.said() == ["One", "First take", "Two", "You said: Two"]
+
+
+def test_a_refused_message_that_the_client_keeps_does_not_spoil_the_thread(serve, write_agent):
+    api = serve(write_agent())
+    source = {"type": "data", "value": "not base64!", "mimeType": "image/png"}
+    history = [user("1", [{"type": "image", "source": source}])]
+    problem(api.post("/awp", json=run_input(*history)), 400, "invalid_file")
+    history += [user("2", "Never mind")]
+    history += [run(api, *history), user("3", "Two"), user("4", "at once")]
+    run(api, *history)
+    assert api.said()[::2] == ["Never mind", "Two\n\nat once"]
+
+
+def test_an_older_clients_binary_part_is_a_file(serve, write_agent):
+    part = {"type": "binary", "mimeType": "text/csv", "data": encoded(b"Oslo"), "filename": "a.csv"}
+    assert "Oslo" in run(serve(write_agent()), user("1", [part]))["content"]
+
+
+def test_a_url_is_fetched_only_from_a_listed_host(serve, write_agent, model, monkeypatch):
+    def asking(host):
+        url = f"{host_server.url}/ready".replace("127.0.0.1", host)
+        return user(host, [{"type": "document", "source": {"type": "url", "value": url}}])
+
+    host_server = serve(write_agent(), store="memory")
+    monkeypatch.setenv("HOLODECK_ATTACHMENT_HOSTS", "127.0.0.1")
+    api = serve(write_agent())
+    refused = api.post("/awp", json=run_input(asking("localhost")))
+    assert "HOLODECK_ATTACHMENT_HOSTS" in problem(refused, 400, "invalid_file")
+    assert '{"ready":true}' in run(api, asking("127.0.0.1"))["content"]
+
+
+def test_capacity_is_a_run_error(serve, write_agent, model):
+    api = serve(write_agent(), max_sessions=1)
+    model.reply(Hold())
+    with api.streaming("Go", "other"):
+        _, last = frames(api.post("/awp", json=run_input(user("1", "Hi"))))
+    assert (last.event, last.data["type"]) == ("error", "RUN_ERROR")
+    assert (last.data["code"], last.data["metadata"]) == ("capacity_exceeded", {"retriable": True})
+
+
+def test_an_unclear_answer_to_an_interrupt_approves_nothing(serve, write_agent):
+    api = serve(write_agent())
+    for payload in (None, "yes", {"approved": "false"}, {"approved": True, "editedArgs": {}}):
+        resume = [{"interruptId": "c1", "status": "resolved", "payload": payload}]
+        problem(api.post("/awp", json=run_input(resume=resume)), 422, "invalid_request")
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.text(min_size=1))
+def test_a_text_delta_has_the_official_encoders_bytes(text):
+    translator = Translator(RunAgentInput(thread_id="t", run_id="r", messages=[]), "turn")
+    translator.frames(TextChunk("turn", 1, "a"))
+    official = EventEncoder().encode(TextMessageContentEvent(message_id="turn", delta=text))
+    assert translator.frames(TextChunk("turn", 2, text)) == official.encode()

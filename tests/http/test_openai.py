@@ -1,0 +1,89 @@
+"""The OpenAI-compatible routes, through the official client."""
+
+import http.client
+
+import openai
+import pytest
+
+from tests.attachments import samples
+from tests.http.client import TOOLS, encoded, refunds
+from tests.support.model import Call, Hold, Refuse
+from tests.support.server import until
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+def client_of(api, key="unused"):
+    return openai.OpenAI(base_url=f"{api.url}/v1", api_key=key)
+
+
+def assert_nothing_is_kept(api):
+    until(lambda: api.get("/health").json()["active_sessions"] == 0)
+    assert api.get("/sessions").json()["sessions"] == []
+
+
+def test_a_plain_call_runs_the_agents_tools_on_the_given_history(
+    serve, write_agent, provider, model, tmp_path
+):
+    api = serve(write_agent(provider, functions=TOOLS, gated=["refund"]))
+    client, picture = client_of(api), encoded(samples.image())
+    assert [listed.id for listed in client.models.list()] == ["demo"]
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture}"}}
+    messages = [
+        {"role": "system", "content": "Speak Dutch."},
+        {"role": "user", "content": [{"type": "text", "text": "Look"}, image]},
+        {"role": "assistant", "content": "It is red."},
+        {"role": "user", "content": "Add, and refund. " * 1000},
+    ]
+    model.reply(Call("add", {"a": 1, "b": 2}), Call("refund", {"order": 1}))
+    model.reply("Drie.")
+    completion = client.chat.completions.create(model="demo", messages=messages, temperature=1)
+    assert (completion.choices[0].message.content, completion.usage.total_tokens) == ("Drie.", 36)
+    asked = model.requests[-1]
+    assert "Speak Dutch." in asked.system + str(asked.messages)
+    assert (asked.messages[0]["images"], asked.messages[1]["text"]) == ([picture], "It is red.")
+    assert (asked.texts("tool")[0], refunds(tmp_path)) == ("3", [])
+    assert_nothing_is_kept(api)
+
+
+def test_a_streamed_call_adds_up_to_a_completion(api, model):
+    model.reply('Grüße, "', "world", '"\n')
+    with client_of(api).chat.completions.stream(
+        model="demo", messages=HI, stream_options={"include_usage": True}
+    ) as stream:
+        final = stream.get_final_completion()
+    choice = final.choices[0]
+    assert (choice.message.content, choice.finish_reason) == ('Grüße, "world"\n', "stop")
+    assert final.usage.total_tokens == 18
+    assert_nothing_is_kept(api)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_disconnect_closes_the_model_request(api, model, stream):
+    model.reply("So far", hold := Hold())
+    body = api.build_request("POST", "/", json={"messages": HI, "stream": stream}).content
+    connection = http.client.HTTPConnection(api.base_url.host, api.base_url.port)
+    connection.request("POST", "/v1/chat/completions", body)
+    hold.reached.wait()
+    connection.close()
+    hold.dropped.wait()
+    assert_nothing_is_kept(api)
+
+
+def test_errors_have_openais_shape_and_a_failed_turn_is_not_run_again(
+    serve, write_agent, model, monkeypatch
+):
+    monkeypatch.setenv("HOLODECK_API_KEYS", "web:the-right-key")
+    api = serve(write_agent())
+    with pytest.raises(openai.AuthenticationError) as caught:
+        client_of(api).models.list()
+    assert caught.value.code == "unauthorized"
+    create = client_of(api, "the-right-key").chat.completions.create
+    with pytest.raises(openai.BadRequestError, match="messages"):
+        create(model="demo", messages=[])
+    model.otherwise = lambda _: [Refuse(500, "The model is down.")]
+    with pytest.raises(openai.InternalServerError, match="The model is down"):
+        create(model="demo", messages=HI)
+    assert len(model.requests) == 1
+    with pytest.raises(openai.APIError, match="The model is down"):
+        list(create(model="demo", messages=HI, stream=True))
