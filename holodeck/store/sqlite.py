@@ -155,14 +155,16 @@ class _Worker:
                 return self._db.close()
 
     def _execute(self, group: list[_Job]) -> list[Any]:
-        """Each job's result or error. A group commits or fails as a whole."""
+        """Each job's result or error. If a group fails, its jobs are tried one by one."""
         try:
             with self._transaction():
                 return [job(self._db) for job, _ in group]
-        except sqlite3.Error as error:
-            return [sqlite_file.explain(error, self._path) for _ in group]
         except Exception as error:
-            return [error] * len(group)
+            if len(group) > 1 and not sqlite_file.is_locked(error):
+                return [self._execute([job])[0] for job in group]
+            if isinstance(error, sqlite3.Error):
+                return [sqlite_file.explain(error, self._path) for _ in group]
+            return [error]
 
     def _transaction(self) -> AbstractContextManager[object]:
         if not self._writes:

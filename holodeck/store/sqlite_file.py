@@ -1,6 +1,7 @@
 """The SQLite file: its format, how it is opened, and how its faults are put into words."""
 
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -43,11 +44,13 @@ def connect(path: Path) -> sqlite3.Connection:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600)
+    if path.stat().st_size == 1:  # SQLite takes such a file for an empty one, and overwrites it.
+        raise StoreError(f"{path} is not a database. Name another store.", retriable=False)
     db = sqlite3.connect(path, LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
     try:
         if _version(db, path) < len(MIGRATIONS):
             _migrate(db, path)
-        db.execute("PRAGMA journal_mode = WAL")
+        _use_wal(db)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = ON")
     except BaseException:
@@ -62,7 +65,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
             """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
             FROM pragma_application_id, pragma_user_version"""
         ).fetchone()
-    if tables and application != APPLICATION_ID:
+    if (tables or application or version) and application != APPLICATION_ID:
         raise StoreError(
             f"{path} is some other program's database. Name another store.", retriable=False
         )
@@ -85,11 +88,31 @@ def _migrate(db: sqlite3.Connection, path: Path) -> None:
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
+def _use_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock by itself, and two processes may both want it."""
+    deadline = time.monotonic() + LOCK_PATIENCE
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not is_locked(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def is_locked(error: Exception) -> bool:
+    return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def _primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def explain(error: sqlite3.Error | OSError, path: Path) -> StoreError:
-    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    match primary_code:
-        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-            return StoreError(f"The store {path} is locked by another program. Try again.")
+    if is_locked(error):
+        return StoreError(f"The store {path} is locked by another program. Try again.")
+    match _primary_code(error):
         case sqlite3.SQLITE_FULL:
             return StoreError(f"The disk that holds the store {path} is full. Free some space.")
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:

@@ -130,11 +130,14 @@ async def test_a_listing_has_the_first_time_and_the_last_title_and_time(store):
 async def test_pages_give_each_session_once_whatever_the_order_of_writing(store):
     chance = random.Random(7)
     times = {}
-    for _ in range(1200):
-        name = f"s{chance.randrange(300)}"
+    for _ in range(12):
         # Ties, imported times and present ones.
-        times[name] = chance.choice([5.0, chance.uniform(0, 10), time.time()])
-        await write(store, Key("demo", "default", name), b"x", at=times[name])
+        moments = [5.0, chance.uniform(0, 10), time.time()]
+        now = {f"s{number}": chance.choice(moments) for number in chance.sample(range(300), 100)}
+        await asyncio.gather(
+            *(write(store, Key("demo", "default", name), b"x", at=at) for name, at in now.items())
+        )
+        times |= now
     for name in chance.sample(sorted(times), 20):
         await store.delete(Key("demo", "default", name))
         del times[name]

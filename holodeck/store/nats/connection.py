@@ -78,7 +78,7 @@ class Connection:
                     if self._silence or time.monotonic() > began + ELECTION_PATIENCE:
                         self._silence = (
                             f"JetStream does not answer on {self.name} ({_words(error)}). "
-                            "Most of its servers must be running."
+                            "Most of its servers must be running, with --jetstream."
                         )
                         raise StoreError(self._silence) from None
                 else:

@@ -1,0 +1,254 @@
+"""Any node takes any request. The nodes here are runtimes in one process, on a real NATS server."""
+
+import asyncio
+
+import pytest
+
+from holodeck import (
+    CapacityError,
+    File,
+    NotFoundError,
+    Runtime,
+    SessionBusyError,
+    StoreError,
+    TextChunk,
+    TurnEnded,
+)
+from holodeck.backends import BackendSessionError
+from holodeck.cluster import calls, desk, roster
+from tests.support.model import Call, Hold, Refuse
+from tests.support.turns import text_so_far
+
+
+@pytest.fixture
+async def pair(node, write_agent):
+    """Two nodes. The first hosts the session `s`."""
+    agent = write_agent(functions="def wipe() -> str:\n    return 'wiped'", gated=["wipe"])
+    here, there = await node(agent), await node(agent)
+    await here.session("s").send("first")
+    return here, there
+
+
+def actors(*runtimes):
+    return [runtime.stats().busy + runtime.stats().idle for runtime in runtimes]
+
+
+def stream_state(nats, name):
+    streams = nats.servers[0].monitor("jsz?streams=true")["account_details"][0]["stream_detail"]
+    return next(stream["state"] for stream in streams if stream["name"] == name)
+
+
+async def eventually(condition):
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+
+async def test_a_remote_turn_has_the_same_events_and_reply_as_on_its_node(pair, model):
+    here, there = pair
+    model.reply("One, ", "two.")
+    turn = await there.session("s").submit("count")
+    events = [event async for event in turn.events()]
+    local = await here.session("s").join(turn.id)
+
+    assert "".join(e.text for e in events if isinstance(e, TextChunk)) == "One, two."
+    assert events[-1] == [event async for event in local.events()][-1]
+    assert await turn.result() == await local.result()
+    assert await there.session("s").transcript() == await here.session("s").transcript()
+    assert (turn.new_session, actors(here, there)) == (False, [1, 0])
+
+
+async def test_nodes_that_race_for_a_new_session_start_one_actor(node, write_agent, model):
+    nodes = [await node(write_agent()) for _ in range(3)]
+    sends = [n.session(f"s{s}").send(f"{i}") for s in range(5) for i, n in enumerate(nodes * 2)]
+    replies = await asyncio.gather(*sends)
+
+    assert {reply.status for reply in replies} == {"completed"}
+    assert sum(actors(*nodes)) == 5
+    assert sorted(len(r.texts("user")) for r in model.requests) == sorted([1, 2, 3, 4, 5, 6] * 5)
+
+
+async def test_another_node_sees_a_running_turn_as_running_and_can_cancel_it(pair, model):
+    here, there = pair
+    model.reply("Half", hold := Hold(), " lost")
+    turn = await here.session("s").submit("go")
+    joined = await there.session("s").join()
+    await text_so_far(joined, "Half")
+
+    transcript = await there.session("s").transcript()
+    assert (transcript.busy, transcript.turns[-1].status) == (True, "running")
+    with pytest.raises(SessionBusyError):
+        await there.session("s").submit("now", on_busy="reject")
+    await there.session("s").cancel()
+    await hold.dropped
+    assert (reply := await joined.result()) == await turn.result()
+    assert (reply.status, reply.content) == ("cancelled", "Half")
+
+
+async def test_another_node_approves_clears_and_deletes(pair, model):
+    here, there = pair
+    model.reply(call := Call("wipe"))
+    assert (await here.session("s").send("wipe it")).status == "suspended"
+    approved = await there.session("s").approve(call.id)
+    assert (await approved.result()).content == "The tool said: wiped"
+
+    await there.session("s").clear()
+    assert await here.session("s").history() == []
+    await here.session("s").send("again")
+    await there.session("s").delete()
+    assert await here.session("s").transcript() is None
+    assert (await there.sessions()).sessions == []
+    with pytest.raises(NotFoundError):
+        await there.session("s").join()
+
+
+async def test_an_error_crosses_with_its_kind(pair, model):
+    model.reply(Refuse(400, "No such model."))
+    with pytest.raises(BackendSessionError, match="No such model"):
+        await pair[1].session("s").send("go")
+
+
+async def test_a_request_id_runs_once_across_nodes(pair, model):
+    turns = await asyncio.gather(*(n.session("s").submit("go", request_id="r") for n in pair * 2))
+    assert len({(await turn.result()).turn_id for turn in turns}) == 1
+    assert len(model.requests) == 2
+
+
+async def test_commands_events_and_transcripts_may_pass_a_megabyte(pair, model):
+    there = pair[1]
+    question, pieces = "é?" * 1_000_000, [f"{n:02}" * 25_000 for n in range(50)]
+    model.reply(*pieces)
+    events = [event async for event in there.session("s").stream(question)]
+
+    assert model.requests[-1].texts("user")[-1] == question
+    assert "".join(e.text for e in events if isinstance(e, TextChunk)) == "".join(pieces)
+    history = await there.session("s").history()
+    assert [message["content"] for message in history[-2:]] == [question, "".join(pieces)]
+
+
+async def test_an_upload_on_one_node_is_used_on_another(pair, model):
+    here, there = pair
+    file = await there.upload(File("notes.txt", b"The code is 4711."))
+    await here.session("s").send("Read it.", files=[file])
+    assert "4711" in model.requests[-1].texts("user")[-1]
+
+
+@pytest.mark.parametrize("lost", [b'"type":"opened"', b"two, ", b'"type":"done"'])
+async def test_a_lost_message_loses_and_repeats_nothing(pair, model, monkeypatch, lost):
+    here, there = pair
+    monkeypatch.setattr(calls, "SILENCE", 0.5)
+    monkeypatch.setattr(desk, "WINDOW", 0.2)
+    client, dropped = here._store.connection.client, []
+    publish = client.publish
+
+    async def lossy(subject, payload=b"", *more, **options):
+        if ".response." in subject and lost in payload and not dropped:
+            return dropped.append(payload)
+        return await publish(subject, payload, *more, **options)
+
+    monkeypatch.setattr(client, "publish", lossy)
+    model.reply("One, ", "two, ", hold := Hold(), "three.")
+    text = ""
+    async for event in there.session("s").stream("count"):
+        text += event.text if isinstance(event, TextChunk) else ""
+        if text == "One, two, ":
+            hold.release.set()
+
+    assert (text, len(dropped), len(model.requests)) == ("One, two, three.", 1, 2)
+    await eventually(lambda: here.stats().busy == 0)
+
+
+async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent, model):
+    agent = write_agent()
+    full, other = await node(agent, max_sessions=1), await node(agent, max_sessions=1)
+    model.otherwise = lambda request: [Hold()]
+    async with Runtime(agent, store=nats.url) as only_listing:
+        await full.session("a").submit("one")
+        await asyncio.gather(*(full.session("b").submit(text) for text in ("two", "three")))
+        assert actors(full, other, only_listing) == [1, 1, 0]
+
+        with pytest.raises(CapacityError, match=r"Maximum concurrent sessions \(1\)"):
+            await full.session("c").submit("four")
+        assert await other.session("c").transcript() is None
+
+
+async def test_a_draining_node_gives_up_idle_sessions_at_once_and_others_as_turns_end(pair, model):
+    leaving, staying = pair
+    model.reply("Half", hold := Hold(), " and the rest.")
+    running = await leaving.session("busy").submit("one")
+    await hold.reached
+    draining = asyncio.create_task(leaving.drain(60))
+    await eventually(lambda: leaving.stats().idle == 0)
+
+    await staying.session("s").send("second")
+    assert actors(leaving, staying) == [1, 1]
+    waiting = asyncio.create_task(staying.session("busy").send("two"))
+    listener = await staying.session("busy").join()
+    hold.release.set()
+
+    assert (await listener.result()).content == "Half and the rest."
+    assert (await running.result()).status == (await waiting).status == "completed"
+    assert model.requests[-1].texts("assistant") == ["Half and the rest."]
+    await draining
+    assert actors(leaving, staying) == [0, 2]
+
+
+async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
+    node, nats, write_agent, model
+):
+    model.reply("Half", Hold())
+    staying = await node(agent := write_agent())
+    async with Runtime(agent, store=nats.url) as leaving:
+        await leaving.session("s").submit("go")
+        await text_so_far(listener := await staying.session("s").join(), "Half")
+    *_, ending = [event async for event in listener.events(after=4)]
+    assert (type(ending), ending.status) == (TurnEnded, "interrupted")
+
+
+async def test_unsaved_sessions_reads_and_sleeping_sessions_leave_no_lease(node, nats, write_agent):
+    runtime = await node(write_agent(), idle_timeout=0.05)
+    await runtime.session(persist=False).send("hello")
+    assert stream_state(nats, "KV_holodeck_leases")["last_seq"] == 0
+    assert stream_state(nats, "HOLODECK")["last_seq"] == 0
+
+    await runtime.session("s").send("hello")
+    await runtime.session("unknown").transcript()
+    await eventually(lambda: stream_state(nats, "KV_holodeck_leases")["messages"] == 0)
+
+
+async def test_idle_actors_share_one_heartbeat(node, nats, write_agent, monkeypatch):
+    monkeypatch.setattr(roster, "HEARTBEAT", 0.05)
+    runtime = await node(write_agent())
+    await asyncio.gather(*(runtime.session().send("hello") for _ in range(20)))
+    beats = stream_state(nats, "KV_holodeck_nodes")["last_seq"]
+    await eventually(lambda: stream_state(nats, "KV_holodeck_nodes")["last_seq"] > beats + 3)
+
+    assert stream_state(nats, "KV_holodeck_nodes")["messages"] == 1
+    assert stream_state(nats, "KV_holodeck_leases")["last_seq"] == runtime.stats().idle == 20
+
+
+async def test_while_nats_is_away_calls_fail_and_the_nodes_then_recover(pair, nats, model):
+    nats.servers[0].kill()
+    for runtime in pair:
+        with pytest.raises(StoreError, match="out of reach"):
+            await runtime.session("s").send("lost")
+        assert not runtime.health().ready
+        assert "out of reach" in runtime.health().diagnostics[0]
+
+    await asyncio.to_thread(nats.servers[0].start)
+    await eventually(lambda: all(runtime.health().ready for runtime in pair))
+    await pair[1].session("s").send("second")
+    await pair[0].session("s").send("third")
+    assert model.requests[-1].texts("user") == ["first", "second", "third"]
+
+
+async def test_closing_leaves_no_task_and_no_key(nats, write_agent):
+    before = asyncio.all_tasks()
+    agent = write_agent()
+    async with Runtime(agent, store=nats.url) as one, Runtime(agent, store=nats.url) as two:
+        await one.session("s").send("one")
+        await two.session("s").send("two")
+        await two.sessions()
+    assert asyncio.all_tasks() == before
+    for bucket in ("KV_holodeck_nodes", "KV_holodeck_leases"):
+        assert stream_state(nats, bucket)["messages"] == 0

@@ -1,0 +1,201 @@
+"""What is the NATS store's own: lost acknowledgements, its format, large records and outages."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
+import nats as nats_py
+import pytest
+
+from holodeck import ConfigError, Runtime, StoreError, extras
+from holodeck.store import ConflictError, Key
+from holodeck.store.nats import NatsStore, connection, listing
+from tests.store.journals import KEY, batch, bodies, holding, write
+from tests.support.nats import Nats
+
+LARGE = b"large secret " * 1_500_000
+
+
+@pytest.fixture
+async def store(nats):
+    opened = await NatsStore.open(nats.url, {})
+    yield opened
+    await opened.close()
+
+
+async def api(store, verb, request=None):
+    reply = await store.connection.client.request(
+        f"$JS.API.STREAM.{verb}.HOLODECK", json.dumps(request or {}).encode(), 30
+    )
+    return json.loads(reply.data)
+
+
+@pytest.mark.parametrize("body", [b"once", LARGE[:700_000]], ids=["small", "large"])
+@pytest.mark.parametrize("overtaken", [False, True])
+async def test_an_append_whose_acknowledgement_is_lost_counts_once(
+    store, monkeypatch, body, overtaken
+):
+    client = store.connection.client
+    request = client.request
+
+    async def losing(subject, *more, **options):
+        reply = await request(subject, *more, **options)
+        if not subject.startswith("holodeck.journal"):
+            return reply
+        monkeypatch.setattr(client, "request", request)
+        if overtaken:
+            await write(store, KEY, b"next")
+        raise nats_py.errors.TimeoutError
+
+    monkeypatch.setattr(client, "request", losing)
+    seq = await store.append(KEY, 0, batch(body))
+    assert await bodies(store) == ([body, b"next"] if overtaken else [body])
+    assert (seq == await store.seq(KEY)) != overtaken
+
+
+async def test_another_process_is_fenced_off(store, nats):
+    other = await NatsStore.open(nats.url, {})
+    seq = await write(store, KEY, b"one")
+    await other.append(KEY, seq, batch(b"two"))
+    with pytest.raises(ConflictError):
+        await store.append(KEY, seq, batch(LARGE[:2_000_000]))
+    await other.close()
+    assert await bodies(store) == [b"one", b"two"]
+    assert (await api(store, "INFO"))["state"]["messages"] == 2
+
+
+async def test_deleting_leaves_a_tombstone_alone_and_no_text_on_the_disk(store, nats):
+    await write(store, KEY, b"small secret", LARGE, b"small secret")
+    await write(store, other := Key("demo", "default", "other"), b"kept")
+    assert holding(nats.servers[0].folder, b"small secret")
+    await store.delete(KEY)
+
+    assert (await api(store, "INFO"))["state"]["messages"] == 2
+    assert holding(nats.servers[0].folder, b" secret") == []
+    nats.servers[0].kill()
+    await asyncio.to_thread(nats.servers[0].start)
+    reopened = await NatsStore.open(nats.url, {})
+    assert (await bodies(reopened), await bodies(reopened, other)) == ([], [b"kept"])
+    await reopened.close()
+
+
+async def test_waking_and_listing_do_not_read_the_whole_stream(store, monkeypatch):
+    monkeypatch.setattr(listing, "_CLOCK_SKEW", 0)
+    await write(store, KEY, b"one", b"two")
+    for group in range(30):
+        keys = [Key("demo", "default", f"{group}-{number}") for number in range(100)]
+        await asyncio.gather(*(store.append(key, 0, batch(at=time.time())) for key in keys))
+    received = store.connection.client.stats
+
+    before = received["in_msgs"]
+    assert await bodies(store) == [b"one", b"two"]
+    assert received["in_msgs"] - before < 10
+    assert {e.key.id[:3] for e in await store.sessions("demo", "default", 50)} == {"29-"}
+    assert received["in_msgs"] - before < 1000
+    assert len(await store.entries("demo")) == 3001
+
+
+async def test_a_conversation_that_lost_a_message_is_damaged_not_shortened(store):
+    first = await write(store, KEY, b"one")
+    await write(store, KEY, b"two")
+    await api(store, "MSG.DELETE", {"seq": first})
+    with pytest.raises(StoreError, match="damaged"):
+        await store.load(KEY)
+    await store.delete(KEY)
+    assert await bodies(store) == []
+
+
+async def test_a_full_stream_is_an_error_with_its_reason(store):
+    config = (await api(store, "INFO"))["config"]
+    await api(store, "UPDATE", config | {"max_bytes": 10_000, "discard": "new"})
+    await write(store, KEY, b"one")
+    with pytest.raises(StoreError, match="maximum bytes exceeded"):
+        await write(store, KEY, b"x" * 20_000)
+    assert await bodies(store) == [b"one"]
+
+
+@pytest.mark.parametrize(
+    ("description", "reason"),
+    [("HoloDeck, format 2", r"newer HoloDeck \(format 2"), ("Orders", "some other program's")],
+)
+async def test_a_newer_or_foreign_stream_is_refused_untouched(store, nats, description, reason):
+    config = (await api(store, "INFO"))["config"] | {"description": description}
+    await api(store, "UPDATE", config)
+    with pytest.raises(StoreError, match=reason) as refused:
+        await NatsStore.open(nats.url, {})
+    assert not refused.value.retriable
+    assert (await api(store, "INFO"))["config"] == config
+
+
+async def test_a_small_payload_limit_is_respected(tmp_path):
+    with Nats(tmp_path, config="max_payload: 64KB") as nats:
+        store = await NatsStore.open(nats.url, {})
+        await write(store, KEY, LARGE[:300_000])
+        assert await bodies(store) == [LARGE[:300_000]]
+        await store.close()
+
+
+async def test_an_outage_is_named_and_ends_by_itself(store, nats):
+    seq = await write(store, KEY, b"one")
+    nats.servers[0].kill()
+    for call in (store.append(KEY, seq, batch(b"lost")), store.load(KEY), store.entries("demo")):
+        with pytest.raises(StoreError, match=f"NATS at {nats.hosts} is out of reach"):
+            await call
+    assert "connection refused" in store.outage()
+
+    await asyncio.to_thread(nats.servers[0].start)
+    while store.outage():  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    await store.append(KEY, seq, batch(b"two"))
+    assert await bodies(store) == [b"one", b"two"]
+
+
+async def test_a_cluster_keeps_three_replicas_and_rides_out_the_loss_of_its_leader(tmp_path):
+    with Nats(tmp_path, servers=3) as nats:
+        store = await NatsStore.open(nats.url, {})
+        assert store.replicas == 3
+        keys = [Key("demo", "default", str(number)) for number in range(10)]
+        written = [b"%d" % number for number in range(20)]
+        writing = asyncio.gather(*(write(store, key, *written) for key in keys))
+        while not await store.seq(keys[-1]):
+            pass
+        nats.leader().kill()
+        await writing
+
+        assert [await bodies(store, key) for key in keys] == [written] * 10
+        await store.delete(keys.pop())
+        assert {entry.key for entry in await store.entries("demo")} == set(keys)
+        await store.close()
+
+
+async def test_replicas_that_one_server_cannot_keep_are_refused(nats):
+    with pytest.raises(StoreError, match="replicas > 1 not supported"):
+        await NatsStore.open(nats.url, {"HOLODECK_NATS_REPLICAS": "3"})
+
+
+async def test_a_server_without_jetstream_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "ELECTION_PATIENCE", 0.2)
+    nats = Nats(tmp_path)
+    config = nats.servers[0].folder / "nats.conf"
+    config.write_text(config.read_text().replace("jetstream", "# jetstream"))
+    with nats, pytest.raises(StoreError, match="--jetstream"):
+        await NatsStore.open(nats.url, {})
+
+
+async def test_a_missing_extra_is_named(write_agent, monkeypatch, nats):
+    monkeypatch.setattr(extras, "find_spec", lambda module: None)
+    with pytest.raises(ConfigError, match=r"holodeck-runtime\[nats\]"):
+        await Runtime(write_agent(), store=nats.url).__aenter__()
+
+
+def test_one_machine_imports_nothing_of_nats(write_agent):
+    program = """if True:
+        import asyncio, sys, holodeck
+        async def main():
+            async with holodeck.Runtime(sys.argv[1]) as runtime:
+                await runtime.sessions()
+        asyncio.run(main())
+        print([m for m in sys.modules if {"nats", "nkeys", "cluster"} & set(m.split("."))])"""
+    assert subprocess.check_output([sys.executable, "-c", program, write_agent()]) == b"[]\n"

@@ -1,0 +1,200 @@
+"""What is the SQLite store's own: its file, and all that can be wrong with it."""
+
+import asyncio
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import ExitStack, asynccontextmanager, closing
+
+import pytest
+
+from holodeck import StoreError
+from holodeck.store import ConflictError, Key, sqlite_file
+from holodeck.store.sqlite import SqliteStore
+from tests.store.journals import KEY, batch, bodies, holding, write
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 0.1)
+    return tmp_path / "store" / "sessions.db"
+
+
+@asynccontextmanager
+async def opened(path):
+    store = await SqliteStore.open(path)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def other_program(path):
+    path.parent.mkdir(exist_ok=True)
+    return closing(sqlite3.connect(path, isolation_level=None))
+
+
+async def refused_untouched(path, reason):
+    before = {file.name: file.read_bytes() for file in path.parent.iterdir()}
+    with pytest.raises(StoreError, match=reason) as refused:
+        await SqliteStore.open(path)
+    assert str(path) in str(refused.value)
+    assert not refused.value.retriable
+    assert {file.name: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+async def test_its_files_are_its_users_alone(path):
+    async with opened(path) as store:
+        await write(store, KEY, b"one")
+        modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
+    assert modes == {f"sessions.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
+
+
+async def test_two_stores_on_one_file_fence_each_other(path):
+    async with opened(path) as one, opened(path) as two:
+        seq = await write(one, KEY, b"one")
+        await two.append(KEY, seq, batch(b"two"))
+        with pytest.raises(ConflictError):
+            await one.append(KEY, seq, batch())
+        assert await bodies(one) == [b"one", b"two"]
+
+
+async def test_a_locked_file_is_named_and_can_still_be_read(path):
+    async with opened(path) as store:
+        seq = await write(store, KEY, b"one")
+        with other_program(path) as db:
+            db.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StoreError, match="locked by another program") as refused:
+                await store.append(KEY, seq, batch())
+            async with opened(path) as second:
+                assert await bodies(second) == [b"one"]
+        assert refused.value.retriable
+        await store.append(KEY, seq, batch(b"two"))
+        assert await bodies(store) == [b"one", b"two"]
+
+
+async def test_the_switch_to_wal_waits_for_another_process(path, monkeypatch):
+    async with opened(path):
+        pass
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 60)
+    with other_program(path) as db:
+        db.execute("PRAGMA journal_mode = DELETE")
+        db.execute("BEGIN IMMEDIATE")
+        opening = asyncio.create_task(SqliteStore.open(path))
+        await asyncio.wait([opening], timeout=0.3)
+    await (await opening).close()
+    with other_program(path) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+async def test_a_newer_file_is_refused_untouched(path):
+    async with opened(path):
+        pass
+    with other_program(path) as db:
+        db.execute("PRAGMA user_version = 99")
+    await refused_untouched(path, r"newer HoloDeck \(format 99")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["CREATE TABLE orders (id)", "PRAGMA application_id = 7", "PRAGMA user_version = 1"],
+)
+async def test_another_programs_database_is_refused_untouched(path, statement):
+    with other_program(path) as db:
+        db.execute(statement)
+    await refused_untouched(path, "some other program's database")
+
+
+@pytest.mark.parametrize("content", [b"name: demo\n" * 50, b"x"])
+async def test_a_file_that_is_no_database_is_refused_untouched(path, content):
+    path.parent.mkdir()
+    path.write_bytes(content)
+    await refused_untouched(path, "damaged|not a")
+
+
+async def test_a_truncated_file_is_refused_untouched(path):
+    async with opened(path) as store:
+        await write(store, KEY, b"x" * 100_000)
+    os.truncate(path, 6000)
+    await refused_untouched(path, "damaged")
+
+
+async def test_damage_inside_the_file_is_named_when_it_is_met(path):
+    async with opened(path) as store:
+        await write(store, KEY, b"x" * 100_000)
+    data = path.read_bytes()
+    path.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+    async with opened(path) as store:
+        with pytest.raises(StoreError, match="damaged"):
+            await store.load(KEY)
+
+
+async def test_a_path_that_cannot_hold_a_store_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    for path in (tmp_path, tmp_path / "file" / "sessions.db"):
+        with pytest.raises(StoreError, match=f"{path} cannot be used"):
+            await SqliteStore.open(path)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="Root may write anywhere.")
+async def test_a_read_only_file_is_named(path):
+    async with opened(path):
+        pass
+    path.chmod(0o400)
+    with pytest.raises(StoreError, match="readonly"):
+        async with opened(path) as store:
+            await write(store, KEY, b"one")
+
+
+async def test_a_full_disk_fails_that_write_alone_and_keeps_what_was_stored(path):
+    async with opened(path) as store:
+        seq = await write(store, KEY, b"one")
+        await store._writer.run(lambda db: db.execute("PRAGMA max_page_count = 20").fetchall())
+        small = [Key("demo", "default", str(number)) for number in range(4)]
+        first, *others, last = await asyncio.gather(
+            store.append(KEY, seq, batch(b"x" * 1_000_000)),
+            *(store.append(key, 0, batch()) for key in small),
+            store.append(KEY, seq, batch(b"x" * 1_000_000)),
+            return_exceptions=True,
+        )
+        assert "is full" in str(first) == str(last)
+        assert others == [1] * 4
+    async with opened(path) as store:
+        assert await bodies(store) == [b"one"]
+
+
+async def test_deleted_text_is_gone_from_the_files(path):
+    async with opened(path) as store, opened(path) as other:
+        await write(store, KEY, b"a secret", b"a long secret " * 10_000, title="secret title")
+        await write(other, Key("demo", "default", "other"), b"kept")
+        assert holding(path.parent, b"secret")
+        await store.delete(KEY)
+        assert holding(path.parent, b"secret") == []
+        assert holding(path.parent, b"kept")
+
+
+async def test_a_closed_store_says_so(path):
+    async with opened(path) as store:
+        pass
+    with pytest.raises(StoreError, match="closed"):
+        await store.load(KEY)
+
+
+def test_processes_that_open_a_new_file_at_once_all_succeed(tmp_path):
+    program = """if True:
+        import sys
+        from pathlib import Path
+        from holodeck.store import sqlite_file
+        sqlite_file.LOCK_PATIENCE = 60
+        for line in sys.stdin:
+            sqlite_file.connect(Path(line.strip())).close()
+            print("opened", flush=True)"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with ExitStack() as stack:
+        command = [sys.executable, "-c", program]
+        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(3)]
+        for number in range(10):
+            for process in processes:
+                print(tmp_path / str(number) / "sessions.db", file=process.stdin)
+            assert [process.stdout.readline() for process in processes] == ["opened\n"] * 3
