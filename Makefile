@@ -4,7 +4,8 @@ AGENT ?= docs/examples/hello/agent.yaml
 BENCHMARKS ?= cost scale claude cluster startup retrieval
 BIN := .venv/bin
 UV := $(BIN)/uv
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
+	--constraints requirements.lock
 
 .PHONY: chat test lint bench lock
 
@@ -40,5 +41,6 @@ $(UV):
 
 .venv/peers/%: benchmarks/peers/%.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $@
-	$(UV) pip install --quiet --python $@/bin/python --requirements $< || (rm -r $@; false)
+	$(UV) pip install --quiet --compile-bytecode --python $@/bin/python --requirements $< \
+		|| (rm -r $@; false)
 	@touch $@

@@ -20,7 +20,6 @@ _KEPT = (
     "HF_",
     "COVERAGE",
     "PYTEST",
-    "PYTHON",
     "PIP_",
     "UV_",
 )
