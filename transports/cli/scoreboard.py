@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from holodeck.evaluation.results import CaseResult, Check, Report, TurnResult
-from transports.cli.console import err
+from transports.cli.console import err, out
 from transports.cli.progress import Steps
 from transports.cli.safe_text import safe
 
@@ -27,6 +27,7 @@ _STYLES = {
     "reported": "cyan",
 }
 _MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "-", "reported": "·"}
+_ASCII_MARKS = _MARKS | {"passed": "+", "failed": "x", "reported": "="}
 _LINES_OF_PROGRESS = 8
 _BRIEF, _VERBOSE = 500, 5000
 
@@ -119,7 +120,8 @@ def _checks(case: CaseResult) -> Text:
         worst = min(checks, key=lambda check: (order.index(check.status), check.score or 0))
         score = "" if worst.score is None else f" {worst.score:.2f}"
         note = " skipped" if worst.status == "skipped" else ""
-        lines.append(Text.assemble(_mark(worst), f" {_one_line(worst.name)}{score}", (note, "dim")))
+        name = _one_line(f"tool {worst.name}" if worst.kind == "tool" else worst.name)
+        lines.append(Text.assemble(_mark(worst), f" {name}{score}", (note, "dim")))
     if not lines and case.status == "passed":
         return Text("nothing was checked", "dim")
     return Text("\n").join(lines)
@@ -157,7 +159,8 @@ def _status(case: CaseResult) -> Text:
 
 
 def _mark(check: Check) -> Text:
-    return Text(_MARKS[check.status], _STYLES[check.status])
+    marks = _ASCII_MARKS if out.options.ascii_only else _MARKS
+    return Text(marks[check.status], _STYLES[check.status])
 
 
 def _one_line(text: str) -> str:
