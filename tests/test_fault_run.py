@@ -64,6 +64,7 @@ DOCTORED = {
         "text repeated": lambda r: change(r.told[1], text="c0q0r2w1 c0q0r2w1 "),
         "text of a cut stream": lambda r: change(r.told[2], text="c0q1r2w1 "),
         "text unsaved with no kill": lambda r: r.told.append(Told("c0q0", "B", "c0q0r2w1 more")),
+        "no reset": lambda r: change(r.told[2], ending="interrupted"),
         "result": lambda r: change(r.told[1], results={TICKET: "Denied."}),
     },
     "a message runs once, and a turn ends once": {

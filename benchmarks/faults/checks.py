@@ -36,11 +36,12 @@ def _as_told(records):
 def _agree(told, turn):
     if not told.results.items() <= turn.results.items():
         return False
-    if told.ending:
-        return told.ending in turn.endings and told.text in (None, turn.text)
-    # A client that was cut off has the start of the text, or more than a dead server had saved.
-    unsaved = "interrupted" in turn.endings and told.text.startswith(turn.text)
-    return unsaved or turn.text.startswith(told.text)
+    # A client may have more text than a dead server had saved, until a `reset` takes it back.
+    is_ahead = "interrupted" in turn.endings and (told.text or "").startswith(turn.text)
+    if not told.ending:
+        return is_ahead or turn.text.startswith(told.text)
+    is_same = told.text in (None, turn.text) or (is_ahead and not told.has_reset)
+    return is_same and told.ending in turn.endings
 
 
 def _once(records):

@@ -98,7 +98,7 @@ class AgUi:
             client.thread.append({"id": question, "role": "user", "content": question})
 
     async def attempt(self, hang_up_after):
-        client, told = self._client, Told(self._question, text="")
+        client, told = self._client, Told(self._question, text="", has_reset=False)
         run = {"threadId": client.conversation, "runId": "run", "messages": client.thread}
         if answer := self._answer:
             payload = {"approved": answer.approve}

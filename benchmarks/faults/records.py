@@ -28,6 +28,8 @@ class Told:
     ending: str | None = None
     results: dict = field(default_factory=dict)
     pending: list = field(default_factory=list)
+    has_reset: bool = True
+    """Whether the protocol can take back text that a dead server had not saved. AG-UI cannot."""
 
 
 @dataclass
