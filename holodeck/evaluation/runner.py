@@ -78,9 +78,9 @@ async def _open_bench(
     resources.push_async_callback(judges.close)
     # Only the open toolbox knows an MCP server's tools. Graders import through it too, and so
     # see the very modules that the tools have changed.
-    toolbox: Toolbox = (await runtime._backend.get())._toolbox  # type: ignore[attr-defined]
+    toolbox: Toolbox = (await runtime._backend.get()).toolbox  # type: ignore[attr-defined]
     retrieval_tools = {name for name, tool in toolbox.tools.items() if tool.is_retrieval}
-    scorer = Scorer(judges, Graders(agent.folder, toolbox._code))
+    scorer = Scorer(judges, Graders(agent.folder, toolbox.code))
     return Bench(runtime, scorer, retrieval_tools, timeout)
 
 

@@ -37,13 +37,13 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         self._agent = agent
         self._startup = startup or Startup()
-        self._code = AgentCode(agent.folder)
+        self.code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
         self._servers: list[McpServer] = []
 
     async def open(self) -> None:
         """Load every tool. If one fails, nothing stays open."""
-        self._resources.callback(self._code.close)
+        self._resources.callback(self.code.close)
         try:
             # Servers start first, so that they start side by side while the rest loads.
             servers = {c.name: await self._start(c) for c in self._agent.tools if _is_served(c)}
@@ -88,7 +88,7 @@ class Toolbox:
     async def _open(self, config: AnyTool) -> Tool:
         if isinstance(config, FunctionTool):
             load: Callable[..., Tool] = (await _module("function")).load_tool
-            return await in_daemon_thread(lambda: load(config, self._agent, self._code))
+            return await in_daemon_thread(lambda: load(config, self._agent, self.code))
         module = await _module("prompt" if isinstance(config, PromptTool) else "retrieval")
         tool: Tool = await module.open_tool(config, self._agent, self._startup, self._resources)
         return tool

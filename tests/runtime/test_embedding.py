@@ -74,6 +74,15 @@ async def test_a_backend_works_without_a_runtime(write_agent, model, provider):
     assert model.requests[-1].texts("user") == ["one", "two"]
 
 
+async def test_a_selected_backend_is_not_started_twice_by_a_runtime(write_agent, provider):
+    agent = load_agent(write_agent(provider, functions="def add(a: int):\n    return a"))
+    backend = await BackendSelector.create(agent)
+    tool = backend.toolbox.tools["add"]
+    async with Runtime(agent, backend=backend) as runtime:
+        assert (await runtime.session().send("Hi")).content == "You said: Hi"
+        assert backend.toolbox.tools["add"] is tool
+
+
 async def test_a_missing_key_is_named_at_the_first_turn(write_agent, monkeypatch, provider):
     monkeypatch.delenv(variable := f"{provider.upper()}_API_KEY")
     async with Runtime(write_agent(provider)) as runtime:

@@ -17,27 +17,32 @@ from holodeck.tools.toolbox import Toolbox
 class Backend(AgentBackend, Diagnosable):
     def __init__(self, agent: Agent, startup: Startup) -> None:
         self._agent = agent
-        self._toolbox = Toolbox(agent, startup)
+        self.toolbox = Toolbox(agent, startup)
         self._janitor: Process | None = None
+        self._initialised = False
 
     async def initialize(self) -> None:
+        if self._initialised:
+            return
         require_credentials(self._agent)
         if not (folder := working_directory(self._agent)).is_dir():
             raise BackendInitError(f"claude.working_directory is not a folder: {folder}")
         built_ins = Permissions(self._agent).built_ins
         await to_thread.run_sync(scratch.sweep)
-        await self._toolbox.open()
+        await self.toolbox.open()
         if "Bash" in built_ins:
             self._janitor = await scratch.start_janitor()
+        self._initialised = True
 
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
-        return Session(self._agent, [*self._toolbox.tools.values()], state or SessionState())
+        return Session(self._agent, [*self.toolbox.tools.values()], state or SessionState())
 
     def diagnostics(self) -> list[str]:
-        return self._toolbox.diagnostics()
+        return self.toolbox.diagnostics()
 
     async def teardown(self) -> None:
+        self._initialised = False
         if self._janitor and self._janitor.returncode is None:
             self._janitor.kill()
             await self._janitor.wait()
-        await self._toolbox.close()
+        await self.toolbox.close()

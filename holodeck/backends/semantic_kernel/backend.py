@@ -19,7 +19,7 @@ class Backend(AgentBackend):
     def __init__(self, agent: Agent, startup: Startup) -> None:
         self._agent = agent
         self._startup = startup
-        self._toolbox = Toolbox(agent, startup)
+        self.toolbox = Toolbox(agent, startup)
         self._resources = AsyncExitStack()
         self._completions: Completions | None = None
 
@@ -29,8 +29,8 @@ class Backend(AgentBackend):
         agent, model = self._agent, self._agent.model
         require_credentials(agent)
         async with AsyncExitStack() as resources:
-            await self._toolbox.open()
-            resources.push_async_callback(self._toolbox.close)
+            await self.toolbox.open()
+            resources.push_async_callback(self.toolbox.close)
             if model.provider == "local":
                 local = await to_thread.run_sync(import_module, "holodeck.backends.local")
                 model = await resources.enter_async_context(
@@ -39,7 +39,7 @@ class Backend(AgentBackend):
             # Making a client reads the system's certificates.
             client = await to_thread.run_sync(openai_client.connect, model, agent)
             resources.push_async_callback(client.close)
-            self._completions = Completions(client, model, agent, self._toolbox.tools)
+            self._completions = Completions(client, model, agent, self.toolbox.tools)
             self._resources = resources.pop_all()
 
     async def create_session(self, state: SessionState | None = None) -> Session:
@@ -48,7 +48,7 @@ class Backend(AgentBackend):
         return Session(self._completions, self._agent.openai.max_turns, state or SessionState())
 
     def diagnostics(self) -> list[str]:
-        return self._toolbox.diagnostics()
+        return self.toolbox.diagnostics()
 
     async def teardown(self) -> None:
         self._completions = None
