@@ -69,5 +69,7 @@ def test_the_limits_on_files_hold_in_json_and_in_forms(serve, write_agent):
     problem(api.chat("Look", files=[{"content": "YQ=="}] * 11), 413, "too_large")
     for files in ([("files", ("a.txt", b"a"))] * 11, {"files": ("a.png", bytes((50 << 20) + 1))}):
         problem(api.post(f"{CHAT}/multipart", data=fields, files=files), 413, "too_large")
+    as_text = api.post(f"{CHAT}/multipart", data=fields, files={"files": (None, "report.pdf")})
+    assert "not a file" in problem(as_text, 422, "invalid_request")
     misplaced = api.post(f"{CHAT}/multipart", data=fields, files={"file": ("a.txt", b"a")})
     assert "`files`" in problem(misplaced, 422, "invalid_request")

@@ -97,6 +97,8 @@ class _Reader:
     def end_part(self) -> None:
         part = self._part
         if part.name == self._files_field:
+            if part.filename is None:
+                raise InvalidRequestError(f"`{part.name}` holds text, and not a file with a name.")
             # A file input that was left empty still sends a part.
             if part.filename or part.data:
                 name = part.filename or "attachment"
