@@ -36,7 +36,10 @@ async def page(browser, serve):
 
     It depends on `serve` so that it closes first, and the server has no stream to wait for.
     """
-    context = await browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    # Without a GPU, an animation keeps a core busy.
+    context = await browser.new_context(
+        permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce"
+    )
     context.set_default_timeout(PATIENCE_MS)
     expect.set_options(timeout=PATIENCE_MS)
     faults = []
