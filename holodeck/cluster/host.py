@@ -63,9 +63,7 @@ class ClusterHost:
             cleanup.push_async_callback(host._leases.close)
             await host._calls.open()
             cleanup.push_async_callback(host._calls.close)
-            staying = asyncio.create_task(roster.stay(host._leases.doubt), name="holodeck-roster")
-            cleanup.push_async_callback(asyncio.wait, [staying])
-            cleanup.callback(staying.cancel)
+            roster.stay(host._leases.doubt)
             yield host
 
     def hand_over(self) -> None:

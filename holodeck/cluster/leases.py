@@ -90,20 +90,26 @@ class Leases:
             if held and node == me:
                 self._mine[key] = _Lease(revision, asked_at)
                 return me
-            if held:
-                del self._mine[key]
-                self._supervisor.ref.tell(Evict(key))
+            if held and node:
+                self._lose(key)
             if node and node != me and await self._roster.is_alive(node):
                 return node
             # A lease in this node's name is on its way in or out, or a lost reply left it behind.
             # Writing it afresh settles all three.
-            if not (claim or node == me):
+            if not (claim or node == me or key in self._mine):
                 return None
             if revision := await self._bucket.publish(subject, me.encode(), after=revision):
+                # A new leader may not yet know of a lease. Only this write proves that it was gone.
+                if held and self._mine.get(key) is held:
+                    self._lose(key)
                 self._mine[key] = _Lease(revision, asked_at)
                 if node and node != me:
                     await self._on_seized(key, node)
                 return me
+
+    def _lose(self, key: Key) -> None:
+        del self._mine[key]
+        self._supervisor.ref.tell(Evict(key))
 
     async def _check(self, keys: list[Key]) -> None:
         with suppress(StoreError):  # What is left is checked at its next command.

@@ -32,7 +32,8 @@ class Roster:
         self._prefix = f"$KV.{_BUCKET}.{token(agent)}"
         self._revision = 0
         self._present_from = self._present_until = 0.0
-        self._lenient_until = 0.0
+        self._punctual_from = self._punctual_until = 0.0
+        self._renewing: asyncio.Task[None] | None = None
         self._seen: dict[str, float] = {}
 
     @classmethod
@@ -41,26 +42,18 @@ class Roster:
         await roster._beat()
         return roster
 
-    async def stay(self, on_return: Callable[[], None]) -> None:
-        """Renew the key until cancelled. `on_return` hears that it may have expired meanwhile."""
-        away = False
-        while True:
-            await asyncio.sleep(HEARTBEAT / 8 if away else HEARTBEAT)
-            try:
-                if await self._beat():
-                    on_return()
-            except StoreError as error:
-                if not away:
-                    log.warning("%s", error)
-                away = True
-            else:
-                if away:
-                    log.info("%s is back.", self._bucket.connection.name)
-                away = False
+    def stay(self, on_return: Callable[[], None]) -> None:
+        """Renew the key from now on. `on_return` hears that it may have expired meanwhile."""
+        self._renewing = asyncio.create_task(self._renew(on_return), name="holodeck-roster")
 
     async def leave(self) -> None:
-        with suppress(StoreError):
-            await self._bucket.remove(self._revision)
+        renewing, self._renewing = self._renewing, None
+        if renewing:
+            renewing.cancel()
+            await asyncio.wait([renewing])
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(1):
+                await self._bucket.remove(self._revision)
 
     def present_since(self, moment: float) -> bool:
         """Whether no node can have taken this one for dead, from `moment` until now."""
@@ -74,8 +67,8 @@ class Roster:
             self._seen[node] = asked_at
             return True
         self._seen.pop(node, None)
-        # What kept this node from renewing its key may have kept the other one too.
-        return not self._lenient_until < time.monotonic() < self._present_until
+        # Whatever made this node's heartbeat late may have made the other's too late.
+        return not self._punctual_from < time.monotonic() < self._punctual_until
 
     async def others(self) -> list[str]:
         """In random order."""
@@ -83,12 +76,31 @@ class Roster:
         nodes = {subject.rpartition(".")[2] for subject in subjects} - {self.me}
         return random.sample(sorted(nodes), len(nodes))
 
+    async def _renew(self, on_return: Callable[[], None]) -> None:
+        away = False
+        while self._renewing:  # A request that is answered as it is cancelled hides the cancel.
+            await asyncio.sleep(HEARTBEAT / 8 if away else HEARTBEAT)
+            try:
+                if await self._beat():
+                    on_return()
+            except StoreError as error:
+                if not away:
+                    log.warning("%s", error)
+                away = True
+            else:
+                if away:
+                    log.info("%s is back.", self._bucket.connection.name)
+                away = False
+
     async def _beat(self) -> bool:
         """Renew the key, and say whether that came too late."""
         began = time.monotonic()
         self._revision = await self._bucket.publish(f"{self._prefix}.{self.me}", b"alive")
         now = time.monotonic()
+        if 0 < self._punctual_until <= now:
+            self._punctual_from = now + 1.5 * HEARTBEAT
+        self._punctual_until = now + 2 * HEARTBEAT
         if lapsed := 0 < self._present_until <= now:
-            self._present_from, self._lenient_until = now, now + 1.5 * HEARTBEAT
+            self._present_from = now
         self._present_until = began + LIFETIME - HEARTBEAT
         return lapsed

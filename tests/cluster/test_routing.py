@@ -1,6 +1,8 @@
 """Any node takes any request. The nodes here are runtimes in one process, on a real NATS server."""
 
 import asyncio
+import math
+import time
 
 import pytest
 
@@ -16,6 +18,7 @@ from holodeck import (
 )
 from holodeck.backends import BackendSessionError
 from holodeck.cluster import calls, desk, roster
+from holodeck.store.nats import NatsStore
 from tests.support.model import Call, Hold, Refuse
 from tests.support.turns import text_so_far
 
@@ -240,6 +243,18 @@ async def test_while_nats_is_away_calls_fail_and_the_nodes_then_recover(pair, na
     await pair[1].session("s").send("second")
     await pair[0].session("s").send("third")
     assert model.requests[-1].texts("user") == ["first", "second", "third"]
+
+
+async def test_a_node_whose_own_heartbeat_was_late_takes_no_other_for_dead(nats):
+    store = await NatsStore.open(nats.url, {})
+    one, two = [await roster.Roster.join(store, "demo") for _ in range(2)]
+    await two.leave()
+    one._punctual_until = math.inf
+    assert not await one.is_alive(two.me)
+
+    one._punctual_until = time.monotonic()
+    assert await one.is_alive(two.me)
+    await store.close()
 
 
 async def test_closing_leaves_no_task_and_no_key(nats, write_agent):

@@ -137,6 +137,15 @@ async def test_a_small_payload_limit_is_respected(tmp_path):
         await store.close()
 
 
+async def test_a_call_made_as_the_connection_drops_waits_for_the_next(store, monkeypatch):
+    monkeypatch.setattr(connection, "RECONNECT_PATIENCE", 30)
+    for body in (b"one", b"two"):
+        await store.connection.client._process_op_err(nats_py.errors.UnexpectedEOF())
+        assert store.outage()
+        await write(store, KEY, body)
+    assert await bodies(store) == [b"one", b"two"]
+
+
 async def test_an_outage_is_named_and_ends_by_itself(store, nats):
     seq = await write(store, KEY, b"one")
     nats.servers[0].kill()

@@ -6,6 +6,7 @@ is away, calls fail at once.
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -43,7 +44,7 @@ class Connection:
         self._settings = settings
         self._listeners: dict[str, Listener] = {}
         self._trouble = ""
-        self._lost_at = 0.0
+        self._lost_at: float | None = None
         self._silence: str | None = None
         self._closed = asyncio.Event()
         self._mending: asyncio.Task[None] | None = None
@@ -84,17 +85,17 @@ class Connection:
                 else:
                     self._silence = None
                     return result
-            elif time.monotonic() > self._lost_at + RECONNECT_PATIENCE:
+            elif time.monotonic() > self._note_loss() + RECONNECT_PATIENCE:
                 raise StoreError(self._out_of_reach())
             await asyncio.sleep(_PAUSE)
 
     async def close(self) -> None:
-        if self._mending:
-            self._mending.cancel()
-            await asyncio.wait([self._mending])
-            self._mending = None
+        mending, self._mending = self._mending, None
+        if mending:
+            mending.cancel()
+            await asyncio.wait([mending])
         await self._hang_up()
-        self._trouble, self._lost_at = "the store is closed", 0.0
+        self._trouble, self._lost_at = "the store is closed", -math.inf
 
     async def _dial(self) -> None:
         self.client = Client()
@@ -121,19 +122,24 @@ class Connection:
             raise StoreError(self._out_of_reach()) from None
         self.client.options["max_reconnect_attempts"] = -1
         self._closed.clear()
+        await self._on_reconnected()
 
     async def _mend(self) -> None:
         """The client reconnects by itself, except after a server has turned it away."""
-        while True:
+        while self._mending:
             await self._closed.wait()
             await asyncio.sleep(1)
             with suppress(StoreError):
                 await self._dial()
 
     async def _hang_up(self) -> None:
-        self._lost_at = self._lost_at or time.monotonic()
         with suppress(*LOST):
             await asyncio.wait_for(self.client.close(), ANSWER_PATIENCE)
+
+    def _note_loss(self) -> float:
+        """When the connection was lost. A call can notice before the client reports it."""
+        self._lost_at = self._lost_at or time.monotonic()
+        return self._lost_at
 
     def _out_of_reach(self) -> str:
         return f"{self.name} is out of reach ({self._trouble or 'the connection was lost'})."
@@ -144,11 +150,10 @@ class Connection:
             log.warning("%s refuses this user: %s.", self.name, self._trouble)
 
     async def _on_disconnected(self) -> None:
-        if not self._closed.is_set():
-            self._lost_at = time.monotonic()
+        self._note_loss()
 
     async def _on_reconnected(self) -> None:
-        self._trouble, self._silence = "", None
+        self._trouble, self._silence, self._lost_at = "", None, None
 
     async def _on_closed(self) -> None:
         self._closed.set()
