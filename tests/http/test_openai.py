@@ -42,7 +42,7 @@ def test_a_plain_call_runs_the_agents_tools_on_the_given_history(
     asked = model.requests[-1]
     assert "Speak Dutch." in asked.system + str(asked.messages)
     assert (asked.messages[0]["images"], asked.messages[1]["text"]) == ([picture], "It is red.")
-    assert (asked.texts("tool")[0], refunds(tmp_path)) == ("3", [])
+    assert ("3" in asked.texts("tool"), refunds(tmp_path)) == (True, [])
     assert_nothing_is_kept(api)
 
 

@@ -43,11 +43,14 @@ def test_schemathesis_finds_no_difference_between_the_document_and_the_server(
     model.otherwise = varied
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
     # Each of Claude's sessions is a process, so it gets fewer.
-    phases, examples = ("fuzzing", 3) if provider == "anthropic" else ("coverage,fuzzing", 5)
+    phases, examples = (
+        ("examples,fuzzing", 3) if provider == "anthropic" else ("coverage,fuzzing", 5)
+    )
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.url}/openapi.json"]
     command += ["--header", "Authorization: Bearer the-right-key", "--checks", "all", "--seed", "1"]
     command += ["--phases", phases, "--max-examples", str(examples), "--request-timeout", "120"]
     command += ["--suppress-health-check", "all", "--no-shrink", "--no-color"]
+    command += ["--max-response-time", "120"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert model.requests

@@ -19,7 +19,7 @@ from transports.http.rest.replies import EVENTS, ChatResponse, bookmark, streame
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 OnBusy = Literal["enqueue", "reject", "interrupt"]
-Text = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH)]
+Text = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH, examples=["Hello"])]
 TURN_ERRORS = (400, 404, 409, 413, 422, 429, 502, 503, 504)
 
 
@@ -39,7 +39,7 @@ class FileContent(Struct):
 class ChatRequest(Struct):
     """`on_busy` says what to do when the session is running a turn."""
 
-    message: Annotated[Text, Meta(examples=["Hello"])]
+    message: Text
     session_id: Id | None = None
     files: list[FileContent] | None = None
     on_busy: OnBusy = "enqueue"
