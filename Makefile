@@ -7,10 +7,13 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraints requirements.lock
 
-.PHONY: chat test lint bench lock
+.PHONY: chat cluster test lint bench lock
 
 chat: .venv/.chat
 	@$(BIN)/holodeck chat $(AGENT) $(ARGS)
+
+cluster: .venv/.dev
+	@$(BIN)/python docs/examples/cluster.py $(AGENT) $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --cov $(ARGS)

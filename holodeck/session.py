@@ -97,7 +97,6 @@ class Session:
         context: str = "",
         client_tools: Sequence[ClientTool] = (),
         answers: Sequence[Answer] = (),
-        traceparent: str | None = None,
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
@@ -116,7 +115,6 @@ class Session:
             tuple(client_tools),
             self._attended,
             await self._seed(),
-            traceparent,
         )
         return await self._submit(send)
 
@@ -180,7 +178,7 @@ class Session:
     async def _submit(self, send: Send) -> Turn:
         inputs.check_send(send)
         self._runtime._require_ready()
-        if (instruments := self._runtime._telemetry.instruments) and not send.traceparent:
+        if instruments := self._runtime._telemetry.instruments:
             send = replace(send, traceparent=instruments.traceparent())
         stream = await self._runtime._host.send(send)
         self._history = ()

@@ -155,7 +155,7 @@ def test_the_cluster_script_starts_two_nodes_on_one_store_and_stops_them(write_a
     port = until(two_free_ports)
     command = [
         sys.executable,
-        ROOT / "scripts/cluster.py",
+        ROOT / "docs/examples/cluster.py",
         write_agent(),
         "--port",
         str(port),

@@ -1,11 +1,13 @@
-"""The guarantees of docs/guarantees.md, by number. Number 15 is with the AG-UI tests."""
+"""The guarantees of docs/guarantees.md, by number."""
 
 import asyncio
+import json
 import os
 import sqlite3
 import tracemalloc
 from contextlib import closing, contextmanager
 
+import httpx
 import psutil
 import pytest
 
@@ -23,8 +25,9 @@ from holodeck import (
 from holodeck.backends import BackendSessionError, ToolResult
 from holodeck.sessions import driver, live_turn
 from holodeck.sessions.journal import Journal
-from tests.support.model import Call, Hold
+from tests.support.model import Call, Cut, Hold, Refuse
 from tests.support.puppet import Puppet, PuppetSession
+from tests.support.server import serve_in_thread
 from tests.support.turns import first, text_so_far, until
 
 
@@ -346,6 +349,31 @@ async def test_14_a_writer_that_lost_its_session_commits_nothing(start, puppet, 
         await turn.result()
     assert "from the loser" not in stored(tmp_path)
     assert (await loser.session("s").send("again")).content == "echo again"
+
+
+def test_15_every_agui_run_closes_what_it_opened_and_ends_once(write_agent, model):
+    scripts = {
+        "RUN_FINISHED": [
+            [["Hello"]],
+            [["One ", Call("look")], ["two"]],
+            [["May I? ", Call("pay")]],
+        ],
+        "RUN_ERROR": [[["Half", Cut()]], [[Call("look")], [Refuse(400, "no")]]],
+    }
+    tools = "def look():\n    return 1\ndef pay():\n    return 2"
+    with serve_in_thread(write_agent(functions=tools, gated=["pay"])) as server:
+        for ending, replies in [(e, replies) for e in scripts for replies in scripts[e]]:
+            for steps in replies:
+                model.reply(*steps)
+            messages = [{"id": "u", "role": "user", "content": "Go"}]
+            run = {"threadId": f"t{len(model.requests)}", "runId": "r", "messages": messages}
+            lines = httpx.post(f"{server.url}/awp", json=run, timeout=60).text.splitlines()
+            kinds = [json.loads(line[5:])["type"] for line in lines if line.startswith("data:")]
+
+            assert [kind for kind in kinds if kind.startswith("RUN_")] == ["RUN_STARTED", ending]
+            assert kinds[-1] == ending
+            for part in ("TEXT_MESSAGE", "TOOL_CALL"):
+                assert kinds.count(f"{part}_START") == kinds.count(f"{part}_END")
 
 
 async def test_16_one_sessions_crash_touches_no_other(start, puppet, monkeypatch):

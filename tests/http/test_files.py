@@ -35,13 +35,13 @@ def test_files_reach_the_model_and_are_still_there_on_another_server(
 
 def test_a_form_with_its_optional_inputs_left_blank_is_a_plain_message(serve, write_agent):
     body = (
-        b'--x\r\nContent-Disposition: form-data; name="message"\r\n\r\nHi\r\n'
+        b'--x\r\nContent-Disposition: form-data; name="message"\r\n\r\nHi\r\nyou\r\n'
         b'--x\r\nContent-Disposition: form-data; name="session_id"\r\n\r\n\r\n'
         b'--x\r\nContent-Disposition: form-data; name="files"; filename=""\r\n\r\n\r\n--x--\r\n'
     )
     headers = {"Content-Type": "multipart/form-data; boundary=x"}
     response = serve(write_agent()).post(f"{CHAT}/multipart", content=body, headers=headers)
-    assert response.json()["content"] == "You said: Hi"
+    assert response.json()["content"] == "You said: Hi\nyou"
 
 
 @pytest.mark.parametrize(

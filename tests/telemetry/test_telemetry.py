@@ -20,6 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from holodeck import CapacityError, ConfigError, Runtime, TurnEnded
 from tests.conftest import KEY
 from tests.support.model import Call, Hold, Refuse
+from tests.support.server import serve_in_thread
 from tests.support.turns import first
 
 ADD = "def add(a: int, b: int):\n    return a + b"
@@ -98,12 +99,16 @@ def observed(collector, protocol="http", **section):
     return {"enabled": True, "exporters": {"otlp": otlp}} | section
 
 
-async def test_a_turn_is_a_tree_of_spans_under_its_caller(write_agent, model, provider, collector):
+def test_a_turn_is_a_tree_of_spans_under_its_caller(write_agent, model, provider, collector):
     model.reply(Call("add", {"a": 20_001, "b": 1}))
     path = write_agent(provider, functions=ADD, observability=observed(collector))
-    async with Runtime(path) as runtime:
-        traceparent = f"00-{TRACE_ID}-{CALLER}-01"
-        await (await runtime.session("s").submit("private words", traceparent=traceparent)).result()
+    with serve_in_thread(path) as server:
+        httpx.post(
+            f"{server.url}/agent/demo/chat",
+            json={"message": "private words"},
+            headers={"traceparent": f"00-{TRACE_ID}-{CALLER}-01"},
+            timeout=60,
+        ).raise_for_status()
 
     (session,), (turn,), (tool,) = map(collector.named, ["session", "invoke_agent", "execute_tool"])
     before, after = collector.named("chat")

@@ -19,13 +19,14 @@ from holodeck import (
 )
 from holodeck.files import MAX_FILES
 from transports.cli import wording
-from transports.cli.messages import attachment_path, check_message
+from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
 from transports.cli.reporting import show_error, show_warning
 from transports.cli.safe_text import safe
 from transports.cli.screen import Screen
 from transports.cli.signals import Signals
 from transports.cli.turn_view import THINKING, Detail, TurnView
+from transports.messages import check_text
 
 if TYPE_CHECKING:
     from transports.cli.keyboard import Keyboard
@@ -110,7 +111,7 @@ class Dialogue:
 
     async def _take(self, line: str) -> list[ToolSuspended]:
         """Act on one line, and give the calls that wait afterwards."""
-        check_message(line)
+        check_text(line)
         match line.strip().split(maxsplit=1):
             case []:
                 self._screen.show(Text("That message is empty. Type one, or /help.", "dim"))

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import Future
 
-from transports.cli.messages import MAX_LENGTH
+from transports.messages import MAX_MESSAGE_LENGTH
 
 
 class Pipe:
@@ -35,7 +35,7 @@ class Pipe:
 
     def _line(self) -> str:
         """A line, of which no more is kept than shows that it is too long."""
-        line = rest = self._file.readline(MAX_LENGTH + 1)
+        line = rest = self._file.readline(MAX_MESSAGE_LENGTH + 1)
         while rest and not rest.endswith("\n"):
-            rest = self._file.readline(MAX_LENGTH)
+            rest = self._file.readline(MAX_MESSAGE_LENGTH)
         return line

@@ -15,6 +15,7 @@ from transports.http.operations import Exchange, Operation
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
 from transports.http.request_log import Recording, log_request
 from transports.http.streams import EventStream, Message, Receive, Send
+from transports.http.tracing import callers_trace
 
 Protocol = Literal["ag-ui", "rest"]
 AsgiApp = Callable[[Message, Receive, Send], Awaitable[None]]
@@ -69,7 +70,8 @@ def _handler(
     async def handle(request: Request) -> Response:
         try:
             owner = access.owner(request) if operation.needs_key else ""
-            return await operation.handler(Exchange(runtime, request, owner))
+            with callers_trace(request):
+                return await operation.handler(Exchange(runtime, request, owner))
         except Exception as error:
             return operation.refuse(presentable(error), runtime)
 

@@ -1,6 +1,5 @@
 """What the protocols agree on about messages: the rules for a new one, their ids, their calls."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,18 +8,13 @@ import msgspec
 from holodeck import InvalidRequestError, TooLargeError
 from holodeck.files import MAX_FILES
 from holodeck.views import TurnRecord
-
-MAX_MESSAGE_LENGTH = 10_000
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+from transports.messages import check_text
 
 
 def check_message(text: str, files: int) -> None:
     if not (files or text.strip()):
         raise InvalidRequestError("The message is empty.")
-    if len(text) > MAX_MESSAGE_LENGTH:
-        raise InvalidRequestError(f"The message is over {MAX_MESSAGE_LENGTH:,} characters long.")
-    if _CONTROL.search(text):
-        raise InvalidRequestError("The message holds control characters.")
+    check_text(text)
     if files > MAX_FILES:
         raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
 

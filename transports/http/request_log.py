@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 def log_request(scope: Message, status: int, began_at: float) -> None:
-    if logger.isEnabledFor(logging.INFO):
+    # An open chat page asks for these every two seconds.
+    is_poll = status == 200 and scope["path"].endswith("/stats")
+    if logger.isEnabledFor(level := logging.DEBUG if is_poll else logging.INFO):
         line = {
             "timestamp": datetime.now(UTC),
             "session_id": scope.get("holodeck.session_id"),
@@ -28,7 +30,7 @@ def log_request(scope: Message, status: int, began_at: float) -> None:
             "status": status,
             "latency_ms": round((time.perf_counter() - began_at) * 1000, 1),
         }
-        logger.info("%s", msgspec.json.encode(line).decode())
+        logger.log(level, "%s", msgspec.json.encode(line).decode())
 
 
 class Recording:

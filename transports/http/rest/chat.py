@@ -13,9 +13,10 @@ from holodeck.files import MAX_FILES
 from holodeck.inputs import MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
-from transports.http.messages import MAX_MESSAGE_LENGTH, check_message
+from transports.http.messages import check_message
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.replies import EVENTS, ChatResponse, bookmark, streamed, whole
+from transports.messages import MAX_MESSAGE_LENGTH
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 OnBusy = Literal["enqueue", "reject", "interrupt"]
@@ -95,6 +96,8 @@ async def _from_form(exchange: Exchange) -> Turn:
     form = await read_form(exchange.request, "files")
     # A browser sends a field that was left blank.
     fields = {name: text for name, text in form.fields.items() if text or name == "message"}
+    # It also turns each line end into CRLF.
+    fields = {name: text.replace("\r\n", "\n") for name, text in fields.items()}
     try:
         body = msgspec.convert(fields, ChatRequest)
     except msgspec.ValidationError as error:

@@ -1,6 +1,6 @@
 """Runs a NATS server and two `holodeck serve` nodes on loopback, until Ctrl-C.
 
-python scripts/cluster.py AGENT [--port 8001] [more flags for serve]
+python docs/examples/cluster.py AGENT [--port 8001] [more flags for serve]
 """
 
 import argparse
