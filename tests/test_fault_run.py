@@ -93,6 +93,10 @@ DOCTORED = {
         "a message doubled": lambda r: r.prompts[1].said.append("c0q1"),
         "a result missing": lambda r: r.prompts[1].results.clear(),
     },
+    "no turn fails or is cancelled unprovoked": {
+        "failed": lambda r: change(r.stored["C"], endings=["failed"]),
+        "cancelled": lambda r: change(r.stored["C"], endings=["cancelled"]),
+    },
     "nothing is left running": {"process": lambda r: r.left_running.append("a subprocess")},
     "no error is unexplained": {"500": lambda r: r.surprises.append("a 500")},
 }

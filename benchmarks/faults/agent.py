@@ -71,7 +71,10 @@ class Script:
         if request.messages[-1]["role"] == "user" and said[-1] == question:
             for number, tool in enumerate(dice.choices([*_CALLS], _CALLS.values())[0]):
                 steps.append(Call(tool, {"ticket": f"{reply}t{number}"}, f"{reply}t{number}"))
-        return self._broken(steps, dice) if dice.random() < _ERROR_RATE else steps
+        if dice.random() < _ERROR_RATE:
+            self._records.provoked.add((question, "failed"))
+            return self._broken(steps, dice)
+        return steps
 
     def _broken(self, steps, dice):
         if dice.random() < 0.5:

@@ -112,6 +112,15 @@ def _results(turn):
     return set(marks(" ".join(turn.results.values())))
 
 
+def _provoked(records):
+    for turn in records.stored.values():
+        if records.struck["subprocess kill"] and "subprocess terminated unexpectedly" in turn.error:
+            continue
+        for ending in {"failed", "cancelled"}.intersection(turn.endings):
+            if (turn.question, ending) not in records.provoked:
+                yield f"{turn} met no fault of its own"
+
+
 def _by_question(records):
     turns = defaultdict(list)
     for turn in records.stored.values():
@@ -137,6 +146,7 @@ _CHECKS = {
     "no tool runs unrecorded or unapproved": _tools_allowed,
     "no text is in the wrong conversation": _apart,
     "the next turn remembers": _remembered,
+    "no turn fails or is cancelled unprovoked": _provoked,
     "nothing is left running": lambda records: records.left_running,
     "no error is unexplained": lambda records: records.surprises,
 }

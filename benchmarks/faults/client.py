@@ -61,6 +61,8 @@ class Client:
             work.append(self._persist(start(), None))
         if cancels := dice.random() < _CANCEL_RATE:
             work.append(self._cancel(after=dice.uniform(0, 0.2)))
+        if cancels or (hang_up_after and protocol == "ag-ui"):
+            self.records.provoked.add((question, "cancelled"))
         try:
             async with asyncio.timeout(PATIENCE):
                 told, *_ = await asyncio.gather(*work)

@@ -55,6 +55,7 @@ class StoredTurn:
     approved: list = field(default_factory=list)
     started: list = field(default_factory=list)
     results: dict = field(default_factory=dict)
+    error: str = ""
 
 
 @dataclass
@@ -62,6 +63,8 @@ class Records:
     asked: Counter = field(default_factory=Counter)
     """How many turns each question may have. Sending an idempotency key again adds none."""
     approved: set = field(default_factory=set)
+    provoked: set = field(default_factory=set)
+    """Pairs of a question and an ending that a fault of the client's or the model's may give it."""
     told: list = field(default_factory=list)
     settled: list = field(default_factory=list)
     """The last turn of each question, which the client went on from."""
@@ -99,3 +102,4 @@ def _apply(turns, conversation, record):
             turns[record.turn_id].results[record.call_id] = record.result
         case TurnEnded():
             turns[record.turn_id].endings.append(record.status)
+            turns[record.turn_id].error = record.failure.message if record.failure else ""

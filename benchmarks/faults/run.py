@@ -59,7 +59,7 @@ async def run(folder, provider, turns, seed, *, cluster=False):
 
 
 class _Load:
-    """Kills are timed by the count of turns, so that a slow machine gets as many as a fast one."""
+    """Kills are timed by the count of turns. One that is still due at the end is left out."""
 
     def __init__(self, turns, seed, records):
         self._turns, self._seed, self._records = turns, seed, records
