@@ -167,8 +167,8 @@ class SessionActor(Actor[Inbound]):
             await self._end_all(earlier, "cancelled")
 
     async def _accept_afresh(self, send: Send) -> TurnStream | None:
-        """Another process may have carried the conversation on while this actor was idle."""
-        if not self._journal.seq or send.answers or send.parent:
+        """Write first and load on a conflict, which spares a new or current journal any read."""
+        if send.answers or send.parent:
             await self._catch_up()
         try:
             return await self._accept(send)

@@ -6,7 +6,8 @@ bytes, since its pydantic models would cost more than the rest of a turn.
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
+from typing import cast
 from urllib.parse import quote
 
 import httpx2
@@ -67,7 +68,7 @@ class Completions:
                     stream=True,
                 )
             try:
-                async for data in response.aiter_bytes():
+                async for data in _body(response):
                     for text in reply.feed(data):
                         yield text
                 for text in reply.finish():
@@ -100,3 +101,10 @@ class Completions:
         if _OVERFLOW.search(text):
             return ContextOverflowError(text)
         return BackendSessionError(text, retriable=retriable)
+
+
+def _body(response: httpx2.Response) -> AsyncIterable[bytes]:
+    """Only a compressed body needs `aiter_bytes`, whose layers cost more than parsing a chunk."""
+    if "content-encoding" in response.headers or response.is_stream_consumed:
+        return response.aiter_bytes()
+    return cast(httpx2.AsyncByteStream, response.stream)
