@@ -1,0 +1,65 @@
+"""Stores and exports that released versions wrote, which every later version must open whole.
+
+The files in `released/` are named by their format's version. Add one for a new format, and never
+write an old one again.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from holodeck import FileId, Runtime
+
+RELEASED = sorted(Path(__file__).with_name("released").iterdir())
+UPLOAD = FileId("01MAPMA9RFH2Q0C158QEPPK2D4")
+TOOLS = """
+def look(number: int):
+    raise AssertionError("A stored call must not run again.")
+
+def refund(number: int):
+    return f"refunded {number}"
+"""
+
+
+@pytest.fixture(params=RELEASED, ids=lambda path: path.name)
+async def runtime(request, write_agent, provider, tmp_path):
+    store, is_export = tmp_path / "store.db", request.param.suffix == ".gz"
+    if not is_export:
+        shutil.copy(request.param, store)
+    path = write_agent(provider, functions=TOOLS, gated=["refund"])
+    async with Runtime(path, store=store) as runtime:
+        if is_export:
+            await runtime.import_sessions(request.param)
+        yield runtime
+
+
+async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, model, provider):
+    session = runtime.session(provider)
+    transcript = await session.transcript()
+    repeat = await (await session.submit("again", request_id="first")).result()
+    reply = await (await session.approve(transcript.pending[0].call_id)).result()
+
+    assert [turn.status for turn in transcript.turns] == ["completed", "cancelled", "suspended"]
+    assert [turn.message.content for turn in transcript.forks] == ["A typo"]
+    assert (repeat.content, repeat.tokens_used.total_tokens) == ("Looking. It has shipped.", 36)
+    assert reply.content == "The tool said: refunded 7"
+    (request,) = model.requests
+    assert request.texts("user")[1:] == ["Why so late?", "Refund it"]
+    assert request.texts("tool") == ["order 7 has shipped", "refunded 7"]
+
+
+@pytest.mark.parametrize("provider", ["openai"])
+async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model):
+    eventful = await runtime.session("eventful", owner="ann").transcript()
+    notes, image = (await runtime.session("openai").transcript()).turns[0].message.files
+    await runtime.session().send("Read it", files=[UPLOAD])
+
+    failed, suspended, answered, interrupted = eventful.turns
+    assert (eventful.title, failed.failure.code) == ("Refused", "backend_error")
+    assert [call.status for call in suspended.replies[0].tool_calls] == ["error", "success"]
+    assert (answered.message, answered.replies[0].content) == (None, "Done.")
+    assert (interrupted.status, interrupted.replies[0].content) == ("interrupted", "Cut o")
+    assert (notes.text, image.image) == ("Grüße", b"\x89PNG\r\n\x1a\n")
+    assert "an upload" in model.requests[0].texts("user")[0]
+    assert [info.id for info in (await runtime.sessions()).sessions][1:] == ["anthropic", "openai"]
