@@ -11,7 +11,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from actors import Ref, StoppedError
@@ -97,7 +98,8 @@ class Driver:
                     if job.turn.span:
                         job.turn.span.on_usage(event)
                 elif isinstance(event, Checkpoint):
-                    job.spent.checkpoint = event
+                    # Anything but JSON would make the whole journal unreadable.
+                    job.spent.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
                 else:
                     await gate.note(event)
         finally:

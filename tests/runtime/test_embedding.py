@@ -24,7 +24,9 @@ from holodeck.backends import (
     AgentSession,
     BackendInitError,
     BackendSelector,
+    BackendSessionError,
     BackendTimeoutError,
+    Checkpoint,
     TokenUsage,
 )
 from tests.support.model import Call
@@ -97,6 +99,20 @@ async def test_a_backends_error_reaches_the_caller_as_itself(runtime, puppet):
     with pytest.raises(BackendTimeoutError) as raised:
         await sending
     assert raised.value is error
+
+
+async def test_a_checkpoint_comes_back_on_waking_unless_it_is_not_json(runtime, puppet):
+    session = runtime.session()
+    kept, refused = await session.submit("wait"), await session.submit("wait")
+    (await puppet.turn()).do(Checkpoint(b'{"mood": "calm"}'), None)
+    (await puppet.turn()).do(Checkpoint(b"{broken"), None)
+    await kept.result()
+    with pytest.raises(BackendSessionError, match="malformed"):
+        await refused.result()
+    await session.submit("wait")
+
+    (past,) = (await puppet.turn()).session.state.history
+    assert bytes(past.checkpoint.data) == b'{"mood": "calm"}'
 
 
 async def test_a_failed_stream_raises_after_its_text(runtime, puppet):
