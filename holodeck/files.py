@@ -10,13 +10,12 @@ from ulid import ULID
 
 from holodeck import attachments
 from holodeck.config import Agent
-from holodeck.errors import InvalidFileError, TooLargeError
+from holodeck.errors import InvalidFileError
 from holodeck.inputs import FileSource, check_id
 from holodeck.store import Batch, Key, Store
 from holodeck.values import Attachment, File, FileId, FileUrl
 
 MAX_FILES = 10
-MAX_FILE_BYTES = 50 * 1024 * 1024
 
 
 async def attachment(source: FileSource, agent: Agent, store: Store, owner: str) -> Attachment:
@@ -47,11 +46,10 @@ async def upload(source: FileSource, agent: Agent, store: Store, owner: str) -> 
 
 
 def _read(path: Path) -> File:
+    """No more of the file than it takes for `prepare` to refuse it as too large."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
+            data = stream.read(attachments.MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise TooLargeError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB.")
     return File(path.name, data)

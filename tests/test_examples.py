@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.model import Call
-from tests.support.programs import HOLODECK, ROOT, program
+from tests.support.programs import HOLODECK, ROOT, npm_install
 
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-4-5"}
 
@@ -96,11 +96,7 @@ def notes_agent(request):
 @pytest.fixture(scope="module")
 def installed_server(tmp_path_factory):
     """With the server installed above the agent's folder, npx needs no registry."""
-    folder = tmp_path_factory.mktemp("npm")
-    shutil.copytree(ROOT / "tests" / "tools" / "filesystem_server", folder, dirs_exist_ok=True)
-    options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
-    return folder
+    return npm_install(ROOT / "tests" / "tools" / "filesystem_server", tmp_path_factory)
 
 
 @pytest.mark.parametrize("provider", ["ollama", "anthropic"])

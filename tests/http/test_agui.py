@@ -1,7 +1,6 @@
 """AG-UI through the official client, whose verifier checks every run."""
 
 import json
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ import pytest
 from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds, user
 from tests.support.model import Call, Hold, Refuse
-from tests.support.programs import program
+from tests.support.programs import npm_install, program
 from tests.support.server import ServeProcess, until
 
 PICK = {"name": "pick_colour", "description": "Asks the user.", "parameters": {"type": "object"}}
@@ -20,12 +19,7 @@ PICK = {"name": "pick_colour", "description": "Asks the user.", "parameters": {"
 
 @pytest.fixture(scope="session")
 def driver(tmp_path_factory):
-    """Installed into a folder of this worker's own, so that parallel workers cannot collide."""
-    folder = tmp_path_factory.mktemp("agui")
-    shutil.copytree(Path(__file__).with_name("agui_client"), folder, dirs_exist_ok=True)
-    options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
-    return folder / "drive.js"
+    return npm_install(Path(__file__).with_name("agui_client"), tmp_path_factory) / "drive.js"
 
 
 class Frontend:

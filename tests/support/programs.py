@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,3 +18,11 @@ def program(name):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path
+
+
+def npm_install(package, tmp_path_factory):
+    """A copy of the package with its dependencies, in a folder that no other worker uses."""
+    folder = shutil.copytree(package, tmp_path_factory.mktemp("npm"), dirs_exist_ok=True)
+    options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
+    return folder

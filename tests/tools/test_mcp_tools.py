@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import socket
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from holodeck.config import load_agent
 from holodeck.errors import BackendInitError, ConfigError
 from holodeck.subprocesses import die_with_parent
 from tests.support.model import Call
-from tests.support.programs import ROOT, program
+from tests.support.programs import ROOT, npm_install, program
 from tests.tools.toolboxes import call, opened
 
 SERVER = str(Path(__file__).with_name("mcp_test_server.py"))
@@ -62,12 +61,12 @@ def remote(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def filesystem_server(tmp_path_factory):
-    """Installed into a folder of this worker's own, so that parallel workers cannot collide."""
-    folder = tmp_path_factory.mktemp("npm")
-    shutil.copytree(Path(__file__).with_name("filesystem_server"), folder, dirs_exist_ok=True)
-    options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
-    return folder / "node_modules" / "@modelcontextprotocol" / "server-filesystem"
+    return (
+        npm_install(Path(__file__).with_name("filesystem_server"), tmp_path_factory)
+        / "node_modules"
+        / "@modelcontextprotocol"
+        / "server-filesystem"
+    )
 
 
 async def until(condition):

@@ -7,7 +7,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from holodeck import File, InvalidRequestError, TooLargeError
-from holodeck.files import MAX_FILE_BYTES, MAX_FILES
+from holodeck.attachments import MAX_FILE_BYTES
+from holodeck.files import MAX_FILES
 from transports.http.bodies import chunks
 
 MAX_PARTS = 32
