@@ -53,7 +53,15 @@ class Fleet:
         node = dice.choice(self.nodes)
         self._children(node)
         node.kill()
-        node.start()
+        # A server exits if NATS stays leaderless while it starts. A service manager tries again.
+        for attempts_left in reversed(range(5)):
+            try:
+                node.start()
+                break
+            except AssertionError:
+                if not (attempts_left and "NATS at" in node.output.strip().rpartition("\n")[2]):
+                    raise
+                self._records.struck["start refused for want of NATS"] += 1
         return True
 
     def kill_subprocess(self, dice):
