@@ -208,3 +208,18 @@ def test_one_machine_imports_nothing_of_nats(write_agent):
         asyncio.run(main())
         print([m for m in sys.modules if {"nats", "nkeys", "cluster"} & set(m.split("."))])"""
     assert subprocess.check_output([sys.executable, "-c", program, write_agent()]) == b"[]\n"
+
+
+async def test_a_write_to_a_socket_that_has_just_closed_is_made_again(store, monkeypatch):
+    transport = store.connection.client._transport
+    write_lines, refusals = transport.writelines, [1, 2, 3]
+
+    def as_on_uvloop(lines):
+        # The client's flusher and pinger each swallow one refusal. The rest reach the caller.
+        if refusals and refusals.pop():
+            raise RuntimeError("unable to perform operation; the handler is closed")
+        write_lines(lines)
+
+    monkeypatch.setattr(transport, "writelines", as_on_uvloop)
+    assert await store.seq(KEY) == 0
+    assert not refusals

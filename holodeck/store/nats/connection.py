@@ -37,10 +37,23 @@ class NoAnswerError(Exception):
 LOST = (NoAnswerError, nats.errors.Error, OSError)
 
 
+class _ClosedError(NoAnswerError, RuntimeError):
+    """It stays a `RuntimeError`, which the client's own tasks expect."""
+
+
+class _Client(Client):
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        """Every call writes through this. uvloop reports a closed socket as a `RuntimeError`."""
+        try:
+            await super()._flush_pending(force_flush)
+        except RuntimeError as error:
+            raise _ClosedError("the connection was lost") from error
+
+
 class Connection:
     def __init__(self, settings: Settings) -> None:
         self.name = f"NATS at {', '.join(s.removeprefix('nats://') for s in settings.servers)}"
-        self.client = Client()
+        self.client = _Client()
         self._settings = settings
         self._listeners: dict[str, Listener] = {}
         self._trouble = ""
@@ -98,7 +111,7 @@ class Connection:
         self._trouble, self._lost_at = "the store is closed", -math.inf
 
     async def _dial(self) -> None:
-        self.client = Client()
+        self.client = _Client()
         try:
             await self.client.connect(
                 self._settings.servers,
@@ -133,7 +146,7 @@ class Connection:
                 await self._dial()
 
     async def _hang_up(self) -> None:
-        with suppress(*LOST):
+        with suppress(*LOST, RuntimeError):
             await asyncio.wait_for(self.client.close(), ANSWER_PATIENCE)
 
     def _note_loss(self) -> float:
