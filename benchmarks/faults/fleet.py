@@ -89,8 +89,11 @@ class Fleet:
             self._children(node)
             if code := node.stop():
                 self._records.surprises.append(f"{node.url} exited with {code}")
-            if "Traceback" in node.output:
-                self._records.surprises.append(f"{node.url} logged a traceback")
+            self._records.surprises += [
+                f"{node.url} logged {line}"
+                for line in node.output.splitlines()
+                if line.startswith(("Error", "Traceback")) and "NATS at" not in line
+            ]
         left += map(str, _lasting(self._survivors))
         left += map(str, _lasting(lambda: list(self._folder.glob("holodeck-claude-*"))))
 
