@@ -12,6 +12,7 @@ import pytest
 from holodeck import ConfigError, Runtime, StoreError, extras
 from holodeck.store import ConflictError, Key
 from holodeck.store.nats import NatsStore, connection, listing
+from holodeck.store.nats.layout import Label
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.nats import Nats
 
@@ -105,6 +106,15 @@ async def test_a_conversation_that_lost_a_message_is_damaged_not_shortened(store
         await store.load(KEY)
     await store.delete(KEY)
     assert await bodies(store) == []
+
+
+@pytest.mark.parametrize("link", ["earlier", "parts", "itself"])
+async def test_a_link_that_has_drifted_never_loads_another_message(store, link):
+    foreign = await write(store, Key("demo", "bob", "his"), b"his secret")
+    links = {"earlier": (foreign + 1,)} if link == "itself" else {link: (foreign,)}
+    await store._write(KEY, 0, Label("drifted", **links), b"")
+    with pytest.raises(StoreError, match="damaged"):
+        await store.load(KEY)
 
 
 async def test_a_full_stream_is_an_error_with_its_reason(store):

@@ -18,6 +18,7 @@ from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, lab
 from holodeck.store.nats.stream import Message, Stream, token, tokens
 from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Stored
 
+OLDEST_FOR_REPLICAS = (2, 10, 27)
 _REMEMBERED_HEADS = 4096
 _MAX_TITLE = 1000
 
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class _MissingError(Exception):
-    """A label points at a message that is gone."""
+    """A label points at a message that is gone, or is not the one that it was written after."""
 
 
 class NatsStore:
@@ -50,6 +51,13 @@ class NatsStore:
                 "`replicas` applies only to a new store: the stream %s keeps its %d.",
                 STREAM,
                 replicas,
+            )
+        version = stream.connection.client.connected_server_version
+        if replicas > 1 and (version.major, version.minor, version.patch) < OLDEST_FOR_REPLICAS:
+            log.warning(
+                "NATS %d.%d.%d can let replicas drift apart when a server is killed, which "
+                "damages conversations. Run %d.%d.%d or later.",
+                *(version.major, version.minor, version.patch, *OLDEST_FOR_REPLICAS),
             )
         return cls(stream, replicas)
 
@@ -150,17 +158,23 @@ class NatsStore:
             return []
         newest_first = [(head, label)]
         while earlier := newest_first[-1][1].earlier:
-            newest_first += [(m, label_in(m.hdrs)) for m in await self._fetch(earlier[::-1])]
+            for message in await self._fetch(head.subject, earlier[::-1]):
+                newer, newer_label = newest_first[-1]
+                if newer_label.earlier[-1:] != (message.seq,) or message.seq >= newer.seq:
+                    raise _MissingError
+                newest_first.append((message, label_in(message.hdrs)))
+        parts = f"{PARTS}.{tokens(key)}"
         return [
-            b"".join(part.data for part in await self._fetch(label.parts)) or message.data
+            b"".join(part.data for part in await self._fetch(parts, label.parts)) or message.data
             for message, label in reversed(newest_first)
         ]
 
-    async def _fetch(self, seqs: Sequence[int]) -> list[Message]:
+    async def _fetch(self, subject: str, seqs: Sequence[int]) -> list[Message]:
+        """Where a stream's replicas have drifted apart, a seq may name someone else's message."""
         messages = []
         for start in range(0, len(seqs), LINKS):
             for found in await asyncio.gather(*map(self._stream.get, seqs[start : start + LINKS])):
-                if not found:
+                if not found or found.subject != subject:
                     raise _MissingError
                 messages.append(found)
         return messages
