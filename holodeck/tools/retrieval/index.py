@@ -19,6 +19,8 @@ from holodeck.tools.retrieval.embedders import Vectors
 FORMAT = 1
 """Part of the file's name. Raise it when the tables, or the way of making chunks, change."""
 
+MAX_SCORED = 3000
+
 _TABLES = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -120,21 +122,30 @@ class Index:
         return sorted(((self._ids[n], float(scores[n])) for n in best), key=lambda s: (-s[1], s[0]))
 
     def matching(self, query: str, count: int) -> Ranking:
-        """The best chunks by BM25 among those that hold any of the query's words."""
-        phrases = [phrase for phrase in keywords.phrases(query) if self._matches(phrase)]
+        """The best chunks by BM25 among those that hold one of the query's rarer words.
+
+        Scoring costs by the chunk, so common words add to the scores but bring no chunks in.
+        """
+        phrases = sorted(filter(self._matches, keywords.phrases(query)), key=self._matches)
         # BM25 gives no weight to a word that half of the chunks hold, and it is slow to rank by.
-        telling = [p for p in phrases if self._matches(p) < max(self.size / 2, 1000)] or phrases
-        if not telling:
-            return []
-        return self._db.execute(
-            "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC, 1 LIMIT ?",
-            (" OR ".join(telling), count),
-        ).fetchall()
+        common = [p for p in phrases if self._matches(p) < max(self.size / 2, 1000)] or phrases
+        rare, scored = [], 0
+        while common and (scored < count or scored + self._matches(common[0]) <= MAX_SCORED):
+            scored += self._matches(common[0])
+            rare.append(common.pop(0))
+        scores = self._best(any_rare := " OR ".join(rare), count) if rare else {}
+        if common:
+            scores |= self._best(f"({any_rare}) AND ({' OR '.join(common)})", count)
+        return sorted(scores.items(), key=lambda best: (-best[1], best[0]))[:count]
 
     def show(self, ranking: Ranking) -> list[tuple[str, str, str, float]]:
         """Each chunk's file, place, text and score."""
         query = "SELECT file, place, text, ? FROM chunks WHERE id = ?"
         return [self._db.execute(query, (score, id)).fetchone() for id, score in ranking]
+
+    def _best(self, expression: str, count: int) -> dict[int, float]:
+        query = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC, 1"
+        return dict(self._db.execute(f"{query} LIMIT ?", (expression, count)))
 
     def _count_matches(self, phrase: str) -> int:
         query = "SELECT count(*) FROM words WHERE words MATCH ?"
