@@ -49,7 +49,7 @@ def said(events):
 
 
 async def test_01_a_session_has_one_actor_and_one_running_turn(start, puppet):
-    runtime = await start()
+    runtime = await start(on_execution_start=(begun := []).append)
     turns = await asyncio.gather(*(runtime.session("s").submit(f"wait {n}") for n in range(5)))
     for number, turn in enumerate(turns):
         play = await puppet.turn()
@@ -57,7 +57,7 @@ async def test_01_a_session_has_one_actor_and_one_running_turn(start, puppet):
         assert [t.status for t in transcript.turns[number:]] == ["running"] + ["queued"] * (
             4 - number
         )
-        assert puppet.asked[-1] == play.message == f"wait {number}"
+        assert begun == puppet.asked == [f"wait {n}" for n in range(number + 1)]
         play.do(None)
         await turn.result()
 
@@ -78,6 +78,7 @@ async def test_02_live_sessions_stay_under_the_cap_and_no_slot_leaks(start, pupp
         newcomer = asyncio.create_task(runtime.session().send("hello"))
         await until(lambda: runtime.stats().idle < 2)
         await runtime.session().history()
+        assert runtime.stats().busy == 0, "The newcomer must wait for a backend session to close."
         puppet.closing.set()
         await newcomer
 
@@ -95,7 +96,8 @@ async def test_03_a_message_that_races_with_expiry_is_handled_once(start, puppet
     puppet.closing.set()
 
     assert (await racing).content == "echo two"
-    assert puppet.asked == ["one", "two"]
+    await session.send("three")
+    assert puppet.asked == ["one", "two", "three"]
 
 
 async def test_04_a_busy_session_is_never_put_to_sleep(start, puppet):
