@@ -90,7 +90,7 @@ async def test_03_a_message_that_races_with_expiry_is_handled_once(start, puppet
     session = runtime.session()
     puppet.closing = asyncio.Event()
     await session.send("one")
-    await until(lambda: runtime.stats().idle == 0)
+    await until(lambda: runtime.stats().idle == runtime.stats().busy == 0)
     racing = asyncio.create_task(session.send("two"))
     await runtime.session().history()
     puppet.closing.set()
@@ -108,7 +108,7 @@ async def test_04_a_busy_session_is_never_put_to_sleep(start, puppet):
     play = await puppet.turn()
     for _ in range(3):
         await runtime.session().send("pushes the longest idle out")
-    await until(lambda: runtime.stats().idle == 0)
+    await until(lambda: (runtime.stats().busy, runtime.stats().idle) == (1, 0))
     play.do("still here", None)
 
     assert (await turn.result()).content == "still here"
