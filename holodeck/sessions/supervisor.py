@@ -166,12 +166,12 @@ class Supervisor(Actor[Inbound]):
         try:
             child.ref.forward(letter)
         except OverloadedError:
-            return letter.fail(MailboxFullError(TOO_MANY_WAITING))
+            letter.fail(MailboxFullError(TOO_MANY_WAITING))
+            return
         if isinstance(letter.message, Send):
             child.sends += 1
             self._sends += 1
             self._idle_since.pop(letter.message.key, None)
-        return None
 
     async def _erase(self, letter: Letter[Command]) -> None:
         key = letter.message.key
@@ -187,19 +187,21 @@ class Supervisor(Actor[Inbound]):
     def _wake(self, letter: Letter[Command]) -> None:
         key, cap = letter.message.key, self._limits.max_sessions
         if len(self._children) < cap:
-            return self._forward(self._start(key), letter)
-        if len(self._awaiting_slot) >= len(self._leaving):
-            if not self._idle_since:
-                self._refusals += 1
-                return letter.fail(
-                    CapacityError(
-                        f"Maximum concurrent {self._limits.subject} ({cap}) reached. "
-                        "Retry after existing sessions complete."
-                    )
-                )
+            self._forward(self._start(key), letter)
+            return
+        if len(self._leaving) <= len(self._awaiting_slot) and self._idle_since:
             self._dismiss(next(iter(self._idle_since)))
-        self._held[key] = [letter]
-        return self._awaiting_slot.append(key)
+        if len(self._leaving) > len(self._awaiting_slot):  # A slot is about to come free.
+            self._held[key] = [letter]
+            self._awaiting_slot.append(key)
+        else:
+            self._refusals += 1
+            letter.fail(
+                CapacityError(
+                    f"Maximum concurrent {self._limits.subject} ({cap}) reached. "
+                    "Retry after existing sessions complete."
+                )
+            )
 
     def _start(self, key: Key) -> _Child:
         actor = SessionActor(key, Journal(self.store_of(key), key), self.ref, self._services)
@@ -215,12 +217,12 @@ class Supervisor(Actor[Inbound]):
         finally:
             self.ref.tell(Exited(key))
 
-    def _dismiss(self, key: Key, stop: Stop = Stop()) -> None:  # noqa: B008
+    def _dismiss(self, key: Key, stop: Stop | None = None) -> None:
         if key in self._children and key not in self._leaving:
             self._leaving.add(key)
             self._idle_since.pop(key, None)
             self._held[key] = []
-            self._children[key].ref.tell(stop)
+            self._children[key].ref.tell(stop or Stop())
 
     def _on_exited(self, key: Key) -> None:
         if child := self._children.pop(key, None):
