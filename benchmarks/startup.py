@@ -15,7 +15,7 @@ import pexpect
 import psutil
 
 from tests.support.model import ScriptedModel
-from tests.support.terminal import HOLODECK
+from tests.support.programs import HOLODECK
 
 ROUNDS = 5
 MESSAGES = 50

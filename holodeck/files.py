@@ -4,18 +4,22 @@ import time
 from pathlib import Path
 
 import msgspec
-from anyio import to_thread
 from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck import attachments
 from holodeck.config import Agent
-from holodeck.errors import InvalidFileError
+from holodeck.errors import InvalidFileError, TooLargeError
 from holodeck.inputs import FileSource, check_id
 from holodeck.store import Batch, Key, Store
 from holodeck.values import Attachment, File, FileId, FileUrl
 
 MAX_FILES = 10
+
+
+def check_count(files: int) -> None:
+    if files > MAX_FILES:
+        raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
 
 
 async def attachment(source: FileSource, agent: Agent, store: Store, owner: str) -> Attachment:
@@ -34,7 +38,7 @@ async def attachment(source: FileSource, agent: Agent, store: Store, owner: str)
         case File():
             file = source
         case _:
-            file = await to_thread.run_sync(_read, Path(source))
+            file = await attachments.read(Path(source))
     return await attachments.prepare(file, agent)
 
 
@@ -43,13 +47,3 @@ async def upload(source: FileSource, agent: Agent, store: Store, owner: str) -> 
     prepared = replace(await attachment(source, agent, store, owner), file_id=key.id)
     await store.append(key, 0, Batch(msgspec.json.encode(prepared), prepared.name, time.time()))
     return FileId(key.id)
-
-
-def _read(path: Path) -> File:
-    """No more of the file than it takes for `prepare` to refuse it as too large."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(attachments.MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None
-    return File(path.name, data)

@@ -16,7 +16,7 @@ from holodeck import files, listing, transfer
 from holodeck.backends.protocols import AgentBackend
 from holodeck.commands import Delete
 from holodeck.config import Agent, load_agent
-from holodeck.errors import ConfigError, NotReadyError, TooLargeError
+from holodeck.errors import ConfigError, NotReadyError
 from holodeck.inputs import FileSource, check_id
 from holodeck.session import Session
 from holodeck.sessions.actor import Services
@@ -225,8 +225,7 @@ class Runtime:
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]
     ) -> tuple[Attachment, ...]:
-        if len(sources) > files.MAX_FILES:
-            raise TooLargeError(f"A message takes at most {files.MAX_FILES} files.")
+        files.check_count(len(sources))
         return tuple([await files.attachment(s, self.agent, self._store, owner) for s in sources])
 
 

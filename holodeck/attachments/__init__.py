@@ -1,6 +1,6 @@
 """Files that users attach, fetched and made into what a model can take."""
 
 from holodeck.attachments.downloads import download
-from holodeck.attachments.files import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, prepare
+from holodeck.attachments.files import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, prepare, read
 
-__all__ = ["MAX_FILE_BYTES", "MAX_TEXT_CHARACTERS", "download", "prepare"]
+__all__ = ["MAX_FILE_BYTES", "MAX_TEXT_CHARACTERS", "download", "prepare", "read"]

@@ -3,9 +3,9 @@
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, open_file, to_thread
 from anyio.lowlevel import RunVar
 
 from holodeck.attachments.converter import Converter
@@ -82,6 +82,15 @@ async def prepare(
     if (sheet or range) and mime_type != DOCUMENT_TYPES[".xlsx"]:
         logger.warning("%s has no sheets to pick from, so all of it is used.", name)
     return Attachment(name, mime_type, text=text)
+
+
+async def read(path: Path) -> File:
+    """The file at `path`, but no more of it than it takes for `prepare` to refuse it."""
+    try:
+        async with await open_file(path, "rb") as stream:
+            return File(path.name, await stream.read(MAX_FILE_BYTES + 1))
+    except OSError as error:
+        raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def check_size(name: str, size: int) -> None:

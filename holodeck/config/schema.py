@@ -204,3 +204,15 @@ class Agent(Section, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         # The fields hold secrets.
         return f"Agent(name={self.name!r})"
+
+
+def bare_agent(agent: Agent, model: Model, instructions: str) -> Agent:
+    """An agent in the same surroundings, with no tools (built-in ones too) or response format."""
+    return Agent(
+        name=agent.name,
+        model=model,
+        instructions=instructions,
+        folder=agent.folder,
+        environment=agent.environment,
+        execution=agent.execution,
+    )

@@ -1,15 +1,12 @@
 """Turns a test case's `files` into attachments."""
 
 from collections.abc import Sequence
-from pathlib import Path
-
-from anyio import to_thread
 
 from holodeck import attachments
 from holodeck.config import Agent
 from holodeck.config.cases import Case, CaseFile, Turn
-from holodeck.errors import ConfigError, InvalidFileError
-from holodeck.values import Attachment, File
+from holodeck.errors import ConfigError
+from holodeck.values import Attachment
 
 
 def require_files(cases: Sequence[Case]) -> None:
@@ -33,19 +30,10 @@ async def message_of(turn: Turn, agent: Agent) -> tuple[str, list[Attachment]]:
 
 async def _attachment(given: CaseFile, agent: Agent) -> Attachment:
     if given.path:
-        file = await to_thread.run_sync(_read, given.path)
+        file = await attachments.read(given.path)
     else:
         # The agent's author wrote this address, so the list of hosts for clients does not apply.
         file = await attachments.download(given.url or "", agent, allowed_hosts=None)
     return await attachments.prepare(
         file, agent, pages=given.pages, sheet=given.sheet, range=given.range
     )
-
-
-def _read(path: Path) -> File:
-    try:
-        with path.open("rb") as stream:
-            # One byte past the limit is enough for `prepare` to refuse it.
-            return File(path.name, stream.read(attachments.MAX_FILE_BYTES + 1))
-    except OSError as error:
-        raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None

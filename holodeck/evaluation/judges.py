@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from holodeck.config import Agent
-from holodeck.config.schema import Model
+from holodeck.config.schema import Model, bare_agent
 from holodeck.errors import HoloDeckError
 from holodeck.evaluation.results import EvaluationError
 from holodeck.sessions.shared_backend import SharedBackend
@@ -63,14 +63,7 @@ class Judges:
         own = replace(agent.model, temperature=None, top_p=None, max_tokens=None)
         model = model or agent.evaluations.model or own
         if (key := msgspec.json.encode(model)) not in self._backends:
-            judge = Agent(
-                name=agent.name,
-                model=model,
-                instructions=INSTRUCTIONS,
-                folder=agent.folder,
-                environment=agent.environment,
-                execution=agent.execution,
-            )
+            judge = bare_agent(agent, model, INSTRUCTIONS)
             self._backends[key] = SharedBackend(judge, self._startup, None)
         return self._backends[key]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from holodeck.backends.selector import BackendSelector
 from holodeck.config import Agent
-from holodeck.config.schema import PromptTool
+from holodeck.config.schema import PromptTool, bare_agent
 from holodeck.errors import BackendError
 from holodeck.startup import Startup
 from holodeck.tools.arguments import checker, declared_schema
@@ -28,15 +28,7 @@ async def open_tool(
 ) -> Tool:
     schema = schema_of(config)
     check = checker(schema)
-    # The model gets none of the agent's tools, built-in ones included, and no response format.
-    plain = Agent(
-        name=agent.name,
-        model=config.model or agent.model,
-        instructions=_INSTRUCTIONS,
-        folder=agent.folder,
-        environment=agent.environment,
-        execution=agent.execution,
-    )
+    plain = bare_agent(agent, config.model or agent.model, _INSTRUCTIONS)
     backend = await BackendSelector.create(plain, startup)
     exit_stack.push_async_callback(backend.teardown)
 

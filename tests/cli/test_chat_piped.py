@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 from tests.support.model import Call, Hold, Refuse
-from tests.support.terminal import HOLODECK, holodeck
+from tests.support.programs import HOLODECK
+from tests.support.terminal import holodeck
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 

@@ -3,14 +3,13 @@
 import codecs
 import os
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pexpect
 import pyte
 
-HOLODECK = str(Path(sys.executable).with_name("holodeck"))
+from tests.support.programs import HOLODECK
+
 PATIENCE = 150
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 

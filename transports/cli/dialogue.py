@@ -13,11 +13,10 @@ from holodeck import (
     HoloDeckError,
     Runtime,
     Session,
-    TooLargeError,
     ToolSuspended,
     Transcript,
 )
-from holodeck.files import MAX_FILES
+from holodeck.files import check_count
 from transports.cli import wording
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
@@ -133,8 +132,7 @@ class Dialogue:
         return []
 
     async def _attach(self, typed: str) -> None:
-        if len(self._files) >= MAX_FILES:
-            raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
+        check_count(len(self._files) + 1)
         path = attachment_path(typed)
         with self._screen.working("Reading…"), self._signals.interruptible():
             self._files.append(await self._runtime.upload(path, owner=self._owner))

@@ -14,6 +14,7 @@ from rich.text import Text
 from holodeck import ConfigError
 from holodeck.config import check_agent, environment
 from holodeck.config.schema import Provider
+from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from transports.cli import flags
 from transports.cli.console import write
 from transports.cli.loading import load
@@ -25,7 +26,7 @@ _MODELS: dict[Provider, str] = {
     "azure_openai": "gpt-4o-mini  # The name of your deployment.",
     "anthropic": "claude-sonnet-4-5",
     "ollama": "llama3.2",
-    "local": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "local": DEFAULT_LOCAL_MODEL,
 }
 _KEYS: dict[str, Provider] = {
     "OPENAI_API_KEY": "openai",

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from holodeck import InvalidRequestError, TooLargeError
-from holodeck.files import MAX_FILES
+from holodeck import InvalidRequestError
+from holodeck.files import check_count
 from holodeck.views import TurnRecord
 from transports.messages import check_text
 
@@ -15,8 +15,7 @@ def check_message(text: str, files: int) -> None:
     if not (files or text.strip()):
         raise InvalidRequestError("The message is empty.")
     check_text(text)
-    if files > MAX_FILES:
-        raise TooLargeError(f"A message takes at most {MAX_FILES} files.")
+    check_count(files)
 
 
 def question_id(turn: TurnRecord) -> str:

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from holodeck import extras
 from holodeck.backends.local import child
 from holodeck.config.schema import Agent, Model
+from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from holodeck.errors import BackendInitError
 from holodeck.startup import Startup
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 @asynccontextmanager
@@ -20,7 +19,7 @@ async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[M
     """The model with its `endpoint` and `api_key`. Any task may leave the block."""
     for module in ("xllamacpp", "gguf", "huggingface_hub", "safetensors"):
         extras.require("local", module, "The local provider", BackendInitError)
-    name, key = model.name or DEFAULT_MODEL, secrets.token_urlsafe(24)
+    name, key = model.name or DEFAULT_LOCAL_MODEL, secrets.token_urlsafe(24)
     arguments = {"name": name, "folder": str(agent.folder), "api_key": key}
     async with child.start("engine", name, arguments, agent, startup) as address:
         yield replace(model, endpoint=f"{address}/v1", api_key=key)

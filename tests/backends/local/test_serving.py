@@ -13,7 +13,7 @@ import pytest
 
 from holodeck import Runtime, TextChunk
 from holodeck.backends import BackendError
-from holodeck.backends.local import DEFAULT_MODEL
+from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from tests.backends.local.engines import SMALL, client, engines
 from tests.support.programs import ROOT
 
@@ -134,7 +134,7 @@ async def test_a_message_too_long_for_the_context_fails_and_the_next_works(write
 async def test_the_default_model_calls_a_tool_when_asked_and_not_for_small_talk(write_agent):
     path = write_agent(
         "local",
-        model={"name": DEFAULT_MODEL, "temperature": 0, "max_tokens": 30},
+        model={"name": DEFAULT_LOCAL_MODEL, "temperature": 0, "max_tokens": 30},
         instructions={"inline": "You are a friendly assistant. Keep your answers short."},
         execution=PATIENT,
         functions='''
