@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.ports import free_port
 from tests.support.programs import HOLODECK, ROOT
-from tests.support.server import free_port
 
 AGENT = (
     "name: bench\nmodel: {provider: openai, name: gpt-4o-mini}\ninstructions: {inline: Be brief.}\n"

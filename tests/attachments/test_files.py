@@ -17,6 +17,7 @@ from holodeck.errors import InvalidFileError, TooLargeError
 from holodeck.values import File
 from tests.attachments import samples
 from tests.support.programs import ROOT
+from tests.support.waiting import until
 
 
 def workers():
@@ -128,8 +129,7 @@ async def test_the_timeout_ends_the_worker(agent):
 @pytest.mark.parametrize("victim", ["task", "worker"])
 async def test_a_cancel_or_a_crash_leaves_no_worker(agent, victim):
     task = asyncio.create_task(prepare(File("report", samples.docx("Title")), agent))
-    while not (running := workers()):  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
+    running = await until(workers)
     task.cancel() if victim == "task" else running[0].kill()
     with pytest.raises(asyncio.CancelledError if victim == "task" else InvalidFileError):
         await task

@@ -14,7 +14,8 @@ from tests.conftest import KEY
 from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
 from tests.support.model import Call, Hold
 from tests.support.programs import HOLODECK
-from tests.support.server import ServeProcess, until
+from tests.support.server import ServeProcess
+from tests.support.waiting import block_until
 
 BLOCKING = '''
 import threading
@@ -75,7 +76,7 @@ def test_sigterm_lets_a_running_turn_finish_and_leaves_no_subprocess(write_agent
             received = take_until(stream, "message_delta")
             family = psutil.Process(server.process.pid).children(recursive=True)
             server.process.terminate()
-            until(lambda: api.get("/ready").status_code == 503)
+            block_until(lambda: api.get("/ready").status_code == 503)
             assert api.get("/health").json()["status"] == "unhealthy"
             problem(api.chat("Too late", "other"), 503, "not_ready")
             hold.release.set()
@@ -99,7 +100,7 @@ def test_a_second_signal_interrupts_the_running_turn_and_says_so(write_agent, mo
         with api.streaming("Go") as stream:
             take_until(stream, "message_delta")
             server.process.send_signal(signal.SIGINT)
-            until(lambda: api.get("/ready").status_code == 503)
+            block_until(lambda: api.get("/ready").status_code == 503)
             assert server.stop(signal.SIGINT) == 130
             (last,) = stream
         assert (last.event, last.data["error"], last.data["retriable"]) == (
@@ -121,7 +122,7 @@ def test_kill_9_loses_no_finished_turn_no_tool_call_and_no_approval(
         assert api.say("Refund", "asking")["status"] == "suspended"
         model.reply(Call("block"))
         with api.streaming("Block", "blocked"):
-            until(lambda: refunds(tmp_path))
+            block_until(lambda: refunds(tmp_path))
         assert api.get("/health").json()["status"] == "healthy"
         model.reply("Saved. ", Call("add", {"a": 1, "b": 2}))
         model.reply("Perhaps lost", Hold())
@@ -158,7 +159,7 @@ def test_debug_logs_whole_exchanges_without_secrets_and_open_opens_the_page(writ
         with Client(server.url, headers={"Authorization": "Bearer the-right-key"}) as api:
             api.say(f"My keys are {KEY} and another-key")
         opened = tmp_path / "opened"
-        assert until(lambda: opened.exists() and opened.read_text()) == f"{server.url}/\n"
+        assert block_until(lambda: opened.exists() and opened.read_text()) == f"{server.url}/\n"
     (line,) = [line for line in logged(server) if "request" in line and "chat" in line["endpoint"]]
     assert "My keys are [redacted] and [redacted]" in line["request"]["body"]
     assert "You said: My keys" in line["response"]["body"]

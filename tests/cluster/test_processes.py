@@ -1,18 +1,19 @@
 """Real `holodeck serve` processes on a real NATS server, killed, frozen and stopped."""
 
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
 from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
 from tests.support.model import Call, Hold
+from tests.support.ports import free_ports
 from tests.support.programs import ROOT, program
-from tests.support.server import ServeProcess, free_port, until
+from tests.support.server import ServeProcess
+from tests.support.waiting import block_until
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_two_nodes_serve_one_conversation(nodes, model):
     with ThreadPoolExecutor() as pool:
         replies = [pool.submit(one.say, "left", "race"), pool.submit(two.say, "right", "race")]
         hold.reached.wait()
-        until(lambda: {"left", "right"} <= set(one.said("race")))
+        block_until(lambda: {"left", "right"} <= set(one.said("race")))
         assert len(model.requests) == 5
         hold.release.set()
     assert {reply.result()["status"] for reply in replies} == {"completed"}
@@ -110,7 +111,7 @@ def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
     assert two.messages("only read")[-1]["status"] == "interrupted"
     before = written()
     one.server.process.send_signal(signal.SIGCONT)
-    until(lambda: actors(one) == 0)
+    block_until(lambda: actors(one) == 0)
     assert (written(), refunds(tmp_path)) == (before, [])
 
     one.say("still there?", "written")
@@ -127,13 +128,13 @@ def test_ready_follows_nats_and_sigterm_hands_sessions_over(nodes, model, nats):
         assert "out of reach" in problem(client.chat("lost"), 503, "store_unavailable")
         assert client.get("/ready").status_code == 503
     nats.servers[0].start()
-    until(lambda: all(client.get("/ready").status_code == 200 for client in nodes))
+    block_until(lambda: all(client.get("/ready").status_code == 200 for client in nodes))
 
     model.reply("Half", hold := Hold(), " and the rest.")
     with one.streaming("long") as stream:
         heard = take_until(stream, "message_delta")
         one.server.process.terminate()
-        until(lambda: one.get("/ready").status_code == 503)
+        block_until(lambda: one.get("/ready").status_code == 503)
         two.say("second", "idle")
         assert model.requests[-1].texts("user") == ["first", "second"]
         assert actors(two) == 1
@@ -145,14 +146,9 @@ def test_ready_follows_nats_and_sigterm_hands_sessions_over(nodes, model, nats):
     assert "Traceback" not in one.server.output + two.server.output
 
 
-def two_free_ports():
-    with suppress(OSError), socket.create_server(("127.0.0.1", (port := free_port()) + 1)):
-        return port
-
-
 def test_the_cluster_script_starts_two_nodes_on_one_store_and_stops_them(write_agent):
     program("nats-server")
-    port = until(two_free_ports)
+    port, _ = free_ports(2)
     command = [
         sys.executable,
         ROOT / "docs/examples/cluster.py",

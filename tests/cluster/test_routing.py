@@ -21,6 +21,7 @@ from holodeck.cluster import calls, desk, roster
 from holodeck.store.nats import NatsStore
 from tests.support.model import Call, Hold, Refuse
 from tests.support.turns import text_so_far
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -39,12 +40,6 @@ def actors(*runtimes):
 def stream_state(nats, name):
     streams = nats.servers[0].monitor("jsz?streams=true")["account_details"][0]["stream_detail"]
     return next(stream["state"] for stream in streams if stream["name"] == name)
-
-
-async def eventually(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
 
 
 async def test_a_remote_turn_has_the_same_events_and_reply_as_on_its_node(pair, model):
@@ -158,7 +153,7 @@ async def test_a_lost_message_loses_and_repeats_nothing(pair, model, monkeypatch
             hold.release.set()
 
     assert (text, len(dropped), len(model.requests)) == ("One, two, three.", 1, 2)
-    await eventually(lambda: here.stats().busy == 0)
+    await until(lambda: here.stats().busy == 0)
 
 
 async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent, model):
@@ -181,7 +176,7 @@ async def test_a_draining_node_gives_up_idle_sessions_at_once_and_others_as_turn
     running = await leaving.session("busy").submit("one")
     await hold.reached
     draining = asyncio.create_task(leaving.drain(60))
-    await eventually(lambda: leaving.stats().idle == 0)
+    await until(lambda: leaving.stats().idle == 0)
 
     await staying.session("s").send("second")
     assert actors(leaving, staying) == [1, 1]
@@ -216,7 +211,7 @@ async def test_unsaved_sessions_reads_and_sleeping_sessions_leave_no_lease(node,
 
     await runtime.session("s").send("hello")
     await runtime.session("unknown").transcript()
-    await eventually(lambda: stream_state(nats, "KV_holodeck_leases")["messages"] == 0)
+    await until(lambda: stream_state(nats, "KV_holodeck_leases")["messages"] == 0)
 
 
 async def test_idle_actors_share_one_heartbeat(node, nats, write_agent, monkeypatch):
@@ -224,7 +219,7 @@ async def test_idle_actors_share_one_heartbeat(node, nats, write_agent, monkeypa
     runtime = await node(write_agent())
     await asyncio.gather(*(runtime.session().send("hello") for _ in range(20)))
     beats = stream_state(nats, "KV_holodeck_nodes")["last_seq"]
-    await eventually(lambda: stream_state(nats, "KV_holodeck_nodes")["last_seq"] > beats + 3)
+    await until(lambda: stream_state(nats, "KV_holodeck_nodes")["last_seq"] > beats + 3)
 
     assert stream_state(nats, "KV_holodeck_nodes")["messages"] == 1
     assert stream_state(nats, "KV_holodeck_leases")["last_seq"] == runtime.stats().idle == 20
@@ -239,7 +234,7 @@ async def test_while_nats_is_away_calls_fail_and_the_nodes_then_recover(pair, na
         assert "out of reach" in runtime.health().diagnostics[0]
 
     await asyncio.to_thread(nats.servers[0].start)
-    await eventually(lambda: all(runtime.health().ready for runtime in pair))
+    await until(lambda: all(runtime.health().ready for runtime in pair))
     await pair[1].session("s").send("second")
     await pair[0].session("s").send("third")
     assert model.requests[-1].texts("user") == ["first", "second", "third"]

@@ -28,7 +28,8 @@ from holodeck.sessions.journal import Journal
 from tests.support.model import Call, Cut, Hold, Refuse
 from tests.support.puppet import Puppet, PuppetSession
 from tests.support.server import serve_in_thread
-from tests.support.turns import first, text_so_far, until
+from tests.support.turns import first, text_so_far
+from tests.support.waiting import until
 
 
 def stored(tmp_path):

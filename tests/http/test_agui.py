@@ -12,7 +12,8 @@ from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds, user
 from tests.support.model import Call, Hold, Refuse
 from tests.support.programs import npm_install, program
-from tests.support.server import ServeProcess, until
+from tests.support.server import ServeProcess
+from tests.support.waiting import block_until
 
 PICK = {"name": "pick_colour", "description": "Asks the user.", "parameters": {"type": "object"}}
 
@@ -123,7 +124,7 @@ def test_a_run_that_is_cancelled_elsewhere_closes_what_it_opened(api, connect, m
     with ThreadPoolExecutor() as pool:
         running = pool.submit(client.run, user("1", "Go"))
         hold.reached.wait()
-        until(lambda: api.said()[-1])
+        block_until(lambda: api.said()[-1])
         api.post("/sessions/s/cancel")
         assert running.result()["outcome"] == {"type": "cancelled"}
     assert client.events[-2]["type"] == "TEXT_MESSAGE_END"

@@ -8,7 +8,7 @@ import pytest
 from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds
 from tests.support.model import Call, Hold, Refuse
-from tests.support.server import until
+from tests.support.waiting import block_until
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -18,7 +18,7 @@ def client_of(api, key="unused"):
 
 
 def assert_nothing_is_kept(api):
-    until(lambda: api.get("/health").json()["active_sessions"] == 0)
+    block_until(lambda: api.get("/health").json()["active_sessions"] == 0)
     assert api.get("/sessions").json()["sessions"] == []
 
 

@@ -8,7 +8,7 @@ from ulid import ULID
 
 from tests.http.client import CHAT, TOOLS, frames, problem, refunds, take_until, text_of
 from tests.support.model import Call, Cut, Hold, Refuse
-from tests.support.server import until
+from tests.support.waiting import block_until
 
 
 def test_a_reply_has_its_calls_and_usage_and_the_session_goes_on(
@@ -88,7 +88,7 @@ def test_a_client_that_leaves_only_stops_listening(api, model):
         take_until(stream, "message_delta")
     assert api.get("/sessions/s").json()["busy"]
     hold.release.set()
-    until(lambda: api.messages()[-1]["status"] != "running")
+    block_until(lambda: api.messages()[-1]["status"] != "running")
     assert api.said() == ["Count", "One two"]
 
 
@@ -96,7 +96,7 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_loses_nothing(serve, wr
     api = serve(write_agent())
     model.reply(*(chunks := [f"{number:04}" * 2000 for number in range(1000)]))
     with api.streaming("Go") as stalled:
-        until(lambda: not api.get("/sessions/s").json()["busy"])
+        block_until(lambda: not api.get("/sessions/s").json()["busy"])
         assert api.say("Hi", "other")["content"] == "You said: Hi"
         assert text_of(stalled) == "".join(chunks)
 

@@ -13,7 +13,7 @@ from holodeck import (
     Runtime,
 )
 from tests.support.model import Call
-from tests.support.turns import until
+from tests.support.waiting import until
 
 TOOLS = """
 from pathlib import Path

@@ -31,7 +31,8 @@ from holodeck.backends import (
 )
 from tests.support.model import Call
 from tests.support.puppet import Puppet
-from tests.support.turns import first, text_so_far, until
+from tests.support.turns import first, text_so_far
+from tests.support.waiting import until
 
 
 @pytest.fixture

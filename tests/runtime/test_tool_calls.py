@@ -8,7 +8,8 @@ import pytest
 from holodeck import Runtime, ToolFinished, ToolStarted
 from holodeck.backends import BackendSessionError
 from tests.support.model import Call, Hold
-from tests.support.turns import first, until
+from tests.support.turns import first
+from tests.support.waiting import until
 
 TOOLS = """
 import time
@@ -61,7 +62,9 @@ def path(write_agent, provider, tmp_path):
 
 @pytest.fixture
 def runs(tmp_path):
-    return tmp_path / "runs"
+    """Tests wait for its text: a file exists a moment before anything is written to it."""
+    (ledger := tmp_path / "runs").touch()
+    return ledger
 
 
 async def test_two_calls_in_one_reply_each_get_their_own_result(path, model):
@@ -119,7 +122,7 @@ async def test_a_tool_that_blocks_holds_up_no_other_session(path, model, runs):
     model.reply(Call("block"))
     async with Runtime(path) as runtime:
         blocked = await runtime.session().submit("Go")
-        await until(runs.exists)
+        await until(runs.read_text)
         assert (await runtime.session().send("Hello")).content == "You said: Hello"
         runs.with_name("release").touch()
         assert (await blocked.result()).content == "The tool said: released"
@@ -133,7 +136,7 @@ async def test_a_cancel_inside_a_tool_leaves_an_error_result(path, model, runs):
         session = runtime.session()
         turn = await session.submit("Go")
         await first(turn, ToolStarted)
-        await until(runs.exists)
+        await until(runs.read_text)
         await session.cancel()
         assert (await first(turn, ToolFinished)).is_error
         await session.send("Next")
@@ -151,7 +154,7 @@ async def test_after_a_kill_the_model_knows_of_the_call_and_it_is_not_run_again(
         model.reply(hold := Hold())
     with subprocess.Popen([sys.executable, "-c", VICTIM, path]) as victim:
         try:
-            await (hold.reached if tool == "mark" else until(runs.exists))
+            await (hold.reached if tool == "mark" else until(runs.read_text))
         finally:
             victim.kill()
 

@@ -15,6 +15,7 @@ from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.nats import Nats
+from tests.support.waiting import until
 
 LARGE = b"large secret " * 1_500_000
 
@@ -165,8 +166,7 @@ async def test_an_outage_is_named_and_ends_by_itself(store, nats):
     assert "connection refused" in store.outage()
 
     await asyncio.to_thread(nats.servers[0].start)
-    while store.outage():  # noqa: ASYNC110
-        await asyncio.sleep(0.02)
+    await until(lambda: not store.outage())
     await store.append(KEY, seq, batch(b"two"))
     assert await bodies(store) == [b"one", b"two"]
 

@@ -1,6 +1,5 @@
 """Seed URLs, credentials and TLS, against servers that demand them."""
 
-import asyncio
 import base64
 import json
 import logging
@@ -16,8 +15,10 @@ import pytest
 from holodeck import ConfigError, StoreError
 from holodeck.store.nats import NatsStore, settings
 from tests.store.journals import KEY, bodies, write
-from tests.support.nats import Nats, free_ports
+from tests.support.nats import Nats
+from tests.support.ports import free_port
 from tests.support.programs import program
+from tests.support.waiting import until
 
 SECRET = "s3cr@t/pass,word?"
 
@@ -67,7 +68,7 @@ def test_a_bad_url_is_explained_and_not_repeated(url, reason):
 
 
 async def test_one_live_seed_is_enough(nats):
-    [closed] = free_ports(1)
+    closed = free_port()
     assert await works(f"nats://127.0.0.1:{closed},{nats.hosts}")
     with pytest.raises(StoreError, match="connection refused"):
         await works(f"nats://127.0.0.1:{closed}")
@@ -88,8 +89,7 @@ async def test_a_token_and_recovery_after_it_was_revoked(tmp_path):
     async def set_token(token, *, accepted):
         config.write_text(original.replace(SECRET, token))
         nats.servers[0].process.send_signal(signal.SIGHUP)
-        while bool(store.outage()) == accepted:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
+        await until(lambda: bool(store.outage()) != accepted)
 
     with Nats(tmp_path, config=f"authorization {{ token: '{SECRET}' }}") as nats:
         assert await works(nats.url, token=SECRET)

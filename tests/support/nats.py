@@ -13,17 +13,10 @@ import time
 import urllib.request
 from contextlib import ExitStack, suppress
 
+from tests.support.ports import free_ports
 from tests.support.programs import program
 
 PATIENCE = 60
-
-
-def free_ports(count):
-    with ExitStack() as sockets:
-        bound = [
-            sockets.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [one.getsockname()[1] for one in bound]
 
 
 class NatsServer:

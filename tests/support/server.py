@@ -16,7 +16,6 @@ import socket
 import subprocess
 import tempfile
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,23 +25,9 @@ import httpx
 import uvicorn
 
 from holodeck import Runtime
+from tests.support.ports import free_port
 from tests.support.programs import HOLODECK
-
-PATIENCE = 120
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def until(condition):
-    """Wait for what another process gives no signal of, and return it."""
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "The condition never held."
-        time.sleep(0.02)
-    return found
+from tests.support.waiting import PATIENCE, block_until
 
 
 class ServeProcess:
@@ -90,7 +75,7 @@ class ServeProcess:
                 stderr=log,
             )
         with httpx.Client(base_url=self.url, timeout=PATIENCE) as client:
-            until(lambda: self._is_ready(client))
+            block_until(lambda: self._is_ready(client))
         return self
 
     def stop(self, number=signal.SIGTERM):
@@ -140,7 +125,7 @@ def serve_in_thread(agent, *, app=None, **options):
         thread.start()
         runtime, server = started.result(PATIENCE)
         try:
-            until(lambda: server.started)
+            block_until(lambda: server.started)
             yield SimpleNamespace(url=url, runtime=runtime)
         finally:
             server.should_exit = True

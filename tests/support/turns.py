@@ -1,7 +1,5 @@
 """Waits for a turn to get somewhere."""
 
-import asyncio
-
 from holodeck import TextChunk
 
 
@@ -21,10 +19,3 @@ async def first(turn, kind):
         if isinstance(event, kind):
             return event
     raise AssertionError(f"The turn ended without a {kind.__name__}: {event}")
-
-
-async def until(condition):
-    """For state that announces no event, such as the supervisor's counts."""
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)

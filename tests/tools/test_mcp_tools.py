@@ -17,6 +17,7 @@ from holodeck.errors import BackendInitError, ConfigError
 from holodeck.subprocesses import die_with_parent
 from tests.support.model import Call
 from tests.support.programs import ROOT, npm_install, program
+from tests.support.waiting import until
 from tests.tools.toolboxes import call, opened
 
 SERVER = str(Path(__file__).with_name("mcp_test_server.py"))
@@ -67,12 +68,6 @@ def filesystem_server(tmp_path_factory):
         / "@modelcontextprotocol"
         / "server-filesystem"
     )
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
 
 
 async def about(toolbox):

@@ -3,8 +3,9 @@
 import pytest
 
 from holodeck import Approval, ClientResult, ClientTool
-from tests.backends.claude.watching import processes, until
+from tests.backends.claude.watching import processes
 from tests.support.model import Call
+from tests.support.waiting import until
 from tests.support.wire import COMPLETION_TOKENS
 
 EVERYTHING = {"bash": {"enabled": True}, "file_system": {"read": True, "write": True, "edit": True}}

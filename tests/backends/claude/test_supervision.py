@@ -11,8 +11,9 @@ from actors import RestartPolicy
 from holodeck import CapacityError
 from holodeck.backends import BackendSessionError, BackendTimeoutError
 from holodeck.backends.claude import process as cli
-from tests.backends.claude.watching import processes, until
+from tests.backends.claude.watching import processes
 from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+from tests.support.waiting import until
 
 CRASHED = r"^Claude Agent SDK subprocess terminated unexpectedly\.$"
 BASH = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}

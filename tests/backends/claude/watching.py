@@ -1,11 +1,8 @@
-"""Finds the processes that one test has started, and waits for things that send no signal."""
+"""Finds the processes that one test has started."""
 
-import asyncio
 from contextlib import suppress
 
 import psutil
-
-from tests.support.model import PATIENCE
 
 
 def processes(temporary, word="stream-json"):
@@ -25,10 +22,3 @@ def _is_child_of(process, others):
     with suppress(psutil.Error):
         return process.ppid() in [other.pid for other in others]
     return True
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not (value := condition()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-    return value
