@@ -1,13 +1,17 @@
 """Prompt tools: a template that is filled with the arguments and sent to a model."""
 
+import asyncio
 import json
 import re
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from typing import Any
 
+import msgspec
+
+from holodeck.backends.protocols import AgentBackend
 from holodeck.backends.selector import BackendSelector
 from holodeck.config import Agent
-from holodeck.config.schema import PromptTool, bare_agent
+from holodeck.config.schema import Model, PromptTool, bare_agent
 from holodeck.errors import BackendError
 from holodeck.startup import Startup
 from holodeck.tools.arguments import checker, declared_schema
@@ -23,25 +27,45 @@ def schema_of(config: PromptTool) -> dict[str, Any]:
     return declared_schema(config.name, slots | config.parameters)
 
 
-async def open_tool(
-    config: PromptTool, agent: Agent, startup: Startup, exit_stack: AsyncExitStack
-) -> Tool:
-    schema = schema_of(config)
-    check = checker(schema)
-    plain = bare_agent(agent, config.model or agent.model, _INSTRUCTIONS)
-    backend = await BackendSelector.create(plain, startup)
-    exit_stack.push_async_callback(backend.teardown)
+class PromptTools:
+    """Opens an agent's prompt tools. Those with the same model share its backend."""
 
-    async def invoke(arguments: dict[str, Any]) -> str:
-        values = check(arguments)
-        # One pass, so that an argument which holds `{{...}}` stays text.
-        message = _SLOT.sub(lambda slot: _as_text(values.get(slot[1], "")), config.template)
-        try:
-            return (await backend.invoke_once(message)).response
-        except BackendError as error:
-            raise ToolError(f"The tool's model failed: {error}") from None
+    def __init__(self, agent: Agent, startup: Startup, resources: AsyncExitStack) -> None:
+        self._agent = agent
+        self._startup = startup
+        self._resources = resources
+        self._backends: dict[bytes, AgentBackend] = {}
+        # Not the sessions' own slots: with all of those waiting for a tool, none would come free.
+        self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
 
-    return Tool(config.name, config.description, schema, invoke)
+    async def open(self, config: PromptTool) -> Tool:
+        schema = schema_of(config)
+        check = checker(schema)
+        model = config.model or self._agent.model
+        backend = await self._backend(model)
+        slot = self._claude_slots if model.provider == "anthropic" else nullcontext()
+
+        async def invoke(arguments: dict[str, Any]) -> str:
+            message = _filled(config.template, check(arguments))
+            try:
+                async with slot:
+                    return (await backend.invoke_once(message)).response
+            except BackendError as error:
+                raise ToolError(f"The tool's model failed: {error}") from None
+
+        return Tool(config.name, config.description, schema, invoke)
+
+    async def _backend(self, model: Model) -> AgentBackend:
+        if (key := msgspec.json.encode(model)) not in self._backends:
+            plain = bare_agent(self._agent, model, _INSTRUCTIONS)
+            self._backends[key] = await BackendSelector.create(plain, self._startup)
+            self._resources.push_async_callback(self._backends[key].teardown)
+        return self._backends[key]
+
+
+def _filled(template: str, values: dict[str, Any]) -> str:
+    # One pass, so that an argument which holds `{{...}}` stays text.
+    return _SLOT.sub(lambda slot: _as_text(values.get(slot[1], "")), template)
 
 
 def _as_text(value: Any) -> str:

@@ -25,6 +25,7 @@ from holodeck.tools.tool import Tool, ToolError
 
 if TYPE_CHECKING:
     from holodeck.tools.mcp_server import McpServer
+    from holodeck.tools.prompt import PromptTools
 
 CLAUDE_PREFIX = "mcp__holodeck_tools__"
 _LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
@@ -40,6 +41,7 @@ class Toolbox:
         self.code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
         self._servers: list[McpServer] = []
+        self._prompts: PromptTools | None = None
 
     async def open(self) -> None:
         """Load every tool. If one fails, nothing stays open."""
@@ -78,6 +80,7 @@ class Toolbox:
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers))
         self._servers.clear()
+        self._prompts = None
         await self._resources.aclose()
 
     async def _start(self, config: AnyTool) -> "McpServer":
@@ -89,8 +92,11 @@ class Toolbox:
         if isinstance(config, FunctionTool):
             load: Callable[..., Tool] = (await _module("function")).load_tool
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
-        module = await _module("prompt" if isinstance(config, PromptTool) else "retrieval")
-        tool: Tool = await module.open_tool(config, self._agent, self._startup, self._resources)
+        shared = self._agent, self._startup, self._resources
+        if isinstance(config, PromptTool):
+            self._prompts = self._prompts or (await _module("prompt")).PromptTools(*shared)
+            return await self._prompts.open(config)
+        tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
     def _redacting(

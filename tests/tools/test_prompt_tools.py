@@ -1,5 +1,9 @@
 """Prompt tools, through the real backends."""
 
+import asyncio
+
+import psutil
+
 from tests.support.model import Refuse
 from tests.tools.toolboxes import call, opened
 
@@ -39,3 +43,20 @@ async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, mode
     assert result.is_error
     assert "Out of credit" in result.content
     assert [request.body["model"] for request in model.requests] == ["small"]
+
+
+async def test_calls_to_claude_past_the_cap_wait_for_a_subprocess(write_agent, model):
+    def count_and_answer(request):
+        children = set(psutil.Process().children()) - before
+        alive.append(sum("stream-json" in child.cmdline() for child in children))
+        return ["Short."]
+
+    before, alive = set(psutil.Process().children()), []
+    model.otherwise = count_and_answer
+    claude = {"model": {"provider": "anthropic", "name": "claude-haiku-4-5"}}
+    tools = [TOOL | claude | {"name": name} for name in "ab"]
+    async with opened(write_agent(tools=tools, claude={"max_concurrent_sessions": 1})) as box:
+        calls = (call(box, name, tone="calm", text="Hello") for name in "aab")
+        results = await asyncio.gather(*calls)
+    assert [result.content for result in results] == ["Short."] * 3
+    assert alive == [1, 1, 1]
