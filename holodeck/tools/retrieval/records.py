@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import multimode
@@ -17,6 +18,7 @@ Record = dict[str, str]
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
 
 def from_csv(text: str, name: str, config: VectorstoreTool) -> list[Chunk]:
@@ -29,6 +31,8 @@ def from_csv(text: str, name: str, config: VectorstoreTool) -> list[Chunk]:
     if not rows:
         return []
     top = _header_row([cells for _, cells in rows[:_SAMPLE_ROWS]], wanted)
+    if not wanted:
+        _refuse_a_doubtful_header(rows, top)
     header = [cell or f"column {number}" for number, cell in enumerate(rows[top][1], 1)]
     if len({_key(field) for field in header}) < len(header):
         raise UnreadableError(f"names a column twice in its header, on line {rows[top][0]}")
@@ -97,6 +101,26 @@ def _header_row(rows: list[list[str]], wanted: set[str]) -> int:
     width = max(multimode(map(len, rows)))
     wide = [number for number, row in enumerate(rows) if len(row) >= width]
     return next((n for n in wide if wanted <= set(map(_key, rows[n]))), wide[0])
+
+
+def _refuse_a_doubtful_header(rows: list[tuple[int, list[str]]], top: int) -> None:
+    """Names may lie on two rows, and a header that leaves its last column unnamed is narrow."""
+    header = rows[top][1]
+    below = rows[top + 1][1] if top + 1 < len(rows) else []
+    if top and len(rows[top - 1][1]) > 1 and _has_number(header):
+        first = top - 1
+    elif "" in header[1:] and len(below) == len(header) and all(below) and not _has_number(below):
+        first = top
+    else:
+        return
+    raise UnreadableError(
+        f"could have its header on line {rows[first][0]} or on line {rows[first + 1][0]}. "
+        "Name every column in one row, or set `vector_field`"
+    )
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(map(_NUMBER.fullmatch, cells))
 
 
 def _parse(text: str, first_line: int) -> Any:

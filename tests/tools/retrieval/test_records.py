@@ -66,6 +66,22 @@ async def test_json_without_records_is_searched_as_text(start, docs, embedded):
     assert embedded() == ['{"hours": "nine to five"}']
 
 
+@pytest.mark.parametrize(
+    ("text", "keys", "content"),
+    [
+        ("Item,,Price\nid,name,eur\n1,Tea,3\n", {"vector_field": "name"}, "Tea"),
+        ("Prices, in full\nid,name,eur\n1,Tea,3\n", {}, "id: 1\nname: Tea\neur: 3"),
+        ("Prices\nname,2025\nTea,3\n", {}, "name: Tea\n2025: 3"),
+        ("name,,eur\nTea,hot,3\n", {}, "name: Tea\ncolumn 2: hot\neur: 3"),
+        (",name\na,Tea\n", {}, "column 1: a\nname: Tea"),
+    ],
+)
+async def test_an_odd_but_certain_header_is_read(start, docs, embedded, text, keys, content):
+    (docs / "a.csv").write_text(text)
+    await start(**keys)
+    assert embedded() == [content]
+
+
 async def test_a_given_delimiter_is_obeyed(start, docs, embedded):
     (docs / "a.csv").write_text("x,y:z\n1,2:3\n")
     await start(delimiter=":")
@@ -94,6 +110,8 @@ async def test_a_missing_field_is_an_error_that_lists_those_found(start, docs, n
         ("ragged.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "3 values on line 4"),
         ("open.csv", b'a,b\n1,"2\n3,4\n', "not valid CSV"),
         ("twice.csv", b"a,A\n1,2\n", "names a column twice"),
+        ("grouped.csv", b"Item,,Price\nid,name,eur\n1,Tea,3\n", "header on line 1 or on line 2"),
+        ("unnamed.csv", b"\nname,eur,\nTea,3,hot\nIce,2,cold\n", "header on line 2 or on line 3"),
         ("cut.jsonl", b'{"a": 1}\n\n{"a": ', "not valid JSON on line 3"),
         ("deep.json", b"[" * 100_000, "nested too deeply"),
     ],
