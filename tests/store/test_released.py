@@ -1,15 +1,19 @@
 """Stores and exports that released versions wrote, which every later version must open whole.
 
 The files in `released/` are named by their format's version. Add one for a new format, and never
-write an old one again.
+write an old one again. They hold the same conversations: as an SQLite file, as an export, and as a
+NATS server's data folder, in which the larger records lie in parts.
 """
 
 import shutil
+import tarfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from holodeck import FileId, Runtime
+from tests.support.nats import Nats
 
 RELEASED = sorted(Path(__file__).with_name("released").iterdir())
 UPLOAD = FileId("01MAPMA9RFH2Q0C158QEPPK2D4")
@@ -24,14 +28,21 @@ def refund(number: int):
 
 @pytest.fixture(params=RELEASED, ids=lambda path: path.name)
 async def runtime(request, write_agent, provider, tmp_path):
-    store, is_export = tmp_path / "store.db", request.param.suffix == ".gz"
-    if not is_export:
-        shutil.copy(request.param, store)
+    released, store = request.param, tmp_path / "store.db"
+    kind = released.name.partition(".")[2]
     path = write_agent(provider, functions=TOOLS, gated=["refund"])
-    async with Runtime(path, store=store) as runtime:
-        if is_export:
-            await runtime.import_sessions(request.param)
-        yield runtime
+    with ExitStack() as servers:
+        if kind == "db":
+            shutil.copy(released, store)
+        elif kind == "nats.tar.gz":
+            nats = Nats(tmp_path)
+            with tarfile.open(released) as archive:
+                archive.extractall(nats.servers[0].folder, filter="data")
+            store = servers.enter_context(nats).url
+        async with Runtime(path, store=store) as runtime:
+            if kind == "jsonl.gz":
+                await runtime.import_sessions(released)
+            yield runtime
 
 
 async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, model, provider):
