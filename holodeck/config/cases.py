@@ -1,12 +1,16 @@
 """The `test_cases` and `evaluations` sections of an agent file."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import field
 
 from holodeck.config.section import Count, Fraction, Mistakes, Model, NonNegative, Section, Text
+
+OVERLAP_MODULES = {"bleu": "sacrebleu", "rouge": "rouge_score"}
+"""The metrics that need the `metrics` extra, each with its module."""
 
 
 class MetricConfig(Section, frozen=True, kw_only=True, tag_field="type"):
@@ -123,3 +127,10 @@ class Case(Turn, frozen=True, kw_only=True):
             yield from Turn.mistakes(self)
         elif self.input:
             yield "input", "give either `input` or `turns`."
+
+
+def missing_files(cases: Iterable[Case]) -> list[str]:
+    """A sentence for each file that the cases name, and that is not there."""
+    files = (file for case in cases for turn in (case, *case.turns) for file in turn.files)
+    paths = dict.fromkeys(file.path for file in files if file.path and not file.path.is_file())
+    return [f"A test case's file, {path}, does not exist." for path in paths]

@@ -7,7 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from holodeck import extras
-from holodeck.config.cases import AnyMetric, CodeMetric, StandardMetric
+from holodeck.config.cases import (
+    OVERLAP_MODULES,
+    AnyMetric,
+    CodeMetric,
+    StandardMetric,
+    missing_files,
+)
 from holodeck.config.credentials import require_credentials
 from holodeck.config.programs import find_program, server_command
 from holodeck.config.schema import (
@@ -24,7 +30,6 @@ from holodeck.errors import BackendInitError, ConfigError
 
 _OLDEST_NODE = 18
 _DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
-_METRIC_MODULES = {"bleu": "sacrebleu", "rouge": "rouge_score"}
 
 
 def check_agent(agent: Agent) -> list[str]:
@@ -134,14 +139,12 @@ def _warnings(agent: Agent) -> Iterator[str]:
 
 
 def _test_warnings(agent: Agent) -> Iterator[str]:
+    yield from missing_files(agent.test_cases)
     turns = [turn for case in agent.test_cases for turn in (case, *case.turns)]
-    for file in (file for turn in turns for file in turn.files):
-        if file.path and not file.path.is_file():
-            yield f"A test case's file, {file.path}, does not exist."
     metrics: list[AnyMetric] = [metric for turn in turns for metric in turn.evaluations or ()]
     for metric in (each for each in (*agent.evaluations.metrics, *metrics) if each.enabled):
-        if isinstance(metric, StandardMetric) and metric.metric in _METRIC_MODULES:
-            module = _METRIC_MODULES[metric.metric]
+        if isinstance(metric, StandardMetric) and metric.metric in OVERLAP_MODULES:
+            module = OVERLAP_MODULES[metric.metric]
             yield from _lacking("metrics", module, f"The {metric.metric} metric")
         elif isinstance(metric, CodeMetric):
             top = re.split(r"[.:/]", metric.grader)[0]

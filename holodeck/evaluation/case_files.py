@@ -1,20 +1,9 @@
 """Turns a test case's `files` into attachments."""
 
-from collections.abc import Sequence
-
 from holodeck import attachments
 from holodeck.config import Agent
-from holodeck.config.cases import Case, CaseFile, Turn
-from holodeck.errors import ConfigError
+from holodeck.config.cases import CaseFile, Turn
 from holodeck.values import Attachment
-
-
-def require_files(cases: Sequence[Case]) -> None:
-    """A missing file is better found before any tokens are spent."""
-    files = (file for case in cases for turn in (case, *case.turns) for file in turn.files)
-    missing = dict.fromkeys(file.path for file in files if file.path and not file.path.is_file())
-    if missing:
-        raise ConfigError("\n".join(f"A test case's file, {p}, does not exist." for p in missing))
 
 
 async def message_of(turn: Turn, agent: Agent) -> tuple[str, list[Attachment]]:

@@ -11,6 +11,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from holodeck.config.reader import hint
 from holodeck.errors import ConfigError
 from holodeck.evaluation.grading import GraderContext, GraderResult
@@ -20,22 +22,26 @@ from holodeck.tools.threads import in_daemon_thread
 
 
 class Graders:
-    def __init__(self, folder: Path, code: AgentCode) -> None:
+    def __init__(self, folder: Path, code: AgentCode, timeout: float | None) -> None:
         self._folder = folder
         self._code = code
+        self._timeout = timeout
         # A parallel case must not see a module that is half imported.
         self._importing = threading.Lock()
 
     async def grade(self, grader: str, turn: GraderContext) -> GraderResult:
+        with anyio.move_on_after(self._timeout):
+            return _checked(grader, await self._outcome(grader, turn))
+        raise EvaluationError(f"{grader} took more than {self._timeout:g} s.")
+
+    async def _outcome(self, grader: str, turn: GraderContext) -> Any:
         function = await in_daemon_thread(lambda: self._find(grader))
         try:
             # With a copy, one grader cannot change what the next, or the report, sees.
             outcome = await in_daemon_thread(lambda: _call(function, copy.deepcopy(turn)))
-            if inspect.isawaitable(outcome):
-                outcome = await outcome
+            return await outcome if inspect.isawaitable(outcome) else outcome
         except (Exception, SystemExit) as error:
             raise EvaluationError(f"{grader} raised {_described(error, function)}") from None
-        return _checked(grader, outcome)
 
     def _find(self, grader: str) -> Callable[..., Any]:
         name, _, function_name = grader.partition(":")

@@ -9,7 +9,14 @@ from anyio import to_thread
 from msgspec import Struct
 
 from holodeck import extras
-from holodeck.config.cases import AnyMetric, CodeMetric, GEvalMetric, RagMetric, StandardMetric
+from holodeck.config.cases import (
+    OVERLAP_MODULES,
+    AnyMetric,
+    CodeMetric,
+    GEvalMetric,
+    RagMetric,
+    StandardMetric,
+)
 from holodeck.config.reader import hint
 from holodeck.errors import ConfigError
 from holodeck.evaluation import exact, judged
@@ -19,8 +26,7 @@ from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.results import Check, EvaluationError, MissingInputError
 
 DEFAULT_THRESHOLD = 0.5
-_OVERLAP = {"bleu": "sacrebleu", "rouge": "rouge_score"}
-_STANDARD = ("equality", "numeric", *_OVERLAP, *judged.STANDARD)
+_STANDARD = ("equality", "numeric", *OVERLAP_MODULES, *judged.STANDARD)
 
 logger = logging.getLogger(__name__)
 
@@ -90,9 +96,9 @@ async def _against_truth(metric: StandardMetric, turn: GraderContext) -> GraderR
         raise EvaluationError(f"There is no metric {name}.{advice}")
     if truth is None:
         raise MissingInputError("ground_truth")
-    if name not in _OVERLAP:
+    if name not in OVERLAP_MODULES:
         return (exact.numeric if name == "numeric" else exact.equality)(metric, reply, truth)
-    extras.require("metrics", _OVERLAP[name], f"The {name} metric", ConfigError)
+    extras.require("metrics", OVERLAP_MODULES[name], f"The {name} metric", ConfigError)
     overlap = await to_thread.run_sync(import_module, "holodeck.evaluation.overlap")
     result: GraderResult = await to_thread.run_sync(getattr(overlap, name), reply, truth)
     return result
@@ -110,4 +116,4 @@ def _name(metric: AnyMetric) -> str:
 
 
 def _only_reports(metric: AnyMetric) -> bool:
-    return isinstance(metric, StandardMetric) and _name(metric) in _OVERLAP
+    return isinstance(metric, StandardMetric) and _name(metric) in OVERLAP_MODULES

@@ -10,9 +10,8 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.config import Agent
-from holodeck.config.cases import Case
+from holodeck.config.cases import Case, missing_files
 from holodeck.errors import ConfigError
-from holodeck.evaluation.case_files import require_files
 from holodeck.evaluation.case_run import Bench, run_case
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.judges import Judges
@@ -33,12 +32,14 @@ async def run_tests(
     on_start: Callable[[str], None] = lambda name: None,
     on_result: Callable[[CaseResult], None] = lambda result: None,
 ) -> Report:
-    """Raises if no case can run. `timeout` bounds each turn and each verdict, in seconds."""
+    """Raises if no case can run. `timeout` bounds each turn, verdict and grader, in seconds."""
     if not agent.test_cases:
         raise ConfigError(
             f"{agent.name} has no test cases. Add `test_cases` or `test_cases_file` to its file."
         )
-    await to_thread.run_sync(require_files, agent.test_cases)
+    # Better found before any tokens are spent.
+    if missing := await to_thread.run_sync(missing_files, agent.test_cases):
+        raise ConfigError("\n".join(missing))
     if timeout:
         agent = replace(agent, execution=replace(agent.execution, llm_timeout=timeout))
     started_at, started = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
@@ -80,7 +81,7 @@ async def _open_bench(
     # see the very modules that the tools have changed.
     toolbox: Toolbox = (await runtime._backend.get()).toolbox  # type: ignore[attr-defined]
     retrieval_tools = {name for name, tool in toolbox.tools.items() if tool.is_retrieval}
-    scorer = Scorer(judges, Graders(agent.folder, toolbox.code))
+    scorer = Scorer(judges, Graders(agent.folder, toolbox.code, timeout))
     return Bench(runtime, scorer, retrieval_tools, timeout)
 
 

@@ -1,5 +1,10 @@
+from contextlib import closing
+
 import pytest
 
+from holodeck.evaluation.graders import Graders
+from holodeck.evaluation.results import EvaluationError
+from holodeck.tools.agent_code import AgentCode
 from tests.support.model import Call
 
 GRADER = {"type": "code", "grader": "graders:grade"}
@@ -58,6 +63,22 @@ async def test_a_broken_grader_is_an_error_that_says_why(check, grader, body, na
     outcome = await check({"type": "code", "grader": name}, "Hello")
     assert outcome.status == "error"
     assert reason in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("def", "import threading; threading.Event().wait(60)"),
+        ("async def", "import asyncio; await asyncio.Event().wait()"),
+    ],
+)
+async def test_the_timeout_gives_up_on_a_grader_that_hangs(grader, tmp_path, kind, body):
+    grader(body, kind)
+    with (
+        closing(AgentCode(tmp_path)) as code,
+        pytest.raises(EvaluationError, match=r"more than 0\.2 s"),
+    ):
+        await Graders(tmp_path, code, 0.2).grade("graders:grade", None)
 
 
 async def test_a_grader_in_a_package_sees_the_turn_and_the_tools_state(run, model, tmp_path):

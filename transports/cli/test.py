@@ -43,7 +43,7 @@ def run(
     ] = None,
     timeout: Annotated[
         float | None,
-        Parameter(help="Seconds for each turn and each verdict.", validator=Number(gt=0)),
+        Parameter(help="Seconds for each turn, verdict and grader.", validator=Number(gt=0)),
     ] = None,
     parallel_test_cases: Annotated[
         int | None, Parameter(help="How many cases run at once.", validator=Number(gte=1))
