@@ -1,7 +1,6 @@
 """Checks what an agent file refers to, without the network."""
 
 import re
-import subprocess
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,7 @@ from holodeck.config.cases import (
     missing_files,
 )
 from holodeck.config.credentials import require_credentials
-from holodeck.config.programs import find_program, server_command
+from holodeck.config.programs import find_program, require_node, server_command
 from holodeck.config.schema import (
     Agent,
     AnyTool,
@@ -28,7 +27,6 @@ from holodeck.config.schema import (
 )
 from holodeck.errors import BackendInitError, ConfigError
 
-_OLDEST_NODE = 18
 _DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
 
 
@@ -90,21 +88,7 @@ def _check_server(tool: McpTool, agent: Agent) -> None:
     if program.stem not in ("npx", "node"):
         return
     node = program if program.stem == "node" else find_program("node", tool, agent)
-    version = _version(node) if node else ""
-    major = re.match(r"v(\d+)\.", version)
-    if not major or int(major[1]) < _OLDEST_NODE:
-        raise ConfigError(
-            f"Tool {tool.name} needs Node.js {_OLDEST_NODE} or later, and "
-            f"{f'this is {version}' if major else 'none that runs was found'}."
-        )
-
-
-def _version(program: str | Path) -> str:
-    try:
-        done = subprocess.run([program, "--version"], capture_output=True, timeout=30)  # noqa: S603
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace").strip()
+    require_node(node, f"Tool {tool.name}", ConfigError)
 
 
 def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> None:

@@ -1,13 +1,16 @@
-"""Finds the program of an MCP server, and the environment that it gets."""
+"""Finds the programs that an agent runs, and the environment that an MCP server gets."""
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from holodeck.config.schema import Agent, McpTool
-from holodeck.errors import ConfigError
+from holodeck.errors import ConfigError, HoloDeckError
 
+_OLDEST_NODE = 18
 # What `npx` and `uvx` need to fetch a server. The agent's keys are not passed on.
 _PASSED_ON = (
     "PATH",
@@ -45,9 +48,28 @@ def server_command(config: McpTool, agent: Agent) -> list[str]:
     if " " in name:
         name, advice = f"{name.split()[0]} ...", "Give the program alone, and the rest in `args`."
     elif name in ("npx", "node"):
-        advice = "Install Node.js 18 or later."
+        advice = f"Install Node.js {_OLDEST_NODE} or later."
     elif os.sep in name:
         advice = f"It must be an executable file, counted from {agent.folder}."
     else:
         advice = "Install it, or give its path."
     raise ConfigError(f"Tool {config.name}: the command '{name}' was not found. {advice}")
+
+
+def require_node(node: str | Path | None, user: str, error: type[HoloDeckError]) -> None:
+    """Raise `error` unless `node` is a Node.js that is recent enough. `user` is what needs it."""
+    version = _version(node) if node else ""
+    major = re.match(r"v(\d+)\.", version)
+    if not major or int(major[1]) < _OLDEST_NODE:
+        raise error(
+            f"{user} needs Node.js {_OLDEST_NODE} or later, and "
+            f"{f'this is {version}' if major else 'none that runs was found'}."
+        )
+
+
+def _version(program: str | Path) -> str:
+    try:
+        done = subprocess.run([program, "--version"], capture_output=True, timeout=30)  # noqa: S603
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace").strip()

@@ -6,6 +6,7 @@ from anyio import to_thread
 
 from holodeck.backends.claude import scratch
 from holodeck.backends.claude.permissions import Permissions, working_directory
+from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
 from holodeck.backends.protocols import AgentBackend, AgentSession, Diagnosable, SessionState
 from holodeck.config import Agent, require_credentials
@@ -28,6 +29,7 @@ class Backend(AgentBackend, Diagnosable):
         if not (folder := working_directory(self._agent)).is_dir():
             raise BackendInitError(f"claude.working_directory is not a folder: {folder}")
         built_ins = Permissions(self._agent).built_ins
+        await to_thread.run_sync(require_cli, self._agent)
         await to_thread.run_sync(scratch.sweep)
         await self.toolbox.open()
         if "Bash" in built_ins:

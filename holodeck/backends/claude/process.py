@@ -7,6 +7,8 @@ and takes ten seconds to stop a frozen one.
 import asyncio
 import json
 import logging
+import re
+import shutil
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +19,8 @@ import psutil
 from claude_agent_sdk import ClaudeAgentOptions, CLINotFoundError, Transport
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
+from holodeck.config import Agent
+from holodeck.config.programs import require_node
 from holodeck.errors import BackendCrashError, BackendInitError
 from holodeck.subprocesses import die_with_parent
 
@@ -37,6 +41,16 @@ def command_line(options: ClaudeAgentOptions) -> list[str]:
     except CLINotFoundError as error:
         raise BackendInitError(str(error)) from None
     return stock._build_command()
+
+
+def require_cli(agent: Agent) -> None:
+    """Where its wheel holds no CLI, the SDK takes an installed one, which may be a Node script."""
+    cli = Path(command_line(ClaudeAgentOptions())[0])
+    with cli.open("rb") as file:
+        is_script = re.match(rb"#!.*\bnode\b", file.readline(256))
+    if is_script:
+        node = shutil.which("node", path=agent.environment.get("PATH"))
+        require_node(node, f"The Claude CLI at {cli}", BackendInitError)
 
 
 class Subprocess(Transport):
