@@ -1,10 +1,13 @@
 """Seed URLs, credentials and TLS, against servers that demand them."""
 
+import asyncio
 import base64
 import json
 import logging
 import os
 import signal
+import socket
+import struct
 import subprocess
 import traceback
 from urllib.parse import quote
@@ -83,6 +86,22 @@ async def test_a_user_and_password(tmp_path, caplog):
         with pytest.raises(StoreError, match="Authorization Violation") as refused:
             await works(f"nats://bob:{SECRET}@{nats.hosts}")
     assert "s3cr" not in "".join(traceback.format_exception(refused.value)) + caplog.text
+
+
+async def test_the_reset_that_follows_a_refusal_does_not_hide_its_reason():
+    """A real server resets now and then: when it hangs up with the client's PING unread."""
+
+    async def refuse(reader, writer):
+        writer.write(b'INFO {"auth_required": true}\r\n')
+        await reader.readuntil(b"PING\r\n")
+        writer.write(b"-ERR 'Authorization Violation'\r\n")
+        at_once = struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1") as server:
+        with pytest.raises(StoreError, match="Authorization Violation"):
+            await works(f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}")
 
 
 async def test_a_token_and_recovery_after_it_was_revoked(tmp_path):

@@ -158,6 +158,9 @@ class Connection:
         return f"{self.name} is out of reach ({self._trouble or 'the connection was lost'})."
 
     async def _on_error(self, error: Exception) -> None:
+        # A server that has said why it refuses us hangs up, which may come as an error too.
+        if self._trouble and isinstance(error, ConnectionResetError | BrokenPipeError):
+            return
         self._trouble = _words(error)
         if "permissions violation" in self._trouble:
             log.warning("%s refuses this user: %s.", self.name, self._trouble)
