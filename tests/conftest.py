@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import textwrap
 from pathlib import Path
 
@@ -28,6 +29,9 @@ _CERTIFICATES = ("SSL_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 # Downloads are shared between runs, although each test has a home of its own.
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("UV_CACHE_DIR", str(Path.home() / ".cache" / "uv"))
+
+# A shell's background job ignores SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
