@@ -36,9 +36,11 @@ class Converter:
     ) -> tuple[str, str]:
         """The real type and the text of a PDF or Office file."""
         extras.require("documents", "markitdown", f"Reading {name}", InvalidFileError)
+        # Outside the deadline, which in mid-start would leave no handle to wait for the worker by.
+        self._worker = self._worker or await _start()
         try:
             with anyio.fail_after(self._timeout):
-                answer = await self._ask(Job(data, max_characters, selection))
+                answer = await _ask(self._worker, Job(data, max_characters, selection))
         except TimeoutError:
             await self._stop()
             raise InvalidFileError(
@@ -52,26 +54,6 @@ class Converter:
             raise error(f"{name} {answer.reason}.")
         return answer.mime_type, answer.text
 
-    async def _ask(self, job: Job) -> Converted | Refused:
-        self._worker = self._worker or await asyncio.create_subprocess_exec(
-            *die_with_parent([sys.executable, "-P", worker.__file__]),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
-            # Each of numpy's threads would reserve a part of the worker's memory limit.
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,
-        )
-        jobs, answers = self._worker.stdin, self._worker.stdout
-        assert jobs and answers  # noqa: S101, PT018
-        jobs.write(worker.frame(job))
-        await jobs.drain()
-        (size,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
-        answer: Converted | Refused = msgpack.decode(
-            await answers.readexactly(size), type=Converted | Refused
-        )
-        return answer
-
     async def _stop(self) -> None:
         process, self._worker = self._worker, None
         if process:
@@ -79,3 +61,27 @@ class Converter:
                 process.kill()
             with anyio.CancelScope(shield=True):
                 await process.communicate()
+
+
+async def _start() -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        *die_with_parent([sys.executable, "-P", worker.__file__]),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        # Each of numpy's threads would reserve a part of the worker's memory limit.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,
+    )
+
+
+async def _ask(process: asyncio.subprocess.Process, job: Job) -> Converted | Refused:
+    jobs, answers = process.stdin, process.stdout
+    assert jobs and answers  # noqa: S101, PT018
+    jobs.write(worker.frame(job))
+    await jobs.drain()
+    (size,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
+    answer: Converted | Refused = msgpack.decode(
+        await answers.readexactly(size), type=Converted | Refused
+    )
+    return answer

@@ -16,12 +16,12 @@ from holodeck.config.schema import Execution
 from holodeck.errors import InvalidFileError, TooLargeError
 from holodeck.values import File
 from tests.attachments import samples
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, children
 from tests.support.waiting import until
 
 
 def workers():
-    return [c for c in psutil.Process().children() if "worker.py" in " ".join(c.cmdline())]
+    return children("worker.py")
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP"])
@@ -120,10 +120,11 @@ async def test_a_file_past_a_limit_is_too_large(agent):
 
 
 async def test_the_timeout_ends_the_worker(agent):
-    hasty = replace(agent, execution=Execution(file_timeout=0.02))
-    with pytest.raises(InvalidFileError, match=r"slow was not read within 0.02 s"):
+    hasty = replace(agent, execution=Execution(file_timeout=1e-06))
+    before = set(psutil.Process().children())
+    with pytest.raises(InvalidFileError, match=r"slow was not read within 1e-06 s"):
         await prepare(File("slow", samples.docx("Title")), hasty)
-    assert not workers()
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize("victim", ["task", "worker"])

@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -26,3 +28,13 @@ def npm_install(package, tmp_path_factory):
     options = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
     subprocess.run([program("npm"), "ci", *options], cwd=folder, check=True)
     return folder
+
+
+def children(word):
+    """This process's living children that have `word` in their command line."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if word in " ".join(child.cmdline()):
+                found.append(child)
+    return found

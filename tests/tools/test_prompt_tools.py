@@ -2,9 +2,8 @@
 
 import asyncio
 
-import psutil
-
 from tests.support.model import Refuse
+from tests.support.programs import children
 from tests.tools.toolboxes import call, opened
 
 TOOL = {
@@ -47,11 +46,10 @@ async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, mode
 
 async def test_calls_to_claude_past_the_cap_wait_for_a_subprocess(write_agent, model):
     def count_and_answer(request):
-        children = set(psutil.Process().children()) - before
-        alive.append(sum("stream-json" in child.cmdline() for child in children))
+        alive.append(len(children("stream-json")))
         return ["Short."]
 
-    before, alive = set(psutil.Process().children()), []
+    alive = []
     model.otherwise = count_and_answer
     claude = {"model": {"provider": "anthropic", "name": "claude-haiku-4-5"}}
     tools = [TOOL | claude | {"name": name} for name in "ab"]

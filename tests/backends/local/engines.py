@@ -2,12 +2,12 @@
 
 from contextlib import asynccontextmanager
 
-import psutil
 from openai import AsyncOpenAI
 
 from holodeck.backends.local import serve
 from holodeck.config.schema import Agent, Model
 from holodeck.startup import Startup
+from tests.support.programs import children
 
 SMALL = "SmolLM2-135M-Instruct"
 
@@ -24,5 +24,4 @@ async def client(name, folder, on_progress=None, **environment):
 
 
 def engines():
-    children = psutil.Process().children()
-    return [child for child in children if "holodeck.backends.local.engine" in child.cmdline()]
+    return children("holodeck.backends.local.engine")
