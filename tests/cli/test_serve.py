@@ -5,7 +5,6 @@ import resource
 import signal
 import socket
 import subprocess
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from tests.conftest import KEY
 from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
 from tests.support.model import Call, Hold
-from tests.support.programs import HOLODECK
+from tests.support.programs import HOLODECK, is_alive
 from tests.support.server import ServeProcess
 from tests.support.waiting import block_until
 
@@ -34,12 +33,6 @@ def holodeck(*arguments, **options):
 
 def logged(server):
     return [json.loads(line) for line in server.output.splitlines() if line.startswith("{")]
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_what_cannot_be_served_fails_before_listening(write_agent, monkeypatch, tmp_path):
@@ -83,7 +76,7 @@ def test_sigterm_lets_a_running_turn_finish_and_leaves_no_subprocess(write_agent
             received += stream
         assert (text_of(received), received[-1].data["status"]) == ("Private answer", "completed")
         assert server.process.wait() == 0
-    assert not any(map(is_running, family))
+    assert not any(map(is_alive, family))
 
     states = [line["state"] for line in logged(server) if "state" in line]
     assert states == ["INITIALIZING", "READY", "RUNNING", "SHUTTING_DOWN", "STOPPED"]

@@ -38,3 +38,10 @@ def children(word):
             if word in " ".join(child.cmdline()):
                 found.append(child)
     return found
+
+
+def is_alive(process):
+    """A zombie is not: an orphan stays one where nobody reaps it."""
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

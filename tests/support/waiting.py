@@ -9,14 +9,14 @@ _PAUSE = 0.01
 
 async def until(condition):
     """The condition's first true value."""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(60):
         while not (found := condition()):  # noqa: ASYNC110
             await asyncio.sleep(_PAUSE)
     return found
 
 
 def block_until(condition):
-    """The same, without an event loop."""
+    """The same, without an event loop, and long enough for a server to start."""
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, "The condition never held."

@@ -16,7 +16,7 @@ from holodeck.config import load_agent
 from holodeck.errors import BackendInitError, ConfigError
 from holodeck.subprocesses import die_with_parent
 from tests.support.model import Call
-from tests.support.programs import ROOT, npm_install, program
+from tests.support.programs import ROOT, is_alive, npm_install, program
 from tests.support.waiting import until
 from tests.tools.toolboxes import call, opened
 
@@ -76,7 +76,7 @@ async def about(toolbox):
 
 def is_gone(pid):
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return not is_alive(psutil.Process(pid))
     return True
 
 

@@ -13,6 +13,7 @@ from holodeck.backends import BackendSessionError, BackendTimeoutError
 from holodeck.backends.claude import process as cli
 from tests.backends.claude.watching import processes
 from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+from tests.support.programs import is_alive
 from tests.support.waiting import until
 
 CRASHED = r"^Claude Agent SDK subprocess terminated unexpectedly\.$"
@@ -180,18 +181,11 @@ async def test_nothing_outlives_a_killed_parent(claude, write_agent, model, temp
     finally:
         parent.kill()
         await parent.wait()
-    await until(lambda: not any(map(_lives, family)))
+    await until(lambda: not any(map(is_alive, family)))
     if not bash:
         async with claude() as runtime:
             await runtime.start_backend()
     assert list(temporary.iterdir()) == []
-
-
-def _lives(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import sys
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 import openai
 import psutil
@@ -15,7 +15,8 @@ from holodeck import Runtime, TextChunk
 from holodeck.backends import BackendError
 from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from tests.backends.local.engines import SMALL, client, engines
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, is_alive
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)  # The first run downloads the models.
 
@@ -94,10 +95,7 @@ asyncio.run(main())
     finally:
         parent.kill()
         await parent.wait()
-    async with asyncio.timeout(60):
-        with suppress(psutil.NoSuchProcess):
-            while engine.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
-                await asyncio.sleep(0.02)
+    await until(lambda: not is_alive(engine))
 
 
 async def test_a_conversation_remembers_through_a_cancel_and_a_restart(write_agent):
