@@ -24,7 +24,7 @@ import numpy as np
 from aiohttp import web
 
 from holodeck.config.schema import Agent, HierarchicalTool, Model, VectorstoreTool
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import open_tool
 
 SMALL, LARGE = 5_000, 50_000

@@ -1,8 +1,10 @@
 """Run an AI agent that one YAML file describes. Only the names in `__all__` are public."""
 
-from holodeck.commands import START
 from holodeck.config import Agent, load_agent
-from holodeck.errors import (
+from holodeck.evaluation.grading import GraderContext, GraderResult
+from holodeck.handles import Session, Turn
+from holodeck.messages.commands import START
+from holodeck.messages.errors import (
     CapacityError,
     ConfigError,
     HoloDeckError,
@@ -15,8 +17,7 @@ from holodeck.errors import (
     StoreError,
     TooLargeError,
 )
-from holodeck.evaluation.grading import GraderContext, GraderResult
-from holodeck.events import (
+from holodeck.messages.events import (
     Event,
     Reset,
     TextChunk,
@@ -25,9 +26,7 @@ from holodeck.events import (
     ToolSuspended,
     TurnEnded,
 )
-from holodeck.runtime import Runtime
-from holodeck.session import Session, Turn
-from holodeck.values import (
+from holodeck.messages.values import (
     Approval,
     ClientResult,
     ClientTool,
@@ -37,7 +36,8 @@ from holodeck.values import (
     TokenUsage,
     ToolCall,
 )
-from holodeck.views import Reply, Transcript
+from holodeck.messages.views import Reply, Transcript
+from holodeck.runtime import Runtime
 
 __all__ = [
     "START",

@@ -12,26 +12,27 @@ import anyio
 from ulid import ULID
 
 from actors import RestartPolicy
-from holodeck import files, listing, transfer
 from holodeck.backends.protocols import AgentBackend
-from holodeck.commands import Delete
 from holodeck.config import Agent, load_agent
-from holodeck.errors import ConfigError, NotReadyError
-from holodeck.inputs import FileSource, check_id
-from holodeck.session import Session
+from holodeck.handles import Session
+from holodeck.messages.commands import Delete
+from holodeck.messages.errors import ConfigError, NotReadyError
+from holodeck.messages.keys import check_id
+from holodeck.messages.values import Attachment, FileId, Progress
+from holodeck.messages.views import Health, Reply, SessionPage, Stats
+from holodeck.sessions import uploads
 from holodeck.sessions.actor import Services
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.host import Host, LocalHost
+from holodeck.sessions.inputs import FileSource
 from holodeck.sessions.shared_backend import SharedBackend
 from holodeck.sessions.signals import Shutdown
 from holodeck.sessions.supervisor import Limits, Supervisor
-from holodeck.startup import Startup
-from holodeck.store import Key, Store
+from holodeck.store import Key, Store, listing, transfer
 from holodeck.store.location import is_nats, open_store
 from holodeck.store.memory import MemoryStore
+from holodeck.system.startup import Startup
 from holodeck.telemetry import Telemetry
-from holodeck.values import Attachment, FileId, Progress
-from holodeck.views import Health, Reply, SessionPage, Stats
 
 DEFAULT_MAX_SESSIONS = 1000
 RESTARTS = RestartPolicy()
@@ -143,7 +144,7 @@ class Runtime:
 
     async def upload(self, file: FileSource, *, owner: str = "default") -> FileId:
         """Store a file for later turns. It is deleted with a conversation that uses it."""
-        return await files.upload(file, self.agent, self._store, check_id(owner, "An owner"))
+        return await uploads.upload(file, self.agent, self._store, check_id(owner, "An owner"))
 
     async def prune(self, older_than: float, *, owner: str | None = None) -> int:
         """Delete conversations and uploads unused for so many seconds. Counts the conversations."""
@@ -225,8 +226,8 @@ class Runtime:
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]
     ) -> tuple[Attachment, ...]:
-        files.check_count(len(sources))
-        return tuple([await files.attachment(s, self.agent, self._store, owner) for s in sources])
+        uploads.check_count(len(sources))
+        return tuple([await uploads.attachment(s, self.agent, self._store, owner) for s in sources])
 
 
 def _limits(agent: Agent, max_sessions: int | None, idle_timeout: float) -> Limits:

@@ -8,7 +8,7 @@ from benchmarks.faults.checks import violations
 from benchmarks.faults.records import Prompt, Records, StoredTurn, Told
 from benchmarks.faults.report import report
 from benchmarks.faults.run import run
-from holodeck.commands import START
+from holodeck.messages.commands import START
 
 TICKET = "c0q0r1t0"
 PAID = {TICKET: f"Done: {TICKET}"}

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from holodeck import TextChunk, ToolFinished, ToolStarted, TurnEnded
-from holodeck.sessions.records import TurnAccepted, decode
+from holodeck.journal.records import TurnAccepted, decode
 
 marks = re.compile(r"c\d+q\w+").findall
 

@@ -14,7 +14,8 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from holodeck import HoloDeckError, load_agent, state_folder
+from holodeck import HoloDeckError, load_agent
+from holodeck.system import state_folder
 
 HOST = "127.0.0.1"
 

@@ -9,11 +9,11 @@ from typing import Self
 import anyio
 from msgspec import msgpack
 
-from holodeck import extras
 from holodeck.attachments import worker
 from holodeck.attachments.worker import LENGTH, Converted, Job, Refused, Selection
-from holodeck.errors import InvalidFileError, TooLargeError
-from holodeck.subprocesses import die_with_parent
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.system import extras
+from holodeck.system.subprocesses import die_with_parent
 
 _WHOLE = Selection()
 

@@ -9,8 +9,8 @@ from anyio import to_thread
 
 from holodeck.attachments.files import check_size
 from holodeck.config import Agent
-from holodeck.errors import InvalidFileError
-from holodeck.values import File
+from holodeck.messages.errors import InvalidFileError
+from holodeck.messages.values import File
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse

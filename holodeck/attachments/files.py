@@ -11,8 +11,8 @@ from anyio.lowlevel import RunVar
 from holodeck.attachments.converter import Converter
 from holodeck.attachments.worker import DOCUMENT_TYPES, Selection
 from holodeck.config import Agent
-from holodeck.errors import InvalidFileError, TooLargeError
-from holodeck.values import Attachment, File, storable
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.messages.values import Attachment, File, storable
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
 MAX_TEXT_CHARACTERS = 1_000_000

@@ -9,13 +9,13 @@ from holodeck.backends.protocols import (
     TurnContext,
 )
 from holodeck.backends.selector import BackendSelector
-from holodeck.errors import (
+from holodeck.messages.errors import (
     BackendError,
     BackendInitError,
     BackendSessionError,
     BackendTimeoutError,
 )
-from holodeck.values import TokenUsage, ToolCall, ToolResult
+from holodeck.messages.values import TokenUsage, ToolCall, ToolResult
 
 __all__ = [
     "AgentBackend",

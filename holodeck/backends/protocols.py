@@ -8,11 +8,16 @@ One task opens, uses and closes a session. A cancel reaches it as `asyncio.Cance
 """
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 
-from holodeck.values import (
+from holodeck.messages.exchange import NOBODY_TO_ASK
+from holodeck.messages.exchange import Checkpoint as Checkpoint
+from holodeck.messages.exchange import ExecutionResult as ExecutionResult
+from holodeck.messages.exchange import PastTurn as PastTurn
+from holodeck.messages.exchange import Verdict as Verdict
+from holodeck.messages.values import (
     Attachment,
     ClientTool,
     Message,
@@ -21,15 +26,6 @@ from holodeck.values import (
     ToolCall,
     ToolResult,
 )
-
-NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."
-
-
-class Verdict(Struct, frozen=True):
-    """The gate's answer. A denial's `reason` goes to the model as the call's error result."""
-
-    action: Literal["run", "deny", "suspend"]
-    reason: str = ""
 
 
 class Gate(Protocol):
@@ -68,23 +64,6 @@ class TurnContext(Struct, frozen=True):
     gate: Gate = field(default_factory=_Unattended)
 
 
-class Checkpoint(Struct, frozen=True):
-    """A backend's own record of one turn, as JSON. It is stored with the turn's ending."""
-
-    data: Raw
-
-
-class PastTurn(Struct, frozen=True):
-    """A turn as the journal has it.
-
-    A call stands in the turn that made it, with its result even if that came in a later turn.
-    Only the calls in `TurnContext.approved` lack one.
-    """
-
-    messages: Sequence[Message]
-    checkpoint: Checkpoint | None = None
-
-
 class SessionState(Struct, frozen=True):
     history: Sequence[PastTurn] = ()
     window: int | None = None
@@ -95,13 +74,6 @@ class SessionState(Struct, frozen=True):
 
 BackendEvent = str | ToolCall | ToolResult | TokenUsage | Checkpoint
 """Usages add up. A call or result that the gate has already seen is not recorded twice."""
-
-
-class ExecutionResult(Struct):
-    response: str
-    tool_calls: list[ToolCall] = []
-    tool_results: list[ToolResult] = []
-    token_usage: TokenUsage = TokenUsage()
 
 
 @runtime_checkable

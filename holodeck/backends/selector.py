@@ -6,7 +6,7 @@ from anyio import to_thread
 
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 
 
 class BackendSelector:

@@ -15,9 +15,9 @@ import msgspec
 from nats.aio.msg import Msg
 
 from holodeck.cluster.messages import Failed, Request, Response
-from holodeck.errors import NotReadyError
+from holodeck.messages.errors import NotReadyError
+from holodeck.messages.values import Failure
 from holodeck.store.nats.connection import LOST, Connection, NoAnswerError
-from holodeck.values import Failure
 
 SILENCE = 2.5
 """Seconds without a response after which a call counts as lost."""

@@ -17,16 +17,16 @@ from holodeck.cluster.messages import (
     Response,
     Seized,
 )
-from holodeck.commands import Command, Join, Read, Send
-from holodeck.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.events import TextChunk
+from holodeck.messages.commands import Command, Join, Read, Send
+from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
+from holodeck.messages.events import TextChunk
+from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.sessions.signals import HandOver
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 from holodeck.store.nats.connection import LOST
-from holodeck.values import Failure
 
 WINDOW = SILENCE * 0.6
 """Seconds that a caller goes without a response at most, and that one `Follow` lasts."""

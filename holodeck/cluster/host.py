@@ -18,8 +18,9 @@ from holodeck.cluster.desk import Desk
 from holodeck.cluster.messages import Done, Events, Failed, Opened, Request, Seized
 from holodeck.cluster.remote import RemoteTurn
 from holodeck.cluster.roster import Roster
-from holodeck.commands import Cancel, Clear, Command, Delete, Join, Read, Send
-from holodeck.errors import CapacityError, NotReadyError, StoreError
+from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Send
+from holodeck.messages.errors import CapacityError, NotReadyError, StoreError
+from holodeck.messages.views import Transcript
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.sessions.signals import PATIENCE
@@ -28,7 +29,6 @@ from holodeck.store import ConflictError, Key, Store
 from holodeck.store.nats import NatsStore
 from holodeck.store.nats.connection import NoAnswerError
 from holodeck.store.nats.stream import Stream
-from holodeck.views import Transcript
 
 C = TypeVar("C", bound=Command)
 T = TypeVar("T")

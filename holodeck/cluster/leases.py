@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from holodeck.cluster.roster import Roster
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.sessions.signals import Evict
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import Key

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from holodeck.commands import Command
-from holodeck.events import Event
+from holodeck.messages.commands import Command
+from holodeck.messages.events import Event
+from holodeck.messages.values import Failure
+from holodeck.messages.views import Reply, Transcript
 from holodeck.store import Key
-from holodeck.values import Failure
-from holodeck.views import Reply, Transcript
 
 
 class Follow(Struct, frozen=True, tag="follow"):

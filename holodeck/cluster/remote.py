@@ -7,12 +7,12 @@ from contextlib import aclosing, suppress
 from holodeck.cluster.calls import Calls
 from holodeck.cluster.desk import deleted
 from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Request
-from holodeck.commands import Join
-from holodeck.events import Event
+from holodeck.messages.commands import Join
+from holodeck.messages.events import Event
+from holodeck.messages.views import Reply
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.store import Key
 from holodeck.store.nats.connection import NoAnswerError
-from holodeck.views import Reply
 
 
 class RemoteTurn:

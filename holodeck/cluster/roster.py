@@ -14,7 +14,7 @@ from contextlib import suppress
 from ulid import ULID
 
 from holodeck.cluster.buckets import open_bucket
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.store.nats import NatsStore
 from holodeck.store.nats.stream import Stream, token
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from holodeck.config.schema import Agent, Model
-from holodeck.errors import BackendInitError
+from holodeck.messages.errors import BackendInitError
 
 VARIABLES = {
     "openai": {"api_key": "OPENAI_API_KEY", "endpoint": "OPENAI_BASE_URL"},

@@ -12,7 +12,7 @@ import yaml
 from msgspec import Struct
 
 from holodeck.config.files import MAX_FILE_BYTES, read_text
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from holodeck import state_folder
 from holodeck.config.files import MAX_FILE_BYTES, read_text
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
+from holodeck.system import state_folder
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 MAX_FILE_BYTES = 4 << 20
 

@@ -9,7 +9,7 @@ from holodeck.config.document import read_document
 from holodeck.config.preparers import preparers
 from holodeck.config.reader import FloodError, Reader
 from holodeck.config.settings import read_settings
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 

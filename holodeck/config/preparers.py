@@ -16,7 +16,7 @@ from holodeck.config.observability import Exporters, Observability
 from holodeck.config.reader import INVALID, Preparer, Reader, hint
 from holodeck.config.section import DEFAULT_LOCAL_MODEL, Text
 from holodeck.config.settings import Settings
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 T = TypeVar("T")
 Prepared = tuple[dict[str, Node], dict[str, Any]]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from holodeck.config.schema import Agent, McpTool
-from holodeck.errors import ConfigError, HoloDeckError
+from holodeck.messages.errors import ConfigError, HoloDeckError
 
 _OLDEST_NODE = 18
 # What `npx` and `uvx` need to fetch a server. The agent's keys are not passed on.

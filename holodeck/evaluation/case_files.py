@@ -3,7 +3,7 @@
 from holodeck import attachments
 from holodeck.config import Agent
 from holodeck.config.cases import CaseFile, Turn
-from holodeck.values import Attachment
+from holodeck.messages.values import Attachment
 
 
 async def message_of(turn: Turn, agent: Agent) -> tuple[str, list[Attachment]]:

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
 from holodeck.config.cases import Case, Turn
-from holodeck.errors import HoloDeckError
 from holodeck.evaluation.case_files import message_of
 from holodeck.evaluation.expected_tools import check_tool
 from holodeck.evaluation.grading import GraderContext, ToolInvocation
 from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
+from holodeck.handles import Session
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.values import ToolCall, storable
 from holodeck.runtime import Runtime
-from holodeck.session import Session
-from holodeck.values import ToolCall, storable
 
 # How the built-in retrieval tools head each passage of a result.
 _NEXT_PASSAGE = re.compile(r"\n\n(?=\[\d+\] .* \(score -?\d\.\d\d\)\n)")

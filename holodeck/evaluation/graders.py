@@ -14,9 +14,9 @@ from typing import Any
 import anyio
 
 from holodeck.config.reader import hint
-from holodeck.errors import ConfigError
 from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.evaluation.results import EvaluationError
+from holodeck.messages.errors import ConfigError
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
 

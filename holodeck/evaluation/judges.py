@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.schema import Model, bare_agent
-from holodeck.errors import HoloDeckError
 from holodeck.evaluation.results import EvaluationError
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.values import storable
 from holodeck.sessions.shared_backend import SharedBackend
-from holodeck.startup import Startup
-from holodeck.values import storable
+from holodeck.system.startup import Startup
 
 T = TypeVar("T")
 

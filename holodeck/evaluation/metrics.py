@@ -8,7 +8,6 @@ from importlib import import_module
 from anyio import to_thread
 from msgspec import Struct
 
-from holodeck import extras
 from holodeck.config.cases import (
     OVERLAP_MODULES,
     AnyMetric,
@@ -18,12 +17,13 @@ from holodeck.config.cases import (
     StandardMetric,
 )
 from holodeck.config.reader import hint
-from holodeck.errors import ConfigError
 from holodeck.evaluation import exact, judged
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.results import Check, EvaluationError, MissingInputError
+from holodeck.messages.errors import ConfigError
+from holodeck.system import extras
 
 DEFAULT_THRESHOLD = 0.5
 _STANDARD = ("equality", "numeric", *OVERLAP_MODULES, *judged.STANDARD)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from holodeck.evaluation.grading import ToolInvocation
-from holodeck.values import TokenUsage
+from holodeck.messages.values import TokenUsage
 
 CaseStatus = Literal["passed", "failed", "evaluation_error", "execution_error"]
 

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.cases import Case, missing_files
-from holodeck.errors import ConfigError
 from holodeck.evaluation.case_run import Bench, run_case
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.results import CaseResult, Report, Summary
+from holodeck.messages.errors import ConfigError
 from holodeck.runtime import Runtime
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
 _LONGEST_MADE_NAME = 50

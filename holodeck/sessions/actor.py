@@ -13,21 +13,23 @@ from typing import Any
 
 from actors import Actor, Letter, Ref
 from holodeck.backends.protocols import AgentSession, SessionState, TurnContext, Verdict
-from holodeck.commands import Cancel, Join, Read, Send
-from holodeck.errors import (
+from holodeck.journal import admission, gate
+from holodeck.journal.records import BackendSaved
+from holodeck.journal.turn_log import INTERRUPTION
+from holodeck.messages.commands import Cancel, Join, Read, Send
+from holodeck.messages.errors import (
     BackendCrashError,
     HoloDeckError,
     MailboxFullError,
     NotReadyError,
     SessionBusyError,
 )
-from holodeck.events import ToolFinished, TurnEnded
-from holodeck.sessions import admission, gate
+from holodeck.messages.events import ToolFinished, TurnEnded
+from holodeck.messages.values import Ending, Failure, ToolCall
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.driver import Driver, Job
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import EndedTurn, LiveTurn, TurnStream
-from holodeck.sessions.records import BackendSaved
 from holodeck.sessions.shared_backend import SharedBackend
 from holodeck.sessions.signals import (
     PATIENCE,
@@ -42,10 +44,8 @@ from holodeck.sessions.signals import (
     Spent,
     Stop,
 )
-from holodeck.sessions.turn_log import INTERRUPTION
 from holodeck.store import ConflictError, Key
 from holodeck.telemetry import Telemetry
-from holodeck.values import Ending, Failure, ToolCall
 
 MAX_WAITING = 32
 SAVE_INTERVAL = 1.0

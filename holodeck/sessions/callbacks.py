@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from holodeck.views import Reply
+from holodeck.messages.views import Reply
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import time
 
 from actors import CrashHistory, RestartPolicy
-from holodeck.errors import BackendSessionError
+from holodeck.messages.errors import BackendSessionError
 from holodeck.store import Key
 
 DEGRADED_AFTER = 3

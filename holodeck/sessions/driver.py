@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from actors import Ref, StoppedError
 from holodeck.backends.protocols import AgentSession, Checkpoint, TurnContext, Verdict
-from holodeck.errors import BackendSessionError, HoloDeckError
-from holodeck.sessions.gate import TURN_OVER
+from holodeck.journal.gate import TURN_OVER
+from holodeck.messages.errors import BackendSessionError, HoloDeckError
+from holodeck.messages.values import Need, TokenUsage, ToolCall, ToolResult, storable
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.signals import PATIENCE, Admit, Finished, Settle, Spent
-from holodeck.values import Need, TokenUsage, ToolCall, ToolResult, storable
 
 STOP_DEADLINE = 4.0
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from holodeck.errors import StoreError
+from holodeck.journal.records import Cleared
+from holodeck.messages.errors import StoreError
 from holodeck.sessions.journal import Journal
-from holodeck.sessions.records import Cleared
 from holodeck.store import Key, Store
 
 

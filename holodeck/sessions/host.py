@@ -3,13 +3,13 @@
 from typing import Any, Protocol
 
 from actors import OverloadedError, StoppedError
-from holodeck.commands import Cancel, Clear, Command, Delete, Join, Read, Send
-from holodeck.errors import MailboxFullError, NotReadyError
+from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Send
+from holodeck.messages.errors import MailboxFullError, NotReadyError
+from holodeck.messages.views import Transcript
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import EndedTurn, TurnStream
 from holodeck.sessions.signals import PATIENCE
 from holodeck.sessions.supervisor import ASLEEP, Supervisor
-from holodeck.views import Transcript
 
 
 class Host(Protocol):

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from holodeck.errors import StoreError
-from holodeck.sessions import records
-from holodeck.sessions.conversation import Conversation, titled
-from holodeck.sessions.records import Record
-from holodeck.sessions.turn_log import IllegalMoveError
+from holodeck.journal import records
+from holodeck.journal.conversation import Conversation, titled
+from holodeck.journal.records import Record
+from holodeck.journal.turn_log import IllegalMoveError
+from holodeck.messages.errors import StoreError
 from holodeck.store import Batch, Key, Store
 
 

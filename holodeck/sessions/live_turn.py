@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, Self
 
 from actors import Feed, LaggedError
-from holodeck.errors import HoloDeckError
-from holodeck.events import Event, TextChunk
-from holodeck.sessions.conversation import Conversation
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import Record, TurnEvent
+from holodeck.journal.turn_log import TurnLog, numbered, since
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.events import Event, TextChunk
+from holodeck.messages.views import Reply
 from holodeck.sessions.journal import Journal
-from holodeck.sessions.records import Record, TurnEvent
-from holodeck.sessions.turn_log import TurnLog, numbered, since
-from holodeck.views import Reply
 
 if TYPE_CHECKING:
     from holodeck.telemetry.spans import TurnSpan

@@ -6,8 +6,8 @@ import logging
 from holodeck.backends.protocols import AgentBackend, Diagnosable
 from holodeck.backends.selector import BackendSelector
 from holodeck.config import Agent
-from holodeck.errors import BackendInitError, HoloDeckError, NotReadyError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendInitError, HoloDeckError, NotReadyError
+from holodeck.system.startup import Startup
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from holodeck.backends.protocols import Checkpoint
-from holodeck.errors import HoloDeckError
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.values import Need, TokenUsage, ToolCall, ToolResult
 from holodeck.store import Key
-from holodeck.values import Need, TokenUsage, ToolCall, ToolResult
 
 PATIENCE = 60.0
 """The deadline of every ask. Each step behind one has a far shorter deadline of its own."""

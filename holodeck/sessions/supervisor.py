@@ -17,8 +17,9 @@ from typing import Any, cast
 import anyio
 
 from actors import Actor, Letter, OverloadedError, Ref, RestartPolicy
-from holodeck.commands import Clear, Command, Delete, Send
-from holodeck.errors import CapacityError, HoloDeckError, MailboxFullError, NotReadyError
+from holodeck.messages.commands import Clear, Command, Delete, Send
+from holodeck.messages.errors import CapacityError, HoloDeckError, MailboxFullError, NotReadyError
+from holodeck.messages.views import Stats
 from holodeck.sessions import erasing
 from holodeck.sessions.actor import TOO_MANY_WAITING, Services, SessionActor
 from holodeck.sessions.crashes import CrashBook
@@ -35,7 +36,6 @@ from holodeck.sessions.signals import (
     Stop,
 )
 from holodeck.store import Key, Store
-from holodeck.views import Stats
 
 MAILBOX_CAPACITY = 100_000
 ASLEEP = object()

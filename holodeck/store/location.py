@@ -7,12 +7,12 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from holodeck import extras, state_folder
 from holodeck.config import Agent
-from holodeck.errors import ConfigError, StoreError
+from holodeck.messages.errors import ConfigError, StoreError
 from holodeck.store.memory import MemoryStore
 from holodeck.store.protocol import Store
 from holodeck.store.sqlite import SqliteStore
+from holodeck.system import extras, state_folder
 
 
 async def open_store(

@@ -1,19 +1,12 @@
 """What every store does: keep a journal of opaque batches for each key, under a fence."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
-from holodeck.errors import SessionBusyError
-
-
-class Key(Struct, frozen=True, cache_hash=True):
-    agent: str
-    owner: str
-    id: str
-    kind: Literal["session", "upload", "unsaved"] = "session"
-    """An upload is a journal of one batch. An unsaved session is kept in memory alone."""
+from holodeck.messages.errors import SessionBusyError
+from holodeck.messages.keys import Key as Key
 
 
 class Batch(Struct, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from anyio import to_thread
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.store import sqlite_file
 from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Stored
 

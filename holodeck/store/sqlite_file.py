@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 
 APPLICATION_ID = 0x484F4C4F  # "HOLO"
 LOCK_PATIENCE = 1.5

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from anyio import to_thread
 
 from holodeck.config import Agent
-from holodeck.views import Stats
+from holodeck.messages.views import Stats
 
 if TYPE_CHECKING:
     from holodeck.telemetry.instruments import Instruments

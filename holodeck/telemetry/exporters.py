@@ -10,9 +10,9 @@ from opentelemetry.sdk.logs.export import ConsoleLogRecordExporter
 from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, MetricReader
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
-from holodeck import extras
 from holodeck.config.observability import Exporters, OtlpExporter, PrometheusExporter
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
+from holodeck.system import extras
 
 Signal = Literal["traces", "metrics", "logs"]
 

@@ -12,9 +12,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from holodeck.config import Agent, redact
 from holodeck.config.secrets import MASK
+from holodeck.messages.views import Stats
 from holodeck.telemetry.providers import Providers
 from holodeck.telemetry.spans import SessionSpan
-from holodeck.views import Stats
 
 MAX_CAPTURED = 10_000
 

@@ -14,9 +14,9 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from holodeck.events import Event, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
-from holodeck.sessions.turn_log import TurnLog
-from holodeck.values import TokenUsage
+from holodeck.journal.turn_log import TurnLog
+from holodeck.messages.events import Event, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
+from holodeck.messages.values import TokenUsage
 
 if TYPE_CHECKING:
     from holodeck.telemetry.instruments import Instruments

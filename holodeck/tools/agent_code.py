@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 _numbers = itertools.count()
 

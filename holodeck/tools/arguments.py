@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
 from referencing import Registry
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 from holodeck.tools.tool import ToolError
 
 

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from holodeck.config import Agent, redact
 from holodeck.config.reader import hint
 from holodeck.config.schema import FunctionTool
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.signature import Signature

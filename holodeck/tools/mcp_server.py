@@ -19,7 +19,7 @@ from mcp import types
 from holodeck.config import Agent, redact
 from holodeck.config.programs import server_command
 from holodeck.config.schema import McpTool
-from holodeck.errors import BackendInitError
+from holodeck.messages.errors import BackendInitError
 from holodeck.tools.mcp_connection import Connection, NotDeliveredError
 from holodeck.tools.mcp_results import result_text
 from holodeck.tools.mcp_transport import LastWords, connect

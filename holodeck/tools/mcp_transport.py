@@ -18,7 +18,7 @@ from mcp.shared.message import SessionMessage
 from holodeck.config import Agent
 from holodeck.config.programs import server_command, server_environment
 from holodeck.config.schema import McpTool
-from holodeck.subprocesses import die_with_parent
+from holodeck.system.subprocesses import die_with_parent
 
 Incoming = MemoryObjectReceiveStream[SessionMessage | Exception]
 Streams = tuple[Incoming, MemoryObjectSendStream[SessionMessage]]

@@ -8,14 +8,12 @@ from typing import Any
 
 import msgspec
 
-from holodeck.backends.protocols import AgentBackend
-from holodeck.backends.selector import BackendSelector
 from holodeck.config import Agent
 from holodeck.config.schema import Model, PromptTool, bare_agent
-from holodeck.errors import BackendError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendError
+from holodeck.system.startup import Startup
 from holodeck.tools.arguments import checker, declared_schema
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.tool import OneShotModel, OpenModel, Tool, ToolError
 
 _SLOT = re.compile(r"\{\{\s*\$?([\w-]+)\s*\}\}")
 _INSTRUCTIONS = "Do what the message asks, and reply with the result alone."
@@ -30,11 +28,14 @@ def schema_of(config: PromptTool) -> dict[str, Any]:
 class PromptTools:
     """Opens an agent's prompt tools. Those with the same model share its backend."""
 
-    def __init__(self, agent: Agent, startup: Startup, resources: AsyncExitStack) -> None:
+    def __init__(
+        self, agent: Agent, startup: Startup, resources: AsyncExitStack, open_model: OpenModel
+    ) -> None:
+        self._open_model = open_model
         self._agent = agent
         self._startup = startup
         self._resources = resources
-        self._backends: dict[bytes, AgentBackend] = {}
+        self._backends: dict[bytes, OneShotModel] = {}
         # Not the sessions' own slots: with all of those waiting for a tool, none would come free.
         self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
 
@@ -55,10 +56,10 @@ class PromptTools:
 
         return Tool(config.name, config.description, schema, invoke)
 
-    async def _backend(self, model: Model) -> AgentBackend:
+    async def _backend(self, model: Model) -> OneShotModel:
         if (key := msgspec.json.encode(model)) not in self._backends:
             plain = bare_agent(self._agent, model, _INSTRUCTIONS)
-            self._backends[key] = await BackendSelector.create(plain, self._startup)
+            self._backends[key] = await self._open_model(plain, self._startup)
             self._resources.push_async_callback(self._backends[key].teardown)
         return self._backends[key]
 

@@ -1,18 +1,32 @@
 """The one shape of a tool, and the one way in which a backend runs it."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 from msgspec import Struct
 
-from holodeck.values import ToolCall, ToolResult, storable
+from holodeck.config import Agent
+from holodeck.messages.exchange import ExecutionResult
+from holodeck.messages.values import ToolCall, ToolResult, storable
+from holodeck.system.startup import Startup
 
 MAX_RESULT_CHARACTERS = 50_000
 
 
 class ToolError(Exception):
     """A tool's own account of why it failed, which the model gets as it is."""
+
+
+class OneShotModel(Protocol):
+    """As much of a backend as a tool needs."""
+
+    async def invoke_once(self, message: str) -> ExecutionResult: ...
+
+    async def teardown(self) -> None: ...
+
+
+OpenModel = Callable[[Agent, Startup], Awaitable[OneShotModel]]
 
 
 class Tool(Struct, frozen=True):

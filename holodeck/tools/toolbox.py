@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
 from holodeck.config.schema import AnyTool, FunctionTool, McpTool, PromptTool
-from holodeck.errors import ConfigError
-from holodeck.startup import Startup
+from holodeck.messages.errors import ConfigError
+from holodeck.system.startup import Startup
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.tool import OpenModel, Tool, ToolError
 
 if TYPE_CHECKING:
     from holodeck.tools.mcp_server import McpServer
@@ -34,10 +34,11 @@ _LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
 class Toolbox:
     """The tools that all of an agent's sessions share. Any task may open it, and any close it."""
 
-    def __init__(self, agent: Agent, startup: Startup | None = None) -> None:
+    def __init__(self, agent: Agent, startup: Startup, open_model: OpenModel) -> None:
         self.tools: dict[str, Tool] = {}
         self._agent = agent
-        self._startup = startup or Startup()
+        self._startup = startup
+        self._open_model = open_model
         self.code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
         self._servers: list[McpServer] = []
@@ -94,7 +95,8 @@ class Toolbox:
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
         shared = self._agent, self._startup, self._resources
         if isinstance(config, PromptTool):
-            self._prompts = self._prompts or (await _module("prompt")).PromptTools(*shared)
+            prompts = (await _module("prompt")).PromptTools
+            self._prompts = self._prompts or prompts(*shared, self._open_model)
             return await self._prompts.open(config)
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool

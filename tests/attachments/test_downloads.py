@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from holodeck.attachments import MAX_FILE_BYTES, download
 from holodeck.config.schema import Execution
-from holodeck.errors import InvalidFileError, TooLargeError
-from holodeck.values import File
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.messages.values import File
 
 
 @pytest.fixture

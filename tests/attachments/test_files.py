@@ -13,8 +13,8 @@ from holodeck.attachments import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, prepare, w
 from holodeck.attachments.converter import Converter
 from holodeck.attachments.worker import Selection
 from holodeck.config.schema import Execution
-from holodeck.errors import InvalidFileError, TooLargeError
-from holodeck.values import File
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.messages.values import File
 from tests.attachments import samples
 from tests.support.programs import ROOT, children
 from tests.support.waiting import until

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Group
 from rich.text import Text
 
-from holodeck.values import Progress
+from holodeck.messages.values import Progress
 from transports.cli import console, markdown
 from transports.cli.markdown import MarkdownStream
 from transports.cli.progress import Steps

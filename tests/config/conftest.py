@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from holodeck.config import load_agent
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 BASE = {
     "name": "name: demo\n",

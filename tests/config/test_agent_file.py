@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from holodeck.config import load_agent
 from holodeck.config.cases import ExpectedTool, GEvalMetric
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 
 def test_paths_count_from_the_agent_file(load, tmp_path):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from holodeck import extras
-from holodeck.config import check_agent
-from holodeck.errors import ConfigError
+from holodeck.checks.offline import check_agent
+from holodeck.messages.errors import ConfigError
+from holodeck.system import extras
 
 
 def test_every_broken_reference_comes_at_once(load, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from holodeck.config import redact, require_credentials
-from holodeck.errors import BackendInitError
+from holodeck.messages.errors import BackendInitError
 
 
 @pytest.fixture

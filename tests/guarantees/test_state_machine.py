@@ -13,7 +13,7 @@ from actors import RestartPolicy
 from holodeck import Agent, CapacityError, Runtime, TextChunk, Turn, TurnEnded
 from holodeck import runtime as runtime_module
 from holodeck.config.schema import Model
-from holodeck.errors import BackendCrashError
+from holodeck.messages.errors import BackendCrashError
 from holodeck.sessions.signals import Expire
 from tests.support.puppet import Play, Puppet
 from tests.support.turns import first, text_so_far

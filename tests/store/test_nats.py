@@ -9,10 +9,11 @@ import time
 import nats as nats_py
 import pytest
 
-from holodeck import ConfigError, Runtime, StoreError, extras
+from holodeck import ConfigError, Runtime, StoreError
 from holodeck.store import ConflictError, Key
 from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
+from holodeck.system import extras
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.nats import Nats
 from tests.support.waiting import until

@@ -18,7 +18,7 @@ from holodeck import (
 from holodeck.store import Key
 from holodeck.store.memory import MemoryStore
 from holodeck.store.sqlite import SqliteStore
-from holodeck.transfer import Exported, Imported, Skipped
+from holodeck.store.transfer import Exported, Imported, Skipped
 from tests.store.journals import KEY, bodies, write
 from tests.support.terminal import holodeck
 

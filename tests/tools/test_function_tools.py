@@ -11,7 +11,7 @@ from itertools import product
 
 import pytest
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 from tests.conftest import KEY
 from tests.support.programs import ROOT
 from tests.tools.toolboxes import call, opened

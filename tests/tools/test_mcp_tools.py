@@ -13,8 +13,8 @@ import pytest
 
 from holodeck.backends.selector import BackendSelector
 from holodeck.config import load_agent
-from holodeck.errors import BackendInitError, ConfigError
-from holodeck.subprocesses import die_with_parent
+from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.system.subprocesses import die_with_parent
 from tests.support.model import Call
 from tests.support.programs import ROOT, is_alive, npm_install, program
 from tests.support.waiting import until

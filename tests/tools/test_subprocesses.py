@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from holodeck.subprocesses import die_with_parent
+from holodeck.system.subprocesses import die_with_parent
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It does nothing elsewhere")
 

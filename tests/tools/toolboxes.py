@@ -2,14 +2,16 @@
 
 from contextlib import asynccontextmanager
 
+from holodeck.backends import BackendSelector
 from holodeck.config import load_agent
+from holodeck.messages.values import ToolCall
+from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
-from holodeck.values import ToolCall
 
 
 @asynccontextmanager
 async def opened(path):
-    toolbox = Toolbox(load_agent(path))
+    toolbox = Toolbox(load_agent(path), Startup(), BackendSelector.create)
     await toolbox.open()
     try:
         yield toolbox

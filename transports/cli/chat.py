@@ -15,7 +15,7 @@ from rich.text import Text
 
 from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Runtime
 from holodeck.config import redact, require_credentials
-from holodeck.values import Progress
+from holodeck.messages.values import Progress
 from transports.cli import flags
 from transports.cli.asides import asides_to
 from transports.cli.console import out

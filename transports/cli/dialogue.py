@@ -16,7 +16,7 @@ from holodeck import (
     ToolSuspended,
     Transcript,
 )
-from holodeck.files import check_count
+from holodeck.sessions.uploads import check_count
 from transports.cli import wording
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe

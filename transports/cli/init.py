@@ -12,7 +12,8 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from holodeck import ConfigError
-from holodeck.config import check_agent, environment
+from holodeck.checks.offline import check_agent
+from holodeck.config import environment
 from holodeck.config.schema import Provider
 from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from transports.cli import flags

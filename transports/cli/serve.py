@@ -13,7 +13,8 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from holodeck import Agent, ConfigError, Runtime
-from holodeck.config import check_agent, require_credentials
+from holodeck.checks.offline import check_agent
+from holodeck.config import require_credentials
 from transports.cli import flags
 from transports.cli.console import out
 from transports.cli.loading import load

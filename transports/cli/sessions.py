@@ -13,7 +13,7 @@ from cyclopts import App, Parameter
 from rich.text import Text
 
 from holodeck import InvalidRequestError, NotFoundError, Runtime, Session, Transcript
-from holodeck.views import SessionInfo, TurnRecord
+from holodeck.messages.views import SessionInfo, TurnRecord
 from transports.cli import flags, wording
 from transports.cli.console import out, write
 from transports.cli.loading import load

@@ -15,7 +15,7 @@ from holodeck import ConfigError, HoloDeckError
 from holodeck.evaluation.reports import FORMAT_BY_SUFFIX, Format, render
 from holodeck.evaluation.results import Report, Summary
 from holodeck.evaluation.runner import run_tests
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 from transports.cli import flags
 from transports.cli.console import err, out
 from transports.cli.loading import load

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from holodeck import InvalidFileError, InvalidRequestError, NotFoundError, Runtime
-from holodeck.transfer import Exported, Imported
+from holodeck.store.transfer import Exported, Imported
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_error

@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from holodeck import ToolSuspended, Transcript, TurnEnded
-from holodeck.views import TurnRecord
+from holodeck.messages.views import TurnRecord
 from transports.cli.safe_text import safe
 
 MAX_TOOL_OUTPUT = 5000

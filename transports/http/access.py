@@ -9,7 +9,7 @@ from functools import lru_cache
 from blacksheep import Request, Response
 
 from holodeck import ConfigError
-from holodeck.inputs import MAX_ID_LENGTH
+from holodeck.messages.keys import MAX_ID_LENGTH
 from transports.http.problems import ForbiddenError, UnauthorizedError
 
 KEYS_VARIABLE = "HOLODECK_API_KEYS"

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from holodeck import InvalidRequestError
-from holodeck.files import check_count
-from holodeck.views import TurnRecord
+from holodeck.messages.views import TurnRecord
+from holodeck.sessions.uploads import check_count
 from transports.messages import check_text
 
 

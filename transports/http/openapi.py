@@ -11,7 +11,7 @@ import msgspec
 from pydantic import BaseModel
 
 from holodeck import Agent
-from holodeck.inputs import MAX_ID_LENGTH
+from holodeck.messages.keys import MAX_ID_LENGTH
 from transports.http.operations import Operation
 from transports.http.problems import PROBLEM_TYPE, STATUSES, Problem
 

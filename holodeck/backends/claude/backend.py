@@ -9,16 +9,17 @@ from holodeck.backends.claude.permissions import Permissions, working_directory
 from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
 from holodeck.backends.protocols import AgentBackend, AgentSession, Diagnosable, SessionState
+from holodeck.backends.selector import BackendSelector
 from holodeck.config import Agent, require_credentials
-from holodeck.errors import BackendInitError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendInitError
+from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
 
 class Backend(AgentBackend, Diagnosable):
     def __init__(self, agent: Agent, startup: Startup) -> None:
         self._agent = agent
-        self.toolbox = Toolbox(agent, startup)
+        self.toolbox = Toolbox(agent, startup, BackendSelector.create)
         self._janitor: Process | None = None
         self._initialised = False
 

@@ -10,8 +10,8 @@ from mcp.server import Server
 
 from holodeck.backends.claude.calls import Calls, Request
 from holodeck.backends.claude.permissions import PREFIX, SERVER, Permissions
+from holodeck.messages.values import ClientTool
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool
-from holodeck.values import ClientTool
 
 _A_DAY = 86_400
 

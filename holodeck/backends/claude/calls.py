@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from holodeck.backends.claude.permissions import PREFIX, Permissions
 from holodeck.backends.protocols import Gate, Verdict
-from holodeck.values import ToolCall, ToolResult
+from holodeck.messages.values import ToolCall, ToolResult
 
 STRUCTURED_OUTPUT = "StructuredOutput"
 """The CLI's way to take a `response_format` reply. It is the answer, not a call."""

@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from holodeck import state_folder
 from holodeck.config import Agent
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
+from holodeck.messages.values import ClientTool, Need
+from holodeck.system import state_folder
 from holodeck.tools.tool import Tool
-from holodeck.values import ClientTool, Need
 
 SERVER = "holodeck_tools"
 PREFIX = f"mcp__{SERVER}__"

@@ -21,8 +21,8 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 
 from holodeck.config import Agent
 from holodeck.config.programs import require_node
-from holodeck.errors import BackendCrashError, BackendInitError
-from holodeck.subprocesses import die_with_parent
+from holodeck.messages.errors import BackendCrashError, BackendInitError
+from holodeck.system.subprocesses import die_with_parent
 
 logger = logging.getLogger(__name__)
 

@@ -27,9 +27,9 @@ from holodeck.backends.protocols import (
     Verdict,
 )
 from holodeck.config import Agent, redact
-from holodeck.errors import BackendSessionError, BackendTimeoutError
+from holodeck.messages.errors import BackendSessionError, BackendTimeoutError
+from holodeck.messages.values import TokenUsage, ToolCall, ToolResult
 from holodeck.tools.tool import Tool
-from holodeck.values import TokenUsage, ToolCall, ToolResult
 
 logger = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ import msgspec
 from claude_agent_sdk import project_key_for_directory
 
 from holodeck.backends.claude.permissions import Permissions
-from holodeck.backends.prompt import user_text
 from holodeck.backends.protocols import Checkpoint, PastTurn
 from holodeck.config import Agent, redact
-from holodeck.values import Attachment, Message, ToolResult, storable
+from holodeck.messages.values import Attachment, Message, ToolResult, storable
+from holodeck.providers.prompt import user_text
 
 Entry = dict[str, Any]
 

@@ -18,8 +18,8 @@ from holodeck.backends.claude.calls import STRUCTURED_OUTPUT, Calls, Request
 from holodeck.backends.claude.options import DEFAULT_MAX_TURNS
 from holodeck.backends.protocols import BackendEvent
 from holodeck.config import Agent, redact
-from holodeck.errors import BackendSessionError
-from holodeck.values import TokenUsage, ToolResult, storable
+from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.values import TokenUsage, ToolResult, storable
 
 _PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 

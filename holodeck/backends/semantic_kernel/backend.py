@@ -5,13 +5,14 @@ from importlib import import_module
 
 from anyio import to_thread
 
-from holodeck.backends import openai_client
 from holodeck.backends.protocols import AgentBackend, SessionState
+from holodeck.backends.selector import BackendSelector
 from holodeck.backends.semantic_kernel.completions import Completions
 from holodeck.backends.semantic_kernel.session import Session
 from holodeck.config import Agent, require_credentials
-from holodeck.errors import BackendInitError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendInitError
+from holodeck.providers import openai_client
+from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
 
@@ -19,7 +20,7 @@ class Backend(AgentBackend):
     def __init__(self, agent: Agent, startup: Startup) -> None:
         self._agent = agent
         self._startup = startup
-        self.toolbox = Toolbox(agent, startup)
+        self.toolbox = Toolbox(agent, startup, BackendSelector.create)
         self._resources = AsyncExitStack()
         self._completions: Completions | None = None
 
@@ -32,7 +33,7 @@ class Backend(AgentBackend):
             await self.toolbox.open()
             resources.push_async_callback(self.toolbox.close)
             if model.provider == "local":
-                local = await to_thread.run_sync(import_module, "holodeck.backends.local")
+                local = await to_thread.run_sync(import_module, "holodeck.providers.local")
                 model = await resources.enter_async_context(
                     local.serve(model, agent, self._startup)
                 )

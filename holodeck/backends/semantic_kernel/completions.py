@@ -19,9 +19,9 @@ from holodeck.backends.semantic_kernel import request
 from holodeck.backends.semantic_kernel.stream import ReplyReader, StreamError, reason
 from holodeck.config import Agent, redact
 from holodeck.config.schema import Model
-from holodeck.errors import BackendError, BackendSessionError, BackendTimeoutError
+from holodeck.messages.errors import BackendError, BackendSessionError, BackendTimeoutError
+from holodeck.messages.values import ClientTool
 from holodeck.tools.tool import Tool
-from holodeck.values import ClientTool
 
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|too many tokens", re.IGNORECASE

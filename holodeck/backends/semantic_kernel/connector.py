@@ -22,7 +22,7 @@ from semantic_kernel.contents import (
 from semantic_kernel.filters import AutoFunctionInvocationContext
 
 from holodeck.backends.protocols import BackendEvent
-from holodeck.values import ToolCall, ToolResult
+from holodeck.messages.values import ToolCall, ToolResult
 
 
 class Exchange(Protocol):

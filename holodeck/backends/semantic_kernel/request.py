@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from holodeck.backends.openai_client import AZURE_API_VERSION
-from holodeck.backends.prompt import user_text
 from holodeck.config import Agent
 from holodeck.config.schema import Model
+from holodeck.messages.values import Attachment, ClientTool, Message, ToolCall
+from holodeck.providers.openai_client import AZURE_API_VERSION
+from holodeck.providers.prompt import user_text
 from holodeck.tools.tool import Tool
-from holodeck.values import Attachment, ClientTool, Message, ToolCall
 
 _REASONING_MODEL = re.compile(r"(.*/)?(o[134]|gpt-5)(\b|_)", re.IGNORECASE)
 _NOT_IN_STRICT_MODE = frozenset(

@@ -16,8 +16,8 @@ from holodeck.backends.semantic_kernel import request
 from holodeck.backends.semantic_kernel.completions import Completions, ContextOverflowError
 from holodeck.backends.semantic_kernel.connector import tool_loop
 from holodeck.backends.semantic_kernel.stream import RawCall, ReplyReader
-from holodeck.errors import BackendSessionError
-from holodeck.values import Need, ToolCall, ToolResult
+from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.values import Need, ToolCall, ToolResult
 
 _LONGEST_CALL_ID = 40  # OpenAI's limit.
 

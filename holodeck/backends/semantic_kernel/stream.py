@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from holodeck.values import TokenUsage
+from holodeck.messages.values import TokenUsage
 
 
 class StreamError(Exception):

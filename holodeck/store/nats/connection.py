@@ -16,7 +16,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.store.nats.settings import Settings
 
 ANSWER_PATIENCE = 1.5

@@ -11,7 +11,7 @@ from typing import Self
 from anyio import to_thread
 from msgspec.structs import replace
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.store.nats import listing, settings
 from holodeck.store.nats.connection import Connection
 from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, label_in

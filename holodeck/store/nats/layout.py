@@ -12,7 +12,7 @@ from base64 import b64decode, b64encode
 import msgspec
 from msgspec import Struct
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 
 STREAM = "HOLODECK"
 BATCHES = "holodeck.journal"

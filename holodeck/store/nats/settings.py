@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import nkeys  # type: ignore[import-untyped]
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 OPTIONS = ("user", "password", "token", "creds", "ca", "cert", "key", "replicas")
 

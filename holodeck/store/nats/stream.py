@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from holodeck.errors import StoreError
+from holodeck.messages.errors import StoreError
 from holodeck.store.nats.connection import ANSWER_PATIENCE, Connection, NoAnswerError
 from holodeck.store.protocol import Key
 

@@ -15,12 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from holodeck import extras
-from holodeck.backends.local import child
 from holodeck.config import redact, require_credentials
 from holodeck.config.schema import Agent, Model
-from holodeck.errors import BackendInitError, ConfigError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.providers.local import child
+from holodeck.system import extras
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import splitting
 from holodeck.tools.threads import in_daemon_thread
 
@@ -85,7 +85,7 @@ async def _remote(
     model: Model, dimensions: int | None, agent: Agent, exit_stack: AsyncExitStack
 ) -> Embedder:
     require_credentials(agent, model)
-    clients = await in_daemon_thread(lambda: import_module("holodeck.backends.openai_client"))
+    clients = await in_daemon_thread(lambda: import_module("holodeck.providers.openai_client"))
     import openai
 
     client = await in_daemon_thread(lambda: clients.connect(model, agent))

@@ -10,15 +10,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from holodeck import state_folder
 from holodeck.attachments.converter import Converter
 from holodeck.config.schema import Agent, HierarchicalTool
-from holodeck.errors import ConfigError, InvalidFileError, TooLargeError
-from holodeck.startup import Startup
+from holodeck.messages.errors import ConfigError, InvalidFileError, TooLargeError
+from holodeck.messages.values import Progress
+from holodeck.system import state_folder
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import sources
 from holodeck.tools.retrieval.embedders import REMOTE_TOKENS, Embedder
 from holodeck.tools.retrieval.index import FORMAT, Index
-from holodeck.values import Progress
 
 P = ParamSpec("P")
 T = TypeVar("T")

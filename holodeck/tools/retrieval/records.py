@@ -10,9 +10,9 @@ from statistics import multimode
 from typing import Any
 
 from holodeck.config.schema import VectorstoreTool
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
+from holodeck.messages.values import storable
 from holodeck.tools.retrieval.chunk import Chunk, UnreadableError
-from holodeck.values import storable
 
 Record = dict[str, str]
 

@@ -8,14 +8,14 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from holodeck.config.schema import Agent, HierarchicalTool, VectorstoreTool
-from holodeck.errors import BackendError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendError
+from holodeck.messages.values import storable
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval.embedders import Vectors, open_embedder
 from holodeck.tools.retrieval.index import Index, Ranking
 from holodeck.tools.retrieval.ingestion import Ingestion
 from holodeck.tools.retrieval.sources import Config
 from holodeck.tools.tool import Tool, ToolError
-from holodeck.values import storable
 
 MAX_QUERY_CHARACTERS = 4000
 NOTHING_FOUND = "Nothing relevant was found."

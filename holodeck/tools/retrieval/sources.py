@@ -9,11 +9,11 @@ from holodeck.attachments.converter import Converter
 from holodeck.attachments.worker import DOCUMENT_TYPES
 from holodeck.config import read_text
 from holodeck.config.schema import HierarchicalTool, VectorstoreTool
-from holodeck.errors import ConfigError, InvalidFileError
+from holodeck.messages.errors import ConfigError, InvalidFileError
+from holodeck.messages.values import storable
 from holodeck.tools.retrieval import records, splitting
 from holodeck.tools.retrieval.chunk import Chunk, UnreadableError
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.values import storable
 
 Config = VectorstoreTool | HierarchicalTool
 

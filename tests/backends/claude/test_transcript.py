@@ -9,7 +9,7 @@ from msgspec import Raw
 from holodeck import load_agent
 from holodeck.backends import BackendSelector
 from holodeck.backends.protocols import Checkpoint, PastTurn, SessionState, TurnContext
-from holodeck.values import Attachment, Message, ToolCall
+from holodeck.messages.values import Attachment, Message, ToolCall
 from tests.support.model import Call, Hold, Refuse
 from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS
 

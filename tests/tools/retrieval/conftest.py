@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from holodeck.config import load_agent
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import open_tool
 
 

@@ -9,10 +9,10 @@ import sys
 import pytest
 from aiohttp import web
 
-from holodeck.errors import BackendInitError, ConfigError
-from holodeck.startup import Startup
+from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.messages.values import Progress
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval.search import NOTHING_FOUND
-from holodeck.values import Progress
 from tests.attachments import samples
 from tests.conftest import KEY
 from tests.support.programs import ROOT
@@ -82,7 +82,7 @@ async def test_a_killed_ingestion_goes_on_where_it_stopped(start, write_agent, d
     script = f"""
 import asyncio, contextlib, os
 from holodeck.config import load_agent
-from holodeck.startup import Startup
+from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import open_tool
 agent = load_agent({str(path)!r})
 startup = Startup(on_progress=lambda progress: progress.done == 256 and os.kill(os.getpid(), 9))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from holodeck.errors import ConfigError
+from holodeck.messages.errors import ConfigError
 
 ROWS = [
     {"id": "007", "question": "Où est le café, s'il vous plaît?", "team": "Hall"},

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from holodeck import Runtime
-from holodeck.errors import BackendInitError, ConfigError
+from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.tools.retrieval.search import NOTHING_FOUND
 from holodeck.tools.tool import ToolError
 from tests.support.model import Call

@@ -14,8 +14,8 @@ from holodeck import (
     Transcript,
     Turn,
 )
-from holodeck.values import Answer
-from holodeck.views import TurnRecord
+from holodeck.messages.values import Answer
+from holodeck.messages.views import TurnRecord
 from transports.http.agui import inputs
 from transports.http.messages import check_message, question_id
 from transports.http.operations import Exchange

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from ulid import ULID
 
 from holodeck import File, FileId, InvalidRequestError, Turn
-from holodeck.files import MAX_FILES
-from holodeck.inputs import MAX_ID_LENGTH, check_id
+from holodeck.messages.keys import MAX_ID_LENGTH, check_id
+from holodeck.sessions.uploads import MAX_FILES
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
 from transports.http.messages import check_message

@@ -9,8 +9,8 @@ from blacksheep import Response
 from msgspec import Meta, Struct
 
 from holodeck import InvalidRequestError, NotFoundError, Session, ToolCall
-from holodeck.listing import MAX_PAGE
-from holodeck.views import TurnRecord
+from holodeck.messages.views import TurnRecord
+from holodeck.store.listing import MAX_PAGE
 from transports.http.bodies import read_json
 from transports.http.messages import question_id
 from transports.http.operations import Exchange, Operation, json_response

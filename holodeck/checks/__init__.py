@@ -1,0 +1,1 @@
+"""Finds what would stop an agent, before a user does."""

@@ -1,0 +1,154 @@
+"""Checks what an agent file refers to, without the network."""
+
+import re
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from holodeck.config.cases import (
+    OVERLAP_MODULES,
+    AnyMetric,
+    CodeMetric,
+    StandardMetric,
+    missing_files,
+)
+from holodeck.config.credentials import require_credentials
+from holodeck.config.programs import find_program, require_node, server_command
+from holodeck.config.schema import (
+    Agent,
+    AnyTool,
+    FunctionTool,
+    HierarchicalTool,
+    McpTool,
+    Model,
+    PromptTool,
+    VectorstoreTool,
+)
+from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.system import extras
+
+_DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
+
+
+def check_agent(agent: Agent) -> list[str]:
+    """Raise for what would stop the agent on any account, and give warnings for the rest.
+
+    One `ConfigError` lists every tool file that does not import or lacks its function, invalid
+    schema, missing source, folder, command or extra, and a Node.js that is too old for a server.
+    The warnings are for missing credentials (see `require_credentials`), and for what only
+    `holodeck test`, an exporter or some files of a source need.
+
+    This blocks, and it runs the top level of the agent's tool files.
+    """
+    errors = list(dict.fromkeys(_errors(agent)))
+    if errors:
+        raise ConfigError("\n".join(errors))
+    return list(dict.fromkeys(_warnings(agent)))
+
+
+def _errors(agent: Agent) -> Iterator[str]:
+    # These load pydantic and jsonschema, which `import holodeck.config` must not.
+    from holodeck.tools.agent_code import AgentCode
+    from holodeck.tools.arguments import check_schema
+    from holodeck.tools.function import load_tool
+    from holodeck.tools.prompt import schema_of
+
+    code = AgentCode(agent.folder)
+    try:
+        for tool in agent.tools:
+            try:
+                match tool:
+                    case FunctionTool():
+                        load_tool(tool, agent, code)
+                    case PromptTool():
+                        schema_of(tool)
+                    case McpTool():
+                        _check_server(tool, agent)
+                    case _:
+                        _check_source(tool, agent)
+            except ConfigError as error:
+                yield str(error)
+    finally:
+        code.close()
+    try:
+        check_schema(agent.response_format or {}, "response_format")
+    except ConfigError as error:
+        yield str(error)
+    if any(model.provider == "local" for model in _chat_models(agent)):
+        yield from _lacking("local", "xllamacpp", "The local provider")
+    folder = agent.claude.working_directory
+    if agent.model.provider == "anthropic" and folder and not folder.is_dir():
+        yield f"claude.working_directory: {folder} is not a folder."
+
+
+def _check_server(tool: McpTool, agent: Agent) -> None:
+    if tool.transport != "stdio" or not tool.load_tools:
+        return
+    program = Path(server_command(tool, agent)[0])
+    if program.stem not in ("npx", "node"):
+        return
+    node = program if program.stem == "node" else find_program("node", tool, agent)
+    require_node(node, f"Tool {tool.name}", ConfigError)
+
+
+def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> None:
+    if not tool.source.exists():
+        raise ConfigError(f"Tool {tool.name}: its source, {tool.source}, does not exist.")
+    if tool.source.suffix.lower() in _DOCUMENTS:
+        extras.require("documents", "markitdown", f"Reading {tool.source.name}", ConfigError)
+    embedder = agent.embedding_provider or agent.model
+    if _embeds(tool) and embedder.provider in ("local", "anthropic"):
+        extras.require("local", "fastembed", "Embedding with a local model", ConfigError)
+
+
+def _warnings(agent: Agent) -> Iterator[str]:
+    models = _chat_models(agent)
+    if agent.embedding_provider and any(map(_embeds, agent.tools)):
+        models.append(agent.embedding_provider)
+    for model in models:
+        try:
+            require_credentials(agent, model)
+        except BackendInitError as error:
+            yield str(error)
+    for tool in agent.tools:
+        if isinstance(tool, VectorstoreTool | HierarchicalTool) and not find_spec("markitdown"):
+            files = (file for file in tool.source.rglob("*") if file.suffix.lower() in _DOCUMENTS)
+            if document := next(files, None):
+                yield from _lacking("documents", "markitdown", f"Reading {document.name}")
+    exporters = agent.observability.exporters
+    if agent.observability.enabled and (exporters.otlp.enabled or exporters.prometheus.enabled):
+        # Both exporters come with the one extra, and this is the top-level module that it brings.
+        yield from _lacking("otel", "prometheus_client", "Exporting telemetry")
+    yield from _test_warnings(agent)
+
+
+def _test_warnings(agent: Agent) -> Iterator[str]:
+    yield from missing_files(agent.test_cases)
+    turns = [turn for case in agent.test_cases for turn in (case, *case.turns)]
+    metrics: list[AnyMetric] = [metric for turn in turns for metric in turn.evaluations or ()]
+    for metric in (each for each in (*agent.evaluations.metrics, *metrics) if each.enabled):
+        if isinstance(metric, StandardMetric) and metric.metric in OVERLAP_MODULES:
+            module = OVERLAP_MODULES[metric.metric]
+            yield from _lacking("metrics", module, f"The {metric.metric} metric")
+        elif isinstance(metric, CodeMetric):
+            top = re.split(r"[.:/]", metric.grader)[0]
+            here = agent.folder / top
+            if top and not (here.is_dir() or here.with_suffix(".py").exists() or find_spec(top)):
+                yield f"The module of the grader {metric.grader} is not in {agent.folder}."
+
+
+def _chat_models(agent: Agent) -> list[Model]:
+    return [agent.model, *(t.model for t in agent.tools if isinstance(t, PromptTool) and t.model)]
+
+
+def _embeds(tool: AnyTool) -> bool:
+    if isinstance(tool, HierarchicalTool):
+        return tool.search_mode != "keyword"
+    return isinstance(tool, VectorstoreTool)
+
+
+def _lacking(extra: str, module: str, purpose: str) -> Iterator[str]:
+    try:
+        extras.require(extra, module, purpose, ConfigError)
+    except ConfigError as error:
+        yield str(error)

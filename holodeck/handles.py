@@ -1,0 +1,199 @@
+"""The handles on a conversation and on one of its turns."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from msgspec.structs import replace
+from ulid import ULID
+
+from holodeck.messages.commands import Cancel, Clear, Delete, Join, OnBusy, Read, Send
+from holodeck.messages.errors import HoloDeckError, NotFoundError
+from holodeck.messages.events import Event
+from holodeck.messages.values import Answer, Approval, ClientTool, Message
+from holodeck.messages.views import Reply, Transcript
+from holodeck.sessions import inputs
+from holodeck.sessions.inputs import FileSource
+from holodeck.sessions.live_turn import TurnStream
+from holodeck.store import Key
+
+if TYPE_CHECKING:
+    from holodeck.runtime import Runtime
+
+
+class Turn:
+    """A turn that has been accepted and stored. It runs whether or not anyone listens."""
+
+    def __init__(self, session: "Session", stream: TurnStream) -> None:
+        self._session = session
+        self._stream = stream
+        self.id = stream.id
+        self.session_id = session.id
+        self.new_session = stream.is_first
+
+    async def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """The events whose `seq` is past `after`, up to `TurnEnded`, however the turn ends."""
+        async for batch in self.batches(after):
+            for event in batch:
+                yield event
+
+    def batches(self, after: int = 0) -> AsyncIterator[list[Event]]:
+        """The same events, as many at a time as are waiting."""
+        return self._stream.batches(after)
+
+    async def result(self) -> Reply:
+        """The reply, once the turn has ended. A failed or interrupted turn raises."""
+        reply = await self._stream.reply()
+        if reply.failure:
+            raise self._stream.error or reply.failure.exception()
+        return reply
+
+    async def cancel(self) -> None:
+        """End this turn and no other, keeping its text so far."""
+        await self._session._cancel(self.id)
+
+
+class Session:
+    """A conversation, whether its actor is awake, asleep or on another machine."""
+
+    def __init__(
+        self,
+        runtime: "Runtime",
+        key: Key,
+        history: Sequence[Mapping[str, Any]],
+        *,
+        attended: bool,
+    ) -> None:
+        self._runtime = runtime
+        self._key = key
+        self._history = history
+        self._attended = attended
+        self.id = key.id
+
+    async def send(self, message: str, *, files: Sequence[FileSource] = ()) -> Reply:
+        """One whole turn. Abandoning the call cancels the turn."""
+        async with self._attached(message, files) as turn:
+            return await turn.result()
+
+    async def stream(
+        self, message: str, *, files: Sequence[FileSource] = ()
+    ) -> AsyncIterator[Event]:
+        """One turn's events. A failed turn raises at the end. Abandoning it cancels the turn."""
+        async with self._attached(message, files) as turn:
+            async for event in turn.events():
+                yield event
+            await turn.result()
+
+    async def submit(
+        self,
+        message: str = "",
+        *,
+        files: Sequence[FileSource] = (),
+        request_id: str | None = None,
+        on_busy: OnBusy = "enqueue",
+        parent: str | None = None,
+        message_id: str | None = None,
+        context: str = "",
+        client_tools: Sequence[ClientTool] = (),
+        answers: Sequence[Answer] = (),
+    ) -> Turn:
+        """Start a turn, and return once it is stored.
+
+        A `request_id` or `answers` that the session has had before give the earlier turn. `parent`
+        forks after that turn, or at `START`. `context` and `client_tools` hold for this turn alone.
+        """
+        send = Send(
+            self._key,
+            str(ULID()),
+            await self._message(message, files, message_id),
+            tuple(answers),
+            request_id,
+            on_busy,
+            parent,
+            context,
+            tuple(client_tools),
+            self._attended,
+            await self._seed(),
+        )
+        return await self._submit(send)
+
+    async def approve(self, call_id: str, approve: bool = True) -> Turn:
+        """Answer a call that waits for approval, in a turn that goes on from there."""
+        return await self.submit(answers=[Approval(call_id, approve)])
+
+    async def join(self, turn_id: str | None = None) -> Turn:
+        """The named turn, or else the running or latest one."""
+        stream = await self._runtime._host.join(Join(self._key, turn_id))
+        if stream is None:
+            raise NotFoundError(f"Session {self.id!r} has no such turn.")
+        return Turn(self, stream)
+
+    async def history(self) -> list[dict[str, str]]:
+        """What was said on the present branch, as `role` and `content`."""
+        transcript = await self.transcript()
+        history: list[dict[str, str]] = []
+        for turn in transcript.turns if transcript else ():
+            if turn.message:
+                history.append({"role": "user", "content": turn.message.content})
+            text = "".join(reply.content for reply in turn.replies)
+            if history and history[-1]["role"] == "assistant":
+                history[-1]["content"] += text
+            elif turn.replies:
+                history.append({"role": "assistant", "content": text})
+        return history
+
+    async def transcript(self) -> Transcript | None:
+        """The whole conversation with its tool calls, or None if there is none."""
+        return await self._runtime._host.read(Read(self._key))
+
+    async def cancel(self) -> None:
+        """End the running turn, keeping its text so far."""
+        await self._cancel(None)
+
+    async def clear(self) -> None:
+        """Cancel the open turns, close the backend session and go on with an empty history."""
+        self._history = ()
+        await self._runtime._host.perform(Clear(self._key))
+
+    async def delete(self) -> None:
+        """Cancel the open turns and remove all that is stored. The id can be used again."""
+        self._history = ()
+        await self._runtime._host.perform(Delete(self._key))
+
+    async def _cancel(self, turn_id: str | None) -> None:
+        await self._runtime._host.perform(Cancel(self._key, turn_id))
+
+    async def _message(
+        self, text: str, files: Sequence[FileSource], message_id: str | None = None
+    ) -> Message | None:
+        attachments = await self._runtime._attachments(self._key.owner, files)
+        return Message("user", text, attachments, id=message_id) if text or files else None
+
+    async def _seed(self) -> tuple[Message, ...]:
+        return await inputs.seed(
+            self._history, lambda files: self._runtime._attachments(self._key.owner, files)
+        )
+
+    async def _submit(self, send: Send) -> Turn:
+        inputs.check_send(send)
+        self._runtime._require_ready()
+        if instruments := self._runtime._telemetry.instruments:
+            send = replace(send, traceparent=instruments.traceparent())
+        stream = await self._runtime._host.send(send)
+        self._history = ()
+        return Turn(self, stream)
+
+    @asynccontextmanager
+    async def _attached(self, text: str, files: Sequence[FileSource]) -> AsyncIterator[Turn]:
+        """A turn that is cancelled if its caller leaves early, even before it was accepted."""
+        message, seed = await self._message(text, files), await self._seed()
+        send = Send(self._key, str(ULID()), message, attended=self._attended, seed=seed)
+        try:
+            yield await self._submit(send)
+        except HoloDeckError:
+            raise
+        except BaseException:
+            with anyio.CancelScope(shield=True), suppress(HoloDeckError):
+                await self._cancel(send.turn_id)
+            raise

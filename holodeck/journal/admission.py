@@ -1,0 +1,145 @@
+"""What a `Send` means for a conversation, and what a turn must settle as it begins. No I/O."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from ulid import ULID
+
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import Record, TurnAccepted, TurnEvent
+from holodeck.journal.turn_log import NOT_RUN, TurnLog, numbered
+from holodeck.messages.commands import START, Send
+from holodeck.messages.errors import InvalidRequestError, NotFoundError
+from holodeck.messages.events import TextChunk, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
+from holodeck.messages.values import Approval, ClientResult, Message, ToolCall
+
+DENIED = "Denied: the user did not approve this call."
+PASSED_OVER = "Denied: the user sent a new message instead of answering this call."
+
+
+def repeated(conversation: Conversation, send: Send) -> TurnLog | None:
+    """The turn that has already done what `send` asks, by its ids or by its answers."""
+    if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
+        return log
+    if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
+        return log
+    if send.message or not send.answers or _unanswered(conversation, send):
+        return None
+    if log := conversation.answered_in.get(send.answers[0].call_id):
+        return log
+    raise NotFoundError(f"No call with the id {send.answers[0].call_id!r} waits for an answer.")
+
+
+def acceptance(conversation: Conversation, send: Send, *, never_written: bool) -> list[Record]:
+    """The records that accept `send` as a turn."""
+    parent = _parent(conversation, send)
+    waiting = _unanswered(conversation, send)
+    answers = tuple(answer for answer in send.answers if answer.call_id in waiting)
+    for answer in answers:
+        if isinstance(answer, Approval) != (waiting[answer.call_id].needs == "approval"):
+            expected = "a result" if isinstance(answer, Approval) else "an approval"
+            raise InvalidRequestError(f"The call {answer.call_id!r} waits for {expected}.")
+    seed, last = _seeded(send.seed) if never_written else ([], START)
+    if seed:
+        parent = last
+    elif not (send.message or answers):
+        raise InvalidRequestError("The message is empty.")
+    return [*seed, TurnAccepted(send.turn_id, parent, send.message, answers, send.request_id)]
+
+
+class Opening(Struct, frozen=True):
+    """How a turn deals with the calls that its ancestors left suspended."""
+
+    events: list[TurnEvent]
+    approved: list[ToolCall]
+    asks_model: bool
+
+
+def opening(conversation: Conversation, log: TurnLog) -> Opening:
+    """Answers take effect together, once the last has come. A new message denies the rest."""
+    waiting = conversation.waiting_calls(log.id)
+    has_message = log.accepted.message is not None
+    unanswered: list[TurnEvent] = [
+        ToolSuspended(log.id, 0, call.call_id, call.name, call.arguments, call.needs, resumed=True)
+        for call, answer in waiting
+        if answer is None
+    ]
+    if not has_message and (unanswered or (log.accepted.answers and not waiting)):
+        return Opening(unanswered, [], asks_model=False)
+    events: list[TurnEvent] = []
+    approved = []
+    for call, answer in waiting:
+        match answer:
+            case Approval(approve=True) if not has_message:
+                approved.append(ToolCall(call.call_id, call.name, call.arguments))
+                continue
+            case Approval(approve=False):
+                result, is_error = DENIED, True
+            case ClientResult():
+                result, is_error = answer.content, answer.is_error
+            case _:
+                result, is_error = PASSED_OVER, True
+        events += [
+            ToolStarted(log.id, 0, call.call_id, call.name, call.arguments, resumed=True),
+            ToolFinished(log.id, 0, call.call_id, call.name, result, is_error),
+        ]
+    return Opening(events, approved, asks_model=True)
+
+
+def _parent(conversation: Conversation, send: Send) -> str:
+    if send.parent is None:
+        return conversation.head
+    if send.parent != START and send.parent not in conversation.turns:
+        raise NotFoundError(f"This conversation has no turn {send.parent!r}.")
+    return send.parent
+
+
+def _unanswered(conversation: Conversation, send: Send) -> dict[str, ToolSuspended]:
+    """The calls that `send` is the first to answer."""
+    # A call that has started on any branch is spent: a fork must not run it again.
+    fresh = {
+        answer.call_id
+        for answer in send.answers
+        if not (log := conversation.answered_in.get(answer.call_id))
+        or answer.call_id not in log.calls
+    }
+    return {
+        call.call_id: call
+        for call, answer in conversation.waiting_calls(_parent(conversation, send))
+        if answer is None and call.call_id in fresh
+    }
+
+
+def _seeded(history: Sequence[Message]) -> tuple[list[Record], str]:
+    """A client's history as completed turns, and the id of the last."""
+    exchanges: list[tuple[Message | None, list[Message]]] = []
+    for message in history:
+        if message.role == "user":
+            exchanges.append((message, []))
+        elif exchanges:
+            exchanges[-1][1].append(message)
+        else:
+            exchanges.append((None, [message]))
+    records: list[Record] = []
+    parent = START
+    for question, replies in exchanges:
+        turn_id = str(ULID())
+        records.append(TurnAccepted(turn_id, parent, question))
+        records += numbered(_seeded_events(turn_id, replies), 0)
+        parent = turn_id
+    return records, parent
+
+
+def _seeded_events(turn_id: str, replies: list[Message]) -> list[TurnEvent]:
+    events: list[TurnEvent] = []
+    for reply in replies:
+        if reply.content:
+            events.append(TextChunk(turn_id, 0, reply.content))
+        for call in reply.tool_calls:
+            result = NOT_RUN if call.result is None else call.result
+            failed = call.result is None or call.status == "error"
+            events += [
+                ToolStarted(turn_id, 0, call.id, call.name, call.arguments),
+                ToolFinished(turn_id, 0, call.id, call.name, result, failed),
+            ]
+    return [*events, TurnEnded(turn_id, 0, "completed")]

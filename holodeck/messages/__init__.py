@@ -1,0 +1,1 @@
+"""The plain data that crosses every boundary: commands, events, values, views and errors."""

@@ -1,0 +1,68 @@
+"""What a turn publishes. The journal stores these same structs, so a field is only ever added.
+
+An event's `seq` is its position in its turn: text moves the position by its length, and any other
+event by one. A position therefore means the same however the text was cut into chunks, and a
+stream resumes exactly from the live feed, from the journal or on another machine.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from holodeck.messages.values import Ending, Failure, Need, TokenUsage
+
+
+class _Event(Struct, frozen=True, omit_defaults=True):
+    turn_id: str
+    seq: int
+
+
+class TextChunk(_Event, frozen=True, tag="text", gc=False):
+    text: str
+
+
+class ToolStarted(_Event, frozen=True, tag="tool_started"):
+    """The gate took a call. A `ToolFinished` follows, at once if the call was denied."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    resumed: bool = False
+    """An earlier turn made this call, and was suspended on it."""
+
+
+class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
+    """A call waits for an answer. It has not run."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Need
+    resumed: bool = False
+    """An earlier turn made this call, and it still waits."""
+
+
+class ToolFinished(_Event, frozen=True, tag="tool_finished"):
+    call_id: str
+    name: str
+    result: str
+    is_error: bool = False
+    duration: float = 0.0
+
+
+class Reset(_Event, frozen=True, tag="reset"):
+    """The listener may hold text that a crash lost. `content` replaces the turn's text so far."""
+
+    content: str
+
+
+class TurnEnded(_Event, frozen=True, tag="turn_ended"):
+    """The last event of every turn. `failure` says why one failed or was interrupted."""
+
+    status: Ending
+    tokens_used: TokenUsage = TokenUsage()
+    execution_time: float = 0.0
+    failure: Failure | None = None
+
+
+Event = TextChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded

@@ -1,0 +1,41 @@
+"""What passes between the journal and a backend: the past, the gate's verdicts and replies."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from holodeck.messages.values import Message, TokenUsage, ToolCall, ToolResult
+
+NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."
+
+
+class Verdict(Struct, frozen=True):
+    """The gate's answer. A denial's `reason` goes to the model as the call's error result."""
+
+    action: Literal["run", "deny", "suspend"]
+    reason: str = ""
+
+
+class Checkpoint(Struct, frozen=True):
+    """A backend's own record of one turn, as JSON. It is stored with the turn's ending."""
+
+    data: Raw
+
+
+class PastTurn(Struct, frozen=True):
+    """A turn as the journal has it.
+
+    A call stands in the turn that made it, with its result even if that came in a later turn.
+    Only the calls in `TurnContext.approved` lack one.
+    """
+
+    messages: Sequence[Message]
+    checkpoint: Checkpoint | None = None
+
+
+class ExecutionResult(Struct):
+    response: str
+    tool_calls: list[ToolCall] = []
+    tool_results: list[ToolResult] = []
+    token_usage: TokenUsage = TokenUsage()

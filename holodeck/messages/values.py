@@ -1,0 +1,139 @@
+"""The plain values that commands, events and the backend protocols are made of."""
+
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from holodeck.messages import errors
+
+Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
+Need = Literal["approval", "client"]
+"""Who a suspended call waits for: a person's consent, or a client that runs the tool itself."""
+
+
+class TokenUsage(Struct, frozen=True):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+
+    def __add__(self, other: "TokenUsage") -> "TokenUsage":
+        return TokenUsage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.total_tokens + other.total_tokens,
+        )
+
+
+class ToolCall(Struct, frozen=True):
+    """A call that the model made. Its id is unique in its conversation."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}
+    status: Literal["running", "pending", "success", "error"] = "running"
+    result: str | None = None
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    content: str
+    is_error: bool = False
+
+
+class ClientTool(Struct, frozen=True):
+    """A tool that the client runs: calling it suspends the turn until the result comes back."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Approval(Struct, frozen=True, tag="approval"):
+    """A person's answer to a call that waits for consent."""
+
+    call_id: str
+    approve: bool
+
+
+class ClientResult(Struct, frozen=True, tag="client_result"):
+    """What a client's own tool returned."""
+
+    call_id: str
+    content: str
+    is_error: bool = False
+
+
+Answer = Approval | ClientResult
+
+
+class File(Struct, frozen=True):
+    """A file as a user gives it."""
+
+    name: str
+    data: bytes
+    mime_type: str | None = None
+
+
+class FileId(Struct, frozen=True):
+    """A file that `Runtime.upload` has stored."""
+
+    id: str
+
+
+class FileUrl(Struct, frozen=True):
+    """A file on one of the hosts in `HOLODECK_ATTACHMENT_HOSTS`."""
+
+    url: str
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A file as the model gets it: an image's bytes, or else a document's text."""
+
+    name: str
+    mime_type: str
+    image: bytes | None = None
+    text: str = ""
+    file_id: str | None = None
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """What a user said, or one reply of the model: its text, then its calls with their results."""
+
+    role: Literal["user", "assistant"]
+    content: str = ""
+    files: tuple[Attachment, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    id: str | None = None
+
+
+class Failure(Struct, frozen=True):
+    """An error as data, so that it can be stored and can cross a network."""
+
+    code: str
+    message: str
+    retriable: bool
+    kind: str
+    """The name of the exception's class."""
+
+    @classmethod
+    def of(cls, error: errors.HoloDeckError) -> Self:
+        kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
+        return cls(error.code, storable(str(error)), error.retriable, kind.__name__)
+
+    def exception(self) -> errors.HoloDeckError:
+        kind: type[errors.HoloDeckError] = getattr(errors, self.kind, errors.HoloDeckError)
+        return kind(self.message, retriable=self.retriable)
+
+
+class Progress(Struct, frozen=True):
+    """How far a slow step of start-up has come. `done == total` ends it."""
+
+    label: str
+    done: int
+    total: int
+    unit: Literal["bytes", "items"] = "items"
+
+
+def storable(text: str) -> str:
+    """The text with each lone surrogate, which UTF-8 cannot hold, replaced."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

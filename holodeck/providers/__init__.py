@@ -1,0 +1,1 @@
+"""Talks to the models that Semantic Kernel drives, each in its own protocol."""

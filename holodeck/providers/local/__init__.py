@@ -1,0 +1,5 @@
+"""Models that run on this machine, with no key."""
+
+from holodeck.providers.local.serving import serve
+
+__all__ = ["serve"]

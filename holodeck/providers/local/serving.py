@@ -1,0 +1,25 @@
+"""Serves a local model on loopback, in OpenAI's protocol, for as long as a block lasts."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from holodeck.config.schema import Agent, Model
+from holodeck.config.section import DEFAULT_LOCAL_MODEL
+from holodeck.messages.errors import BackendInitError
+from holodeck.providers.local import child
+from holodeck.system import extras
+from holodeck.system.startup import Startup
+
+
+@asynccontextmanager
+async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[Model]:
+    """The model with its `endpoint` and `api_key`. Any task may leave the block."""
+    for module in ("xllamacpp", "gguf", "huggingface_hub", "safetensors"):
+        extras.require("local", module, "The local provider", BackendInitError)
+    name, key = model.name or DEFAULT_LOCAL_MODEL, secrets.token_urlsafe(24)
+    arguments = {"name": name, "folder": str(agent.folder), "api_key": key}
+    async with child.start("engine", name, arguments, agent, startup) as address:
+        yield replace(model, endpoint=f"{address}/v1", api_key=key)

@@ -1,0 +1,56 @@
+"""Checks what callers hand a session, so that whatever reaches an actor can be stored."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from holodeck.messages.commands import OnBusy, Send
+from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.values import Attachment, File, FileId, FileUrl, Message
+
+FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
+"""A string is a path."""
+
+
+def check_send(send: Send) -> None:
+    if not (send.message or send.answers or send.seed):
+        raise InvalidRequestError("The message is empty.")
+    if send.on_busy not in get_args(OnBusy):
+        raise InvalidRequestError(f"on_busy must be one of {', '.join(get_args(OnBusy))}.")
+    try:
+        # The round trip finds wrong types and lone surrogates alike.
+        msgspec.json.decode(msgspec.json.encode(_without_images(send)), type=Send)
+    except UnicodeError:
+        raise InvalidRequestError("The request holds text that is not valid UTF-8.") from None
+    except (TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise InvalidRequestError(f"The request cannot be stored: {error}") from None
+
+
+async def seed(
+    history: Sequence[Mapping[str, Any]],
+    attach: Callable[[Sequence[FileSource]], Awaitable[tuple[Attachment, ...]]],
+) -> tuple[Message, ...]:
+    """The messages of a history: `role` and `content`, with `id`, `files` and `tool_calls`."""
+    messages = []
+    call_ids = set()
+    for number, entry in enumerate(history):
+        try:
+            message = msgspec.convert({**entry, "files": ()}, Message)
+        except (TypeError, UnicodeError, msgspec.ValidationError) as error:
+            raise InvalidRequestError(f"history[{number}] is not a message: {error}") from None
+        for call in message.tool_calls:
+            if call.id in call_ids:
+                raise InvalidRequestError(f"history[{number}] repeats the call id {call.id!r}.")
+            call_ids.add(call.id)
+        messages.append(replace(message, files=await attach(entry.get("files", ()))))
+    return tuple(messages)
+
+
+def _without_images(send: Send) -> Send:
+    if not (send.message and send.message.files):
+        return send
+    files = tuple(replace(file, image=None) for file in send.message.files)
+    return replace(send, message=replace(send.message, files=files))

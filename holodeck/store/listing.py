@@ -1,0 +1,30 @@
+"""Pages through stored conversations with a cursor that stays right while others are written."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+import msgspec
+
+from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.views import SessionInfo, SessionPage
+from holodeck.store import Store
+
+MAX_PAGE = 1000
+
+
+async def page(store: Store, agent: str, owner: str, limit: int, after: str | None) -> SessionPage:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidRequestError(f"limit must be from 1 to {MAX_PAGE}.")
+    entries = await store.sessions(agent, owner, limit + 1, _position(after) if after else None)
+    sessions = [SessionInfo(e.key.id, e.title, e.created_at, e.updated_at) for e in entries[:limit]]
+    return SessionPage(sessions, _cursor(sessions[-1]) if len(entries) > limit else None)
+
+
+def _cursor(last: SessionInfo) -> str:
+    return urlsafe_b64encode(msgspec.json.encode((last.updated_at, last.id))).decode().rstrip("=")
+
+
+def _position(cursor: str) -> tuple[float, str]:
+    try:
+        return msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=tuple[float, str])
+    except ValueError:
+        raise InvalidRequestError("after must be the `next` of an earlier page.") from None

@@ -1,0 +1,203 @@
+"""Moves an agent's conversations and uploads between stores, through a file.
+
+The file is gzipped JSON lines: a header, then one journal a line. gzip's checksum is what finds a
+truncated or damaged file. Only one journal is in memory at a time.
+"""
+
+import gzip
+import os
+import tempfile
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Annotated, Literal
+
+import msgspec
+from anyio import to_thread
+from msgspec import Meta, Struct
+
+from holodeck.messages.errors import InvalidFileError, InvalidRequestError
+from holodeck.messages.keys import check_id
+from holodeck.store import Batch, ConflictError, Entry, Key, Store
+
+FORMAT = "holodeck-sessions"
+VERSION = 1
+
+_Time = Annotated[float, Meta(ge=0, le=1e11)]
+_Kind = Literal["session", "upload"]
+_Outcome = Literal["added", "present", "deleted", "different"]
+
+
+class Exported(Struct):
+    conversations: int = 0
+    uploads: int = 0
+
+
+class Skipped(Struct, frozen=True):
+    owner: str
+    id: str
+    kind: _Kind
+
+
+class Imported(Struct):
+    """`conversations` and `uploads` count those that were added, or brought up to date."""
+
+    conversations: int = 0
+    uploads: int = 0
+    present: int = 0
+    """The store already had all that the file has of these."""
+    deleted: list[Skipped] = []
+    different: list[Skipped] = []
+    """The store has other content under these ids, and keeps it."""
+
+
+class _Header(Struct, frozen=True):
+    format: str
+    version: int
+    agent: str = ""
+
+
+class _Journal(Struct, frozen=True):
+    owner: str
+    id: str
+    kind: _Kind
+    title: str
+    created_at: _Time
+    updated_at: _Time
+    batches: Annotated[list[bytes], Meta(min_length=1)]
+
+
+async def export(store: Store, agent: str, path: Path) -> Exported:
+    exported = Exported()
+    with _new_file(path) as draft:
+        with gzip.GzipFile("", "wb", 6, draft) as lines:
+            await to_thread.run_sync(_write, lines, _Header(FORMAT, VERSION, agent))
+            for entry in sorted(await store.entries(agent), key=lambda entry: entry.updated_at):
+                if bodies := (await store.load(entry.key)).bodies:
+                    journal = _journal(entry, bodies)
+                    await to_thread.run_sync(_write, lines, journal)
+                    _count(exported, journal)
+        draft.flush()
+        await to_thread.run_sync(os.fsync, draft)
+    return exported
+
+
+async def import_(store: Store, agent: str, path: Path, restore_deleted: bool) -> Imported:
+    """The whole file is checked before any of it is stored."""
+    await to_thread.run_sync(lambda: sum(1 for _ in _read(path, agent)))
+    imported = Imported()
+    with closing(_read(path, agent)) as journals:
+        while journal := await to_thread.run_sync(next, journals, None):
+            skipped = Skipped(journal.owner, journal.id, journal.kind)
+            match await _merge(store, agent, journal, restore_deleted):
+                case "added":
+                    _count(imported, journal)
+                case "present":
+                    imported.present += 1
+                case "deleted":
+                    imported.deleted.append(skipped)
+                case "different":
+                    imported.different.append(skipped)
+    return imported
+
+
+async def _merge(store: Store, agent: str, journal: _Journal, restore_deleted: bool) -> _Outcome:
+    """Only ever appends, so an import that was cut short is finished by the next."""
+    key = Key(agent, journal.owner, journal.id, journal.kind)
+    while True:
+        stored = await store.load(key)
+        if stored.seq and not stored.bodies and not restore_deleted:
+            return "deleted"
+        if any(
+            ours != theirs for ours, theirs in zip(stored.bodies, journal.batches, strict=False)
+        ):
+            return "different"
+        if len(stored.bodies) >= len(journal.batches):
+            return "present"
+        seq = stored.seq
+        with suppress(ConflictError):
+            for number in range(len(stored.bodies), len(journal.batches)):
+                at = journal.updated_at if number else journal.created_at
+                seq = await store.append(
+                    key, seq, Batch(journal.batches[number], journal.title, at)
+                )
+            return "added"
+
+
+def _count(counts: Exported | Imported, journal: _Journal) -> None:
+    if journal.kind == "upload":
+        counts.uploads += 1
+    else:
+        counts.conversations += 1
+
+
+def _journal(entry: Entry, bodies: Sequence[bytes]) -> _Journal:
+    key, times = entry.key, (entry.created_at, entry.updated_at)
+    kind: _Kind = "upload" if key.kind == "upload" else "session"
+    return _Journal(key.owner, key.id, kind, entry.title, *times, list(bodies))
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears only once it is whole, and is readable by its user alone."""
+    if os.path.lexists(path):
+        raise InvalidRequestError(f"{path} exists already. Remove it, or name another file.")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".export-")
+        try:
+            with os.fdopen(descriptor, "wb") as stream:
+                yield stream
+            Path(draft).rename(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidFileError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _write(lines: gzip.GzipFile, line: Struct) -> None:
+    lines.write(msgspec.json.encode(line) + b"\n")
+
+
+def _read(path: Path, agent: str) -> Generator[_Journal]:
+    try:
+        with gzip.open(path) as lines:
+            _check_header(lines, path, agent)
+            for line in lines:
+                journal = msgspec.json.decode(line, type=_Journal)
+                _check_ids(journal)
+                yield journal
+    except EOFError:
+        raise InvalidFileError(f"{path} is cut short. Copy or export it again.") from None
+    except (gzip.BadGzipFile, zlib.error, ValueError, RecursionError) as error:
+        raise InvalidFileError(f"{path} is damaged ({error}). Copy or export it again.") from None
+    except OSError as error:
+        raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _check_header(lines: gzip.GzipFile, path: Path, agent: str) -> None:
+    try:
+        header = msgspec.json.decode(lines.readline(4096), type=_Header)
+    except (gzip.BadGzipFile, ValueError):
+        header = None
+    if not header or header.format != FORMAT:
+        raise InvalidFileError(
+            f"{path} is not a file as `holodeck sessions export` writes it, which is gzipped."
+        )
+    if header.version > VERSION:
+        raise InvalidFileError(
+            f"{path} was written by a newer HoloDeck (version {header.version}; this one reads "
+            f"up to {VERSION}). Upgrade to import it."
+        )
+    if header.agent != agent:
+        raise InvalidRequestError(
+            f"{path} holds the conversations of the agent {header.agent!r}, not of {agent!r}."
+        )
+
+
+def _check_ids(journal: _Journal) -> None:
+    try:
+        check_id(journal.owner, "an owner")
+        check_id(journal.id, "an id")
+    except InvalidRequestError as error:
+        raise ValueError(str(error).removesuffix(".")) from None

@@ -1,0 +1,1 @@
+"""What the runtime needs of the machine: extras, folders, subprocesses and start-up."""
