@@ -10,7 +10,7 @@ import sys
 import uvloop
 from aiohttp import web
 
-from tests.support.wire import OpenAIWire
+from tests.support.openai_wire import OpenAIWire
 
 streams = {"open": 0, "peak": 0}
 

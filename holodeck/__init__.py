@@ -19,6 +19,7 @@ from holodeck.messages.errors import (
 )
 from holodeck.messages.events import (
     Event,
+    ReasoningChunk,
     Reset,
     TextChunk,
     ToolFinished,
@@ -59,6 +60,7 @@ __all__ = [
     "MailboxFullError",
     "NotFoundError",
     "NotReadyError",
+    "ReasoningChunk",
     "Reply",
     "Reset",
     "Runtime",

@@ -59,6 +59,8 @@ class Runtime:
         max_messages: int | None = None,
         force_ingest: bool = False,
         on_progress: Callable[[Progress], None] | None = None,
+        kernel: object = None,
+        recover: bool = True,
     ) -> None:
         for name, value in [
             ("max_sessions", max_sessions),
@@ -69,7 +71,10 @@ class Runtime:
                 raise ConfigError(f"{name} must be more than 0, not {value}.")
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
         self._location = store
-        self._backend = SharedBackend(self.agent, Startup(force_ingest, on_progress), backend)
+        self._recover = recover
+        self._backend = SharedBackend(
+            self.agent, Startup(force_ingest, on_progress, kernel), backend
+        )
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
         self._telemetry = Telemetry(self.agent, self.stats)
         self._supervisor = Supervisor(

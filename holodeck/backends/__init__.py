@@ -5,6 +5,8 @@ from holodeck.backends.protocols import (
     AgentSession,
     Checkpoint,
     ExecutionResult,
+    ModelReply,
+    Reasoning,
     SessionState,
     TurnContext,
 )
@@ -27,6 +29,8 @@ __all__ = [
     "BackendTimeoutError",
     "Checkpoint",
     "ExecutionResult",
+    "ModelReply",
+    "Reasoning",
     "SessionState",
     "TokenUsage",
     "ToolCall",

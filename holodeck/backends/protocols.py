@@ -7,7 +7,7 @@ from the journal. So a backend never has to repair its own state.
 One task opens, uses and closes a session. A cancel reaches it as `asyncio.CancelledError`.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field
@@ -15,7 +15,9 @@ from msgspec import Struct, field
 from holodeck.messages.exchange import NOBODY_TO_ASK
 from holodeck.messages.exchange import Checkpoint as Checkpoint
 from holodeck.messages.exchange import ExecutionResult as ExecutionResult
+from holodeck.messages.exchange import ModelReply as ModelReply
 from holodeck.messages.exchange import PastTurn as PastTurn
+from holodeck.messages.exchange import Reasoning as Reasoning
 from holodeck.messages.exchange import Verdict as Verdict
 from holodeck.messages.values import (
     Attachment,
@@ -29,13 +31,22 @@ from holodeck.messages.values import (
 
 
 class Gate(Protocol):
-    """Every tool call passes here. Both methods return once the journal holds the fact."""
+    """Every tool call passes here. Each method returns once the journal holds the fact."""
 
-    async def admit(self, call: ToolCall, needs: Need | None = None) -> Verdict:
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
         """Ask before running a call, and after yielding all the text that precedes it.
 
         After a `suspend`, see the reply's other calls through and end the stream without asking
-        the model again. To forbid a call, admit it and settle it with an error, unrun.
+        the model again. To forbid a call, admit it and settle it with an error, unrun. `rerun`
+        says that the tool may run again if a crash cuts it off.
+        """
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        """Do an admitted call's work and settle its result.
+
+        The work belongs to the turn: if the backend session is lost meanwhile, recovery awaits it.
         """
 
     async def settle(self, result: ToolResult) -> None:
@@ -45,22 +56,30 @@ class Gate(Protocol):
 class _Unattended:
     """The gate of a backend that is used without a runtime."""
 
-    async def admit(self, call: ToolCall, needs: Need | None = None) -> Verdict:
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
         return Verdict("deny", NOBODY_TO_ASK) if needs else Verdict("run")
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        return await work()
 
     async def settle(self, result: ToolResult) -> None:
         pass
 
 
 class TurnContext(Struct, frozen=True):
-    """What a turn brings beside its text, which is empty when it only goes on from answers."""
+    """What a turn brings beside its text, which is empty when it goes on from its history."""
 
     files: Sequence[Attachment] = ()
     context: str = ""
     """Facts from the client, for the model to see in this turn."""
     client_tools: Sequence[ClientTool] = ()
     approved: Sequence[ToolCall] = ()
-    """Suspended calls that a person has approved: run them, through the gate, before all else."""
+    """The history's calls that lack a result: a person has approved them, or a crash came first.
+
+    Take them through the gate before all else, as if the model had just made them.
+    """
     gate: Gate = field(default_factory=_Unattended)
 
 
@@ -72,7 +91,7 @@ class SessionState(Struct, frozen=True):
     """To be called if the session's subprocess dies between turns."""
 
 
-BackendEvent = str | ToolCall | ToolResult | TokenUsage | Checkpoint
+BackendEvent = str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint
 """Usages add up. A call or result that the gate has already seen is not recorded twice."""
 
 

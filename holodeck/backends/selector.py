@@ -1,6 +1,7 @@
 """Picks the backend for an agent's provider, and imports its SDK only then."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from anyio import to_thread
 
@@ -8,14 +9,19 @@ from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent
 from holodeck.system.startup import Startup
 
+if TYPE_CHECKING:
+    from holodeck.tools.toolbox import Toolbox
+
 
 class BackendSelector:
     @staticmethod
-    async def create(agent: Agent, startup: Startup | None = None) -> AgentBackend:
+    async def create(
+        agent: Agent, startup: Startup | None = None, *, toolbox: "Toolbox | None" = None
+    ) -> AgentBackend:
         """The initialised backend. Its `teardown` is the caller's to await."""
         package = "claude" if agent.model.provider == "anthropic" else "semantic_kernel"
         # An SDK takes seconds to import.
         module = await to_thread.run_sync(import_module, f"holodeck.backends.{package}")
-        backend: AgentBackend = module.Backend(agent, startup or Startup())
+        backend: AgentBackend = module.Backend(agent, startup or Startup(), toolbox)
         await backend.initialize()
         return backend

@@ -64,7 +64,7 @@ def _errors(agent: Agent) -> Iterator[str]:
                         schema_of(tool)
                     case McpTool():
                         _check_server(tool, agent)
-                    case _:
+                    case VectorstoreTool() | HierarchicalTool():
                         _check_source(tool, agent)
             except ConfigError as error:
                 yield str(error)

@@ -134,7 +134,7 @@ class ClusterHost:
         """Close what a dead node left open, so that it commits nothing should it come back."""
         await self._calls.tell(node, Request(Seized(key)))
         with suppress(ConflictError, StoreError):  # The command itself meets the same trouble.
-            await self._local.join(Join(key))
+            await self._local.fence(key)
 
 
 class _MovedError(Exception):

@@ -8,6 +8,7 @@ from holodeck.messages.errors import BackendInitError
 VARIABLES = {
     "openai": {"api_key": "OPENAI_API_KEY", "endpoint": "OPENAI_BASE_URL"},
     "azure_openai": {"api_key": "AZURE_OPENAI_API_KEY", "endpoint": "AZURE_OPENAI_ENDPOINT"},
+    "google": {"api_key": "GEMINI_API_KEY", "endpoint": "GOOGLE_GEMINI_BASE_URL"},
     "ollama": {"endpoint": "OLLAMA_HOST"},
     "anthropic": {"api_key": "ANTHROPIC_API_KEY", "endpoint": "ANTHROPIC_BASE_URL"},
 }

@@ -31,6 +31,10 @@ class Execution(Section, frozen=True, kw_only=True):
     verbose: bool = False
     quiet: bool = False
     parallel_test_cases: Count = 1
+    recovery: Literal["interrupt", "resume"] = "interrupt"
+    recovery_attempts: Count = 3
+    recovery_window: Positive = 3600
+    turn_timeout: Positive | None = None
 
 
 class OpenAI(Section, frozen=True, kw_only=True):
@@ -99,6 +103,7 @@ class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
     name: Text
     description: str = ""
     approval: Literal["required"] | None = None
+    recovery: Literal["rerun"] | None = None
 
     @property
     def type(self) -> str:
@@ -145,6 +150,15 @@ class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
             yield "template", "is missing. Give `template` or `file`."
 
 
+class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
+    spec: Text
+    """A URL, or a path from the agent's folder."""
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    operations: tuple[str, ...] | None = None
+    timeout: Positive = 60
+
+
 class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
     source: Path
     top_k: Count = 5
@@ -176,7 +190,16 @@ class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_
     min_score: Fraction | None = None
 
 
-AnyTool = FunctionTool | McpTool | PromptTool | VectorstoreTool | HierarchicalTool
+AnyTool = FunctionTool | McpTool | OpenApiTool | PromptTool | VectorstoreTool | HierarchicalTool
+
+
+class Schedule(Section, frozen=True, kw_only=True):
+    name: Text
+    cron: Text
+    message: Text
+    timezone: Text = "UTC"
+    owner: Text = "default"
+    session: Text | None = None
 
 
 class Agent(Section, frozen=True, kw_only=True):
@@ -196,6 +219,7 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: OpenAI = OpenAI()
     claude: Claude = Claude()
     tools: tuple[AnyTool, ...] = ()
+    schedules: tuple[Schedule, ...] = ()
     observability: Observability = Observability()
     test_cases: tuple[Case, ...] = ()
     """Those of `test_cases`, then those of `test_cases_file`."""

@@ -30,9 +30,9 @@ def _secrets(agent: Agent) -> Iterator[str]:
     yield from _in_variables(agent.environment)
     yield from _in_headers(agent.observability.exporters.otlp.headers)
     for model in _models(agent):
-        if model:
-            yield model.api_key or ""
-            yield from _in_address(model.endpoint or "")
+        for each in (model, *model.fallback) if model else ():
+            yield each.api_key or ""
+            yield from _in_address(each.endpoint or "")
     for tool in agent.tools:
         if isinstance(tool, McpTool):
             yield from _in_variables(tool.env)

@@ -11,8 +11,10 @@ NonNegative = Annotated[float, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0)]
 Text = Annotated[str, Meta(min_length=1)]
 
-Provider = Literal["openai", "azure_openai", "ollama", "anthropic", "local"]
-AuthProvider = Literal["api_key", "oauth_token", "bedrock", "vertex", "foundry", "custom"]
+Provider = Literal["openai", "azure_openai", "google", "ollama", "anthropic", "local"]
+AuthProvider = Literal[
+    "api_key", "oauth_token", "bedrock", "vertex", "foundry", "custom", "entra_id"
+]
 
 DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -36,6 +38,9 @@ class Model(Section, frozen=True, kw_only=True):
     api_key: str | None = None
     api_version: str | None = None
     auth_provider: AuthProvider | None = None
+    api: Literal["responses", "chat_completions"] | None = None
+    context_window: Count | None = None
+    fallback: tuple["Model", ...] = ()
     unset_variables: dict[str, str] = {}
     """For `api_key` and `endpoint`, the variable that the file names and that is not set."""
 

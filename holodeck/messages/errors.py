@@ -100,6 +100,22 @@ class BackendCrashError(BackendSessionError):
     retriable = True
 
 
+class BrokenReplyError(BackendSessionError):
+    """The model's stream stopped before its reply was whole. Recovery asks for the reply anew."""
+
+    retriable = True
+
+
+class ProviderUnavailableError(BackendSessionError):
+    """The provider is down, out of reach or limiting us. The next of `model.fallback` is tried."""
+
+    retriable = True
+
+
+class ContextOverflowError(BackendSessionError):
+    """The request does not fit the model's context window."""
+
+
 class BackendTimeoutError(BackendError):
     """The model was silent for `execution.llm_timeout`."""
 

@@ -1,15 +1,16 @@
-"""What a turn publishes. The journal stores these same structs, so a field is only ever added.
+"""What a turn publishes.
 
-An event's `seq` is its position in its turn: text moves the position by its length, and any other
-event by one. A position therefore means the same however the text was cut into chunks, and a
-stream resumes exactly from the live feed, from the journal or on another machine.
+An event's `seq` is its position in its turn: text and reasoning move the position by their length,
+a `Reset` may move it far, and any other event moves it by one. A position therefore means the same
+however the text was cut into chunks, and a stream resumes exactly from the live feed, from the
+journal or on another machine.
 """
 
 from typing import Any
 
 from msgspec import Struct
 
-from holodeck.messages.values import Ending, Failure, Need, TokenUsage
+from holodeck.messages.values import Ending, Failure, FinishReason, Need, TokenUsage
 
 
 class _Event(Struct, frozen=True, omit_defaults=True):
@@ -18,6 +19,12 @@ class _Event(Struct, frozen=True, omit_defaults=True):
 
 
 class TextChunk(_Event, frozen=True, tag="text", gc=False):
+    text: str
+
+
+class ReasoningChunk(_Event, frozen=True, tag="reasoning", gc=False):
+    """What the model thinks on its way. It is no part of the answer."""
+
     text: str
 
 
@@ -48,12 +55,16 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     result: str
     is_error: bool = False
     duration: float = 0.0
+    outcome_unknown: bool = False
+    """The call was cut off, and may have taken effect. `is_error` is set too."""
 
 
 class Reset(_Event, frozen=True, tag="reset"):
     """The listener may hold text that a crash lost. `content` replaces the turn's text so far."""
 
     content: str
+    reasoning: str = ""
+    """Likewise for the turn's reasoning."""
 
 
 class TurnEnded(_Event, frozen=True, tag="turn_ended"):
@@ -63,6 +74,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     tokens_used: TokenUsage = TokenUsage()
     execution_time: float = 0.0
     failure: Failure | None = None
+    finish_reason: FinishReason | None = None
+    """Of a completed turn's last reply."""
 
 
-Event = TextChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded
+Event = TextChunk | ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded

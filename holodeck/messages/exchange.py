@@ -5,7 +5,14 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
-from holodeck.messages.values import Message, TokenUsage, ToolCall, ToolResult
+from holodeck.messages.values import (
+    FinishReason,
+    Message,
+    Signature,
+    TokenUsage,
+    ToolCall,
+    ToolResult,
+)
 
 NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."
 
@@ -15,6 +22,27 @@ class Verdict(Struct, frozen=True):
 
     action: Literal["run", "deny", "suspend"]
     reason: str = ""
+
+
+class Reasoning(Struct, frozen=True, gc=False):
+    """A piece of the model's reasoning, as it comes."""
+
+    text: str
+
+
+class ModelReply(Struct, frozen=True):
+    """One model request has been answered in full.
+
+    It follows that reply's text, reasoning and usage, and comes before its calls pass the gate.
+    """
+
+    model: str
+    finish_reason: FinishReason = "stop"
+    calls: tuple[ToolCall, ...] = ()
+    """Those that recovery may start, should a crash come first: none that is malformed."""
+    signature: Signature | None = None
+    structured: bool = False
+    """Its text is JSON that has been checked against `response_format`."""
 
 
 class Checkpoint(Struct, frozen=True):
@@ -27,7 +55,8 @@ class PastTurn(Struct, frozen=True):
     """A turn as the journal has it.
 
     A call stands in the turn that made it, with its result even if that came in a later turn.
-    Only the calls in `TurnContext.approved` lack one.
+    Only the calls in `TurnContext.approved` lack one. The last turn may be the present one, as far
+    as it had come when it was cut off.
     """
 
     messages: Sequence[Message]

@@ -9,18 +9,26 @@ from holodeck.messages import errors
 Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
 Need = Literal["approval", "client"]
 """Who a suspended call waits for: a person's consent, or a client that runs the tool itself."""
+FinishReason = Literal["stop", "length", "refusal"]
+"""Why the model stopped: it was done, it reached its limit of tokens, or it would not answer."""
 
 
 class TokenUsage(Struct, frozen=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     total_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that the provider read from its cache."""
+    reasoning_tokens: int = 0
+    """The part of `completion_tokens` that went into reasoning."""
 
     def __add__(self, other: "TokenUsage") -> "TokenUsage":
         return TokenUsage(
             self.prompt_tokens + other.prompt_tokens,
             self.completion_tokens + other.completion_tokens,
             self.total_tokens + other.total_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
@@ -32,12 +40,16 @@ class ToolCall(Struct, frozen=True):
     arguments: dict[str, Any] = {}
     status: Literal["running", "pending", "success", "error"] = "running"
     result: str | None = None
+    outcome_unknown: bool = False
+    """It was cut off while it ran, and may have taken effect. Its status is `error`."""
 
 
 class ToolResult(Struct, frozen=True):
     call_id: str
     content: str
     is_error: bool = False
+    outcome_unknown: bool = False
+    """The call was cut off, as by its timeout, and may have taken effect."""
 
 
 class ClientTool(Struct, frozen=True):
@@ -94,6 +106,16 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     image: bytes | None = None
     text: str = ""
     file_id: str | None = None
+    digest: str | None = None
+    """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
+
+
+class Signature(Struct, frozen=True):
+    """What a provider wants back with one of its replies, such as encrypted reasoning."""
+
+    origin: str
+    """The protocol, endpoint and model that gave it. No other is sent it."""
+    data: str
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -104,6 +126,9 @@ class Message(Struct, frozen=True, omit_defaults=True):
     files: tuple[Attachment, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
     id: str | None = None
+    reasoning: str = ""
+    signature: Signature | None = None
+    """For the model alone: a transcript never has it."""
 
 
 class Failure(Struct, frozen=True):

@@ -1,11 +1,11 @@
 """What callers read back: a turn's reply, a conversation, a listing and the runtime's state."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from holodeck.messages.events import ToolSuspended
-from holodeck.messages.values import Ending, Failure, Message, TokenUsage, ToolCall
+from holodeck.messages.values import Ending, Failure, FinishReason, Message, TokenUsage, ToolCall
 
 
 class Reply(Struct, frozen=True):
@@ -19,6 +19,11 @@ class Reply(Struct, frozen=True):
     pending: list[ToolSuspended]
     """The calls that a suspended turn waits on."""
     failure: Failure | None = None
+    finish_reason: FinishReason | None = None
+    """Of a completed turn. Anything but `stop` means that `content` is not a whole answer."""
+    reasoning: str = ""
+    parsed: Any = None
+    """The value of `content`, when the agent has a `response_format`."""
 
 
 class TurnRecord(Struct, frozen=True):
@@ -30,6 +35,7 @@ class TurnRecord(Struct, frozen=True):
     replies: tuple[Message, ...]
     """A call stands in the turn that made it, with its latest status."""
     failure: Failure | None = None
+    finish_reason: FinishReason | None = None
 
 
 class Transcript(Struct, frozen=True):

@@ -100,7 +100,7 @@ class Driver:
                 elif isinstance(event, Checkpoint):
                     # Anything but JSON would make the whole journal unreadable.
                     job.spent.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
-                else:
+                elif isinstance(event, ToolCall | ToolResult):
                     await gate.note(event)
         finally:
             if isinstance(stream, AsyncGenerator):
@@ -115,7 +115,9 @@ class _Gate:
         self._turn_id = turn_id
         self._admitted: set[str] = set()
 
-    async def admit(self, call: ToolCall, needs: Need | None = None) -> Verdict:
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
         self._admitted.add(call.id)
         arguments = json.loads(storable(json.dumps(call.arguments, ensure_ascii=False)))
         call = ToolCall(storable(call.id), storable(call.name), arguments)
@@ -124,6 +126,10 @@ class _Gate:
         except StoppedError:
             return TURN_OVER
         return verdict
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        await self.settle(result := await work())
+        return result
 
     async def settle(self, result: ToolResult) -> None:
         result = ToolResult(storable(result.call_id), storable(result.content), result.is_error)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from actors import OverloadedError, StoppedError
 from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Send
 from holodeck.messages.errors import MailboxFullError, NotReadyError
+from holodeck.messages.keys import Key
 from holodeck.messages.views import Transcript
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import EndedTurn, TurnStream
@@ -45,6 +46,10 @@ class LocalHost:
 
     async def perform(self, command: Cancel | Clear | Delete) -> None:
         await self._ask(command)
+
+    async def fence(self, key: Key) -> None:
+        """Keep the process that last held the session from writing to it again. Resumes nothing."""
+        await self.join(Join(key))
 
     async def _ask_or_load(self, command: Join | Read) -> Any:
         """The actor's reply, or else the session's journal."""

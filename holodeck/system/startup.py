@@ -1,4 +1,4 @@
-"""The caller's wishes for the slow steps of start-up: downloading models and indexing documents."""
+"""The caller's wishes for a backend's start: downloads, indexing and a kernel of their own."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,8 @@ from holodeck.messages.values import Progress
 class Startup(Struct, frozen=True):
     force_ingest: bool = False
     on_progress: Callable[[Progress], None] | None = None
+    kernel: object = None
+    """An embedder's own `semantic_kernel.Kernel`, for the agent's model and no other."""
 
     def report(self, progress: Progress) -> None:
         """Pass progress on. This may be called from any thread."""

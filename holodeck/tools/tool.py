@@ -42,6 +42,8 @@ class Tool(Struct, frozen=True):
     """Other names by which an agent file may allow or forbid it, such as `mcp__SERVER__TOOL`."""
     is_retrieval: bool = False
     """Whether its results are a test case's retrieval context."""
+    rerun: bool = False
+    """Whether a call that a crash cut off runs again."""
 
     async def run(self, call: ToolCall) -> ToolResult:
         """The call's bounded result. A failure is a result too, so that the turn goes on."""

@@ -43,9 +43,16 @@ class Toolbox:
         self._resources = AsyncExitStack()
         self._servers: list[McpServer] = []
         self._prompts: PromptTools | None = None
+        self._users = 0
 
     async def open(self) -> None:
-        """Load every tool. If one fails, nothing stays open."""
+        """Load every tool. If one fails, nothing stays open.
+
+        A fallback model's backend opens it once more, and the last `close` is the one that counts.
+        """
+        self._users += 1
+        if self._users > 1:
+            return
         self._resources.callback(self.code.close)
         try:
             # Servers start first, so that they start side by side while the rest loads.
@@ -71,14 +78,23 @@ class Toolbox:
                 invoke=self._redacting(tool.invoke),
                 needs_approval=config.approval == "required",
                 aliases=tool.aliases | _aliases(config, tool.name, name),
+                rerun=config.recovery == "rerun",
                 is_retrieval=_is_retrieval(config),
             )
+
+    @property
+    def instructions(self) -> str:
+        """What the tools' servers ask the model to know, to follow the agent's own instructions."""
+        return ""
 
     def diagnostics(self) -> list[str]:
         """What is wrong now, such as an MCP server that is down."""
         return [server.problem for server in self._servers if server.problem]
 
     async def close(self) -> None:
+        self._users = max(0, self._users - 1)
+        if self._users:
+            return
         await asyncio.gather(*(server.close() for server in self._servers))
         self._servers.clear()
         self._prompts = None

@@ -18,7 +18,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tests.support.wire import AnthropicWire, OpenAIWire
+from tests.support.anthropic_wire import AnthropicWire
+from tests.support.openai_wire import OpenAIWire
 
 PATIENCE = 60
 
@@ -49,6 +50,21 @@ class Call:
     name: str
     arguments: dict = field(default_factory=dict)
     id: str = field(default_factory=lambda: f"toolu_{uuid.uuid4().hex[:20]}")
+
+
+@dataclass
+class Think:
+    """Reasoning, signed where the protocol signs it."""
+
+    text: str
+    signature: str = field(default_factory=lambda: f"sig_{uuid.uuid4().hex}")
+
+
+@dataclass
+class Finish:
+    """The reply ends here, for the reason `length` or `refusal`."""
+
+    reason: str
 
 
 @dataclass
@@ -104,13 +120,15 @@ def echo(request):
 
 
 class ScriptedModel:
-    """Steps of a reply are text, `Call`, `Hold`, `Refuse`, `StreamError`, `Cut` and raw bytes."""
+    """Steps of a reply are text, raw bytes and the classes above."""
 
     def __init__(self):
         self.requests = []
         self.embedded = []
         """The body of each embeddings request."""
         self.otherwise = echo
+        self.wires = {"/chat/completions": OpenAIWire, "/messages": AnthropicWire}
+        """The protocol of each path, by how the path ends."""
         self._replies = deque()
         self._refused = None
 
@@ -143,15 +161,15 @@ class ScriptedModel:
     async def _handle(self, http):
         if http.path.endswith("/embeddings"):
             return self._embed(await http.json())
-        if http.path.endswith("/chat/completions"):
-            wire = OpenAIWire(await http.json())
-        elif http.path.endswith("/messages"):
-            wire = AnthropicWire(await http.json())
-        else:
+        speaks = next((wire for end, wire in self.wires.items() if http.path.endswith(end)), None)
+        if not speaks:
             return web.json_response({"error": {"message": "no such route"}}, status=404)
+        wire = speaks(await http.json())
+        if objection := wire.objection():
+            return _refusal(Refuse(400, objection))
         headers = {name.lower(): value for name, value in http.headers.items()}
         request = Request(http.path_qs, headers, wire.body, *wire.read())
-        if not wire.body.get("stream"):
+        if isinstance(wire, AnthropicWire) and not wire.body.get("stream"):
             # The Claude CLI asks again without streaming after some errors.
             return _refusal(self._refused or Refuse(400, "The scripted model only streams."))
         self.requests.append(request)
@@ -189,6 +207,11 @@ async def _stream(http, wire, steps):
                 await response.write(wire.text(step))
             case bytes():
                 await response.write(step)
+            case Think():
+                await response.write(wire.think(step))
+            case Finish():
+                await response.write(wire.end(step.reason))
+                return response
             case Call():
                 await response.write(wire.call(step))
             case Hold():

@@ -17,9 +17,9 @@ from holodeck.tools.toolbox import Toolbox
 
 
 class Backend(AgentBackend, Diagnosable):
-    def __init__(self, agent: Agent, startup: Startup) -> None:
+    def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
-        self.toolbox = Toolbox(agent, startup, BackendSelector.create)
+        self.toolbox = toolbox or Toolbox(agent, startup, BackendSelector.create)
         self._janitor: Process | None = None
         self._initialised = False
 

@@ -17,10 +17,10 @@ from holodeck.tools.toolbox import Toolbox
 
 
 class Backend(AgentBackend):
-    def __init__(self, agent: Agent, startup: Startup) -> None:
+    def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
         self._startup = startup
-        self.toolbox = Toolbox(agent, startup, BackendSelector.create)
+        self.toolbox = toolbox or Toolbox(agent, startup, BackendSelector.create)
         self._resources = AsyncExitStack()
         self._completions: Completions | None = None
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 from holodeck import (
     Event,
     InvalidRequestError,
+    ReasoningChunk,
     Reset,
     TextChunk,
     TokenUsage,
@@ -194,6 +195,8 @@ def _translated(event: Event) -> list[Struct]:
         case ToolFinished():
             failed = event.is_error
             return [ToolCallEnd(event.call_id, "error" if failed else "success", event.result)]
+        case ReasoningChunk():
+            return []
         case Reset():
             return [TextReset(event.content)]
         case TurnEnded():
