@@ -3,7 +3,7 @@
 from holodeck.config import Agent, load_agent
 from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.handles import Session, Turn
-from holodeck.messages.commands import START
+from holodeck.messages.commands import START, OnBusy
 from holodeck.messages.errors import (
     CapacityError,
     ConfigError,
@@ -28,44 +28,81 @@ from holodeck.messages.events import (
     TurnEnded,
 )
 from holodeck.messages.values import (
+    MAX_NESTING,
+    Answer,
     Approval,
+    Attachment,
     ClientResult,
     ClientTool,
+    Ending,
+    Failure,
     File,
     FileId,
     FileUrl,
+    FinishReason,
+    Message,
+    Need,
+    Progress,
     TokenUsage,
     ToolCall,
 )
-from holodeck.messages.views import Reply, Transcript
+from holodeck.messages.views import (
+    Health,
+    Reply,
+    SessionInfo,
+    SessionPage,
+    Stats,
+    Transcript,
+    TurnRecord,
+)
 from holodeck.runtime import Runtime
+from holodeck.sessions.inputs import FileSource
+from holodeck.store.transfer import Exported, Imported, Skipped
 
 __all__ = [
+    "MAX_NESTING",
     "START",
     "Agent",
+    "Answer",
     "Approval",
+    "Attachment",
     "CapacityError",
     "ClientResult",
     "ClientTool",
     "ConfigError",
+    "Ending",
     "Event",
+    "Exported",
+    "Failure",
     "File",
     "FileId",
+    "FileSource",
     "FileUrl",
+    "FinishReason",
     "GraderContext",
     "GraderResult",
+    "Health",
     "HoloDeckError",
+    "Imported",
     "InvalidFileError",
     "InvalidRequestError",
     "MailboxFullError",
+    "Message",
+    "Need",
     "NotFoundError",
     "NotReadyError",
+    "OnBusy",
+    "Progress",
     "ReasoningChunk",
     "Reply",
     "Reset",
     "Runtime",
     "Session",
     "SessionBusyError",
+    "SessionInfo",
+    "SessionPage",
+    "Skipped",
+    "Stats",
     "StoreError",
     "TextChunk",
     "TokenUsage",
@@ -77,5 +114,6 @@ __all__ = [
     "Transcript",
     "Turn",
     "TurnEnded",
+    "TurnRecord",
     "load_agent",
 ]

@@ -143,9 +143,9 @@ class Session:
                 history.append({"role": "assistant", "content": text})
         return history
 
-    async def transcript(self) -> Transcript | None:
+    async def transcript(self, *, file_contents: bool = True) -> Transcript | None:
         """The whole conversation with its tool calls, or None if there is none."""
-        return await self._runtime._host.read(Read(self._key))
+        return await self._runtime._host.read(Read(self._key, file_contents))
 
     async def cancel(self) -> None:
         """End the running turn, keeping its text so far."""

@@ -18,7 +18,7 @@ from holodeck.cluster.desk import Desk
 from holodeck.cluster.messages import Done, Events, Failed, Opened, Request, Seized
 from holodeck.cluster.remote import RemoteTurn
 from holodeck.cluster.roster import Roster
-from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Send
+from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
 from holodeck.messages.errors import CapacityError, NotReadyError, StoreError
 from holodeck.messages.views import Transcript
 from holodeck.sessions.host import LocalHost
@@ -85,7 +85,7 @@ class ClusterHost:
     async def read(self, command: Read) -> Transcript | None:
         return await self._route(command, self._local.read)
 
-    async def perform(self, command: Cancel | Clear | Delete) -> None:
+    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
         await self._route(command, self._local.perform)
 
     async def _route(

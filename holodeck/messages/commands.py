@@ -50,6 +50,12 @@ class Join(_Command, frozen=True, tag="join"):
 class Read(_Command, frozen=True, tag="read"):
     """The reply is the session's transcript."""
 
+    file_contents: bool = True
+
+
+class Recover(_Command, Work, frozen=True, tag="recover"):
+    """Resume or close the turns that a dead process left open."""
+
 
 class Clear(_Command, frozen=True, tag="clear"):
     """Go on with an empty history."""
@@ -59,4 +65,4 @@ class Delete(_Command, frozen=True, tag="delete"):
     """Remove all that is stored of the session."""
 
 
-Command = Send | Cancel | Join | Read | Clear | Delete
+Command = Send | Cancel | Join | Read | Recover | Clear | Delete

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from holodeck.messages import errors
 
+MAX_NESTING = 100
+"""How deeply JSON from a user, a model or a tool may nest."""
+
 Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
 Need = Literal["approval", "client"]
 """Who a suspended call waits for: a person's consent, or a client that runs the tool itself."""
@@ -32,6 +35,18 @@ class TokenUsage(Struct, frozen=True):
         )
 
 
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A file as the model gets it: an image's bytes, or else a document's text."""
+
+    name: str
+    mime_type: str
+    image: bytes | None = None
+    text: str = ""
+    file_id: str | None = None
+    digest: str | None = None
+    """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
+
+
 class ToolCall(Struct, frozen=True):
     """A call that the model made. Its id is unique in its conversation."""
 
@@ -42,6 +57,8 @@ class ToolCall(Struct, frozen=True):
     result: str | None = None
     outcome_unknown: bool = False
     """It was cut off while it ran, and may have taken effect. Its status is `error`."""
+    images: tuple[Attachment, ...] = ()
+    """Those that came with its result."""
 
 
 class ToolResult(Struct, frozen=True):
@@ -50,6 +67,7 @@ class ToolResult(Struct, frozen=True):
     is_error: bool = False
     outcome_unknown: bool = False
     """The call was cut off, as by its timeout, and may have taken effect."""
+    images: tuple[Attachment, ...] = ()
 
 
 class ClientTool(Struct, frozen=True):
@@ -96,18 +114,6 @@ class FileUrl(Struct, frozen=True):
     """A file on one of the hosts in `HOLODECK_ATTACHMENT_HOSTS`."""
 
     url: str
-
-
-class Attachment(Struct, frozen=True, omit_defaults=True):
-    """A file as the model gets it: an image's bytes, or else a document's text."""
-
-    name: str
-    mime_type: str
-    image: bytes | None = None
-    text: str = ""
-    file_id: str | None = None
-    digest: str | None = None
-    """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
 
 
 class Signature(Struct, frozen=True):
@@ -162,3 +168,18 @@ class Progress(Struct, frozen=True):
 def storable(text: str) -> str:
     """The text with each lone surrogate, which UTF-8 cannot hold, replaced."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def nests_too_deeply(value: object) -> bool:
+    """Whether decoded JSON goes past `MAX_NESTING`. The interpreter's own limit varies."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [each for each in level if isinstance(each, dict | list | tuple)]
+        if not containers:
+            return False
+        level = [
+            child
+            for each in containers
+            for child in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True

@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from actors import OverloadedError, StoppedError
-from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Send
+from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
 from holodeck.messages.errors import MailboxFullError, NotReadyError
 from holodeck.messages.keys import Key
 from holodeck.messages.views import Transcript
@@ -20,7 +20,7 @@ class Host(Protocol):
 
     async def read(self, command: Read) -> Transcript | None: ...
 
-    async def perform(self, command: Cancel | Clear | Delete) -> None: ...
+    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None: ...
 
 
 class LocalHost:
@@ -44,7 +44,7 @@ class LocalHost:
         found: Transcript | Journal | None = await self._ask_or_load(command)
         return found.conversation.transcript(live=()) if isinstance(found, Journal) else found
 
-    async def perform(self, command: Cancel | Clear | Delete) -> None:
+    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
         await self._ask(command)
 
     async def fence(self, key: Key) -> None:

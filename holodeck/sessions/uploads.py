@@ -16,6 +16,8 @@ from holodeck.sessions.inputs import FileSource
 from holodeck.store import Batch, Key, Store
 
 MAX_FILES = 10
+MAX_MESSAGE_BYTES = 64 << 20
+"""What one message's files may come to, as the model gets them."""
 
 
 def check_count(files: int) -> None:
