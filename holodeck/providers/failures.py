@@ -1,0 +1,195 @@
+"""Sorts what a provider says when it fails: into one of our errors, a retry or a lost setting."""
+
+import logging
+import random
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http.client import responses as status_phrases
+from typing import Any
+
+import msgspec
+
+from holodeck.config import Agent, redact
+from holodeck.config.schema import Model
+from holodeck.messages.errors import (
+    BackendSessionError,
+    BackendTimeoutError,
+    ContextOverflowError,
+    ProviderUnavailableError,
+)
+
+RETRIES = 2
+LONGEST_RETRY_AFTER = 120
+
+_OUT_OF_CREDIT = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}
+# An error inside a stream has no status of its own, but its code may stand for one.
+_STATUS_OF_CODE = {
+    "rate_limit_exceeded": 429,
+    "rate_limit_error": 429,
+    "too_many_requests": 429,
+    "insufficient_quota": 429,
+    "server_error": 500,
+    "internal_server_error": 500,
+    "overloaded_error": 503,
+    "server_is_overloaded": 503,
+    "invalid_request_error": 400,
+}
+_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
+_OVERFLOW = re.compile(
+    r"context[_ ](length|size|window)|(prompt|input) (is )?too long|too many tokens"
+    r"|maximum (prompt length|number of tokens allowed)|exceeded model token limit"
+    r"|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (currently )?(support|allowed|permitted|enabled)|n't support|unrecognized"
+    r"|unknown[ _](param|field|name|arg)|deprecated|extra_forbidden|must be verified"
+    r"|only .{1,40} (is|are) (allowed|supported)|cannot both",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"\s*<(!doctype|html|head|body|\?xml)", re.IGNORECASE)
+_TITLE = re.compile(r"<title>([^<]{1,200})<", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
+
+
+class RejectionError(Exception):
+    """A provider's own account of a failure: an HTTP error, or with no status an error event."""
+
+    def __init__(
+        self, status: int | None, body: object, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """`body` is bytes, text or decoded JSON."""
+        self.details = details = _innermost(body)
+        super().__init__(_sentence(details) or status_phrases.get(status or 0, "no reason given"))
+        self.headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self.codes = [
+            str(details[key]) for key in ("code", "status_code", "type") if key in details
+        ]
+        self.in_stream = status is None
+        self.status = status or next(filter(None, map(_status_of, self.codes)), 0)
+
+    def error(self, model: Model, agent: Agent) -> BackendSessionError:
+        """Ours, by the status and the code first, and by the wording only where they are silent."""
+        what = "failed in mid-reply" if self.in_stream else f"answered {self.status}"
+        text = redact(agent, f"{model.provider} {what}: {self}")[:1000]
+        if self._out_of_credit:
+            return ProviderUnavailableError(text, retriable=False)
+        if _OVERFLOW_CODES.intersection(self.codes) and self.status != 429:
+            return ContextOverflowError(f"{text} (context length exceeded)")
+        if self._passing or "rate_limit_exceeded" in self.codes:
+            if (wait := self.retry_after) and wait >= 1:
+                text += f" (It asks for a wait of {wait:.0f} s.)"
+            return ProviderUnavailableError(text)
+        if self.status in (0, 400, 413, 422) and _OVERFLOW.search(str(self)):
+            return ContextOverflowError(text)
+        return BackendSessionError(text, retriable=not self.status)
+
+    def refused(self, settings: Iterable[str]) -> str | None:
+        """Which of the settings that were sent the model does not take, if that is the trouble."""
+        if self.status not in (400, 422) or not _UNSUPPORTED.search(f"{self.codes} {self}"):
+            return None
+        names = "|".join(map(re.escape, sorted(settings, key=len, reverse=True)))
+        named = re.search(rf"(?<!\w)({names})(?!\w)", f"{self.details.get('param')} {self}")
+        return named[1] if names and named else None
+
+    def pause(self, retries_made: int, model: Model) -> float | None:
+        """The seconds to wait before the request is sent again, or None if it should not be."""
+        told = self.headers.get("x-should-retry")
+        if told == "false" or self._out_of_credit or not (self._passing or told == "true"):
+            return None
+        pause, asked = backoff(retries_made, model), self.retry_after
+        if pause is None or asked is None:
+            return pause
+        return asked if asked <= LONGEST_RETRY_AFTER else None
+
+    @property
+    def retry_after(self) -> float | None:
+        with suppress(KeyError, ValueError):
+            return max(0, float(self.headers["retry-after-ms"]) / 1000)
+        with suppress(KeyError, ValueError):
+            return max(0, float(self.headers["retry-after"]))
+        with suppress(KeyError, ValueError, OverflowError):
+            date = parsedate_to_datetime(self.headers["retry-after"])
+            return max(0, date.timestamp() - time.time())
+        with suppress(
+            KeyError, ValueError, TypeError, StopIteration
+        ):  # Google says it in the body.
+            delay = next(d["retryDelay"] for d in self.details["details"] if "retryDelay" in d)
+            return max(0, float(str(delay).removesuffix("s")))
+        return None
+
+    @property
+    def _passing(self) -> bool:
+        return self.status >= 500 or self.status in (408, 409, 429)
+
+    @property
+    def _out_of_credit(self) -> bool:
+        return self.status == 402 or not _OUT_OF_CREDIT.isdisjoint(self.codes)
+
+
+class LeftOut(set[str]):
+    """The settings that a model has refused, which it is not sent again."""
+
+    def learn(self, rejection: RejectionError, sent: Iterable[str], model: Model) -> bool:
+        """Whether one of `sent` was refused, so that the request should go again without it."""
+        setting = rejection.refused(sent)
+        if setting and setting not in self:
+            self.add(setting)
+            logger.warning(
+                "%s does not take %s, so it is left out from now on.", model.name, setting
+            )
+        return setting is not None
+
+
+def backoff(retries_made: int, model: Model) -> float | None:
+    """The seconds before another try, or None if there is none: a fallback is quicker."""
+    if model.fallback or retries_made >= RETRIES:
+        return None
+    return 0.5 * 2.0**retries_made * random.uniform(0.75, 1)  # noqa: S311
+
+
+def silence(agent: Agent) -> BackendTimeoutError:
+    return BackendTimeoutError(
+        f"The model was silent for {agent.execution.llm_timeout:g} s. "
+        "If it needs longer, raise execution.llm_timeout."
+    )
+
+
+def _status_of(code: str) -> int | None:
+    return int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code)
+
+
+def _innermost(body: object) -> dict[str, Any]:
+    """The error's fields, out of whichever wrappers the provider put around them."""
+    if isinstance(body, bytes):
+        body = body.decode(errors="replace")
+    if isinstance(body, str):
+        with suppress(ValueError, RecursionError):
+            body = msgspec.json.decode(body)
+    fields: dict[str, Any] = {}
+    while body and isinstance(body, dict | list):
+        if isinstance(body, list):
+            body = body[0]
+        else:
+            fields |= {key: value for key, value in body.items() if value is not None}
+            body = next(filter(None, map(body.get, ("error", "message", "detail", "msg"))), "")
+    return fields | {"said": str(body or "")}
+
+
+def _sentence(details: dict[str, Any]) -> str:
+    said = details["said"].strip()
+    if _MARKUP.match(said):
+        title = _TITLE.search(said)
+        return f"a web page titled {title[1].strip()!r}" if title else "a web page"
+    if isinstance(message := details.get("message"), str) and message.strip() != said:
+        said = f"{said}: {message}"
+    match details:
+        case {"metadata": {"raw": str(upstream)}}:  # OpenRouter
+            return f"{said}: {_innermost(upstream)['said']}"
+        case {"loc": [*_, field]}:  # A server that validates with pydantic
+            return f"{said}: {field}"
+    return str(said)
