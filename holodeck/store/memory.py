@@ -2,45 +2,112 @@
 
 import asyncio
 import heapq
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from secrets import token_hex
 
-from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Stored
+from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
 
 
 @dataclass(slots=True)
 class _Journal:
     seq: int = 0
-    batches: list[Batch] = field(default_factory=list)
+    bodies: list[bytes] = field(default_factory=list)
+    entry: Entry | None = None
+    """None in a tombstone."""
+    digests: set[str] = field(default_factory=set)
+    rows: dict[tuple[str, str], Row] = field(default_factory=dict)
+    """By table and order."""
     expiry: asyncio.TimerHandle | None = None
 
 
+@dataclass(slots=True)
+class _Blob:
+    content: bytes
+    users: int = 0
+
+
+class _Alone:
+    """The presence of a store that no other process can share."""
+
+    def __init__(self) -> None:
+        self.me = token_hex(8)
+
+    async def is_alive(self, process: str) -> bool:
+        return process == self.me
+
+
 class MemoryStore:
+    """Forgets a journal once it has gone unwritten for `lifetime` seconds, unless it is busy."""
+
     def __init__(self, lifetime: float, is_busy: Callable[[Key], bool]) -> None:
+        self.presence = _Alone()
         self._lifetime = lifetime
         self._is_busy = is_busy
         self._journals: dict[Key, _Journal] = {}
+        self._blobs: dict[tuple[str, str, str], _Blob] = {}
+        self._tables: defaultdict[tuple[str, str], dict[tuple[str, Key], Row]] = defaultdict(dict)
+        """By agent and table, then by order and key."""
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if await self.seq(key) != expected_seq:
             raise ConflictError
-        journal = self._journals.setdefault(key, _Journal())
+        if not (journal := self._journals.get(key)):
+            journal = self._journals[key] = _Journal()
         journal.seq += 1
-        journal.batches.append(batch)
-        self._renew(key)
+        journal.bodies.append(batch.body)
+        created_at = journal.entry.created_at if journal.entry else batch.at
+        journal.entry = Entry(key, batch.title, created_at, batch.at)
+        for digest, content in batch.blobs.items():
+            if digest not in journal.digests:
+                journal.digests.add(digest)
+                self._blobs.setdefault((key.agent, key.owner, digest), _Blob(content)).users += 1
+        for row in batch.add_rows:
+            journal.rows[row.table, row.order] = row
+            self._tables[key.agent, row.table][row.order, key] = row
+        for row in batch.remove_rows:
+            self._remove_row(key, row)
+        if key.kind != "schedule":  # To forget a schedule's last tick would be to fire it again.
+            self._renew(key)
         return journal.seq
 
     async def load(self, key: Key) -> Stored:
-        journal = self._journals.get(key, _Journal())
-        return Stored(journal.seq, [batch.body for batch in journal.batches])
+        journal = self._journals.get(key)
+        return Stored(journal.seq, list(journal.bodies)) if journal else Stored()
+
+    async def latest(self, key: Key) -> Stored:
+        journal = self._journals.get(key)
+        return Stored(journal.seq, journal.bodies[-1:]) if journal else Stored()
 
     async def seq(self, key: Key) -> int:
         return journal.seq if (journal := self._journals.get(key)) else 0
 
-    async def delete(self, key: Key) -> None:
+    async def delete(self, key: Key, expected_seq: int | None = None) -> None:
+        if expected_seq not in (None, await self.seq(key)):
+            raise ConflictError
         if journal := self._journals.get(key):
-            journal.seq += 1
-            journal.batches.clear()
+            self._release(key)
+            self._journals[key] = _Journal(journal.seq + 1, expiry=journal.expiry)
+
+    async def blob(self, key: Key, digest: str) -> bytes | None:
+        return blob.content if (blob := self._blobs.get((key.agent, key.owner, digest))) else None
+
+    async def digests(self, key: Key) -> list[str]:
+        return sorted(journal.digests) if (journal := self._journals.get(key)) else []
+
+    async def rows(
+        self, agent: str, table: str, *, after: str = "", limit: int = 100
+    ) -> list[tuple[Key, Row]]:
+        rows = self._tables[agent, table].items()
+        later = ((key, row) for (order, key), row in rows if order > after)
+        return heapq.nsmallest(limit, later, key=lambda found: found[1].order)
+
+    async def has_row(self, key: Key, row: Row) -> bool:
+        return (row.order, key) in self._tables[key.agent, row.table]
+
+    async def remove_row(self, key: Key, row: Row) -> None:
+        self._remove_row(key, row)
 
     async def sessions(
         self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
@@ -58,9 +125,9 @@ class MemoryStore:
 
     async def entries(self, agent: str) -> list[Entry]:
         return [
-            Entry(key, batches[-1].title, batches[0].at, batches[-1].at)
+            journal.entry
             for key, journal in self._journals.items()
-            if key.agent == agent and key.kind != "unsaved" and (batches := journal.batches)
+            if key.agent == agent and key.kind in ("session", "upload") and journal.entry
         ]
 
     def outage(self) -> None:
@@ -71,6 +138,23 @@ class MemoryStore:
             if journal.expiry:
                 journal.expiry.cancel()
         self._journals.clear()
+        self._blobs.clear()
+        self._tables.clear()
+
+    def _remove_row(self, key: Key, row: Row) -> None:
+        if self._tables[key.agent, row.table].pop((row.order, key), None):
+            del self._journals[key].rows[row.table, row.order]
+
+    def _release(self, key: Key) -> None:
+        """Drop a journal's rows, and the blobs that it alone uses."""
+        journal = self._journals[key]
+        for row in list(journal.rows.values()):
+            self._remove_row(key, row)
+        for digest in journal.digests:
+            blob = self._blobs[key.agent, key.owner, digest]
+            blob.users -= 1
+            if not blob.users:
+                del self._blobs[key.agent, key.owner, digest]
 
     def _renew(self, key: Key) -> None:
         journal = self._journals[key]
@@ -82,4 +166,5 @@ class MemoryStore:
         if self._is_busy(key):
             self._renew(key)
         else:
+            self._release(key)
             del self._journals[key]

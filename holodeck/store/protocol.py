@@ -1,12 +1,27 @@
-"""What every store does: keep a journal of opaque batches for each key, under a fence."""
+"""What every store does: keep a journal of opaque batches for each key, with its blobs and rows.
 
-from collections.abc import Sequence
+A journal is the authority. A blob is bytes that a journal names by their hash. A row is a small
+entry by which journals are found without reading them all.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import Key as Key
+
+
+class Row(Struct, frozen=True):
+    """An entry in an ordered table, identified by its journal's key, `table` and `order`.
+
+    A crash may leave a row that its journal does not bear out, so read the journal before acting.
+    """
+
+    table: str
+    order: str
+    value: bytes = b""
 
 
 class Batch(Struct, frozen=True):
@@ -16,9 +31,18 @@ class Batch(Struct, frozen=True):
     title: str
     """What a listing shows for the journal from now on."""
     at: float
+    blobs: Mapping[str, bytes] = {}
+    """By SHA-256, in hex. Each is stored once for an owner, until the last journal that brought it
+    is deleted."""
+    add_rows: Sequence[Row] = ()
+    """Adding a row again replaces its value."""
+    remove_rows: Sequence[Row] = ()
+    """A row may be absent. One that the batch also adds is removed."""
 
 
 class Stored(Struct, frozen=True):
+    """A journal as it was read."""
+
     seq: int = 0
     """Grows with every append and delete. Zero means that the key has never been written."""
     bodies: Sequence[bytes] = ()
@@ -34,6 +58,8 @@ class Entry(Struct, frozen=True):
 
 
 class ConflictError(SessionBusyError):
+    """The journal has changed since the writer read it."""
+
     def __init__(self) -> None:
         super().__init__(
             "Another process wrote to this conversation at the same time, and has taken it over. "
@@ -41,18 +67,54 @@ class ConflictError(SessionBusyError):
         )
 
 
+class Presence(Protocol):
+    """Which of the processes that share a store are alive."""
+
+    me: str
+    """Unique to this opening of the store. Letters and digits only."""
+
+    async def is_alive(self, process: str) -> bool:
+        """Whether the process whose `me` this is still has the store open. In doubt, it has."""
+
+
 class Store(Protocol):
     """Any method may raise `StoreError`. A write is durable when it returns."""
 
+    @property
+    def presence(self) -> Presence: ...
+
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
-        """The new seq. Raises `ConflictError`, writing nothing, if the seq is another."""
+        """The new seq. Raises `ConflictError`, appending nothing, if the seq is another."""
 
     async def load(self, key: Key) -> Stored: ...
 
+    async def latest(self, key: Key) -> Stored:
+        """The seq, and the last body alone."""
+
     async def seq(self, key: Key) -> int: ...
 
-    async def delete(self, key: Key) -> None:
-        """Remove the content and leave a tombstone with a higher seq. An unknown key gets none."""
+    async def delete(self, key: Key, expected_seq: int | None = None) -> None:
+        """Remove the journal's content, rows and unshared blobs.
+
+        A tombstone with a higher seq stays, unless the key is unknown. Raises `ConflictError`,
+        removing nothing, if `expected_seq` is given and the seq is another.
+        """
+
+    async def blob(self, key: Key, digest: str) -> bytes | None:
+        """A blob that any journal of the key's agent and owner has brought."""
+
+    async def digests(self, key: Key) -> list[str]:
+        """Those of the blobs that this journal has brought, sorted."""
+
+    async def rows(
+        self, agent: str, table: str, *, after: str = "", limit: int = 100
+    ) -> list[tuple[Key, Row]]:
+        """The first rows whose order is above `after`. Paging needs orders to be unique."""
+
+    async def has_row(self, key: Key, row: Row) -> bool: ...
+
+    async def remove_row(self, key: Key, row: Row) -> None:
+        """Remove a stale row, if it is there, without writing to its journal."""
 
     async def sessions(
         self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
@@ -63,6 +125,6 @@ class Store(Protocol):
         """All of an agent's sessions and uploads, whoever owns them."""
 
     def outage(self) -> str | None:
-        """Why the store is out of reach, while it is."""
+        """Why the store cannot take writes, while it cannot."""
 
     async def close(self) -> None: ...

@@ -13,13 +13,16 @@ from anyio import to_thread
 
 from holodeck.messages.errors import StoreError
 from holodeck.store import sqlite_file
-from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Stored
+from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.sqlite_presence import FilePresence
 
 T = TypeVar("T")
 _Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
 _ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
+_NUMBER = f"(SELECT number FROM journals WHERE {_KEYED})"  # noqa: S608
+_ROW = 'agent = ? AND "table" = ? AND "order" = ? AND journal ='
 
 
 def _columns(key: Key) -> tuple[str, str, str, str]:
@@ -27,7 +30,8 @@ def _columns(key: Key) -> tuple[str, str, str, str]:
 
 
 class SqliteStore:
-    def __init__(self, writer: "_Worker", reader: "_Worker") -> None:
+    def __init__(self, writer: "_Worker", reader: "_Worker", presence: FilePresence) -> None:
+        self.presence = presence
         self._writer = writer
         self._reader = reader
 
@@ -36,9 +40,12 @@ class SqliteStore:
         try:
             writing = await to_thread.run_sync(sqlite_file.connect, path)
             reading = await to_thread.run_sync(sqlite_file.connect, path)
+            presence = await to_thread.run_sync(FilePresence, path)
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explain(error, path) from error
-        return cls(_Worker(writing, path, writes=True), _Worker(reading, path, writes=False))
+        return cls(
+            _Worker(writing, path, writes=True), _Worker(reading, path, writes=False), presence
+        )
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if expected_seq:
@@ -55,6 +62,7 @@ class SqliteStore:
             if claimed := db.execute(claim, values).fetchone():
                 row = (claimed[0], expected_seq + 1, batch.body)
                 db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
+                _write_blobs_and_rows(db, key, claimed[0], batch)
             return bool(claimed)
 
         if not await self._writer.run(write):
@@ -70,24 +78,69 @@ class SqliteStore:
         bodies = [body for _, body in rows if body is not None]
         return Stored(rows[0][0], bodies) if rows else Stored()
 
+    async def latest(self, key: Key) -> Stored:
+        rows = await self._select(
+            f"""SELECT journals.seq, body FROM journals LEFT JOIN batches
+            ON journal = number AND batches.seq = journals.seq WHERE {_KEYED}""",  # noqa: S608
+            *_columns(key),
+        )
+        return Stored(rows[0][0], [b for _, b in rows if b is not None]) if rows else Stored()
+
     async def seq(self, key: Key) -> int:
         query = f"SELECT seq FROM journals WHERE {_KEYED}"  # noqa: S608
         rows = await self._select(query, *_columns(key))
         return int(rows[0][0]) if rows else 0
 
-    async def delete(self, key: Key) -> None:
+    async def delete(self, key: Key, expected_seq: int | None = None) -> None:
         def bury(db: sqlite3.Connection) -> bool:
-            if buried := db.execute(
-                f"""UPDATE journals SET seq = seq + 1, title = NULL, created_at = NULL,
-                updated_at = NULL WHERE {_KEYED} RETURNING number""",  # noqa: S608
-                _columns(key),
-            ).fetchone():
-                db.execute("DELETE FROM batches WHERE journal = ?", buried)
-            return bool(buried)
+            query = f"SELECT number, seq FROM journals WHERE {_KEYED}"  # noqa: S608
+            number, seq = db.execute(query, _columns(key)).fetchone() or (None, 0)
+            if expected_seq not in (None, seq):
+                return False
+            db.execute(
+                """UPDATE journals SET seq = seq + 1, title = NULL, created_at = NULL,
+                updated_at = NULL WHERE number = ?""",
+                (number,),
+            )
+            db.execute("DELETE FROM batches WHERE journal = ?", (number,))
+            return True
 
-        if await self._writer.run(bury):
-            # The write-ahead log still holds the deleted text.
-            await self._select("PRAGMA wal_checkpoint(TRUNCATE)")
+        if not await self._writer.run(bury):
+            raise ConflictError
+        # The write-ahead log still holds the deleted text.
+        await self._select("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def blob(self, key: Key, digest: str) -> bytes | None:
+        query = "SELECT content FROM blobs WHERE agent = ? AND owner = ? AND digest = ?"
+        rows = await self._select(query, key.agent, key.owner, digest)
+        return rows[0][0] if rows else None
+
+    async def digests(self, key: Key) -> list[str]:
+        rows = await self._select(
+            f"SELECT digest FROM blob_users JOIN blobs ON blob = number WHERE journal = {_NUMBER}",  # noqa: S608
+            *_columns(key),
+        )
+        return sorted(digest for (digest,) in rows)
+
+    async def rows(
+        self, agent: str, table: str, *, after: str = "", limit: int = 100
+    ) -> list[tuple[Key, Row]]:
+        rows = await self._select(
+            """SELECT owner, id, kind, "order", value FROM rows CROSS JOIN journals
+            ON journal = number WHERE rows.agent = ? AND "table" = ? AND "order" > ?
+            ORDER BY "order" LIMIT ?""",
+            *(agent, table, after, limit),
+        )
+        return [(Key(agent, *row[:3]), Row(table, *row[3:])) for row in rows]
+
+    async def has_row(self, key: Key, row: Row) -> bool:
+        query = f"SELECT 1 FROM rows WHERE {_ROW} {_NUMBER}"  # noqa: S608
+        return bool(await self._select(query, key.agent, row.table, row.order, *_columns(key)))
+
+    async def remove_row(self, key: Key, row: Row) -> None:
+        statement = f"DELETE FROM rows WHERE {_ROW} {_NUMBER}"  # noqa: S608
+        values = (key.agent, row.table, row.order, *_columns(key))
+        await self._writer.run(lambda db: db.execute(statement, values).rowcount)
 
     async def sessions(
         self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
@@ -102,7 +155,9 @@ class SqliteStore:
         )
 
     async def entries(self, agent: str) -> list[Entry]:
-        return await self._entries("agent = ? AND updated_at IS NOT NULL", agent)
+        return await self._entries(
+            "agent = ? AND kind IN ('session', 'upload') AND updated_at IS NOT NULL", agent
+        )
 
     def outage(self) -> None:
         return None
@@ -110,6 +165,7 @@ class SqliteStore:
     async def close(self) -> None:
         await self._reader.close()
         await self._writer.close()
+        self.presence.close()
 
     async def _entries(self, condition: str, *values: object) -> list[Entry]:
         rows = await self._select(f"{_ENTRIES} WHERE {condition}", *values)
@@ -117,6 +173,22 @@ class SqliteStore:
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._reader.run(lambda db: db.execute(query, values).fetchall())
+
+
+def _write_blobs_and_rows(db: sqlite3.Connection, key: Key, journal: int, batch: Batch) -> None:
+    for digest, content in batch.blobs.items():
+        name = (key.agent, key.owner, digest)
+        query = "SELECT number FROM blobs WHERE agent = ? AND owner = ? AND digest = ?"
+        (number,) = db.execute(query, name).fetchone() or (
+            db.execute("INSERT INTO blobs VALUES (NULL, ?, ?, ?, ?)", (*name, content)).lastrowid,
+        )
+        db.execute("INSERT OR IGNORE INTO blob_users VALUES (?, ?)", (journal, number))
+    for row in batch.add_rows:
+        values = (key.agent, row.table, row.order, journal, row.value)
+        db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", values)
+    for row in batch.remove_rows:
+        statement = f"DELETE FROM rows WHERE {_ROW} ?"  # noqa: S608
+        db.execute(statement, (key.agent, row.table, row.order, journal))
 
 
 class _Worker:

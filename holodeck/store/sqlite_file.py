@@ -36,6 +36,41 @@ MIGRATIONS = [
             PRIMARY KEY (journal, seq)
         )""",
     ),
+    (
+        """CREATE TABLE rows (
+            agent TEXT NOT NULL,
+            "table" TEXT NOT NULL,
+            "order" TEXT NOT NULL,
+            journal INTEGER NOT NULL REFERENCES journals,
+            value BLOB NOT NULL,
+            PRIMARY KEY (agent, "table", "order", journal)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX rows_by_journal ON rows (journal)",
+        """CREATE TABLE blobs (
+            number INTEGER PRIMARY KEY,
+            agent TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            digest TEXT NOT NULL,
+            content BLOB NOT NULL,
+            UNIQUE (agent, owner, digest)
+        )""",
+        """CREATE TABLE blob_users (
+            journal INTEGER NOT NULL REFERENCES journals,
+            blob INTEGER NOT NULL REFERENCES blobs,
+            PRIMARY KEY (journal, blob)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX blob_users_by_blob ON blob_users (blob)",
+        # As triggers, these also hold for an older HoloDeck that still has the file open.
+        """CREATE TRIGGER journal_deleted AFTER UPDATE OF title ON journals
+        WHEN new.title IS NULL BEGIN
+            DELETE FROM rows WHERE journal = new.number;
+            DELETE FROM blob_users WHERE journal = new.number;
+        END""",
+        """CREATE TRIGGER blob_unused AFTER DELETE ON blob_users
+        WHEN NOT EXISTS (SELECT 1 FROM blob_users WHERE blob = old.blob) BEGIN
+            DELETE FROM blobs WHERE number = old.blob;
+        END""",
+    ),
 ]
 
 

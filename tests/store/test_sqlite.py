@@ -48,7 +48,8 @@ async def test_its_files_are_its_users_alone(path):
     async with opened(path) as store:
         await write(store, KEY, b"one")
         modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
-    assert modes == {f"sessions.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
+    suffixes = ("", "-wal", "-shm", f"-process-{store.presence.me}")
+    assert modes == {f"sessions.db{suffix}": 0o600 for suffix in suffixes}
 
 
 async def test_two_stores_on_one_file_fence_each_other(path):
