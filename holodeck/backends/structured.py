@@ -1,0 +1,173 @@
+"""Holds any backend's final replies to the agent's `response_format`."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from anyio import to_thread
+from msgspec.structs import replace
+
+from holodeck.backends.protocols import (
+    AgentSession,
+    BackendEvent,
+    Gate,
+    ModelReply,
+    Reasoning,
+    TurnContext,
+    Verdict,
+)
+from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.values import (
+    MAX_NESTING,
+    Need,
+    ToolCall,
+    ToolResult,
+    nests_too_deeply,
+    storable,
+)
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_LONGEST_QUOTE = 300
+
+
+class Repair(str):
+    """The message that asks for a repair. It belongs to the turn before it, and is never stored."""
+
+
+def checked(session: AgentSession, schema: dict[str, Any]) -> AgentSession:
+    """A session whose only text is JSON that fits `schema`. Wrapping twice changes nothing."""
+    return session if isinstance(session, _CheckedSession) else _CheckedSession(session, schema)
+
+
+class _CheckedSession(AgentSession):
+    """Asks once for a repair of an answer that does not fit, and then fails the turn."""
+
+    def __init__(self, session: AgentSession, schema: dict[str, Any]) -> None:
+        self._session = session
+        self._schema = schema
+
+    async def send_streaming(
+        self, message: str, turn: TurnContext | None = None
+    ) -> AsyncGenerator[BackendEvent, None]:
+        turn = turn or TurnContext()
+        for _ in range(2):
+            attempt = _Attempt(turn.gate)
+            async with aclosing(attempt.relay(self._session, message, turn)) as events:
+                async for event in events:
+                    yield event
+            if attempt.suspended:
+                return
+            answer, reply = _unfenced("".join(attempt.text)), attempt.reply or ModelReply("")
+            if reply.finish_reason == "refusal":
+                flaw = f"the model refused to answer. {answer[:_LONGEST_QUOTE]}"
+                break
+            if reply.finish_reason == "length":
+                flaw = "it was cut off at the limit of tokens (model.max_tokens)."
+            elif not (flaw := await to_thread.run_sync(_flaw, answer, self._schema)):
+                yield answer
+                yield replace(reply, structured=True)
+                return
+            message = Repair(
+                f"Your reply cannot be used: {flaw}\nAnswer again, with nothing but JSON that "
+                f"fits this schema:\n{msgspec.json.encode(self._schema).decode()}"
+            )
+            turn = replace(turn, files=(), approved=())
+        raise BackendSessionError(
+            f"The model's reply does not fit response_format: {flaw.strip()}",
+            retriable=reply.finish_reason == "stop",
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class _Attempt:
+    """One run of the backend, with the text that may turn out to be its answer held back.
+
+    It stands in for the gate, since some backends tell nobody else of their calls.
+    """
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self.text: list[str] = []
+        self.reply: ModelReply | None = None
+        """The latest, while nothing has shown that another will follow."""
+        self.suspended = False
+
+    async def relay(
+        self, session: AgentSession, message: str, turn: TurnContext
+    ) -> AsyncGenerator[BackendEvent, None]:
+        stream = session.send_streaming(message, replace(turn, gate=self))
+        try:
+            async for event in stream:
+                if self.reply and isinstance(event, str | Reasoning | ToolCall | ModelReply):
+                    yield self.reply
+                    self.reply, self.text = None, []
+                match event:
+                    case str():
+                        self.text.append(event)
+                    case ModelReply(calls=()):
+                        self.reply = event
+                    case ModelReply() | ToolCall():
+                        self.text.clear()
+                        yield event
+                    case _:
+                        yield event
+            if self.reply and self.suspended:
+                yield self.reply
+        finally:
+            if isinstance(stream, AsyncGenerator):
+                await stream.aclose()
+
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
+        self.text.clear()
+        verdict = await self._gate.admit(call, needs, rerun=rerun)
+        self.suspended |= verdict.action == "suspend"
+        return verdict
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        return await self._gate.run(work)
+
+    async def settle(self, result: ToolResult) -> None:
+        await self._gate.settle(result)
+
+
+def _unfenced(text: str) -> str:
+    text = storable(text).strip()
+    return fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _flaw(answer: str, schema: dict[str, Any]) -> str:
+    """Why the answer does not fit, or nothing if it does."""
+    # These are slow to import, and few agents need them.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    nested = f"it is nested more than {MAX_NESTING} levels deep."
+    try:
+        value = msgspec.json.decode(answer)
+    except RecursionError:
+        return nested
+    except ValueError as error:
+        return f"it is not JSON ({error})."
+    if nests_too_deeply(value):
+        return nested
+    # With a registry of its own, a validator fetches no `$ref` from the network.
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        mistake = best_match(validator.iter_errors(value))
+    except Exception as error:
+        cause = " ".join(str(error).split())[:_LONGEST_QUOTE]
+        raise BackendSessionError(f"response_format is not a usable JSON Schema: {cause}") from None
+    if mistake is None:
+        return ""
+    said = mistake.message
+    if len(said) > _LONGEST_QUOTE:  # It opens with the value, and ends with the rule.
+        said = f"{said[: _LONGEST_QUOTE // 2]} … {said[-_LONGEST_QUOTE // 2 :]}"
+    return f"at {mistake.json_path}, {said}."
