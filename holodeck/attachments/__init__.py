@@ -2,5 +2,6 @@
 
 from holodeck.attachments.downloads import download
 from holodeck.attachments.files import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, prepare, read
+from holodeck.attachments.images import fit_image
 
-__all__ = ["MAX_FILE_BYTES", "MAX_TEXT_CHARACTERS", "download", "prepare", "read"]
+__all__ = ["MAX_FILE_BYTES", "MAX_TEXT_CHARACTERS", "download", "fit_image", "prepare", "read"]

@@ -9,6 +9,7 @@ from anyio import CapacityLimiter, open_file, to_thread
 from anyio.lowlevel import RunVar
 
 from holodeck.attachments.converter import Converter
+from holodeck.attachments.images import fit_image
 from holodeck.attachments.worker import DOCUMENT_TYPES, Selection
 from holodeck.config import Agent
 from holodeck.messages.errors import InvalidFileError, TooLargeError
@@ -63,9 +64,8 @@ async def prepare(
     check_size(name, len(file.data))
     if not file.data:
         raise InvalidFileError(f"{name} is empty.")
-    for mime_type, signature in _IMAGES.items():
-        if signature.match(file.data):
-            return Attachment(name, mime_type, image=file.data)
+    if any(signature.match(file.data) for signature in _IMAGES.values()):
+        return await fit_image(name, file.data)
 
     if _DOCUMENT.match(file.data):
         selection = Selection(tuple(pages or ()), sheet, range)

@@ -12,7 +12,7 @@ from mcp import ClientSession, McpError, types
 from mcp.shared.message import SessionMessage
 
 from holodeck.tools.mcp_transport import Incoming, Streams
-from holodeck.tools.tool import ToolError
+from holodeck.tools.tool import OutcomeUnknownError, ToolError
 
 PING_INTERVAL = 10
 _MOST_PAGES = 1000
@@ -26,9 +26,12 @@ class NotDeliveredError(ToolError):
 
 
 class Connection:
+    """A session with a server, from its handshake until it is lost."""
+
     def __init__(self, name: str, patience: float) -> None:
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """Ends with the reason."""
+        self.instructions = ""
         self._name = name
         self._patience = patience
         self._suspect = asyncio.Event()
@@ -48,6 +51,7 @@ class Connection:
     async def greet(self) -> list[types.Tool]:
         """Shake hands, and give the server's tools."""
         offer = await self._session.initialize()
+        self.instructions = (offer.instructions or "").strip()
         self._tasks.start_soon(self._watch)
         if offer.capabilities.tools is None:
             return []
@@ -85,10 +89,14 @@ class Connection:
         finally:
             self._calls.discard(scope)
         if self.lost.done():
-            raise ToolError(f"The MCP server {self._name} stopped. The call's outcome is unknown.")
+            raise OutcomeUnknownError(
+                f"The MCP server {self._name} stopped. The call's outcome is unknown."
+            )
         self._withdraw(request_id)
         self._suspect.set()
-        raise ToolError(f"{tool} timed out after {self._patience:g} s. Its outcome is unknown.")
+        raise OutcomeUnknownError(
+            f"{tool} timed out after {self._patience:g} s. Its outcome is unknown."
+        )
 
     def _withdraw(self, request_id: int) -> None:
         async def notify() -> None:

@@ -21,12 +21,13 @@ from holodeck.config.programs import server_command
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
 from holodeck.tools.mcp_connection import Connection, NotDeliveredError
-from holodeck.tools.mcp_results import result_text
+from holodeck.tools.mcp_results import output_of
 from holodeck.tools.mcp_transport import LastWords, connect
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.tool import Output, Tool, ToolError
 
 logger = logging.getLogger(__name__)
 
+MAX_INSTRUCTION_CHARACTERS = 10_000
 _START_TIMEOUT = 60
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _GRACE = 2.5
@@ -41,6 +42,8 @@ class McpServer:
             server_command(config, agent)
         self.problem: str | None = None
         """Why the server is down, while it is."""
+        self.instructions = ""
+        """What the server asks the model to know, under a heading that names it."""
         self._config = config
         self._agent = agent
         self._listed: list[types.Tool] | None = None
@@ -80,11 +83,12 @@ class McpServer:
         await asyncio.wait([self._task])
         self._attempted.set()
 
-    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> Output:
         try:
-            return result_text(await (await self._connected()).call(tool, arguments))
+            result = await (await self._connected()).call(tool, arguments)
         except NotDeliveredError:
-            return result_text(await (await self._connected()).call(tool, arguments))
+            result = await (await self._connected()).call(tool, arguments)
+        return await output_of(result)
 
     async def _connected(self) -> Connection:
         if not self._closing and (self._connection is None or self._connection.lost.done()):
@@ -121,6 +125,7 @@ class McpServer:
                     connection.over(streams),
                 ):
                     self._listed = await connection.greet()
+                    self.instructions = self._headed(connection.instructions)
                     limit.deadline = math.inf
                     self._connection, self.problem = connection, None
                     self._end_attempt()
@@ -146,6 +151,12 @@ class McpServer:
         if self._listed is None:
             self._refusal = self._sentence("did not start", reason)
         self._end_attempt()
+
+    def _headed(self, instructions: str) -> str:
+        if len(instructions) > MAX_INSTRUCTION_CHARACTERS:
+            instructions = f"{instructions[:MAX_INSTRUCTION_CHARACTERS]}\n[the rest was cut]"
+        heading = f"The MCP server {self._config.name} says of its tools:"
+        return instructions and f"{heading}\n{instructions}"
 
     def _sentence(self, state: str, reason: str) -> str:
         return redact(self._agent, f"The MCP server {self._config.name} {state}: {reason}")

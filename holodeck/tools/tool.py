@@ -8,14 +8,36 @@ from msgspec import Struct
 
 from holodeck.config import Agent
 from holodeck.messages.exchange import ExecutionResult
-from holodeck.messages.values import ToolCall, ToolResult, storable
+from holodeck.messages.values import (
+    MAX_NESTING,
+    Attachment,
+    ToolCall,
+    ToolResult,
+    nests_too_deeply,
+    storable,
+)
 from holodeck.system.startup import Startup
 
 MAX_RESULT_CHARACTERS = 50_000
+MAX_RESULT_IMAGES = 8
 
 
 class ToolError(Exception):
     """A tool's own account of why it failed, which the model gets as it is."""
+
+
+class OutcomeUnknownError(ToolError):
+    """The call was under way when it was cut off, so it may have taken effect."""
+
+
+class Output(Struct, frozen=True):
+    """What a tool returns when it has more than text to show."""
+
+    text: str
+    images: tuple[Attachment, ...] = ()
+
+
+Invoke = Callable[[dict[str, Any]], Awaitable[str | Output]]
 
 
 class OneShotModel(Protocol):
@@ -30,12 +52,14 @@ OpenModel = Callable[[Agent, Startup], Awaitable[OneShotModel]]
 
 
 class Tool(Struct, frozen=True):
+    """Something that a model may call, whatever its type in the agent file."""
+
     name: str
     """Unique in its agent, and a name that every provider accepts."""
     description: str
     parameters: dict[str, Any]
     """The JSON Schema of the arguments."""
-    invoke: Callable[[dict[str, Any]], Awaitable[str]]
+    invoke: Invoke
     needs_approval: bool = False
     timeout: float | None = None
     aliases: frozenset[str] = frozenset()
@@ -48,14 +72,28 @@ class Tool(Struct, frozen=True):
     async def run(self, call: ToolCall) -> ToolResult:
         """The call's bounded result. A failure is a result too, so that the turn goes on."""
         try:
-            with anyio.move_on_after(self.timeout):
-                return ToolResult(call.id, _bounded(await self.invoke(call.arguments)))
-            reason = f"{self.name} timed out after {self.timeout:g} s. Its outcome is unknown."
-        except ToolError as error:
-            reason = str(error)
+            output = await self._output(call.arguments)
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
-        return ToolResult(call.id, _bounded(reason), is_error=True)
+            unknown = isinstance(error, OutcomeUnknownError)
+            reason = _bounded(describe(error))
+            return ToolResult(call.id, reason, is_error=True, outcome_unknown=unknown)
+        if isinstance(output, str):
+            return ToolResult(call.id, _bounded(output))
+        return ToolResult(call.id, _bounded(output.text), images=output.images)
+
+    async def _output(self, arguments: dict[str, Any]) -> str | Output:
+        if nests_too_deeply(arguments):
+            raise ToolError(f"Invalid arguments. They nest more than {MAX_NESTING} levels deep.")
+        with anyio.move_on_after(self.timeout):
+            return await self.invoke(arguments)
+        raise OutcomeUnknownError(
+            f"{self.name} timed out after {self.timeout:g} s. Its outcome is unknown."
+        )
+
+
+def describe(error: Exception) -> str:
+    """What the model is told of a failure."""
+    return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
 
 
 def _bounded(text: str) -> str:

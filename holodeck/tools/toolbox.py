@@ -1,11 +1,13 @@
 """Opens an agent's tools, names them, and closes what they hold."""
 
 import asyncio
+import logging
 import re
+import traceback
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from importlib import import_module
@@ -21,11 +23,13 @@ from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.tools.tool import OpenModel, Tool, ToolError
+from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
 
 if TYPE_CHECKING:
     from holodeck.tools.mcp_server import McpServer
     from holodeck.tools.prompt import PromptTools
+
+logger = logging.getLogger(__name__)
 
 CLAUDE_PREFIX = "mcp__holodeck_tools__"
 _LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
@@ -75,7 +79,7 @@ class Toolbox:
                 tool,
                 name=name,
                 description=tool.description or name,
-                invoke=self._redacting(tool.invoke),
+                invoke=self._redacting(name, tool.invoke),
                 needs_approval=config.approval == "required",
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=config.recovery == "rerun",
@@ -85,7 +89,7 @@ class Toolbox:
     @property
     def instructions(self) -> str:
         """What the tools' servers ask the model to know, to follow the agent's own instructions."""
-        return ""
+        return "\n\n".join(server.instructions for server in self._servers if server.instructions)
 
     def diagnostics(self) -> list[str]:
         """What is wrong now, such as an MCP server that is down."""
@@ -117,17 +121,20 @@ class Toolbox:
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
-    def _redacting(
-        self, invoke: Callable[[dict[str, Any]], Awaitable[str]]
-    ) -> Callable[[dict[str, Any]], Awaitable[str]]:
-        async def redacting(arguments: dict[str, Any]) -> str:
+    def _redacting(self, name: str, invoke: Invoke) -> Invoke:
+        """Keeps secrets out of a tool's failures, and logs those that it did not expect."""
+
+        async def redacting(arguments: dict[str, Any]) -> str | Output:
             try:
                 return await invoke(arguments)
             except ToolError as error:
-                reason = str(error)
+                failure = type(error)(redact(self._agent, str(error)))
             except Exception as error:
-                reason = f"{type(error).__name__}: {error}"
-            raise ToolError(redact(self._agent, reason))
+                # As text: with `exc_info`, a handler would print the secrets.
+                trace = redact(self._agent, "".join(traceback.format_exception(error)))
+                logger.warning("The tool %s failed.\n%s", name, trace.rstrip())
+                failure = ToolError(redact(self._agent, describe(error)))
+            raise failure
 
         return redacting
 

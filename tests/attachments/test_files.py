@@ -24,7 +24,7 @@ def workers():
     return children("worker.py")
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP"])
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP"])
 async def test_an_image_is_known_by_its_content(agent, kind):
     data = samples.image(kind)
     attachment = await prepare(File("photo.txt", data, "application/pdf"), agent)

@@ -1,5 +1,6 @@
 """A real MCP server for tests: `python mcp_test_server.py [http|sse LISTENING_FD]`."""
 
+import io
 import os
 import signal
 import socket
@@ -7,11 +8,12 @@ import sys
 from pathlib import Path
 
 import anyio
+import PIL.Image
 import uvicorn
 from mcp import types
 from mcp.server.fastmcp import Context, FastMCP, Image
 
-server = FastMCP("test", log_level="ERROR")
+server = FastMCP("test", instructions="Echo before all else.", log_level="ERROR")
 cancelled = anyio.Event()
 
 
@@ -36,9 +38,11 @@ def fail(reason: str):
 @server.tool(structured_output=False)
 def media():
     note = types.TextResourceContents(uri="note://a", text="Hello")
+    PIL.Image.new("RGB", (4000, 40)).save(wide := io.BytesIO(), "PNG")
     return [
         Image(data=b"12345", format="png"),
         types.EmbeddedResource(type="resource", resource=note),
+        *[Image(data=wide.getvalue(), format="png")] * 9,
     ]
 
 

@@ -159,11 +159,12 @@ def test_hung_tool_times_out_and_does_not_hold_up_the_exit(write_agent, tmp_path
         from tests.tools.toolboxes import call, opened
         async def main():
             async with opened({str(write_agent(tools=[function(timeout=0.05)]))!r}) as box:
-                print((await call(box, "f")).content)
+                result = await call(box, "f")
+                print(result.content, result.outcome_unknown)
         asyncio.run(main())
     """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, timeout=90)
-    assert output == b"f timed out after 0.05 s. Its outcome is unknown.\n"
+    assert output == b"f timed out after 0.05 s. Its outcome is unknown. True\n"
 
 
 async def test_cancel_reaches_the_caller(write_agent):

@@ -1,6 +1,7 @@
 """MCP tools, against real servers on each transport."""
 
 import asyncio
+import io
 import json
 import socket
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 from holodeck.backends.selector import BackendSelector
 from holodeck.config import load_agent
@@ -93,7 +95,15 @@ async def assert_serves(box, folder):
     assert "No such order" in failure.content
     assert (await call(box, "echo")).is_error
     media = await call(box, "media")
-    assert media.content == "[image/png, 5 bytes, not shown]\n[note://a]\nHello"
+    assert media.content.splitlines() == [
+        "[image, not shown: it is damaged, or is no PNG, JPEG, GIF or WebP]",
+        "[note://a]",
+        "Hello",
+        *(f"[image {n}]" for n in range(1, 9)),
+        "[image, not shown: a result has at most 8]",
+    ]
+    assert [Image.open(io.BytesIO(each.image)).size for each in media.images] == [(2000, 20)] * 8
+    assert box.instructions == "The MCP server demo says of its tools:\nEcho before all else."
     await until((folder / "waiting").exists)
     waiting.cancel()
     assert (await call(box, "wait_for_cancel")).content == "cancelled"
@@ -134,7 +144,9 @@ async def test_remote_server_is_used_and_found_again_after_a_restart(write_agent
 async def test_frozen_remote_server_times_out_and_is_given_up(write_agent, remote, caplog):
     async with opened(write_agent(tools=[remote.tool | {"request_timeout": 0.3}])) as box:
         remote.freeze()
-        assert "timed out" in (await call(box, "echo", text="a")).content
+        result = await call(box, "echo", text="a")
+        assert "timed out" in result.content
+        assert result.outcome_unknown
         await until(lambda: "being restarted" in caplog.text)
         assert box.diagnostics() == ["The MCP server demo is down: it did not answer for 0.3 s"]
 
@@ -162,8 +174,10 @@ async def test_two_servers_with_the_same_tools_both_work(write_agent):
 async def test_dead_server_shows_in_health_until_it_is_back(write_agent, tmp_path):
     async with opened(write_agent(tools=[STDIO])) as box:
         (tmp_path / "broken").touch()
-        assert "outcome is unknown" in (await call(box, "die")).content
-        assert "did not start" in (await call(box, "echo", text="a")).content
+        assert (await call(box, "die")).outcome_unknown
+        unsent = await call(box, "echo", text="a")
+        assert "did not start" in unsent.content
+        assert not unsent.outcome_unknown
         [problem] = box.diagnostics()
         assert problem.startswith("The MCP server demo")
         (tmp_path / "broken").unlink()

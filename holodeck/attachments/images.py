@@ -1,0 +1,109 @@
+"""Scales an image, once and on its way in, to what every provider takes.
+
+An image is sent again with each later request, so one that a provider refuses would end its
+conversation for good.
+"""
+
+import io
+from typing import TYPE_CHECKING
+
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
+
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.messages.values import Attachment
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_SIDE = 2000
+"""Claude refuses a longer one once a request holds more than 20 images."""
+MAX_IMAGE_BYTES = 1024 * 1024
+"""A request holds all of a conversation's images, and Gemini takes only 20 MB."""
+MAX_PIXELS = 80_000_000
+"""A small file can declare any size, and each pixel takes up to four bytes to decode."""
+MAX_SCALINGS_AT_ONCE = 2
+
+# MPO is a JPEG that carries a second picture, as phones save them. Gemini refuses GIF.
+_ACCEPTED = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "WEBP": "image/webp"}
+
+_scalings = RunVar[CapacityLimiter]("scalings")
+
+
+async def fit_image(name: str, data: bytes) -> Attachment:
+    """A PNG, JPEG, GIF or WebP image as the model gets it. One that fits is left as it is."""
+    if _scalings.get(None) is None:
+        _scalings.set(CapacityLimiter(MAX_SCALINGS_AT_ONCE))
+    mime_type, image = await to_thread.run_sync(_fit, name, data, limiter=_scalings.get())
+    return Attachment(name, mime_type, image=image)
+
+
+def _fit(name: str, data: bytes) -> tuple[str, bytes]:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
+            if image.width * image.height <= MAX_PIXELS:
+                if len(data) > MAX_IMAGE_BYTES or not _is_accepted(image):
+                    return _encoded(_scaled(image), lossless=image.format in ("PNG", "GIF"))
+                image.load()  # Only decoding shows damage.
+                return _ACCEPTED[str(image.format)], data
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        pass
+    except Exception:  # A decoder may raise anything at a damaged file.
+        raise InvalidFileError(f"{name} is damaged, or is no PNG, JPEG, GIF or WebP.") from None
+    raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} million pixels.")
+
+
+def _is_accepted(image: "Image") -> bool:
+    from PIL.ExifTags import Base
+
+    return (
+        image.format in _ACCEPTED
+        and max(image.size) <= MAX_SIDE
+        and image.mode != "CMYK"
+        and (image.format == "MPO" or not getattr(image, "is_animated", False))
+        # Models see the pixels as they are stored, not turned as the camera noted.
+        and image.getexif().get(Base.Orientation) not in range(2, 9)
+    )
+
+
+def _scaled(image: "Image") -> "Image":
+    """The first frame: upright, in plain colours and no longer than `MAX_SIDE`."""
+    from PIL import ImageOps
+
+    image.draft(None, (MAX_SIDE, MAX_SIDE))  # A JPEG can be decoded at a fraction of its size.
+    if image.mode == "I;16":
+        image = image.point(lambda value: value / 257).convert("L")  # `convert` alone would clip.
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    return ImageOps.exif_transpose(image) or image
+
+
+def _encoded(image: "Image", *, lossless: bool) -> tuple[str, bytes]:
+    """A PNG where that fits, since it keeps small print and transparency, and else a JPEG."""
+    if lossless or image.mode == "RGBA":
+        image.save(saved := io.BytesIO(), "PNG", icc_profile=None)
+        if saved.tell() <= MAX_IMAGE_BYTES:
+            return "image/png", saved.getvalue()
+    image = _flattened(image)
+    while True:
+        image.save(saved := io.BytesIO(), "JPEG", quality=85, comment=b"")
+        if saved.tell() <= MAX_IMAGE_BYTES:
+            return "image/jpeg", saved.getvalue()
+        image.thumbnail((max(image.size) * 0.8,) * 2)
+
+
+def _flattened(image: "Image") -> "Image":
+    """The image on white, or on black if what it shows is so light that it would vanish."""
+    from PIL import Image, ImageStat
+
+    if image.mode != "RGBA":
+        return image
+    alpha = image.getchannel("A")
+    is_light = ImageStat.Stat(image.convert("L"), alpha).median[0] > 230
+    background = Image.new("RGB", image.size, "black" if is_light else "white")
+    background.paste(image, mask=alpha)
+    return background
