@@ -9,11 +9,12 @@ from functools import lru_cache
 from blacksheep import Request, Response
 
 from holodeck import ConfigError
-from holodeck.messages.keys import MAX_ID_LENGTH
+from holodeck.hosting import MAX_ID_LENGTH
 from transports.http.problems import ForbiddenError, UnauthorizedError
 
 KEYS_VARIABLE = "HOLODECK_API_KEYS"
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
+_EXPOSED = b"location, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
 
 
@@ -47,6 +48,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
+    """Tells whose a request is, and which web pages may send one."""
+
     def __init__(self, keys: Mapping[str, str], origins: Iterable[str], *, any_host: bool) -> None:
         # Looking up a digest takes a time that tells nothing of the keys.
         self._owners = {_digest(key.encode()): owner for key, owner in keys.items()}
@@ -98,7 +101,7 @@ class Access:
         """Let a page of a listed origin read the response."""
         if (origin := request.get_first_header(b"origin")) and self._lists(origin):
             response.add_header(b"access-control-allow-origin", origin)
-            response.add_header(b"access-control-expose-headers", b"retry-after, x-should-retry")
+            response.add_header(b"access-control-expose-headers", _EXPOSED)
             response.add_header(b"vary", b"origin")
 
     def _lists(self, origin: bytes) -> bool:

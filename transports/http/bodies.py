@@ -4,6 +4,7 @@ import base64
 import codecs
 import mimetypes
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -11,7 +12,8 @@ from anyio import to_thread
 from blacksheep import Request
 from blacksheep.exceptions import MessageAborted
 
-from holodeck import File, InvalidFileError, InvalidRequestError, TooLargeError
+from holodeck import MAX_NESTING, File, InvalidFileError, InvalidRequestError, TooLargeError
+from holodeck.hosting import nests_too_deeply
 
 MAX_BODY_BYTES = 100 << 20
 MAX_INLINE_BYTES = 10 << 20
@@ -51,6 +53,14 @@ async def inline_file(content: str, mime_type: str | None, name: str | None) -> 
     return File(name, await to_thread.run_sync(_from_base64, content, name), mime_type)
 
 
+def parse_json(text: bytes | str) -> object:
+    """Raises `msgspec.DecodeError` for what is not JSON."""
+    with suppress(RecursionError):
+        if not nests_too_deeply(value := msgspec.json.decode(text)):
+            return value
+    raise InvalidRequestError(f"The JSON is nested more than {MAX_NESTING} levels deep.")
+
+
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         raise TooLargeError(f"A request takes at most {MAX_BODY_BYTES >> 20} MB.")
@@ -61,13 +71,12 @@ def _decode(parts: list[bytes], kind: type[T]) -> T:
     if len(body) > MAX_JSON_VALUES and sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
         raise TooLargeError(f"JSON may hold at most {MAX_JSON_VALUES:,} commas and brackets.")
     try:
-        return msgspec.json.decode(body, type=kind)
+        # Decoding straight into `kind` would skip unknown fields, however deeply they nest.
+        return msgspec.convert(parse_json(body), kind)
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The request is not valid: {error}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InvalidRequestError(f"The body is not JSON in UTF-8: {error}") from None
-    except RecursionError:
-        raise InvalidRequestError("The JSON is nested too deeply.") from None
 
 
 def _from_base64(content: str, name: str) -> bytes:

@@ -6,13 +6,12 @@ from html import escape
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from anyio import to_thread
 from blacksheep import Content, Request, Response, Router
 
 from holodeck import NotFoundError
-from transports.http.operations import json_response
+from transports.http.operations import json_response, mount_path
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -40,7 +39,7 @@ def routes(router: Router, describe: Callable[[], dict[str, Any]], *, at_root: b
 
     async def specification(request: Request) -> Response:
         document = await to_thread.run_sync(described)
-        return json_response(document | {"servers": [{"url": _root(request) or "/"}]})
+        return json_response(document | {"servers": [{"url": mount_path(request) or "/"}]})
 
     router.add_get("/openapi.json", specification)
     router.add_get("/docs/{name}", _asset)
@@ -49,7 +48,7 @@ def routes(router: Router, describe: Callable[[], dict[str, Any]], *, at_root: b
 
 
 async def _page(request: Request) -> Response:
-    page = _PAGE.format(root=escape(_root(request))).encode()
+    page = _PAGE.format(root=escape(mount_path(request))).encode()
     content = Content(b"text/html; charset=utf-8", page)
     return Response(200, [(b"content-security-policy", _POLICY)], content)
 
@@ -67,8 +66,3 @@ async def _asset(request: Request) -> Response:
 def _read(name: str) -> bytes:
     located = distribution("swagger-ui-py").locate_file(f"swagger_ui/static/{name}")
     return Path(str(located)).read_bytes()
-
-
-def _root(request: Request) -> str:
-    """Where the app is mounted."""
-    return quote(request.scope.get("root_path", ""))

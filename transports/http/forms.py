@@ -7,8 +7,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from holodeck import File, InvalidRequestError, TooLargeError
-from holodeck.attachments import MAX_FILE_BYTES
-from holodeck.sessions.uploads import MAX_FILES
+from holodeck.hosting import MAX_FILE_BYTES, MAX_FILES
 from transports.http.bodies import chunks
 
 MAX_PARTS = 32

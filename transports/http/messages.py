@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from holodeck import InvalidRequestError
-from holodeck.messages.views import TurnRecord
-from holodeck.sessions.uploads import check_count
+from holodeck import InvalidRequestError, TurnRecord
+from holodeck.hosting import check_count
+from transports.http.bodies import parse_json
 from transports.messages import check_text
 
 
@@ -26,7 +26,7 @@ def question_id(turn: TurnRecord) -> str:
 def past_call(call_id: str, name: str, arguments: str, results: Mapping[str, str]) -> object:
     """A tool call of a client's history, as the runtime takes it."""
     try:
-        parsed = msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
+        parsed = msgspec.convert(parse_json(arguments.strip() or "{}"), dict[str, Any])
+    except msgspec.DecodeError:
         raise InvalidRequestError(f"The arguments of {call_id!r} are not a JSON object.") from None
     return {"id": call_id, "name": name, "arguments": parsed, "result": results.get(call_id)}

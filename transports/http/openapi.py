@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, get_args
 
 import msgspec
 from pydantic import BaseModel
 
 from holodeck import Agent
-from holodeck.messages.keys import MAX_ID_LENGTH
+from holodeck.hosting import MAX_ID_LENGTH
 from transports.http.operations import Operation
 from transports.http.problems import PROBLEM_TYPE, STATUSES, Problem
 
@@ -29,6 +30,8 @@ def document(agent: Agent, operations: Sequence[Operation], *, secured: bool) ->
             found = kind.model_json_schema(ref_template=_REFERENCE + "AgUi{model}")
             components.update({f"AgUi{n}": part for n, part in found.pop("$defs").items()})
             return found
+        if isinstance(kind, UnionType):  # msgspec describes only unions whose members have tags.
+            return {"anyOf": [schema(member) for member in get_args(kind)]}
         (found,), parts = msgspec.json.schema_components([kind], ref_template=_REFERENCE + "{name}")
         components.update(parts)
         return found
@@ -87,6 +90,11 @@ def _responses(operation: Operation, schema: Callable[[object], Json], *, secure
         responses[status] = {"description": HTTPStatus(status).phrase}
         if kind:
             responses[status]["content"] = {"application/json": {"schema": schema(kind)}}
+    for status, headers in operation.reply_headers.items():
+        responses[status]["headers"] = {
+            name: {"description": meaning, "required": True, "schema": {"type": "string"}}
+            for name, meaning in headers.items()
+        }
     if operation.events is not None:
         content = responses.setdefault(200, {"description": "OK"}).setdefault("content", {})
         events = [_event(name, schema(kind)) for name, kind in operation.events.items()]

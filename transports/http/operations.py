@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 import msgspec
 from blacksheep import Content, Request, Response
@@ -56,6 +56,8 @@ class Operation:
     """The types of optional parameters. A capitalised name is a header's."""
     replies: Mapping[int, object] = field(default_factory=dict)
     """The type of the JSON reply for each status, or None where there is no body."""
+    reply_headers: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    """For a status, what each of its headers means."""
     events: Mapping[str, object] | None = None
     """The data of each event, if the reply may be a stream."""
     errors: tuple[int, ...] = ()
@@ -63,6 +65,11 @@ class Operation:
     """The type of an error's body, where it is not a problem."""
     refuse: Callable[[HoloDeckError, Runtime], Response] = problem_response
     needs_key: bool = True
+
+
+def mount_path(request: Request) -> str:
+    """The prefix under which an outer app has mounted this one, or else nothing."""
+    return quote(request.scope.get("root_path", "").rstrip("/"))
 
 
 def json_response(body: object, status: int = 200) -> Response:

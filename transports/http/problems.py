@@ -8,7 +8,7 @@ from blacksheep import Content, Response
 from msgspec import Struct
 
 from holodeck import CapacityError, HoloDeckError, Runtime
-from holodeck.messages.values import storable
+from holodeck.hosting import storable
 
 PROBLEM_TYPE = "application/problem+json"
 STATUSES = {

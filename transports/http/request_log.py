@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from holodeck import Agent
-from holodeck.config import redact
-from holodeck.config.secrets import MASK
+from holodeck.hosting import MASK, redact
 from transports.http.access import api_keys
 from transports.http.streams import Message, Receive, Send
 

@@ -25,7 +25,10 @@ _HEADERS = [
 
 
 class EventStream(Response):
-    """Each item of `writes` is one write. `on_close` learns whether the client stayed for all."""
+    """A response of server-sent events, in which each item of `writes` is one write.
+
+    `on_close` learns whether the client left early. A server that stops is no client leaving.
+    """
 
     def __init__(
         self,
@@ -38,18 +41,21 @@ class EventStream(Response):
 
     async def write_to(self, receive: Receive, send: Send) -> None:
         """Two tasks and one timer serve the whole stream, however many chunks it has."""
-        whole = False
+        client_left = False
         try:
             await send({"type": "http.response.start", "status": 200, "headers": [*self.headers]})
             writing = await _watched(self._write(send), receive, lambda: _keep_alive(send))
-            if writing.done():
+            client_left = not writing.done()
+            if not client_left:
                 writing.result()
-                whole = True
                 await send({"type": "http.response.body"})
+        except OSError:  # Some ASGI servers report a disconnect in this way.
+            client_left = True
+            raise
         finally:
             if self._on_close:
                 with anyio.CancelScope(shield=True):
-                    await self._on_close(whole)
+                    await self._on_close(client_left)
 
     async def _write(self, send: Send) -> None:
         async with aclosing(self._writes) as writes:

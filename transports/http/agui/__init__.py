@@ -27,8 +27,8 @@ async def run_agent(exchange: Exchange) -> Response:
     except HoloDeckError as error:
         return EventStream(refusal(run, error))
 
-    async def cancel_if_left(stayed: bool) -> None:
-        if not stayed:
+    async def cancel_if_left(client_left: bool) -> None:
+        if client_left:
             with suppress(HoloDeckError):
                 await turn.cancel()
 

@@ -1,6 +1,7 @@
 """Translates a turn's events into those of an AG-UI run, which closes whatever it opens."""
 
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import msgspec
 from ag_ui import core
@@ -9,6 +10,8 @@ from ag_ui.encoder import EventEncoder
 from holodeck import (
     Event,
     HoloDeckError,
+    ReasoningChunk,
+    Reset,
     TextChunk,
     ToolFinished,
     ToolStarted,
@@ -16,6 +19,7 @@ from holodeck import (
     Turn,
     TurnEnded,
 )
+from transports.http.agui.messages import ClientMessages
 from transports.http.problems import presentable
 
 _ANSWER_SCHEMA = {
@@ -23,19 +27,20 @@ _ANSWER_SCHEMA = {
     "properties": {"approved": {"type": "boolean"}},
     "required": ["approved"],
 }
-_DELTA = b'data: {"type":"TEXT_MESSAGE_CONTENT","messageId":%b,"delta":'
+_REASONING_DELTA = b'data: {"type":"REASONING_MESSAGE_CONTENT","messageId":%b,"delta":'
+_TEXT_DELTA = b'data: {"type":"TEXT_MESSAGE_CONTENT","messageId":%b,"delta":'
 _encoder = EventEncoder()
 _encode = msgspec.json.Encoder().encode
 
 
 async def run_events(run: core.RunAgentInput, turn: Turn) -> AsyncGenerator[bytes, None]:
     translator = Translator(run, turn.id)
-    yield _started(run)
+    yield translator.opening()
     try:
         async for batch in turn.batches():
             yield b"".join(map(translator.frames, batch))
     except Exception as error:
-        yield translator.close_text() + _failed(presentable(error))
+        yield translator.close() + _failed(presentable(error))
 
 
 async def refusal(run: core.RunAgentInput, error: HoloDeckError) -> AsyncGenerator[bytes, None]:
@@ -43,70 +48,101 @@ async def refusal(run: core.RunAgentInput, error: HoloDeckError) -> AsyncGenerat
 
 
 class Translator:
-    """Messages get the ids that the transcript gives them, so that a later run knows them."""
+    """Gives each event's frames, with at most one message of text or reasoning open at a time."""
 
     def __init__(self, run: core.RunAgentInput, turn_id: str) -> None:
         self._run = run
-        self._turn_id = self._message_id = turn_id
-        self._replies = 0
-        self._delta = b""
-        """How a text delta's frame begins, while a text message is open."""
+        self._messages = ClientMessages(run.messages, turn_id)
+        self._open_id = ""
+        self._pieces: list[str] = []
+        """Those of the open message."""
+        self._text_delta = self._reasoning_delta = b""
+        """How a delta's frame begins, while a message of that kind is open."""
         self._waiting: list[ToolSuspended] = []
+
+    def opening(self) -> bytes:
+        """A turn is told from its start, so the client must first drop what it has of it."""
+        snapshot = _frame(self._messages.snapshot()) if self._messages.has_part_of_turn else b""
+        return _started(self._run) + snapshot
 
     def frames(self, event: Event) -> bytes:
         if type(event) is TextChunk:
-            opening = b"" if self._delta else self._open_text()
-            return b"%b%b%b}\n\n" % (opening, self._delta, _encode(event.text))
+            if not self._text_delta:
+                return self.close() + self._open_text() + self.frames(event)
+            self._pieces.append(event.text)
+            return self._text_delta + _encode(event.text) + b"}\n\n"
         match event:
+            case ReasoningChunk():
+                opening = b"" if self._reasoning_delta else self.close() + self._open_reasoning()
+                self._pieces.append(event.text)
+                return opening + self._reasoning_delta + _encode(event.text) + b"}\n\n"
             case ToolStarted() | ToolSuspended():
                 if isinstance(event, ToolSuspended):
                     self._waiting.append(event)
-                return b"" if event.resumed else self.close_text() + self._call(event)
+                return b"" if event.resumed else self.close() + self._call(event)
             case ToolFinished():
                 return self._result(event)
+            case Reset():
+                closing, changed = self.close(), self._messages.reset(event)
+                return closing + _frame(self._messages.snapshot()) if changed else closing
             case TurnEnded() if event.failure:
-                return self.close_text() + _failed(event.failure.exception())
+                return self.close() + _failed(event.failure.exception())
             case TurnEnded():
-                return self.close_text() + self._finished(event)
+                # A client keeps the metadata of a message's end on that message.
+                is_whole = event.finish_reason in (None, "stop")
+                return self.close(None if is_whole else _finish(event)) + self._finished(event)
         return b""
 
-    def close_text(self) -> bytes:
-        was_open, self._delta = self._delta, b""
-        return _frame(core.TextMessageEndEvent(message_id=self._message_id)) if was_open else b""
+    def close(self, metadata: dict[str, Any] | None = None) -> bytes:
+        """End the open message, if there is one."""
+        closing = b""
+        if self._text_delta:
+            closing = _frame(core.TextMessageEndEvent(message_id=self._open_id, metadata=metadata))
+        elif self._reasoning_delta:
+            closing = _frame(
+                core.ReasoningMessageEndEvent(message_id=self._open_id, metadata=metadata),
+                core.ReasoningEndEvent(message_id=self._open_id),
+            )
+        self._text_delta = self._reasoning_delta = b""
+        return closing
 
     def _open_text(self) -> bytes:
-        if self._replies:
-            self._message_id = f"{self._turn_id}-{self._replies}"
-        self._replies += 1
-        self._delta = _DELTA % _encode(self._message_id)
-        return _frame(core.TextMessageStartEvent(message_id=self._message_id, role="assistant"))
+        reply = self._messages.reply()
+        self._open_id, self._pieces = reply.id, reply.text
+        self._text_delta = _TEXT_DELTA % _encode(reply.id)
+        return _frame(core.TextMessageStartEvent(message_id=reply.id, role="assistant"))
+
+    def _open_reasoning(self) -> bytes:
+        reply = self._messages.reply()
+        self._open_id, self._pieces = reply.reasoning_id, reply.reasoning
+        self._reasoning_delta = _REASONING_DELTA % _encode(self._open_id)
+        return _frame(
+            core.ReasoningStartEvent(message_id=self._open_id),
+            core.ReasoningMessageStartEvent(message_id=self._open_id, role="reasoning"),
+        )
 
     def _call(self, call: ToolStarted | ToolSuspended) -> bytes:
-        self._replies = self._replies or 1
+        reply, arguments = self._messages.reply(for_call=True), _encode(call.arguments).decode()
+        function = core.FunctionCall(name=call.name, arguments=arguments)
+        reply.calls.append(core.ToolCall(id=call.call_id, function=function))
         return _frame(
             core.ToolCallStartEvent(
-                tool_call_id=call.call_id,
-                tool_call_name=call.name,
-                parent_message_id=self._message_id,
+                tool_call_id=call.call_id, tool_call_name=call.name, parent_message_id=reply.id
             ),
-            core.ToolCallArgsEvent(
-                tool_call_id=call.call_id, delta=_encode(call.arguments).decode()
-            ),
+            core.ToolCallArgsEvent(tool_call_id=call.call_id, delta=arguments),
             core.ToolCallEndEvent(tool_call_id=call.call_id),
         )
 
     def _result(self, result: ToolFinished) -> bytes:
         call_id = result.call_id
-        if any(m.role == "tool" and m.tool_call_id == call_id for m in self._run.messages):
+        if self._messages.brought_result(call_id):
             return b""  # The client ran this call itself.
-        return _frame(
-            core.ToolCallResultEvent(
-                message_id=f"{call_id}-result",
-                tool_call_id=call_id,
-                content=result.result,
-                role="tool",
-            )
-        )
+        message_id = f"{call_id}-result"
+        fields: dict[str, Any] = {"tool_call_id": call_id, "content": result.result, "role": "tool"}
+        if result.outcome_unknown:
+            fields["metadata"] = {"outcomeUnknown": True}
+        self._messages.add_result(core.ToolMessage(id=message_id, **fields))
+        return _frame(core.ToolCallResultEvent(message_id=message_id, **fields))
 
     def _finished(self, ending: TurnEnded) -> bytes:
         outcome: core.RunFinishedOutcome | None = None
@@ -121,13 +157,23 @@ class Translator:
             input_tokens=spent.prompt_tokens,
             output_tokens=spent.completion_tokens,
             total_tokens=spent.total_tokens,
+            cached_input_tokens=spent.cached_tokens,
+            reasoning_tokens=spent.reasoning_tokens,
         )
         run = self._run
         return _frame(
             core.RunFinishedEvent(
-                thread_id=run.thread_id, run_id=run.run_id, outcome=outcome, usage=[usage]
+                thread_id=run.thread_id,
+                run_id=run.run_id,
+                outcome=outcome,
+                usage=[usage],
+                metadata=_finish(ending),
             )
         )
+
+
+def _finish(ending: TurnEnded) -> dict[str, Any] | None:
+    return {"finishReason": ending.finish_reason} if ending.finish_reason else None
 
 
 def _interrupt(call: ToolSuspended) -> core.Interrupt:

@@ -6,6 +6,7 @@ from typing import Any
 from ag_ui import core
 
 from holodeck import (
+    Answer,
     ClientResult,
     InvalidFileError,
     InvalidRequestError,
@@ -13,10 +14,10 @@ from holodeck import (
     TooLargeError,
     Transcript,
     Turn,
+    TurnRecord,
 )
-from holodeck.messages.values import Answer
-from holodeck.messages.views import TurnRecord
 from transports.http.agui import inputs
+from transports.http.agui.messages import belongs_to
 from transports.http.messages import check_message, question_id
 from transports.http.operations import Exchange
 
@@ -25,7 +26,7 @@ _NO_THREAD = Transcript("", [], [], [], busy=False)
 
 async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
     session = exchange.session(run.thread_id)
-    transcript = await session.transcript() or _NO_THREAD
+    transcript = await session.transcript(file_contents=False) or _NO_THREAD
     known = _turns_by_message_id(transcript)
     messages = [m for m in run.messages if m.role in ("user", "assistant", "tool")]
     asked = _last_questions(messages, known)
@@ -46,6 +47,10 @@ async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
     if not asked:
         raise InvalidRequestError("The run has no user message.")
 
+    resumes = exchange.runtime.agent.execution.recovery == "resume"
+    if resumes and not is_new and (cut := _broken_off(run, asked[-1], transcript)):
+        return await session.join(cut.id)
+
     before = messages[: next(n for n, message in enumerate(messages) if message is asked[0])]
     if transcript is _NO_THREAD and before:
         session = exchange.session(run.thread_id, history=await inputs.history_of(before))
@@ -65,6 +70,26 @@ async def _ask(session: Session, asked: Sequence[core.UserMessage], **options: A
     check_message(text, sum(inputs.count_files(message.content) for message in asked))
     files = [file for message in asked for file in await inputs.files_of(message.content)]
     return await session.submit(text, files=files, message_id=asked[-1].id or None, **options)
+
+
+def _broken_off(
+    run: core.RunAgentInput, question: core.UserMessage, transcript: Transcript
+) -> TurnRecord | None:
+    """The turn to tell again, if the run repeats one that a restart broke off.
+
+    To regenerate it would run its tools twice. A client that does want that drops the old reply.
+    """
+    latest, is_asked = None, False
+    for turn in transcript.turns:
+        if turn.message:
+            is_asked = question_id(turn) == question.id
+            is_asked = is_asked and turn.message.content == inputs.text_of(question.content)
+        if is_asked:
+            latest = turn
+    if not latest or latest.status in ("queued", "running"):
+        return latest
+    is_held = any(belongs_to(message, latest.id) for message in run.messages)
+    return latest if is_held and latest.status in ("completed", "suspended") else None
 
 
 def _turns_by_message_id(transcript: Transcript) -> dict[str, TurnRecord]:

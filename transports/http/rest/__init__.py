@@ -1,8 +1,8 @@
 """The REST API."""
 
-from transports.http.rest import chat, sessions
+from transports.http.rest import background, chat, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
 
-OPERATIONS = [*chat.OPERATIONS, *sessions.OPERATIONS]
+OPERATIONS = [*chat.OPERATIONS, *sessions.OPERATIONS, *background.OPERATIONS]

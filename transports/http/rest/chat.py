@@ -1,25 +1,24 @@
 """The REST routes that take a message or a file."""
 
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from blacksheep import Response
 from msgspec import Meta, Struct
 from ulid import ULID
 
-from holodeck import File, FileId, InvalidRequestError, Turn
-from holodeck.messages.keys import MAX_ID_LENGTH, check_id
-from holodeck.sessions.uploads import MAX_FILES
+from holodeck import File, FileId, InvalidRequestError, OnBusy, Turn
+from holodeck.hosting import MAX_FILES, MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
 from transports.http.messages import check_message
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.rest.replies import EVENTS, ChatResponse, bookmark, streamed, whole
+from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
+from transports.http.rest.replies import EVENTS, bookmark, streamed
 from transports.messages import MAX_MESSAGE_LENGTH
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-OnBusy = Literal["enqueue", "reject", "interrupt"]
 Text = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH, examples=["Hello"])]
 TURN_ERRORS = (400, 404, 409, 413, 422, 429, 502, 503, 504)
 
@@ -54,9 +53,10 @@ async def chat(exchange: Exchange) -> Response:
     """Run a turn.
 
     The turn finishes and is stored even if the client leaves. A repeat with the same
-    `Idempotency-Key` gives the first turn's result, and runs nothing.
+    `Idempotency-Key` gives the first turn's result, and runs nothing. With
+    `Prefer: respond-async`, the answer is 202 as soon as the message is stored.
     """
-    return await whole(await _from_json(exchange))
+    return await whole_or_accepted(exchange, await _from_json(exchange))
 
 
 async def chat_stream(exchange: Exchange) -> Response:
@@ -67,7 +67,7 @@ async def chat_stream(exchange: Exchange) -> Response:
 
 async def chat_form(exchange: Exchange) -> Response:
     """Run a turn from a form."""
-    return await whole(await _from_form(exchange))
+    return await whole_or_accepted(exchange, await _from_form(exchange))
 
 
 async def chat_form_stream(exchange: Exchange) -> Response:
@@ -134,7 +134,7 @@ _FORM = {
         "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES},
     },
 }
-_ONCE = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
+_ONCE: dict[str, object] = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
 
 OPERATIONS = [
     Operation(
@@ -143,8 +143,9 @@ OPERATIONS = [
         handler,
         body=None if "multipart" in path else ChatRequest,
         form=_FORM if "multipart" in path else None,
-        parameters=_ONCE,
-        replies={} if "stream" in path else {200: ChatResponse},
+        parameters=_ONCE if "stream" in path else _ONCE | {"Prefer": str},
+        replies={} if "stream" in path else REPLIES,
+        reply_headers={} if "stream" in path else REPLY_HEADERS,
         events=EVENTS if "stream" in path else None,
         errors=TURN_ERRORS,
     )

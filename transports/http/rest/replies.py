@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from holodeck import (
     Event,
+    FinishReason,
     InvalidRequestError,
     ReasoningChunk,
     Reset,
@@ -32,6 +33,8 @@ from transports.http.streams import EventStream
 _EVENT_ID = re.compile(r"(\w{26}):(?:end|(\d{1,15})(?::(\d))?)", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 
+CallStatus = Literal["running", "pending", "success", "error"]
+
 
 class PendingApproval(Struct):
     tool_call_id: str
@@ -39,13 +42,21 @@ class PendingApproval(Struct):
     arguments: dict[str, Any]
 
 
-class CallSummary(Struct):
+class CallSummary(Struct, omit_defaults=True):
+    """With `outcome_unknown`, the call was cut off and may have taken effect."""
+
     name: str
     arguments: dict[str, Any]
-    status: Literal["running", "pending", "success", "error"]
+    status: CallStatus
+    outcome_unknown: bool = False
 
 
 class ChatResponse(Struct):
+    """A turn's reply. With the `finish_reason` `length` or `refusal`, it is no whole answer.
+
+    `parsed` is the value of `content`, when the agent has a `response_format`.
+    """
+
     message_id: str
     content: str
     session_id: str
@@ -56,6 +67,9 @@ class ChatResponse(Struct):
     status: str
     """`completed`, `cancelled` or `suspended`."""
     pending_approvals: list[PendingApproval]
+    finish_reason: FinishReason | None
+    reasoning: str
+    parsed: Any
 
 
 class StreamStart(Struct):
@@ -64,6 +78,13 @@ class StreamStart(Struct):
 
 
 class MessageDelta(Struct, gc=False):
+    delta: str
+    message_id: str
+
+
+class ReasoningDelta(Struct, gc=False):
+    """What the model thinks on its way. It is no part of the answer."""
+
     delta: str
     message_id: str
 
@@ -79,16 +100,20 @@ class ToolCallArgs(Struct):
     args_delta: str
 
 
-class ToolCallEnd(Struct):
+class ToolCallEnd(Struct, omit_defaults=True):
+    """With `outcome_unknown`, the call was cut off and may have taken effect."""
+
     tool_call_id: str
     status: Literal["success", "error"]
     result: str
+    outcome_unknown: bool = False
 
 
 class TextReset(Struct):
-    """The turn's text so far, which replaces the client's."""
+    """The turn's text and reasoning so far, which replace the client's. Its tool calls stand."""
 
     content: str
+    reasoning: str
 
 
 class StreamEnd(Struct):
@@ -96,11 +121,13 @@ class StreamEnd(Struct):
     tokens_used: TokenUsage
     execution_time_ms: int
     status: str
+    finish_reason: FinishReason | None
 
 
 EVENTS: dict[str, type] = {
     "stream_start": StreamStart,
     "message_delta": MessageDelta,
+    "reasoning_delta": ReasoningDelta,
     "tool_call_start": ToolCallStart,
     "tool_call_args": ToolCallArgs,
     "tool_call_end": ToolCallEnd,
@@ -139,12 +166,18 @@ async def whole(turn: Turn) -> Response:
             turn.id,
             reply.content,
             turn.session_id,
-            [CallSummary(call.name, call.arguments, call.status) for call in reply.tool_calls],
+            [
+                CallSummary(c.name, c.arguments, c.status, c.outcome_unknown)
+                for c in reply.tool_calls
+            ],
             reply.tokens_used,
             round(reply.execution_time * 1000),
             turn.new_session,
             reply.status,
             approvals(reply.pending),
+            reply.finish_reason,
+            reply.reasoning,
+            reply.parsed,
         )
     )
 
@@ -166,11 +199,14 @@ async def _writes(turn: Turn, cut: Bookmark | None) -> AsyncGenerator[bytes, Non
         async for batch in turn.batches(position):
             frames = []
             for event in batch:
-                frames += _frames(turn_id, event)[skip:]
-                position, skip = event.seq, 0
+                had = skip if skip and event.seq == position + 1 else 0
+                frames += _frames(turn_id, event)[had:]
+            position, skip = batch[-1].seq, 0
             yield b"".join(frames)
     except Exception as error:
-        yield _frame(b"%b:%d" % (turn_id, position), problem(presentable(error)))
+        # The turn has not ended, so this id lets the client resume from where it is.
+        event_id = b"%b:%d" % (turn_id, position) + (b":%d" % skip if skip else b"")
+        yield _frame(event_id, problem(presentable(error)))
 
 
 def _frames(turn_id: bytes, event: Event) -> list[bytes]:
@@ -186,6 +222,8 @@ def _translated(event: Event) -> list[Struct]:
     match event:
         case TextChunk():
             return [MessageDelta(event.text, event.turn_id)]
+        case ReasoningChunk():
+            return [ReasoningDelta(event.text, event.turn_id)]
         case ToolStarted() | ToolSuspended():
             return [
                 ToolCallStart(event.call_id, event.name, event.turn_id),
@@ -193,17 +231,16 @@ def _translated(event: Event) -> list[Struct]:
                 *(approvals([event]) if isinstance(event, ToolSuspended) else ()),
             ]
         case ToolFinished():
-            failed = event.is_error
-            return [ToolCallEnd(event.call_id, "error" if failed else "success", event.result)]
-        case ReasoningChunk():
-            return []
+            status: Literal["success", "error"] = "error" if event.is_error else "success"
+            return [ToolCallEnd(event.call_id, status, event.result, event.outcome_unknown)]
         case Reset():
-            return [TextReset(event.content)]
+            return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
             if event.failure:
                 return [problem(event.failure.exception())]
             elapsed = round(event.execution_time * 1000)
-            return [StreamEnd(event.turn_id, event.tokens_used, elapsed, event.status)]
+            spent = event.tokens_used
+            return [StreamEnd(event.turn_id, spent, elapsed, event.status, event.finish_reason)]
 
 
 def _frame(event_id: bytes, data: Struct) -> bytes:

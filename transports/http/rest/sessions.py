@@ -2,27 +2,26 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from blacksheep import Response
 from msgspec import Meta, Struct
 
-from holodeck import InvalidRequestError, NotFoundError, Session, ToolCall
-from holodeck.messages.views import TurnRecord
-from holodeck.store.listing import MAX_PAGE
+from holodeck import FinishReason, InvalidRequestError, Message, NotFoundError, Session, TurnRecord
+from holodeck.hosting import MAX_PAGE
 from transports.http.bodies import read_json
 from transports.http.messages import question_id
 from transports.http.operations import Exchange, Operation, json_response
+from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
 from transports.http.rest.chat import TURN_ERRORS
 from transports.http.rest.replies import (
     EVENTS,
-    ChatResponse,
+    CallStatus,
     PendingApproval,
     approvals,
     bookmark,
     streamed,
-    whole,
 )
 
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
@@ -53,8 +52,19 @@ class FileSummary(Struct):
     mime_type: str
 
 
+class ToolCall(Struct):
+    """With `outcome_unknown`, the call was cut off and may have taken effect."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    status: CallStatus
+    result: str | None
+    outcome_unknown: bool
+
+
 class StoredMessage(Struct, omit_defaults=True):
-    """A turn's last assistant message has the turn's `status` and, if it failed, the `error`."""
+    """A turn's last assistant message has its `status`, and its `finish_reason` or `error`."""
 
     id: str
     role: Literal["user", "assistant"]
@@ -63,6 +73,8 @@ class StoredMessage(Struct, omit_defaults=True):
     error: str | None = None
     files: tuple[FileSummary, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+    finish_reason: FinishReason | None = None
 
 
 class SessionDetail(Struct):
@@ -95,7 +107,7 @@ async def list_sessions(exchange: Exchange) -> Response:
 async def read_session(exchange: Exchange) -> Response:
     """Read a conversation."""
     session = _session(exchange)
-    if not (transcript := await session.transcript()):
+    if not (transcript := await session.transcript(file_contents=False)):
         raise NotFoundError(f"No session has the id {session.id!r}.")
     messages = [message for turn in transcript.turns for message in _messages(turn)]
     pending = approvals(transcript.pending)
@@ -122,13 +134,13 @@ async def answer_approval(exchange: Exchange) -> Response:
     """Approve or deny a tool call.
 
     The conversation goes on in a new turn, which streams if `Accept` is `text/event-stream`. The
-    first answer holds: a repeat gives the same turn.
+    first answer holds: a repeat gives the same turn. `Prefer: respond-async` works as in chat.
     """
     cut, decision = bookmark(exchange), await read_json(exchange.request, Decision)
     turn = await _session(exchange).approve(exchange.path("tool_call_id"), decision.approve)
     if "text/event-stream" in (exchange.header(b"accept") or ""):
         return streamed(turn, cut)
-    return await whole(turn)
+    return await whole_or_accepted(exchange, turn)
 
 
 async def delete_session(exchange: Exchange) -> Response:
@@ -149,10 +161,7 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
     if turn.message:
         files = tuple(FileSummary(file.name, file.mime_type) for file in turn.message.files)
         yield StoredMessage(question_id(turn), "user", turn.message.content, files=files)
-    replies = [
-        StoredMessage(reply.id or turn.id, "assistant", reply.content, tool_calls=reply.tool_calls)
-        for reply in turn.replies
-    ]
+    replies = [_reply(turn, reply) for reply in turn.replies]
     # A turn that has said nothing still needs a message to carry its status, unless it only
     # passed an answer on.
     if not replies and (turn.message or turn.status != "suspended"):
@@ -160,7 +169,18 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
     if replies:
         replies[-1].status = turn.status
         replies[-1].error = turn.failure.message if turn.failure else None
+        replies[-1].finish_reason = turn.finish_reason
     yield from replies
+
+
+def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:
+    calls = tuple(
+        ToolCall(call.id, call.name, call.arguments, call.status, call.result, call.outcome_unknown)
+        for call in reply.tool_calls
+    )
+    return StoredMessage(
+        reply.id or turn.id, "assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning
+    )
 
 
 _SESSION = "/sessions/{session_id}"
@@ -190,7 +210,9 @@ OPERATIONS = [
         f"{_SESSION}/approvals/{{tool_call_id}}",
         answer_approval,
         body=Decision,
-        replies={200: ChatResponse},
+        parameters={"Prefer": str},
+        replies=REPLIES,
+        reply_headers=REPLY_HEADERS,
         events=EVENTS,
         errors=TURN_ERRORS,
     ),

@@ -15,23 +15,29 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 export async function* turnEvents(response, signal) {
   let sessionId, lastId;
   while (response.status !== 204) {
+    let cause = "The connection dropped.";
     for await (const { id, event, data } of frames(response)) {
       signal.throwIfAborted();
       const fields = parseJson(data);
       sessionId ??= fields.session_id;
       lastId = id;
+      // The turn has not ended: it goes on once the server is back.
+      if (event === "error" && fields.error === "not_ready" && !id.endsWith(":end")) {
+        cause = "The server is restarting.";
+        continue;
+      }
       yield [event, fields];
       if (event === "stream_end" || event === "error") return;
     }
     if (!lastId) throw new ApiError();
-    response = await rejoin(sessionId, lastId, signal);
+    response = await rejoin(sessionId, lastId, cause, signal);
   }
 }
 
-async function rejoin(sessionId, lastId, signal) {
+async function rejoin(sessionId, lastId, cause, signal) {
   for (let ms = FIRST_PAUSE_MS; ; ms = Math.min(2 * ms, LONGEST_PAUSE_MS)) {
     signal.throwIfAborted();
-    showProgress("The connection dropped. Reconnecting…");
+    showProgress(`${cause} Reconnecting…`);
     await pause(ms);
     try {
       const response = await join(sessionId, lastId, signal);

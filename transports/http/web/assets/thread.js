@@ -31,17 +31,18 @@ export class Thread {
       turn.node.remove();
       this.#turns.delete(id);
     }
+    const asking = new Set(pending_approvals.map((call) => call.tool_call_id));
     let previous = null;
     for (const record of stored) {
       const turn = this.#turn(record.id, record.question);
       const place = previous ? previous.nextSibling : this.node.firstChild;
       if (place !== turn.node) this.node.insertBefore(turn.node, place);
-      if (!turn.settled) this.#draw(turn, record);
+      if (!turn.settled) this.#draw(turn, record, asking.size > 0);
       previous = turn.node;
     }
-    const asking = new Set(pending_approvals.map((call) => call.tool_call_id));
-    for (const { id, status, result } of stored.flatMap((record) => record.calls)) {
-      this.#cards.get(id)?.setStatus(asking.has(id) ? "asking" : status, result);
+    for (const call of stored.flatMap((record) => record.calls)) {
+      const status = asking.has(call.id) ? "asking" : statusOf(call);
+      this.#cards.get(call.id)?.setStatus(status, call.result);
     }
   }
 
@@ -56,6 +57,8 @@ export class Thread {
       switch (name) {
         case "message_delta":
           return turn.say(data.delta);
+        case "reasoning_delta":
+          return turn.think(data.delta);
         case "tool_call_start":
           return this.#card(turn, data.tool_call_id, data.name).setStatus("running");
         case "tool_call_args": {
@@ -64,16 +67,16 @@ export class Thread {
           return showIfWhole(card, text);
         }
         case "tool_call_end":
-          return card?.setStatus(data.status, data.result);
+          return card?.setStatus(statusOf(data), data.result);
         case "approval_required":
           card.setArguments(data.arguments);
           card.setStatus("asking");
           return announce(`${turn.text} ${data.name} needs your approval.`);
         case "reset":
           exact = false;
-          return turn.replaceText(data.content);
+          return turn.reset(data.content, data.reasoning);
         case "stream_end":
-          turn.end(data.status);
+          turn.end(data.status, data.finish_reason);
           turn.settled = exact;
           if (data.status === "suspended") return;
           return announce(data.status === "cancelled" ? "Stopped." : turn.node.lastChild.innerText);
@@ -100,16 +103,19 @@ export class Thread {
     return this.#cards.get(id);
   }
 
-  #draw(turn, { id, question, replies, calls, status, error }) {
+  #draw(turn, { id, question, replies, calls, status, error, finish_reason }, isAsking) {
     turn.begin();
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
-    for (const { content, tool_calls = [] } of replies) {
+    for (const { reasoning, content, tool_calls = [] } of replies) {
+      turn.think(reasoning);
       turn.say(content);
       for (const call of tool_calls)
         this.#card(turn, call.id, call.name).setArguments(call.arguments);
     }
     turn.settled = true;
-    if (!error) return turn.end(status);
+    if (!error) return turn.end(status, finish_reason);
+    // A new message would deny the call that waits, so its card is the way to go on.
+    if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(error);
     // Asking again would invite the model to repeat the calls that have already run.
     if (calls.length || !question) turn.fail(error, "Continue", () => this.#actions.goOn(id));
     else turn.fail(error, "Retry", () => this.#actions.resend(id, question));
@@ -129,13 +135,17 @@ function storedTurns(messages) {
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, error } = message;
+    const { status, error, finish_reason } = message;
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
-    turns.push({ id: replies[0].id, question, replies, calls, status, error });
+    turns.push({ id: replies[0].id, question, replies, calls, status, error, finish_reason });
     question = null;
     replies = [];
   }
   return turns;
+}
+
+function statusOf({ status, outcome_unknown }) {
+  return outcome_unknown ? "unknown" : status;
 }
 
 function showIfWhole(card, text) {

@@ -9,6 +9,7 @@ const LABELS = {
   pending: "Waiting",
   success: "Done",
   error: "Failed",
+  unknown: "Outcome unknown",
   denied: "Denied",
 };
 // What is invisible, or reorders the text around it, could disguise what is being approved.

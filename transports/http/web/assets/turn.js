@@ -3,13 +3,23 @@
 import { copyButton } from "./clipboard.js";
 import { element, fileChip } from "./dom.js";
 import { Prose } from "./prose.js";
+import { Reasoning } from "./reasoning.js";
+
+/** Why a reply is no whole answer, by its finish reason. */
+const SHORTFALLS = {
+  length: "This reply was cut off at the model’s length limit.",
+  refusal: "The model refused to answer, or a content filter stopped it.",
+};
 
 export class Turn {
   /** Whether what is shown is final, so that the stored turn need not be drawn again. */
   settled = false;
   #reply = element("div", { className: "reply" });
   #texts = [];
+  #folds = [];
+  /** The text and the reasoning since the last card. */
   #growing = null;
+  #thinking = null;
 
   /** A turn that goes on after an approval has no `question`. */
   constructor(agent, question) {
@@ -29,7 +39,8 @@ export class Turn {
   begin() {
     this.settled = false;
     this.#texts = [];
-    this.#growing = null;
+    this.#folds = [];
+    this.#growing = this.#thinking = null;
     this.#reply.replaceChildren();
     this.#reply.ariaBusy = true;
   }
@@ -37,16 +48,27 @@ export class Turn {
   say(text) {
     if (!text) return;
     if (!this.#growing) {
+      this.#thinking?.finish();
       this.#texts.push((this.#growing = new Prose()));
       this.#reply.append(this.#growing.node);
     }
     this.#growing.append(text);
   }
 
-  replaceText(text) {
-    for (const prose of this.#texts.splice(0)) prose.node.remove();
-    this.#growing = null;
-    this.say(text);
+  think(text) {
+    if (!text) return;
+    if (!this.#thinking) {
+      this.#folds.push((this.#thinking = new Reasoning()));
+      this.#reply.insertBefore(this.#thinking.node, this.#growing?.node ?? null);
+    }
+    this.#thinking.append(text);
+  }
+
+  /** Replaces all the text and reasoning. What still holds keeps its place among the cards. */
+  reset(text, reasoning) {
+    this.#finishText();
+    this.think(keepMatching(this.#folds, reasoning));
+    this.say(keepMatching(this.#texts, text));
   }
 
   addCard(card) {
@@ -54,11 +76,13 @@ export class Turn {
     this.#reply.append(card.node);
   }
 
-  end(status) {
+  end(status, finishReason) {
     this.#finishText();
     this.#reply.ariaBusy = false;
     if (status !== "completed" && status !== "cancelled") return;
-    const isEmpty = !this.#reply.hasChildNodes();
+    const shortfall = SHORTFALLS[finishReason];
+    if (shortfall) this.#reply.append(element("p", { className: "shortfall" }, shortfall));
+    const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning)");
     const remark = status === "cancelled" ? "Stopped" : isEmpty && "The reply was empty.";
     this.#reply.append(
       element(
@@ -70,16 +94,29 @@ export class Turn {
     );
   }
 
+  /** Without a `label`, there is no button. */
   fail(message, label, onclick) {
     this.end("failed");
-    const parts = [element("p", {}, message), element("button", { onclick }, label)];
+    const parts = [element("p", {}, message), label && element("button", { onclick }, label)];
     this.#reply.append(element("div", { className: "problem" }, ...parts));
   }
 
   #finishText() {
     this.#growing?.finish();
-    this.#growing = null;
+    this.#thinking?.finish();
+    this.#growing = this.#thinking = null;
   }
+}
+
+/** Keeps the pieces with which `whole` begins, removes the others, and gives the rest of it. */
+function keepMatching(pieces, whole) {
+  let kept = 0;
+  let offset = 0;
+  while (kept < pieces.length && whole.startsWith(pieces[kept].source, offset)) {
+    offset += pieces[kept++].source.length;
+  }
+  for (const piece of pieces.splice(kept)) piece.node.remove();
+  return whole.slice(offset);
 }
 
 function asked({ text, files }) {

@@ -1,0 +1,98 @@
+"""The OpenAI-compatible routes: the agent as a model, on the history in each request."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from blacksheep import Response
+from msgspec import Struct
+
+from holodeck import HoloDeckError, InvalidRequestError
+from transports.http.bodies import read_json
+from transports.http.openai.inputs import CompletionRequest, history_of, text_of
+from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
+from transports.http.operations import Exchange, Operation, json_response
+from transports.http.streams import EventStream, while_connected
+
+_LOADED_AT = int(time.time())
+
+
+class Model(Struct, tag_field="object", tag="model"):
+    id: str
+    created: int
+    owned_by: str
+
+
+class ModelList(Struct, tag_field="object", tag="list"):
+    data: list[Model]
+
+
+async def list_models(exchange: Exchange) -> Response:
+    """List the agent as a model."""
+    return json_response(ModelList([Model(exchange.runtime.agent.name, _LOADED_AT, "holodeck")]))
+
+
+async def complete(exchange: Exchange) -> Response:
+    """Run the agent, with its own tools, on the history in the request.
+
+    Nothing is stored, a call that needs approval is denied, and disconnecting cancels the turn.
+    """
+    body = await read_json(exchange.request, CompletionRequest)
+    said = [message for message in body.messages if message.role not in ("system", "developer")]
+    if not said or said[-1].role == "assistant":
+        raise InvalidRequestError("`messages` must end with a user's message or a tool's result.")
+    history = await history_of(said)
+    text, files = "", []
+    if said[-1].role == "user":
+        text, files = text_of(said[-1]), history.pop()["files"]
+        if not (text.strip() or files):
+            raise InvalidRequestError("The last of `messages` is empty.")
+    context = "\n\n".join(text_of(m) for m in body.messages if m.role in ("system", "developer"))
+    session = exchange.session(None, history=history, persist=False, attended=False)
+    turn = await session.submit(text, files=files, context=context)
+
+    async def forget(*_: object) -> None:
+        with suppress(HoloDeckError):
+            await session.delete()
+
+    heading: dict[str, Any] = {
+        "id": f"chatcmpl-{turn.id}",
+        "created": int(time.time()),
+        "model": exchange.runtime.agent.name,
+    }
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return EventStream(chunks(turn, heading, with_usage=with_usage), forget)
+    try:
+        reply = await while_connected(turn.result(), exchange.request.content.receive)  # type: ignore[union-attr]
+    except HoloDeckError as error:
+        # OpenAI's clients retry a 5xx unasked, which would run the turn's tools again.
+        response = refuse(error, exchange.runtime)
+        response.add_header(b"x-should-retry", b"false")
+        return response
+    finally:
+        await forget()
+    return json_response(completion(reply, heading))
+
+
+OPERATIONS = [
+    Operation(
+        "GET",
+        "/v1/models",
+        list_models,
+        replies={200: ModelList},
+        error_type=OpenAIError,
+        refuse=refuse,
+    ),
+    Operation(
+        "POST",
+        "/v1/chat/completions",
+        complete,
+        body=CompletionRequest,
+        replies={200: Completion},
+        events={},
+        errors=(400, 413, 429, 502, 503, 504),
+        error_type=OpenAIError,
+        refuse=refuse,
+    ),
+]

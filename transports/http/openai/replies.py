@@ -1,0 +1,159 @@
+"""A turn in OpenAI's shapes: a completion, a stream of its chunks, or an error."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Literal
+
+import msgspec
+from blacksheep import Response
+from msgspec import Struct
+
+from holodeck import (
+    FinishReason,
+    HoloDeckError,
+    ReasoningChunk,
+    Reply,
+    Reset,
+    Runtime,
+    TextChunk,
+    TokenUsage,
+    Turn,
+    TurnEnded,
+)
+from transports.http.operations import json_response
+from transports.http.problems import headers_of, presentable, problem
+
+Finish = Literal["stop", "length", "content_filter"]
+
+_FINISHES: dict[FinishReason | None, Finish] = {"length": "length", "refusal": "content_filter"}
+_encode = msgspec.json.Encoder().encode
+
+
+class OutputMessage(Struct, omit_defaults=True):
+    role: Literal["assistant"]
+    content: str
+    reasoning_content: str = ""
+
+
+class Choice(Struct):
+    index: int
+    message: OutputMessage
+    finish_reason: Finish
+
+
+class PromptDetails(Struct):
+    cached_tokens: int
+
+
+class CompletionDetails(Struct):
+    reasoning_tokens: int
+
+
+class Usage(Struct):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptDetails
+    completion_tokens_details: CompletionDetails
+
+
+class Completion(Struct, tag_field="object", tag="chat.completion"):
+    id: str
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: Usage
+
+
+class ErrorDetail(Struct):
+    message: str
+    type: str
+    param: None
+    code: str
+
+
+class OpenAIError(Struct):
+    error: ErrorDetail
+
+
+class _TextTakenBackError(HoloDeckError):
+    """The turn has dropped text that the client holds, which this protocol cannot say."""
+
+    code = "backend_error"
+    retriable = True
+
+    def __init__(self) -> None:
+        super().__init__("The model's reply broke off after part of it was sent. Ask again.")
+
+
+def completion(reply: Reply, heading: dict[str, Any]) -> Completion:
+    message = OutputMessage("assistant", reply.content, reply.reasoning)
+    choice = Choice(0, message, _FINISHES.get(reply.finish_reason, "stop"))
+    return Completion(**heading, choices=[choice], usage=_usage(reply.tokens_used))
+
+
+async def chunks(
+    turn: Turn, heading: dict[str, Any], *, with_usage: bool
+) -> AsyncGenerator[bytes, None]:
+    start = b"data: " + _encode(heading | {"object": "chat.completion.chunk"})[:-1]
+
+    def chunk(delta: bytes, reason: bytes = b"null") -> bytes:
+        choice = b'{"index":0,"delta":%b,"finish_reason":%b}' % (delta, reason)
+        return b'%b,"choices":[%b]}\n\n' % (start, choice)
+
+    yield chunk(b'{"role":"assistant","content":""}')
+    text_sent = reasoning_sent = 0
+    try:
+        async for batch in turn.batches():
+            text = reasoning = ""
+            for event in batch:
+                if type(event) is TextChunk:
+                    text += event.text
+                elif type(event) is ReasoningChunk:
+                    reasoning += event.text
+                elif type(event) is Reset:
+                    if len(event.content) < text_sent:
+                        raise _TextTakenBackError
+                    # Reasoning that is taken back spoils no answer, so it may stay.
+                    text, reasoning = event.content[text_sent:], event.reasoning[reasoning_sent:]
+                    reasoning_sent = min(reasoning_sent, len(event.reasoning))
+            if reasoning:
+                reasoning_sent += len(reasoning)
+                yield chunk(b'{"reasoning_content":%b}' % _encode(reasoning))
+            if text:
+                text_sent += len(text)
+                yield chunk(b'{"content":%b}' % _encode(text))
+            if type(ending := batch[-1]) is TurnEnded:
+                if ending.failure:
+                    raise ending.failure.exception()
+                last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")))
+                if with_usage:
+                    usage = _encode(_usage(ending.tokens_used))
+                    last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)
+                yield last + b"data: [DONE]\n\n"
+    except Exception as error:
+        yield b"data: %b\n\n" % _encode(_error(presentable(error))[1])
+
+
+def refuse(error: HoloDeckError, _: Runtime) -> Response:
+    status, body = _error(error)
+    response = json_response(body, status)
+    for name, value in headers_of(error):
+        response.add_header(name, value)
+    return response
+
+
+def _error(error: HoloDeckError) -> tuple[int, OpenAIError]:
+    shown = problem(error)
+    status = 400 if shown.status == 422 else shown.status
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return status, OpenAIError(ErrorDetail(shown.message, kind, None, shown.error))
+
+
+def _usage(spent: TokenUsage) -> Usage:
+    return Usage(
+        spent.prompt_tokens,
+        spent.completion_tokens,
+        spent.total_tokens,
+        PromptDetails(spent.cached_tokens),
+        CompletionDetails(spent.reasoning_tokens),
+    )
