@@ -9,9 +9,18 @@ from pathlib import Path
 import pytest
 import yaml
 
+from holodeck.config.model_names import CURRENT_MODELS
 from tests.support.model import ScriptedModel
 
 KEY = "sk-dummy-0123456789"
+# The scripted model is a compatible server, where Chat Completions takes tools and a temperature.
+COMPATIBLE_MODEL = "llama-3.3-70b"
+MODELS = CURRENT_MODELS | {
+    "openai": COMPATIBLE_MODEL,
+    "azure_openai": COMPATIBLE_MODEL,
+    "local": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+"""What `write_agent` names for each provider."""
 _KEPT = (
     "PATH",
     "LANG",
@@ -73,13 +82,16 @@ def write_agent(tmp_path, model, monkeypatch):
         "OLLAMA_HOST": model.url,
         "ANTHROPIC_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": model.url,
+        "GEMINI_API_KEY": KEY,
+        "GOOGLE_GEMINI_BASE_URL": model.url,
     }.items():
         monkeypatch.setenv(name, value)
 
     def write(provider="openai", *, functions="", gated=(), **sections):
-        name = "claude-sonnet-4-5" if provider == "anthropic" else "gpt-4o-mini"
         agent = {"name": "demo", "instructions": {"inline": "Be brief."}} | sections
-        agent["model"] = {"provider": provider, "name": name} | sections.get("model", {})
+        agent["model"] = {"provider": provider, "name": MODELS[provider]} | sections.get(
+            "model", {}
+        )
         if functions:
             source = textwrap.dedent(functions)
             (tmp_path / "tools.py").write_text(source)

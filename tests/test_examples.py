@@ -7,10 +7,9 @@ import subprocess
 
 import pytest
 
+from tests.conftest import MODELS
 from tests.support.model import Call
 from tests.support.programs import HOLODECK, ROOT, npm_install
-
-MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-4-5"}
 
 
 @pytest.fixture
