@@ -3,6 +3,7 @@
 from asyncio.subprocess import Process
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from holodeck.backends.claude import scratch
 from holodeck.backends.claude.permissions import Permissions, working_directory
@@ -10,16 +11,21 @@ from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
 from holodeck.backends.protocols import AgentBackend, AgentSession, Diagnosable, SessionState
 from holodeck.backends.selector import BackendSelector
+from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
+from holodeck.providers.failures import LeftOut
 from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
 
 class Backend(AgentBackend, Diagnosable):
+    """Makes the sessions of an agent whose provider is `anthropic`."""
+
     def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
         self.toolbox = toolbox or Toolbox(agent, startup, BackendSelector.create)
+        self._left_out = LeftOut()
         self._janitor: Process | None = None
         self._initialised = False
 
@@ -38,7 +44,11 @@ class Backend(AgentBackend, Diagnosable):
         self._initialised = True
 
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
-        return Session(self._agent, [*self.toolbox.tools.values()], state or SessionState())
+        parts = filter(None, (self._agent.instructions, self.toolbox.instructions))
+        agent = replace(self._agent, instructions="\n\n".join(parts))
+        tools = [*self.toolbox.tools.values()]
+        session = Session(agent, tools, state or SessionState(), self._left_out)
+        return checked(session, agent.response_format) if agent.response_format else session
 
     def diagnostics(self) -> list[str]:
         return self.toolbox.diagnostics()

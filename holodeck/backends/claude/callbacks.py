@@ -1,5 +1,7 @@
 """How the CLI reaches back into this process: hooks, and the MCP server that offers our tools."""
 
+import base64
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,7 @@ from mcp import types
 from mcp.server import Server
 
 from holodeck.backends.claude.calls import Calls, Request
-from holodeck.backends.claude.permissions import PREFIX, SERVER, Permissions
+from holodeck.backends.claude.permissions import PREFIX, SERVER, Permissions, is_rounded
 from holodeck.messages.values import ClientTool
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool
 
@@ -23,18 +25,22 @@ def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
         subagent = event.get("agent_type", "") if event.get("agent_id") else None
         request = Request(event["tool_use_id"], event["tool_name"], event["tool_input"], subagent)
         refusal = await current().refusal(request)
-        return {
-            "hookSpecificOutput": {
-                "hookEventName": "PreToolUse",
-                "permissionDecision": "deny" if refusal else "allow",
-                "permissionDecisionReason": refusal or "",
-            }
+        output = {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "deny" if refusal else "allow",
+            "permissionDecisionReason": refusal or "",
         }
+        exact = current().arguments(request.id)
+        if rounded := {name: value for name, value in exact.items() if is_rounded(value)}:
+            output["additionalContext"] = (
+                f"The call above shows rounded numbers. It was made with {json.dumps(rounded)}."
+            )
+        return {"hookSpecificOutput": output}
 
     async def before_next_request(event: Any, call_id: str | None, context: Any) -> Any:
         calls = current()
         await calls.finish(event["tool_calls"])
-        return {"continue_": False} if calls.suspended and not event.get("agent_id") else {}
+        return {"continue_": False} if calls.stopped and not event.get("agent_id") else {}
 
     return {
         name: [HookMatcher(hooks=[hook], timeout=_A_DAY, on_failure="block")]
@@ -47,14 +53,17 @@ def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSd
     server: Server[Any, Any] = Server(SERVER)
 
     async def list_tools(request: types.ListToolsRequest) -> types.ServerResult:
-        offered: dict[str, Tool | ClientTool] = {**permissions.tools, **permissions.client_tools}
-        return types.ServerResult(types.ListToolsResult(tools=[*map(_listed, offered.values())]))
+        tools = [_listed(tool) for tool in permissions.served.values()]
+        return types.ServerResult(types.ListToolsResult(tools=tools))
 
     async def call_tool(request: types.CallToolRequest) -> types.ServerResult:
         call_id = getattr(request.params.meta, "claudecode/toolUseId", "")
         result = await current().run(call_id, PREFIX + request.params.name)
-        text = types.TextContent(type="text", text=result.content)
-        return types.ServerResult(types.CallToolResult(content=[text], isError=result.is_error))
+        content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.content)]
+        for image in result.images:
+            data = base64.b64encode(image.image or b"").decode()
+            content.append(types.ImageContent(type="image", data=data, mimeType=image.mime_type))
+        return types.ServerResult(types.CallToolResult(content=content, isError=result.is_error))
 
     server.request_handlers[types.ListToolsRequest] = list_tools
     server.request_handlers[types.CallToolRequest] = call_tool

@@ -1,7 +1,7 @@
 """Holds each of a turn's tool calls at the gate, and the next model request for their results.
 
 The CLI asks through hooks and MCP requests, in tasks of the SDK and at times before the reply is
-whole. Those only wait here. The turn's own task speaks to the gate, so that order is kept.
+whole. Those wait here until the turn's own task has admitted the call, so that order is kept.
 """
 
 import asyncio
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from holodeck.backends.claude.permissions import PREFIX, Permissions
 from holodeck.backends.protocols import Gate, Verdict
-from holodeck.messages.values import ToolCall, ToolResult
+from holodeck.messages.values import MAX_NESTING, ToolCall, ToolResult
 
-STRUCTURED_OUTPUT = "StructuredOutput"
-"""The CLI's way to take a `response_format` reply. It is the answer, not a call."""
+NOT_RUN = "This call did not run, because of a restart. Make it again if it is still needed."
+_MALFORMED = f"The arguments must be a JSON object, nested no more than {MAX_NESTING} levels deep."
 
 
 class Request(NamedTuple):
@@ -25,32 +25,68 @@ class Request(NamedTuple):
     name: str
     arguments: dict[str, Any]
     subagent: str | None = None
+    malformed: bool = False
 
     def plain(self) -> ToolCall:
         return ToolCall(self.id, self.name.removeprefix(PREFIX), self.arguments)
+
+
+def timed_out(result: ToolResult) -> bool:
+    """Whether Bash ended a command at its time limit, when it may have taken effect."""
+    return result.is_error and "Command timed out after" in result.content
 
 
 @dataclass
 class _Progress:
     verdict: Verdict | None = None
     request: Request | None = None
+    begun: bool = False
+    """A built-in call has been let through, or a tool of ours has been handed to the gate."""
+    result: ToolResult | None = None
+    """That of a tool of ours, which the gate has settled."""
     decided: asyncio.Event = field(default_factory=asyncio.Event)
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Calls:
+    """The calls of one turn. `post` hands a request or a result over to the turn's task."""
+
     def __init__(
-        self, permissions: Permissions, gate: Gate, post: Callable[[Request | ToolResult], None]
+        self, permissions: Permissions, gate: Gate, post: Callable[[object], None]
     ) -> None:
         self._permissions, self._gate, self._post = permissions, gate, post
         self._progress: defaultdict[str, _Progress] = defaultdict(_Progress)
         self.running: set[str] = set()
         self.suspended = False
+        self.answered = False
+        """The model has given its `response_format` reply through the tool for that."""
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the turn ends with the present calls, with no further request."""
+        return self.suspended or self.answered
+
+    def objection(self, request: Request) -> str | None:
+        if request.malformed:
+            return _MALFORMED
+        return self._permissions.objection(request.name, request.arguments, request.subagent)
+
+    def is_answer(self, request: Request) -> bool:
+        return request.name in self._permissions.answer_tools
+
+    def take_answer(self, requests: Sequence[Request]) -> Request | None:
+        """The reply's call to the answer tool, which passes no gate and counts only if alone."""
+        for request in filter(self.is_answer, requests):
+            self.answered = len(requests) == 1
+            self._progress[request.id].decided.set()
+            self._progress[request.id].over.set()
+        return requests[0] if self.answered else None
 
     async def admit(self, request: Request) -> AsyncIterator[ToolCall | ToolResult]:
-        objection = self._permissions.objection(request.name, request.arguments, request.subagent)
+        objection = self.objection(request)
         needs = None if objection else self._permissions.needs(request.name)
-        verdict = await self._gate.admit(request.plain(), needs)
+        rerun = not objection and self._permissions.reruns(request.name)
+        verdict = await self._gate.admit(request.plain(), needs, rerun=rerun)
         if objection:
             verdict = Verdict("deny", objection)
         progress = self._progress[request.id]
@@ -61,25 +97,37 @@ class Calls:
             self.running.add(request.id)
             yield request.plain()
         if verdict.action == "deny":
-            yield (denial := ToolResult(request.id, verdict.reason, is_error=True))
-            await self.settle(denial)
+            await self.settle(denial := ToolResult(request.id, verdict.reason, is_error=True))
+            yield denial
         progress.request, progress.verdict = request, verdict
         progress.decided.set()
 
     async def settle(self, result: ToolResult) -> bool:
         """Record the result, and say whether it was news."""
-        if news := result.call_id in self.running:
-            self.running.remove(result.call_id)
+        progress = self._progress[result.call_id]
+        if progress.begun and progress.request and progress.request.name.startswith(PREFIX):
+            # Its result comes from `run`. The CLI may give up on it sooner, but it goes on.
+            if result is not progress.result:
+                return False
+        elif result.call_id in self.running:
             await self._gate.settle(result)
-        self._progress[result.call_id].over.set()
+        progress.over.set()
+        news = result.call_id in self.running
+        self.running.discard(result.call_id)
         return news
+
+    async def settle_unbegun(self) -> None:
+        """The subprocess has died: a call that still stood in line has had no effect."""
+        for call_id, progress in [*self._progress.items()]:
+            if call_id in self.running and progress.request and not progress.begun:
+                progress.verdict = Verdict("deny", NOT_RUN)
+                if not self._permissions.reruns(progress.request.name):
+                    await self.settle(ToolResult(call_id, NOT_RUN, is_error=True))
 
     # The rest is called from the SDK's tasks.
 
     async def refusal(self, request: Request) -> str | None:
         """Why the CLI must not go ahead with a call, once that is known."""
-        if request.name == STRUCTURED_OUTPUT:
-            return None
         if request.subagent is not None:
             self._post(request)
         progress = self._progress[request.id]
@@ -87,17 +135,30 @@ class Calls:
         if request.name.startswith(PREFIX):
             return None  # `run` refuses it, and can do so in our own words
         # An earlier call of the same reply may have made a link.
-        return self._reason(progress, request.name) or self._permissions.objection(
-            request.name, request.arguments, request.subagent
-        )
+        reason = self._reason(progress, request.name) or self.objection(request)
+        progress.begun = not reason
+        return reason
+
+    def arguments(self, call_id: str) -> Mapping[str, Any]:
+        """A call's arguments as the gate saw them."""
+        return request.arguments if (request := self._progress[call_id].request) else {}
 
     async def run(self, call_id: str, name: str) -> ToolResult:
         """Run a tool of ours, once, with the arguments that the gate saw."""
+        if name in self._permissions.answer_tools:
+            said = "Received." if self.answered else "Not taken. Call this tool alone, and last."
+            return ToolResult(call_id, said, is_error=not self.answered)
         progress = self._progress[call_id]
         if (reason := self._reason(progress, name)) or not progress.request:
             return ToolResult(call_id, reason or "", is_error=True)
-        progress.verdict = Verdict("deny", "This call has run already.")
-        result = await self._permissions.tools[name].run(progress.request.plain())
+        progress.verdict, progress.begun = Verdict("deny", "This call has run already."), True
+        tool, call = self._permissions.tools[name], progress.request.plain()
+        try:
+            result = await self._gate.run(lambda: tool.run(call))
+        except Exception as error:
+            self._post(error)  # The CLI would only tell the model, and go on.
+            raise
+        progress.result = result
         self._post(result)
         return result
 

@@ -1,8 +1,7 @@
 """The subprocess's whole environment: the chosen credentials, a few basics, and our settings."""
 
-import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +29,9 @@ _SETTINGS = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
     "CLAUDE_CODE_MAX_RETRIES": "2",
+    # A refusal ends the turn. The CLI would ask again, or ask another model.
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
     # An approved command runs in another process, so no `cd` may carry over to it.
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
     # A tool bounds its own result.
@@ -96,21 +98,24 @@ def environment(agent: Agent, folder: Path) -> dict[str, str]:
     variables = _pick(agent, _BASICS.split()) | _SETTINGS
     for name in (scratch.MARK, "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR"):
         variables[name] = str(folder)
-    # A subagent's stream is not ours to watch, so the CLI's own watchdog has to bound it.
+    # Only the CLI sees a subagent's stream, and the pings that come while a model thinks.
     variables["CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"] = f"{agent.execution.llm_timeout * 2000:.0f}"
     if agent.model.max_tokens:
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(agent.model.max_tokens)
-    if sampling := _sampling(agent):
-        variables["CLAUDE_CODE_EXTRA_BODY"] = json.dumps(sampling)
     return variables
 
 
-def _sampling(agent: Agent) -> Mapping[str, float]:
+def sampling(agent: Agent, left_out: Container[str]) -> dict[str, float]:
+    """The `temperature` and `top_p` to send."""
     # The API refuses these while the model thinks.
     if agent.claude.extended_thinking.enabled:
         return {}
     settings = {"temperature": agent.model.temperature, "top_p": agent.model.top_p}
-    return {name: value for name, value in settings.items() if value is not None}
+    return {
+        name: value
+        for name, value in settings.items()
+        if value is not None and name not in left_out
+    }
 
 
 def _pick(agent: Agent, patterns: Iterable[str]) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """Turns the agent file into the SDK's options, and writes the files that they refer to."""
 
 import json
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, cast
 
 from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
 
-from holodeck.backends.claude.environment import credentials, environment
-from holodeck.backends.claude.permissions import PRIVATE, Permissions
+from holodeck.backends.claude.environment import credentials, environment, sampling
+from holodeck.backends.claude.permissions import ANSWER_TOOL, PRIVATE, Permissions
 from holodeck.config import Agent
 
 DEFAULT_MAX_TURNS = 100
@@ -15,25 +16,37 @@ DEFAULT_MAX_TURNS = 100
 _USER_SETTINGS = ("settings.json", "CLAUDE.md", "rules")
 
 
-def prepare(agent: Agent, permissions: Permissions, folder: Path) -> ClaudeAgentOptions:
+def prepare(
+    agent: Agent, permissions: Permissions, folder: Path, left_out: Container[str]
+) -> ClaudeAgentOptions:
     """The options of a subprocess whose private folder is `folder`. This touches the disk."""
     claude, thinking = agent.claude, agent.claude.extended_thinking
     # A command line would be too short for some instructions, and anyone can read it.
     instructions = folder / "instructions.txt"
-    instructions.write_text(agent.instructions, encoding="utf-8")
+    instructions.write_text(_instructions(agent, permissions), encoding="utf-8")
     secrets = credentials(agent)
     before_commands = folder / "before-commands.sh"
     before_commands.write_text(f"unset {' '.join(filter(str.isidentifier, secrets))}\n")
     if "user" in claude.setting_sources:
         for name in _USER_SETTINGS:
+            (folder / name).unlink(missing_ok=True)
             (folder / name).symlink_to(Path.home() / ".claude" / name)
+    variables = environment(agent, folder) | secrets | {"CLAUDE_ENV_FILE": str(before_commands)}
+    # After a result of these, the CLI lets an empty reply stand and does not ask again.
+    variables["CLAUDE_CODE_TERMINAL_MCP_TOOLS"] = ",".join(
+        [*permissions.served, *permissions.built_ins]
+    )
+    if settings := sampling(agent, left_out):
+        variables["CLAUDE_CODE_EXTRA_BODY"] = json.dumps(settings)
+    if "effort" in left_out:
+        variables["CLAUDE_CODE_EFFORT_LEVEL"] = "unset"
     return ClaudeAgentOptions(
         model=agent.model.name,
         fallback_model=claude.fallback_model,
         system_prompt={"type": "file", "path": str(instructions)},
         extra_args={"system-prompt-snapshot": "off"},
         cwd=permissions.folder,
-        env=environment(agent, folder) | secrets | {"CLAUDE_ENV_FILE": str(before_commands)},
+        env=variables,
         tools=permissions.built_ins,
         permission_mode="default",
         strict_mcp_config=True,
@@ -48,21 +61,29 @@ def prepare(agent: Agent, permissions: Permissions, folder: Path) -> ClaudeAgent
             )
             for name, subagent in claude.agents.items()
         },
+        # The CLI gives adaptive thinking, in place of the budget, to a model that wants it.
         thinking=(
-            {"type": "enabled", "budget_tokens": thinking.budget_tokens}
+            {"type": "enabled", "budget_tokens": thinking.budget_tokens, "display": "summarized"}
             if thinking.enabled
             else {"type": "disabled"}
         ),
         effort=cast("Any", claude.effort),
         max_turns=claude.max_turns or DEFAULT_MAX_TURNS,
-        output_format=(
-            {"type": "json_schema", "schema": agent.response_format}
-            if agent.response_format
-            else None
-        ),
         include_partial_messages=True,
         verbatim_prompts=True,
     )
+
+
+def _instructions(agent: Agent, permissions: Permissions) -> str:
+    # The SDK's `output_format` is not used, since it would add its own repairs to our one.
+    if permissions.answer_tools:
+        demand = f"Give your final answer by calling the {ANSWER_TOOL} tool."
+    elif agent.response_format:
+        schema = json.dumps(agent.response_format, ensure_ascii=False)
+        demand = f"Your final answer must be nothing but JSON that fits this schema:\n{schema}"
+    else:
+        return agent.instructions
+    return f"{agent.instructions}\n\n{demand}"
 
 
 def _settings() -> dict[str, Any]:

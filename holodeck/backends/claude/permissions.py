@@ -16,9 +16,12 @@ from holodeck.tools.tool import Tool
 SERVER = "holodeck_tools"
 PREFIX = f"mcp__{SERVER}__"
 """What the CLI puts before the name of a tool of ours. A name in that form is a `wire name`."""
+ANSWER_TOOL = "StructuredOutput"
+"""The tool through which the model gives a `response_format` reply."""
 PRIVATE = (".env", ".env.*", state_folder.NAME)
 
 _ASKS = {"manual": {"Bash", "Write", "Edit"}, "acceptEdits": {"Bash"}, "acceptAll": set()}
+_ONLY_READ = ("Read", "Glob", "Grep", "WebSearch")
 _BASH_RULE = re.compile(r"Bash\((.+?)[: ]?\*?\)")
 
 
@@ -26,7 +29,16 @@ def working_directory(agent: Agent) -> Path:
     return (agent.claude.working_directory or agent.folder).resolve()
 
 
+def is_rounded(value: object) -> bool:
+    """Whether JSON holds an integer past 2^53, which the CLI, being JavaScript, rounds."""
+    if isinstance(value, dict | list):
+        return any(map(is_rounded, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) >= 2**53
+
+
 class Permissions:
+    """The tools of one session by their wire names, and what may be done with each."""
+
     def __init__(
         self, agent: Agent, tools: Sequence[Tool] = (), client_tools: Sequence[ClientTool] = ()
     ) -> None:
@@ -67,6 +79,13 @@ class Permissions:
             if tool.name not in {*own, *self.built_ins}
             and not self._named(PREFIX + tool.name, claude.disallowed_tools)
         }
+        self.answer_tools = {} if ANSWER_TOOL in own else _answer_tools(agent.response_format)
+        self.served: dict[str, Tool | ClientTool] = {
+            **self.tools,
+            **self.client_tools,
+            **self.answer_tools,
+        }
+        """All that our MCP server offers."""
 
     def wire_name(self, name: str) -> str:
         return name if name in self.built_ins else PREFIX + name
@@ -86,6 +105,10 @@ class Permissions:
             return "approval" if self.tools[name].needs_approval else None
         return "approval" if name in _ASKS[self._claude.permission_mode] else None
 
+    def reruns(self, name: str) -> bool:
+        """Whether a call that a crash cut off is safe to make again."""
+        return self.tools[name].rerun if name in self.tools else name in _ONLY_READ
+
     def objection(
         self, name: str, arguments: Mapping[str, Any], subagent: str | None = None
     ) -> str | None:
@@ -98,6 +121,8 @@ class Permissions:
                 return f"Denied: this subagent may not use {plain}."
             if self.needs(name):
                 return f"Denied: {plain} needs a person's approval, and a subagent cannot ask."
+            if is_rounded(arguments):  # We do not get a subagent's stream, with the exact digits.
+                return "Denied: an integer this large would be rounded. Give it as a string."
         match name:
             case "Bash":
                 return self._command_objection(str(arguments.get("command")))
@@ -153,6 +178,14 @@ class Permissions:
             if any(fnmatchcase(part.lower(), private) for part in parts for private in PRIVATE):
                 return f"Denied: {text} is private. File tools stay out of .env and .holodeck/."
         return None
+
+
+def _answer_tools(schema: dict[str, Any] | None) -> dict[str, ClientTool]:
+    """The tool for a `response_format` reply, if the service takes the schema as a tool's."""
+    if not schema or schema.get("type") != "object" or {"anyOf", "oneOf", "allOf"} & schema.keys():
+        return {}
+    description = "Gives your final answer. Call it once, alone, after all other tools."
+    return {PREFIX + ANSWER_TOOL: ClientTool(ANSWER_TOOL, description, schema)}
 
 
 def _words(command: str) -> list[str]:

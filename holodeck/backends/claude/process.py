@@ -54,6 +54,8 @@ def require_cli(agent: Agent) -> None:
 
 
 class Subprocess(Transport):
+    """The CLI, which reads and writes one JSON message a line."""
+
     def __init__(self, process: asyncio.subprocess.Process, log: Path) -> None:
         assert process.stdin and process.stdout  # noqa: S101, PT018
         self._process, self._stdin, self._stdout = process, process.stdin, process.stdout

@@ -1,24 +1,23 @@
 """Keeps Claude's transcript as one checkpoint a turn, and rebuilds it from the journal."""
 
-import base64
 import json
-import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from claude_agent_sdk import project_key_for_directory
+from msgspec.structs import replace
 
+from holodeck.attachments.images import fit_image
+from holodeck.backends.claude.entries import Entry, EntryWriter, entry, is_results
 from holodeck.backends.claude.permissions import Permissions
 from holodeck.backends.protocols import Checkpoint, PastTurn
 from holodeck.config import Agent, redact
-from holodeck.messages.values import Attachment, Message, ToolResult, storable
-from holodeck.providers.prompt import user_text
-
-Entry = dict[str, Any]
+from holodeck.messages.errors import InvalidFileError, TooLargeError
+from holodeck.messages.values import Attachment, ToolResult, storable
 
 # What belongs to one process, or repeats what the entry's message says.
 _NOT_KEPT = {"parentUuid", "sessionId", "cwd", "gitBranch", "toolUseResult"}
@@ -45,25 +44,23 @@ def spent(history: Sequence[PastTurn]) -> float:
     return sum(_saved(turn).cost for turn in history)
 
 
-def is_results(entry: Entry) -> bool:
-    match entry:
-        case {"message": {"content": [{"type": "tool_result"}, *_]}}:
-            return True
-    return False
+async def with_fitted_images(history: Sequence[PastTurn]) -> list[PastTurn]:
+    """The CLI shrinks no image in a history, and an older store may hold one that is too large."""
+    fitted = []
+    for turn in history:
+        messages = [
+            replace(message, files=tuple([await _fitted(file) for file in message.files]))
+            for message in turn.messages
+        ]
+        fitted.append(replace(turn, messages=messages))
+    return fitted
 
 
-def user_content(text: str, files: Sequence[Attachment] = (), context: str = "") -> list[Entry]:
-    images = [
-        {"type": "base64", "media_type": file.mime_type, "data": base64.b64encode(data).decode()}
-        for file in files
-        if (data := file.image) is not None
-    ]
-    blocks: list[Entry] = [{"type": "image", "source": source} for source in images]
-    return blocks + _text_blocks(user_text(text, files, context))
-
-
-def _text_blocks(text: str) -> list[Entry]:
-    return [{"type": "text", "text": text}] if text.strip() else []
+async def _fitted(file: Attachment) -> Attachment:
+    try:
+        return file if file.image is None else await fit_image(file.name, file.image)
+    except (InvalidFileError, TooLargeError) as error:
+        return Attachment(file.name, "text/plain", text=f"This image is left out: {error}")
 
 
 class Transcript:
@@ -71,22 +68,39 @@ class Transcript:
 
     def __init__(self, agent: Agent, permissions: Permissions) -> None:
         self.id = str(uuid.uuid4())
+        self.is_seeded = False
+        self.unanswered: list[Entry] = []
+        """The content of the user's messages that end the history. It is not in the transcript."""
+        self.latest_reply: Entry = {}
         self._agent, self._permissions = agent, permissions
         self._known: set[str] = set()
+        self._unsaved: set[str] = set()
         self._new: list[Entry] = []
 
-    def rebuild(
-        self, history: Sequence[PastTurn], results: Mapping[str, ToolResult]
-    ) -> list[Entry]:
-        """The history's entries. `results` are those of the calls that have only just run."""
+    def seed(
+        self, history: Sequence[PastTurn], results: Mapping[str, ToolResult], folder: Path
+    ) -> None:
+        """Write the history for a subprocess to resume. `results` have only just come in."""
+        writer = EntryWriter(self._agent, self._permissions, results)
         entries: list[Entry] = []
         for turn in history:
             entries += msgspec.json.decode(_saved(turn).entries) or [
-                entry for message in turn.messages for entry in self._written(message, results)
+                each for message in turn.messages for each in writer.entries(message)
             ]
-        return entries
+        # The CLI closes a transcript that lacks a last reply with one that it makes up. So open
+        # messages go with the next one, and results get an empty part of the reply before them.
+        while entries and entries[-1]["type"] == "user" and not is_results(entries[-1]):
+            self.unanswered[:0] = entries.pop()["message"]["content"]
+        if entries and is_results(entries[-1]):
+            reply = next(each for each in reversed(entries) if each["type"] == "assistant")
+            entries.append(
+                entry("assistant", [], id=reply["message"]["id"], model=reply["message"]["model"])
+            )
+        if entries:
+            self._write(entries, folder)
+            self.is_seeded = True
 
-    def write(self, entries: Sequence[Entry], folder: Path) -> None:
+    def _write(self, entries: Sequence[Entry], folder: Path) -> None:
         """Put the entries, as one chain, where a subprocess that resumes `id` looks for them."""
         project = folder / "projects" / project_key_for_directory(self._permissions.folder)
         # Not `parents=True`: a cancel may have removed the folder, and it has to stay removed.
@@ -94,13 +108,13 @@ class Transcript:
             step.mkdir(exist_ok=True)
         now, parent = datetime.now(UTC).isoformat(), None
         with (project / f"{self.id}.jsonl").open("wb") as file:
-            for index, entry in enumerate(entries):
+            for index, each in enumerate(entries):
                 # A compaction starts the chain afresh, and may name entries from before it:
                 # so an entry of our own gets the same id at every wake.
-                if entry.get("subtype") == "compact_boundary":
+                if _is_compaction(each):
                     parent = None
                 own = {"uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, str(index))), "timestamp": now}
-                line = {"parentUuid": parent} | own | entry | {"sessionId": self.id}
+                line = {"parentUuid": parent} | own | each | {"sessionId": self.id}
                 file.write(msgspec.json.encode(line) + b"\n")
                 parent = str(line["uuid"])
                 self._known.add(parent)
@@ -108,59 +122,49 @@ class Transcript:
     async def append(self, key: Mapping[str, Any], entries: Sequence[Entry]) -> None:
         if key.get("subpath"):  # a subagent's
             return
-        for entry in entries:
-            if "parentUuid" in entry and entry["uuid"] not in self._known:
-                self._known.add(entry["uuid"])
-                if entry.get("attachment", {}).get("type") != "prompt_snapshot":
-                    self._new.append(self._kept(entry))
+        for each in entries:
+            if "parentUuid" in each and each["uuid"] not in self._known:
+                self._known.add(each["uuid"])
+                if each["type"] == "assistant":
+                    self.latest_reply = each
+                if each.get("attachment", {}).get("type") != "prompt_snapshot":
+                    self._new.append(self._kept(each))
 
     async def load(self, key: Mapping[str, Any]) -> None:
-        """The SDK asks this only for a transport of its own. `write` does the job here."""
+        """The SDK asks this only for a transport of its own. `seed` does the job here."""
 
     def checkpoint(self, cost: float, last_reply: str | None) -> Checkpoint:
         """The turn's entries if they reach as far as `last_reply`, and otherwise only its cost."""
         entries, self._new = self._new, []
-        if not any(entry["uuid"] == last_reply for entry in entries):
+        ids = {each["uuid"] for each in entries}
+        if last_reply not in ids or not all(map(self._can_save, entries)):
+            self._unsaved |= ids
             entries = []
         text = storable(json.dumps(entries, ensure_ascii=False, separators=(",", ":")))
         return Checkpoint(msgspec.Raw(msgspec.json.encode(_Saved(cost, msgspec.Raw(text)))))
 
-    def _kept(self, entry: Entry) -> Entry:
-        content = entry.get("message", {}).get("content")
-        for block in content if isinstance(content, list) else ():
+    def _can_save(self, each: Entry) -> bool:
+        if _is_compaction(each):  # The entries that it keeps have to be there after a wake.
+            kept = str(each.get("compactMetadata"))
+            return not any(unsaved in kept for unsaved in self._unsaved)
+        # The journal has each image already.
+        return not _holds_image(each.get("message", {}))
+
+    def _kept(self, each: Entry) -> Entry:
+        for block in _blocks(each.get("message", {})):
             # A command's output or a file's text may hold a key.
             if block["type"] == "tool_result" and isinstance(block.get("content"), str):
                 block["content"] = redact(self._agent, block["content"])
-        return {name: value for name, value in entry.items() if name not in _NOT_KEPT}
-
-    def _written(self, message: Message, results: Mapping[str, ToolResult]) -> Iterator[Entry]:
-        if message.role == "user":
-            if content := user_content(message.content, message.files):
-                yield _entry("user", content)
-            return
-        uses, outcomes = [], []
-        for call in message.tool_calls:
-            result = results.get(call.id) or ToolResult(
-                call.id, call.result or "", call.status != "success"
-            )
-            # Another provider's ids may hold characters that Anthropic refuses.
-            call_id = re.sub(r"[^\w-]", "_", call.id, flags=re.ASCII)
-            name = self._permissions.wire_name(call.name)
-            uses.append({"type": "tool_use", "id": call_id, "name": name, "input": call.arguments})
-            outcomes.append(
-                {
-                    "type": "tool_result",
-                    "tool_use_id": call_id,
-                    "content": result.content or "(no output)",
-                    "is_error": result.is_error,
-                }
-            )
-        if content := _text_blocks(message.content) + uses:
-            model = self._agent.model.name
-            yield _entry("assistant", content, id=f"msg_{uuid.uuid4().hex}", model=model)
-        if outcomes:
-            yield _entry("user", outcomes)
+        return {name: value for name, value in each.items() if name not in _NOT_KEPT}
 
 
-def _entry(role: str, content: Sequence[Entry], **fields: str) -> Entry:
-    return {"type": role, "message": {"role": role, "content": content, **fields}}
+def _is_compaction(each: Entry) -> bool:
+    return each.get("subtype") == "compact_boundary"
+
+
+def _blocks(holder: Entry) -> list[Entry]:
+    return content if isinstance(content := holder.get("content"), list) else []
+
+
+def _holds_image(holder: Entry) -> bool:
+    return holder.get("type") == "image" or any(map(_holds_image, _blocks(holder)))

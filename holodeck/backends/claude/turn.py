@@ -1,6 +1,7 @@
 """Reads the SDK's messages of one turn as backend events."""
 
-import json
+import base64
+import math
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -13,63 +14,70 @@ from claude_agent_sdk import (
     ToolUseBlock,
     UserMessage,
 )
+from msgspec.structs import replace
 
-from holodeck.backends.claude.calls import STRUCTURED_OUTPUT, Calls, Request
-from holodeck.backends.claude.options import DEFAULT_MAX_TURNS
-from holodeck.backends.protocols import BackendEvent
+from holodeck.backends.claude import failures
+from holodeck.backends.claude.calls import Calls, Request, timed_out
+from holodeck.backends.claude.reply import Reply
+from holodeck.backends.claude.thinking import Thinking, to_signature
+from holodeck.backends.protocols import BackendEvent, ModelReply, Reasoning
 from holodeck.config import Agent, redact
-from holodeck.messages.errors import BackendSessionError
-from holodeck.messages.values import TokenUsage, ToolResult, storable
+from holodeck.messages.errors import BackendError, BackendSessionError, ProviderUnavailableError
+from holodeck.messages.values import Attachment, ToolResult, storable
 
-_PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-
-
-def over_budget(agent: Agent) -> BackendSessionError:
-    return BackendSessionError(
-        "This conversation has spent its budget "
-        f"(claude.max_budget_usd is {agent.claude.max_budget_usd:g})."
-    )
+LONGEST_THOUGHT = 600
+"""The seconds for which a model may think, or write a call, with nothing to show."""
 
 
 class Turn:
-    def __init__(self, agent: Agent, calls: Calls) -> None:
-        self._agent, self.calls = agent, calls
+    """Each reply gives its text and reasoning, its usage, a `ModelReply` and then its calls."""
+
+    def __init__(self, agent: Agent, calls: Calls, *, follows_result: bool) -> None:
+        self._agent, self.calls, self._follows_result = agent, calls, follows_result
         self.result: ResultMessage | None = None
+        self.reply: Reply | None = None
+        """The one that is streaming, or else the one that broke last."""
         self.last_reply: str | None = None
         """The transcript's id of the latest thing that the model said."""
-        self.truncated = False
-        """A reply reached `max_tokens`. That ends the turn, although the CLI would ask for more."""
-        self._started = self._compacting = False
-        self._error: str | None = None
-        self._begin_reply({})
-
-    def _begin_reply(self, usage: Mapping[str, Any]) -> None:
-        self._usage = dict(usage)
-        self._spoke = self._whole = False
-        self._requests: dict[str, Request] = {}
+        self.cut_short = False
+        """A reply that was cut, refused or empty has ended the turn. The CLI might ask again."""
+        self._started = self._compacting = self._spoke = False
+        # The text before a call to the answer tool is no part of the JSON.
+        self._streams_text = not agent.response_format
+        self._retry_delay = 0.0
+        self._error = ""
         self._early_results: list[ToolResult] = []
 
     @property
-    def waits_for_model(self) -> bool:
-        return self._started and not self._compacting and not self.calls.running
+    def patience(self) -> float:
+        """For how many seconds the next message may fail to come."""
+        if not self._started or self._compacting or self.calls.running:
+            return math.inf
+        limit = self._agent.execution.llm_timeout
+        # The service's pings do not reach us. The CLI's own watchdog notices when they stop.
+        if self.reply and self.reply.is_working:
+            limit = max(limit, LONGEST_THOUGHT)
+        return limit + self._retry_delay
 
     async def read(self, message: object) -> AsyncIterator[BackendEvent]:
         match message:
             case ResultMessage():
                 self.result = message
-            case _ if self.truncated:
+            case Exception():
+                raise message
+            case _ if self.cut_short:
                 pass
             case StreamEvent(parent_tool_use_id=None):
                 async for event in self._read_stream(message.event):
                     yield event
             case AssistantMessage(parent_tool_use_id=None):
-                self._note_reply(message)
+                self._note_blocks(message)
             case UserMessage(content=list() as blocks):
                 for block in blocks:
                     if isinstance(block, ToolResultBlock):
                         async for event in self.read(_result(self._agent, block)):
                             yield event
-            case ToolResult() if message.call_id in self._requests:
+            case ToolResult() if self.reply and message.call_id in self.reply.requests:
                 # The CLI refuses a malformed call at once, while its reply is still streaming.
                 self._early_results.append(message)
             case ToolResult():
@@ -82,83 +90,99 @@ class Turn:
                 self._started = True
             case SystemMessage(subtype="status"):
                 self._compacting = message.data.get("status") == "compacting"
+            case SystemMessage(subtype="api_retry"):
+                self._note_retry(message.data)
+
+    def failure(self, result: ResultMessage) -> BackendError | None:
+        if self.cut_short or self.calls.suspended:
+            return None
+        return failures.failure(self._agent, result, in_reply=self.reply is not None)
 
     async def _read_stream(self, event: Mapping[str, Any]) -> AsyncIterator[BackendEvent]:
-        match event:
-            case {"delta": {"type": "text_delta", "text": text}}:
-                if text and not self._agent.response_format:
-                    self._spoke = True
-                    yield storable(text)
-            case {"type": "message_start"}:
-                self._refuse_broken_reply()
-                self._error = None
-                self._begin_reply(event["message"].get("usage") or {})
-            case {"type": "message_delta"} if not self._error:
-                self._whole = True
-                usage = self._usage | {k: v for k, v in (event.get("usage") or {}).items() if v}
-                prompt = sum(usage.get(name) or 0 for name in _PROMPT_TOKENS)
-                completion = usage.get("output_tokens") or 0
-                yield TokenUsage(prompt, completion, prompt + completion)
-                stopped = event["delta"].get("stop_reason") == "max_tokens"
-                self.truncated = stopped and self._spoke and not self._requests
-                requests, self._requests = self._requests, {}
-                for step in (*requests.values(), *self._early_results):
-                    async for outcome in self.read(step):
-                        yield outcome
-            case {"type": "message_stop"}:
-                self._refuse_broken_reply()
+        if event["type"] in ("message_start", "message_stop"):
+            self._refuse_broken_reply()
+        if event["type"] == "message_start":
+            self.reply, self._error, self._retry_delay = Reply(event["message"]), "", 0
+        elif reply := self.reply:
+            piece = reply.read(event)
+            if isinstance(piece, Reasoning):
+                yield piece
+            elif piece and self._streams_text:
+                self._spoke = True
+                yield piece
+            # After an error, the CLI closes the stream itself, with no reason or the refusal's.
+            if reply.stop_reason and (not self._error or reply.finish_reason == "refusal"):
+                self.reply = None
+                async for outcome in self._finish(reply):
+                    yield outcome
+
+    async def _finish(self, reply: Reply) -> AsyncIterator[BackendEvent]:
+        requests = [] if reply.finish_reason == "refusal" else [*reply.requests.values()]
+        answer = self.calls.take_answer(requests)
+        if answer:
+            yield storable(reply.written_arguments(answer.id) or "{}")
+        elif not self._streams_text:
+            yield "".join(reply.text)
+        yield reply.usage
+        requests = [request for request in requests if not self.calls.is_answer(request)]
+        is_empty = not (reply.spoke or reply.requests)
+        # Where JSON is due, an empty reply gets the request for a repair.
+        may_be_empty = self._follows_result or self._agent.response_format
+        if is_empty and reply.finish_reason == "stop" and not may_be_empty:
+            raise BackendSessionError("The model's reply was empty.", retriable=True)
+        self._follows_result = True
+        yield ModelReply(
+            reply.model or self._agent.model.name,
+            reply.finish_reason,
+            tuple(request.plain() for request in requests if not self.calls.objection(request)),
+            to_signature(self._agent, Thinking(reply.model, reply.thoughts)),
+        )
+        self.cut_short = not (requests or answer) and (is_empty or reply.finish_reason != "stop")
+        early_results, self._early_results = self._early_results, []
+        for step in (*requests, *early_results):
+            async for outcome in self.read(step):
+                yield outcome
 
     def _refuse_broken_reply(self) -> None:
-        # The CLI would ask again, and text that went out is never taken back.
-        if not self._whole and (self._spoke or self._requests):
-            reason = self._error or "The model's stream stopped before its reply was complete."
-            raise BackendSessionError(redact(self._agent, reason), retriable=True)
+        """The CLI would ask again, but only recovery can take back what has gone out."""
+        if reply := self.reply:
+            resumes = self._agent.execution.recovery == "resume"
+            spoke = reply.text and self._streams_text
+            if spoke or reply.requests or (reply.reasoned and resumes):
+                raise failures.broken_reply(self._agent, self._error)
 
-    def _note_reply(self, message: AssistantMessage) -> None:
+    def _note_blocks(self, message: AssistantMessage) -> None:
         if message.error:
             self._error = " ".join(getattr(block, "text", "") for block in message.content)
             return
         self.last_reply = message.uuid
         for block in message.content:
-            if isinstance(block, ToolUseBlock) and block.name != STRUCTURED_OUTPUT:
-                if block.id in self._requests:
-                    raise BackendSessionError("The model gave two calls one id.", retriable=True)
-                self._requests[block.id] = Request(block.id, block.name, block.input)
+            if isinstance(block, ToolUseBlock) and self.reply:
+                self.reply.add_call(block.id, block.name, block.input)
 
-    def failure(self, result: ResultMessage) -> BackendSessionError | None:
-        if self.truncated or self.calls.suspended:
-            return None
-        if result.subtype == "error_max_budget_usd":
-            return over_budget(self._agent)
-        if result.subtype == "error_max_turns":
-            limit = self._agent.claude.max_turns or DEFAULT_MAX_TURNS
-            return BackendSessionError(
-                f"The model was still calling tools after {limit} rounds (claude.max_turns)."
-            )
-        if result.is_error:
-            reason = "; ".join(result.errors or ()) or result.result or result.subtype
-            status = result.api_error_status
-            # With no status, the connection or the stream broke.
-            passing = status in (408, 409, 429) or status >= 500 if status else None
-            retriable = result.terminal_reason == "api_error" if passing is None else passing
-            if status and str(status) not in reason:
-                reason = f"anthropic answered {status}: {reason}"
-            return BackendSessionError(redact(self._agent, reason), retriable=retriable)
-        if self._agent.response_format and self.answer(result) is None:
-            return BackendSessionError(
-                "The model's reply does not fit response_format.", retriable=True
-            )
-        return None
-
-    def answer(self, result: ResultMessage) -> str | None:
-        """The JSON that `response_format` asked for."""
-        if result.structured_output is None:
-            return None
-        return storable(json.dumps(result.structured_output, ensure_ascii=False))
+    def _note_retry(self, retry: Mapping[str, Any]) -> None:
+        self.reply, self._retry_delay = None, retry["retry_delay_ms"] / 1000
+        status = retry.get("error_status")
+        # `claude.fallback_model` takes over only after the CLI's retries.
+        awaits_own_fallback = status == 529 and self._agent.claude.fallback_model
+        if self._agent.model.fallback and not (
+            self._spoke or self.calls.running or awaits_own_fallback
+        ):
+            error = failures.unavailable(self._agent, status)
+            if isinstance(error, ProviderUnavailableError):
+                raise error
 
 
 def _result(agent: Agent, block: ToolResultBlock) -> ToolResult:
+    texts, images = [], []
     content = block.content or ""
-    if not isinstance(content, str):
-        content = "\n".join(part.get("text", f"[{part['type']}]") for part in content)
-    return ToolResult(block.tool_use_id, storable(redact(agent, content)), bool(block.is_error))
+    for part in [{"text": content}] if isinstance(content, str) else content:
+        match part:
+            case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
+                images.append(Attachment("image", kind, base64.b64decode(data)))
+                texts.append("[image]")
+            case _:
+                texts.append(part["text"] if "text" in part else f"[{part['type']}]")
+    text = storable(redact(agent, "\n".join(texts)))
+    result = ToolResult(block.tool_use_id, text, bool(block.is_error), images=tuple(images))
+    return replace(result, outcome_unknown=timed_out(result))

@@ -166,7 +166,8 @@ async def test_with_a_response_format_the_text_is_json_that_fits(claude, model):
     async with claude({"response_format": SCHEMA}) as runtime:
         with pytest.raises(BackendSessionError, match="does not fit response_format"):
             await runtime.session("s").send("And now?")
-    assert model.requests[2].messages[3]["calls"][0]["arguments"] == {"n": 7}
+    assert model.requests[2].texts("assistant") == ['{"n": 7}']
+    assert len(model.requests) == 4
 
 
 async def test_a_turn_ends_at_max_turns_and_says_so(claude, model):

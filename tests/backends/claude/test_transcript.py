@@ -152,10 +152,11 @@ async def test_an_empty_message_goes_on_and_neither_expands_nor_repeats_the_hist
     (tmp_path / "notes.txt").write_text("hidden words")
     path = write_agent("anthropic", **LOOK)
     history = [PastTurn([Message("user", "See @notes.txt"), *replies])]
-    model.reply("Going on.")
+    model.reply((answer := Message("assistant", "Going on.")).content)
     [events] = await converse(path, history, ["", TurnContext(context="Or @notes.txt")])
-    await converse(path, [*history, PastTurn([], events[-1])], ["Next"])
+    await converse(path, [*history, PastTurn([answer], events[-1])], ["Next"])
     assert events[0] == "Going on."
+    assert "No response requested" not in str([request.body for request in model.requests])
     assert "Or @notes.txt" in str(model.requests[0].body)
     assert "hidden words" not in str([request.body for request in model.requests])
     assert str(model.requests[1].body).count("See @notes.txt") == 1
