@@ -23,6 +23,8 @@ _numbers = itertools.count()
 
 
 class AgentCode:
+    """The modules that one agent has loaded from its own folders."""
+
     def __init__(self, agent_folder: Path) -> None:
         self._agent_folder = agent_folder
         self._folders: dict[str, Path] = {}
@@ -117,6 +119,8 @@ class AgentCode:
 
 
 class _Loader(SourceFileLoader):
+    """Runs a module with our `import` in place of the built-in one."""
+
     def __init__(self, name: str, path: str, importer: Callable[..., ModuleType]) -> None:
         super().__init__(name, path)
         self._importer = importer

@@ -1,13 +1,8 @@
 """Function tools: a Python function from the agent's folder."""
 
-import asyncio
 import inspect
-import itertools
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
 from typing import Any
-
-from pydantic_core import to_json
 
 from holodeck.config import Agent, redact
 from holodeck.config.reader import hint
@@ -15,6 +10,8 @@ from holodeck.config.schema import FunctionTool
 from holodeck.messages.errors import ConfigError
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.arguments import checker, declared_schema
+from holodeck.tools.containment import contained, tasks_contained
+from holodeck.tools.results import as_text
 from holodeck.tools.signature import Signature
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError
@@ -36,16 +33,17 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
 
     async def invoke(arguments: dict[str, Any]) -> str:
         call = signature.bind(check(arguments))
-        with _contained():
+        with contained():
             is_async = inspect.iscoroutinefunction(function)
             result = call() if is_async else await in_daemon_thread(lambda: _run(call))
-            if inspect.isawaitable(result):
-                result = await result
-            if isinstance(result, AsyncIterator):
-                result = await _collected(result)
+            if not isinstance(result, str):
+                with tasks_contained():
+                    result = await result if inspect.isawaitable(result) else result
+                    if isinstance(result, AsyncIterator):
+                        result = await _collected(result)
             if isinstance(result, str):
                 return result
-            return await in_daemon_thread(lambda: _as_text(result))
+            return await in_daemon_thread(lambda: as_text(result))
 
     description = config.description or (signature.docstring.description or "").strip()
     return Tool(config.name, description, schema, invoke, timeout=config.timeout)
@@ -72,19 +70,6 @@ def _match(config: FunctionTool, signature: Signature) -> None:
     raise ConfigError(f"Tool {config.name}: `parameters` {problem}.")
 
 
-@contextmanager
-def _contained() -> Iterator[None]:
-    """Makes an error result of what would otherwise end the turn or the process."""
-    try:
-        yield
-    except SystemExit as error:
-        raise ToolError(f"The tool tried to exit: SystemExit({error.code!r})") from None
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None
-
-
 def _run(call: Callable[[], Any]) -> Any:
     try:
         result = call()
@@ -94,7 +79,7 @@ def _run(call: Callable[[], Any]) -> Any:
     return (
         result
         if inspect.isawaitable(result) or isinstance(result, AsyncIterator)
-        else _as_text(result)
+        else as_text(result)
     )
 
 
@@ -105,28 +90,3 @@ async def _collected(items: AsyncIterator[Any]) -> list[Any]:
         if len(found) >= MAX_RESULT_CHARACTERS:
             break
     return found
-
-
-def _as_text(result: Any) -> str:
-    if isinstance(result, str):
-        return result
-    if isinstance(result, bytes | bytearray):
-        try:
-            return result.decode()
-        except UnicodeDecodeError:
-            return f"[{len(result):,} bytes of binary data]"
-    if isinstance(result, Iterator):
-        # An endless generator must end: more items than this would be cut in any case.
-        result = list(itertools.islice(result, MAX_RESULT_CHARACTERS))
-    try:
-        return to_json(result, fallback=_jsonable).decode()
-    except ValueError:
-        return repr(result)
-
-
-def _jsonable(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        return value.tolist()
-    if (text := str(value)) == object.__repr__(value):  # It would show only its address.
-        return {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
-    return text

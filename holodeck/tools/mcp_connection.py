@@ -7,18 +7,16 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.streams.memory import MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import ClientSession, McpError, types
-from mcp.shared.message import SessionMessage
 
-from holodeck.tools.mcp_transport import Incoming, Streams
+from holodeck.tools.mcp_messages import CLOSED, Received, Streams, or_refusal
 from holodeck.tools.tool import OutcomeUnknownError, ToolError
 
 PING_INTERVAL = 10
 _MOST_PAGES = 1000
 _SESSION_UNKNOWN = (32600, "Session terminated")
 """How the `mcp` package reports an HTTP 404."""
-_CLOSED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
 
 class NotDeliveredError(ToolError):
@@ -41,7 +39,7 @@ class Connection:
 
     @asynccontextmanager
     async def over(self, streams: Streams) -> AsyncIterator[None]:
-        relay, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        relay, incoming = anyio.create_memory_object_stream[Received]()
         async with anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._relay, streams[0], relay)
             async with ClientSession(incoming, streams[1]) as self._session:
@@ -78,7 +76,7 @@ class Connection:
             with anyio.move_on_after(self._patience) as scope:
                 self._calls.add(scope)
                 return await self._session.call_tool(tool, arguments)
-        except (McpError, *_CLOSED) as error:
+        except (McpError, *CLOSED) as error:
             if not self._ends_connection(error):
                 raise ToolError(str(error)) from None
             if _is_unknown_session(error):
@@ -102,7 +100,7 @@ class Connection:
         async def notify() -> None:
             params = types.CancelledNotificationParams(requestId=request_id)
             notification = types.ClientNotification(types.CancelledNotification(params=params))
-            with suppress(*_CLOSED):
+            with suppress(*CLOSED):
                 await self._session.send_notification(notification)
 
         if not self.lost.done():
@@ -117,13 +115,13 @@ class Connection:
         return False
 
     async def _relay(
-        self, source: Incoming, sink: MemoryObjectSendStream[SessionMessage | Exception]
+        self, source: MemoryObjectReceiveStream[Received], sink: MemoryObjectSendStream[Received]
     ) -> None:
-        """Pass messages on, only to learn when they end. The session would not say."""
+        """Pass messages on, to learn when they end or cannot be read. The session would not say."""
         try:
-            with sink, suppress(*_CLOSED):
+            with sink, suppress(*CLOSED):
                 async for message in source:
-                    await sink.send(message)
+                    await sink.send(or_refusal(message))
         finally:
             # The session still hands out the replies that it has, then fails the other calls.
             if not self.lost.done():
@@ -140,7 +138,7 @@ class Connection:
                     await self._session.send_ping()
             except TimeoutError:
                 self.lose(f"it did not answer for {self._patience:g} s")
-            except (McpError, *_CLOSED) as error:
+            except (McpError, *CLOSED) as error:
                 self._ends_connection(error)
 
 

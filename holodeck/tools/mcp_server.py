@@ -35,7 +35,7 @@ _GRACE = 2.5
 
 
 class McpServer:
-    """Starts as it is made. `close` must be awaited."""
+    """A server that is kept running. It starts as it is made, and `close` must be awaited."""
 
     def __init__(self, config: McpTool, agent: Agent) -> None:
         if config.transport == "stdio":
@@ -67,8 +67,7 @@ class McpServer:
             Tool(
                 tool.name,
                 tool.description or self._config.description,
-                # OpenAI refuses an object without `properties`.
-                {"type": "object", "properties": {}} | tool.inputSchema,
+                tool.inputSchema,
                 partial(self._invoke, tool.name),
             )
             for tool in self._listed

@@ -1,33 +1,24 @@
 """Opens the message streams to an MCP server, over stdio, streamable HTTP or SSE."""
 
-import logging
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 
 import httpx
 from anyio import to_thread
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.message import SessionMessage
 
 from holodeck.config import Agent
 from holodeck.config.programs import server_command, server_environment
 from holodeck.config.schema import McpTool
 from holodeck.system.subprocesses import die_with_parent
-
-Incoming = MemoryObjectReceiveStream[SessionMessage | Exception]
-Streams = tuple[Incoming, MemoryObjectSendStream[SessionMessage]]
-
-# These libraries log URLs, messages and tracebacks, secrets and all. The supervisor reports the
-# same failures redacted. A program that embeds us keeps the logs of its own connections.
-_ours = ContextVar("ours", default=False)
-for _name in ("httpx", "mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http"):
-    logging.getLogger(_name).addFilter(lambda _: not _ours.get())
+from holodeck.tools.library_logs import silenced
+from holodeck.tools.mcp_messages import Streams
+from holodeck.tools.mcp_stdio import run_server
 
 
 class LastWords:
@@ -58,20 +49,31 @@ class LastWords:
 @asynccontextmanager
 async def connect(config: McpTool, agent: Agent, last_words: LastWords) -> AsyncIterator[Streams]:
     """The streams. Enter and leave this in one task, which does nothing else."""
-    _ours.set(True)
-    if config.transport == "stdio":
-        command, *args = die_with_parent(server_command(config, agent), descendants=True)
-        server = StdioServerParameters(
-            command=command,
-            args=args,
-            env=server_environment(config, agent),
-            cwd=agent.folder,
-            encoding_error_handler="replace",
-        )
-        with os.fdopen(last_words.listen(), "w") as errors:
-            async with stdio_client(server, errors) as streams:
-                yield streams
-        return
+    is_local = config.transport == "stdio"
+    with silenced():
+        async with _local(config, agent, last_words) if is_local else _remote(config) as streams:
+            yield streams
+
+
+@asynccontextmanager
+async def _local(config: McpTool, agent: Agent, last_words: LastWords) -> AsyncIterator[Streams]:
+    command, *args = die_with_parent(server_command(config, agent), descendants=True)
+    server = StdioServerParameters(
+        command=command,
+        args=args,
+        env=server_environment(config, agent),
+        cwd=agent.folder,
+        encoding_error_handler="replace",
+    )
+    with os.fdopen(last_words.listen(), "w") as errors:
+        # Windows has no process groups, and the package knows how to end a tree there.
+        run = stdio_client if sys.platform == "win32" else run_server
+        async with run(server, errors) as streams:
+            yield streams
+
+
+@asynccontextmanager
+async def _remote(config: McpTool) -> AsyncIterator[Streams]:
     # Deadlines are kept for each request. A new client reads its certificates, which is slow.
     client = await to_thread.run_sync(
         lambda: httpx.AsyncClient(headers=config.headers, timeout=None)  # noqa: S113

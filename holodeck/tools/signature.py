@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 
 from holodeck.tools.arguments import invalid
+from holodeck.tools.typed_dicts import make_readable
 
 
 class _Untitled(GenerateJsonSchema):
@@ -31,9 +32,11 @@ class _Untitled(GenerateJsonSchema):
 
 
 class Signature:
+    """The arguments that a function takes."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        parameters = inspect.signature(function).parameters.values()
+        parameters = _signature(function).parameters.values()
         self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.parameters = {
             p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
@@ -88,12 +91,23 @@ class Signature:
         holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
         try:
             kind = get_type_hints(holder, names, include_extras=True)["it"]
+            if sys.version_info < (3, 12):
+                make_readable(kind, set())
             TypeAdapter(list[kind]).json_schema()  # type: ignore[valid-type]
         except (NameError, AttributeError, SyntaxError, TypeError, PydanticUserError):
             return Any
         # `Annotated[str, "The city"]` is how Semantic Kernel's users describe an argument.
         notes = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
         return Annotated[kind, Field(description=notes[0])] if notes else kind
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # An annotation may name what is imported only for type checkers.
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _field(name: str, description: str | None) -> Any:

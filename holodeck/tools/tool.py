@@ -91,8 +91,10 @@ class Tool(Struct, frozen=True):
         )
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """What the model is told of a failure."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
     return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
 
 

@@ -18,10 +18,11 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
-from holodeck.config.schema import AnyTool, FunctionTool, McpTool, PromptTool
+from holodeck.config.schema import AnyTool, FunctionTool, McpTool, OpenApiTool, PromptTool
 from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.schemas import portable, unquoted
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
 
@@ -65,6 +66,10 @@ class Toolbox:
             for config in self._agent.tools:
                 if config.name in servers:
                     found += [(config, tool) for tool in await servers[config.name].tools()]
+                elif isinstance(config, OpenApiTool):
+                    open_tools = (await _module("openapi")).open_tools
+                    tools = await open_tools(config, self._agent, self._resources)
+                    found += [(config, tool) for tool in tools]
                 elif not isinstance(config, McpTool):
                     found.append((config, await self._open(config)))
             self._register(found)
@@ -79,7 +84,8 @@ class Toolbox:
                 tool,
                 name=name,
                 description=tool.description or name,
-                invoke=self._redacting(name, tool.invoke),
+                parameters=portable(tool.parameters),
+                invoke=self._guarded(name, tool),
                 needs_approval=config.approval == "required",
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=config.recovery == "rerun",
@@ -121,12 +127,12 @@ class Toolbox:
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
-    def _redacting(self, name: str, invoke: Invoke) -> Invoke:
-        """Keeps secrets out of a tool's failures, and logs those that it did not expect."""
+    def _guarded(self, name: str, tool: Tool) -> Invoke:
+        """The tool's `invoke`, lenient with quoted JSON, and with no secret in its failures."""
 
-        async def redacting(arguments: dict[str, Any]) -> str | Output:
+        async def guarded(arguments: dict[str, Any]) -> str | Output:
             try:
-                return await invoke(arguments)
+                return await tool.invoke(unquoted(arguments, tool.parameters, tool.parameters))
             except ToolError as error:
                 failure = type(error)(redact(self._agent, str(error)))
             except Exception as error:
@@ -136,7 +142,7 @@ class Toolbox:
                 failure = ToolError(redact(self._agent, describe(error)))
             raise failure
 
-        return redacting
+        return guarded
 
 
 async def _module(name: str) -> ModuleType:
@@ -151,7 +157,7 @@ def _is_served(config: AnyTool) -> bool:
 def _is_retrieval(config: AnyTool) -> bool:
     if isinstance(config, McpTool):
         return config.is_retrieval
-    return not isinstance(config, FunctionTool | PromptTool)
+    return not isinstance(config, FunctionTool | OpenApiTool | PromptTool)
 
 
 def _aliases(config: AnyTool, given: str, name: str) -> set[str]:
@@ -184,11 +190,11 @@ def _reject_misspelt_bans(agent: Agent, tools: dict[str, Tool]) -> None:
 
 
 def _names(found: list[tuple[AnyTool, Tool]]) -> list[str]:
-    """A name for each tool. An MCP tool whose own is shared takes its server's as a prefix."""
+    """A name for each tool. A server's or an API's tool whose own is shared gets a prefix."""
     uses = Counter(tool.name for _, tool in found)
     wishes = [
         f"{config.name}_{tool.name}"
-        if isinstance(config, McpTool) and uses[tool.name] > 1
+        if isinstance(config, McpTool | OpenApiTool) and uses[tool.name] > 1
         else tool.name
         for config, tool in found
     ]

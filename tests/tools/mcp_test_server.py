@@ -73,12 +73,28 @@ async def wait_for_cancel() -> str:
     return "cancelled"
 
 
+@server.tool()
+def report(size: int = 0, depth: int = 0) -> types.CallToolResult:
+    value = 21
+    for _ in range(depth):
+        value = [value]
+    text = types.TextContent(type="text", text="x" * size or "It is warm.")
+    return types.CallToolResult(content=[text], structuredContent={"degrees": value})
+
+
+@server.tool()
+def find(ids: list[int] = (), name: str = "") -> list[str]:
+    return [name, repr(list(ids))]
+
+
 @server._mcp_server.list_tools()
 async def three_to_a_page(request: types.ListToolsRequest) -> types.ListToolsResult:
     start = (
         int(request.params.cursor) if request and request.params and request.params.cursor else 0
     )
     tools = await server.list_tools()
+    choices = tools[-1].inputSchema["properties"].items()
+    tools[-1].inputSchema = {"anyOf": [{"properties": {k: v}, "required": [k]} for k, v in choices]}
     following = str(start + 3) if start + 3 < len(tools) else None
     return types.ListToolsResult(tools=tools[start : start + 3], nextCursor=following)
 

@@ -1,6 +1,7 @@
 """Function tools, from the file to the result."""
 
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from importlib import import_module
 from itertools import product
 
 import pytest
+import uvloop
 
 from holodeck.messages.errors import ConfigError
 from tests.conftest import KEY
@@ -98,6 +100,7 @@ async def test_declared_parameters_are_offered_and_enforced(write_agent, tmp_pat
         ("return {'b': bytes([255])}", r"{'b': b'\xff'}", False),
         ("a = []; a.append(a); return a", "[[...]]", False),
         ("it = type('It', (), {})(); it.a = 1; return it", '{"a":1}', False),
+        ("it = type('It', (), {'__slots__': ['a']})(); it.a = 1; return it", '{"a":1}', False),
         ("return chr(0xD800)", "?", False),
         ("yield 1; yield 2", "[1,2]", False),
         ("raise KeyError('k')", "KeyError: 'k'", True),
@@ -114,7 +117,9 @@ async def test_any_outcome_becomes_readable_text(write_agent, kind, body, conten
 @pytest.mark.parametrize(
     ("kind", "error"),
     [
-        *product(["def", "async def"], ["StopIteration", "asyncio.CancelledError"]),
+        *product(
+            ["def", "async def"], ["StopIteration", "asyncio.CancelledError", "BaseException"]
+        ),
         *product(["def"], ["KeyboardInterrupt", "GeneratorExit"]),
     ],
 )
@@ -123,6 +128,100 @@ async def test_no_exception_of_a_tool_ends_the_turn(write_agent, kind, error):
         result = await call(box, "f")
     assert result.is_error
     assert error.rpartition(".")[2] in result.content
+
+
+async def test_a_traceback_is_logged_without_secrets(write_agent, caplog):
+    async with opened(write_agent(functions=f"def f(): return {{}}['{KEY}']")) as box:
+        await call(box, "f", unknown=1)
+        assert caplog.text == ""
+        await call(box, "f")
+    assert re.search(r'tools.py", line 1, in f\n.*KeyError: .\[redacted', caplog.text, re.DOTALL)
+    assert KEY not in caplog.text
+
+
+@pytest.mark.parametrize("loop", [asyncio, uvloop])
+def test_a_task_of_a_tool_cannot_exit_the_process(write_agent, loop):
+    source = """
+        import asyncio, sys, anyio
+        async def _leave(): sys.exit(3)
+        async def task(): await asyncio.create_task(_leave())
+        async def nested(): await asyncio.gather(task())
+        async def thread(): await asyncio.to_thread(sys.exit, 3)
+        async def group():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_leave)
+    """
+
+    async def main():
+        async with opened(write_agent(functions=source)) as box:
+            return {(await call(box, name)).content for name in box.tools}
+
+    assert loop.run(main()) == {"The tool tried to exit: SystemExit(3)"}
+
+
+async def test_rows_and_tables_keep_their_names_and_values(write_agent):
+    source = """
+        import sqlite3, pandas
+        def rows():
+            (database := sqlite3.connect(":memory:")).row_factory = sqlite3.Row
+            found = database.execute("select 1 id, 2 id, x'ff' photo").fetchall()
+            database.close()
+            return found
+        def table(count: int): return pandas.DataFrame({"n": range(count), "half": 0.5})
+        def summary():
+            days = pandas.to_datetime(["2027-01-02", None])
+            sales = pandas.DataFrame({"shop": ["a", "b"], "sum": [2**60, 1], "day": days})
+            return [sales.set_index("shop"), sales.groupby("shop")["sum"].sum(), sales["day"]]
+    """
+    async with opened(write_agent(functions=source)) as box:
+        rows, summary = [json.loads((await call(box, f)).content) for f in ("rows", "summary")]
+        small, large = [(await call(box, "table", count=n)).content for n in (70, 10**6)]
+    assert rows == [{"id": 1, "id (2)": 2, "photo": "[1 bytes of binary data]"}]
+    assert json.loads(small)["rows"] == [[n, 0.5] for n in range(70)]
+    assert large.startswith('{"row_count":1000000,"columns":["n","half"],"rows":[[0,0.5],')
+    assert large.endswith("more characters were cut]")
+    day = "2027-01-02T00:00:00"
+    assert summary[0]["columns"] == ["shop", "sum", "day"]
+    assert summary[0]["rows"] == [["a", 2**60, day], ["b", 1, None]]
+    assert summary[1:] == [{"a": 2**60, "b": 1}, [day, None]]
+
+
+async def test_typed_dicts_are_offered_and_checked_at_any_depth(write_agent):
+    source = """
+        from dataclasses import dataclass
+        from typing import NotRequired, TypedDict
+        class Part(TypedDict):
+            count: int
+            parts: NotRequired[list["Part"]]
+        class Note(TypedDict, total=False):
+            text: str
+        @dataclass
+        class Order:
+            note: Note
+        def f(part: Part | None, order: Order): return [part, order.note]
+    """
+    async with opened(write_agent(functions=source)) as box:
+        types = box.tools["f"].parameters["$defs"]
+        good = await call(box, "f", part={"count": 1, "parts": [{"count": 2}]}, order={"note": {}})
+        bad = await call(box, "f", part={"count": 1, "parts": [{}]}, order={"note": {"text": []}})
+    assert (types["Part"]["required"], list(types["Note"]["properties"])) == (["count"], ["text"])
+    assert good.content == '[{"count":1,"parts":[{"count":2}]},{}]'
+    assert re.search(r"part.parts.0.count: .*; order.note.text: ", bad.content)
+
+
+async def test_quoted_json_is_decoded_but_nothing_past_our_own_depth(write_agent):
+    source = "def f(tags: list[str], text: str = '', any=None): return [tags, text]"
+    async with opened(write_agent(functions=source)) as box:
+        assert (await call(box, "f", tags='["red"]', text="[1]")).content == '[["red"],"[1]"]'
+        assert not (await call(box, "f", tags=[], any=json.loads("[" * 99 + "]" * 99))).is_error
+        too_deep = await call(box, "f", tags=[], any=json.loads("[" * 100 + "]" * 100))
+    assert too_deep.content == "Invalid arguments. They nest more than 100 levels deep."
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Earlier ones evaluate annotations at once")
+async def test_an_annotation_may_name_what_only_type_checkers_import(write_agent):
+    async with opened(write_agent(functions="def f(a: Missing, b: int): return b")) as box:
+        assert (await call(box, "f", a=[], b="1")).content == "1"
 
 
 @pytest.mark.parametrize("value", ["'x' * 5_000_000", "itertools.repeat(1, 10**7)", "[0] * 10**6"])

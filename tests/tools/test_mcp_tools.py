@@ -84,7 +84,7 @@ def is_gone(pid):
 
 async def assert_serves(box, folder):
     """Paged lists, each kind of result, calls side by side, and a cancel that the server sees."""
-    assert len(box.tools) == 8
+    assert len(box.tools) == 10
     assert box.tools["echo"].description == "Says it back."
     assert "mcp__demo__echo" in box.tools["echo"].aliases
     waiting = asyncio.create_task(call(box, "wait"))
@@ -104,6 +104,11 @@ async def assert_serves(box, folder):
     ]
     assert [Image.open(io.BytesIO(each.image)).size for each in media.images] == [(2000, 20)] * 8
     assert box.instructions == "The MCP server demo says of its tools:\nEcho before all else."
+    assert (await call(box, "report")).content == 'It is warm.\n{"degrees": 21}'
+    assert box.tools["find"].parameters.keys() == {"type", "properties", "required"}
+    assert (await call(box, "find", ids="[7]")).content == "\n[7]"
+    too_deep = await call(box, "report", depth=220)
+    assert too_deep.content.endswith("the answer cannot be read: it nests too deeply.")
     await until((folder / "waiting").exists)
     waiting.cancel()
     assert (await call(box, "wait_for_cancel")).content == "cancelled"
@@ -162,6 +167,15 @@ async def test_model_calls_an_mcp_tool_on_either_backend(write_agent, model, pro
     assert result.response.startswith("The tool said: ping")
 
 
+async def test_huge_result_is_cut_or_refused_and_the_server_serves_on(write_agent):
+    async with opened(write_agent(tools=[STDIO])) as box:
+        pid = (await about(box))["pid"]
+        cut = await call(box, "report", size=20_000_000)
+        assert cut.content.endswith("x\n[19,950,000 more characters were cut]")
+        assert "larger than 64 MB" in (await call(box, "report", size=68_000_000)).content
+        assert (await about(box))["pid"] == pid
+
+
 async def test_two_servers_with_the_same_tools_both_work(write_agent):
     tools = [STDIO | {"name": name, "env": {"WHO": name}} for name in ("a", "b")]
     idle = STDIO | {"command": "never-run", "load_tools": False}
@@ -213,6 +227,7 @@ async def test_server_that_cannot_start_says_why_and_leaves_nothing(write_agent,
             BackendInitError,
             r"(?s)demo did not start.*Bad token \[redacted\]",
         ),
+        ([silent | {"timeout": 1e-4}], BackendInitError, "did not answer for 0.0001 s"),
         ([silent | {"timeout": 0.2}], BackendInitError, "did not answer for 0.2 s"),
         (
             [silent, STDIO | {"command": "no-such-program"}],

@@ -1,0 +1,85 @@
+"""Turns whatever a function tool returns into text."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, MappingView
+from typing import Any
+
+from pydantic_core import to_json
+
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS
+
+# The `str` of an array or a table leaves out its middle. numpy, polars and Arrow have one of these.
+_EXPORTS = ("_asdict", "tolist", "to_dicts", "to_pylist", "to_list")
+
+
+def as_text(result: Any) -> str:
+    """Text as it is, and any other value as JSON."""
+    if isinstance(result, str):
+        return result
+    if isinstance(result, bytes | bytearray):
+        try:
+            return result.decode()
+        except UnicodeDecodeError:
+            return _binary(result)
+    if isinstance(result, Iterator):
+        # An endless generator must end: more items than this would be cut in any case.
+        result = list(itertools.islice(result, MAX_RESULT_CHARACTERS))
+    try:
+        return to_json(result, fallback=_jsonable).decode()
+    except ValueError:
+        return repr(result)
+
+
+def _jsonable(value: Any) -> Any:
+    pandas = sys.modules.get("pandas")  # If it is not loaded, the value is none of its own.
+    if pandas and isinstance(value, pandas.DataFrame):
+        return _table(value)
+    if pandas and isinstance(value, pandas.Series):
+        cells = _cells(value.astype(object).where(value.notna(), None))
+        return _named(value.index, cells) if _has_labels(value) else cells
+    if hasattr(type(value), "keys") and hasattr(type(value), "__getitem__"):
+        # A database's row, or a mapping. Iterating over a `sqlite3.Row` gives its values.
+        return _named(value.keys(), _cells(value.values() if hasattr(value, "values") else value))
+    for method in _EXPORTS:
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    if isinstance(value, MappingView):
+        return list(value)  # type: ignore[call-overload]
+    if (text := str(value)) == object.__repr__(value):  # It would show only its address.
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        public = (name for name in names if not name.startswith("_") and hasattr(value, name))
+        return {name: getattr(value, name) for name in public}
+    return text
+
+
+def _table(frame: Any) -> dict[str, Any]:
+    """The count comes first, so that it is still there when the rows are cut."""
+    # Each cell takes at least two characters, so further rows would be cut in any case.
+    shown = frame.head(MAX_RESULT_CHARACTERS // max(1, len(frame.columns)) + 1)
+    if _has_labels(frame):
+        shown = shown.reset_index(allow_duplicates=True)
+    rows = shown.astype(object).where(shown.notna(), None).itertuples(index=False, name=None)
+    columns = [str(name) for name in shown.columns]
+    return {"row_count": len(frame), "columns": columns, "rows": [_cells(row) for row in rows]}
+
+
+def _has_labels(data: Any) -> bool:
+    """Whether a pandas index says more than where each row stood."""
+    return data.index.name is not None or data.index.dtype.kind != "i"
+
+
+def _named(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
+    """A join can give two columns one name, and both are kept."""
+    named: dict[str, Any] = {}
+    for position, (name, value) in enumerate(zip(map(str, names), values, strict=True), 1):
+        named[f"{name} ({position})" if name in named else name] = value
+    return named
+
+
+def _cells(values: Iterable[Any]) -> list[Any]:
+    return [as_text(value) if isinstance(value, bytes) else value for value in values]
+
+
+def _binary(data: bytes | bytearray) -> str:
+    return f"[{len(data):,} bytes of binary data]"
