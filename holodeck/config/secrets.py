@@ -1,9 +1,9 @@
 """Removes an agent's secrets from text that is bound for an error, a log or a span."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from holodeck.config.schema import Agent, McpTool, Model, PromptTool
+from holodeck.config.schema import Agent, McpTool, Model, OpenApiTool, PromptTool
 
 MASK = "[redacted]"
 _SHORTEST = 7
@@ -14,16 +14,29 @@ _SECRET_NAME = re.compile(
     r"|SECRET[_-]|CONNECTION_STRING",
     re.IGNORECASE,
 )
+_CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
 _ASSIGNMENT = re.compile(r"([\w-]{1,100})=([^&\s]+)")
 
 
 def redact(agent: Agent, text: str) -> str:
     """The text without keys, tokens, header values, secret variables and passwords in URLs."""
-    found = {secret for secret in _secrets(agent) if len(secret) >= _SHORTEST and secret in text}
+    return _URL_PASSWORD.sub(rf"\1{MASK}", mask(text, _secrets(agent)))
+
+
+def mask(text: str, secrets: Iterable[str]) -> str:
+    """The text without these secrets."""
+    found = {secret for secret in secrets if len(secret) >= _SHORTEST and secret in text}
     for secret in sorted(found, key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return _URL_PASSWORD.sub(rf"\1{MASK}", text)
+    return text
+
+
+def credentials_in(tool: OpenApiTool) -> Iterator[str]:
+    """The secrets that even a good result must lose. Other headers, such as a tenant, are data."""
+    headers = tool.headers.items()
+    yield from _in_headers({name: value for name, value in headers if _CREDENTIAL.search(name)})
+    yield from _in_address(tool.url or "")
 
 
 def _secrets(agent: Agent) -> Iterator[str]:
@@ -40,6 +53,9 @@ def _secrets(agent: Agent) -> Iterator[str]:
             yield from _in_address(" ".join([tool.url or "", *tool.args]))
             flags = zip(tool.args, tool.args[1:], strict=False)
             yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
+        elif isinstance(tool, OpenApiTool):
+            yield from _in_headers(tool.headers)
+            yield from _in_address(f"{tool.spec} {tool.url or ''}")
 
 
 def _models(agent: Agent) -> Iterator[Model | None]:
@@ -62,8 +78,10 @@ def _in_variables(variables: Mapping[str, str]) -> Iterator[str]:
 def _in_headers(headers: Mapping[str, str]) -> Iterator[str]:
     for name, value in headers.items():
         if name.lower() not in ("accept", "content-type", "user-agent"):
-            yield value
-            yield value.rpartition(" ")[2]  # The token without its `Bearer`.
+            yield value.strip()
+            yield value.strip().rpartition(" ")[2]  # The token without its `Bearer`.
+        if name.lower() == "cookie":
+            yield from (cookie.partition("=")[2].strip() for cookie in value.split(";"))
 
 
 def _in_address(text: str) -> Iterator[str]:

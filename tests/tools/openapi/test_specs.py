@@ -1,0 +1,175 @@
+"""Specs as people write them: the tools that they give, their requests, and their mistakes."""
+
+import json
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from holodeck.config import load_agent
+from holodeck.messages.errors import ConfigError
+from holodeck.tools.openapi import check_spec
+from tests.tools.toolboxes import call, opened
+
+KENNEL = Path(__file__).with_name("kennel.yaml").read_text()
+
+
+def spec(operation=None, path="/p", **keys):
+    paths = {path: {"post": {"operationId": "op"} | (operation or {})}}
+    return json.dumps({"openapi": "3.1.0", "paths": paths} | keys)
+
+
+def body(schema, media_type="application/json", **keys):
+    return {"requestBody": {"content": {media_type: {"schema": schema} | keys}}}
+
+
+@pytest.fixture
+def agent(api, write_agent, tmp_path):
+    def write(text, **keys):
+        (tmp_path / "api.yaml").write_bytes(text.encode())
+        tool = {"name": "api", "type": "openapi", "spec": "api.yaml", "url": f"{api.url}/any/"}
+        return write_agent(tools=[tool | keys])
+
+    return write
+
+
+@pytest.mark.parametrize("text", [KENNEL, "\ufeff" + KENNEL.replace("\n", "\r\n")], ids=["", "bom"])
+async def test_a_handwritten_spec_gives_valid_schemas_and_usable_names(agent, text):
+    async with opened(agent(text)) as box:
+        schemas = {name: tool.parameters for name, tool in box.tools.items()}
+    assert list(schemas) == ["get_dogs_id", "Dogs_replace_one", "post_dogs", "delete_dogs"]
+    assert [tool.description for tool in box.tools.values()][1:3] == ["One dog", "POST /dogs"]
+    for schema in schemas.values():
+        Draft202012Validator.check_schema(schema)
+    assert schemas["get_dogs_id"]["required"] == ["id", "on"]
+    assert schemas["get_dogs_id"]["properties"] == {
+        "id": {"type": "string", "description": "Its tag"},
+        "on": {"type": ["string", "null"], "enum": ["no", "007", "12:30", "2024-10-21", None]},
+        "id_query": {"type": "integer", "exclusiveMinimum": 0},
+        "page_size": {"type": "array", "items": {}},
+    }
+    is_valid = Draft202012Validator(schemas["post_dogs"]).is_valid
+    dog = {"name": "Rex", "nullable": True, "mother": None}
+    assert is_valid(dog | {"mother": dog})
+    assert not is_valid(dog | {"mother": dog | {"mother": {"name": "Bo"}}})
+
+
+async def test_each_style_is_written_as_openapi_says(agent, api):
+    numbers, colour = [3, "a,b"], {"R": 1, "G": True}
+    rows = [
+        ("path", {}, numbers, "/3,a%2Cb"),
+        ("path", {}, "group/project", "/group%2Fproject"),
+        ("path", {"explode": True}, colour, "/R=1,G=true"),
+        ("path", {"style": "label", "explode": True}, numbers, "/.3.a%2Cb"),
+        ("path", {"style": "matrix"}, numbers, "/;v=3,a%2Cb"),
+        ("query", {}, numbers, "&v=3&v=a%2Cb"),
+        ("query", {}, colour | {"key": "mine"}, "&R=1&G=true"),
+        ("query", {}, None, ""),
+        ("query", {"explode": False}, colour, "&v=R,1,G,true"),
+        ("query", {"style": "spaceDelimited"}, numbers, "&v=3%20a%2Cb"),
+        ("query", {"style": "pipeDelimited"}, numbers, "&v=3%7Ca%2Cb"),
+        ("query", {"style": "deepObject"}, {"a": {"b": [1]}}, "&v%5Ba%5D%5Bb%5D%5B0%5D=1"),
+        ("query", {"content": {"application/json": {}}}, {"a": 1}, "&v=%7B%22a%22%3A1%7D"),
+        ("cookie", {}, "a; session=mine", ""),
+    ]
+    paths = {
+        f"/{n}/{{v}}" if place == "path" else f"/{n}": {
+            "get": {"operationId": f"op{n}", "parameters": [{"name": "v", "in": place} | style]}
+        }
+        for n, (place, style, _, _) in enumerate(rows)
+    }
+    keys = {"url": f"{api.url}/any?key=ours", "headers": {"Cookie": "session=ours"}}
+    async with opened(agent(spec(paths=paths), **keys)) as box:
+        for n, (place, _, value, text) in enumerate(rows):
+            assert (await call(box, f"op{n}", v=value)).content == "ok"
+            tail = f"{text}?key=ours" if place == "path" else f"?key=ours{text}"
+            assert api.seen[-1].target == f"/any/{n}{tail}"
+    assert api.seen[-1].headers["cookie"] == "session=ours; v=a%3B%20session%3Dmine"
+
+
+@pytest.mark.parametrize(
+    ("operation", "arguments", "sent"),
+    [
+        (body({"type": "array"}), {"body": [1]}, "[1]"),
+        (body({"properties": {"a": {}}, "required": ["a"]}), {}, ""),
+        (body({"oneOf": [{"properties": {"a": {}}}]}), {"body": {"a": 1}}, '{"a":1}'),
+        (body({"$ref": "parts/a.yaml#/A"}), {"a": "5"}, '{"a":5}'),
+        (body({}, "text/csv"), {"body": "a,é"}, "a,é"),
+        (
+            body({}, "application/x-www-form-urlencoded", encoding={"a": {"style": "deepObject"}}),
+            {"body": {"a": {"b": 1}, "c": None}},
+            "a%5Bb%5D=1",
+        ),
+    ],
+)
+async def test_each_kind_of_body(agent, api, tmp_path, operation, arguments, sent):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "a.yaml").write_text("A: {properties: {a: {$ref: b.json}}}")
+    (tmp_path / "parts" / "b.json").write_text('{"type": "integer"}')
+    variables = {"base": {"default": f"{api.url}/any"}}
+    text = spec(operation, servers=[{"url": "{base}/v2", "variables": variables}])
+    async with opened(agent(text, url=None)) as box:
+        assert (await call(box, "op", **arguments)).content == "ok"
+    assert (api.seen[0].target, api.seen[0].body.decode()) == ("/any/v2/p", sent)
+
+
+async def test_an_operation_takes_only_so_much_of_a_web_of_types(agent):
+    types = {
+        str(n): {"properties": {side: {"$ref": f"#/types/{n + 1}"} for side in "ab"}}
+        for n in range(5000)
+    }
+    async with opened(agent(spec(body({"$ref": "#/types/0"}), types=types))) as box:
+        assert 100 < len(box.tools["op"].parameters["$defs"]) < 1000
+
+
+def doubling(pattern):
+    lines = (f"a{n + 1}: &a{n + 1} {pattern.replace('*', f'*a{n}')}" for n in range(22))
+    return "\n".join(["openapi: 3.0.0", "a0: &a0 {x: 1}", *lines])
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "said"),
+    [
+        (KENNEL, {"operations": ["post_dog"]}, "Did you mean post_dogs?"),
+        (KENNEL, {"operations": ["get /dogs/{id}"]}, "Did you mean GET /dogs/{id}?"),
+        (KENNEL, {"operations": ["cats"]}, "has no cats. It has: get_dogs_id, "),
+        (KENNEL, {"url": None}, "names no server. Give the API's address as `url`"),
+        (KENNEL, {"url": "localhost:80"}, "`url` must be an address"),
+        (KENNEL, {"headers": {"Key": "se\ncret"}}, "headers.Key must be one line"),
+        (KENNEL, {"spec": "none.json"}, "none.json does not exist"),
+        (spec(servers=[{"url": "/v3"}]), {"url": None}, "names only the server /v3"),
+        ("swagger: '2.0'", {}, "is Swagger 2"),
+        ("", {}, "is not an OpenAPI spec"),
+        ("openapi: 3.1.0", {}, "has no operations"),
+        ("openapi: 3.1.0\npaths:\n\tx:", {}, "api.yaml:3: this is not valid YAML"),
+        ('{"openapi": 3,\n}', {}, "this is not valid JSON"),
+        (spec({"parameters": [{"name": "a", "in": "body"}]}), {}, "the parameter a needs"),
+        (spec(body({"$ref": "#/no"})), {}, "POST /p cannot be used: its $ref to #/no points to"),
+        (spec(body({"$ref": "#/a"}), a={"$ref": "#/a"}), {}, "go round in a circle"),
+        (spec(body({"$ref": "{api}/a.json"})), {}, "/a.json, which is not fetched"),
+        (spec(body({"$ref": "../a.json"})), {}, "no JSON or YAML file in the spec's folder"),
+        (spec(body({"$ref": ".env"})), {}, "no JSON or YAML file in the spec's folder"),
+        (spec(paths={f"/{n}": {"get": {}} for n in range(129)}), {}, "the limit is 128"),
+        ('{"a":' * 101 + "1" + "}" * 101, {}, "more than 100 levels"),
+        ('{"a":' * 100_000 + "1" + "}" * 100_000, {}, "more than 100 levels"),
+        ("[" * 100_000 + "]" * 100_000, {}, "more than 100 levels"),
+        ("a: &a [*a]", {}, "more than 100 levels"),
+        (doubling("[*, *]"), {}, "too large once its aliases are expanded"),
+        (doubling("{<<: [*, *]}"), {}, "has no operations"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",
+)
+def test_a_mistake_is_named_without_the_network(agent, api, text, keys, said):
+    loaded = load_agent(agent(text.replace("{api}", api.url), **keys))
+    with pytest.raises(ConfigError, match=r"^Tool api: ") as error:
+        check_spec(loaded.tools[0], loaded)
+    assert said in str(error.value)
+    assert api.seen == []
+
+
+def test_checking_fetches_no_spec_and_reads_no_operation_that_is_left_out(agent, api):
+    broken = KENNEL.replace("parameters/Id'", "parameters/No'")
+    for keys in [{"spec": f"{api.url}/openapi.json"}, {"operations": ["POST /dogs"]}]:
+        loaded = load_agent(agent(broken, **keys))
+        check_spec(loaded.tools[0], loaded)
+    assert api.seen == []
