@@ -1,5 +1,6 @@
 """Where each provider's key and address come from, and what to say when one is missing."""
 
+import re
 from collections.abc import Mapping
 
 from holodeck.config.schema import Agent, Model
@@ -58,6 +59,23 @@ def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ..
     elif model.provider == "anthropic" and model.auth_provider is None:
         if not (model.api_key or "CLAUDE_CODE_OAUTH_TOKEN" in environment):
             missing.append((names["api_key"], "CLAUDE_CODE_OAUTH_TOKEN"))
-    elif model.provider != "ollama" and not model.api_key:
+    elif _needs_key(model) and not model.api_key:
         missing.append((names["api_key"],))
     return missing
+
+
+def _needs_key(model: Model) -> bool:
+    match model.provider:
+        case "ollama":
+            return False
+        case "azure_openai":
+            return model.auth_provider != "entra_id"
+        case "openai" if "api_key" not in model.unset_variables:
+            # A compatible server may need none, and says so itself if it does.
+            return is_openai(model.endpoint) if model.endpoint else not model.unset_variables
+    return True
+
+
+def is_openai(endpoint: str) -> bool:
+    """Whether this is OpenAI's own service, in any of its regions."""
+    return bool(re.match(r"https?://([\w-]+\.)?api\.openai\.com(:\d+)?(/|$)", endpoint, re.I))

@@ -1,77 +1,117 @@
-"""Streams one reply at a time from a model that speaks Chat Completions."""
+"""Streams replies from one model, whichever API it speaks, and translates what goes wrong."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from urllib.parse import quote
+from contextlib import suppress
+from functools import partial
 
-import httpx2
-import msgspec
-import openai
+import aiohttp
 from msgspec import Raw
 
 from holodeck.config import Agent, redact
-from holodeck.config.schema import Model
-from holodeck.messages.errors import BrokenReplyError, ProviderUnavailableError
-from holodeck.messages.values import FinishReason, Message
-from holodeck.providers import chat_request, failures, openai_client
-from holodeck.providers.chat_stream import ReplyReader, StreamError
-from holodeck.providers.protocol import Client, Completion, OfferedTool, RawCall, StreamEvent
+from holodeck.config.schema import Execution, Model
+from holodeck.messages.errors import BackendError, BrokenReplyError, ProviderUnavailableError
+from holodeck.messages.values import Message
+from holodeck.providers import failures
+from holodeck.providers.apis import APIS
+from holodeck.providers.apis.reader import ReplyReader, UnfinishedError
+from holodeck.providers.connection import Connection
+from holodeck.providers.endpoints import chat_endpoint
+from holodeck.providers.failures import RejectionError
+from holodeck.providers.protocol import Client, OfferedTool, StreamEvent
+from holodeck.providers.watchdog import SilenceError, Watchdog
 
-_HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream"}
-_FINISH_REASONS: dict[str | None, FinishReason] = {"length": "length", "content_filter": "refusal"}
+THINKING_FACTOR = 10
+"""A model that is thinking may be silent for this many times `execution.llm_timeout`."""
+_DEFAULT_SILENCE = Execution().llm_timeout
 
 
 class StreamingClient(Client):
     def __init__(self, model: Model, agent: Agent) -> None:
         self._model, self._agent = model, agent
-        self._client = openai_client.connect(model, agent)
-        self._settings = chat_request.settings(model, agent)
-        self._path = "/chat/completions"
-        if isinstance(self._client, openai.AsyncAzureOpenAI):
-            self._path = f"/deployments/{quote(model.name, safe='')}{self._path}"
+        endpoint = chat_endpoint(model)
+        self._api = APIS[endpoint.operation](model, agent, endpoint)
+        self._connection = Connection(endpoint, model, agent)
+        self._silence = agent.execution.llm_timeout
+        self._thinking = self._silence * THINKING_FACTOR
+        effort = agent.openai.effort
+        self._thinks = effort != "none" if effort else endpoint.quirks.thinks
 
     def encode(self, message: Message, context: str = "") -> Sequence[Raw]:
-        return list(chat_request.past(message, context))
+        return self._api.encode(message, context)
 
     async def stream(
         self, instructions: str, messages: Sequence[Raw], tools: Sequence[OfferedTool] = ()
     ) -> AsyncGenerator[StreamEvent, None]:
-        system = {"role": "system", "content": instructions}
-        body, reply = {**self._settings, "messages": [system, *messages]}, ReplyReader()
-        if tools:
-            body["tools"] = [chat_request.tool(tool) for tool in tools]
-        name = self._model.provider
-        try:
-            async with asyncio.timeout(self._agent.execution.llm_timeout):
-                response = await self._client.post(
-                    self._path,
-                    content=msgspec.json.encode(body),
-                    cast_to=httpx2.Response,
-                    options={"headers": _HEADERS},
-                    stream=True,
-                )
+        retries = 0
+        while True:
+            request = self._api.request(instructions, messages, tools)
+            reply = request.reply
             try:
-                async for data in response.aiter_bytes():
-                    for text in reply.feed(data):
-                        yield text
-                for text in reply.finish():
-                    yield text
-            finally:
-                await response.aclose()
-        except (TimeoutError, httpx2.ReadTimeout):
-            raise failures.silence(self._agent) from None
-        except openai.APIStatusError as error:
-            rejection = failures.RejectionError(error.status_code, error.body)
-            raise rejection.error(self._model, self._agent) from None
-        except openai.APIConnectionError as error:
-            text = f"{name} cannot be reached at {self._client.base_url}: {error.__cause__}"
-            raise ProviderUnavailableError(redact(self._agent, text)) from None
-        except (httpx2.HTTPError, StreamError) as error:
-            text = f"{name} failed in mid-reply: {error}"
-            raise BrokenReplyError(redact(self._agent, text)) from None
-        yield reply.usage
-        calls = [RawCall(call.id, call.name, "".join(call.arguments)) for call in reply.calls]
-        yield Completion(_FINISH_REASONS.get(reply.finish_reason, "stop"), calls)
+                seconds = self._silence if self._api.answers_at_once else self._patience(reply)
+                response = await self._connection.post(request.body, seconds)
+                watchdog = Watchdog(response.content, self._silence, partial(self._patience, reply))
+                try:
+                    while not reply.ended:
+                        try:
+                            data = await watchdog.read()
+                        except aiohttp.ClientError:
+                            data = b""  # The reader knows whether the reply was whole by then.
+                        progress = reply.progress
+                        for piece in reply.feed(data):
+                            yield piece
+                        if reply.progress != progress:
+                            watchdog.waited = 0
+                        elif watchdog.waited > self._thinking:  # Keep-alives, and nothing else.
+                            raise SilenceError(self._thinking)
+                    await _drain(response)
+                finally:
+                    watchdog.stop()
+                    response.release()
+                for event in reply.finish():
+                    yield event
+                self._thinks = self._thinks or reply.usage.reasoning_tokens > 0
+                return
+            except RejectionError as rejection:
+                if reply.progress:
+                    raise self._failure(rejection, reply) from None
+                if self._api.adapt(rejection, request):
+                    continue
+                if (unsigned := self._api.without_stale(rejection, messages)) is not None:
+                    messages = unsigned
+                    continue
+                # The connection has retried HTTP errors already.
+                pause = rejection.pause(retries, self._model) if rejection.in_stream else None
+                if pause is None:
+                    raise self._failure(rejection, reply) from None
+            except UnfinishedError as error:
+                text = f"{self._model.provider} failed in mid-reply: {error}."
+                raise BrokenReplyError(redact(self._agent, text)) from None
+            except SilenceError as error:
+                raise failures.silence(self._agent, error.seconds) from None
+            except TimeoutError:
+                raise failures.silence(self._agent, seconds) from None
+            retries += 1
+            await asyncio.sleep(pause)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._connection.close()
+
+    def _patience(self, reply: ReplyReader) -> float:
+        """A limit that the user set below the default is not stretched on a mere guess."""
+        presumed = self._thinks and not reply.answering and self._silence >= _DEFAULT_SILENCE
+        return self._thinking if reply.thinking or presumed else self._silence
+
+    def _failure(self, rejection: RejectionError, reply: ReplyReader) -> BackendError:
+        error = rejection.error(self._model, self._agent)
+        if reply.answering and error.retriable and isinstance(error, ProviderUnavailableError):
+            return BrokenReplyError(str(error))
+        return error
+
+
+async def _drain(response: aiohttp.ClientResponse) -> None:
+    """A connection serves the next request only if its body was read to the end."""
+    if not response.content.is_eof():
+        with suppress(TimeoutError, aiohttp.ClientError, SilenceError):
+            async with asyncio.timeout(1):
+                await response.content.wait_eof()

@@ -47,11 +47,28 @@ _OVERFLOW = re.compile(
 _UNSUPPORTED = re.compile(
     r"unsupported|not (currently )?(support|allowed|permitted|enabled)|n't support|unrecognized"
     r"|unknown[ _](param|field|name|arg)|deprecated|extra_forbidden|must be verified"
-    r"|only .{1,40} (is|are) (allowed|supported)|cannot both",
+    r"|only .{1,40} (is|are) (allowed|supported)|cannot both|is unavailable",
     re.IGNORECASE,
 )
+# Settings whose names are everyday words, or which errors call something else.
+_SPOKEN_OF = {
+    "include": r"[Ee]ncrypted content is not|['`]include['`]",
+    "reasoning.summary": r"reasoning[. ]summar",
+    "format": r"invalid format|structured output",
+    "think": r"\bthink(ing)?\b",
+    "response_format": r"response.format|json_schema",
+    "text.format": r"text\.format|response.format|json_schema",
+}
+_BAD_REASONING = re.compile(
+    r"encrypted.content|thought.signature|invalid .?signature|\breasoning(_content|_details)?\b"
+    r"|extra_content|'rs_\w+' not found",
+    re.IGNORECASE,
+)
+_NOT_ON_RESPONSES = re.compile(r"not supported (with|by|in) (the )?Responses API", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*<(!doctype|html|head|body|\?xml)", re.IGNORECASE)
-_TITLE = re.compile(r"<title>([^<]{1,200})<", re.IGNORECASE)
+_FIRST_WORDS = re.compile(
+    r"<(?:title|h1|p|body|html)[^<>]{0,200}>\s{0,200}([^<\s][^<]{0,200})", re.I
+)
 
 logger = logging.getLogger(__name__)
 
@@ -75,26 +92,54 @@ class RejectionError(Exception):
     def error(self, model: Model, agent: Agent) -> BackendSessionError:
         """Ours, by the status and the code first, and by the wording only where they are silent."""
         what = "failed in mid-reply" if self.in_stream else f"answered {self.status}"
+        what += ", but not with a stream" if self.status == 200 else ""
         text = redact(agent, f"{model.provider} {what}: {self}")[:1000]
+        if advice := self._advice(model):
+            text += f" ({advice})"
         if self._out_of_credit:
             return ProviderUnavailableError(text, retriable=False)
-        if _OVERFLOW_CODES.intersection(self.codes) and self.status != 429:
-            return ContextOverflowError(f"{text} (context length exceeded)")
-        if self._passing or "rate_limit_exceeded" in self.codes:
-            if (wait := self.retry_after) and wait >= 1:
-                text += f" (It asks for a wait of {wait:.0f} s.)"
-            return ProviderUnavailableError(text)
-        if self.status in (0, 400, 413, 422) and _OVERFLOW.search(str(self)):
+        if self.overflowed:
             return ContextOverflowError(text)
+        if self._passing or self._limited:
+            return ProviderUnavailableError(text)
         return BackendSessionError(text, retriable=not self.status)
 
     def refused(self, settings: Iterable[str]) -> str | None:
         """Which of the settings that were sent the model does not take, if that is the trouble."""
         if self.status not in (400, 422) or not _UNSUPPORTED.search(f"{self.codes} {self}"):
             return None
-        names = "|".join(map(re.escape, sorted(settings, key=len, reverse=True)))
-        named = re.search(rf"(?<!\w)({names})(?!\w)", f"{self.details.get('param')} {self}")
-        return named[1] if names and named else None
+        if self.overflowed:
+            return None
+        settings, param = list(settings), str(self.details.get("param", ""))
+        if param in settings:
+            return param
+        family = param.partition(".")[0]
+        if related := [name for name in settings if name.partition(".")[0] == family]:
+            return related[0]
+        mentions = [
+            (found.start(), name)
+            for name in settings
+            if (found := re.search(_SPOKEN_OF.get(name, rf"\b{re.escape(name)}\b"), str(self)))
+        ]
+        return min(mentions)[1] if mentions else None
+
+    @property
+    def overflowed(self) -> bool:
+        if self._limited:
+            return False
+        if not _OVERFLOW_CODES.isdisjoint(self.codes):
+            return True
+        return self.status in (0, 200, 400, 413, 422) and bool(_OVERFLOW.search(str(self)))
+
+    @property
+    def blames_reasoning(self) -> bool:
+        """It objects to the reasoning that was sent back."""
+        said = f"{self.codes} {self.details.get('param')} {self}"
+        return self.status in (400, 404, 422) and bool(_BAD_REASONING.search(said))
+
+    @property
+    def wants_responses_api(self) -> bool:
+        return self.status == 400 and "tools with reasoning" in str(self).lower()
 
     def pause(self, retries_made: int, model: Model) -> float | None:
         """The seconds to wait before the request is sent again, or None if it should not be."""
@@ -121,6 +166,26 @@ class RejectionError(Exception):
             delay = next(d["retryDelay"] for d in self.details["details"] if "retryDelay" in d)
             return max(0, float(str(delay).removesuffix("s")))
         return None
+
+    def _advice(self, model: Model) -> str | None:
+        if self.status == 401 and not model.api_key and model.auth_provider is None:
+            return "No key was sent: set model.api_key."
+        if self.wants_responses_api or (self.status < 500 and "in v1/responses" in str(self)):
+            return "Set model.api to responses."
+        if self.status < 500 and _NOT_ON_RESPONSES.search(str(self)):
+            return "Set model.api to chat_completions."
+        if self.status == 404 and model.provider == "ollama" and "model" in str(self):
+            return f"Run `ollama pull {model.name}`."
+        if self.overflowed and not _OVERFLOW.search(str(self)):
+            return "The request does not fit the model's context window."
+        if self._passing and (wait := self.retry_after or 0) >= 1:
+            return f"It asks for a wait of {wait:.0f} s."
+        return None
+
+    @property
+    def _limited(self) -> bool:
+        """Groq answers 413 to a request that is more than a minute's allowance of tokens."""
+        return self.status == 429 or "rate_limit_exceeded" in self.codes
 
     @property
     def _passing(self) -> bool:
@@ -152,9 +217,9 @@ def backoff(retries_made: int, model: Model) -> float | None:
     return 0.5 * 2.0**retries_made * random.uniform(0.75, 1)  # noqa: S311
 
 
-def silence(agent: Agent) -> BackendTimeoutError:
+def silence(agent: Agent, seconds: float | None = None) -> BackendTimeoutError:
     return BackendTimeoutError(
-        f"The model was silent for {agent.execution.llm_timeout:g} s. "
+        f"The model was silent for {seconds or agent.execution.llm_timeout:g} s. "
         "If it needs longer, raise execution.llm_timeout."
     )
 
@@ -183,13 +248,13 @@ def _innermost(body: object) -> dict[str, Any]:
 def _sentence(details: dict[str, Any]) -> str:
     said = details["said"].strip()
     if _MARKUP.match(said):
-        title = _TITLE.search(said)
-        return f"a web page titled {title[1].strip()!r}" if title else "a web page"
-    if isinstance(message := details.get("message"), str) and message.strip() != said:
+        words = _FIRST_WORDS.search(said)
+        return f"a web page that says {words[1].strip()!r}" if words else "a web page"
+    if isinstance(message := details.get("message"), str) and said not in message:
         said = f"{said}: {message}"
     match details:
         case {"metadata": {"raw": str(upstream)}}:  # OpenRouter
             return f"{said}: {_innermost(upstream)['said']}"
         case {"loc": [*_, field]}:  # A server that validates with pydantic
             return f"{said}: {field}"
-    return str(said)
+    return " ".join(said.split())

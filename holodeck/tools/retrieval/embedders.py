@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from holodeck.config import redact, require_credentials
+from holodeck.config.model_names import EMBEDDING_MODELS
 from holodeck.config.schema import Agent, Model
-from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.messages.errors import BackendError, BackendInitError, ConfigError
 from holodeck.providers.local import child
 from holodeck.system import extras
 from holodeck.system.startup import Startup
@@ -26,12 +27,7 @@ from holodeck.tools.threads import in_daemon_thread
 
 Vectors = NDArray[np.float32]
 
-LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
-_PROVIDERS_MODELS = {
-    "openai": "text-embedding-3-small",
-    "azure_openai": "text-embedding-3-small",
-    "ollama": "nomic-embed-text",
-}
+LOCAL_MODEL = EMBEDDING_MODELS["local"]
 # OpenAI takes 8,192 tokens in a text. A local model reads 512 of its own, which are shorter.
 REMOTE_TOKENS, LOCAL_TOKENS = 8000, 400
 _TOKENIZER_FILES = "config.json tokenizer.json tokenizer_config.json special_tokens_map.json"
@@ -49,9 +45,9 @@ class Embedder(Struct, frozen=True):
 
 
 class _Embedding(Struct):
-    index: int
     embedding: str | list[float]
     """Base64, unless the server knows only numbers."""
+    index: int | None = None
 
 
 class _Reply(Struct):
@@ -67,13 +63,13 @@ async def open_embedder(
 ) -> Embedder:
     chosen = agent.embedding_provider
     model = chosen or agent.model
-    if model.provider in _PROVIDERS_MODELS:
-        name = name or (chosen and chosen.name) or _PROVIDERS_MODELS[model.provider]
-        return await _remote(replace(model, name=name), dimensions, agent, exit_stack)
+    if model.provider in EMBEDDING_MODELS and model.provider != "local":
+        name = name or (chosen and chosen.name) or EMBEDDING_MODELS[model.provider]
+        return await _remote(replace(model, name=name, fallback=()), dimensions, agent, exit_stack)
     if chosen and chosen.provider != "local":
         raise ConfigError(
             f"The {chosen.provider} provider has no embeddings. "
-            "Set embedding_provider.provider to openai, azure_openai, ollama or local."
+            "Set embedding_provider.provider to openai, azure_openai, google, ollama or local."
         )
     if name and "/" not in name:
         logger.warning("%s needs an embedding_provider, so a local model is used instead.", name)
@@ -85,14 +81,9 @@ async def _remote(
     model: Model, dimensions: int | None, agent: Agent, exit_stack: AsyncExitStack
 ) -> Embedder:
     require_credentials(agent, model)
-    clients = await in_daemon_thread(lambda: import_module("holodeck.providers.openai_client"))
-    import openai
-
-    client = await in_daemon_thread(lambda: clients.connect(model, agent))
+    module = await in_daemon_thread(lambda: import_module("holodeck.providers.embeddings"))
+    client = await in_daemon_thread(lambda: module.EmbeddingsClient(model, agent))
     exit_stack.push_async_callback(client.close)
-    create = await in_daemon_thread(lambda: client.embeddings.with_raw_response.create)
-    # Files state the size of ada-002's vectors, but that model refuses to be told.
-    sized = {"dimensions": dimensions} if dimensions and "ada-002" not in model.name else {}
 
     async def embed(texts: list[str]) -> Vectors:
         if any(len(text) * 4 > REMOTE_TOKENS for text in texts):
@@ -100,27 +91,22 @@ async def _remote(
                 lambda: [splitting.beginning(text, REMOTE_TOKENS) for text in texts]
             )
         try:
-            reply = await create(
-                model=model.name,
-                input=texts,
-                encoding_format="base64",
-                timeout=agent.execution.llm_timeout,
-                **sized,
-            )
+            reply = await client.embed(texts, dimensions)
             if len(texts) == 1:  # A query's reply is too small to be worth a thread.
-                return _decode(reply.content, 1)
-            return await in_daemon_thread(lambda: _decode(reply.content, len(texts)))
-        except (openai.OpenAIError, msgspec.DecodeError, ValueError) as error:
+                return _decode(reply, 1)
+            return await in_daemon_thread(lambda: _decode(reply, len(texts)))
+        except (BackendError, ValueError) as error:
             reason = f"Cannot embed with {model.name} on {model.provider}: {error}"
             raise BackendInitError(redact(agent, reason)[:1000]) from None
 
     identity = f"{model.provider} {model.endpoint} {model.name} {dimensions}"
-    # Ollama may well run on a processor, where a large batch would time out.
-    return Embedder(identity, embed, 16 if model.provider == "ollama" else 256, REMOTE_TOKENS)
+    return Embedder(identity, embed, client.batch_size, REMOTE_TOKENS)
 
 
 def _decode(body: bytes, count: int) -> Vectors:
-    items = sorted(msgspec.json.decode(body, type=_Reply).data, key=lambda item: item.index)
+    items = msgspec.json.decode(body, type=_Reply).data
+    if all(item.index is not None for item in items):  # Gemini gives none, and keeps the order.
+        items.sort(key=lambda item: item.index or 0)
     rows = [
         np.frombuffer(base64.b64decode(values), "<f4") if isinstance(values, str) else values
         for values in (item.embedding for item in items)

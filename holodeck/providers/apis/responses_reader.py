@@ -1,0 +1,167 @@
+"""Reads the events of OpenAI's Responses API."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from holodeck.messages.exchange import Reasoning
+from holodeck.providers.apis.reader import Pieces, ReplyReader, usage
+from holodeck.providers.failures import RejectionError
+from holodeck.providers.protocol import RawCall
+
+_TEXT = {"response.output_text.delta", "response.refusal.delta"}
+_REASONING = {
+    "response.reasoning_summary_text.delta",
+    "response.reasoning_text.delta",
+    "response.reasoning.delta",
+}
+_ENDINGS = {"response.completed", "response.incomplete", "response.failed"}
+
+
+class Item(Struct, omit_defaults=True):
+    """One item of a reply. A signature is a list of these, without what the journal has anyway."""
+
+    type: str
+    id: str | None = None
+    phase: str | None = None
+    length: int = 0
+    """How much of the reply's text is this message's."""
+    summary: list[dict[str, Any]] | None = None
+    content: list[dict[str, Any]] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Details(Struct):
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(Struct):
+    status: str | None = None
+    output: Raw = Raw(b"null")
+    usage: _Usage | None = None
+    incomplete_details: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    item: Item | None = None
+    response: Raw = Raw(b"{}")
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class ResponsesReader(ReplyReader):
+    def __init__(self, origin: str) -> None:
+        super().__init__(origin)
+        self._items: list[Item] = []
+        self._streamed: set[type] = set()
+        """The kinds of piece that have come since the last item of their kind ended."""
+        self._refused = False
+
+    def _take(self, line: bytes) -> Pieces:
+        payload = line[5:].strip()
+        if payload in (b"", b"[DONE]"):
+            return ()
+        event = _decode(payload)
+        kind = event.type
+        if event.delta and isinstance(event.delta, str):
+            if kind in _TEXT:
+                self._streamed.add(str)
+                return (event.delta,)
+            if kind in _REASONING:
+                self._streamed.add(Reasoning)
+                return (Reasoning(event.delta),)
+            self._advance(thinking=False)
+        elif kind == "response.output_item.added" and event.item:
+            self.thinking = event.item.type == "reasoning"
+        elif kind == "response.output_item.done" and event.item:
+            return self._take_item(event.item)
+        elif kind in _ENDINGS:
+            return self._end(kind, msgspec.json.decode(event.response, type=_Response))
+        elif kind == "error" or event.error:
+            raise RejectionError(None, payload)
+        return ()
+
+    def _take_item(self, item: Item) -> Pieces:
+        """Give the item's text, if the server did not send that piece by piece."""
+        self._items.append(item)
+        piece: str | Reasoning
+        if item.type == "message":
+            piece = text = _text_of(item.content or ())
+            item.length = len(text)
+            self._refused |= any(part.get("type") == "refusal" for part in item.content or ())
+        elif item.type == "reasoning":
+            piece = Reasoning(text := _text_of(item.summary or item.content or ()))
+        else:
+            self._advance(thinking=False)
+            return ()
+        unsent = text and type(piece) not in self._streamed
+        self._streamed.discard(type(piece))
+        return (piece,) if unsent else ()
+
+    def _end(self, kind: str, response: _Response) -> Pieces:
+        if kind == "response.failed" or response.error:
+            raise RejectionError(None, response.error)
+        pieces: list[str | Reasoning] = []
+        if not self._items:
+            for item in msgspec.json.decode(response.output, type=list[Item] | None) or ():
+                pieces += self._take_item(item)
+        if used := response.usage:
+            cached = (used.input_tokens_details or _Details()).cached_tokens
+            reasoning = (used.output_tokens_details or _Details()).reasoning_tokens
+            self.usage = usage(used.input_tokens, used.output_tokens, cached, reasoning)
+        cut = kind == "response.incomplete" or response.status == "incomplete"
+        filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
+        self._finish_reason = (
+            "refusal" if filtered or self._refused else "length" if cut else "stop"
+        )
+        self.ended = True
+        return pieces
+
+    def _calls(self) -> list[RawCall]:
+        return [
+            RawCall(item.call_id or "", item.name or "", _json_text(item.arguments or ""))
+            for item in self._items
+            if item.type == "function_call"
+        ]
+
+    def _signed(self) -> list[Item] | None:
+        # The provider keeps nothing, so an id is of use only beside reasoning that we can return.
+        thoughts = [item for item in self._items if item.type == "reasoning"]
+        own = [item for item in self._items if item.type in ("message", "function_call")]
+        whole = len(thoughts) + len(own) == len(self._items)
+        if thoughts and whole and all(item.encrypted_content or item.content for item in thoughts):
+            return [item if item.type == "reasoning" else _outline(item) for item in self._items]
+        if any(item.phase for item in own):
+            return [replace(_outline(item), id=None) for item in own]
+        return None
+
+
+def _outline(item: Item) -> Item:
+    return Item(item.type, item.id, item.phase, item.length)
+
+
+def _text_of(parts: Iterable[dict[str, Any]]) -> str:
+    return "".join(str(part.get("text") or part.get("refusal") or "") for part in parts)
+
+
+def _json_text(arguments: object) -> str:
+    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
