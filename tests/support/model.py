@@ -1,8 +1,9 @@
-"""A scripted model on loopback that speaks OpenAI's and Anthropic's streaming protocols.
+"""A scripted model on loopback that speaks the providers' streaming protocols.
 
     model.reply("Let me look. ", Call("get_order", {"number": 7}))   # the first request's answer
     model.reply("It has ", hold := Hold(), "shipped.")               # the second's
 
+It refuses a request that the real service would refuse, and notes why in `model.objections`.
 A request with no reply waiting goes to `model.otherwise`, which echoes by default. The server has
 a thread of its own, so it serves synchronous tests and subprocesses as well.
 """
@@ -19,7 +20,9 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support.anthropic_wire import AnthropicWire
+from tests.support.ollama_wire import OllamaWire
 from tests.support.openai_wire import OpenAIWire
+from tests.support.responses_wire import ResponsesWire
 
 PATIENCE = 60
 
@@ -84,6 +87,10 @@ class Refuse:
     message: str
     code: str | None = None
     retry: bool = False
+    param: str | None = None
+    headers: dict = field(default_factory=lambda: {"retry-after-ms": "1"})
+    body: str | None = None
+    """In place of the usual JSON."""
 
 
 @dataclass
@@ -99,7 +106,7 @@ class Cut:
 
 @dataclass
 class Request:
-    """What the model was asked, in the same shape for both protocols."""
+    """What the model was asked, in the same shape for every protocol."""
 
     path: str
     headers: dict
@@ -127,7 +134,13 @@ class ScriptedModel:
         self.embedded = []
         """The body of each embeddings request."""
         self.otherwise = echo
-        self.wires = {"/chat/completions": OpenAIWire, "/messages": AnthropicWire}
+        self.objections = []
+        self.wires = {
+            "/chat/completions": OpenAIWire,
+            "/responses": ResponsesWire,
+            "/api/chat": OllamaWire,
+            "/messages": AnthropicWire,
+        }
         """The protocol of each path, by how the path ends."""
         self._replies = deque()
         self._refused = None
@@ -136,6 +149,7 @@ class ScriptedModel:
         self._replies.append(steps)
 
     def __enter__(self):
+        OpenAIWire.request_type()  # The import is too slow to happen inside a request's timeout.
         self._loop = asyncio.new_event_loop()
         app = web.Application(client_max_size=256 << 20)
         app.router.add_route("*", "/{path:.*}", self._handle)
@@ -161,12 +175,15 @@ class ScriptedModel:
     async def _handle(self, http):
         if http.path.endswith("/embeddings"):
             return self._embed(await http.json())
+        if http.path == "/api/version" and "/api/chat" in self.wires:
+            return web.json_response({"version": "0.33.2"})
         speaks = next((wire for end, wire in self.wires.items() if http.path.endswith(end)), None)
         if not speaks:
             return web.json_response({"error": {"message": "no such route"}}, status=404)
         wire = speaks(await http.json())
         if objection := wire.objection():
-            return _refusal(Refuse(400, objection))
+            self.objections.append(str(objection))
+            return _refusal(_refuse_for(objection))
         headers = {name.lower(): value for name, value in http.headers.items()}
         request = Request(http.path_qs, headers, wire.body, *wire.read())
         if isinstance(wire, AnthropicWire) and not wire.body.get("stream"):
@@ -181,24 +198,37 @@ class ScriptedModel:
         """Bag-of-words vectors: texts that share words are close."""
         self.embedded.append(body)
         texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+        gemini = "gemini" in body["model"]
+        if len(texts) > (most := 100 if gemini else 2048):
+            return _refusal(Refuse(400, f"At most {most} requests can be in one batch."))
         data = []
         for index, text in enumerate(texts):
             vector = [0.0] * body.get("dimensions", 256)
             for word in text.lower().split():
                 vector[zlib.crc32(word.strip(".,:;?!").encode()) % len(vector)] += 1
-            data.append({"object": "embedding", "index": index, "embedding": vector})
+            row = {"object": "embedding", "embedding": vector}
+            data.append(row if gemini else row | {"index": index})
         usage = {"prompt_tokens": 1, "total_tokens": 1}
         return web.json_response({"data": data, "model": body["model"], "usage": usage})
 
 
+def _refuse_for(objection):
+    if isinstance(objection, str):
+        return Refuse(400, objection)
+    return Refuse(objection.status, str(objection), objection.code, param=objection.param)
+
+
 def _refusal(step):
-    error = {"type": "api_error", "message": step.message, "code": step.code}
-    headers = {"x-should-retry": json.dumps(step.retry), "retry-after-ms": "1"}
+    error = {"type": "api_error", "message": step.message, "code": step.code, "param": step.param}
+    headers = {"x-should-retry": json.dumps(step.retry)} | step.headers
+    if step.body is not None:
+        return web.Response(text=step.body, status=step.status, headers=headers)
     return web.json_response({"type": "error", "error": error}, status=step.status, headers=headers)
 
 
 async def _stream(http, wire, steps):
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    content_type = getattr(wire, "content_type", "text/event-stream")
+    response = web.StreamResponse(headers={"content-type": content_type})
     await response.prepare(http)
     await response.write(wire.start())
     for step in steps:

@@ -7,6 +7,28 @@ PROMPT_TOKENS, COMPLETION_TOKENS = 11, 7
 """What every model call reports."""
 
 
+class ObjectionError(Exception):
+    """Why the real service would refuse a request."""
+
+    def __init__(self, message, param=None, code=None, status=400):
+        super().__init__(message)
+        self.param, self.code, self.status = param, code, status
+
+
+class Wire:
+    """One request in one protocol. `check` raises `ObjectionError` if it would be refused."""
+
+    def __init__(self, body):
+        self.body = body
+
+    def objection(self):
+        try:
+            self.check()
+        except ObjectionError as objection:
+            return objection
+        return None
+
+
 def plain(tool_name):
     return re.sub(r"^mcp__.+?__", "", tool_name)
 

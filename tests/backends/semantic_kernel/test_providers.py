@@ -37,7 +37,7 @@ async def test_each_provider_gets_its_own_address_and_key(write_agent, model, mo
         "/v1/chat/completions",
         f"Bearer {KEY}",
     )
-    assert azure.path == "/openai/deployments/gpt-4o-mini/chat/completions?api-version=2024-10-21"
+    assert azure.path == "/openai/deployments/llama-3.3-70b/chat/completions?api-version=2024-10-21"
     assert azure.headers["api-key"] == KEY
     assert ollama.path == "/v1/chat/completions"
     assert KEY not in json.dumps(ollama.headers)
