@@ -7,6 +7,7 @@ from anyio import to_thread
 
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent
+from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
 
 if TYPE_CHECKING:
@@ -14,14 +15,30 @@ if TYPE_CHECKING:
 
 
 class BackendSelector:
+    """Makes the built-in backend that an agent's provider needs."""
+
     @staticmethod
     async def create(
         agent: Agent, startup: Startup | None = None, *, toolbox: "Toolbox | None" = None
     ) -> AgentBackend:
         """The initialised backend. Its `teardown` is the caller's to await."""
         package = "claude" if agent.model.provider == "anthropic" else "semantic_kernel"
+        if package == "claude" and startup and startup.kernel is not None:
+            raise ConfigError(
+                "A kernel cannot be used with provider: anthropic, which runs on the Claude Agent "
+                "SDK. Leave out `kernel`, or name another provider in the agent file."
+            )
         # An SDK takes seconds to import.
         module = await to_thread.run_sync(import_module, f"holodeck.backends.{package}")
         backend: AgentBackend = module.Backend(agent, startup or Startup(), toolbox)
         await backend.initialize()
         return backend
+
+
+def kernel_without_services(kernel: object) -> object:
+    """An embedder's kernel for a fallback model: its plugins and filters, and no chat service."""
+    if kernel is None:
+        return None
+    from holodeck.backends.semantic_kernel import without_chat_services
+
+    return without_chat_services(kernel)

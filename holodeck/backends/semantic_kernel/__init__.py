@@ -1,5 +1,10 @@
-"""The backend for OpenAI, Azure OpenAI, Ollama and the local model, on Semantic Kernel."""
+"""The backend for every provider but Anthropic, on Semantic Kernel."""
 
-from holodeck.backends.semantic_kernel.backend import Backend
+from holodeck.backends.semantic_kernel.handlebars import import_without_handlebars
 
-__all__ = ["Backend"]
+import_without_handlebars()
+
+from holodeck.backends.semantic_kernel.backend import Backend  # noqa: E402
+from holodeck.backends.semantic_kernel.kernels import without_chat_services  # noqa: E402
+
+__all__ = ["Backend", "without_chat_services"]

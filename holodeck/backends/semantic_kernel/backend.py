@@ -1,17 +1,27 @@
-"""What an agent's Semantic Kernel sessions share: its tools, its client and any local engine."""
+"""Builds the kernel that an agent's sessions share: its chat service, functions and filters."""
 
 from contextlib import AsyncExitStack
 from importlib import import_module
+from typing import cast
 
 from anyio import to_thread
+from msgspec.structs import replace
+from semantic_kernel import Kernel
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
-from holodeck.backends.protocols import AgentBackend, SessionState
+from holodeck import providers
+from holodeck.backends.protocols import AgentBackend, AgentSession, SessionState
 from holodeck.backends.selector import BackendSelector
-from holodeck.backends.semantic_kernel.completions import Completions
-from holodeck.backends.semantic_kernel.session import Session
+from holodeck.backends.semantic_kernel import functions
+from holodeck.backends.semantic_kernel.connector import ChatModel, Connector
+from holodeck.backends.semantic_kernel.gate_filter import GateFilter
+from holodeck.backends.semantic_kernel.kernels import working_copy
+from holodeck.backends.semantic_kernel.session import Engine, Session
+from holodeck.backends.semantic_kernel.stock import StockModel
+from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
-from holodeck.providers import openai_client
+from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
@@ -19,38 +29,82 @@ from holodeck.tools.toolbox import Toolbox
 class Backend(AgentBackend):
     def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
-        self._startup = startup
-        self.toolbox = toolbox or Toolbox(agent, startup, BackendSelector.create)
+        self._given_kernel = startup.kernel
+        # A prompt tool's model must not get the kernel's plugins.
+        self._startup = replace(startup, kernel=None)
+        self.toolbox = toolbox or Toolbox(agent, self._startup, BackendSelector.create)
         self._resources = AsyncExitStack()
-        self._completions: Completions | None = None
+        self._engine: Engine | None = None
 
     async def initialize(self) -> None:
-        if self._completions:
+        if self._engine:
             return
-        agent, model = self._agent, self._agent.model
-        require_credentials(agent)
+        agent, kernel = self._agent, working_copy(self._given_kernel)
+        has_service = bool(kernel.get_services_by_type(ChatCompletionClientBase))
+        if not has_service:
+            require_credentials(agent)
         async with AsyncExitStack() as resources:
             await self.toolbox.open()
             resources.push_async_callback(self.toolbox.close)
-            if model.provider == "local":
-                local = await to_thread.run_sync(import_module, "holodeck.providers.local")
-                model = await resources.enter_async_context(
-                    local.serve(model, agent, self._startup)
-                )
-            # Making a client reads the system's certificates.
-            client = await to_thread.run_sync(openai_client.connect, model, agent)
-            resources.push_async_callback(client.close)
-            self._completions = Completions(client, model, agent, self.toolbox.tools)
+            banned = agent.openai.disallowed_tools
+            found = functions.add_tools(kernel, self.toolbox.tools)
+            offers = functions.allowed(found, banned)
+            model: ChatModel
+            if has_service:
+                service, settings = kernel.select_ai_service(type=ChatCompletionClientBase)
+                model = StockModel(agent, kernel, cast(ChatCompletionClientBase, service), settings)
+                name = service.ai_model_id
+            else:
+                connect = self._add_gemini if agent.model.provider == "google" else self._add_ours
+                model, name = await connect(kernel, resources), agent.model.name
+            self._engine = Engine(
+                model,
+                name,
+                "\n\n".join(filter(None, (agent.instructions, self.toolbox.instructions))),
+                offers,
+                frozenset({*banned, *found}.difference(offers)),
+                GateFilter(agent, kernel, offers),
+                agent.openai.max_turns,
+            )
             self._resources = resources.pop_all()
 
-    async def create_session(self, state: SessionState | None = None) -> Session:
-        if not self._completions:
+    async def _add_ours(self, kernel: Kernel, resources: AsyncExitStack) -> ChatModel:
+        agent, model = self._agent, self._agent.model
+        if model.provider == "local":
+            local = await to_thread.run_sync(import_module, "holodeck.providers.local")
+            model = await resources.enter_async_context(local.serve(model, agent, self._startup))
+
+        async def connect(agent: Agent) -> ChatModel:
+            client = await to_thread.run_sync(providers.connect, model, agent)
+            resources.push_async_callback(client.close)
+            return client
+
+        client = for_prompts = await connect(agent)
+        if agent.response_format and self._given_kernel is not None:
+            for_prompts = await connect(replace(agent, response_format=None))
+        kernel.add_service(Connector(ai_model_id=model.name, client=for_prompts), overwrite=True)
+        return client
+
+    async def _add_gemini(self, kernel: Kernel, resources: AsyncExitStack) -> ChatModel:
+        for module in ("google", "google.genai"):
+            extras.require("google", module, "The google provider", BackendInitError)
+        google = await to_thread.run_sync(import_module, f"{__package__}.google")
+        gemini = await to_thread.run_sync(google.Gemini, self._agent, kernel)
+        resources.push_async_callback(gemini.close)
+        kernel.add_service(gemini.service, overwrite=True)
+        model: ChatModel = gemini
+        return model
+
+    async def create_session(self, state: SessionState | None = None) -> AgentSession:
+        if not self._engine:
             raise BackendInitError("The backend is not initialised.")
-        return Session(self._completions, self._agent.openai.max_turns, state or SessionState())
+        session = Session(self._engine, state or SessionState())
+        schema = self._agent.response_format
+        return checked(session, schema) if schema else session
 
     def diagnostics(self) -> list[str]:
         return self.toolbox.diagnostics()
 
     async def teardown(self) -> None:
-        self._completions = None
+        self._engine = None
         await self._resources.aclose()

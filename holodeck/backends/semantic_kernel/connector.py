@@ -1,58 +1,40 @@
-"""All that touches Semantic Kernel: its tool loop, over our connector and through the gate.
-
-The stock connector builds pydantic models for every chunk. This one passes text through the loop
-in an empty list of messages, and gives the loop a real message only when the model calls tools.
-"""
+"""Our own chat service for the kernel, over a client from `holodeck.providers`."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
-from opentelemetry.trace import NonRecordingSpan, Span, get_current_span
-from semantic_kernel import Kernel
-from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
+from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.contents import (
     AuthorRole,
     ChatHistory,
-    FunctionCallContent,
-    FunctionResultContent,
+    ChatMessageContent,
     StreamingChatMessageContent,
 )
-from semantic_kernel.filters import AutoFunctionInvocationContext
 
-from holodeck.backends.protocols import BackendEvent
-from holodeck.messages.values import ToolCall, ToolResult
-
-
-class Exchange(Protocol):
-    """The two steps that the loop takes in turn."""
-
-    calls: Sequence[ToolCall]
-    """Those of the model's latest reply."""
-
-    def ask_model(self, tool_rounds: int) -> AsyncGenerator[BackendEvent, None]: ...
-
-    async def run_call(self, call_id: str) -> ToolResult | None:
-        """None if the call was suspended."""
+from holodeck.backends.semantic_kernel.chat_history import from_chat_history
+from holodeck.messages.values import Message
+from holodeck.providers.protocol import OfferedTool, StreamEvent
 
 
-class _Passing(list[StreamingChatMessageContent]):
-    """No messages, as Semantic Kernel sees it."""
+class ChatModel(Protocol):
+    """How a session asks a chat service. The methods are those of `providers.protocol.Client`."""
 
-    __slots__ = ("event",)
-    event: BackendEvent
+    def encode(self, message: Message, context: str = "") -> Sequence[Any]: ...
+
+    def stream(
+        self, instructions: str, messages: Sequence[Any], tools: Sequence[OfferedTool] = ()
+    ) -> AsyncGenerator[StreamEvent, None]: ...
 
 
-class _Connector(ChatCompletionClientBase):
-    SUPPORTS_FUNCTION_CALLING: ClassVar[bool] = True
-    exchange: Any
-    request: Any = None
-    """The model request in flight, which closing the loop's own generator leaves open."""
+class Connector(ChatCompletionClientBase):
+    """A session reads `client` directly: a pydantic message for each chunk would cost far more.
 
-    def _start_auto_function_invocation_activity(self, kernel: Kernel, settings: Any) -> Span:
-        """The stock span would copy a failure's text, which may quote content, into the trace."""
-        return NonRecordingSpan(get_current_span().get_span_context())
+    The methods below serve the prompts of an embedder's plugins. They offer no functions.
+    """
+
+    client: Any
 
     async def _inner_get_streaming_chat_message_contents(
         self,
@@ -60,49 +42,17 @@ class _Connector(ChatCompletionClientBase):
         settings: PromptExecutionSettings,
         function_invoke_attempt: int = 0,
     ) -> AsyncGenerator[list[StreamingChatMessageContent], Any]:
-        self.request, passing = self.exchange.ask_model(function_invoke_attempt), _Passing()
-        async for passing.event in self.request:
-            yield passing
-        if calls := self.exchange.calls:
-            items: list[Any] = [FunctionCallContent(id=call.id, name=call.name) for call in calls]
-            yield [StreamingChatMessageContent(AuthorRole.ASSISTANT, items=items, choice_index=0)]
+        instructions, messages = from_chat_history(chat_history)
+        encoded = [part for message in messages for part in self.client.encode(message)]
+        async with aclosing(self.client.stream(instructions, encoded)) as events:
+            async for event in events:
+                if isinstance(event, str):
+                    role = AuthorRole.ASSISTANT
+                    yield [StreamingChatMessageContent(role, content=event, choice_index=0)]
 
-
-class _GatedKernel(Kernel):
-    """The stock kernel answers a bad call itself, and neither gate nor journal would hear of it."""
-
-    async def invoke_function_call(
-        self, function_call: FunctionCallContent, chat_history: ChatHistory, **options: Any
-    ) -> AutoFunctionInvocationContext | None:
-        result = await options["arguments"]["exchange"].run_call(function_call.id)
-        content = FunctionResultContent.from_function_call_content_and_result(
-            function_call, result.content if result else ""
-        )
-        chat_history.add_message(content.to_chat_message_content())
-        return None if result else _SUSPEND
-
-
-_KERNEL = _GatedKernel()
-_SUSPEND = AutoFunctionInvocationContext.model_construct(terminate=True)
-
-
-async def tool_loop(
-    exchange: Exchange, model_name: str, max_requests: int
-) -> AsyncGenerator[BackendEvent, None]:
-    """Ask the model and run its calls side by side, until it calls none or one is suspended."""
-    connector = _Connector(ai_model_id=model_name, exchange=exchange)
-    behaviour = FunctionChoiceBehavior.Auto(maximum_auto_invoke_attempts=max_requests)
-    loop = connector.get_streaming_chat_message_contents(
-        ChatHistory(),
-        PromptExecutionSettings(function_choice_behavior=behaviour),
-        kernel=_KERNEL,
-        arguments={"exchange": exchange},
-    )
-    try:
-        async with aclosing(loop):
-            async for messages in loop:
-                if isinstance(messages, _Passing):
-                    yield messages.event
-    finally:
-        if connector.request:
-            await connector.request.aclose()
+    async def _inner_get_chat_message_contents(
+        self, chat_history: ChatHistory, settings: PromptExecutionSettings
+    ) -> list[ChatMessageContent]:
+        chunks = self._inner_get_streaming_chat_message_contents(chat_history, settings)
+        text = "".join([chunk.content async for (chunk,) in chunks])
+        return [ChatMessageContent(AuthorRole.ASSISTANT, content=text)]

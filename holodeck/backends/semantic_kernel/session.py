@@ -1,165 +1,208 @@
-"""One conversation's memory, and each turn's exchange with the model and the tools."""
+"""A conversation's turns: ask the kernel's chat service, invoke what it calls, and ask again."""
 
 import asyncio
-import math
-import secrets
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from msgspec import Raw
 
-from holodeck.backends.protocols import AgentSession, BackendEvent, SessionState, TurnContext
-from holodeck.backends.semantic_kernel import request
-from holodeck.backends.semantic_kernel.completions import Completions, ContextOverflowError
-from holodeck.backends.semantic_kernel.connector import tool_loop
-from holodeck.backends.semantic_kernel.stream import RawCall, ReplyReader
-from holodeck.messages.errors import BackendSessionError
-from holodeck.messages.values import Need, ToolCall, ToolResult
+from holodeck.backends.protocols import (
+    AgentSession,
+    BackendEvent,
+    ModelReply,
+    Reasoning,
+    SessionState,
+    TurnContext,
+)
+from holodeck.backends.semantic_kernel.chat_history import chat_history
+from holodeck.backends.semantic_kernel.connector import ChatModel
+from holodeck.backends.semantic_kernel.functions import Offer
+from holodeck.backends.semantic_kernel.gate_filter import GateFilter, forbidden
+from holodeck.backends.semantic_kernel.memory import Memory
+from holodeck.backends.structured import Repair
+from holodeck.messages.errors import BackendSessionError, ContextOverflowError
+from holodeck.messages.values import MAX_NESTING, Message, ToolCall, ToolResult, nests_too_deeply
+from holodeck.providers.protocol import Completion, OfferedTool, RawCall
 
-_LONGEST_CALL_ID = 40  # OpenAI's limit.
+_TOO_DEEP = f"The arguments are nested more than {MAX_NESTING} levels deep."
+_decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
-@dataclass(slots=True)
-class _Memory:
-    turns: list[list[Raw]] = field(default_factory=list)
-    """Each begins with a user's message, so that dropping one parts no call from its result."""
-    call_ids: set[str] = field(default_factory=set)
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """What all of an agent's sessions share."""
 
-    def forget_oldest(self) -> bool:
-        """Drop a quarter of the earlier turns, if there are any."""
-        count = math.ceil((len(self.turns) - 1) / 4)
-        del self.turns[:count]
-        return count > 0
+    model: ChatModel
+    model_name: str
+    instructions: str
+    offers: Mapping[str, Offer]
+    forbidden: frozenset[str]
+    filter: GateFilter
+    max_rounds: int
 
 
 class Session(AgentSession):
-    def __init__(self, completions: Completions, max_rounds: int, state: SessionState) -> None:
-        self._completions = completions
-        self._max_rounds = max_rounds
-        self._window = state.window
-        self._memory = memory = _Memory()
-        for message in (message for turn in state.history for message in turn.messages):
-            if message.role == "user" or not memory.turns:
-                memory.turns.append([])
-            memory.turns[-1] += request.past(message)
-            memory.call_ids.update(call.id for call in message.tool_calls)
+    def __init__(self, engine: Engine, state: SessionState) -> None:
+        self._engine = engine
+        self._memory = Memory(engine.model.encode, state)
+        self._cut_turn = state.history[-1].messages if state.history else ()
+        """What the first turn goes on from, if it brings no message."""
 
     def send_streaming(
         self, message: str, turn: TurnContext | None = None
     ) -> AsyncGenerator[BackendEvent, None]:
-        turn, turns = turn or TurnContext(), self._memory.turns
-        with_context = None
-        if message or turn.files or not turns:
-            turns.append([request.user(message, turn.files)])
-            if turn.context:
-                with_context = request.user(message, turn.files, turn.context)
-        if self._window:
-            del turns[: -self._window]
-        exchange = _Exchange(self._completions, self._memory, turn, self._max_rounds, with_context)
-        return tool_loop(exchange, self._completions.model.name, self._max_rounds + 1)
-
-
-class _Exchange:
-    def __init__(
-        self,
-        completions: Completions,
-        memory: _Memory,
-        turn: TurnContext,
-        max_rounds: int,
-        with_context: Raw | None,
-    ) -> None:
-        self._completions = completions
-        self._memory = memory
-        self._turn = turn
-        self._max_rounds = max_rounds
-        self._with_context = with_context
-        self._client_tools = {
-            tool.name: tool
-            for tool in turn.client_tools
-            if tool.name not in completions.tools and tool.name not in completions.forbidden
-        }
-        self.calls: Sequence[ToolCall] = turn.approved
-        self._malformed: dict[str, str] = {}
-        self._results: dict[str, ToolResult] = {}
-
-    async def ask_model(self, tool_rounds: int) -> AsyncGenerator[BackendEvent, None]:
-        if tool_rounds == 0 and self.calls:
-            await asyncio.gather(*(self.run_call(call.id) for call in self.calls))
-        for call in self.calls:
-            yield call
-            yield (result := self._results.pop(call.id))
-            self._memory.turns[-1].append(request.result(call.id, result.content))
-        while True:
-            reply = ReplyReader()
-            stream = self._completions.stream(
-                self._messages(), [*self._client_tools.values()], reply
-            )
-            try:
-                async with aclosing(stream):
-                    async for text in stream:
-                        yield text
-                break
-            except ContextOverflowError:
-                if reply.text or not self._memory.forget_oldest():
-                    raise
-        yield reply.usage
-        if reply.calls and tool_rounds >= self._max_rounds:
-            raise BackendSessionError(
-                f"The model was still calling tools after {self._max_rounds} rounds, which is the "
-                "limit of openai.max_turns."
-            )
-        self.calls = [self._parsed(call) for call in reply.calls]
-        if reply.text or self.calls:
-            self._memory.turns[-1].append(request.assistant("".join(reply.text), self.calls))
-
-    async def run_call(self, call_id: str) -> ToolResult | None:
-        call = next(call for call in self.calls if call.id == call_id)
-        tool, refusal = self._completions.tools.get(call.name), self._refusal(call)
-        needs: Need | None = None
-        if not refusal:
-            needs = "client" if tool is None else "approval" if tool.needs_approval else None
-        verdict = await self._turn.gate.admit(call, needs)
-        if verdict.action == "suspend":
-            return None
-        if verdict.action == "run" and tool and not refusal:
-            result = await tool.run(call)
+        turn = turn or TurnContext()
+        if isinstance(message, Repair):
+            self._memory.begin_repair(str(message))
         else:
-            result = ToolResult(call.id, refusal or verdict.reason, is_error=True)
-        await self._turn.gate.settle(result)
-        self._results[call.id] = result
-        return result
+            self._memory.begin(Message("user", message, tuple(turn.files)))
+        earlier, self._cut_turn = () if message or turn.files else self._cut_turn, ()
+        return _Turn(self._engine, self._memory, turn, earlier).events()
 
-    def _messages(self) -> list[Raw]:
-        *earlier, current = self._memory.turns
-        messages = [message for turn in earlier for message in turn]
-        if self._with_context:
-            return [*messages, self._with_context, *current[1:]]
-        if self._turn.context:  # The turn goes on from answers, with no message to carry it.
-            messages.append(request.user("", (), self._turn.context))
-        return messages + current
+
+class _Turn:
+    """The rounds of one turn."""
+
+    def __init__(
+        self, engine: Engine, memory: Memory, turn: TurnContext, earlier: Sequence[Message]
+    ) -> None:
+        self._engine, self._memory, self._turn = engine, memory, turn
+        self._tools: dict[str, OfferedTool] = dict(engine.offers)
+        for tool in turn.client_tools:
+            if tool.name not in engine.forbidden:
+                self._tools.setdefault(tool.name, tool)
+        self._malformed: dict[str, str] = {}
+        self._rounds = 0
+        for message in earlier:
+            # A round that waited for somebody ended its turn, and the count starts anew.
+            restarts = message.role == "user" or any(map(self._waits, message.tool_calls))
+            self._rounds = 0 if restarts else self._rounds + bool(message.tool_calls)
+
+    async def events(self) -> AsyncGenerator[BackendEvent, None]:
+        engine, memory, calls = self._engine, self._memory, self._turn.approved
+        while True:
+            if calls:
+                outcomes = await self._run_calls(calls)
+                memory.settle({result.call_id: result for result, _ in outcomes if result})
+                for call, (result, _) in zip(calls, outcomes, strict=True):
+                    if result:
+                        yield call
+                        yield result
+                if any(ends_turn for _, ends_turn in outcomes):
+                    return
+            text: list[str] = []
+            thoughts: list[str] = []
+            completion = None
+            while completion is None:
+                request = memory.request(self._turn.context)
+                stream = engine.model.stream(engine.instructions, request, [*self._tools.values()])
+                try:
+                    async with aclosing(stream):
+                        async for event in stream:
+                            if isinstance(event, str):
+                                text.append(event)
+                            elif isinstance(event, Reasoning):
+                                thoughts.append(event.text)
+                            elif isinstance(event, Completion):
+                                completion = event
+                                continue
+                            yield event
+                except ContextOverflowError:
+                    if text or thoughts or not memory.make_room(self._fixed_size()):
+                        raise
+            calls = self._accept(completion, "".join(text), "".join(thoughts))
+            sound = tuple(call for call in calls if not self._refusal(call))
+            yield ModelReply(
+                engine.model_name, completion.finish_reason, sound, completion.signature
+            )
+            if not calls:
+                return
+            if not sound:
+                yield ""  # Shows whoever waits for the final reply that this was not it.
+
+    def _accept(self, completion: Completion, text: str, reasoning: str) -> tuple[ToolCall, ...]:
+        """Remember the reply and give its calls, or raise if the turn cannot go on with it."""
+        reason, limit = completion.finish_reason, self._engine.max_rounds
+        made = () if reason == "refusal" else completion.calls
+        if made and self._rounds >= limit:
+            raise BackendSessionError(
+                f"The model was still calling tools after {limit} rounds, which is the limit of "
+                "openai.max_turns."
+            )
+        if not (made or text.strip() or reason != "stop" or self._memory.ends_with_results):
+            raise BackendSessionError(
+                "The model's reply was empty: it had no text and called no tool.", retriable=True
+            )
+        self._rounds += 1
+        calls = tuple(self._parsed(raw, reason == "length" and raw is made[-1]) for raw in made)
+        if text or calls:
+            signature = completion.signature
+            self._memory.add(
+                Message("assistant", text, (), calls, reasoning=reasoning, signature=signature)
+            )
+        return calls
+
+    def _parsed(self, raw: RawCall, cut: bool) -> ToolCall:
+        call_id, text = self._memory.claim_call_id(raw.id), raw.arguments.strip()
+        arguments: dict[str, Any] = {}
+        try:
+            arguments = _decode_arguments(text if text or cut else "{}") or {}
+        except RecursionError:
+            self._malformed[call_id] = _TOO_DEEP
+        except ValueError as error:
+            cause = "the limit of tokens cut them off" if cut else error
+            self._malformed[call_id] = (
+                f"The arguments are not a JSON object ({cause}): {text[:500]}"
+            )
+        if nests_too_deeply(arguments):
+            arguments, self._malformed[call_id] = {}, _TOO_DEEP
+        return ToolCall(call_id, raw.name or "unnamed", arguments)
+
+    async def _run_calls(self, calls: Sequence[ToolCall]) -> list[tuple[ToolResult | None, bool]]:
+        """Side by side. Each gives its result, if it has one yet, and whether it ends the turn."""
+        engine, history = self._engine, None
+        if engine.filter.has_company:
+            history = chat_history(engine.instructions, self._memory.messages())
+        return await asyncio.gather(
+            *(
+                self._answer_without_function(call)
+                if call.name not in engine.offers or self._refusal(call)
+                else engine.filter.invoke(
+                    call,
+                    self._turn.gate,
+                    history,
+                    request_sequence_index=max(0, self._rounds - 1),
+                    function_sequence_index=index,
+                    function_count=len(calls),
+                )
+                for index, call in enumerate(calls)
+            )
+        )
+
+    async def _answer_without_function(self, call: ToolCall) -> tuple[ToolResult | None, bool]:
+        """A refused call, or one of the client's tools."""
+        gate, refusal = self._turn.gate, self._refusal(call)
+        verdict = await gate.admit(call, None if refusal else "client")
+        if verdict.action == "suspend":
+            return None, True
+        await gate.settle(result := ToolResult(call.id, refusal or verdict.reason, is_error=True))
+        return result, False
 
     def _refusal(self, call: ToolCall) -> str | None:
-        if call.name in self._completions.forbidden:
-            return f"Denied: the agent's disallowed_tools forbids {call.name}."
-        if call.name not in self._completions.tools and call.name not in self._client_tools:
-            names = ", ".join([*self._completions.tools, *self._client_tools]) or "none"
+        if call.name in self._engine.forbidden:
+            return forbidden(call.name)
+        if call.name not in self._tools:
+            names = ", ".join(self._tools) or "none"
             return f"There is no tool named {call.name}. The tools are: {names}."
-        return self._malformed.get(call.id)
+        offer = self._engine.offers.get(call.name)
+        return self._malformed.get(call.id) or (offer.mistake(call.arguments) if offer else None)
 
-    def _parsed(self, raw: RawCall) -> ToolCall:
-        call_id = raw.id
-        if not call_id or call_id in self._memory.call_ids or len(call_id) > _LONGEST_CALL_ID:
-            call_id = f"call_{secrets.token_hex(12)}"
-        self._memory.call_ids.add(call_id)
-        text = "".join(raw.arguments).strip() or "{}"
-        try:
-            arguments = msgspec.json.decode(text, type=dict[str, Any] | None) or {}
-        except (ValueError, RecursionError) as error:
-            arguments = {}
-            self._malformed[call_id] = (
-                f"The arguments are not a JSON object ({error}): {text[:500]}"
-            )
-        return ToolCall(call_id, raw.name or "unnamed", arguments)
+    def _waits(self, call: ToolCall) -> bool:
+        offer = self._engine.offers.get(call.name)
+        return offer.needs_approval if offer else call.name in self._tools
+
+    def _fixed_size(self) -> int:
+        tools = (len(tool.description) + len(str(tool.parameters)) for tool in self._tools.values())
+        return len(self._engine.instructions) + sum(tools)

@@ -1,0 +1,142 @@
+"""Takes a call through the kernel's filters, of which the runtime's gate is the first."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from msgspec.structs import replace
+from pydantic_core import to_json
+from semantic_kernel import Kernel
+from semantic_kernel.connectors.ai import PromptExecutionSettings  # noqa: F401
+from semantic_kernel.contents import ChatHistory, FunctionCallContent
+from semantic_kernel.contents.kernel_content import KernelContent
+from semantic_kernel.filters import AutoFunctionInvocationContext, FilterTypes
+from semantic_kernel.functions import FunctionResult, KernelArguments, KernelFunction  # noqa: F401
+
+from holodeck.backends.protocols import Gate
+from holodeck.backends.semantic_kernel.functions import RUNNING, Offer, Running
+from holodeck.config import Agent, redact
+from holodeck.messages.exchange import NOBODY_TO_ASK
+from holodeck.messages.values import Need, ToolCall, ToolResult
+from holodeck.tools.tool import Tool, ToolError
+
+Next = Callable[[AutoFunctionInvocationContext], Awaitable[None]]
+
+
+class Invocation(AutoFunctionInvocationContext):
+    """What the filters are told of a call by the agent's model."""
+
+    _call: ToolCall
+    _gate: Gate
+    _result: ToolResult | None = None
+
+
+# Its base names classes that Semantic Kernel does not import, and that are imported above.
+Invocation.model_rebuild()
+
+
+class GateFilter:
+    """Lets the embedder's filters and the function run only once the gate has admitted the call.
+
+    They run as the gate's work, so the journal holds the result that they leave.
+    """
+
+    def __init__(self, agent: Agent, kernel: Kernel, offers: Mapping[str, Offer]) -> None:
+        self._agent, self._kernel, self._offers = agent, kernel, offers
+        self.has_company = bool(kernel.auto_function_invocation_filters)
+        """Whether there are other filters, which may read the history."""
+        kernel.auto_function_invocation_filters.append((id(self), self))  # The last is outermost.
+
+    async def invoke(
+        self, call: ToolCall, gate: Gate, history: ChatHistory | None, **position: Any
+    ) -> tuple[ToolResult | None, bool]:
+        """The result, which a suspended call lacks, and whether the turn ends with this round.
+
+        `Kernel.invoke_function_call` would answer a bad call unknown to the gate, lose an argument
+        named `settings`, and pass a failure off as a result.
+        """
+        function, arguments = self._offers[call.name].function, KernelArguments()
+        # Filters may change their copy, but not the call that the journal and the model have.
+        arguments.update(deepcopy(call.arguments))
+        context = Invocation(
+            function=function,
+            kernel=self._kernel,
+            arguments=arguments,
+            is_streaming=True,
+            chat_history=history,
+            function_call_content=FunctionCallContent(
+                id=call.id,
+                name=call.name,
+                function_name=function.name,
+                plugin_name=function.plugin_name or None,
+                arguments=call.arguments,
+            ),
+            function_result=FunctionResult(function=function.metadata, value=None),
+            **position,
+        )
+        context._call, context._gate = call, gate
+        stack = self._kernel.construct_call_stack(FilterTypes.AUTO_FUNCTION_INVOCATION, _invoke)
+        await stack(context)
+        return context._result, context.terminate
+
+    async def __call__(self, context: AutoFunctionInvocationContext, next: Next) -> None:
+        offer = self._offers.get(context.function.fully_qualified_name)
+        if isinstance(context, Invocation) and offer:
+            needs: Need | None = "approval" if offer.needs_approval else None
+            call, gate = context._call, context._gate
+            verdict = await gate.admit(call, needs, rerun=offer.rerun)
+            if verdict.action == "run":
+                context._result = await gate.run(lambda: self._work(context, next))
+            elif verdict.action == "deny":
+                context._result = ToolResult(call.id, verdict.reason, is_error=True)
+                await gate.settle(context._result)
+            else:
+                context.terminate = True
+        # What is left are calls by the model of a plugin's prompt, which cannot wait for a person.
+        elif offer and not offer.needs_approval:
+            await next(context)
+        else:
+            reason = NOBODY_TO_ASK if offer else forbidden(context.function.fully_qualified_name)
+            context.function_result = FunctionResult(
+                function=context.function.metadata, value=reason
+            )
+
+    async def _work(self, context: Invocation, next: Next) -> ToolResult:
+        RUNNING.set(running := Running(context._call))
+        failure = value = None
+        try:
+            await next(context)
+            value = context.function_result.value if context.function_result else None
+        except Exception as error:
+            failure = redact(self._agent, f"{type(error).__name__}: {error}")
+        if (own := running.result) and not failure and value == own.content:
+            return own
+
+        async def outcome(_: dict[str, Any]) -> str:
+            if failure:
+                raise ToolError(failure)
+            return _as_text(value)
+
+        # A plugin's or a filter's result is bounded as a tool's is.
+        result = await Tool(running.call.name, "", {}, outcome).run(running.call)
+        if own and own.is_error:
+            return replace(result, is_error=True, outcome_unknown=own.outcome_unknown)
+        return result
+
+
+def forbidden(name: str) -> str:
+    return f"Denied: the agent's disallowed_tools forbids {name}."
+
+
+async def _invoke(context: Invocation) -> None:
+    metadata = {"id": context._call.id}
+    if result := await context.function.invoke(context.kernel, context.arguments, metadata):
+        context.function_result = result
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str | KernelContent):
+        return str(value)
+    if isinstance(value, list) and value and isinstance(value[0], KernelContent):
+        return "\n".join(map(str, value))
+    return to_json(value, fallback=str).decode()
