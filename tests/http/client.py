@@ -1,4 +1,4 @@
-"""An HTTP client that knows the routes, and the tools that the tests' agents have."""
+"""Clients that know the routes, and the tools that the tests' agents have."""
 
 import base64
 import json
@@ -21,6 +21,17 @@ def refund(order: int) -> str:
         ledger.write(f"{order}\\n")
     return f"refunded {order}"
 '''
+SLOW_REFUND = '''
+import asyncio
+from pathlib import Path
+
+async def slow_refund(order: int) -> str:
+    """Takes effect, and then never returns."""
+    with Path(__file__).with_name("refunds").open("a") as ledger:
+        ledger.write(f"{order}\\n")
+    await asyncio.Event().wait()
+'''
+RESUME = {"recovery": "resume"}
 
 
 class Frame(NamedTuple):
@@ -42,8 +53,19 @@ def frames(response):
             fields = {}
 
 
-def text_of(received):
-    return "".join(frame.data["delta"] for frame in received if frame.event == "message_delta")
+def text_of(received, event="message_delta", field="content"):
+    """The text that a client holds after these frames."""
+    text = ""
+    for frame in received:
+        if frame.event == event:
+            text += frame.data["delta"]
+        elif frame.event == "reset":
+            text = frame.data[field]
+    return text
+
+
+def reasoning_of(received):
+    return text_of(received, "reasoning_delta", "reasoning")
 
 
 def take_until(stream, event):
@@ -78,6 +100,21 @@ def run_input(*messages, thread="s", **more):
 
 def user(id, content):
     return {"id": id, "role": "user", "content": content}
+
+
+class Frontend:
+    """One `HttpAgent` on the thread `s`. A run keeps `keep` of its messages and adds others."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def run(self, *add, **parameters):
+        print(json.dumps({"add": add, **parameters}), file=self._process.stdin, flush=True)
+        outcome = json.loads(self._process.stdout.readline())
+        assert (outcome["error"], outcome["warnings"]) == (None, [])
+        self.events, self.messages = outcome["events"], outcome["messages"]
+        self.said = [(message["role"], message.get("content")) for message in self.messages]
+        return self.events[-1]
 
 
 class Client(httpx.Client):

@@ -1,10 +1,13 @@
-"""A served agent, with a client that points at it."""
+"""A served agent, and clients that point at it."""
 
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from tests.http.client import Client
+from tests.http.client import Client, Frontend
+from tests.support.programs import npm_install, program
 from tests.support.server import serve_in_thread
 
 
@@ -24,3 +27,23 @@ def serve():
 def api(serve, write_agent, provider):
     """A plain agent, on each backend."""
     return serve(write_agent(provider))
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    return npm_install(Path(__file__).with_name("agui_client"), tmp_path_factory) / "drive.js"
+
+
+@pytest.fixture
+def connect(driver):
+    """Gives the official AG-UI client, whose verifier checks every run."""
+    with ExitStack() as stack:
+
+        def start(server):
+            command = [program("node"), driver, f"{server.url}/awp"]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+            process = stack.enter_context(subprocess.Popen(command, **pipes))
+            stack.callback(process.kill)
+            return Frontend(process)
+
+        yield start

@@ -1,55 +1,16 @@
 """AG-UI through the official client, whose verifier checks every run."""
 
-import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds, user
 from tests.support.model import Call, Hold, Refuse
-from tests.support.programs import npm_install, program
 from tests.support.server import ServeProcess
 from tests.support.waiting import block_until
 
 PICK = {"name": "pick_colour", "description": "Asks the user.", "parameters": {"type": "object"}}
-
-
-@pytest.fixture(scope="session")
-def driver(tmp_path_factory):
-    return npm_install(Path(__file__).with_name("agui_client"), tmp_path_factory) / "drive.js"
-
-
-class Frontend:
-    """One `HttpAgent` on the thread `s`. A run keeps `keep` of its messages and adds others."""
-
-    def __init__(self, process):
-        self._process = process
-
-    def run(self, *add, **parameters):
-        print(json.dumps({"add": add, **parameters}), file=self._process.stdin, flush=True)
-        outcome = json.loads(self._process.stdout.readline())
-        assert (outcome["error"], outcome["warnings"]) == (None, [])
-        self.events, self.messages = outcome["events"], outcome["messages"]
-        self.said = [(message["role"], message.get("content")) for message in self.messages]
-        return self.events[-1]
-
-
-@pytest.fixture
-def connect(driver):
-    with ExitStack() as stack:
-
-        def start(server):
-            command = [program("node"), driver, f"{server.url}/awp"]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-            process = stack.enter_context(subprocess.Popen(command, **pipes))
-            stack.callback(process.kill)
-            return Frontend(process)
-
-        yield start
 
 
 @pytest.fixture

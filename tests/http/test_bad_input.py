@@ -4,6 +4,7 @@ import http.client
 
 import pytest
 
+from holodeck import MAX_NESTING
 from tests.http.client import CHAT, problem
 
 NESTED = b"[" * 100_000 + b"]" * 100_000
@@ -53,6 +54,22 @@ def test_a_bad_run_is_named(api):
         (run % (asking % b'"Hi"' + b', "tools": [{"name": "a"}]'), "description"),
     ]:
         assert cause in problem(api.post("/awp", content=body), 422, "invalid_request")
+
+
+def test_json_may_nest_as_deeply_as_the_stated_limit_and_no_more(api):
+    def nested(levels):
+        return "[" * (levels - 1) + "]" * (levels - 1)
+
+    def completion(levels):
+        call = {"id": "c", "function": {"name": "f", "arguments": f'{{"a": {nested(levels)}}}'}}
+        messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool"}]
+        return api.post("/v1/chat/completions", json={"messages": messages})
+
+    body = '{"message": "%s", "ignored": %s}'
+    assert api.post(CHAT, content=body % ("[" * 500, nested(MAX_NESTING))).status_code == 200
+    refused = api.post(CHAT, content=body % ("Hi", nested(MAX_NESTING + 1)))
+    assert "100 levels" in problem(refused, 422, "invalid_request")
+    assert "100 levels" in completion(MAX_NESTING + 1).json()["error"]["message"]
 
 
 def test_a_bad_form_is_named(api):

@@ -95,7 +95,7 @@ class ServeProcess:
 
 @contextmanager
 def serve_in_thread(agent, *, app=None, **options):
-    """Gives `url` and `runtime`. `app` makes the app from the runtime, which takes `options`."""
+    """Gives `url`, `runtime` and `stop`. `app` makes the app; the runtime takes `options`."""
     from transports.http import create_app
 
     started = Future()
@@ -124,9 +124,13 @@ def serve_in_thread(agent, *, app=None, **options):
         thread = threading.Thread(target=run, args=[listener], daemon=True)
         thread.start()
         runtime, server = started.result(PATIENCE)
-        try:
-            block_until(lambda: server.started)
-            yield SimpleNamespace(url=url, runtime=runtime)
-        finally:
+
+        def stop():
             server.should_exit = True
             thread.join(PATIENCE)
+
+        try:
+            block_until(lambda: server.started)
+            yield SimpleNamespace(url=url, runtime=runtime, stop=stop)
+        finally:
+            stop()

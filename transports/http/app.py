@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal
+from urllib.parse import unquote_to_bytes
 
 from blacksheep import Application, Request, Response, Router
 from blacksheep.exceptions import NotFound
@@ -78,6 +79,15 @@ def _handler(
     return handle
 
 
+def _with_plain_prefix(scope: Message) -> Message:
+    """BlackSheep finds a mount's prefix in the raw path only if none of it is percent-encoded."""
+    if (prefix := scope.get("root_path", "").encode()) and b"%" in scope.get("raw_path", b""):
+        segments, depth = scope["raw_path"].split(b"/"), prefix.count(b"/") + 1
+        if unquote_to_bytes(b"/".join(segments[:depth])) == prefix:
+            scope["raw_path"] = b"/".join([prefix, *segments[depth:]])
+    return scope
+
+
 class _App(Application):
     """BlackSheep's app with its request cycle replaced, since its streams miss a disconnect."""
 
@@ -103,7 +113,7 @@ class _App(Application):
     async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
         began_at = time.perf_counter()
         await self.start()  # type: ignore[no-untyped-call]  # A mounted app gets no lifespan.
-        request = self.instantiate_request(scope, receive)
+        request = self.instantiate_request(_with_plain_prefix(scope), receive)
         response = await self._respond(request)
         self._access.share(request, response)
         try:

@@ -13,7 +13,6 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import (
-    Event,
     FinishReason,
     InvalidRequestError,
     ReasoningChunk,
@@ -33,6 +32,7 @@ from transports.http.streams import EventStream
 _EVENT_ID = re.compile(r"(\w{26}):(?:end|(\d{1,15})(?::(\d))?)", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 
+_OtherEvent = ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded
 CallStatus = Literal["running", "pending", "success", "error"]
 
 
@@ -199,8 +199,11 @@ async def _writes(turn: Turn, cut: Bookmark | None) -> AsyncGenerator[bytes, Non
         async for batch in turn.batches(position):
             frames = []
             for event in batch:
-                had = skip if skip and event.seq == position + 1 else 0
-                frames += _frames(turn_id, event)[had:]
+                if isinstance(event, TextChunk):  # Nearly all are, so they take the short way.
+                    delta = MessageDelta(event.text, event.turn_id)
+                    frames.append(_frame(b"%b:%d" % (turn_id, event.seq), delta))
+                else:
+                    frames += _frames(turn_id, event)[skip if event.seq == position + 1 else 0 :]
             position, skip = batch[-1].seq, 0
             yield b"".join(frames)
     except Exception as error:
@@ -209,7 +212,7 @@ async def _writes(turn: Turn, cut: Bookmark | None) -> AsyncGenerator[bytes, Non
         yield _frame(event_id, problem(presentable(error)))
 
 
-def _frames(turn_id: bytes, event: Event) -> list[bytes]:
+def _frames(turn_id: bytes, event: _OtherEvent) -> list[bytes]:
     *leading, last = _translated(event)
     last_id = b"end" if isinstance(event, TurnEnded) else b"%d" % event.seq
     frames = []
@@ -218,10 +221,8 @@ def _frames(turn_id: bytes, event: Event) -> list[bytes]:
     return [*frames, _frame(b"%b:%b" % (turn_id, last_id), last)]
 
 
-def _translated(event: Event) -> list[Struct]:
+def _translated(event: _OtherEvent) -> list[Struct]:
     match event:
-        case TextChunk():
-            return [MessageDelta(event.text, event.turn_id)]
         case ReasoningChunk():
             return [ReasoningDelta(event.text, event.turn_id)]
         case ToolStarted() | ToolSuspended():

@@ -7,7 +7,7 @@ import { Reasoning } from "./reasoning.js";
 
 /** Why a reply is no whole answer, by its finish reason. */
 const SHORTFALLS = {
-  length: "This reply was cut off at the model’s length limit.",
+  length: "This reply was cut off at the length limit.",
   refusal: "The model refused to answer, or a content filter stopped it.",
 };
 
