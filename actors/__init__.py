@@ -2,19 +2,29 @@
 
 from actors.actor import Actor, Ref
 from actors.feed import Cursor, Feed, LaggedError
-from actors.mailbox import Letter, OverloadedError, StoppedError, Work
+from actors.mailbox import Asks, Letter, OverloadedError, StoppedError, Work
 from actors.restart import CrashHistory, RestartPolicy
+from actors.supervisor import Done, Evict, Expire, HandOver, NoSlotError, Shutdown, Stop, Supervisor
 
 __all__ = [
     "Actor",
+    "Asks",
     "CrashHistory",
     "Cursor",
+    "Done",
+    "Evict",
+    "Expire",
     "Feed",
+    "HandOver",
     "LaggedError",
     "Letter",
+    "NoSlotError",
     "OverloadedError",
     "Ref",
     "RestartPolicy",
+    "Shutdown",
+    "Stop",
     "StoppedError",
+    "Supervisor",
     "Work",
 ]

@@ -1,16 +1,22 @@
 """An actor reads its mailbox one letter at a time. Everyone else holds only its reference."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
-from actors.mailbox import Letter, Mailbox, StoppedError
+from actors.mailbox import Asks, Letter, Mailbox, StoppedError
 
 M = TypeVar("M")
+R = TypeVar("R")
+
+log = logging.getLogger(__name__)
 
 
 class Ref(Generic[M]):
+    """The way to send to an actor."""
+
     __slots__ = ("_mailbox",)
 
     def __init__(self, mailbox: Mailbox[M]) -> None:
@@ -28,10 +34,10 @@ class Ref(Generic[M]):
     def tell_later(self, delay: float, message: M) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(delay, self.tell, message)
 
-    async def ask(self, message: M, timeout: float) -> Any:
+    async def ask(self, message: Asks[R], timeout: float) -> R:
         """The actor's reply, or the error that it failed the letter with, or `TimeoutError`."""
-        answer = asyncio.get_running_loop().create_future()
-        self._mailbox.put(Letter(message, answer))
+        answer: asyncio.Future[R] = asyncio.get_running_loop().create_future()
+        self._mailbox.put(Letter(cast(M, message), answer))
         async with asyncio.timeout(timeout):
             return await answer
 
@@ -41,6 +47,8 @@ class Ref(Generic[M]):
 
 
 class Actor(ABC, Generic[M]):
+    """A subclass says what a letter means. `capacity` bounds the `Work` in its mailbox."""
+
     def __init__(self, capacity: int) -> None:
         self._mailbox: Mailbox[M] = Mailbox(capacity)
         self.ref = Ref(self._mailbox)
@@ -48,6 +56,12 @@ class Actor(ABC, Generic[M]):
     @abstractmethod
     async def receive(self, letter: Letter[M]) -> None:
         """Handle one letter, answering now or later. An exception ends the actor."""
+
+    def unhandled(self, letter: Letter[M]) -> None:
+        """For a message that `receive` has no case for, so that the mistake is not silent."""
+        problem = f"{type(self).__name__} does not handle {type(letter.message).__name__}."
+        log.warning("%s", problem)
+        letter.fail(TypeError(problem))
 
     def stop(self) -> None:
         """End after the present letter. Only the actor itself calls this."""

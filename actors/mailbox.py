@@ -6,10 +6,17 @@ from typing import Any, Generic, TypeVar
 
 M = TypeVar("M")
 M_co = TypeVar("M_co", covariant=True)
+R_co = TypeVar("R_co", covariant=True)
 
 
 class Work:
     """Marks the messages that count against a mailbox's capacity."""
+
+    __slots__ = ()
+
+
+class Asks(Generic[R_co]):
+    """Marks a message that is asked, and names the type of its reply."""
 
     __slots__ = ()
 

@@ -2,24 +2,36 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anyio
-from msgspec.structs import replace
 from ulid import ULID
 
-from holodeck.messages.commands import Cancel, Clear, Delete, Join, OnBusy, Read, Send
+from holodeck.messages.commands import Cancel, Clear, Delete, Join, OnBusy, Read, Send, TurnStream
 from holodeck.messages.errors import HoloDeckError, NotFoundError
 from holodeck.messages.events import Event
-from holodeck.messages.values import Answer, Approval, ClientTool, Message
+from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
 from holodeck.messages.views import Reply, Transcript
 from holodeck.sessions import inputs
+from holodeck.sessions.blobs import Contents
+from holodeck.sessions.host import Host
 from holodeck.sessions.inputs import FileSource
-from holodeck.sessions.live_turn import TurnStream
-from holodeck.store import Key
+from holodeck.store import Key, Store
 
-if TYPE_CHECKING:
-    from holodeck.runtime import Runtime
+
+class Surroundings(Protocol):
+    """What a handle needs of its runtime."""
+
+    @property
+    def _host(self) -> Host: ...
+
+    def _store_of(self, key: Key) -> Store: ...
+
+    def _prepared(self, send: Send) -> Send: ...
+
+    async def _attachments(
+        self, owner: str, sources: Sequence[FileSource]
+    ) -> tuple[Attachment, ...]: ...
 
 
 class Turn:
@@ -59,7 +71,7 @@ class Session:
 
     def __init__(
         self,
-        runtime: "Runtime",
+        runtime: Surroundings,
         key: Key,
         history: Sequence[Mapping[str, Any]],
         *,
@@ -123,7 +135,7 @@ class Session:
         return await self.submit(answers=[Approval(call_id, approve)])
 
     async def join(self, turn_id: str | None = None) -> Turn:
-        """The named turn, or else the running or latest one."""
+        """The named turn, or else the running or latest one. One that was cut off is resumed."""
         stream = await self._runtime._host.join(Join(self._key, turn_id))
         if stream is None:
             raise NotFoundError(f"Session {self.id!r} has no such turn.")
@@ -131,7 +143,7 @@ class Session:
 
     async def history(self) -> list[dict[str, str]]:
         """What was said on the present branch, as `role` and `content`."""
-        transcript = await self.transcript()
+        transcript = await self.transcript(file_contents=False)
         history: list[dict[str, str]] = []
         for turn in transcript.turns if transcript else ():
             if turn.message:
@@ -144,8 +156,14 @@ class Session:
         return history
 
     async def transcript(self, *, file_contents: bool = True) -> Transcript | None:
-        """The whole conversation with its tool calls, or None if there is none."""
-        return await self._runtime._host.read(Read(self._key, file_contents))
+        """The whole conversation with its tool calls, or None if there is none.
+
+        Without `file_contents`, images have no bytes and documents no text, which is far cheaper.
+        """
+        transcript = await self._runtime._host.read(Read(self._key))
+        if not (transcript and file_contents):
+            return transcript
+        return await Contents(self._runtime._store_of(self._key), self._key).transcript(transcript)
 
     async def cancel(self) -> None:
         """End the running turn, keeping its text so far."""
@@ -177,9 +195,7 @@ class Session:
 
     async def _submit(self, send: Send) -> Turn:
         inputs.check_send(send)
-        self._runtime._require_ready()
-        if instruments := self._runtime._telemetry.instruments:
-            send = replace(send, traceparent=instruments.traceparent())
+        send = self._runtime._prepared(send)
         stream = await self._runtime._host.send(send)
         self._history = ()
         return Turn(self, stream)

@@ -3,31 +3,36 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
+from msgspec.structs import replace
 from ulid import ULID
 
-from actors import RestartPolicy
+from actors import RestartPolicy, Shutdown
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
-from holodeck.messages.commands import Delete
-from holodeck.messages.errors import ConfigError, NotReadyError
+from holodeck.journal.next_step import Policy
+from holodeck.messages.commands import Send
+from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, Progress
 from holodeck.messages.views import Health, Reply, SessionPage, Stats
-from holodeck.sessions import uploads
-from holodeck.sessions.actor import Services
+from holodeck.sessions import pruning, uploads
 from holodeck.sessions.callbacks import Callbacks
+from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.host import Host, LocalHost
 from holodeck.sessions.inputs import FileSource
-from holodeck.sessions.shared_backend import SharedBackend
-from holodeck.sessions.signals import Shutdown
+from holodeck.sessions.journal import Journal
+from holodeck.sessions.live_turn import stuck_turns
+from holodeck.sessions.models import Models
+from holodeck.sessions.services import Services
 from holodeck.sessions.supervisor import Limits, Supervisor
+from holodeck.sessions.sweep import Sweep
 from holodeck.store import Key, Store, listing, transfer
 from holodeck.store.location import is_nats, open_store
 from holodeck.store.memory import MemoryStore
@@ -36,6 +41,8 @@ from holodeck.telemetry import Telemetry
 
 DEFAULT_MAX_SESSIONS = 1000
 RESTARTS = RestartPolicy()
+STUCK_AFTER = 5
+"""How many times `llm_timeout` a turn may show no sign of life before health names it."""
 
 
 class Runtime:
@@ -43,7 +50,9 @@ class Runtime:
 
     `store` is a path, `"memory"` or a `nats://` URL; by default it is `.holodeck/sessions.db`
     beside the agent file. `max_messages` is how many of the latest user messages the model sees.
-    `on_progress` may be called from any thread.
+    `on_progress` may be called from any thread. `kernel` is a `semantic_kernel.Kernel` of your own.
+    Without `recover`, a turn that a dead process left is resumed only if its conversation is sent
+    to or joined.
     """
 
     def __init__(
@@ -72,16 +81,21 @@ class Runtime:
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
         self._location = store
         self._recover = recover
-        self._backend = SharedBackend(
-            self.agent, Startup(force_ingest, on_progress, kernel), backend
+        self._models = Models(
+            self.agent, Startup(force_ingest, on_progress, kernel), backend, max_messages
         )
-        self._callbacks = Callbacks(on_execution_start, on_execution_complete)
+        self._backend = self._models.main
         self._telemetry = Telemetry(self.agent, self.stats)
-        self._supervisor = Supervisor(
-            _limits(self.agent, max_sessions, idle_timeout),
-            Services(self._backend, self._callbacks, self._telemetry, max_messages),
-            lambda key: self._memory if key.kind == "unsaved" else self._store,
+        self._services = Services(
+            self._models,
+            Callbacks(on_execution_start, on_execution_complete),
+            self._telemetry,
+            Policy.of(self.agent),
+            CrashBook(RESTARTS),
         )
+        limits = _limits(self.agent, max_sessions, idle_timeout)
+        self._supervisor = Supervisor(limits, self._services, self._journal_of)
+        self._background: dict[str, asyncio.Task[None]] = {}
         self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
         self._opened: tuple[Store, Host] | None = None
         self._taking_work = False
@@ -97,8 +111,8 @@ class Runtime:
             cleanup.push_async_callback(self._memory.close)
             store = await open_store(self._location, self.agent, self._memory)
             cleanup.push_async_callback(store.close)
-            cleanup.push_async_callback(self._backend.close)
-            cleanup.push_async_callback(self._callbacks.close, timeout=1)
+            cleanup.push_async_callback(self._models.close)
+            cleanup.push_async_callback(self._services.callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
             # ungrouped and lets another task close the runtime.
@@ -106,11 +120,17 @@ class Runtime:
             cleanup.push_async_callback(asyncio.shield, supervising)
             cleanup.callback(self._supervisor.ref.tell, Shutdown())
             self._opened, self._taking_work = (store, host), True
+            cleanup.push_async_callback(self._stop_background)
+            of_others = self._recover and self._services.policy.resume
+            sweep = Sweep(
+                store, self.agent.name, host, self._supervisor.stranded, of_others=of_others
+            )
+            self._start_background("holodeck-recovery", sweep.run)
             self._cleanup = cleanup.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Open turns end as interrupted. `drain` first lets them finish."""
+        """Open turns end as interrupted, or are left to be resumed. `drain` lets them finish."""
         self._taking_work = False
         try:
             with anyio.CancelScope(shield=True):
@@ -153,15 +173,8 @@ class Runtime:
 
     async def prune(self, older_than: float, *, owner: str | None = None) -> int:
         """Delete conversations and uploads unused for so many seconds. Counts the conversations."""
-        cutoff, deleted = time.time() - older_than, 0
-        for entry in await self._store.entries(self.agent.name):
-            if entry.updated_at < cutoff and owner in (None, entry.key.owner):
-                if entry.key.kind == "upload":
-                    await self._store.delete(entry.key)
-                else:
-                    await self._host.perform(Delete(entry.key))
-                    deleted += 1
-        return deleted
+        cutoff = time.time() - older_than
+        return await pruning.prune(self._store, self._host, self.agent.name, owner, cutoff)
 
     async def export_sessions(self, path: str | os.PathLike[str]) -> transfer.Exported:
         """Write every owner's conversations and uploads to a new file."""
@@ -178,9 +191,19 @@ class Runtime:
         self._require_ready()
         await self._backend.get()
 
+    def run_schedules(self) -> None:
+        """Send the messages of the agent's `schedules`, until the runtime drains or closes."""
+        self._require_ready()
+        for schedule in self.agent.schedules:
+            from holodeck.sessions.schedules import Ticker
+
+            ticker = Ticker(schedule, self.agent.name, self._store, self._host)
+            self._start_background(f"holodeck-schedule-{schedule.name}", ticker.run)
+
     async def drain(self, timeout: float) -> None:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
         self._taking_work = False
+        await self._stop_background()
         self._hand_over()
         await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.
         with anyio.move_on_after(timeout):
@@ -191,7 +214,11 @@ class Runtime:
 
     def health(self) -> Health:
         outage = self._store.outage() if self._opened else None
-        diagnostics = [*self._backend.diagnostics(), *self._supervisor.crashes.diagnostics()]
+        diagnostics = [
+            *self._backend.diagnostics(),
+            *self._services.crashes.diagnostics(),
+            *stuck_turns(self._services.running, STUCK_AFTER * self.agent.execution.llm_timeout),
+        ]
         return Health(
             ready=self._taking_work and not outage,
             backend_ready=self._backend.ready,
@@ -220,7 +247,10 @@ class Runtime:
 
     def _require_open(self) -> tuple[Store, Host]:
         if not self._opened:
-            raise NotReadyError("The runtime is not open. Use it in `async with`.")
+            was_open = not self._supervisor.ref.alive
+            raise NotReadyError(
+                RESTARTING if was_open else "The runtime is not open. Use it in `async with`."
+            )
         return self._opened
 
     def _require_ready(self) -> None:
@@ -228,11 +258,31 @@ class Runtime:
         if not self._taking_work:
             raise NotReadyError("The runtime is shutting down.")
 
+    def _store_of(self, key: Key) -> Store:
+        return self._memory if key.kind == "unsaved" else self._store
+
+    def _journal_of(self, key: Key) -> Journal:
+        leased = is_nats(self._location)
+        return Journal(self._store_of(key), key, self._services.policy, leased=leased)
+
+    def _prepared(self, send: Send) -> Send:
+        self._require_ready()
+        instruments = self._telemetry.instruments
+        return replace(send, traceparent=instruments.traceparent()) if instruments else send
+
+    def _start_background(self, name: str, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if name not in self._background:
+            self._background[name] = asyncio.create_task(run(), name=name)
+
+    async def _stop_background(self) -> None:
+        for task in self._background.values():
+            task.cancel()
+        await asyncio.gather(*self._background.values(), return_exceptions=True)
+
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]
     ) -> tuple[Attachment, ...]:
-        uploads.check_count(len(sources))
-        return tuple([await uploads.attachment(s, self.agent, self._store, owner) for s in sources])
+        return await uploads.attach_all(sources, self.agent, self._store, owner) if sources else ()
 
 
 def _limits(agent: Agent, max_sessions: int | None, idle_timeout: float) -> Limits:
@@ -240,4 +290,4 @@ def _limits(agent: Agent, max_sessions: int | None, idle_timeout: float) -> Limi
         default, subject = agent.claude.max_concurrent_sessions, "Claude sessions"
     else:
         default, subject = DEFAULT_MAX_SESSIONS, "sessions"
-    return Limits(max_sessions or default, idle_timeout, RESTARTS, subject)
+    return Limits(max_sessions or default, idle_timeout, subject)

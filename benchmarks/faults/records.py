@@ -8,8 +8,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from holodeck import TextChunk, ToolFinished, ToolStarted, TurnEnded
-from holodeck.journal.records import TurnAccepted, decode
+from holodeck.journal.records import (
+    CallFinished,
+    CallStarted,
+    TextSaid,
+    TurnAccepted,
+    TurnClosed,
+    decode,
+)
 
 marks = re.compile(r"c\d+q\w+").findall
 
@@ -94,12 +100,12 @@ def _apply(turns, conversation, record):
             question = message.content if message else turns[parent].question
             turns[turn_id] = StoredTurn(turn_id, conversation, parent, question, bool(message))
             turns[turn_id].approved += [a.call_id for a in record.answers if a.approve]
-        case TextChunk():
+        case TextSaid():
             turns[record.turn_id].text += record.text
-        case ToolStarted():
+        case CallStarted():
             turns[record.turn_id].started.append(record.call_id)
-        case ToolFinished():
+        case CallFinished():
             turns[record.turn_id].results[record.call_id] = record.result
-        case TurnEnded():
+        case TurnClosed():
             turns[record.turn_id].endings.append(record.status)
             turns[record.turn_id].error = record.failure.message if record.failure else ""

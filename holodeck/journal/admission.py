@@ -1,4 +1,4 @@
-"""What a `Send` means for a conversation, and what a turn must settle as it begins. No I/O."""
+"""What a `Send` means for a conversation, and what a turn must settle as it begins."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,22 @@ from msgspec import Struct
 from ulid import ULID
 
 from holodeck.journal.conversation import Conversation
-from holodeck.journal.records import Record, TurnAccepted, TurnEvent
-from holodeck.journal.turn_log import NOT_RUN, TurnLog, numbered
+from holodeck.journal.positions import numbered
+from holodeck.journal.records import (
+    CallFinished,
+    CallRecord,
+    CallStarted,
+    CallSuspended,
+    Published,
+    Record,
+    TextSaid,
+    TurnAccepted,
+    TurnClosed,
+)
+from holodeck.journal.turn_log import NOT_RUN, TurnLog
 from holodeck.messages.commands import START, Send
-from holodeck.messages.errors import InvalidRequestError, NotFoundError
-from holodeck.messages.events import TextChunk, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
-from holodeck.messages.values import Approval, ClientResult, Message, ToolCall
+from holodeck.messages.errors import InvalidRequestError, NotFoundError, SessionBusyError
+from holodeck.messages.values import Approval, ClientResult, Message
 
 DENIED = "Denied: the user did not approve this call."
 PASSED_OVER = "Denied: the user sent a new message instead of answering this call."
@@ -30,9 +40,19 @@ def repeated(conversation: Conversation, send: Send) -> TurnLog | None:
     raise NotFoundError(f"No call with the id {send.answers[0].call_id!r} waits for an answer.")
 
 
-def acceptance(conversation: Conversation, send: Send, *, never_written: bool) -> list[Record]:
+def acceptance(
+    conversation: Conversation,
+    send: Send,
+    *,
+    never_written: bool,
+    now: float,
+    process: str,
+    resumable: bool,
+) -> list[Record]:
     """The records that accept `send` as a turn."""
     parent = _parent(conversation, send)
+    if send.unless_waiting and conversation.waiting_calls(parent):
+        raise SessionBusyError("This session waits for an answer.")
     waiting = _unanswered(conversation, send)
     answers = tuple(answer for answer in send.answers if answer.call_id in waiting)
     for answer in answers:
@@ -44,14 +64,27 @@ def acceptance(conversation: Conversation, send: Send, *, never_written: bool) -
         parent = last
     elif not (send.message or answers):
         raise InvalidRequestError("The message is empty.")
-    return [*seed, TurnAccepted(send.turn_id, parent, send.message, answers, send.request_id)]
+    accepted = TurnAccepted(
+        send.turn_id,
+        parent,
+        send.message,
+        answers,
+        send.request_id,
+        send.context,
+        send.client_tools,
+        send.attended,
+        send.traceparent,
+        now,
+        process,
+        resumable,
+    )
+    return [*seed, accepted]
 
 
 class Opening(Struct, frozen=True):
     """How a turn deals with the calls that its ancestors left suspended."""
 
-    events: list[TurnEvent]
-    approved: list[ToolCall]
+    records: list[CallRecord]
     asks_model: bool
 
 
@@ -59,31 +92,29 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
     """Answers take effect together, once the last has come. A new message denies the rest."""
     waiting = conversation.waiting_calls(log.id)
     has_message = log.accepted.message is not None
-    unanswered: list[TurnEvent] = [
-        ToolSuspended(log.id, 0, call.call_id, call.name, call.arguments, call.needs, resumed=True)
+    unanswered: list[CallRecord] = [
+        CallSuspended(log.id, 0, call.call_id, call.name, call.arguments, call.needs, resumed=True)
         for call, answer in waiting
         if answer is None
     ]
     if not has_message and (unanswered or (log.accepted.answers and not waiting)):
-        return Opening(unanswered, [], asks_model=False)
-    events: list[TurnEvent] = []
-    approved = []
+        return Opening(unanswered, asks_model=False)
+    records: list[CallRecord] = []
     for call, answer in waiting:
         match answer:
             case Approval(approve=True) if not has_message:
-                approved.append(ToolCall(call.call_id, call.name, call.arguments))
-                continue
+                continue  # The backend brings it to the gate.
             case Approval(approve=False):
                 result, is_error = DENIED, True
             case ClientResult():
                 result, is_error = answer.content, answer.is_error
             case _:
                 result, is_error = PASSED_OVER, True
-        events += [
-            ToolStarted(log.id, 0, call.call_id, call.name, call.arguments, resumed=True),
-            ToolFinished(log.id, 0, call.call_id, call.name, result, is_error),
+        records += [
+            CallStarted(log.id, 0, call.call_id, call.name, call.arguments, resumed=True),
+            CallFinished(log.id, 0, call.call_id, call.name, result, is_error),
         ]
-    return Opening(events, approved, asks_model=True)
+    return Opening(records, asks_model=True)
 
 
 def _parent(conversation: Conversation, send: Send) -> str:
@@ -94,7 +125,7 @@ def _parent(conversation: Conversation, send: Send) -> str:
     return send.parent
 
 
-def _unanswered(conversation: Conversation, send: Send) -> dict[str, ToolSuspended]:
+def _unanswered(conversation: Conversation, send: Send) -> dict[str, CallSuspended]:
     """The calls that `send` is the first to answer."""
     # A call that has started on any branch is spent: a fork must not run it again.
     fresh = {
@@ -125,21 +156,21 @@ def _seeded(history: Sequence[Message]) -> tuple[list[Record], str]:
     for question, replies in exchanges:
         turn_id = str(ULID())
         records.append(TurnAccepted(turn_id, parent, question))
-        records += numbered(_seeded_events(turn_id, replies), 0)
+        records += numbered(_seeded_replies(turn_id, replies), 0)
         parent = turn_id
     return records, parent
 
 
-def _seeded_events(turn_id: str, replies: list[Message]) -> list[TurnEvent]:
-    events: list[TurnEvent] = []
+def _seeded_replies(turn_id: str, replies: list[Message]) -> list[Published]:
+    records: list[Published] = []
     for reply in replies:
         if reply.content:
-            events.append(TextChunk(turn_id, 0, reply.content))
+            records.append(TextSaid(turn_id, 0, reply.content))
         for call in reply.tool_calls:
             result = NOT_RUN if call.result is None else call.result
             failed = call.result is None or call.status == "error"
-            events += [
-                ToolStarted(turn_id, 0, call.id, call.name, call.arguments),
-                ToolFinished(turn_id, 0, call.id, call.name, result, failed),
+            records += [
+                CallStarted(turn_id, 0, call.id, call.name, call.arguments),
+                CallFinished(turn_id, 0, call.id, call.name, result, failed),
             ]
-    return [*events, TurnEnded(turn_id, 0, "completed")]
+    return [*records, TurnClosed(turn_id, 0, "completed")]

@@ -1,36 +1,157 @@
-"""The journal's format: each batch is a JSON array of these records. Fields are only ever added."""
+"""The journal's format: each batch is a JSON array of these records.
+
+Fields are only ever added, with defaults. A new kind of record that an older version may pass over
+says `"skippable": true`. Any other record that a reader does not know refuses that conversation.
+"""
 
 from collections.abc import Sequence
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Raw, Struct
 
-from holodeck.messages.events import TextChunk, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
-from holodeck.messages.values import Answer, Message
+from holodeck.messages.values import (
+    Answer,
+    Attachment,
+    ClientTool,
+    Ending,
+    Failure,
+    FinishReason,
+    Message,
+    Need,
+    Signature,
+    TokenUsage,
+    ToolCall,
+)
 
 
-class TurnAccepted(Struct, frozen=True, omit_defaults=True, tag="turn_accepted"):
+class _OfTurn(Struct, frozen=True, omit_defaults=True):
     turn_id: str
+
+
+class _Published(_OfTurn, frozen=True):
+    """A record that listeners hear of, at the position `seq`."""
+
+    seq: int
+
+
+class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
+    """The whole request, so that any process can run it."""
+
     parent: str
     message: Message | None = None
     answers: tuple[Answer, ...] = ()
     request_id: str | None = None
+    context: str = ""
+    client_tools: tuple[ClientTool, ...] = ()
+    attended: bool = True
+    traceparent: str | None = None
+    at: float = 0.0
+    """Zero for a seeded turn and in format 1, where a turn's beginning has no record."""
+    process: str = ""
+    """It holds the conversation's open turns from here on."""
+    resumable: bool = False
 
 
-class BackendSaved(Struct, frozen=True, tag="backend_saved"):
+class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
+    """An attempt at the turn starts."""
+
+    at: float
+    attempt: int = 1
+    model: int = 0
+    """The agent's own is 0, and its fallbacks count from 1."""
+    usage: TokenUsage = TokenUsage()
+    """What the attempt before used beyond its `ModelReplied`."""
+
+
+class TextSaid(_Published, frozen=True, tag="text", gc=False):
+    text: str
+
+
+class Reasoned(_Published, frozen=True, tag="reasoning", gc=False):
+    text: str
+
+
+class ModelReplied(_OfTurn, frozen=True, tag="model_replied"):
+    """One model request was answered in full, with the text and reasoning before this record."""
+
+    at: float
+    model: str
+    usage: TokenUsage
+    finish_reason: FinishReason = "stop"
+    calls: tuple[ToolCall, ...] = ()
+    signature: Signature | None = None
+    structured: bool = False
+
+
+class CallStarted(_Published, frozen=True, tag="tool_started"):
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    resumed: bool = False
+    """An earlier turn made this call, and was suspended on it."""
+    rerun: bool = False
+
+
+class CallSuspended(_Published, frozen=True, tag="tool_suspended"):
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Need
+    resumed: bool = False
+
+
+class CallFinished(_Published, frozen=True, tag="tool_finished"):
+    call_id: str
+    name: str
+    result: str
+    is_error: bool = False
+    duration: float = 0.0
+    outcome_unknown: bool = False
+    images: tuple[Attachment, ...] = ()
+    at: float = 0.0
+
+
+class Rewound(_Published, frozen=True, tag="rewound"):
+    """The model request was cut. What it had said is taken back, so that it can be made anew."""
+
+
+class TurnClosed(_Published, frozen=True, tag="turn_ended"):
+    status: Ending
+    tokens_used: TokenUsage = TokenUsage()
+    execution_time: float = 0.0
+    failure: Failure | None = None
+    finish_reason: FinishReason | None = None
+
+
+class BackendSaved(_OfTurn, frozen=True, tag="backend_saved"):
     """A backend's checkpoint, which only that backend can read."""
 
-    turn_id: str
     data: Raw
+
+
+class TakenOver(Struct, frozen=True, tag="taken_over"):
+    """This process holds the open turns of one that is gone."""
+
+    process: str
 
 
 class Cleared(Struct, frozen=True, tag="cleared"):
     """The conversation starts over. Earlier turns stay, so that their request ids do."""
 
 
-TurnEvent = TextChunk | ToolStarted | ToolSuspended | ToolFinished | TurnEnded
-Record = TurnAccepted | TurnEvent | BackendSaved | Cleared
+CallRecord = CallStarted | CallSuspended | CallFinished
+Published = TextSaid | Reasoned | CallRecord | Rewound | TurnClosed
+TurnEntry = Published | TurnBegan | ModelReplied | BackendSaved
+Record = TurnAccepted | TurnEntry | TakenOver | Cleared
 
+
+class _AnyRecord(Struct):
+    type: str
+    skippable: bool = False
+
+
+_TAGS = {kind.__struct_config__.tag for kind in get_args(Record)}
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(list[Record])
 
@@ -40,4 +161,13 @@ def encode(records: Sequence[Record]) -> bytes:
 
 
 def decode(body: bytes) -> list[Record]:
-    return _decoder.decode(body)
+    try:
+        return _decoder.decode(body)
+    except msgspec.ValidationError:
+        kept = [raw for raw in msgspec.json.decode(body, type=list[Raw]) if not _is_skipped(raw)]
+        return _decoder.decode(_encoder.encode(kept))
+
+
+def _is_skipped(raw: Raw) -> bool:
+    record = msgspec.json.decode(raw, type=_AnyRecord)
+    return record.skippable and record.type not in _TAGS

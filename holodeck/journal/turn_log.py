@@ -1,188 +1,168 @@
-"""One turn's state machine, without I/O: its events in order, and what follows from them.
+"""One turn's state machine: its records in order, and the state that follows from them.
 
-A turn is open from its acceptance until its one `TurnEnded`, and takes no event after that. Each
-of its calls moves along `_MOVES`. Only a suspended turn may end with a call still pending; any
-other ending first gives the turn's open calls an error result.
+A turn is open from its acceptance until its one `TurnClosed`, and takes no record after that. Each
+of its calls moves along `_MOVES`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from holodeck.journal.records import TurnAccepted, TurnEvent
-from holodeck.messages.errors import NotReadyError
-from holodeck.messages.events import (
-    Event,
-    Reset,
-    TextChunk,
-    ToolFinished,
-    ToolStarted,
-    ToolSuspended,
-    TurnEnded,
+from holodeck.journal.records import (
+    BackendSaved,
+    CallFinished,
+    CallRecord,
+    CallStarted,
+    CallSuspended,
+    ModelReplied,
+    Reasoned,
+    Rewound,
+    TextSaid,
+    TurnAccepted,
+    TurnBegan,
+    TurnClosed,
+    TurnEntry,
 )
 from holodeck.messages.exchange import Checkpoint
-from holodeck.messages.values import Failure, Message, ToolCall
-from holodeck.messages.views import Reply
+from holodeck.messages.values import TokenUsage, ToolCall
 
 OUTCOME_UNKNOWN = "The turn ended while this call was running. Its outcome is unknown."
 NOT_RUN = "This call was not run."
-INTERRUPTION = Failure.of(NotReadyError("The runtime stopped before this turn could end."))
 
 _MOVES = {
-    (None, ToolStarted),
-    (None, ToolSuspended),
-    ("running", ToolFinished),
-    ("pending", ToolFinished),
+    (None, CallStarted),
+    (None, CallSuspended),
+    ("running", CallFinished),
+    ("pending", CallFinished),
 }
+_NO_USAGE = TokenUsage()
 
 
 class IllegalMoveError(Exception):
-    """An event cannot follow those before it."""
+    """A record cannot follow those before it."""
 
 
 class TurnLog:
-    __slots__ = ("accepted", "calls", "checkpoint", "ending", "events")
+    """What the journal holds of one turn, less what has been taken back."""
+
+    __slots__ = (
+        "accepted",
+        "acted",
+        "began",
+        "began_at",
+        "calls",
+        "checkpoint",
+        "ending",
+        "position",
+        "records",
+        "usage",
+    )
 
     def __init__(self, accepted: TurnAccepted) -> None:
         self.accepted = accepted
-        self.events: list[TurnEvent] = []
+        self.records: list[TurnEntry] = []
         self.calls: dict[str, ToolCall] = {}
+        self.position = 0
+        self.usage = _NO_USAGE
+        self.began: TurnBegan | None = None
+        """The latest attempt."""
+        self.began_at = 0.0
+        """When the first attempt did."""
+        self.acted = False
+        """Whether the latest attempt has said anything, or made a call."""
         self.checkpoint: Checkpoint | None = None
-        self.ending: TurnEnded | None = None
+        self.ending: TurnClosed | None = None
 
     @property
     def id(self) -> str:
         return self.accepted.turn_id
 
     @property
-    def position(self) -> int:
-        return self.events[-1].seq if self.events else 0
+    def text(self) -> str:
+        return "".join(record.text for record in self.records if isinstance(record, TextSaid))
 
     @property
-    def text(self) -> str:
-        return "".join(event.text for event in self.events if isinstance(event, TextChunk))
+    def reasoning(self) -> str:
+        return "".join(record.text for record in self.records if isinstance(record, Reasoned))
 
-    def apply(self, event: TurnEvent) -> None:
+    def apply(self, record: TurnEntry) -> None:
         if self.ending:
             raise IllegalMoveError(f"turn {self.id} has ended")
-        if isinstance(event, TurnEnded):
-            self.ending = event
-        elif not isinstance(event, TextChunk):
-            self.calls[event.call_id] = _moved(self.calls.get(event.call_id), event)
-        self.events.append(event)
+        match record:
+            case TurnBegan():
+                self.began, self.began_at, self.acted = record, self.began_at or record.at, False
+                self.usage += record.usage
+                return
+            case BackendSaved():
+                self.checkpoint = Checkpoint(record.data)
+                return
+            case ModelReplied():
+                self.usage += record.usage
+                self.records.append(record)
+                return
+            case TextSaid():
+                self.acted = True
+            case CallStarted() | CallSuspended() | CallFinished():
+                if isinstance(record, CallFinished) and record.result == OUTCOME_UNKNOWN:
+                    record = replace(record, outcome_unknown=True)  # Format 1 has no flag.
+                self.calls[record.call_id] = _moved(self.calls.get(record.call_id), record)
+                self.acted = True
+            case Rewound():
+                del self.records[len(self.records) - len(self.loose_end()) :]
+            case TurnClosed():
+                self.ending = record
+        self.position = record.seq
+        self.records.append(record)
 
-    def pending(self) -> list[ToolSuspended]:
+    def loose_end(self) -> list[TurnEntry]:
+        """The records after the last that concerns a call: what a cut request would lose."""
+        start = len(self.records)
+        while start and not _concerns_call(self.records[start - 1]):
+            start -= 1
+        return self.records[start:]
+
+    def pending(self) -> list[CallSuspended]:
         return [
-            event
-            for event in self.events
-            if isinstance(event, ToolSuspended) and self.calls[event.call_id].status == "pending"
+            record
+            for record in self.records
+            if isinstance(record, CallSuspended) and self.calls[record.call_id].status == "pending"
         ]
 
-    def closing(self, ending: TurnEnded) -> list[TurnEvent]:
-        """The events, not yet numbered, that end the turn in this way."""
-        unfinished = [
-            ToolFinished(self.id, 0, call.id, call.name, OUTCOME_UNKNOWN, is_error=True)
-            for call in self.calls.values()
-            if call.status == "running"
+    def running(self) -> list[CallStarted]:
+        return [
+            record
+            for record in self.records
+            if isinstance(record, CallStarted) and self.calls[record.call_id].status == "running"
         ]
-        # A call that an earlier turn suspended on goes on waiting.
-        unanswered = [
-            ToolFinished(self.id, 0, call.call_id, call.name, NOT_RUN, is_error=True)
-            for call in self.pending()
-            if ending.status != "suspended" and not call.resumed
-        ]
-        return [*unfinished, *unanswered, ending]
-
-    def interruption(self) -> list[TurnEvent]:
-        """The events that close the turn, once the process that ran it is gone."""
-        ending = TurnEnded(self.id, 0, "interrupted", failure=INTERRUPTION)
-        return numbered(self.closing(ending), self.position)
-
-    def reply(self) -> Reply:
-        if not (ending := self.ending):
-            raise IllegalMoveError(f"turn {self.id} has not ended")
-        return Reply(
-            self.id,
-            ending.status,
-            self.text,
-            list(self.calls.values()),
-            ending.tokens_used,
-            ending.execution_time,
-            self.pending(),
-            ending.failure,
-        )
-
-    def replies(self, later: Mapping[str, ToolCall]) -> tuple[Message, ...]:
-        """The model's replies, each some text and then calls, as `later` turns have left them."""
-        steps: list[tuple[list[str], list[ToolCall]]] = []
-        for event in self.events:
-            if isinstance(event, TextChunk):
-                if not steps or steps[-1][1]:
-                    steps.append(([], []))
-                steps[-1][0].append(event.text)
-            elif isinstance(event, ToolStarted | ToolSuspended) and not event.resumed:
-                if not steps:
-                    steps.append(([], []))
-                steps[-1][1].append(later.get(event.call_id, self.calls[event.call_id]))
-        return tuple(
-            Message("assistant", "".join(text), (), tuple(calls), self._reply_id(number))
-            for number, (text, calls) in enumerate(steps)
-        )
 
     def resumed_calls(self) -> Iterator[ToolCall]:
         """This turn's word on the calls that earlier turns made."""
-        for event in self.events:
-            if isinstance(event, ToolStarted) and event.resumed:
-                yield self.calls[event.call_id]
-
-    def replay(self, after: int) -> list[Event]:
-        """What an ended turn has to say to a listener who got as far as `after`."""
-        if not (after and self.ending and self.ending.status == "interrupted"):
-            return since(self.events, after)
-        # The listener may be past the last text that was saved, in positions that the closing
-        # events took over.
-        saved = [e for e in self.events[:-1] if not _is_closing(e)]
-        if saved and after <= saved[-1].seq:
-            return since(self.events, after)
-        return [Reset(self.id, after, self.text), *self.events[len(saved) :]]
-
-    def _reply_id(self, number: int) -> str:
-        return f"{self.id}-{number}" if number else self.id
+        for record in self.records:
+            if isinstance(record, CallStarted) and record.resumed:
+                yield self.calls[record.call_id]
 
 
-def numbered(events: Iterable[TurnEvent], position: int) -> list[TurnEvent]:
-    """The events with the positions that they take after `position`."""
-    result: list[TurnEvent] = []
-    for event in events:
-        position += len(event.text) if isinstance(event, TextChunk) else 1
-        result.append(replace(event, seq=position))
-    return result
+def _concerns_call(record: TurnEntry) -> bool:
+    return (
+        bool(record.calls) if isinstance(record, ModelReplied) else isinstance(record, CallRecord)
+    )
 
 
-def since(events: Iterable[Event], position: int) -> list[Event]:
-    """What follows `position`, even if that lies inside a chunk of text."""
-    rest = [event for event in events if event.seq > position]
-    if rest and isinstance(first := rest[0], TextChunk):
-        rest[0] = replace(first, text=first.text[position - first.seq :])
-    return rest
-
-
-def _is_closing(event: TurnEvent) -> bool:
-    return isinstance(event, ToolFinished) and event.result in (OUTCOME_UNKNOWN, NOT_RUN)
-
-
-def _moved(call: ToolCall | None, event: ToolStarted | ToolSuspended | ToolFinished) -> ToolCall:
+def _moved(call: ToolCall | None, record: CallRecord) -> ToolCall:
     status = call.status if call else None
-    if (status, type(event)) not in _MOVES:
-        raise IllegalMoveError(f"{type(event).__name__} for a call that is {status or 'unknown'}")
-    if isinstance(event, ToolFinished):
-        arguments = call.arguments if call else {}
+    if (status, type(record)) not in _MOVES:
+        raise IllegalMoveError(f"{type(record).__name__} for a call that is {status or 'unknown'}")
+    if isinstance(record, CallFinished):
         return ToolCall(
-            event.call_id,
-            event.name,
-            arguments,
-            "error" if event.is_error else "success",
-            event.result,
+            record.call_id,
+            record.name,
+            call.arguments if call else {},
+            "error" if record.is_error else "success",
+            record.result,
+            record.outcome_unknown,
+            record.images,
         )
-    started = isinstance(event, ToolStarted)
-    return ToolCall(event.call_id, event.name, event.arguments, "running" if started else "pending")
+    started = isinstance(record, CallStarted)
+    return ToolCall(
+        record.call_id, record.name, record.arguments, "running" if started else "pending"
+    )

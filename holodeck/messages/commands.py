@@ -1,12 +1,16 @@
 """What a session handle asks of whoever hosts the session: plain data, fit to cross a network."""
 
-from typing import Literal
+from collections.abc import AsyncIterator
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from actors import Work
+from actors import Asks, Work
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.events import Event
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Answer, ClientTool, Message
+from holodeck.messages.views import Reply, Transcript
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 
@@ -14,11 +18,39 @@ START = "start"
 """The parent of a conversation's first turn."""
 
 
+class TurnStream(Protocol):
+    """A turn, whether it runs here, runs elsewhere or has ended.
+
+    Both methods raise if the turn's ending could not be stored, or is left to another process.
+    """
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def is_first(self) -> bool: ...
+
+    @property
+    def error(self) -> HoloDeckError | None:
+        """The very exception that failed the turn, where this process has it."""
+
+    def batches(self, after: int) -> AsyncIterator[list[Event]]: ...
+
+    async def reply(self) -> Reply: ...
+
+
+class Asleep:
+    """The supervisor's reply when no actor holds the session. Its host then reads the journal."""
+
+
+ASLEEP = Asleep()
+
+
 class _Command(Struct, frozen=True, omit_defaults=True):
     key: Key
 
 
-class Send(_Command, Work, frozen=True, tag="send"):
+class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     """Start a turn. The reply is its stream, or that of the turn which this request repeats."""
 
     turn_id: str
@@ -33,36 +65,39 @@ class Send(_Command, Work, frozen=True, tag="send"):
     seed: tuple[Message, ...] = ()
     """The history to begin with, if the session has never existed."""
     traceparent: str | None = None
+    unless_waiting: bool = False
+    """Refuse the message while a call waits for an answer, rather than deny that call."""
 
 
-class Cancel(_Command, frozen=True, tag="cancel"):
+class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):
     """End the named turn, or else the running one."""
 
     turn_id: str | None = None
 
 
-class Join(_Command, frozen=True, tag="join"):
+class Join(_Command, Asks[TurnStream | Asleep | None], frozen=True, tag="join"):
     """The reply is the stream of the named turn, or else of the running or latest one."""
 
     turn_id: str | None = None
 
 
-class Read(_Command, frozen=True, tag="read"):
+class Read(_Command, Asks[Transcript | Asleep | None], frozen=True, tag="read"):
     """The reply is the session's transcript."""
 
-    file_contents: bool = True
 
-
-class Recover(_Command, Work, frozen=True, tag="recover"):
+class Recover(_Command, Work, Asks[None], frozen=True, tag="recover"):
     """Resume or close the turns that a dead process left open."""
 
 
-class Clear(_Command, frozen=True, tag="clear"):
+class Clear(_Command, Asks[None], frozen=True, tag="clear"):
     """Go on with an empty history."""
 
 
-class Delete(_Command, frozen=True, tag="delete"):
+class Delete(_Command, Asks[None], frozen=True, tag="delete"):
     """Remove all that is stored of the session."""
+
+    unused_since: float | None = None
+    """Raise `SessionBusyError` instead, if the session has been used since this time."""
 
 
 Command = Send | Cancel | Join | Read | Recover | Clear | Delete

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+RESTARTING = "The server is restarting, or has stopped. Try again in a moment."
+
 
 class HoloDeckError(RuntimeError):
     """The base of the runtime's errors. The message is fit to show to a user."""

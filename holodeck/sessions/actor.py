@@ -1,314 +1,279 @@
 """The session actor: the only writer of its journal, running one turn at a time.
 
-It waits for the store but never for the backend, so it hears a cancel in mid-turn. Text goes from
-the driver straight to the turn's feed; everything else comes through this mailbox.
+It decides nothing. After each letter it asks `next_step` what the journal calls for, and does that.
+It waits for the store but never for the backend, so it hears a cancel in mid-turn.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from actors import Actor, Letter, Ref
-from holodeck.backends.protocols import AgentSession, SessionState, TurnContext, Verdict
-from holodeck.journal import admission, gate
-from holodeck.journal.records import BackendSaved
-from holodeck.journal.turn_log import INTERRUPTION
-from holodeck.messages.commands import Cancel, Join, Read, Send
+from actors import Actor, Done, Letter, Ref, Stop
+from holodeck.journal import admission, user_view
+from holodeck.journal.endings import INTERRUPTION
+from holodeck.journal.next_step import Begin, Close, Resume, Wait, next_step
+from holodeck.journal.records import TurnBegan
+from holodeck.journal.turn_log import TurnLog
+from holodeck.messages.commands import ASLEEP, Cancel, Join, Read, Recover, Send, TurnStream
 from holodeck.messages.errors import (
+    RESTARTING,
     BackendCrashError,
     HoloDeckError,
     MailboxFullError,
     NotReadyError,
     SessionBusyError,
+    StoreError,
 )
-from holodeck.messages.events import ToolFinished, TurnEnded
-from holodeck.messages.values import Ending, Failure, ToolCall
-from holodeck.sessions.callbacks import Callbacks
-from holodeck.sessions.driver import Driver, Job
-from holodeck.sessions.journal import Journal
-from holodeck.sessions.live_turn import EndedTurn, LiveTurn, TurnStream
-from holodeck.sessions.shared_backend import SharedBackend
+from holodeck.messages.values import Ending, Failure
+from holodeck.sessions import stored_turns
+from holodeck.sessions.backend_slot import BackendSlot
+from holodeck.sessions.journal import HeldElsewhereError, Journal
+from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.runner import TurnRunner
+from holodeck.sessions.services import Services
 from holodeck.sessions.signals import (
-    PATIENCE,
     Admit,
-    Crashed,
+    CancelAndStop,
     Finished,
     Lost,
-    MayOpen,
     SaveText,
     Settle,
-    Settled,
-    Spent,
-    Stop,
+    Stranded,
+    Wake,
 )
-from holodeck.store import ConflictError, Key
-from holodeck.telemetry import Telemetry
+from holodeck.store import ConflictError
 
 MAX_WAITING = 32
 SAVE_INTERVAL = 1.0
 TOO_MANY_WAITING = f"{MAX_WAITING} messages already wait in this session. Send it again later."
 
-Inbound = Send | Cancel | Join | Read | Admit | Settle | Finished | Lost | SaveText | Stop
+Command = Send | Recover | Cancel | Join | Read
+Signal = Admit | Settle | Finished | Lost | SaveText | Wake | Stop
 
 
-@dataclass(frozen=True, slots=True)
-class Services:
-    """What all the sessions of a runtime share."""
+class SessionActor(Actor[Command | Signal]):
+    """Accepts a session's turns, and keeps a feed for each that is open."""
 
-    backend: SharedBackend
-    callbacks: Callbacks
-    telemetry: Telemetry
-    window: int | None
-
-
-@dataclass(slots=True)
-class _Turn:
-    send: Send
-    live: LiveTurn
-    began_at: float | None = None
-    approved: Sequence[ToolCall] = ()
-    spent: Spent = field(default_factory=Spent)
-    calls_began_at: dict[str, float] = field(default_factory=dict)
-    retry_at: int | None = None
-    """The position at which a crash can still be retried unseen."""
-
-
-class SessionActor(Actor[Inbound]):
-    def __init__(
-        self, key: Key, journal: Journal, supervisor: Ref[Any], services: Services
-    ) -> None:
+    def __init__(self, journal: Journal, supervisor: Ref[Any], services: Services) -> None:
         super().__init__(capacity=MAX_WAITING + 1)
-        self._key = key
+        self._key = journal.key
         self._journal = journal
         self._supervisor = supervisor
         self._services = services
-        self._turns: dict[str, _Turn] = {}
-        """The running turn, then those that wait, in order of arrival."""
-        self._driver: Driver | None = None
-        self._driver_fits: object = None
-        """The parent and client's tools of a turn that the driver could go on with."""
-        self._retired: list[Driver] = []
+        self._turns: dict[str, LiveTurn] = {}
+        """The journal's open turns, once this actor holds them."""
+        self._slot = BackendSlot(journal, self.ref, services)
+        self._runner = TurnRunner(journal, self._slot, self.ref, services)
         self._save_timer: asyncio.TimerHandle | None = None
-        instruments = services.telemetry.instruments
-        self._span = instruments.session(key.id) if instruments else None
+        self._alarm: tuple[float, asyncio.TimerHandle] | None = None
 
     async def run(self) -> None:
         cause: HoloDeckError = NotReadyError("The session stopped unexpectedly.")
         try:
             await super().run()
+            cause = NotReadyError(RESTARTING)
         except HoloDeckError as error:
             cause = error
         finally:
             for turn in self._turns.values():
-                turn.live.abandon(cause)
-            self._retire_driver()
-            await self._await_retired()
-            if self._span:
-                self._span.end()
+                turn.abandon(cause)
+                self._services.running.discard(turn)
+            if self._turns:
+                self._supervisor.tell(Stranded(self._key))
+            self._set_alarm(None)
+            await self._runner.close()
 
-    async def receive(self, letter: Letter[Inbound]) -> None:
+    async def receive(self, letter: Letter[Command | Signal]) -> None:
         match message := letter.message:
-            case Send():
-                await self._on_send(letter, message)
+            case Send() | Recover():
+                await self._on_work(letter, message)
             case Admit():
-                letter.reply(await self._admit(message))
+                letter.reply(await self._runner.admit(message))
             case Settle():
-                await self._settle(message)
-            case SaveText() if turn := self._turns.get(message.turn_id):
-                await turn.live.commit(self._journal)
-            case Finished() if turn := self._turns.get(message.turn_id):
-                await self._on_finished(turn, message.error)
-            case Cancel() if turn := self._turns.get(message.turn_id or self._running_id):
-                await self._end(turn, "cancelled")
-            case Join():
-                await self._catch_up()
-                await self._journal.close_abandoned(live=self._turns)
-                letter.reply(self._stream(message.turn_id or self._running_id or None))
-            case Read():
-                await self._catch_up()
-                letter.reply(self._journal.conversation.transcript(list(self._turns)))
-            case Lost() if message.driver is self._driver and not self._turns:
-                self._retire_driver()
-                self._supervisor.tell(Crashed(self._key))
+                await self._runner.settle(message)
+            case SaveText():
+                await self._save(message.turn_id)
+            case Finished():
+                await self._on_finished(message)
+            case Cancel() | Join() | Read():
+                letter.reply(await self._on_query(message))
+            case Lost():
+                if message.driver is self._slot.driver and not self._turns:
+                    self._slot.retire()
+                    self._services.crashes.record(self._key)
+                    self._supervisor.tell(Done(self._key, 0, worth_keeping=False))
+            case Wake():
+                self._set_alarm(None)
             case Stop():
-                await self._end_all(list(self._turns.values()), message.status)
-                self.stop()
+                return await self._on_stop(cancel=isinstance(message, CancelAndStop))
+            case _:
+                self.unhandled(letter)
         letter.reply()
-        while self._turns and (first := self._turns[self._running_id]).began_at is None:
-            await self._begin(first)
+        return await self._advance()
 
-    @property
-    def _running_id(self) -> str:
-        return next(iter(self._turns), "")
+    async def _advance(self) -> None:
+        while self._turns:
+            conversation, policy = self._journal.conversation, self._services.policy
+            match next_step(conversation, policy, time.time(), self._runner.cut()):
+                case Begin(turn_id):
+                    if ending := await self._runner.begin(self._turns[turn_id]):
+                        await self._end(turn_id, ending)
+                case Resume(turn_id, attempt, model):
+                    await self._runner.resume(self._turns[turn_id], attempt, model)
+                case Close(turn_id, failure):
+                    await self._end(turn_id, "failed", failure)
+                case Wait(until):
+                    return self._set_alarm(until)
+        return self._set_alarm(None)
+
+    # Taking on turns
+
+    async def _on_work(self, letter: Letter[Command | Signal], work: Send | Recover) -> None:
+        """Write first and load on a conflict, which spares a new or current journal any read."""
+        had = len(self._turns)
+        try:
+            if isinstance(work, Recover) or work.answers or work.parent:
+                await self._catch_up()
+            try:
+                stream = await self._take_on(work)
+            except ConflictError:
+                if self._turns:
+                    raise
+                await self._journal.load()
+                stream = await self._take_on(work)
+            letter.reply(stream)
+        except HoloDeckError as error:
+            letter.fail(error)
+        # The supervisor has counted this letter as one open turn.
+        if (gained := len(self._turns) - had) != 1:
+            self._supervisor.tell(Done(self._key, 1 - gained, self._slot.worth_keeping))
+        if isinstance(work, Send) and work.on_busy == "interrupt" and gained:
+            for turn_id in [*self._turns][:-1] if work.turn_id == [*self._turns][-1] else ():
+                await self._end(turn_id, "cancelled")
+
+    async def _take_on(self, work: Send | Recover) -> TurnStream | None:
+        journal = self._journal
+        if journal.conversation.open and not self._turns:
+            if not await journal.is_held_elsewhere():
+                await self._take_over()
+            elif isinstance(work, Send):
+                first = admission.repeated(journal.conversation, work)
+                raise HeldElsewhereError(first.id if first else None)
+        return await self._accept(work) if isinstance(work, Send) else None
+
+    async def _take_over(self) -> None:
+        if self._journal.conversation.open:
+            await self._journal.take_over()
+        for log in self._journal.conversation.open.values():
+            turn = self._hold(log)
+            if log.began:
+                self._runner.adopt(turn)
+
+    async def _accept(self, send: Send) -> TurnStream:
+        journal, conversation = self._journal, self._journal.conversation
+        if first := admission.repeated(conversation, send):
+            return self._stream(first)
+        if self._turns and send.on_busy == "reject":
+            raise SessionBusyError("This session is running a turn.")
+        if len(self._turns) > MAX_WAITING and send.on_busy == "enqueue":
+            raise MailboxFullError(TOO_MANY_WAITING)
+        now = time.time()
+        batch = admission.acceptance(
+            conversation,
+            send,
+            never_written=not journal.seq,
+            now=now,
+            process=journal.store.presence.me,
+            resumable=self._services.policy.resume,
+        )
+        # With nothing ahead of it and nothing to settle, the turn begins in the same write.
+        at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
+        at_once = at_once and not send.answers
+        await journal.commit([*batch, TurnBegan(send.turn_id, now)] if at_once else batch)
+        turn = self._hold(conversation.turns[send.turn_id])
+        if at_once:
+            self._runner.start(turn)
+        return turn
+
+    def _hold(self, log: TurnLog) -> LiveTurn:
+        is_first = self._journal.conversation.is_first(log.id)
+        turn = LiveTurn(log, is_first=is_first, on_unsaved=partial(self._save_soon, log.id))
+        self._turns[log.id] = turn
+        return turn
+
+    # Looking at them
+
+    async def _on_query(self, query: Cancel | Join | Read) -> object:
+        await self._catch_up()
+        conversation = self._journal.conversation
+        if conversation.open and not self._turns:
+            return ASLEEP  # They are another process's, living or dead, which the host sees to.
+        if isinstance(query, Read):
+            return user_view.transcript(conversation, list(self._turns))
+        log = stored_turns.find(conversation, query.turn_id)
+        if isinstance(query, Join):
+            return self._stream(log) if log else None
+        if log and not log.ending:
+            await self._end(log.id, "cancelled")
+        return None
 
     async def _catch_up(self) -> None:
         if not self._turns:
             await self._journal.refresh()
 
-    def _stream(self, turn_id: str | None) -> TurnStream | None:
-        if turn_id and (turn := self._turns.get(turn_id)):
-            return turn.live
-        return EndedTurn.find(self._journal.conversation, turn_id)
+    def _stream(self, log: TurnLog) -> TurnStream:
+        return self._turns.get(log.id) or stored_turns.EndedTurn(self._journal.conversation, log)
 
-    # Accepting turns
-
-    async def _on_send(self, letter: Letter[Inbound], send: Send) -> None:
-        earlier, is_repeat = list(self._turns.values()), send.turn_id in self._turns
-        try:
-            letter.reply(await self._accept_afresh(send))
-        except HoloDeckError as error:
-            letter.fail(error)
-        if is_repeat or send.turn_id not in self._turns:
-            self._supervisor.tell(Settled(self._key, self._driver is not None))
-        elif send.on_busy == "interrupt":
-            await self._end_all(earlier, "cancelled")
-
-    async def _accept_afresh(self, send: Send) -> TurnStream | None:
-        """Write first and load on a conflict, which spares a new or current journal any read."""
-        if send.answers or send.parent:
-            await self._catch_up()
-        try:
-            return await self._accept(send)
-        except ConflictError:
-            if self._turns:
-                raise
-        await self._journal.load()
-        return await self._accept(send)
-
-    async def _accept(self, send: Send) -> TurnStream | None:
-        journal, conversation = self._journal, self._journal.conversation
-        await journal.close_abandoned(live=self._turns)
-        if first := admission.repeated(conversation, send):
-            return self._stream(first.id)
-        if self._turns and send.on_busy == "reject":
-            raise SessionBusyError("This session is running a turn.")
-        if len(self._turns) > MAX_WAITING and send.on_busy == "enqueue":
-            raise MailboxFullError(TOO_MANY_WAITING)
-        await journal.commit(
-            admission.acceptance(conversation, send, never_written=not journal.seq)
-        )
-        live = LiveTurn(
-            conversation.turns[send.turn_id],
-            is_first=conversation.is_first(send.turn_id),
-            on_unsaved=partial(self._save_soon, send.turn_id),
-        )
-        self._turns[send.turn_id] = _Turn(send, live)
-        return live
-
-    # Running them
-
-    async def _begin(self, turn: _Turn) -> None:
-        turn.began_at = time.monotonic()
-        if self._span:
-            turn.live.span = self._span.turn(turn.live.log, turn.send.traceparent)
-        self._services.callbacks.started(turn.send.message.content if turn.send.message else "")
-        opening = admission.opening(self._journal.conversation, turn.live.log)
-        await turn.live.commit(self._journal, opening.events)
-        if opening.asks_model:
-            turn.approved, turn.retry_at = opening.approved, turn.live.position
-            self._drive(turn)
-        else:
-            await self._end(turn, "suspended" if opening.events else "cancelled")
-
-    def _drive(self, turn: _Turn) -> None:
-        send, log = turn.send, turn.live.log
-        if not self._driver or self._driver_fits != (log.accepted.parent, send.client_tools):
-            self._retire_driver()
-            self._driver = self._new_driver(turn)
-        self._driver_fits = (log.id, send.client_tools)
-        text, files = (send.message.content, send.message.files) if send.message else ("", ())
-        context = TurnContext(files, send.context, send.client_tools, turn.approved)
-        self._driver.run(Job(turn.live, text, context, turn.spent))
-
-    def _new_driver(self, turn: _Turn) -> Driver:
-        approved = [call.id for call in turn.approved]
-        history = self._journal.conversation.history(turn.live.id, approved)
-        state = SessionState(history, self._services.window, lambda: self.ref.tell(Lost(driver)))
-        driver = Driver(self.ref, partial(self._open_backend, state))
-        return driver
-
-    async def _open_backend(self, state: SessionState) -> AgentSession:
-        """This runs in the driver's task."""
-        await self._await_retired()
-        if backoff := await self._supervisor.ask(MayOpen(self._key), PATIENCE):
-            await asyncio.sleep(backoff)
-        return await (await self._services.backend.get()).create_session(state)
-
-    def _retire_driver(self) -> None:
-        if self._driver:
-            self._driver.stop()
-            self._retired.append(self._driver)
-            self._driver = None
-
-    async def _await_retired(self) -> None:
-        """A session has one slot, so its next subprocess waits for the last to be gone."""
-        while self._retired:
-            await (driver := self._retired[0]).stopped()
-            if driver in self._retired:
-                self._retired.remove(driver)
+    # Timers
 
     def _save_soon(self, turn_id: str) -> None:
         if self._save_timer:
             self._save_timer.cancel()
         self._save_timer = self.ref.tell_later(SAVE_INTERVAL, SaveText(turn_id))
 
-    async def _admit(self, admit: Admit) -> Verdict:
-        if not (turn := self._turns.get(admit.turn_id)):
-            return gate.TURN_OVER
-        verdict, events = gate.decide(
-            turn.live.log,
-            admit.call,
-            admit.needs,
-            approved=turn.approved,
-            attended=turn.send.attended,
-        )
-        await turn.live.commit(self._journal, events)
-        turn.calls_began_at.setdefault(admit.call.id, time.monotonic())
-        return verdict
+    async def _save(self, turn_id: str) -> None:
+        if turn := self._turns.get(turn_id):
+            with suppress(StoreError):  # The text goes with the next write.
+                await turn.save(self._journal)
 
-    async def _settle(self, settle: Settle) -> None:
-        turn, result = self._turns.get(settle.turn_id), settle.result
-        if turn and (call := turn.live.log.calls.get(result.call_id)) and call.status == "running":
-            duration = round(time.monotonic() - turn.calls_began_at[call.id], 3)
-            finished = ToolFinished(
-                settle.turn_id, 0, call.id, call.name, result.content, result.is_error, duration
-            )
-            await turn.live.commit(self._journal, [finished])
+    def _set_alarm(self, until: float | None) -> None:
+        if self._alarm and self._alarm[0] != until:
+            self._alarm[1].cancel()
+            self._alarm = None
+        if until and not self._alarm:
+            self._alarm = until, self.ref.tell_later(until - time.time(), Wake())
 
     # Ending them
 
-    async def _on_finished(self, turn: _Turn, error: HoloDeckError | None) -> None:
-        if error is None:
-            return await self._end(turn, "suspended" if turn.live.log.pending() else "completed")
-        if isinstance(error, BackendCrashError):
-            self._supervisor.tell(Crashed(self._key))
-            if turn.live.position == turn.retry_at:
-                turn.retry_at, turn.spent.checkpoint = None, None
-                self._retire_driver()
-                return self._drive(turn)
-        turn.live.error = error
-        return await self._end(turn, "failed", Failure.of(error))
+    async def _on_finished(self, finished: Finished) -> None:
+        if not (turn := self._runner.turn_of(finished.attempt)):
+            return
+        if finished.error is None:
+            await self._end(turn.id, "suspended" if turn.log.pending() else "completed")
+            return
+        if isinstance(finished.error, BackendCrashError):
+            self._services.crashes.record(self._key)
+        await self._runner.fail(finished.error)
 
-    async def _end_all(self, turns: list[_Turn], status: Ending) -> None:
-        for turn in turns:
-            await self._end(turn, status, INTERRUPTION if status == "interrupted" else None)
+    async def _on_stop(self, *, cancel: bool) -> None:
+        """A turn that another process can resume stays open."""
+        for turn in list(self._turns.values()):
+            if cancel:
+                await self._end(turn.id, "cancelled")
+            elif turn.log.accepted.resumable and self._journal.outlasts_process:
+                await self._save(turn.id)
+            else:
+                await self._end(turn.id, "interrupted", INTERRUPTION)
+        self.stop()
 
-    async def _end(self, turn: _Turn, status: Ending, failure: Failure | None = None) -> None:
-        live, spent, elapsed = turn.live, turn.spent, 0.0
-        if turn.began_at is not None:
-            elapsed = round(time.monotonic() - turn.began_at, 4)
-            if status != "completed":
-                self._retire_driver()
-        ending = TurnEnded(live.id, 0, status, spent.usage, elapsed, failure)
-        saved = [BackendSaved(live.id, spent.checkpoint.data)] if spent.checkpoint else []
-        await live.commit(self._journal, live.log.closing(ending), also=saved)
+    async def _end(self, turn_id: str, status: Ending, failure: Failure | None = None) -> None:
+        await self._runner.end(self._turns[turn_id], status, failure)
         # No listener runs before the next await, so none can find the session still busy.
-        del self._turns[live.id]
-        self._supervisor.tell(Settled(self._key, self._driver is not None, status == "completed"))
-        if turn.began_at is not None:
-            if self._save_timer:
-                self._save_timer.cancel()
-            self._services.callbacks.completed(live.log.reply)
+        self._services.running.discard(self._turns.pop(turn_id))
+        if self._save_timer and not self._turns:
+            self._save_timer.cancel()
+        if status == "completed":
+            self._services.crashes.forgive(self._key)
+        self._supervisor.tell(Done(self._key, 1, self._slot.worth_keeping))

@@ -1,4 +1,4 @@
-"""The supervisor's record of crashed subprocesses: who may restart, when, and what health says."""
+"""The record of crashed subprocesses: who may restart, when, and what health says."""
 
 import time
 
@@ -11,6 +11,8 @@ DEGRADED_AFTER = 3
 
 
 class CrashBook:
+    """Applies the restart policy to each session, even across its actor's sleep."""
+
     def __init__(self, policy: RestartPolicy) -> None:
         self._policy = policy
         self._histories: dict[Key, CrashHistory] = {}

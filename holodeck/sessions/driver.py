@@ -5,23 +5,20 @@ starts another from the journal.
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec import Struct
 
-from actors import Ref, StoppedError
-from holodeck.backends.protocols import AgentSession, Checkpoint, TurnContext, Verdict
-from holodeck.journal.gate import TURN_OVER
+from actors import Ref
+from holodeck.backends.protocols import AgentSession, TurnContext
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
-from holodeck.messages.values import Need, TokenUsage, ToolCall, ToolResult, storable
-from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.signals import PATIENCE, Admit, Finished, Settle, Spent
+from holodeck.messages.values import Message, ToolCall
+from holodeck.sessions.attempt import Attempt
+from holodeck.sessions.blobs import Contents
+from holodeck.sessions.signals import Finished
 
 STOP_DEADLINE = 4.0
 
@@ -29,20 +26,20 @@ log = logging.getLogger(__name__)
 
 
 class Job(Struct, frozen=True):
-    turn: LiveTurn
-    message: str
-    context: TurnContext
-    spent: Spent
+    attempt: Attempt
+    message: Message | None
+    outstanding: Sequence[ToolCall]
+    contents: Contents
 
 
 class Driver:
-    def __init__(
-        self, actor: Ref[Any], open_session: Callable[[], Awaitable[AgentSession]]
-    ) -> None:
+    """`session` is entered at the first job."""
+
+    def __init__(self, actor: Ref[Any], session: AbstractAsyncContextManager[AgentSession]) -> None:
         self._actor = actor
         self._jobs: asyncio.Queue[Job] = asyncio.Queue()
         self._stopping = False
-        self._task = asyncio.create_task(self._serve(open_session), name="holodeck-driver")
+        self._task = asyncio.create_task(self._serve(session), name="holodeck-driver")
 
     def run(self, job: Job) -> None:
         """The actor hears `Finished`, unless it stops the driver first."""
@@ -61,87 +58,43 @@ class Driver:
             log.warning("A backend session did not close in %g s; leaving it.", STOP_DEADLINE)
             await asyncio.wait([self._task], timeout=0.1)
 
-    async def _serve(self, open_session: Callable[[], Awaitable[AgentSession]]) -> None:
-        session = None
-        try:
+    async def _serve(self, opening: AbstractAsyncContextManager[AgentSession]) -> None:
+        session: AgentSession | None = None
+        async with AsyncExitStack() as cleanup:
             while not self._stopping:
                 job = await self._jobs.get()
+                attempt, span = job.attempt, job.attempt.turn.span
                 try:
-                    session = session or await open_session()
-                    with job.turn.span.current() if job.turn.span else nullcontext():
+                    session = session or await cleanup.enter_async_context(opening)
+                    with span.current() if span else nullcontext():
                         await self._relay(session, job)
                 except (Exception, asyncio.CancelledError) as error:
                     # A backend can also raise a cancellation of its own.
                     if not self._stopping:
-                        self._stopping = True
-                        self._actor.tell(Finished(job.turn.id, as_holodeck_error(error)))
+                        self._stopping = attempt.over = True
+                        self._actor.tell(Finished(attempt, as_holodeck_error(error)))
                 else:
-                    self._actor.tell(Finished(job.turn.id))
-                del job
-        finally:
-            self._stopping = True
-            if session:
-                await _close(session)
+                    self._actor.tell(Finished(attempt))
+                del job, attempt
 
     async def _relay(self, session: AgentSession, job: Job) -> None:
-        gate = _Gate(self._actor, job.turn.id)
-        stream = session.send_streaming(job.message, replace(job.context, gate=gate))
+        attempt, request = job.attempt, job.attempt.turn.log.accepted
+        message = await job.contents.message(job.message or Message("user"))
+        context = TurnContext(
+            message.files, request.context, request.client_tools, job.outstanding, attempt
+        )
+        stream = session.send_streaming(message.content, context)
         try:
             async for event in stream:
                 if self._stopping:
                     break
-                if isinstance(event, str):
-                    if event:
-                        job.turn.say(storable(event))
-                elif isinstance(event, TokenUsage):
-                    job.spent.usage += event
-                    if job.turn.span:
-                        job.turn.span.on_usage(event)
-                elif isinstance(event, Checkpoint):
-                    # Anything but JSON would make the whole journal unreadable.
-                    job.spent.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
-                elif isinstance(event, ToolCall | ToolResult):
-                    await gate.note(event)
+                if not isinstance(event, str):
+                    await attempt.hear(event)
+                elif event:
+                    attempt.say(event)
         finally:
             if isinstance(stream, AsyncGenerator):
                 await stream.aclose()
-
-
-class _Gate:
-    """A turn's way to its actor, which alone writes the journal. Any failure raises: no run."""
-
-    def __init__(self, actor: Ref[Any], turn_id: str) -> None:
-        self._actor = actor
-        self._turn_id = turn_id
-        self._admitted: set[str] = set()
-
-    async def admit(
-        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
-    ) -> Verdict:
-        self._admitted.add(call.id)
-        arguments = json.loads(storable(json.dumps(call.arguments, ensure_ascii=False)))
-        call = ToolCall(storable(call.id), storable(call.name), arguments)
-        try:
-            verdict: Verdict = await self._actor.ask(Admit(self._turn_id, call, needs), PATIENCE)
-        except StoppedError:
-            return TURN_OVER
-        return verdict
-
-    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
-        await self.settle(result := await work())
-        return result
-
-    async def settle(self, result: ToolResult) -> None:
-        result = ToolResult(storable(result.call_id), storable(result.content), result.is_error)
-        with suppress(StoppedError):
-            await self._actor.ask(Settle(self._turn_id, result), PATIENCE)
-
-    async def note(self, event: ToolCall | ToolResult) -> None:
-        """Record what a backend reports without having used the gate."""
-        if isinstance(event, ToolResult):
-            await self.settle(event)
-        elif event.id not in self._admitted:
-            await self.admit(event)
 
 
 def as_holodeck_error(error: BaseException) -> HoloDeckError:
@@ -152,10 +105,3 @@ def as_holodeck_error(error: BaseException) -> HoloDeckError:
     wrapped = BackendSessionError(f"{type(error).__name__}: {error}")
     wrapped.__cause__ = error
     return wrapped
-
-
-async def _close(session: AgentSession) -> None:
-    try:
-        await session.close()
-    except Exception:
-        log.exception("A backend session failed to close.")

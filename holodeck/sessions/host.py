@@ -1,16 +1,42 @@
 """Where a session handle's commands go, and the host that runs sessions in this process."""
 
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, TypeVar
 
-from actors import OverloadedError, StoppedError
-from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
-from holodeck.messages.errors import MailboxFullError, NotReadyError
+from actors import Asks, NoSlotError, OverloadedError, StoppedError
+from holodeck.journal import endings, user_view
+from holodeck.journal.positions import numbered
+from holodeck.journal.records import Published, Rewound, TurnClosed
+from holodeck.messages.commands import (
+    Asleep,
+    Cancel,
+    Clear,
+    Delete,
+    Join,
+    Read,
+    Recover,
+    Send,
+    TurnStream,
+)
+from holodeck.messages.errors import (
+    RESTARTING,
+    CapacityError,
+    MailboxFullError,
+    NotFoundError,
+    NotReadyError,
+)
 from holodeck.messages.keys import Key
 from holodeck.messages.views import Transcript
-from holodeck.sessions.journal import Journal
-from holodeck.sessions.live_turn import EndedTurn, TurnStream
+from holodeck.sessions.actor import TOO_MANY_WAITING
+from holodeck.sessions.journal import HeldElsewhereError, Journal
 from holodeck.sessions.signals import PATIENCE
-from holodeck.sessions.supervisor import ASLEEP, Supervisor
+from holodeck.sessions.stored_turns import EndedTurn, ForeignTurn, find
+from holodeck.sessions.supervisor import Supervisor
+from holodeck.store import ConflictError
+
+R = TypeVar("R")
 
 
 class Host(Protocol):
@@ -24,48 +50,109 @@ class Host(Protocol):
 
 
 class LocalHost:
-    """Reading a sleeping session does not wake it, and so takes no slot."""
+    """A sleeping session is read from its journal, which wakes nothing and takes no slot."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
 
     async def send(self, command: Send) -> TurnStream:
-        stream: TurnStream = await self._ask(command)
+        try:
+            return await self._ask(command)
+        except HeldElsewhereError as error:
+            if not error.repeated_turn:
+                raise
+            stream = await self.join(Join(command.key, error.repeated_turn))
+        if not stream:
+            raise NotFoundError("The conversation has been deleted.")
         return stream
 
     async def join(self, command: Join) -> TurnStream | None:
-        found: TurnStream | Journal | None = await self._ask_or_load(command)
-        if isinstance(found, Journal):
-            await found.close_abandoned()
-            return EndedTurn.find(found.conversation, command.turn_id)
-        return found
+        async def asleep(journal: Journal, held_elsewhere: bool) -> TurnStream | None:
+            if not (log := find(journal.conversation, command.turn_id)):
+                return None
+            if held_elsewhere and not log.ending:
+                return ForeignTurn(journal, log.id, lambda: self.join(Join(command.key, log.id)))
+            if not log.ending:
+                fates = await journal.fates()
+                if not fates[log.id]:
+                    await self._ask(Recover(command.key))
+                    return await self.join(Join(command.key, log.id))
+                await journal.commit(journal.closings(fates))
+            return EndedTurn(journal.conversation, log)
+
+        return await self._ask_or(command, command.key, asleep)
 
     async def read(self, command: Read) -> Transcript | None:
-        found: Transcript | Journal | None = await self._ask_or_load(command)
-        return found.conversation.transcript(live=()) if isinstance(found, Journal) else found
+        async def asleep(journal: Journal, held_elsewhere: bool) -> Transcript | None:
+            going_on = list(journal.conversation.open)
+            if not held_elsewhere:
+                going_on = [turn for turn, fate in (await journal.fates()).items() if not fate]
+            return user_view.transcript(journal.conversation, going_on)
+
+        return await self._ask_or(command, command.key, asleep)
 
     async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
-        await self._ask(command)
+        if isinstance(command, Cancel):
+            await self._ask_or(command, command.key, partial(_cancel_asleep, command.turn_id))
+        else:
+            await self._ask(command)
 
     async def fence(self, key: Key) -> None:
         """Keep the process that last held the session from writing to it again. Resumes nothing."""
-        await self.join(Join(key))
 
-    async def _ask_or_load(self, command: Join | Read) -> Any:
-        """The actor's reply, or else the session's journal."""
-        if (reply := await self._ask(command)) is not ASLEEP:
-            return reply
-        journal = Journal(self._supervisor.store_of(command.key), command.key)
-        await journal.load()
-        # An open turn is a dead process's, unless an actor woke while the journal loaded.
-        if journal.conversation.open and (reply := await self._ask(command)) is not ASLEEP:
-            return reply
-        return journal
+        async def asleep(journal: Journal, held_elsewhere: bool) -> None:
+            if journal.conversation.open:
+                await journal.commit(journal.closings(await journal.fates()))
 
-    async def _ask(self, command: Command) -> Any:
+        await self._ask_or(Read(key), key, asleep)
+
+    async def _ask_or(
+        self,
+        command: Asks[R | Asleep],
+        key: Key,
+        asleep: Callable[[Journal, bool], Awaitable[R]],
+    ) -> R:
+        """The actor's reply, or else what `asleep` makes of the journal."""
+        while isinstance(reply := await self._ask(command), Asleep):
+            journal = self._supervisor.journal_of(key)
+            await journal.load()
+            # An open turn may be that of an actor which woke while the journal loaded.
+            if journal.conversation.open and not isinstance(
+                reply := await self._ask(command), Asleep
+            ):
+                break
+            seq, held_elsewhere = journal.seq, await journal.is_held_elsewhere()
+            if journal.seq != seq and not held_elsewhere:
+                continue
+            with suppress(ConflictError):
+                return await asleep(journal, held_elsewhere)
+        return reply
+
+    async def _ask(self, command: Asks[R]) -> R:
         try:
             return await self._supervisor.ref.ask(command, PATIENCE)
         except OverloadedError:
-            raise MailboxFullError("Too many messages wait in this runtime.") from None
-        except (StoppedError, TimeoutError):
+            raise MailboxFullError(TOO_MANY_WAITING) from None
+        except NoSlotError:
+            limits = self._supervisor.limits
+            raise CapacityError(
+                f"Maximum concurrent {limits.subject} ({limits.max_sessions}) reached. "
+                "Retry after existing sessions complete."
+            ) from None
+        except StoppedError:
+            raise NotReadyError(RESTARTING) from None
+        except TimeoutError:
             raise NotReadyError("The runtime is not taking commands.") from None
+
+
+async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: bool) -> None:
+    """A turn that would be resumed must be ended in the journal."""
+    if not (log := find(journal.conversation, turn_id)) or log.ending:
+        return
+    if held_elsewhere:
+        raise HeldElsewhereError
+    fates = await journal.fates()
+    if not fates[log.id]:
+        ending = TurnClosed(log.id, 0, "cancelled", log.usage)
+        rewound: list[Published] = [Rewound(log.id, 0)] if log.began else []
+        await journal.commit(numbered([*rewound, *endings.closing(log, ending)], log.position))

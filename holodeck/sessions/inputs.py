@@ -9,7 +9,15 @@ from msgspec.structs import replace
 
 from holodeck.messages.commands import OnBusy, Send
 from holodeck.messages.errors import InvalidRequestError
-from holodeck.messages.values import Attachment, File, FileId, FileUrl, Message
+from holodeck.messages.values import (
+    MAX_NESTING,
+    Attachment,
+    File,
+    FileId,
+    FileUrl,
+    Message,
+    nests_too_deeply,
+)
 
 FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
 """A string is a path."""
@@ -27,6 +35,12 @@ def check_send(send: Send) -> None:
         raise InvalidRequestError("The request holds text that is not valid UTF-8.") from None
     except (TypeError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidRequestError(f"The request cannot be stored: {error}") from None
+    schemas = [tool.parameters for tool in send.client_tools]
+    arguments = [call.arguments for message in send.seed for call in message.tool_calls]
+    if any(map(nests_too_deeply, [*schemas, *arguments])):
+        raise InvalidRequestError(
+            f"The request cannot be stored: it nests over {MAX_NESTING} deep."
+        )
 
 
 async def seed(

@@ -1,29 +1,58 @@
-"""One session's journal: a record takes effect only once the store has it."""
+"""One session's journal in its store: a record takes effect only once the store has it."""
 
+import hashlib
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
-from holodeck.journal import records
+from holodeck.journal import endings, records
 from holodeck.journal.conversation import Conversation, titled
-from holodeck.journal.records import Record
+from holodeck.journal.next_step import Policy, why_not_resumed
+from holodeck.journal.positions import numbered
+from holodeck.journal.records import Record, Rewound, TakenOver, TurnAccepted, TurnClosed
 from holodeck.journal.turn_log import IllegalMoveError
-from holodeck.messages.errors import StoreError
-from holodeck.store import Batch, Key, Store
+from holodeck.messages.errors import SessionBusyError, StoreError
+from holodeck.messages.values import Failure
+from holodeck.sessions import blobs
+from holodeck.store import Batch, Key, Row, Store
+from holodeck.store.memory import MemoryStore
+
+OPEN_WORK = "open"
+"""The table with a row for each session that has turns to resume, ordered by who holds them."""
+
+
+class HeldElsewhereError(SessionBusyError):
+    """Another live process is running the conversation's open turns."""
+
+    def __init__(self, repeated_turn: str | None = None) -> None:
+        super().__init__(
+            "Another process is running a turn in this conversation. Try again once it has ended."
+        )
+        self.repeated_turn = repeated_turn
+        """The turn that the refused message has started before."""
 
 
 class Journal:
-    """It starts out as a session that has never been written; `load` says otherwise."""
+    """It starts out as a session that has never been written; `load` says otherwise.
 
-    def __init__(self, store: Store, key: Key) -> None:
-        self._store = store
-        self._key = key
+    With `leased`, it is only used under a lease, which proves that nobody else runs its turns.
+    """
+
+    def __init__(self, store: Store, key: Key, policy: Policy, *, leased: bool = False) -> None:
+        self.store = store
+        self.key = key
         self.seq = 0
         self.conversation = Conversation()
+        self._policy = policy
+        self._leased = leased
+
+    @property
+    def outlasts_process(self) -> bool:
+        return not isinstance(self.store, MemoryStore)
 
     async def load(self) -> None:
-        stored = await self._store.load(self._key)
+        stored = await self.store.load(self.key)
         conversation = Conversation()
         try:
             for body in stored.bodies:
@@ -31,28 +60,103 @@ class Journal:
                     conversation.apply(record)
         except (msgspec.DecodeError, UnicodeError, IllegalMoveError, KeyError) as error:
             raise StoreError(
-                f"The stored conversation {self._key.id!r} is damaged, or was written by a newer "
+                f"The stored conversation {self.key.id!r} is damaged, or was written by a newer "
                 f"HoloDeck ({error}). It is untouched.",
                 retriable=False,
             ) from error
         self.seq, self.conversation = stored.seq, conversation
 
-    async def refresh(self) -> None:
-        """Catch up with whatever other processes have written."""
-        if not self.seq or await self._store.seq(self._key) != self.seq:
+    async def refresh(self) -> bool:
+        """Catch up with whatever others have written, and say whether that was anything."""
+        seq = self.seq
+        if not seq or await self.store.seq(self.key) != seq:
             await self.load()
+        return self.seq != seq
 
     async def commit(self, batch: Sequence[Record]) -> None:
         """All of the records or none. Raises `ConflictError` if someone else has written."""
-        title = titled(self.conversation.title, batch)
-        self.seq = await self._store.append(
-            self._key, self.seq, Batch(records.encode(batch), title, time.time())
+        batch, files = await blobs.set_aside(batch)
+        before, after = self._open_work(()), self._open_work(batch)
+        self.seq = await self.store.append(
+            self.key,
+            self.seq,
+            Batch(
+                records.encode(batch),
+                titled(self.conversation.title, batch),
+                time.time(),
+                blobs=files,
+                add_rows=[self._row(after)] if after and after != before else (),
+                remove_rows=[self._row(before)] if before and after != before else (),
+            ),
         )
         for record in batch:
             self.conversation.apply(record)
 
-    async def close_abandoned(self, live: Collection[str] = ()) -> None:
-        """End the open turns that nobody here is running, as a dead process left them."""
-        abandoned = [log for log in self.conversation.open.values() if log.id not in live]
-        if abandoned:
-            await self.commit([event for log in abandoned for event in log.interruption()])
+    # The rest is for open turns that no actor of this process is running.
+
+    async def is_held_elsewhere(self) -> bool:
+        """Whether a live process runs them. The journal is up to date afterwards."""
+        presence = self.store.presence
+        while self.conversation.open:
+            holder = self.conversation.holder
+            is_other = not self._leased and holder not in ("", presence.me)
+            is_alive = is_other and await presence.is_alive(holder)
+            # Read afterwards: the holder may have ended them just before it went.
+            changed = await self.refresh()
+            if is_alive and self.conversation.open and self.conversation.holder == holder:
+                return True
+            if not changed:
+                break
+        return False
+
+    async def fates(self) -> dict[str, Failure | None]:
+        """For each, why it must be closed, or None if it is to be resumed."""
+        conversation, now = self.conversation, time.time()
+        fates = {
+            log.id: why_not_resumed(conversation, log, self._policy, now)
+            for log in conversation.open.values()
+        }
+        # An import has no row. Its open turns are a copy of some that ran, or still run, elsewhere.
+        if None in fates.values() and not await self.store.has_row(
+            self.key, self._row(conversation.holder)
+        ):
+            return dict.fromkeys(fates, endings.INTERRUPTION)
+        return fates
+
+    async def take_over(self) -> None:
+        """Close those that cannot go on, and hold the others from here on."""
+        fates = await self.fates()
+        batch = self.closings(fates)
+        if going_on := [self.conversation.open[id_] for id_, fate in fates.items() if not fate]:
+            batch.append(TakenOver(self.store.presence.me))
+            for log in going_on:
+                batch += numbered([Rewound(log.id, 0)], log.position) if log.began else ()
+        await self.commit(batch)
+
+    def closings(self, fates: dict[str, Failure | None]) -> list[Record]:
+        logs = self.conversation.open
+        return [
+            record
+            for turn_id, failure in fates.items()
+            if failure
+            for record in numbered(
+                endings.interruption(logs[turn_id], failure), logs[turn_id].position
+            )
+        ]
+
+    def _open_work(self, batch: Sequence[Record]) -> str | None:
+        """Who holds resumable turns once the batch is stored, if there are any."""
+        holder = self.conversation.holder
+        turns = {log.id for log in self.conversation.open.values() if log.accepted.resumable}
+        for record in batch:
+            if isinstance(record, TurnAccepted | TakenOver):
+                holder = record.process
+            if isinstance(record, TurnAccepted) and record.resumable:
+                turns.add(record.turn_id)
+            elif isinstance(record, TurnClosed):
+                turns.discard(record.turn_id)
+        return holder if turns else None
+
+    def _row(self, holder: str) -> Row:
+        name = hashlib.blake2s(f"{self.key.owner}\n{self.key.id}".encode(), digest_size=12)
+        return Row(OPEN_WORK, f"{holder}/{name.hexdigest()}")

@@ -1,15 +1,18 @@
-"""A turn as its listeners see it: text is published as it comes, all else once it is committed."""
+"""A turn that is open here: text is published as it comes, all else once it is committed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, Self
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, cast
 
 from actors import Feed, LaggedError
-from holodeck.journal.conversation import Conversation
-from holodeck.journal.records import Record, TurnEvent
-from holodeck.journal.turn_log import TurnLog, numbered, since
+from holodeck.journal import positions, user_view
+from holodeck.journal.records import ModelReplied, Published, Reasoned, TextSaid, TurnEntry
+from holodeck.journal.turn_log import TurnLog
+from holodeck.messages.commands import TurnStream as TurnStream
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.events import Event, TextChunk
+from holodeck.messages.events import Event, ReasoningChunk, TextChunk
 from holodeck.messages.views import Reply
 from holodeck.sessions.journal import Journal
 
@@ -19,101 +22,82 @@ if TYPE_CHECKING:
 FEED_BYTES = 256 * 1024
 _EVENT_BYTES = 150
 
-
-class TurnStream(Protocol):
-    """A turn, whether it runs here, runs elsewhere or has ended.
-
-    Both methods raise if the turn's ending could not be stored.
-    """
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def is_first(self) -> bool: ...
-
-    @property
-    def error(self) -> HoloDeckError | None:
-        """The very exception that failed the turn, where this process has it."""
-
-    def batches(self, after: int) -> AsyncIterator[list[Event]]: ...
-
-    async def reply(self) -> Reply: ...
-
-
-class EndedTurn:
-    error = None
-
-    def __init__(self, log: TurnLog, *, is_first: bool) -> None:
-        self._log = log
-        self.id = log.id
-        self.is_first = is_first
-
-    @classmethod
-    def find(cls, conversation: Conversation, turn_id: str | None) -> Self | None:
-        """The named turn, or else the latest."""
-        log = conversation.turns.get(turn_id or conversation.head)
-        return cls(log, is_first=conversation.is_first(log.id)) if log else None
-
-    async def batches(self, after: int) -> AsyncIterator[list[Event]]:
-        if events := self._log.replay(after):
-            yield events
-
-    async def reply(self) -> Reply:
-        return self._log.reply()
+Chunk = TextChunk | ReasoningChunk
 
 
 class LiveTurn:
+    """The feed that a turn's listeners read, and what it has said that is not stored yet."""
+
     def __init__(self, log: TurnLog, *, is_first: bool, on_unsaved: Callable[[], None]) -> None:
         self.log = log
         self.id = log.id
         self.is_first = is_first
         self.error: HoloDeckError | None = None
-        self.position = 0
         self.span: TurnSpan | None = None
+        self.progressed_at = time.monotonic()
+        self._position = log.position
         self._on_unsaved = on_unsaved
         self._feed: Feed[Event] = Feed(FEED_BYTES)
-        self._unsaved: list[str] = []
-        self._held: list[str] | None = None
+        self._unsaved: list[Chunk | ModelReplied] = []
+        self._held: list[Callable[[], None]] | None = None
         self._over = asyncio.Event()
+        for event in positions.events(log):
+            self._feed.publish(event, _EVENT_BYTES)
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, kind: type[Chunk] = TextChunk) -> None:
         if self._held is not None:
-            self._held.append(text)
+            self._held.append(lambda: self.say(text, kind))
         elif not self._over.is_set():
             if not self._unsaved:
                 self._on_unsaved()
-                if self.span:
-                    self.span.on_text()
-            self._unsaved.append(text)
-            self.position += len(text)
-            self._feed.publish(TextChunk(self.id, self.position, text), _EVENT_BYTES + len(text))
+            if self.span and kind is TextChunk:
+                self.span.on_text()
+            self._position += len(text)
+            self._unsaved.append(chunk := kind(self.id, self._position, text))
+            self._feed.publish(chunk, _EVENT_BYTES + len(text))
 
-    async def commit(
-        self, journal: Journal, events: Sequence[TurnEvent] = (), also: Sequence[Record] = ()
-    ) -> None:
-        """Store the text so far and then `events`, and publish those."""
-        events = numbered(events, self.position)
-        if not (batch := [*self._unsaved_text(), *also, *events]):
+    def note(self, reply: ModelReplied) -> None:
+        """It is stored with the next commit, which comes before any of its calls runs."""
+        if self._held is not None:
+            self._held.append(lambda: self.note(reply))
+        elif not self._over.is_set():
+            self._unsaved.append(reply)
+
+    async def save(self, journal: Journal) -> None:
+        """Store what has been said so far, while more goes on coming."""
+        if count := len(self._unsaved):
+            self.progressed_at = time.monotonic()
+            try:
+                await journal.commit([*self._unsaved_records()])
+                del self._unsaved[:count]
+            finally:
+                if self._unsaved:
+                    self._on_unsaved()
+
+    async def commit(self, journal: Journal, records: Sequence[TurnEntry]) -> None:
+        """Store what has been said and then `records`, and publish those."""
+        if not records:
             return
+        records = positions.numbered(records, self._position)
         # Text that comes meanwhile waits, so that the feed and the journal agree on the order.
         self._held = []
-        await journal.commit(batch)
+        await journal.commit([*self._unsaved_records(), *records])
         held, self._held = self._held, None
         self._unsaved.clear()
-        self.position = self.log.position
-        for event in events:
-            # The log holds these anyway, so their content costs the feed nothing.
-            self._feed.publish(event, _EVENT_BYTES)
-            if self.span:
-                self.span.on_event(event)
+        self._position, self.progressed_at = self.log.position, time.monotonic()
+        for record in records:
+            if isinstance(record, Published):
+                # The log holds these anyway, so their content costs the feed nothing.
+                self._feed.publish(event := positions.event(record, self.log), _EVENT_BYTES)
+                if self.span:
+                    self.span.on_event(event)
         if self.log.ending:
             self._close()
-        if held:
-            self.say("".join(held))
+        for release in held:
+            release()
 
     def abandon(self, error: HoloDeckError) -> None:
-        """Give up without an ending, since none can be stored."""
+        """Let the listeners go without an ending, since this process will store none."""
         self.error, self._held = error, None
         if self.span:
             self.span.abandon(error.code)
@@ -126,21 +110,29 @@ class LiveTurn:
             try:
                 batch = await cursor.read()
             except LaggedError:
-                batch, caught_up = [*self.log.events, *self._unsaved_text()], False
+                unsaved = [each for each in self._unsaved if not isinstance(each, ModelReplied)]
+                batch, caught_up = [*positions.events(self.log), *unsaved], False
             if not batch:
                 self._raise_if_abandoned()
                 return
-            if caught_up or (batch := since(batch, after)):
+            if caught_up or (batch := positions.since(batch, after)):
                 caught_up, after = True, batch[-1].seq
                 yield batch
 
     async def reply(self) -> Reply:
         await self._over.wait()
         self._raise_if_abandoned()
-        return self.log.reply()
+        return user_view.reply(self.log)
 
-    def _unsaved_text(self) -> list[TextChunk]:
-        return [TextChunk(self.id, self.position, "".join(self._unsaved))] if self._unsaved else []
+    def _unsaved_records(self) -> Iterator[TurnEntry]:
+        for kind, group in groupby(self._unsaved, type):
+            run = list(group)
+            if kind is ModelReplied:
+                yield from cast(list[ModelReplied], run)
+            else:
+                chunks = cast(list[Chunk], run)
+                joined = "".join([chunk.text for chunk in chunks])
+                yield (TextSaid if kind is TextChunk else Reasoned)(self.id, chunks[-1].seq, joined)
 
     def _close(self) -> None:
         self._over.set()
@@ -149,3 +141,12 @@ class LiveTurn:
     def _raise_if_abandoned(self) -> None:
         if self.error and not self.log.ending:
             raise self.error
+
+
+def stuck_turns(turns: Iterable[LiveTurn], patience: float) -> Iterator[str]:
+    """Names each turn that has said nothing and finished no call for so many seconds."""
+    now = time.monotonic()
+    for turn in turns:
+        if (quiet := now - turn.progressed_at) > patience:
+            awaited = ", ".join(call.name for call in turn.log.running()) or "the model"
+            yield f"Turn {turn.id} has been waiting {quiet:.0f} s for {awaited}."

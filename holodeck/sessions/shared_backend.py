@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import TYPE_CHECKING
 
 from holodeck.backends.protocols import AgentBackend, Diagnosable
 from holodeck.backends.selector import BackendSelector
@@ -9,13 +10,23 @@ from holodeck.config import Agent
 from holodeck.messages.errors import BackendInitError, HoloDeckError, NotReadyError
 from holodeck.system.startup import Startup
 
+if TYPE_CHECKING:
+    from holodeck.tools.toolbox import Toolbox
+
 log = logging.getLogger(__name__)
 
 
 class SharedBackend:
     """One task both initialises it and tears it down, as anyio's cancel scopes require."""
 
-    def __init__(self, agent: Agent, startup: Startup, given: AgentBackend | None) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        startup: Startup,
+        given: AgentBackend | None,
+        toolbox: "Toolbox | None" = None,
+    ) -> None:
+        self._toolbox = toolbox
         self._agent = agent
         self._startup = startup
         self._given = given
@@ -73,7 +84,7 @@ class SharedBackend:
 
     async def _start(self) -> AgentBackend:
         if self._given is None:
-            return await BackendSelector.create(self._agent, self._startup)
+            return await BackendSelector.create(self._agent, self._startup, toolbox=self._toolbox)
         await self._given.initialize()
         return self._given
 

@@ -9,12 +9,11 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from actors import RestartPolicy
+from actors import Expire, RestartPolicy
 from holodeck import Agent, CapacityError, Runtime, TextChunk, Turn, TurnEnded
 from holodeck import runtime as runtime_module
 from holodeck.config.schema import Model
 from holodeck.messages.errors import BackendCrashError
-from holodeck.sessions.signals import Expire
 from tests.support.puppet import Play, Puppet
 from tests.support.turns import first, text_so_far
 

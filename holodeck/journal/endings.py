@@ -1,0 +1,38 @@
+"""The records that cut an attempt short or end a turn. They are numbered when they are stored."""
+
+from holodeck.journal.records import CallFinished, CallStarted, Published, TurnClosed
+from holodeck.journal.turn_log import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
+from holodeck.messages.errors import NotReadyError
+from holodeck.messages.values import Failure
+
+INTERRUPTION = Failure.of(NotReadyError("The runtime stopped before this turn could end."))
+
+
+def closing(log: TurnLog, ending: TurnClosed) -> list[Published]:
+    """The ending, after a result for each call that cannot outlast it.
+
+    A suspended turn keeps its pending calls, and an interrupted one its questions to a person. A
+    call that an earlier turn suspended on goes on waiting in any case.
+    """
+    unanswered = [
+        CallFinished(log.id, 0, call.call_id, call.name, NOT_RUN, is_error=True)
+        for call in log.pending()
+        if not (
+            call.resumed
+            or ending.status == "suspended"
+            or (ending.status, call.needs) == ("interrupted", "approval")
+        )
+    ]
+    return [*map(unknown, log.running()), *unanswered, ending]
+
+
+def interruption(log: TurnLog, failure: Failure = INTERRUPTION) -> list[Published]:
+    """Closes a turn whose process is gone."""
+    return closing(log, TurnClosed(log.id, 0, "interrupted", log.usage, failure=failure))
+
+
+def unknown(call: CallStarted) -> CallFinished:
+    """The result of a call that was cut off while it ran."""
+    return CallFinished(
+        call.turn_id, 0, call.call_id, call.name, OUTCOME_UNKNOWN, True, outcome_unknown=True
+    )

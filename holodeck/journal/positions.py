@@ -1,0 +1,118 @@
+"""Turns a turn's records into the events that listeners get, each at its position."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from holodeck.journal.records import (
+    CallFinished,
+    CallStarted,
+    CallSuspended,
+    Published,
+    Reasoned,
+    Rewound,
+    TextSaid,
+    TurnClosed,
+    TurnEntry,
+)
+from holodeck.journal.turn_log import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
+from holodeck.messages.events import (
+    Event,
+    ReasoningChunk,
+    Reset,
+    TextChunk,
+    ToolFinished,
+    ToolStarted,
+    ToolSuspended,
+    TurnEnded,
+)
+
+REWIND_STRIDE = 10**9
+"""A rewind moves to the next multiple, past any text that a dead process never saved."""
+
+R = TypeVar("R", bound=TurnEntry)
+
+
+def numbered(records: Iterable[R], position: int) -> list[R]:
+    """The records with the positions that they take after `position`."""
+    result: list[R] = []
+    for record in records:
+        if isinstance(record, TextSaid | Reasoned):
+            position += len(record.text)
+        elif isinstance(record, Rewound):
+            position = (position // REWIND_STRIDE + 1) * REWIND_STRIDE
+        elif isinstance(record, Published):
+            position += 1
+        else:
+            result.append(record)
+            continue
+        result.append(replace(record, seq=position))
+    return result
+
+
+def event(record: Published, log: TurnLog) -> Event:
+    """What listeners hear of a record that `log` holds."""
+    at = record.turn_id, record.seq
+    match record:
+        case TextSaid():
+            return TextChunk(*at, record.text)
+        case Reasoned():
+            return ReasoningChunk(*at, record.text)
+        case CallStarted():
+            return ToolStarted(*at, record.call_id, record.name, record.arguments, record.resumed)
+        case CallSuspended():
+            return suspension(record)
+        case CallFinished():
+            return ToolFinished(
+                *at,
+                record.call_id,
+                record.name,
+                record.result,
+                record.is_error,
+                duration=record.duration,
+                outcome_unknown=record.outcome_unknown,
+            )
+        case Rewound():
+            kept = [r for r in log.records if isinstance(r, TextSaid | Reasoned) and r.seq < at[1]]
+            text = "".join(each.text for each in kept if isinstance(each, TextSaid))
+            return Reset(*at, text, "".join(r.text for r in kept if isinstance(r, Reasoned)))
+        case TurnClosed():
+            spent = record.tokens_used, record.execution_time
+            return TurnEnded(*at, record.status, *spent, record.failure, record.finish_reason)
+
+
+def suspension(record: CallSuspended) -> ToolSuspended:
+    call = record.call_id, record.name, record.arguments
+    return ToolSuspended(record.turn_id, record.seq, *call, record.needs, record.resumed)
+
+
+def events(log: TurnLog) -> list[Event]:
+    return [event(record, log) for record in log.records if isinstance(record, Published)]
+
+
+def since(published: Iterable[Event], position: int) -> list[Event]:
+    """What follows `position`, even if that lies inside a chunk of text."""
+    rest = [each for each in published if each.seq > position]
+    if rest and isinstance(first := rest[0], TextChunk | ReasoningChunk):
+        rest[0] = replace(first, text=first.text[position - first.seq :])
+    return rest
+
+
+def replay(log: TurnLog, after: int) -> list[Event]:
+    """What the journal has to say to a listener who got as far as `after`."""
+    published = events(log)
+    if not (after and log.ending and log.ending.status == "interrupted"):
+        return since(published, after)
+    # The listener may be past the last text that was saved, in positions that the closing events
+    # took over.
+    saved = len(published) - 1
+    while saved and _is_closing(published[saved - 1]):
+        saved -= 1
+    if saved and after <= published[saved - 1].seq:
+        return since(published, after)
+    return [Reset(log.id, after, log.text, log.reasoning), *published[saved:]]
+
+
+def _is_closing(published: Event) -> bool:
+    return isinstance(published, ToolFinished) and published.result in (OUTCOME_UNKNOWN, NOT_RUN)

@@ -1,0 +1,133 @@
+"""What people are shown of a conversation: a turn's reply, and the transcript."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Literal
+
+import msgspec
+
+from holodeck.journal import endings, positions
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import (
+    CallStarted,
+    CallSuspended,
+    ModelReplied,
+    Reasoned,
+    TextSaid,
+)
+from holodeck.journal.turn_log import IllegalMoveError, TurnLog
+from holodeck.messages.values import FinishReason, Message, ToolCall
+from holodeck.messages.views import Reply, Transcript, TurnRecord
+
+
+def reply(log: TurnLog) -> Reply:
+    if not (ending := log.ending):
+        raise IllegalMoveError(f"turn {log.id} has not ended")
+    last = next((r for r in reversed(log.records) if isinstance(r, ModelReplied)), None)
+    final = "".join(record.text for record in log.loose_end() if isinstance(record, TextSaid))
+    is_json = ending.status == "completed" and last and last.structured
+    return Reply(
+        log.id,
+        ending.status,
+        log.text,
+        list(log.calls.values()),
+        ending.tokens_used,
+        ending.execution_time,
+        [positions.suspension(call) for call in log.pending()],
+        ending.failure,
+        _finish_reason(log),
+        log.reasoning,
+        msgspec.json.decode(final) if is_json else None,
+    )
+
+
+def transcript(conversation: Conversation, going_on: Sequence[str]) -> Transcript | None:
+    """`going_on` holds the open turns that run, or will. Any other shows as interrupted."""
+    if not conversation.turns:
+        return None
+    later: dict[str, ToolCall] = {}
+    branch: dict[str, TurnRecord] = {}
+    for log in conversation.ancestry(conversation.head):
+        branch[log.id] = _turn(conversation, log, later, going_on)
+        if log.calls:
+            later.update((call.id, call) for call in _as_shown(log, going_on).resumed_calls())
+    forks = [
+        _turn(conversation, log, {}, going_on)
+        for log in islice(conversation.turns.values(), conversation.cleared, None)
+        if log.id not in branch
+    ]
+    pending = [
+        positions.suspension(call)
+        for call, answer in conversation.waiting_calls(conversation.head)
+        if answer is None
+    ]
+    turns = list(reversed(branch.values()))
+    return Transcript(conversation.title, turns, forks, pending, busy=bool(going_on))
+
+
+def _turn(
+    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall], going_on: Sequence[str]
+) -> TurnRecord:
+    if final := conversation.shown.get(log.id):
+        return final
+    shown = _as_shown(log, going_on)
+    record = TurnRecord(
+        log.id,
+        log.accepted.parent,
+        shown.ending.status if shown.ending else _open_status(log.id, going_on),
+        log.accepted.message,
+        _replies(shown, later),
+        shown.ending.failure if shown.ending else None,
+        _finish_reason(log),
+    )
+    if log.ending and not log.pending():
+        conversation.shown[log.id] = record
+    return record
+
+
+def _as_shown(log: TurnLog, going_on: Sequence[str]) -> TurnLog:
+    """An abandoned turn looks as it will once somebody closes it."""
+    if log.ending or log.id in going_on:
+        return log
+    copy = TurnLog(log.accepted)
+    for record in [*log.records, *endings.interruption(log)]:
+        copy.apply(record)
+    return copy
+
+
+def _open_status(turn_id: str, going_on: Sequence[str]) -> Literal["running", "queued"]:
+    return "running" if turn_id == going_on[0] else "queued"
+
+
+def _finish_reason(log: TurnLog) -> FinishReason | None:
+    if log.ending and log.ending.status == "completed":
+        return log.ending.finish_reason or "stop"
+    return None
+
+
+def _replies(log: TurnLog, later: Mapping[str, ToolCall]) -> tuple[Message, ...]:
+    """Each is some reasoning and text, and then calls as `later` turns have left them.
+
+    They are cut where a listener sees a cut, so that their ids are those that it would give them.
+    """
+    replies: list[tuple[list[str], list[str], list[ToolCall]]] = []
+    for record in log.records:
+        if isinstance(record, TextSaid | Reasoned):
+            if not replies or replies[-1][2]:
+                replies.append(([], [], []))
+            reasoning, text, _ = replies[-1]
+            (text if isinstance(record, TextSaid) else reasoning).append(record.text)
+        elif isinstance(record, CallStarted | CallSuspended) and not record.resumed:
+            if not replies:
+                replies.append(([], [], []))
+            replies[-1][2].append(later.get(record.call_id, log.calls[record.call_id]))
+    return tuple(
+        Message(
+            "assistant",
+            "".join(text),
+            tool_calls=tuple(calls),
+            id=f"{log.id}-{number}" if number else log.id,
+            reasoning="".join(reasoning),
+        )
+        for number, (reasoning, text, calls) in enumerate(replies)
+    )

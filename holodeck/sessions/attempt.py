@@ -1,0 +1,160 @@
+"""One try at a turn on one backend session: its gate, its running calls and what it has used."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from actors import Ref, StoppedError
+from holodeck.backends.protocols import BackendEvent
+from holodeck.journal.gate import TURN_OVER
+from holodeck.journal.records import ModelReplied
+from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.events import ReasoningChunk
+from holodeck.messages.exchange import (
+    ENDLESS_REPLY,
+    MAX_REPLY_CHARACTERS,
+    Checkpoint,
+    ModelReply,
+    Reasoning,
+    Verdict,
+)
+from holodeck.messages.values import (
+    FinishReason,
+    Need,
+    TokenUsage,
+    ToolCall,
+    ToolResult,
+    nests_too_deeply,
+    storable,
+)
+from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.signals import PATIENCE, Admit, Settle, Wake
+
+_NO_USAGE = TokenUsage()
+
+
+class Attempt:
+    """The backend's `Gate`, and its way to the actor, which alone writes the journal."""
+
+    def __init__(self, actor: Ref[Any], turn: LiveTurn) -> None:
+        self.turn = turn
+        self.over = False
+        """From now on it starts nothing, though the calls that it has started can still settle."""
+        self.admitted: dict[str, float] = {}
+        """When the actor decided on each call."""
+        self.calls: set[asyncio.Task[ToolResult]] = set()
+        self.usage = turn.log.usage
+        """The whole turn's, earlier attempts included."""
+        self.unrecorded = _NO_USAGE
+        """The part of that which no `ModelReplied` has."""
+        self.finish_reason: FinishReason = "stop"
+        self.checkpoint: Checkpoint | None = None
+        self._actor = actor
+        self._announced: set[str] = set()
+        self._output = 0
+
+    def say(self, text: str) -> None:
+        self._count(text)
+        self.turn.say(storable(text))
+
+    async def hear(self, event: BackendEvent) -> None:
+        """Take in anything that the backend yields, other than text."""
+        match event:
+            case Reasoning() if event.text:
+                self._count(event.text)
+                self.turn.say(storable(event.text), ReasoningChunk)
+            case TokenUsage():
+                self.usage += event
+                self.unrecorded += event
+                if self.turn.span:
+                    self.turn.span.on_usage(event)
+            case ModelReply():
+                self._note(event)
+            case Checkpoint():
+                # Anything but JSON would make the whole journal unreadable.
+                self.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
+            # A backend may report calls without having used the gate.
+            case ToolCall() if event.id not in self._announced:
+                await self.admit(event)
+            case ToolResult() if self._is_running(event.call_id):
+                await self.settle(event)
+
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
+        """If the call's start cannot be stored, this raises, and so the call does not run."""
+        self._announced.add(call.id)
+        try:
+            return await self._actor.ask(Admit(self, _storable(call), needs, rerun), PATIENCE)
+        except StoppedError:
+            return TURN_OVER
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        if self.over:
+            raise asyncio.CancelledError
+        self.calls.add(task := asyncio.create_task(self._run(work), name="holodeck-call"))
+        task.add_done_callback(self._on_call_done)
+        return await asyncio.shield(task)
+
+    async def settle(self, result: ToolResult) -> None:
+        clean = replace(result, call_id=storable(result.call_id), content=storable(result.content))
+        with suppress(StoppedError):
+            await self._actor.ask(Settle(self.turn.id, clean), PATIENCE)
+
+    def cancel_calls(self) -> None:
+        self.over = True
+        for task in self.calls:
+            task.cancel()
+
+    async def _run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        await self.settle(result := await work())
+        return result
+
+    def _on_call_done(self, task: asyncio.Task[ToolResult]) -> None:
+        self.calls.discard(task)
+        if self.over:
+            if not task.cancelled():
+                task.exception()  # Nobody is left to hear of it, and the outcome is unknown.
+            self._actor.tell(Wake())
+
+    def _is_running(self, call_id: str) -> bool:
+        call = self.turn.log.calls.get(storable(call_id))
+        return call is not None and call.status == "running"
+
+    def _count(self, text: str) -> None:
+        self._output += len(text)
+        if self._output > MAX_REPLY_CHARACTERS:
+            raise BackendSessionError(ENDLESS_REPLY)
+
+    def _note(self, reply: ModelReply) -> None:
+        calls = tuple(_storable(c) for c in reply.calls if not nests_too_deeply(c.arguments))
+        signature = reply.signature and replace(
+            reply.signature, data=storable(reply.signature.data)
+        )
+        self.turn.note(
+            ModelReplied(
+                self.turn.id,
+                time.time(),
+                storable(reply.model),
+                self.unrecorded,
+                reply.finish_reason,
+                calls,
+                signature,
+                reply.structured,
+            )
+        )
+        self.unrecorded, self.finish_reason, self._output = _NO_USAGE, reply.finish_reason, 0
+
+
+def _storable(call: ToolCall) -> ToolCall:
+    arguments = call.arguments
+    if not nests_too_deeply(arguments):  # The gate denies such a call, and keeps none of them.
+        arguments = json.loads(storable(json.dumps(arguments, ensure_ascii=False)))
+    return ToolCall(storable(call.id), storable(call.name), arguments)

@@ -1,0 +1,107 @@
+"""Sends a schedule's message at each of its ticks, once, however many servers run it.
+
+A schedule's journal holds its latest tick, and only one server's append of the next one wins. The
+tick names its turn, so any server can deliver it, and doing so twice starts one turn.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import msgspec
+from cronsim import CronSim
+from msgspec import Struct
+from ulid import ULID
+
+from holodeck.config.schema import Schedule
+from holodeck.messages.commands import Send
+from holodeck.messages.errors import HoloDeckError, SessionBusyError
+from holodeck.messages.values import Message
+from holodeck.sessions.host import Host
+from holodeck.store import Batch, ConflictError, Key, Store
+
+LONGEST_SLEEP = 30.0
+"""The clock can jump, as after a suspend, and another server can die before it delivers."""
+RETRY_AFTER = 5.0
+_TICKS_KEPT = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Tick(Struct, frozen=True, omit_defaults=True):
+    """Every tick up to `at` is dealt with. Without a turn, it only marks when counting began."""
+
+    at: float
+    turn_id: str = ""
+    session: str = ""
+    session_seq: int = 0
+    """Where the conversation stood. Once it has moved on, the message is sent, or skipped."""
+
+
+def next_tick(schedule: Schedule, after: float) -> float:
+    ticks = CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone)))
+    # In the hour that repeats when the clocks go back, the first can lie in the past.
+    return next((at for tick in ticks if (at := tick.timestamp()) > after), float("inf"))
+
+
+class Ticker:
+    """Runs one schedule in this process."""
+
+    def __init__(self, schedule: Schedule, agent: str, store: Store, host: Host) -> None:
+        self._schedule = schedule
+        self._store = store
+        self._host = host
+        self._key = Key(agent, schedule.owner, schedule.name, "schedule")
+        self._delivered = Tick(time.time())
+
+    async def run(self) -> None:
+        while True:
+            pause = RETRY_AFTER
+            try:
+                pause = await self.step(time.time()) - time.time()
+            except HoloDeckError as error:
+                log.warning("Schedule %r waits: %s", self._schedule.name, error)
+            except Exception:
+                log.exception("Schedule %r failed, and will be tried again.", self._schedule.name)
+            await asyncio.sleep(min(pause, LONGEST_SLEEP))
+
+    async def step(self, now: float) -> float:
+        """Deliver what is due, and say when more will be. Ticks that were missed count as one."""
+        while True:
+            stored = await self._store.latest(self._key)
+            if not stored.bodies:
+                await self._claim(stored.seq, Tick(self._delivered.at))
+                continue
+            tick = msgspec.json.decode(stored.bodies[-1], type=Tick)
+            await self._deliver(tick)
+            if now < (due := next_tick(self._schedule, tick.at)):
+                return due
+            session = self._schedule.session or str(ULID())
+            session_seq = await self._store.seq(self._conversation(session))
+            await self._claim(stored.seq, Tick(now, str(ULID()), session, session_seq))
+
+    async def _claim(self, seq: int, tick: Tick) -> None:
+        with suppress(ConflictError):
+            if seq and not seq % _TICKS_KEPT:
+                await self._store.delete(self._key, expected_seq=seq)
+                seq = await self._store.seq(self._key)
+            await self._store.append(self._key, seq, Batch(msgspec.json.encode(tick), "", tick.at))
+
+    async def _deliver(self, tick: Tick) -> None:
+        key = self._conversation(tick.session)
+        is_new = tick.turn_id and tick != self._delivered
+        if is_new and await self._store.seq(key) == tick.session_seq:
+            message = Message("user", self._schedule.message)
+            try:
+                await self._host.send(
+                    Send(key, tick.turn_id, message, on_busy="reject", unless_waiting=True)
+                )
+            except SessionBusyError as error:
+                log.info("Schedule %r skips a tick: %s", self._schedule.name, error)
+        self._delivered = tick
+
+    def _conversation(self, session: str) -> Key:
+        return Key(self._key.agent, self._key.owner, session)

@@ -1,0 +1,21 @@
+"""What all the sessions of a runtime share."""
+
+from dataclasses import dataclass, field
+
+from holodeck.journal.next_step import Policy
+from holodeck.sessions.callbacks import Callbacks
+from holodeck.sessions.crashes import CrashBook
+from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.models import Models
+from holodeck.telemetry import Telemetry
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    models: Models
+    callbacks: Callbacks
+    telemetry: Telemetry
+    policy: Policy
+    crashes: CrashBook
+    running: set[LiveTurn] = field(default_factory=set)
+    """The turns that have begun and not ended, for health to look at."""

@@ -1,0 +1,76 @@
+"""Turns that are read from the journal: one that has ended, and one that another process runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from holodeck.journal import positions, user_view
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.turn_log import TurnLog
+from holodeck.messages.commands import TurnStream
+from holodeck.messages.errors import NotFoundError
+from holodeck.messages.events import Event
+from holodeck.messages.views import Reply
+from holodeck.sessions.journal import Journal
+
+POLL_INTERVAL = 0.2
+
+
+def find(conversation: Conversation, turn_id: str | None) -> TurnLog | None:
+    """The named turn, or else the running or latest one."""
+    return conversation.turns.get(turn_id or next(iter(conversation.open), conversation.head))
+
+
+class EndedTurn:
+    """A turn that the journal holds whole."""
+
+    error = None
+
+    def __init__(self, conversation: Conversation, log: TurnLog) -> None:
+        self._log = log
+        self.id = log.id
+        self.is_first = conversation.is_first(log.id)
+
+    async def batches(self, after: int) -> AsyncIterator[list[Event]]:
+        if events := positions.replay(self._log, after):
+            yield events
+
+    async def reply(self) -> Reply:
+        return user_view.reply(self._log)
+
+
+class ForeignTurn:
+    """A turn of another process on the same file, followed as that process saves it."""
+
+    error = None
+
+    def __init__(
+        self, journal: Journal, turn_id: str, rejoin: Callable[[], Awaitable[TurnStream | None]]
+    ) -> None:
+        self.id = turn_id
+        self.is_first = journal.conversation.is_first(turn_id)
+        self._journal = journal
+        self._rejoin = rejoin
+
+    async def batches(self, after: int) -> AsyncIterator[list[Event]]:
+        while log := await self._still_foreign():
+            if events := positions.since(positions.events(log), after):
+                after = events[-1].seq
+                yield events
+            await asyncio.sleep(POLL_INTERVAL)
+        async for batch in (await self._successor()).batches(after):
+            yield batch
+
+    async def reply(self) -> Reply:
+        while await self._still_foreign():  # noqa: ASYNC110  No event crosses processes.
+            await asyncio.sleep(POLL_INTERVAL)
+        return await (await self._successor()).reply()
+
+    async def _still_foreign(self) -> TurnLog | None:
+        held = await self._journal.is_held_elsewhere()
+        return self._journal.conversation.open.get(self.id) if held else None
+
+    async def _successor(self) -> TurnStream:
+        """The turn has ended, or its process has died."""
+        if not (stream := await self._rejoin()):
+            raise NotFoundError("The conversation has been deleted.")
+        return stream
