@@ -1,9 +1,22 @@
-"""The agent file, the settings files and the environment."""
+"""The agent file, the settings files and the environment. Only `__all__` is public."""
 
 from holodeck.config.credentials import require_credentials
+from holodeck.config.environment import gather_variables
 from holodeck.config.files import read_text
+from holodeck.config.json_schema import agent_file_schema
 from holodeck.config.loader import load_agent
+from holodeck.config.model_names import CURRENT_MODELS, Provider
 from holodeck.config.schema import Agent
 from holodeck.config.secrets import redact
 
-__all__ = ["Agent", "load_agent", "read_text", "redact", "require_credentials"]
+__all__ = [
+    "CURRENT_MODELS",
+    "Agent",
+    "Provider",
+    "agent_file_schema",
+    "gather_variables",
+    "load_agent",
+    "read_text",
+    "redact",
+    "require_credentials",
+]

@@ -3,21 +3,41 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import field
-
-from holodeck.config.section import Count, Fraction, Mistakes, Model, NonNegative, Section, Text
+from holodeck.config.keys import Key
+from holodeck.config.section import (
+    EMPTY,
+    Count,
+    Fraction,
+    Mistakes,
+    Model,
+    NonNegative,
+    Section,
+    Text,
+)
 
 OVERLAP_MODULES = {"bleu": "sacrebleu", "rouge": "rouge_score"}
 """The metrics that need the `metrics` extra, each with its module."""
 
+_Evidence = Literal["input", "actual_output", "expected_output", "context", "retrieval_context"]
+_RagMeasure = Literal[
+    "faithfulness",
+    "answer_relevancy",
+    "contextual_relevancy",
+    "contextual_precision",
+    "contextual_recall",
+]
+_FileType = Literal["image", "pdf", "text", "excel", "word", "powerpoint", "csv"]
+
 
 class MetricConfig(Section, frozen=True, kw_only=True, tag_field="type"):
-    name: str | None = None
-    threshold: Fraction | None = None
-    enabled: bool = True
-    model: Model | None = None
+    """What every type of metric has."""
+
+    name: Annotated[str | None, Key("What reports call it.")] = None
+    threshold: Annotated[Fraction | None, Key("The least score that passes.")] = None
+    enabled: Annotated[bool, Key("With false, it does not run.")] = True
+    model: Annotated[Model | None, Key("The judge, if not that of `evaluations`.")] = None
 
     @property
     def type(self) -> str:
@@ -25,21 +45,25 @@ class MetricConfig(Section, frozen=True, kw_only=True, tag_field="type"):
 
 
 class StandardMetric(MetricConfig, frozen=True, kw_only=True, tag="standard"):
-    metric: Text
+    """A built-in metric."""
+
+    metric: Annotated[Text, Key("Such as equality, numeric, bleu, rouge or relevance.")]
     """Any name loads. One that cannot run is an evaluation error, and does not stop a chat."""
-    response_path: str | None = None
-    relative_tolerance: NonNegative = 0.0
-    absolute_tolerance: NonNegative = 1e-6
-    accept_percent: bool = False
-    accept_thousands_separators: bool = False
+    response_path: Annotated[str | None, Key("The part of a JSON reply: totals[0].sum.")] = None
+    relative_tolerance: Annotated[NonNegative, Key("For numeric, as a share of the truth.")] = 0.0
+    absolute_tolerance: Annotated[NonNegative, Key("For numeric, as a difference.")] = 1e-6
+    accept_percent: Annotated[bool, Key("For numeric, reads 12% as 0.12.")] = False
+    accept_thousands_separators: Annotated[bool, Key("For numeric, reads 1,234.5.")] = False
 
 
 class GEvalMetric(MetricConfig, frozen=True, kw_only=True, tag="geval"):
-    criteria: str = ""
-    evaluation_steps: tuple[str, ...] = ()
-    evaluation_params: tuple[
-        Literal["input", "actual_output", "expected_output", "context", "retrieval_context"], ...
-    ] = ("actual_output",)
+    """A model's rating by your own criteria."""
+
+    criteria: Annotated[str, Key("What the judge should look for.")] = ""
+    evaluation_steps: Annotated[tuple[str, ...], Key("Steps for the judge to follow.")] = ()
+    evaluation_params: Annotated[tuple[_Evidence, ...], Key("What the judge sees.")] = (
+        "actual_output",
+    )
 
     def mistakes(self) -> Mistakes:
         if not (self.criteria or self.evaluation_steps):
@@ -47,17 +71,15 @@ class GEvalMetric(MetricConfig, frozen=True, kw_only=True, tag="geval"):
 
 
 class RagMetric(MetricConfig, frozen=True, kw_only=True, tag="rag"):
-    metric_type: Literal[
-        "faithfulness",
-        "answer_relevancy",
-        "contextual_relevancy",
-        "contextual_precision",
-        "contextual_recall",
-    ]
+    """A model's verdicts on retrieval and on the reply's use of it."""
+
+    metric_type: Annotated[_RagMeasure, Key("What is judged.")]
 
 
 class CodeMetric(MetricConfig, frozen=True, kw_only=True, tag="code"):
-    grader: str
+    """A Python function that grades the reply."""
+
+    grader: Annotated[str, Key("The function, as module:function.")]
 
     def mistakes(self) -> Mistakes:
         if not re.fullmatch(r"[^:\s]+:\w+", self.grader):
@@ -68,15 +90,18 @@ AnyMetric = StandardMetric | GEvalMetric | RagMetric | CodeMetric
 
 
 class Evaluations(Section, frozen=True, kw_only=True):
-    model: Model | None = None
-    metrics: tuple[AnyMetric, ...] = ()
+    """How replies are scored."""
+
+    model: Annotated[Model | None, Key("The judge, if not the agent's model.")] = None
+    metrics: Annotated[tuple[AnyMetric, ...], Key("For each turn that has none of its own.")] = ()
 
 
 class ExpectedTool(Section, frozen=True, kw_only=True):
-    name: Text
-    args: dict[str, Any] = field(default_factory=dict)
-    """Each a literal, `{"fuzzy": text}` or `{"regex": pattern}`."""
-    count: Count = 1
+    """A call that the agent must make."""
+
+    name: Annotated[Text, Key("Text that the tool's name contains.")]
+    args: Annotated[dict[str, Any], Key("Each a value, {fuzzy: text} or {regex: pattern}.")] = EMPTY
+    count: Annotated[Count, Key("The least number of such calls.")] = 1
 
     def mistakes(self) -> Mistakes:
         for name, expected in self.args.items():
@@ -88,13 +113,15 @@ class ExpectedTool(Section, frozen=True, kw_only=True):
 
 
 class CaseFile(Section, frozen=True, kw_only=True):
-    path: Path | None = None
-    url: str | None = None
-    type: Literal["image", "pdf", "text", "excel", "word", "powerpoint", "csv"] | None = None
-    description: str = ""
-    pages: tuple[Count, ...] = ()
-    sheet: str | None = None
-    range: str | None = None
+    """A file that goes with a test case's message."""
+
+    path: Annotated[Path | None, Key("The file.")] = None
+    url: Annotated[str | None, Key("Its address, in place of a path.")] = None
+    type: Annotated[_FileType | None, Key("No effect: the content decides.")] = None
+    description: Annotated[str, Key("A line that is added to the message.")] = ""
+    pages: Annotated[tuple[Count, ...], Key("The pages or slides to send, from 1.")] = ()
+    sheet: Annotated[str | None, Key("The sheet to send.")] = None
+    range: Annotated[str | None, Key("The cells to send, such as A1:D20.")] = None
 
     def mistakes(self) -> Mistakes:
         if (self.path is None) == (self.url is None):
@@ -102,15 +129,21 @@ class CaseFile(Section, frozen=True, kw_only=True):
 
 
 class Turn(Section, frozen=True, kw_only=True):
-    name: str | None = None
-    input: str = ""
-    ground_truth: str | None = None
-    expected_tools: tuple[str | ExpectedTool, ...] = ()
-    files: tuple[CaseFile, ...] = ()
-    retrieval_context: tuple[str, ...] | None = None
-    evaluations: tuple[AnyMetric, ...] | None = None
+    """One message of a test case, and what is expected of its reply."""
+
+    name: Annotated[str | None, Key("What reports call it.")] = None
+    input: Annotated[str, Key("The message.")] = ""
+    ground_truth: Annotated[str | None, Key("The right answer, for metrics.")] = None
+    expected_tools: Annotated[tuple[str | ExpectedTool, ...], Key("Calls that must be made.")] = ()
+    files: Annotated[tuple[CaseFile, ...], Key("Attachments.")] = ()
+    retrieval_context: Annotated[
+        tuple[str, ...] | None, Key("Passages to judge by, if not those that were found.")
+    ] = None
+    evaluations: Annotated[
+        tuple[AnyMetric, ...] | None, Key("Metrics in place of the level above's.")
+    ] = None
     """None where the file gives no metrics here, so that those of the level above hold."""
-    turn_config: dict[str, Any] = field(default_factory=dict)
+    turn_config: Annotated[dict[str, Any], Key("Any values, for a grader.")] = EMPTY
 
     def mistakes(self) -> Mistakes:
         if not (self.input.strip() or self.files):
@@ -120,7 +153,7 @@ class Turn(Section, frozen=True, kw_only=True):
 class Case(Turn, frozen=True, kw_only=True):
     """One turn, or else `turns` that run in one session."""
 
-    turns: tuple[Turn, ...] = ()
+    turns: Annotated[tuple[Turn, ...], Key("In place of input: turns of one conversation.")] = ()
 
     def mistakes(self) -> Mistakes:
         if not self.turns:

@@ -21,6 +21,8 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Node(Struct, frozen=True):
+    """A YAML value as it was typed, with where it stands."""
+
     value: "dict[str, Node] | list[Node] | str | None"
     place: str
     """The file and the line, or the variable, that the value comes from."""
@@ -70,6 +72,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
         advice = "Replace the no-break spaces, which pasting leaves, with plain ones."
     elif "nesting" in problem:
         advice = f"The limit is {MAX_DEPTH} levels."
+    elif "alias" in str(error.context) or re.search(r": +[@`%]", typed):
+        advice = "Put text that starts with a sign such as * or @ in quotes."
     elif "escape" in problem or "hexdecimal" in problem:
         advice = "Put text that holds a backslash in single quotes."
     elif "${" in typed and "flow" in str(error.context):
@@ -80,6 +84,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
 
 
 class _Parser:
+    """Builds nodes from YAML's events, and counts what aliases would expand to."""
+
     def __init__(self, path: Path, events: Iterator[yaml.Event], mistakes: list[str]) -> None:
         self._path = str(path)
         self._events = events

@@ -22,7 +22,7 @@ def user_folder() -> Path:
     return Path.home() / state_folder.NAME
 
 
-def gather(agent_folder: Path) -> dict[str, str]:
+def gather_variables(agent_folder: Path) -> dict[str, str]:
     """The shell over `.env` beside the agent, over `./.env`, over the user's own."""
     shell = {name: value for name, value in os.environ.items() if value}
     found: dict[str, str] = {}

@@ -9,6 +9,7 @@ from holodeck.config.document import read_document
 from holodeck.config.preparers import preparers
 from holodeck.config.reader import FloodError, Reader
 from holodeck.config.settings import read_settings
+from holodeck.config.unknown_keys import restrictions
 from holodeck.messages.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ def load_agent(path: str | Path) -> schema.Agent:
     if not root.entries:
         raise ConfigError(f"{path} describes no agent. It needs name, model and instructions.")
     folder = path.parent.resolve()
-    reader = Reader(folder, environment.gather(folder))
+    reader = Reader(folder, environment.gather_variables(folder), restrictions(schema.Agent))
     reader.mistakes = mistakes
     reader.preparers = preparers(read_settings(reader))
     try:

@@ -1,6 +1,8 @@
 """The models that starter files, examples and the manual name. When one retires, change it here."""
 
-from holodeck.config.section import Provider
+from typing import Literal
+
+Provider = Literal["openai", "azure_openai", "google", "ollama", "anthropic", "local"]
 
 CURRENT_MODELS: dict[Provider, str] = {
     "openai": "gpt-6.1-terra",

@@ -1,30 +1,28 @@
 """The sections whose struct differs from what is typed: they name files, or draw on settings."""
 
-import json
 import re
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
-from holodeck.config import environment, keys, schema
+from holodeck.config import environment, schema
 from holodeck.config.cases import Case
 from holodeck.config.credentials import VARIABLES
 from holodeck.config.document import Node, read_document
-from holodeck.config.files import read_text
+from holodeck.config.files import read_json_object, read_prose
+from holodeck.config.keys import keys_of, loose
+from holodeck.config.model_names import CURRENT_MODELS
 from holodeck.config.observability import Exporters, Observability
-from holodeck.config.reader import INVALID, Preparer, Reader, hint
-from holodeck.config.section import DEFAULT_LOCAL_MODEL, Text
+from holodeck.config.reader import INVALID, Preparer, Reader
+from holodeck.config.scalars import BOOLEANS
+from holodeck.config.section import Text
 from holodeck.config.settings import Settings
-from holodeck.messages.errors import ConfigError
+from holodeck.config.unknown_keys import hint
 
-T = TypeVar("T")
 Prepared = tuple[dict[str, Node], dict[str, Any]]
 
-# Text between two rules is front matter only if it opens with a key, as YAML does.
-_FRONT_MATTER = re.compile(
-    r"\A\s*---[ \t]*\n(?:(?:[ \t]*(?:#.*)?\n)*[\w-]+:(?:.*\n)+?)?(?:---|\.\.\.)[ \t]*$", re.M
-)
+# Other frameworks' names for `approval: required`, as `loose` spells them.
+_CONFIRMATION = re.compile(r"(requires?|needs?|ask)?(user|human)?confirm(ation)?(required)?")
+_SECOND_NAMES = {"GEMINI_API_KEY": "GOOGLE_API_KEY"}
 
 
 def preparers(settings: Settings) -> dict[type, Preparer]:
@@ -34,9 +32,8 @@ def preparers(settings: Settings) -> dict[type, Preparer]:
         schema.VectorstoreTool: partial(_retrieval_tool, settings),
         schema.HierarchicalTool: partial(_retrieval_tool, settings),
         schema.McpTool: _mcp_tool,
-        schema.PromptTool: _prompt_tool,
-        schema.FunctionTool: _function_tool,
-        schema.Subagent: partial(_text_or_file, "prompt", "prompt_file"),
+        schema.PromptTool: _with_parameters,
+        schema.FunctionTool: _with_parameters,
         Observability: _observability,
         Exporters: _exporters,
     }
@@ -48,69 +45,37 @@ def _agent(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
     values["instructions"] = _instructions(reader, entries.pop("instructions", None), node)
     if response_format := entries.pop("response_format", None):
         values["response_format"] = _response_format(reader, response_format)
-    if cases_file := entries.pop("test_cases_file", None):
+    if cases_file := entries.get("test_cases_file"):
         values["test_cases"] = _cases(reader, entries.pop("test_cases", None), cases_file)
     entries["execution"] = _execution(settings, reader, entries.get("execution", Node({}, "")))
     entries["tools"] = _tools(settings, reader, entries.get("tools", Node([], "")))
-    kinds = {keys.loose(reader.peek(tool.entries.get("type"))) for tool in entries["tools"].items}
+    _unique_names(reader, entries.get("schedules", Node([], "")), "schedules")
+    kinds = {loose(reader.peek(tool.entries.get("type"))) for tool in entries["tools"].items}
     searches = kinds & {"vectorstore", "hierarchicaldocument"}
     if not searches and reader.unset(entries.get("embedding_provider", Node(None, ""))):
         del entries["embedding_provider"]
     return entries, values
 
 
-def _from_file(reader: Reader, node: Node, key: str, read: Callable[[Path], T]) -> T | Any:
-    path = reader.read(node, Path, key)
-    try:
-        return INVALID if path is INVALID else read(path)
-    except ConfigError as error:
-        return reader.reject(node, key, str(error))
-
-
-def _prose(path: Path) -> str:
-    text = _FRONT_MATTER.sub("", read_text(path), 1).strip()
-    if "\0" in text:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    if not text:
-        raise ConfigError(f"{path} is empty.")
-    return text
-
-
 def _instructions(reader: Reader, node: Node | None, root: Node) -> Any:
     entries = node.entries if node else {}
-    for name in entries.keys() - {"file", "inline"}:
-        reader.unknown(entries[name], "instructions", name, ("file", "inline"))
+    known = keys_of(schema.Instructions)
+    for name in entries.keys() - known.keys():
+        reader.unknown(entries[name], "instructions", name, known)
     if ("file" in entries) == ("inline" in entries):
         advice = "give either `file: instructions.md` or `inline: Some text` under it."
         return reader.reject(node or root, "instructions", advice)
     if "file" in entries:
-        return _from_file(reader, entries["file"], "instructions.file", _prose)
+        return reader.from_file(entries["file"], "instructions.file", read_prose)
     return reader.read(entries["inline"], Text, "instructions.inline")
 
 
-def _text_or_file(inline: str, file: str, reader: Reader, node: Node, key: str) -> Prepared:
-    entries = node.entries
-    if file not in entries:
-        return entries, {}
-    if inline in entries:
-        reader.reject(entries.pop(inline), key, f"give either `{inline}` or `{file}`.")
-    return entries, {inline: _from_file(reader, entries.pop(file), f"{key}.{file}", _prose)}
-
-
-def _function_tool(reader: Reader, node: Node, key: str) -> Prepared:
-    return _with_parameters(node.entries), {}
-
-
-def _prompt_tool(reader: Reader, node: Node, key: str) -> Prepared:
-    entries, values = _text_or_file("template", "file", reader, node, key)
-    return _with_parameters(entries), values
-
-
-def _with_parameters(entries: dict[str, Node]) -> dict[str, Node]:
+def _with_parameters(reader: Reader, tool: Node, key: str) -> Prepared:
     """Lets `parameters` be a whole object schema as well, and an argument a bare type."""
+    entries = tool.entries
     node = entries.get("parameters")
     if node is None or not isinstance(node.value, dict):
-        return entries
+        return entries, {}
     arguments, required = node.value, None
     if "properties" in arguments and arguments.get("type", node).value == "object":
         required = [name.value for name in arguments.get("required", Node([], "")).items]
@@ -123,27 +88,15 @@ def _with_parameters(entries: dict[str, Node]) -> dict[str, Node]:
         schemas[name] = Node(
             given.value | keywords if isinstance(given.value, dict) else keywords, given.place
         )
-    return entries | {"parameters": Node(schemas, node.place)}
-
-
-def _json_object(path: Path) -> Any:
-    try:
-        found = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
-        raise ConfigError(f"{path} is nested too deeply, or has too long a number.") from None
-    if not isinstance(found, dict):
-        raise ConfigError(f"{path} must hold a JSON object.")
-    return found or None
+    return entries | {"parameters": Node(schemas, node.place)}, {}
 
 
 def _response_format(reader: Reader, node: Node) -> Any:
     if reader.peek(node).lower().endswith(".json"):
-        return _from_file(reader, node, "response_format", _json_object)
+        return reader.from_file(node, "response_format", read_json_object) or None
     if isinstance(node.value, str):
         read = partial(read_document, mistakes=reader.mistakes)
-        if (node := _from_file(reader, node, "response_format", read)) is INVALID:
+        if (node := reader.from_file(node, "response_format", read)) is INVALID:
             return INVALID
     return reader.read(node, dict[str, Any], "response_format") or None
 
@@ -151,7 +104,7 @@ def _response_format(reader: Reader, node: Node) -> Any:
 def _cases(reader: Reader, inline: Node | None, file: Node) -> Any:
     own = reader.read(inline, tuple[Case, ...], "test_cases") if inline else ()
     read = partial(read_document, mistakes=reader.mistakes)
-    if (root := _from_file(reader, file, "test_cases_file", read)) is INVALID:
+    if (root := reader.from_file(file, "test_cases_file", read)) is INVALID:
         return INVALID
     if isinstance(root.value, dict):
         root = root.value.get("test_cases", root)
@@ -164,35 +117,58 @@ def _execution(settings: Settings, reader: Reader, node: Node) -> Node:
         return node
     from_variables = {
         name: Node(reader.variables[variable], variable, final=True)
-        for name in schema.Execution.__struct_fields__
+        for name in keys_of(schema.Execution)
         if (variable := f"HOLODECK_{name.upper()}") in reader.variables
     }
     return Node(settings.execution | from_variables | node.entries, node.place)
 
 
 def _tools(settings: Settings, reader: Reader, node: Node) -> Node:
-    names = set()
-    for index, tool in enumerate(node.items):
-        if (name := reader.peek(tool.entries.get("name"))) and name in names:
-            reader.reject(tool, f"tools[{index}].name", f"{name!r} is taken. Give each its own.")
-        names.add(name)
+    names = _unique_names(reader, node, "tools")
     shared = [server for name, server in settings.mcp_servers.items() if name not in names]
-    return Node(node.items + shared, node.place)
+    tools = enumerate(node.items + shared)
+    return Node([_with_approval(reader, tool, f"tools[{n}]") for n, tool in tools], node.place)
+
+
+def _unique_names(reader: Reader, node: Node, key: str) -> set[str]:
+    names = set()
+    for index, item in enumerate(node.items):
+        if (name := reader.peek(item.entries.get("name"))) and name in names:
+            reader.reject(item, f"{key}[{index}].name", f"{name!r} is taken. Give each its own.")
+        names.add(name)
+    return names
+
+
+def _with_approval(reader: Reader, tool: Node, key: str) -> Node:
+    """The tool with `requires_confirmation` or its like as `approval`. Only a plain no is none."""
+    if not isinstance(tool.value, dict):
+        return tool
+    entries = dict(tool.value)
+    for name in [name for name in tool.entries if _CONFIRMATION.fullmatch(loose(name))]:
+        given = entries.pop(name)
+        if BOOLEANS.get(reader.peek(given).lower(), True):
+            entries.setdefault("approval", Node("required", given.place))
+            reader.warn(given, f"{key}.{name}", "is taken as `approval: required`. Write that.")
+        else:
+            reader.warn(given, f"{key}.{name}", "has no effect. The key here is `approval`.")
+    return Node(entries, tool.place)
 
 
 def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
     shared = settings.model(reader, reader.peek(node.entries.get("provider")))
     entries = shared | node.entries
-    typed = keys.loose(reader.peek(entries.get("provider")))
-    if "provider" in shared and typed not in map(keys.loose, get_args(schema.Provider)):
+    if objection := _fallback_objection(key):
+        entries.pop("fallback", None)  # One from the settings is for the blocks that can have it.
+        if own := node.entries.get("fallback"):
+            reader.reject(own, f"{key}.fallback", objection)
+    typed = loose(reader.peek(entries.get("provider")))
+    if "provider" in shared and typed not in map(loose, get_args(schema.Provider)):
         entries["provider"] = shared["provider"]  # The file named a block by its key.
-    provider = keys.loose(reader.peek(entries.get("provider")))
-    standard = next(
-        (names for name, names in VARIABLES.items() if keys.loose(name) == provider), {}
-    )
+    provider = loose(reader.peek(entries.get("provider")))
+    standard = next((names for name, names in VARIABLES.items() if loose(name) == provider), {})
     values: dict[str, Any] = {"unset_variables": {}}
     if provider == "local" and "name" not in entries:
-        values["name"] = "" if key == "embedding_provider" else DEFAULT_LOCAL_MODEL
+        values["name"] = "" if key == "embedding_provider" else CURRENT_MODELS["local"]
     for name in ("api_key", "endpoint"):
         given = entries.get(name)
         if given and isinstance(given.value, dict | list):
@@ -202,9 +178,21 @@ def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
             # No other key or address may stand in for the one that the file asks for.
             values["unset_variables"][name] = unset[0]
         else:
-            fallback = reader.variables.get(standard.get(name, ""), "")
-            values[name] = reader.peek(given) or fallback.strip() or None
+            values[name] = reader.peek(given) or _variable(reader, standard.get(name, ""))
     return entries, values
+
+
+def _fallback_objection(key: str) -> str | None:
+    if key == "embedding_provider":
+        return "an embedding model can have none, as two models' vectors cannot be compared."
+    if re.search(r"\.fallback\[\d+]$", key):
+        return "a fallback can have none of its own. Put them all in one list, in order."
+    return None
+
+
+def _variable(reader: Reader, name: str) -> str | None:
+    value = reader.variables.get(name) or reader.variables.get(_SECOND_NAMES.get(name, ""), "")
+    return value.strip() or None
 
 
 def _mcp_tool(reader: Reader, node: Node, key: str) -> Prepared:
@@ -214,7 +202,7 @@ def _mcp_tool(reader: Reader, node: Node, key: str) -> Prepared:
     if "env_file" not in entries:
         return entries, {}
     read = partial(environment.read_variables, above={}, below=reader.variables)
-    below = _from_file(reader, entries["env_file"], f"{key}.env_file", read)
+    below = reader.from_file(entries["env_file"], f"{key}.env_file", read)
     above = reader.read(entries.pop("env", Node({}, "")), dict[str, str], f"{key}.env")
     return entries, {"env": INVALID if INVALID in (below, above) else below | above}
 
@@ -224,10 +212,9 @@ def _retrieval_tool(settings: Settings, reader: Reader, node: Node, key: str) ->
     if database := entries.pop("database", None):
         reader.ignored.append("database (the built-in index serves every retrieval tool)")
         if (name := reader.peek(database)) and name not in settings.vectorstores:
-            reader.warnings.append(
-                f"{database.place}: {key}.database: config.yaml has no {name!r} under "
-                f"`vectorstores`.{hint(name, settings.vectorstores)}"
-            )
+            advice = hint(name, settings.vectorstores)
+            message = f"config.yaml has no {name!r} under `vectorstores`.{advice}"
+            reader.warn(database, f"{key}.database", message)
     return entries, {}
 
 
@@ -241,12 +228,10 @@ def _observability(reader: Reader, node: Node, key: str) -> Prepared:
 
 def _exporters(reader: Reader, node: Node, key: str) -> Prepared:
     entries = node.entries
-    for name in Exporters.__struct_fields__:
+    for name in keys_of(Exporters):
         if name in entries and (unset := reader.unset(entries[name])):
             exporter = entries.pop(name)
             switch = exporter.entries.get("enabled", Node("true", ""))
             if reader.unset(switch) or reader.read(switch, bool, f"{key}.{name}.enabled"):
-                reader.warnings.append(
-                    f"{exporter.place}: {key}.{name}: is off, as {unset[0]} is not set."
-                )
+                reader.warn(exporter, f"{key}.{name}", f"is off, as {unset[0]} is not set.")
     return entries, {}

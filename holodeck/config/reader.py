@@ -3,21 +3,25 @@
 Variables are filled in as values are read, so one that nothing reads may stay unset.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import inspect
 
-from holodeck.config import keys
+from holodeck.config import unknown_keys
 from holodeck.config.document import Node
 from holodeck.config.environment import fill
+from holodeck.config.files import read_prose
+from holodeck.config.keys import keys_of
+from holodeck.config.scalars import convert, either, wanted
 from holodeck.config.section import Section
+from holodeck.config.unknown_keys import hint as hint
+from holodeck.messages.errors import ConfigError
 
 INVALID: Any = object()
 """Stands for a value whose mistake has been reported."""
@@ -25,9 +29,6 @@ INVALID: Any = object()
 Preparer = Callable[["Reader", Node, str], tuple[dict[str, Node], dict[str, Any]]]
 """Gives a section's entries that are still to be read, and the fields that it has made itself."""
 
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,30})(\.\d+)?(e[-+]?\d\d?)?", re.ASCII)
 _type_info = cache(inspect.type_info)
 _MOST_PROBLEMS = 1000
@@ -38,7 +39,12 @@ class FloodError(Exception):
 
 
 class Reader:
-    def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
+    """Reads one agent's nodes. `restrictions` are the keys that must never be lost unseen."""
+
+    def __init__(
+        self, folder: Path, variables: Mapping[str, str], restrictions: Mapping[str, str]
+    ) -> None:
+        self._restrictions = restrictions
         self.folder = folder
         self.variables = variables
         self.preparers: dict[type, Preparer] = {}
@@ -49,6 +55,18 @@ class Reader:
     def read(self, node: Node, kind: Any, key: str) -> Any:
         """The node as a value of `kind`, or `INVALID`. `key` is its dotted path, for messages."""
         return self._value(node, _type_info(kind), key)
+
+    def from_file(self, node: Node, key: str, read: Callable[[Path], Any]) -> Any:
+        """What `read` makes of the file that the node names, or `INVALID`."""
+        path = self.read(node, Path, key)
+        try:
+            return INVALID if path is INVALID else read(path)
+        except ConfigError as error:
+            return self.reject(node, key, str(error))
+
+    def warn(self, node: Node, key: str, message: str) -> None:
+        self.warnings.append(f"{node.place}: {key}: {message}")
+        self._stop_a_flood()
 
     def reject(self, node: Node, key: str, message: str) -> Any:
         self.mistakes.append(f"{node.place}: {key}: {message}")
@@ -68,22 +86,33 @@ class Reader:
         children = node.value if isinstance(node.value, list) else node.entries.values()
         return [name for child in children for name in self.unset(child)]
 
-    def unknown(self, node: Node, parent: str, name: str, known: Iterable[str]) -> None:
+    def unknown(
+        self, node: Node, parent: str, name: str, known: Iterable[str], *, strict: bool = False
+    ) -> None:
         """Note a key that the section does not have."""
         key, known = _join(parent, name), list(known)
-        if key in keys.REFUSED:
-            self.reject(node, key, keys.REFUSED[key])
-        elif name in keys.IGNORED:
+        if key in unknown_keys.REFUSED:
+            self.reject(node, key, unknown_keys.REFUSED[key])
+        elif name in unknown_keys.IGNORED:
             self.ignored.append(name)
         elif name.startswith("x-"):  # A place for anchors, as in Compose files.
             return
-        elif advice := keys.restriction_advice(name, known):
+        elif advice := unknown_keys.restriction_advice(name, known, self._restrictions):
             self.reject(node, key, f"unknown key, so it would restrict nothing. {advice}")
-        elif inner := _restriction_in(node):
+        elif inner := self._restriction_in(node):
             self.reject(node, key, f"unknown key, so its {inner} would be lost.{hint(name, known)}")
+        elif strict:
+            advice = hint(name, known) or f" The keys here are {', '.join(known)}."
+            comma = " Inside { }, put text that holds a comma in quotes."
+            self.reject(node, key, f"unknown key.{comma if node.value is None else advice}")
         else:
-            self.warnings.append(f"{node.place}: {key}: unknown key, ignored.{hint(name, known)}")
-            self._stop_a_flood()
+            self.warn(node, key, f"unknown key, ignored.{hint(name, known)}")
+
+    def _restriction_in(self, node: Node) -> str | None:
+        for name, child in node.entries.items():
+            if found := name if name in self._restrictions else self._restriction_in(child):
+                return found
+        return None
 
     def _stop_a_flood(self) -> None:
         if len(self.mistakes) + len(self.warnings) > _MOST_PROBLEMS:
@@ -116,7 +145,7 @@ class Reader:
         if len(sections) > 1 and isinstance(node.value, dict):
             tags = {str(section.tag): section for section in sections}
             if "type" not in node.entries:
-                return self.reject(node, f"{key}.type", f"is missing. Use {_either(tags)}.")
+                return self.reject(node, f"{key}.type", f"is missing. Use {either(tags)}.")
             tag = self._scalar(node.entries["type"], inspect.LiteralType((*tags,)), f"{key}.type")
             return INVALID if tag is INVALID else self._section(node, tags[tag], key)
         chosen = sections[0] if sections and isinstance(node.value, dict) else options[0]
@@ -127,29 +156,31 @@ class Reader:
             return self._not_a_mapping(node, key, kind.tag_field or kind.fields[0].name)
         prepare = self.preparers.get(kind.cls)
         entries, values = prepare(self, node, key) if prepare else (node.entries, {})
-        fields = {field.name: field for field in kind.fields if field.name not in keys.DERIVED}
-        known = [*fields, *keys.FILE_KEYS.get(kind.cls, ()), *filter(None, [kind.tag_field])]
+        cls = cast(type[Section], kind.cls)
+        keys = keys_of(cls)
+        known = [*keys, *filter(None, [kind.tag_field])]
         blanks = {name: child for name, child in node.value.items() if child.value is None}
         for name, child in (blanks | entries).items():
             if name not in known:
-                self.unknown(child, key, name, known)
+                self.unknown(child, key, name, known, strict=cls.strict)
             elif name == "approval" and child.value is None:
                 self.reject(child, _join(key, name), "is empty. Write `required`, or remove it.")
-            elif name in fields and not self._is_blank(child):
-                values[name] = self._value(child, fields[name].type, _join(key, name))
-        for name, field in fields.items():
-            if field.required and name not in values:
-                slip = get_close_matches(name, entries.keys() - fields.keys(), 1)
-                advice = (
-                    f"Is {slip[0]!r} a slip for it?" if slip else f"Give {_wanted(field.type)}."
-                )
+            elif name in keys and not self._is_blank(child):
+                values[name] = self._value(child, keys[name][0].type, _join(key, name))
+        for name, (field, declared) in keys.items():
+            if declared.fills and values.get(name, INVALID) is not INVALID:
+                if inline := entries.get(declared.fills):
+                    self.reject(inline, key, f"give either `{declared.fills}` or `{name}`.")
+                values[declared.fills] = self.from_file(entries[name], _join(key, name), read_prose)
+            elif field.required and name not in values:
+                slip = get_close_matches(name, entries.keys() - keys.keys(), 1)
+                advice = f"Is {slip[0]!r} a slip for it?" if slip else f"Give {wanted(field.type)}."
                 values[name] = self.reject(node, _join(key, name), f"is missing. {advice}")
         if INVALID in values.values():
             return INVALID
-        section = kind.cls(**values)
-        if isinstance(section, Section):
-            for name, message in section.mistakes():
-                self.reject(entries.get(name, node), _join(key, name), message)
+        section = cls(**values)
+        for name, message in section.mistakes():
+            self.reject(entries.get(name, node), _join(key, name), message)
         return section
 
     def _is_blank(self, node: Node) -> bool:
@@ -191,87 +222,19 @@ class Reader:
         if not isinstance(node.value, str):
             advice = " Put it in quotes if it is text." if isinstance(kind, inspect.StrType) else ""
             found = "a list" if isinstance(node.value, list) else "keys with values"
-            return self.reject(node, key, f"must be {_wanted(kind)}, not {found}.{advice}")
+            return self.reject(node, key, f"must be {wanted(kind)}, not {found}.{advice}")
         if (text := self._text(node, key)) is INVALID:
             return INVALID
         try:
-            return self._convert(text, kind)
+            return convert(text, kind, self.folder)
         except (KeyError, ValueError, RuntimeError):
             # The message shows what was typed, never what a variable holds.
             choices = map(str, kind.values) if isinstance(kind, inspect.LiteralType) else ()
             advice = hint(text, choices)
             return self.reject(
-                node, key, f"must be {_wanted(kind)}, not {node.value[:60]!r}.{advice}"
+                node, key, f"must be {wanted(kind)}, not {node.value[:60]!r}.{advice}"
             )
-
-    def _convert(self, text: str, kind: inspect.Type) -> Any:
-        match kind:
-            case inspect.StrType():
-                if kind.min_length and not (text := text.strip()):
-                    raise ValueError
-                return text
-            case inspect.BoolType():
-                return _BOOLEANS[text.strip().lower()]
-            case inspect.LiteralType():
-                return {keys.loose(str(value)): value for value in kind.values}[keys.loose(text)]
-            case inspect.IntType() | inspect.FloatType():
-                return _number(text, kind)
-        if not text.strip() or "\0" in text:
-            raise ValueError
-        return self.folder / Path(text.strip().replace("\\", "/")).expanduser()
-
-
-def _number(text: str, kind: inspect.IntType | inspect.FloatType) -> float:
-    number = float(text)
-    if (
-        not math.isfinite(number)
-        or (kind.gt is not None and number <= kind.gt)
-        or (kind.ge is not None and number < kind.ge)
-        or (kind.le is not None and number > kind.le)
-        or (isinstance(kind, inspect.IntType) and not number.is_integer())
-    ):
-        raise ValueError
-    return int(number) if isinstance(kind, inspect.IntType) else number
-
-
-def _wanted(kind: inspect.Type) -> str:
-    match kind:
-        case inspect.StrType():
-            return "text"
-        case inspect.BoolType():
-            return "true or false"
-        case inspect.LiteralType():
-            return _either(map(str, kind.values))
-        case inspect.IntType() | inspect.FloatType():
-            number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
-            if kind.le is not None:
-                return f"{number} from {kind.ge} to {kind.le}"
-            return (
-                f"{number} above {kind.gt}" if kind.ge is None else f"{number}, {kind.ge} or more"
-            )
-        case inspect.StructType():
-            required = (field.name for field in kind.fields if field.required)
-            return f"a section with {' and '.join(required)}"
-    return "a path"
-
-
-def _restriction_in(node: Node) -> str | None:
-    for name, child in node.entries.items():
-        if found := name if name in keys.RESTRICTING else _restriction_in(child):
-            return found
-    return None
-
-
-def _either(choices: Iterable[str]) -> str:
-    *others, last = choices
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _join(parent: str, name: str) -> str:
     return f"{parent}.{name}" if parent else name
-
-
-def hint(typed: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest of `known`, or nothing."""
-    close = get_close_matches(typed[:100].lower(), list(known), 1, 0.7)
-    return f" Did you mean {close[0]}?" if close else ""

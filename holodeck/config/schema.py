@@ -4,73 +4,98 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta
 
 from holodeck.config.cases import Case, Evaluations
+from holodeck.config.keys import Key
 from holodeck.config.observability import Observability
+from holodeck.config.schedules import Schedule as Schedule
+from holodeck.config.section import EMPTY, Count, Mistakes, Positive, Text, run_together
 from holodeck.config.section import AuthProvider as AuthProvider
-from holodeck.config.section import Count, Fraction, Mistakes, NonNegative, Positive, Text
 from holodeck.config.section import Model as Model
 from holodeck.config.section import Provider as Provider
 from holodeck.config.section import Section as Section
+from holodeck.config.tools import AnyTool as AnyTool
+from holodeck.config.tools import FunctionTool as FunctionTool
+from holodeck.config.tools import HierarchicalTool as HierarchicalTool
+from holodeck.config.tools import McpTool as McpTool
+from holodeck.config.tools import OpenApiTool as OpenApiTool
+from holodeck.config.tools import PromptTool as PromptTool
+from holodeck.config.tools import ToolConfig as ToolConfig
+from holodeck.config.tools import VectorstoreTool as VectorstoreTool
 
-
-def _run_together(key: str, names: tuple[str, ...] | None, separators: str) -> Mistakes:
-    """`Bash, Write` is one entry to YAML, and as one it would restrict nothing."""
-    for name in names or ():
-        if any(separator in name.partition("(")[0].strip() for separator in separators):
-            yield key, f"{name!r} is one entry. Write a list, such as [first, second]."
+_Sessions = Annotated[int, Meta(ge=1, le=100)]
 
 
 class Execution(Section, frozen=True, kw_only=True):
-    llm_timeout: Positive = 60
-    file_timeout: Positive = 30
-    download_timeout: Positive = 30
-    cache_enabled: bool = True
-    cache_dir: Path | None = None
-    verbose: bool = False
-    quiet: bool = False
-    parallel_test_cases: Count = 1
-    recovery: Literal["interrupt", "resume"] = "interrupt"
-    recovery_attempts: Count = 3
-    recovery_window: Positive = 3600
-    turn_timeout: Positive | None = None
+    """Timeouts, recovery and the commands' defaults."""
+
+    llm_timeout: Annotated[Positive, Key("Seconds for which the model may be silent.")] = 60
+    file_timeout: Annotated[Positive, Key("Seconds to convert an attached file.")] = 30
+    download_timeout: Annotated[Positive, Key("Seconds to download an attached file.")] = 30
+    cache_enabled: Annotated[bool, Key("No effect: downloads are not cached.")] = True
+    cache_dir: Annotated[Path | None, Key("No effect: downloads are not cached.")] = None
+    verbose: Annotated[bool, Key("As the flag --verbose.")] = False
+    quiet: Annotated[bool, Key("As the flag --quiet.")] = False
+    parallel_test_cases: Annotated[Count, Key("How many test cases run at once.")] = 1
+    recovery: Annotated[
+        Literal["interrupt", "resume"], Key("Whether a turn that a crash cut off goes on.")
+    ] = "interrupt"
+    recovery_attempts: Annotated[Count, Key("How often a turn may start, the first time too.")] = 3
+    recovery_window: Annotated[Positive, Key("Seconds after which a turn is not resumed.")] = 3600
+    turn_timeout: Annotated[
+        Positive | None, Key("Seconds for a whole turn: 7200 with recovery on, else no limit.")
+    ] = None
 
 
 class OpenAI(Section, frozen=True, kw_only=True):
-    max_turns: Count = 20
-    effort: str | None = None
-    disallowed_tools: tuple[str, ...] = ()
+    """Settings for every provider but Anthropic."""
+
+    max_turns: Annotated[Count, Key("The most tool rounds in one turn.")] = 20
+    effort: Annotated[str | None, Key("How hard the model reasons, such as low or high.")] = None
+    disallowed_tools: Annotated[
+        tuple[str, ...], Key("Tools that are never offered.", restricts=True)
+    ] = ()
 
     def mistakes(self) -> Mistakes:
-        return _run_together("disallowed_tools", self.disallowed_tools, ",; ")
+        return run_together("disallowed_tools", self.disallowed_tools, ",; ")
 
 
 class ExtendedThinking(Section, frozen=True, kw_only=True):
-    enabled: bool = False
-    budget_tokens: Count = 10_000
+    """Claude's reasoning before it answers."""
+
+    enabled: Annotated[bool, Key("Whether Claude reasons first.")] = False
+    budget_tokens: Annotated[Count, Key("The most tokens of reasoning.")] = 10_000
 
 
 class Bash(Section, frozen=True, kw_only=True):
-    enabled: bool = False
-    excluded_commands: tuple[str, ...] = ()
+    """Claude's shell."""
+
+    enabled: Annotated[bool, Key("Whether Claude may run commands.")] = False
+    excluded_commands: Annotated[
+        tuple[str, ...], Key("Commands that are denied.", restricts=True)
+    ] = ()
 
     def mistakes(self) -> Mistakes:
-        return _run_together("excluded_commands", self.excluded_commands, ",")
+        return run_together("excluded_commands", self.excluded_commands, ",")
 
 
 class FileSystem(Section, frozen=True, kw_only=True):
-    read: bool = False
-    write: bool = False
-    edit: bool = False
+    """Claude's file tools."""
+
+    read: Annotated[bool, Key("Turns on Read, Glob and Grep.")] = False
+    write: Annotated[bool, Key("Turns on Write.")] = False
+    edit: Annotated[bool, Key("Turns on Edit.")] = False
 
 
 class Subagent(Section, frozen=True, kw_only=True):
-    description: Text
-    prompt: str = ""
-    """The text of `prompt` or of `prompt_file`."""
-    tools: tuple[str, ...] | None = None
-    model: str | None = None
+    """An agent to which Claude can hand a task."""
+
+    description: Annotated[Text, Key("When Claude should use it.")]
+    prompt: Annotated[str, Key("Its instructions.")] = ""
+    prompt_file: Annotated[Path | None, Key("A file that holds them.", fills="prompt")] = None
+    tools: Annotated[tuple[str, ...] | None, Key("Its tools, if not all of the agent's.")] = None
+    model: Annotated[str | None, Key("Its model, if not the agent's.")] = None
 
     def mistakes(self) -> Mistakes:
         if not self.prompt.strip():
@@ -78,152 +103,73 @@ class Subagent(Section, frozen=True, kw_only=True):
 
 
 class Claude(Section, frozen=True, kw_only=True):
-    permission_mode: Literal["manual", "acceptEdits", "acceptAll"] = "manual"
-    max_concurrent_sessions: Annotated[int, Meta(ge=1, le=100)] = 10
-    max_turns: Count | None = None
-    working_directory: Path | None = None
-    extended_thinking: ExtendedThinking = ExtendedThinking()
-    web_search: bool = False
-    bash: Bash = Bash()
-    file_system: FileSystem = FileSystem()
-    allowed_tools: tuple[str, ...] | None = None
-    disallowed_tools: tuple[str, ...] = ()
-    agents: dict[str, Subagent] = field(default_factory=dict)
-    effort: str | None = None
-    max_budget_usd: Positive | None = None
-    fallback_model: str | None = None
-    setting_sources: tuple[Literal["user", "project", "local"], ...] = ()
+    """Settings for the Anthropic provider."""
+
+    permission_mode: Annotated[
+        Literal["manual", "acceptEdits", "acceptAll"],
+        Key("Which built-in tools ask a person first.", restricts=True),
+    ] = "manual"
+    max_concurrent_sessions: Annotated[_Sessions, Key("The most live subprocesses.")] = 10
+    max_turns: Annotated[Count | None, Key("The most model requests in one turn.")] = None
+    working_directory: Annotated[Path | None, Key("Where the built-in tools work.")] = None
+    extended_thinking: Annotated[ExtendedThinking, Key("Reasoning before the answer.")] = (
+        ExtendedThinking()
+    )
+    web_search: Annotated[bool, Key("Turns on WebSearch.")] = False
+    bash: Annotated[Bash, Key("The Bash tool.")] = Bash()
+    file_system: Annotated[FileSystem, Key("The file tools.")] = FileSystem()
+    allowed_tools: Annotated[
+        tuple[str, ...] | None, Key("The only tools that are offered.", restricts=True)
+    ] = None
+    disallowed_tools: Annotated[
+        tuple[str, ...], Key("Tools that are never offered.", restricts=True)
+    ] = ()
+    agents: Annotated[dict[str, Subagent], Key("Subagents, by name.")] = EMPTY
+    effort: Annotated[str | None, Key("How hard the model reasons, such as low or high.")] = None
+    max_budget_usd: Annotated[Positive | None, Key("The most that a conversation costs.")] = None
+    fallback_model: Annotated[str | None, Key("Answers when the model is overloaded.")] = None
+    setting_sources: Annotated[
+        tuple[Literal["user", "project", "local"], ...], Key("Claude Code settings to load.")
+    ] = ()
 
     def mistakes(self) -> Mistakes:
-        yield from _run_together("allowed_tools", self.allowed_tools, ",; ")
-        yield from _run_together("disallowed_tools", self.disallowed_tools, ",; ")
+        yield from run_together("allowed_tools", self.allowed_tools, ",; ")
+        yield from run_together("disallowed_tools", self.disallowed_tools, ",; ")
 
 
-class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
-    name: Text
-    description: str = ""
-    approval: Literal["required"] | None = None
-    recovery: Literal["rerun"] | None = None
+class Instructions(Section, frozen=True, kw_only=True):
+    """The `instructions` as they are typed. Loading leaves only their text."""
 
-    @property
-    def type(self) -> str:
-        return str(self.__struct_config__.tag)
-
-
-class FunctionTool(ToolConfig, frozen=True, kw_only=True, tag="function"):
-    file: Path
-    function: Text
-    parameters: dict[str, dict[str, Any]] | None = None
-    timeout: Positive | None = None
-
-
-class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
-    transport: Literal["stdio", "http", "sse"] = "stdio"
-    command: str | None = None
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    """The variables of `env` over those of `env_file`."""
-    env_file: Path | None = None
-    url: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    timeout: Positive | None = None
-    request_timeout: Positive = 60
-    load_tools: bool = True
-    is_retrieval: bool = False
-
-    def mistakes(self) -> Mistakes:
-        if self.transport == "stdio":
-            if not self.command:
-                yield "command", "is missing. Give the server's program, such as npx, or a `url`."
-        elif not (self.url or "").startswith(("http://", "https://")):
-            yield "url", "must be the server's address, starting with http:// or https://."
-
-
-class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
-    template: str = ""
-    """The text of `template` or of `file`."""
-    parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
-    model: Model | None = None
-
-    def mistakes(self) -> Mistakes:
-        if not self.template.strip():
-            yield "template", "is missing. Give `template` or `file`."
-
-
-class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
-    spec: Text
-    """A URL, or a path from the agent's folder."""
-    url: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    operations: tuple[str, ...] | None = None
-    timeout: Positive = 60
-
-
-class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
-    source: Path
-    top_k: Count = 5
-    min_similarity_score: Fraction | None = None
-    chunk_size: Count = 512
-    chunk_overlap: Annotated[int, Meta(ge=0)] | None = None
-    embedding_model: str | None = None
-    embedding_dimensions: Count | None = None
-    vector_field: tuple[str, ...] = ()
-    meta_fields: tuple[str, ...] | None = None
-    id_field: str | None = None
-    record_path: str | None = None
-    delimiter: str | None = None
-
-    def mistakes(self) -> Mistakes:
-        if (self.chunk_overlap or 0) >= self.chunk_size:
-            yield "chunk_overlap", f"must be less than `chunk_size`, which is {self.chunk_size}."
-
-
-class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_document"):
-    source: Path
-    chunking_strategy: Literal["structure", "token"] = "structure"
-    max_chunk_tokens: Count = 800
-    search_mode: Literal["semantic", "keyword", "hybrid"] = "hybrid"
-    top_k: Count = 10
-    semantic_weight: NonNegative = 0.5
-    keyword_weight: NonNegative = 0.5
-    rrf_k: Count = 60
-    min_score: Fraction | None = None
-
-
-AnyTool = FunctionTool | McpTool | OpenApiTool | PromptTool | VectorstoreTool | HierarchicalTool
-
-
-class Schedule(Section, frozen=True, kw_only=True):
-    name: Text
-    cron: Text
-    message: Text
-    timezone: Text = "UTC"
-    owner: Text = "default"
-    session: Text | None = None
+    inline: Annotated[Text | None, Key("The text itself.")] = None
+    file: Annotated[Path | None, Key("A file that holds it, such as instructions.md.")] = None
 
 
 class Agent(Section, frozen=True, kw_only=True):
-    name: Text
-    model: Model
-    instructions: str
-    """The text itself, from `inline` or from `file`."""
+    """An AI agent: its model, instructions, tools and tests."""
+
+    name: Annotated[Text, Key("Names the agent in URLs and in the store.")]
+    model: Annotated[Model, Key("The model that answers.")]
+    instructions: Annotated[str, Key("What the model is told first.", typed=Instructions)]
     folder: Path
     """Where the agent file lies."""
     environment: Mapping[str, str] = {}
     """The shell's variables over those of the `.env` files, without empty values."""
-    description: str = ""
-    author: str = ""
-    response_format: dict[str, Any] | None = None
-    embedding_provider: Model | None = None
-    execution: Execution = Execution()
-    openai: OpenAI = OpenAI()
-    claude: Claude = Claude()
-    tools: tuple[AnyTool, ...] = ()
-    schedules: tuple[Schedule, ...] = ()
-    observability: Observability = Observability()
-    test_cases: tuple[Case, ...] = ()
-    """Those of `test_cases`, then those of `test_cases_file`."""
-    evaluations: Evaluations = Evaluations()
+    description: Annotated[str, Key("What the agent is for.")] = ""
+    author: Annotated[str, Key("Who wrote it.")] = ""
+    response_format: Annotated[
+        dict[str, Any] | None,
+        Key("A JSON Schema for the replies, or the path of one.", typed=dict[str, Any] | str),
+    ] = None
+    embedding_provider: Annotated[Model | None, Key("The model that embeds documents.")] = None
+    execution: Annotated[Execution, Key("Timeouts, recovery and defaults.")] = Execution()
+    openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
+    claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
+    tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
+    schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
+    observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
+    test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()
+    test_cases_file: Annotated[Path | None, Key("A YAML file of further test cases.")] = None
+    evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
 
     def __repr__(self) -> str:
         # The fields hold secrets.

@@ -11,6 +11,8 @@ _SECTIONS = ("providers", "vectorstores", "execution", "mcp_servers")
 
 
 class Settings(Struct):
+    """What the settings files say, the nearer one over the user's own."""
+
     providers: list[dict[str, Node]] = []
     """Each file's model blocks, the user's own first."""
     vectorstores: set[str] = set()

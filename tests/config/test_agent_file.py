@@ -9,7 +9,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from holodeck.config import load_agent
+from holodeck.config import CURRENT_MODELS, load_agent
 from holodeck.config.cases import ExpectedTool, GEvalMetric
 from holodeck.messages.errors import ConfigError
 
@@ -166,6 +166,9 @@ def test_file_in_another_encoding_is_named(load, tmp_path, name, encoding):
         ("```yaml\nauthor: a", "agent.yaml:1: .* Remove the ```"),
         ("author:\xa0a\ndescription: b", "agent.yaml:1: .* no-break spaces"),
         ("claude:\n\xa0\xa0web_search: true", "agent.yaml:2: .* no-break spaces"),
+        ("schedules:\n  cron: */5 * * * *", "agent.yaml:2: .* such as \\* or @ in quotes"),
+        ("schedules:\n  cron: * * * * *", "agent.yaml:2: .* such as \\* or @ in quotes"),
+        ("schedules:\n  cron: @daily", "agent.yaml:2: .* such as \\* or @ in quotes"),
         ("author: {{name}}", "needs quotes"),
         ("instructions: Be brief.", "instructions: give either `file"),
         ("model: gpt-4o", "model: must be keys with values, such as `provider"),
@@ -207,7 +210,7 @@ def test_unbounded_file_is_refused(refusal, text, said):
 
 
 def test_local_provider_needs_no_model_name(load):
-    assert load("model: {provider: local}").model.name == "HuggingFaceTB/SmolLM2-360M-Instruct"
+    assert load("model: {provider: local}").model.name == CURRENT_MODELS["local"]
 
 
 def test_anchors_and_merges_work(load, caplog):
@@ -272,7 +275,8 @@ VOCABULARY = """
 name model provider openai tools type mcp prompt function vectorstore file inline env env_file
 parameters properties object required instructions execution claude agents observability enabled
 exporters otlp test_cases test_cases_file turns evaluations metrics response_format database
-api_key embedding_provider true 1 . ${X}
+api_key embedding_provider fallback schedules cron timezone openapi requires_confirmation
+true 1 . ${X}
 """
 WORDS = st.sampled_from(VOCABULARY.split())
 VALUES = st.recursive(

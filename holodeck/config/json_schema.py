@@ -1,0 +1,99 @@
+"""The JSON Schema of an agent file as people type it, for their editors."""
+
+from typing import Any
+
+from msgspec import inspect
+
+from holodeck.config.keys import Key, keys_of
+from holodeck.config.scalars import BOOLEANS
+from holodeck.config.schema import Agent
+from holodeck.config.unknown_keys import IGNORED
+
+Schema = dict[str, Any]
+
+_VARIABLE = r"\$\{.+\}"
+_QUOTED_NUMBER = r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$"
+
+
+def agent_file_schema() -> Schema:
+    """The keys and their types. What depends on other keys or files is left to loading."""
+    sections: dict[str, Schema] = {}
+    _schema(inspect.type_info(Agent), sections)
+    root = sections.pop(Agent.__name__)
+    # Draft 7 is the one that every editor knows.
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "HoloDeck agent"}
+    return head | root | {"definitions": dict(sorted(sections.items()))}
+
+
+def _schema(kind: inspect.Type, sections: dict[str, Schema]) -> Schema:
+    """The type's schema. The sections that it refers to are added to `sections`."""
+    match kind:
+        case inspect.AnyType():
+            return {}
+        case inspect.NoneType():
+            return {"type": ["null"]}
+        case inspect.StructType():
+            if (name := kind.cls.__name__) not in sections:
+                sections[name] = {}  # A model block holds model blocks.
+                sections[name] = _section(kind, sections)
+            return {"$ref": f"#/definitions/{name}"}
+        case inspect.UnionType():
+            return _any_of(*(_schema(option, sections) for option in kind.types))
+        case inspect.VarTupleType():  # One value may stand for a list of one.
+            item = _schema(kind.item_type, sections)
+            return _any_of({"type": ["array"], "items": item}, item)
+        case inspect.DictType():
+            return {"type": ["object"], "additionalProperties": _schema(kind.value_type, sections)}
+        case inspect.LiteralType():
+            return _any_of({"enum": list(kind.values)}, {"type": ["string"], "pattern": _VARIABLE})
+        case inspect.BoolType():
+            words = f"^({'|'.join(BOOLEANS)})$"
+            return {"type": ["boolean", "string"], "pattern": f"{_VARIABLE}|{words}"}
+        case inspect.IntType() | inspect.FloatType():
+            bounds = {"minimum": kind.ge, "exclusiveMinimum": kind.gt, "maximum": kind.le}
+            return {
+                "type": ["integer" if isinstance(kind, inspect.IntType) else "number", "string"],
+                "pattern": f"{_VARIABLE}|{_QUOTED_NUMBER}",
+                **{name: bound for name, bound in bounds.items() if bound is not None},
+            }
+    return {"type": ["string", "number", "boolean"]}  # Where text is wanted, `1.10` is text.
+
+
+def _section(kind: inspect.StructType, sections: dict[str, Schema]) -> Schema:
+    properties: dict[str, Schema] = {}
+    required = []
+    if kind.tag_field:
+        properties[kind.tag_field] = {"description": kind.cls.__doc__, "const": kind.tag}
+        required.append(kind.tag_field)
+    for name, (field, key) in keys_of(kind.cls).items():
+        typed = inspect.type_info(key.typed) if key.typed else field.type
+        schema = _schema(typed, sections)
+        if not field.required:
+            schema = _any_of(schema, {"type": ["null"]})  # A key may be left blank.
+        elif not (isinstance(typed, inspect.UnionType) and typed.includes_none):
+            required.append(name)
+        properties[name] = _notes(field, key) | schema
+    return {
+        "description": kind.cls.__doc__,
+        "type": "object",
+        "required": required,
+        "properties": properties,
+        "patternProperties": {f"^(x-.*|{'|'.join(sorted(IGNORED))})$": {}},
+        "additionalProperties": False,
+    }
+
+
+def _notes(field: inspect.Field, key: Key) -> Schema:
+    plain = isinstance(field.default, str | int | float) and field.default != ""
+    return {"description": key.description} | ({"default": field.default} if plain else {})
+
+
+def _any_of(*schemas: Schema) -> Schema:
+    """One flat choice. `null` joins a list of types, which editors explain better than a choice."""
+    options: list[Schema] = []
+    for option in (each for schema in schemas for each in schema.get("anyOf", [schema])):
+        if option == {"type": ["null"]} and options and "type" in (last := options[-1]):
+            options[-1] = last | {"type": list(dict.fromkeys([*last["type"], "null"]))}
+        elif option not in options:
+            options.append(option)
+    return options[0] if len(options) == 1 else {"anyOf": options}

@@ -1,0 +1,153 @@
+"""The `tools` section of an agent file: one struct for each type of tool."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
+
+from holodeck.config.keys import Key
+from holodeck.config.section import (
+    EMPTY,
+    Count,
+    Fraction,
+    Mistakes,
+    Model,
+    NonNegative,
+    Positive,
+    Section,
+    Text,
+    run_together,
+)
+
+_Overlap = Annotated[int, Meta(ge=0)]
+_HEADERS = Key("Headers to send with each request.")
+_PARAMETERS = Key("Each argument's schema or type, or one object schema.", typed=dict[str, Any])
+_SOURCE = Key("The file or folder to search.")
+_TOP_K = Key("The most results.")
+
+
+class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
+    """What every type of tool has."""
+
+    name: Annotated[Text, Key("Unique among the agent's tools.")]
+    description: Annotated[str, Key("What the model is told of the tool.")] = ""
+    approval: Annotated[
+        Literal["required"] | None, Key("A person must consent to each call.", restricts=True)
+    ] = None
+    recovery: Annotated[
+        Literal["rerun"] | None, Key("A call that a crash cut off is safe to run again.")
+    ] = None
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class FunctionTool(ToolConfig, frozen=True, kw_only=True, tag="function"):
+    """A Python function."""
+
+    file: Annotated[Path, Key("The Python file.")]
+    function: Annotated[Text, Key("The function's name in that file.")]
+    parameters: Annotated[dict[str, dict[str, Any]] | None, _PARAMETERS] = None
+    timeout: Annotated[Positive | None, Key("Seconds for one call.")] = None
+
+
+class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
+    """The tools of an MCP server."""
+
+    transport: Annotated[Literal["stdio", "http", "sse"], Key("http, given only a url.")] = "stdio"
+    command: Annotated[str | None, Key("The server's program.")] = None
+    args: Annotated[tuple[str, ...], Key("The program's arguments.")] = ()
+    env: Annotated[dict[str, str], Key("Its variables, which win over those of env_file.")] = EMPTY
+    env_file: Annotated[Path | None, Key("A .env file of its variables.")] = None
+    url: Annotated[str | None, Key("The server's address, for http and sse.")] = None
+    headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    timeout: Annotated[Positive | None, Key("Seconds to start and list its tools.")] = None
+    request_timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
+    load_tools: Annotated[bool, Key("With false, the server is not started.")] = True
+    is_retrieval: Annotated[bool, Key("Its results are retrieval context in tests.")] = False
+
+    def mistakes(self) -> Mistakes:
+        if self.transport == "stdio":
+            if not self.command:
+                yield "command", "is missing. Give the server's program, such as npx, or a `url`."
+        elif not _is_address(self.url or ""):
+            yield "url", "must be the server's address, starting with http:// or https://."
+
+
+class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
+    """A template that is filled with the arguments and sent to a model."""
+
+    template: Annotated[str, Key("Text with {{name}} slots.")] = ""
+    file: Annotated[Path | None, Key("A file that holds the template.", fills="template")] = None
+    parameters: Annotated[dict[str, dict[str, Any]], _PARAMETERS] = EMPTY
+    model: Annotated[Model | None, Key("The model to ask, if not the agent's.")] = None
+
+    def mistakes(self) -> Mistakes:
+        if not self.template.strip():
+            yield "template", "is missing. Give `template` or `file`."
+
+
+class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
+    """The operations of a REST API."""
+
+    strict: ClassVar[bool] = True  # Without its `operations`, every one would be offered.
+
+    spec: Annotated[Text, Key("The OpenAPI document: a URL, or a path from the agent's folder.")]
+    url: Annotated[str | None, Key("The API's address, if not the one in the document.")] = None
+    headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    operations: Annotated[tuple[str, ...] | None, Key("The ones to offer, if not all.")] = None
+    timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
+
+    def mistakes(self) -> Mistakes:
+        if self.url is not None and not _is_address(self.url):
+            yield "url", "must be the API's address, starting with http:// or https://."
+        if self.operations == ():
+            yield "operations", "is empty. Name some, or remove the key to offer them all."
+        yield from run_together("operations", self.operations, ",;")
+
+
+class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
+    """A search by meaning over documents or records."""
+
+    source: Annotated[Path, _SOURCE]
+    top_k: Annotated[Count, _TOP_K] = 5
+    min_similarity_score: Annotated[Fraction | None, Key("The least cosine of a result.")] = None
+    chunk_size: Annotated[Count, Key("The most tokens in a chunk of text.")] = 512
+    chunk_overlap: Annotated[_Overlap | None, Key("The most tokens that neighbours share.")] = None
+    embedding_model: Annotated[str | None, Key("The model, or on Azure the deployment.")] = None
+    embedding_dimensions: Annotated[Count | None, Key("The length of vector to ask for.")] = None
+    vector_field: Annotated[tuple[str, ...], Key("The fields of a record to embed.")] = ()
+    meta_fields: Annotated[tuple[str, ...] | None, Key("Other fields that a result shows.")] = None
+    id_field: Annotated[str | None, Key("The field that names a result.")] = None
+    record_path: Annotated[str | None, Key("Where a JSON file's records are: data.items.")] = None
+    delimiter: Annotated[str | None, Key("What separates a CSV file's values.")] = None
+
+    def mistakes(self) -> Mistakes:
+        if (self.chunk_overlap or 0) >= self.chunk_size:
+            yield "chunk_overlap", f"must be less than `chunk_size`, which is {self.chunk_size}."
+
+
+class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_document"):
+    """A search by meaning and keywords over documents with headings."""
+
+    source: Annotated[Path, _SOURCE]
+    chunking_strategy: Annotated[
+        Literal["structure", "token"], Key("Keep a chunk in one section, or fill it across them.")
+    ] = "structure"
+    max_chunk_tokens: Annotated[Count, Key("The most tokens in a chunk.")] = 800
+    search_mode: Annotated[
+        Literal["semantic", "keyword", "hybrid"], Key("Search by meaning, by words or by both.")
+    ] = "hybrid"
+    top_k: Annotated[Count, _TOP_K] = 10
+    semantic_weight: Annotated[NonNegative, Key("The share of meaning in a hybrid score.")] = 0.5
+    keyword_weight: Annotated[NonNegative, Key("The share of words in a hybrid score.")] = 0.5
+    rrf_k: Annotated[Count, Key("A larger one makes the first ranks count for less.")] = 60
+    min_score: Annotated[Fraction | None, Key("The least fused score of a result.")] = None
+
+
+AnyTool = FunctionTool | McpTool | OpenApiTool | PromptTool | VectorstoreTool | HierarchicalTool
+
+
+def _is_address(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
