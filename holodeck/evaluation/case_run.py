@@ -19,11 +19,16 @@ from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
 from holodeck.handles import Session
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.values import ToolCall, storable
+from holodeck.messages.values import FinishReason, ToolCall, storable
 from holodeck.runtime import Runtime
 
 # How the built-in retrieval tools head each passage of a result.
 _NEXT_PASSAGE = re.compile(r"\n\n(?=\[\d+\] .* \(score -?\d\.\d\d\)\n)")
+_NOT_WHOLE: dict[FinishReason | None, Check] = {
+    "length": Check("reply", "cut reply", "failed", "It reached the limit, model.max_tokens."),
+    # A case may be there to see the model refuse, so its own checks decide.
+    "refusal": Check("reply", "refusal", "reported", "The model or its provider refused."),
+}
 
 
 class Bench(Struct, frozen=True):
@@ -57,8 +62,10 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
             index,
             name,
             turn.turn_config,
+            result.parsed,
         )
-        checks = [check_tool(expected, result.tool_calls) for expected in turn.expected_tools]
+        checks = [_NOT_WHOLE[result.finish_reason]] if result.finish_reason in _NOT_WHOLE else []
+        checks += [check_tool(expected, result.tool_calls) for expected in turn.expected_tools]
         if case.turns and index == len(turns) - 1:
             checks += [check_tool(expected, calls) for expected in case.expected_tools]
         checks += await _metrics(bench, case, turn, context, earlier)
@@ -105,7 +112,13 @@ async def _send(bench: Bench, session: Session, turn: Turn) -> TurnResult:
             return await _unfinished(result, session, str(error))
         calls = _invocations(reply.tool_calls)
         return replace(
-            result, response=reply.content, tool_calls=calls, tokens_used=reply.tokens_used
+            result,
+            response=reply.content,
+            tool_calls=calls,
+            tokens_used=reply.tokens_used,
+            finish_reason=reply.finish_reason,
+            reasoning=reply.reasoning,
+            parsed=reply.parsed,
         )
     await running.cancel()
     return await _unfinished(result, session, f"The turn took more than {bench.timeout:g} s.")
@@ -113,7 +126,7 @@ async def _send(bench: Bench, session: Session, turn: Turn) -> TurnResult:
 
 async def _unfinished(result: TurnResult, session: Session, error: str) -> TurnResult:
     """What a turn said and called before it failed often shows why it did."""
-    transcript = await session.transcript()
+    transcript = await session.transcript(file_contents=False)
     replies = transcript.turns[-1].replies if transcript and transcript.turns else ()
     return replace(
         result,

@@ -3,12 +3,14 @@
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from holodeck.config.cases import StandardMetric
 from holodeck.evaluation.grading import GraderResult
 from holodeck.evaluation.results import EvaluationError
+from holodeck.messages.values import nests_too_deeply
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
 _SEPARATOR = r"[,_' \u00a0\u202f]"
@@ -18,10 +20,16 @@ _LONGEST_NUMBER = 1000
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
-def equality(metric: StandardMetric, reply: str, truth: str) -> GraderResult:
+def equality(
+    metric: StandardMetric, reply: str, truth: str, *, structured: bool = False
+) -> GraderResult:
+    """A `structured` reply is compared by value, whatever its spacing and order of keys."""
     if (answer := _answer(reply, metric.response_path)) is None:
         return _verdict(False, f"The reply is not JSON that has {metric.response_path}.")
     same = _normal(answer) == _normal(truth)
+    if structured and not same:
+        with suppress(ValueError):
+            same = _canonical(answer) == _canonical(truth)
     return _verdict(same, f"Expected {_quoted(truth)}, but got {_quoted(answer)}.")
 
 
@@ -75,12 +83,25 @@ def _answer(reply: str, path: str | None) -> str | None:
         return reply
     fenced = _FENCED.fullmatch(reply)
     try:
-        value: Any = json.loads(fenced[1] if fenced else reply)
+        value: Any = _json(fenced[1] if fenced else reply)
         for step in re.findall(r"[^.\[\]]+", path.removeprefix("$.")):
             value = value[int(step) if isinstance(value, list) else step]
-    except (LookupError, RecursionError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError):
         return None
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _json(text: str) -> Any:
+    with suppress(RecursionError):
+        if not nests_too_deeply(value := json.loads(text)):
+            return value
+    raise ValueError("nested too deeply")
+
+
+def _canonical(text: str) -> str:
+    if not isinstance(value := _json(text), dict | list):
+        raise ValueError("a lone value is compared as text")
+    return json.dumps(value, sort_keys=True)
 
 
 def _verdict(passed: bool, objection: str) -> GraderResult:

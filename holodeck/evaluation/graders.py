@@ -13,15 +13,18 @@ from typing import Any
 
 import anyio
 
-from holodeck.config.reader import hint
+from holodeck.config.unknown_keys import hint
 from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.evaluation.results import EvaluationError
 from holodeck.messages.errors import ConfigError
+from holodeck.messages.values import MAX_NESTING, nests_too_deeply
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.threads import in_daemon_thread
 
 
 class Graders:
+    """The user's grading functions, imported as the agent's tools are."""
+
     def __init__(self, folder: Path, code: AgentCode, timeout: float | None) -> None:
         self._folder = folder
         self._code = code
@@ -90,6 +93,8 @@ def _checked(grader: str, outcome: Any) -> GraderResult:
         )
     if passed is None and isinstance(score, bool):
         passed = score
+    if nests_too_deeply(result.details):
+        raise EvaluationError(f"{grader}'s details nest more than {MAX_NESTING} levels deep.")
     details = json.loads(json.dumps(result.details, default=_jsonable, skipkeys=True))
     reason = str(result.reason or "")
     return replace(result, score=float(score), passed=passed, reason=reason, details=details)

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ToolInvocation:
+    """A tool call that the agent made in the turn."""
+
     name: str
     args: dict[str, Any]
     result: str | None = None
@@ -25,6 +27,8 @@ class GraderContext:
     turn_index: int = 0
     test_case_name: str = ""
     turn_config: dict[str, Any] = field(default_factory=dict)
+    parsed: Any = None
+    """The value of `agent_response`, if the agent has a `response_format`."""
 
 
 @dataclass(frozen=True)

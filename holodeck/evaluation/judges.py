@@ -35,7 +35,7 @@ class Judges:
 
     def __init__(self, agent: Agent, startup: Startup, timeout: float | None) -> None:
         self._agent = agent
-        self._startup = startup
+        self._startup = replace(startup, kernel=None)  # A kernel is for the agent's model alone.
         self._timeout = timeout
         self._backends: dict[bytes, SharedBackend] = {}
 

@@ -16,7 +16,7 @@ from holodeck.config.cases import (
     RagMetric,
     StandardMetric,
 )
-from holodeck.config.reader import hint
+from holodeck.config.unknown_keys import hint
 from holodeck.evaluation import exact, judged
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.grading import GraderContext, GraderResult
@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 
 class Scorer(Struct, frozen=True):
+    """Runs metrics of every type, with the judges and graders that they need."""
+
     judges: Judges
     graders: Graders
 
@@ -96,8 +98,10 @@ async def _against_truth(metric: StandardMetric, turn: GraderContext) -> GraderR
         raise EvaluationError(f"There is no metric {name}.{advice}")
     if truth is None:
         raise MissingInputError("ground_truth")
-    if name not in OVERLAP_MODULES:
-        return (exact.numeric if name == "numeric" else exact.equality)(metric, reply, truth)
+    if name == "numeric":
+        return exact.numeric(metric, reply, truth)
+    if name == "equality":
+        return exact.equality(metric, reply, truth, structured=turn.parsed is not None)
     extras.require("metrics", OVERLAP_MODULES[name], f"The {name} metric", ConfigError)
     overlap = await to_thread.run_sync(import_module, "holodeck.evaluation.overlap")
     result: GraderResult = await to_thread.run_sync(getattr(overlap, name), reply, truth)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from holodeck.evaluation.grading import ToolInvocation
-from holodeck.messages.values import TokenUsage
+from holodeck.messages.values import FinishReason, TokenUsage
 
 CaseStatus = Literal["passed", "failed", "evaluation_error", "execution_error"]
 
@@ -25,9 +25,9 @@ class MissingInputError(EvaluationError):
 
 
 class Check(Struct, frozen=True):
-    """An expected tool or a metric. One that is `reported` has a score and no threshold."""
+    """An expected tool, a metric, or the reply's being whole. A `reported` one fails nothing."""
 
-    kind: Literal["tool", "metric"]
+    kind: Literal["tool", "metric", "reply"]
     name: str
     status: Literal["passed", "failed", "error", "skipped", "reported"]
     reason: str = ""
@@ -51,6 +51,8 @@ class Check(Struct, frozen=True):
 
 
 class TurnResult(Struct, frozen=True):
+    """One message of a case, its reply and the checks on it."""
+
     input: str
     ground_truth: str | None
     response: str = ""
@@ -59,6 +61,10 @@ class TurnResult(Struct, frozen=True):
     tokens_used: TokenUsage = TokenUsage()
     error: str | None = None
     """Why the agent gave no reply. The case's later turns were not run."""
+    finish_reason: FinishReason | None = None
+    reasoning: str = ""
+    parsed: Any = None
+    """The reply's value, if the agent has a `response_format`."""
 
     def problems(self) -> Iterator[str]:
         if self.error is not None:
@@ -67,6 +73,8 @@ class TurnResult(Struct, frozen=True):
 
 
 class CaseResult(Struct, frozen=True):
+    """How one test case went."""
+
     name: str
     status: CaseStatus
     seconds: float
@@ -86,6 +94,8 @@ def status_of(turns: Sequence[TurnResult]) -> CaseStatus:
 
 
 class Summary(Struct, frozen=True):
+    """How many cases ended in each way."""
+
     total: int
     passed: int
     failed: int
@@ -106,6 +116,8 @@ class Summary(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """A whole run."""
+
     agent: str
     model: str
     started_at: str

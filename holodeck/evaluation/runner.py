@@ -17,6 +17,7 @@ from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.results import CaseResult, Report, Summary
 from holodeck.messages.errors import ConfigError
+from holodeck.messages.values import Progress
 from holodeck.runtime import Runtime
 from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
@@ -28,7 +29,8 @@ async def run_tests(
     agent: Agent,
     *,
     timeout: float | None = None,
-    startup: Startup | None = None,
+    force_ingest: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
     on_start: Callable[[str], None] = lambda name: None,
     on_result: Callable[[CaseResult], None] = lambda result: None,
 ) -> Report:
@@ -53,7 +55,7 @@ async def run_tests(
             on_result(results[number])
 
     async with AsyncExitStack() as resources:
-        bench = await _open_bench(agent, timeout, startup or Startup(), resources)
+        bench = await _open_bench(agent, timeout, Startup(force_ingest, on_progress), resources)
         # Each worker frees its session's slot before it takes another, so none is ever refused.
         cap = bench.runtime.stats().max_sessions
         try:
@@ -71,7 +73,11 @@ async def _open_bench(
     agent: Agent, timeout: float | None, startup: Startup, resources: AsyncExitStack
 ) -> Bench:
     runtime = Runtime(
-        agent, store="memory", force_ingest=startup.force_ingest, on_progress=startup.on_progress
+        agent,
+        store="memory",
+        recover=False,
+        force_ingest=startup.force_ingest,
+        on_progress=startup.on_progress,
     )
     await resources.enter_async_context(runtime)
     await runtime.start_backend()

@@ -32,8 +32,10 @@ def test_new_agent_chats_and_runs_its_tool(model, tmp_path):
 
 def test_without_a_key_init_writes_the_hello_example(tmp_path):
     assert holodeck("init", tmp_path / "hello").returncode == 0
-    for file in ("agent.yaml", "tools.py"):
-        assert (tmp_path / "hello" / file).read_text() == (HELLO / file).read_text()
+    assert (tmp_path / "hello" / "tools.py").read_text() == (HELLO / "tools.py").read_text()
+    new, example = load_agent(tmp_path / "hello"), load_agent(HELLO)
+    for key in ("model", "instructions", "test_cases"):
+        assert getattr(new, key) == getattr(example, key)
     done = holodeck("check", HELLO)
     assert (done.returncode, done.stderr) == (0, "")
     assert "(local), with 1 tool and 1 test case" in done.stdout

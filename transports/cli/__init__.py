@@ -13,6 +13,7 @@ _COMMANDS = {
     "serve": "Serve an agent over HTTP.",
     "test": "Run an agent's test cases.",
     "sessions": "List, show and delete stored conversations.",
+    "schema": "Print the agent file's JSON Schema, for editors.",
 }
 
 

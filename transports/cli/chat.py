@@ -13,9 +13,9 @@ from cyclopts import Parameter, validators
 from msgspec import Struct
 from rich.text import Text
 
-from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Runtime
-from holodeck.config import redact, require_credentials
-from holodeck.messages.values import Progress
+from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Progress, Runtime
+from holodeck.config import require_credentials
+from holodeck.hosting import redact
 from transports.cli import flags
 from transports.cli.asides import asides_to
 from transports.cli.console import out
@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 _MAX_MESSAGES = 50
 
 
-class _Wishes(Struct, frozen=True):
+class _Options(Struct, frozen=True):
+    """What the command line asks for."""
+
     path: Path
     latest: bool
     resume: str | None
@@ -76,15 +78,15 @@ def chat(
         if not (verbose or quiet):
             verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
         detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
-        wishes = _Wishes(agent, latest, resume, store, owner, max_messages, force_ingest, detail)
-        code = asyncio.run(_chat(loaded, wishes))
+        options = _Options(agent, latest, resume, store, owner, max_messages, force_ingest, detail)
+        code = asyncio.run(_chat(loaded, options))
     # Python may yet wait for a thread that is importing an SDK. Ctrl-C then just ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return code
 
 
-async def _chat(agent: Agent, wishes: _Wishes) -> int:
-    quiet = wishes.detail == "quiet"
+async def _chat(agent: Agent, options: _Options) -> int:
+    quiet = options.detail == "quiet"
     live = sys.stdin.isatty() and sys.stdout.isatty() and not out.is_dumb_terminal
     steps = Steps(announce=not (live or quiet))
     screen: Screen = LiveScreen(steps) if live else PlainScreen()
@@ -102,10 +104,11 @@ async def _chat(agent: Agent, wishes: _Wishes) -> int:
 
     runtime = Runtime(
         agent,
-        store=wishes.store,
-        max_messages=wishes.max_messages,
-        force_ingest=wishes.force_ingest,
+        store=options.store,
+        max_messages=options.max_messages,
+        force_ingest=options.force_ingest,
         on_progress=on_progress,
+        recover=False,
     )
     with ExitStack() as terminal:
         terminal.enter_context(asides_to(aside, quiet=quiet))
@@ -113,20 +116,26 @@ async def _chat(agent: Agent, wishes: _Wishes) -> int:
             terminal.enter_context(keyboard.held())
         signals = Signals(attended=keyboard is not None)
         async with runtime:
-            return await _converse(runtime, wishes, screen, keyboard, signals)
+            return await _converse(runtime, options, screen, keyboard, signals)
 
 
 async def _converse(
-    runtime: Runtime, wishes: _Wishes, screen: Screen, keyboard: "Keyboard | None", signals: Signals
+    runtime: Runtime,
+    options: _Options,
+    screen: Screen,
+    keyboard: "Keyboard | None",
+    signals: Signals,
 ) -> int:
-    session_id = wishes.resume
-    if wishes.latest and (found := (await runtime.sessions(owner=wishes.owner, limit=1)).sessions):
+    session_id = options.resume
+    if options.latest and (
+        found := (await runtime.sessions(owner=options.owner, limit=1)).sessions
+    ):
         session_id = found[0].id
-    session = runtime.session(session_id, owner=wishes.owner, attended=keyboard is not None)
-    earlier = None if session_id is None else await session.transcript()
-    if wishes.resume is not None and earlier is None:
+    session = runtime.session(session_id, owner=options.owner, attended=keyboard is not None)
+    earlier = None if session_id is None else await session.transcript(file_contents=False)
+    if options.resume is not None and earlier is None:
         raise NotFoundError(
-            f"There is no conversation {wishes.resume!r}. `holodeck sessions list` shows their ids."
+            f"There is no conversation {session_id!r}. `holodeck sessions list` shows their ids."
         )
     dialogue = Dialogue(
         runtime,
@@ -134,13 +143,13 @@ async def _converse(
         screen,
         keyboard,
         signals,
-        owner=wishes.owner,
-        detail=wishes.detail,
-        max_messages=wishes.max_messages,
+        owner=options.owner,
+        detail=options.detail,
+        max_messages=options.max_messages,
     )
-    if keyboard and wishes.detail != "quiet":
+    if keyboard and options.detail != "quiet":
         screen.show(*_greeting(runtime.agent))
-    if wishes.latest and earlier is None:
+    if options.latest and earlier is None:
         dialogue.note("There is no conversation to continue, so this is a new one.")
     starting = asyncio.create_task(_start(runtime, signals))
     try:
@@ -151,12 +160,14 @@ async def _converse(
         code = 2 if dialogue.failed and not keyboard else 0
     except SignalError as stop:
         code = stop.exit_code
+        if stop.number == signal.SIGINT:  # After another signal, they can be resumed.
+            await dialogue.cancel_open_turns()
     finally:
         starting.cancel()
     with suppress(OSError):  # The terminal may have been closed.
-        if dialogue.stored and wishes.store != "memory":
+        if dialogue.stored and options.store != "memory":
             dialogue.note("Goodbye. To go on with this conversation:")
-            dialogue.note(f"  {_resume_command(runtime.agent, wishes, session.id)}", style="")
+            dialogue.note(f"  {_resume_command(runtime.agent, options, session.id)}", style="")
         else:
             dialogue.note("Goodbye.")
     return code
@@ -185,16 +196,16 @@ def _greeting(agent: Agent) -> list[Text]:
     ]
 
 
-def _resume_command(agent: Agent, wishes: _Wishes, session_id: str) -> str:
+def _resume_command(agent: Agent, options: _Options, session_id: str) -> str:
     on_path = shutil.which("holodeck")
     is_this = on_path and Path(on_path).resolve() == Path(sys.argv[0]).resolve()
     words = ["holodeck" if is_this else sys.argv[0], "chat"]
-    if wishes.path != flags.DEFAULT_AGENT:
-        words.append(str(wishes.path))
+    if options.path != flags.DEFAULT_AGENT:
+        words.append(str(options.path))
     for flag, value, default in [
-        ("--store", wishes.store, None),
-        ("--owner", wishes.owner, "default"),
-        ("--max-messages", wishes.max_messages, _MAX_MESSAGES),
+        ("--store", options.store, None),
+        ("--owner", options.owner, "default"),
+        ("--max-messages", options.max_messages, _MAX_MESSAGES),
         ("--resume", session_id, None),
     ]:
         if value != default:

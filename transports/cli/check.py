@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from holodeck.checks.offline import check_agent
+from holodeck.checks import check_agent
 from transports.cli import flags
 from transports.cli.console import write
 from transports.cli.loading import load

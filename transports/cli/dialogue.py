@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 import anyio
@@ -15,8 +16,10 @@ from holodeck import (
     Session,
     ToolSuspended,
     Transcript,
+    Turn,
+    TurnEnded,
 )
-from holodeck.sessions.uploads import check_count
+from holodeck.hosting import check_count
 from transports.cli import wording
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
@@ -30,6 +33,7 @@ from transports.messages import check_text
 if TYPE_CHECKING:
     from transports.cli.keyboard import Keyboard
 
+_OPEN = ("running", "queued")
 _HELP = {
     "/attach PATH": "Send a file with your next message",
     "/clear": "Start again with an empty history",
@@ -42,7 +46,10 @@ _HELP = {
 
 
 class Dialogue:
-    """Without a `keyboard`, messages come from standard input and nobody can be asked."""
+    """One chat, from the first prompt to the last.
+
+    Without a `keyboard`, messages come from standard input and nobody can be asked.
+    """
 
     def __init__(
         self,
@@ -65,6 +72,7 @@ class Dialogue:
         self._detail = detail
         self._max_messages = max_messages
         self._files: list[FileId] = []
+        self._open: list[Turn] = []
         self._sent = 0
         self._warned = False
         self.stored = False
@@ -75,9 +83,12 @@ class Dialogue:
     async def run(self, earlier: Transcript | None) -> None:
         """Talk until the user leaves or the input ends."""
         source = self._keyboard or Pipe()
-        pending = self._take_up(earlier) if earlier else []
+        pending: list[ToolSuspended] = []
         while True:
             try:
+                if stored := earlier:
+                    earlier = None
+                    pending = await self._take_up(stored)
                 if pending and (answers := await self._ask(pending)):
                     pending = []
                     pending = await self._turn(answers=answers)
@@ -98,15 +109,34 @@ class Dialogue:
         if self._detail != "quiet":
             self._screen.show(Text(safe(text), style))
 
-    def _take_up(self, earlier: Transcript) -> list[ToolSuspended]:
+    async def cancel_open_turns(self) -> None:
+        """For a user who leaves on purpose. Recovery would otherwise finish them later."""
+        for turn in reversed(self._open):  # From the back, lest a cancel start the next one.
+            with suppress(HoloDeckError):
+                await turn.cancel()
+
+    async def _take_up(self, earlier: Transcript) -> list[ToolSuspended]:
+        """Recall a stored conversation, finish its open turns, and give the calls that wait."""
         messages = [turn.message.content for turn in earlier.turns if turn.message]
         self._sent, self.stored = len(messages), True
         self.note(f"Resuming {self._session.id} after {wording.count(self._sent, 'message')}.")
+        unfinished = [turn for turn in earlier.turns if turn.status in _OPEN]
         if self._keyboard:
             self._keyboard.remember(messages)
             if self._detail != "quiet":
-                self._screen.show(*wording.recap(earlier))
-        return earlier.pending
+                self._screen.show(
+                    *wording.recap([t for t in earlier.turns if t.status not in _OPEN])
+                )
+        if not unfinished:
+            return earlier.pending
+        with anyio.CancelScope(shield=True):
+            self._open = [await self._session.join(turn.id) for turn in unfinished]
+        for record, turn in zip(unfinished, self._open.copy(), strict=True):
+            self._screen.gap()
+            self.note(wording.unfinished(record))
+            with self._working():
+                await self._follow(turn)
+        return await self._waiting_calls()
 
     async def _take(self, line: str) -> list[ToolSuspended]:
         """Act on one line, and give the calls that wait afterwards."""
@@ -141,21 +171,36 @@ class Dialogue:
     async def _turn(
         self, message: str = "", answers: Sequence[Approval] = ()
     ) -> list[ToolSuspended]:
-        ready = self._runtime.health().backend_ready
-        with self._screen.working(THINKING if ready else "Starting…"):
-            with self._signals.interruptible() as step:
-                # Ctrl-C waits until there is a turn to cancel.
-                with anyio.CancelScope(shield=True):
-                    turn = await self._session.submit(message, files=self._files, answers=answers)
-                self._files, self.stored = [], True
-                self._sent += bool(message)
-                view = TurnView(turn, self._screen, self._detail)
-                ended = await view.follow()
-            if step.cancelled_caught:
+        with self._working():
+            # Ctrl-C waits until there is a turn to cancel.
+            with self._signals.interruptible() as step, anyio.CancelScope(shield=True):
+                turn = await self._session.submit(message, files=self._files, answers=answers)
+            self._open.append(turn)
+            self._files, self.stored = [], True
+            self._sent += bool(message)
+            if step.cancel_called:
                 await turn.cancel()
-                ended = await view.follow()
+            ended = await self._follow(turn)
+        return await self._waiting_calls() if ended.status in ("suspended", "interrupted") else []
+
+    def _working(self) -> AbstractContextManager[None]:
+        ready = self._runtime.health().backend_ready
+        return self._screen.working(THINKING if ready else "Starting…")
+
+    async def _follow(self, turn: Turn) -> TurnEnded:
+        view = TurnView(turn, self._screen, self._detail)
+        with self._signals.interruptible() as step:
+            ended = await view.follow()
+        if step.cancelled_caught:
+            await turn.cancel()
+            ended = await view.follow()
+        self._open.remove(turn)
         self.failed |= ended.failure is not None
-        return (await turn.result()).pending if ended.status == "suspended" else []
+        return ended
+
+    async def _waiting_calls(self) -> list[ToolSuspended]:
+        transcript = await self._session.transcript(file_contents=False)
+        return transcript.pending if transcript else []
 
     async def _ask(self, pending: Sequence[ToolSuspended]) -> list[Approval]:
         answers = []

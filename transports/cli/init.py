@@ -12,28 +12,23 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from holodeck import ConfigError
-from holodeck.checks.offline import check_agent
-from holodeck.config import environment
-from holodeck.config.schema import Provider
-from holodeck.config.section import DEFAULT_LOCAL_MODEL
+from holodeck.checks import check_agent
+from holodeck.config import CURRENT_MODELS, Provider, gather_variables
 from transports.cli import flags
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
+from transports.cli.schema import schema_text
 
-_MODELS: dict[Provider, str] = {
-    "openai": "gpt-4o-mini",
-    "azure_openai": "gpt-4o-mini  # The name of your deployment.",
-    "anthropic": "claude-sonnet-4-5",
-    "ollama": "llama3.2",
-    "local": DEFAULT_LOCAL_MODEL,
-}
+_SCHEMA_FILE = "agent.schema.json"
 _KEYS: dict[str, Provider] = {
     "OPENAI_API_KEY": "openai",
     "ANTHROPIC_API_KEY": "anthropic",
     "CLAUDE_CODE_OAUTH_TOKEN": "anthropic",
     "AZURE_OPENAI_API_KEY": "azure_openai",
+    "GEMINI_API_KEY": "google",
+    "GOOGLE_API_KEY": "google",
 }
 
 
@@ -48,12 +43,13 @@ def init(
 ) -> None:
     with reporting(debug=debug, failure=1):
         folder = directory.expanduser()
-        variables = environment.gather(folder)
+        variables = gather_variables(folder)
         key = next((name for name in _KEYS if name in variables), None)
         reason = "" if provider else f", since {key or 'no key'} is set"
         provider = provider or (_KEYS[key] if key else "local")
         name = "-".join(re.findall(r"[a-z0-9]+", folder.resolve().name.lower())) or "assistant"
-        slots = {"name": name, "provider": provider, "model": _MODELS[provider]}
+        remark = "  # The name of your deployment." if provider == "azure_openai" else ""
+        slots = {"name": name, "provider": provider, "model": CURRENT_MODELS[provider] + remark}
         _create(folder, {file: _starter(file, slots) for file in ("agent.yaml", "tools.py")})
         path = folder / "agent.yaml"
         argument = "" if path == flags.DEFAULT_AGENT else f" {shlex.quote(str(path))}"
@@ -65,8 +61,9 @@ def init(
             warnings = [str(error)]
         for warning in warnings:
             show_warning(warning)
-        steps = [Text(safe(f"  holodeck {each}{argument}"), "cyan") for each in ("chat", "test")]
-        write([Text("\nTalk to it, or run its test case:"), *steps])
+        commands = ("chat", "test", "check --live")
+        steps = [Text(safe(f"  holodeck {each}{argument}"), "cyan") for each in commands]
+        write([Text("\nTalk to it, run its test case, or see what works:"), *steps])
 
 
 def _starter(file: str, slots: dict[str, str]) -> str:
@@ -81,6 +78,8 @@ def _create(folder: Path, contents: dict[str, str]) -> None:
                 f"{folder / file} already exists, so nothing was written. "
                 "Name another folder, as in `holodeck init my-agent`."
             )
+    if not os.path.lexists(folder / _SCHEMA_FILE):
+        contents = contents | {_SCHEMA_FILE: schema_text()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file, text in contents.items():

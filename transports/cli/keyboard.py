@@ -25,6 +25,8 @@ _YES, _NO = ("y", "yes"), ("", "n", "no")
 
 
 class Keyboard:
+    """The prompts for messages and for approvals, with history and completion."""
+
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._output = create_output(always_prefer_tty=True)

@@ -8,6 +8,8 @@ from transports.messages import MAX_MESSAGE_LENGTH
 
 
 class Pipe:
+    """Standard input, when it is no terminal."""
+
     def __init__(self) -> None:
         # Not `sys.stdin`: Python aborts if it exits while a thread is waiting on that.
         self._file = open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False)  # noqa: SIM115

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
-from holodeck.messages.values import Progress
+from holodeck import Progress
 from transports.cli.console import err
 from transports.cli.safe_text import safe
 

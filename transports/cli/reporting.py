@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.text import Text
 
 from holodeck import Agent, ConfigError, HoloDeckError, InvalidRequestError, NotFoundError
-from holodeck.config import redact
+from holodeck.hosting import redact
 from transports.cli.console import err
 from transports.cli.safe_text import safe
 

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from holodeck.evaluation.results import CaseResult, Check, Report, TurnResult
+from holodeck.evaluation import CaseResult, Check, Report, TurnResult
 from transports.cli.console import err, out
 from transports.cli.progress import Steps
 from transports.cli.safe_text import safe
@@ -145,6 +145,8 @@ def _turn_rows(turn: TurnResult, opening: str, verbose: bool) -> Iterator[tuple[
         arguments = json.dumps(call.args, ensure_ascii=False)
         outcome = f"{'error: ' if call.is_error else ''}{call.result or ''}"
         yield Text("Tool", "dim"), f"{call.name} {arguments} → {outcome}"
+    if verbose and turn.reasoning.strip():
+        yield Text("Reasoning", "dim"), turn.reasoning
     if turn.response or turn.error is None:
         yield Text("Reply", "dim"), turn.response
     if turn.ground_truth is not None and turn.error is None:

@@ -1,14 +1,17 @@
 """Where a chat's output goes: plain text for a pipe, or Markdown and a spinner for a terminal."""
 
 import asyncio
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
 from rich.console import Group, RenderableType
+from rich.control import Control
 from rich.live import Live
-from rich.segment import SegmentLines
+from rich.segment import ControlType, SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from transports.cli.markdown import MarkdownStream
 
 _FRAME = 1 / 20
+WITHDRAWN = "[The reply above is withdrawn. It starts again below.]"
 
 
 class PlainScreen:
@@ -49,6 +53,11 @@ class PlainScreen:
         if self._in_line:
             self.reply("\n")
 
+    def withdraw_reply(self) -> None:
+        """What was written cannot be taken back, so the mark goes where the reply went."""
+        self.end_reply()
+        self.reply(f"{WITHDRAWN}\n")
+
     def show(self, *lines: Text) -> None:
         for line in lines:
             self.aside(line)
@@ -67,6 +76,9 @@ class LiveScreen:
         self._steps = steps
         self._spinner = Spinner("dots", style="magenta")
         self._markdown: MarkdownStream | None = None
+        self._reply_rows: float = 0
+        """The rows that the open reply has printed. Infinite if they cannot be counted."""
+        self._reply_size = out.size
         self._still = False
         """Whether the frame on the screen is text that has not changed since."""
         # Frames are drawn on the event loop: rich's own thread would race with what is printed.
@@ -99,26 +111,49 @@ class LiveScreen:
             from transports.cli.markdown import MarkdownStream  # The prompt does not wait for it.
 
             self._markdown = MarkdownStream(AGENT)
+            self._reply_rows, self._reply_size = 0, out.size
         self._still = False
-        self.show(*self._markdown.feed(text))
+        blocks = self._markdown.feed(text)
+        self._print(blocks)
+        if self._reply_rows < self._reply_size.height:
+            self._reply_rows += sum(map(_rows, blocks))
 
     def end_reply(self) -> None:
         markdown, self._markdown = self._markdown, None
         if markdown:
             self.show(*markdown.finish())
 
+    def withdraw_reply(self) -> None:
+        """Erase the open reply. If part of it has left the screen, mark it instead."""
+        if self._reply_rows < out.height - 1 and out.size == self._reply_size:
+            self._markdown = None
+            self._wipe()
+            self._live.stop()
+            row_above = (ControlType.CURSOR_UP, 1), (ControlType.ERASE_IN_LINE, 2)
+            out.control(Control(*row_above * int(self._reply_rows)))
+            self._live.start()
+        else:
+            self.end_reply()
+            self.show(Text(WITHDRAWN, "yellow"))
+
     def show(self, *blocks: RenderableType) -> None:
         if blocks:
-            self._wipe()
-            write(blocks)
-            self._draw()
+            self._reply_rows = math.inf
+            self._print(blocks)
 
     def aside(self, line: Text) -> None:
+        self._reply_rows = math.inf
         self._wipe()
         err.print(line, soft_wrap=True)
 
     def gap(self) -> None:
         self.show(Text())
+
+    def _print(self, blocks: Sequence[RenderableType]) -> None:
+        if blocks:
+            self._wipe()
+            write(blocks)
+            self._draw()
 
     async def _animate(self) -> None:
         while True:
@@ -139,6 +174,13 @@ class LiveScreen:
         self._still = False
         if self._live.is_started:
             self._live.update(Group(), refresh=True)
+
+
+def _rows(block: RenderableType) -> float:
+    if not isinstance(block, Text):
+        return len(out.render_lines(block))
+    # Terminals differ in how they wrap a long line.
+    return 1 if cell_len(block.plain.expandtabs()) <= out.width else math.inf
 
 
 Screen = PlainScreen | LiveScreen

@@ -13,7 +13,7 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from holodeck import Agent, ConfigError, Runtime
-from holodeck.checks.offline import check_agent
+from holodeck.checks import check_agent
 from holodeck.config import require_credentials
 from transports.cli import flags
 from transports.cli.console import out

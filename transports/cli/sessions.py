@@ -12,8 +12,15 @@ import msgspec
 from cyclopts import App, Parameter
 from rich.text import Text
 
-from holodeck import InvalidRequestError, NotFoundError, Runtime, Session, Transcript
-from holodeck.messages.views import SessionInfo, TurnRecord
+from holodeck import (
+    InvalidRequestError,
+    NotFoundError,
+    Runtime,
+    Session,
+    SessionInfo,
+    Transcript,
+    TurnRecord,
+)
 from transports.cli import flags, wording
 from transports.cli.console import out, write
 from transports.cli.loading import load
@@ -59,7 +66,16 @@ def list_(*, owner: flags.Owner = "default", options: Options = _DEFAULTS) -> No
 
 
 @sessions.command(sort_key=1)
-def show(id: Id, /, *, owner: flags.Owner = "default", options: Options = _DEFAULTS) -> None:
+def show(
+    id: Id,
+    /,
+    *,
+    owner: flags.Owner = "default",
+    verbose: Annotated[
+        bool, Parameter(name=["--verbose", "-v"], help="Show reasoning too.")
+    ] = False,
+    options: Options = _DEFAULTS,
+) -> None:
     """Print a conversation, with its tool calls."""
 
     async def work(runtime: Runtime) -> None:
@@ -72,7 +88,8 @@ def show(id: Id, /, *, owner: flags.Owner = "default", options: Options = _DEFAU
             ]
             _print_json({"id": id, "title": transcript.title, "turns": turns, "pending": pending})
         else:
-            write([Text(f"Conversation {safe(id)}", "bold"), *wording.whole(transcript.turns)])
+            lines = wording.whole(transcript.turns, verbose=verbose)
+            write([Text(f"Conversation {safe(id)}", "bold"), *lines])
 
     _run(work, options)
 
@@ -118,11 +135,11 @@ def _run(work: Callable[[Runtime], Awaitable[None]], options: Options) -> None:
         is_path = store and store != "memory" and "://" not in store
         if store and is_path and not Path(store).expanduser().exists():
             raise NotFoundError(f"There is no store at {store}.")
-        asyncio.run(opened(Runtime(load(options.agent), store=store)))
+        asyncio.run(opened(Runtime(load(options.agent), store=store, recover=False)))
 
 
 async def _transcript(session: Session) -> Transcript:
-    if transcript := await session.transcript():
+    if transcript := await session.transcript(file_contents=False):
         return transcript
     raise NotFoundError(
         f"There is no conversation {session.id!r}. `holodeck sessions list` shows their ids."
@@ -155,13 +172,20 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         {
             "role": message.role,
             "content": message.content,
+            "reasoning": message.reasoning,
             "files": [file.name for file in message.files],
             "tool_calls": msgspec.to_builtins(message.tool_calls),
         }
         for message in filter(None, [turn.message, *turn.replies])
     ]
     error = turn.failure.message if turn.failure else None
-    return {"id": turn.id, "status": turn.status, "error": error, "messages": messages}
+    return {
+        "id": turn.id,
+        "status": turn.status,
+        "finish_reason": turn.finish_reason,
+        "error": error,
+        "messages": messages,
+    }
 
 
 def _report_deleted(number: int, sentence: str, options: Options) -> None:

@@ -13,6 +13,7 @@ class SignalError(Exception):
     """Ctrl-C, or another signal, asks the program to stop."""
 
     def __init__(self, number: int = signal.SIGINT) -> None:
+        self.number = number
         self.exit_code = 128 + number
 
 

@@ -12,14 +12,12 @@ from cyclopts.validators import Number
 from msgspec.structs import replace
 
 from holodeck import ConfigError, HoloDeckError
-from holodeck.evaluation.reports import FORMAT_BY_SUFFIX, Format, render
-from holodeck.evaluation.results import Report, Summary
-from holodeck.evaluation.runner import run_tests
-from holodeck.system.startup import Startup
+from holodeck.evaluation import Report, run_tests
 from transports.cli import flags
 from transports.cli.console import err, out
 from transports.cli.loading import load
 from transports.cli.reporting import reporting
+from transports.cli.reports import FORMAT_BY_SUFFIX, Format, render
 from transports.cli.scoreboard import case_progress, show_report
 
 PASSED, FAILED, BAD_CONFIG, EXECUTION_ERROR, EVALUATION_ERROR = range(5)
@@ -80,7 +78,8 @@ def run(
                 run_tests(
                     loaded,
                     timeout=timeout,
-                    startup=Startup(force_ingest, progress.on_step),
+                    force_ingest=force_ingest,
+                    on_progress=progress.on_step,
                     on_start=progress.on_start,
                     on_result=progress.on_result,
                 )
@@ -90,7 +89,7 @@ def run(
                 _write(report, format, output)
         finally:
             show_report(report, err if format and not output else out, verbose=verbose, quiet=quiet)
-        return _exit_code(report.summary)
+        return _exit_code(report)
 
 
 def _format_of(output: Path, given: Format | None) -> Format:
@@ -126,7 +125,8 @@ def _write(report: Report, format: Format, output: Path | None) -> None:
         raise HoloDeckError(f"{output} cannot be written: {error.strerror}.") from None
 
 
-def _exit_code(summary: Summary) -> int:
+def _exit_code(report: Report) -> int:
+    summary = report.summary
     if summary.execution_errors:
         return EXECUTION_ERROR
     if summary.evaluation_errors:

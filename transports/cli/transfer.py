@@ -10,8 +10,14 @@ import msgspec
 from cyclopts import Parameter
 from rich.text import Text
 
-from holodeck import InvalidFileError, InvalidRequestError, NotFoundError, Runtime
-from holodeck.store.transfer import Exported, Imported
+from holodeck import (
+    Exported,
+    Imported,
+    InvalidFileError,
+    InvalidRequestError,
+    NotFoundError,
+    Runtime,
+)
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_error
@@ -74,7 +80,7 @@ def _run(work: Callable[[Runtime], Awaitable[T]], options: Options) -> T:
             return await work(runtime)
 
     try:
-        return asyncio.run(opened(Runtime(load(options.agent), store=options.store)))
+        return asyncio.run(opened(Runtime(load(options.agent), store=options.store, recover=False)))
     except InvalidFileError as error:
         raise InvalidRequestError(str(error)) from None  # The exit code for what the user named.
 

@@ -3,11 +3,22 @@
 from itertools import groupby
 from typing import Any, Literal
 
+from msgspec.structs import replace
 from rich.text import Text
 
-from holodeck import Event, Reset, TextChunk, ToolFinished, ToolStarted, Turn, TurnEnded
+from holodeck import (
+    Event,
+    ReasoningChunk,
+    Reset,
+    TextChunk,
+    ToolFinished,
+    ToolStarted,
+    ToolSuspended,
+    Turn,
+    TurnEnded,
+)
 from transports.cli import wording
-from transports.cli.reporting import show_error
+from transports.cli.reporting import show_error, show_warning
 from transports.cli.safe_text import SafeStream, safe
 from transports.cli.screen import Screen
 
@@ -16,12 +27,20 @@ THINKING = "Thinking…"
 
 
 class TurnView:
+    """Follows one turn, and remembers enough of what it showed to take a cut reply back."""
+
     def __init__(self, turn: Turn, screen: Screen, detail: Detail) -> None:
         self._turn = turn
         self._screen = screen
         self._detail = detail
         self._seen = 0
         self._text = SafeStream()
+        self._said: list[str] = []
+        self._settled = 0
+        """How many pieces of `_said` came before the last tool call. No `Reset` drops those."""
+        self._thought: list[str] = []
+        """The line of reasoning that has yet to end."""
+        self._thinking = False
         self._running: dict[str, ToolStarted] = {}
 
     async def follow(self) -> TurnEnded:
@@ -35,20 +54,53 @@ class TurnView:
         raise AssertionError("Every turn ends with TurnEnded.")
 
     def _show(self, event: Event) -> None:
-        if isinstance(event, TextChunk):
-            self._screen.reply(self._text.feed(event.text))
+        if isinstance(event, ReasoningChunk):
+            self._think(event.text)
             return
+        self._think("\n" if self._thought else "")
+        self._thinking = False
+        if isinstance(event, TextChunk):
+            self._say(event.text)
+        elif isinstance(event, Reset):
+            self._reset(event.content)
+        else:
+            self._step(event)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._said.append(text)
+            self._screen.reply(self._text.feed(text))
+
+    def _think(self, text: str) -> None:
+        if self._detail != "verbose":
+            return
+        *ended, rest = text.split("\n")
+        for end in ended:
+            line, self._thought = "".join([*self._thought, end]), []
+            if line.strip():
+                self._screen.show(wording.reasoning(line, first=not self._thinking))
+                self._thinking = True
+        if rest:
+            self._thought.append(rest)
+
+    def _reset(self, content: str) -> None:
+        if not content.startswith(shown := "".join(self._said)):
+            del self._said[self._settled :]
+            self._text.flush()
+            self._screen.withdraw_reply()
+            shown = "".join(self._said)
+        self._say(content.removeprefix(shown))
+
+    def _step(self, event: ToolStarted | ToolSuspended | ToolFinished | TurnEnded) -> None:
         self._screen.reply(self._text.flush())
         self._screen.end_reply()
+        self._settled = len(self._said)
         match event:
             case ToolStarted():
                 self._running[event.call_id] = event
             case ToolFinished():
                 started = self._running.pop(event.call_id, None)
                 self._tool(event, started.arguments if started else {})
-            case Reset():
-                self._note("Part of that reply was lost. This is what was kept:")
-                self._screen.reply(self._text.feed(event.content))
             case TurnEnded():
                 self._ending(event)
         names = ", ".join(safe(call.name) for call in self._running.values())
@@ -56,7 +108,9 @@ class TurnView:
         self._screen.doing(f"[Tool] {names} → running" if shown else THINKING)
 
     def _tool(self, call: ToolFinished, arguments: dict[str, Any]) -> None:
-        if self._detail != "quiet":
+        if call.outcome_unknown:  # Even in quiet: somebody may have to find out.
+            self._screen.show(wording.tool_line(call.name, wording.OUTCOME_UNKNOWN))
+        elif self._detail != "quiet":
             status = "error" if call.is_error else "success"
             self._screen.show(wording.tool_line(call.name, status, call.duration))
         if self._detail == "verbose":
@@ -70,7 +124,9 @@ class TurnView:
             show_error(ended.failure.message)
         elif ended.status == "cancelled":
             self._note("Cancelled.")
-        elif ended.status == "completed" and ended.seq == 1:
+        elif ended.finish_reason in wording.NOT_WHOLE:
+            show_warning(wording.NOT_WHOLE[ended.finish_reason])
+        elif ended.status == "completed" and not self._said:
             self._note("The model's reply was empty.")
         if self._detail == "verbose":
             self._note(wording.cost(ended))
@@ -81,10 +137,10 @@ class TurnView:
 
 
 def _joined(batch: list[Event]) -> list[Event]:
-    """The batch with each run of text as one chunk, so that a fast model costs few redraws."""
+    """The batch with each run of chunks as one, so that a fast model costs few redraws."""
     events: list[Event] = []
-    for is_text, grouped in groupby(batch, lambda event: isinstance(event, TextChunk)):
+    for _, grouped in groupby(batch, type):
         run = list(grouped)
-        text = "".join(event.text for event in run if isinstance(event, TextChunk))
-        events += [TextChunk(run[-1].turn_id, run[-1].seq, text)] if is_text else run
+        chunks = [event for event in run if isinstance(event, TextChunk | ReasoningChunk)]
+        events += [replace(chunks[-1], text="".join(c.text for c in chunks))] if chunks else run
     return events

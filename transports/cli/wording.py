@@ -6,13 +6,17 @@ from typing import Any
 
 from rich.text import Text
 
-from holodeck import ToolSuspended, Transcript, TurnEnded
-from holodeck.messages.views import TurnRecord
+from holodeck import FinishReason, ToolSuspended, TurnEnded, TurnRecord
 from transports.cli.safe_text import safe
 
 MAX_TOOL_OUTPUT = 5000
 YOU = Text("You:", "bold green")
 AGENT = Text("Agent:", "bold magenta")
+OUTCOME_UNKNOWN = "outcome unknown"
+NOT_WHOLE: dict[FinishReason | None, str] = {
+    "length": "The reply was cut off at the limit of tokens. Raise model.max_tokens for more.",
+    "refusal": "The model refused to answer, or its provider stopped the reply.",
+}
 
 _RECAP_MESSAGES = 2
 _RECAP_LENGTH = 300
@@ -44,6 +48,11 @@ def tool_details(arguments: dict[str, Any], result: str | None) -> list[Text]:
     ]
 
 
+def reasoning(text: str, *, first: bool = True) -> Text:
+    lines = safe(text).strip().replace("\n", "\n  ")
+    return Text(f"{'Reasoning: ' if first else '  '}{lines}", "dim italic")
+
+
 def approval_request(call: ToolSuspended) -> list[Text]:
     """The whole call, since what is approved must be what was seen."""
     lines = json.dumps(call.arguments, indent=2, ensure_ascii=False).split("\n")
@@ -53,25 +62,37 @@ def approval_request(call: ToolSuspended) -> list[Text]:
 
 def cost(ended: TurnEnded) -> str:
     used = ended.tokens_used
+    cached = f" with {used.cached_tokens:,} cached" if used.cached_tokens else ""
+    reasoned = f" with {used.reasoning_tokens:,} of reasoning" if used.reasoning_tokens else ""
     return (
-        f"{count(used.total_tokens, 'token')} ({used.prompt_tokens:,} in, "
-        f"{used.completion_tokens:,} out), {ended.execution_time:.1f}s"
+        f"{count(used.total_tokens, 'token')} ({used.prompt_tokens:,} in{cached}, "
+        f"{used.completion_tokens:,} out{reasoned}), {ended.execution_time:.1f}s"
     )
 
 
-def recap(transcript: Transcript) -> Iterator[Text]:
+def recap(turns: Sequence[TurnRecord]) -> Iterator[Text]:
     """The last few exchanges, a line or two of each."""
-    starts = [number for number, turn in enumerate(transcript.turns) if turn.message]
-    for turn in transcript.turns[min(starts[-_RECAP_MESSAGES:], default=0) :]:
+    starts = [number for number, turn in enumerate(turns) if turn.message]
+    for turn in turns[min(starts[-_RECAP_MESSAGES:], default=0) :]:
         if turn.message:
             yield Text(f"  You said: {_brief(turn.message.content)}", "dim")
         if said := " ".join(reply.content for reply in turn.replies).strip():
             yield Text(f"  It replied: {_brief(said)}", "dim")
         if turn.status not in ("completed", "suspended"):
             yield Text(f"  ({turn.status})", "dim")
+        elif turn.finish_reason in NOT_WHOLE:
+            yield Text(f"  ({'cut off' if turn.finish_reason == 'length' else 'refused'})", "dim")
+        calls = (call for reply in turn.replies for call in reply.tool_calls)
+        yield from (tool_line(call.name, OUTCOME_UNKNOWN) for call in calls if call.outcome_unknown)
 
 
-def whole(turns: Sequence[TurnRecord]) -> Iterator[Text]:
+def unfinished(turn: TurnRecord) -> str:
+    return (
+        f"Finishing the turn for: {_brief(turn.message.content) if turn.message else 'your answer'}"
+    )
+
+
+def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Text]:
     """Every message, call and result, as it was written."""
     for turn in turns:
         if turn.message:
@@ -79,14 +100,18 @@ def whole(turns: Sequence[TurnRecord]) -> Iterator[Text]:
             yield Text.assemble(YOU, " ", safe(turn.message.content))
             yield from (Text(f"  Attached: {safe(f.name)}", "dim") for f in turn.message.files)
         for reply in turn.replies:
+            if verbose and reply.reasoning.strip():
+                yield reasoning(reply.reasoning)
             if reply.content.strip():
                 yield Text.assemble(AGENT, " ", safe(reply.content).strip())
             for call in reply.tool_calls:
-                yield tool_line(call.name, call.status)
+                yield tool_line(call.name, OUTCOME_UNKNOWN if call.outcome_unknown else call.status)
                 yield from tool_details(call.arguments, call.result)
         if turn.status not in ("completed", "suspended"):
             cause = f": {safe(turn.failure.message)}" if turn.failure else ""
             yield Text(f"({turn.status}{cause})", "yellow")
+        elif turn.finish_reason in NOT_WHOLE:
+            yield Text(f"({NOT_WHOLE[turn.finish_reason]})", "yellow")
 
 
 def _brief(text: str) -> str:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import msgspec
 
-from holodeck.evaluation.results import CaseResult, Report, TurnResult
+from holodeck.evaluation import CaseResult, Report, TurnResult
 
 Format = Literal["json", "markdown", "junit"]
 FORMAT_BY_SUFFIX: dict[str, Format] = {

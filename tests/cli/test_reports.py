@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from holodeck.evaluation.reports import render
 from holodeck.evaluation.results import CaseResult, Check, Report, Summary, TurnResult, status_of
+from transports.cli.reports import render
 
 HOSTILE = (
     "a | b\n\n# Title\n````\n<script>x</script> ]]></failure> &amp; ![i](https://example.com/i)\n"
