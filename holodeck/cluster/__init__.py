@@ -1,12 +1,12 @@
-"""Several machines on one NATS store: any node takes any request, and one hosts each session.
+"""Several machines on one shared store: any node takes any request, and one hosts each session.
 
-roster   which nodes are alive
-leases   which node hosts a session
-host     routes a session handle's commands, to this node or another
-desk     answers the commands of other nodes
-remote   a turn that runs on another node
-calls    carries a request and its responses; messages has their shapes
+leases     which node hosts a session
+host       routes a session handle's commands, to this node or another
+responder  answers the commands of other nodes
+remote     a turn that runs on another node
+peers      sends requests to other nodes; messages has their shapes
 
+The store brings the roster, the table of leases and the calls: see `holodeck.store.shared`.
 All of this only routes. Safety comes from the store's fenced append.
 """
 

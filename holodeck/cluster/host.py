@@ -1,7 +1,8 @@
-"""The host of a runtime whose store is NATS: it takes each command to the session's node.
+"""The host of a runtime whose store is shared: it takes each command to the session's node.
 
 A command whose answer does not come is sent again, to whichever node has the lease by then. A
-`Send` that arrives twice starts one turn, since it carries the turn's id.
+`Send` that arrives twice starts one turn, since it carries the turn's id. A `Cancel` is given
+its turn's id before it is first sent, so that a repeat cannot end the next turn.
 """
 
 import asyncio
@@ -11,13 +12,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, Self, TypeVar, cast
 
-from holodeck.cluster import leases
-from holodeck.cluster.buckets import open_bucket
-from holodeck.cluster.calls import Calls
-from holodeck.cluster.desk import Desk
+from holodeck.cluster.leases import Leases
 from holodeck.cluster.messages import Done, Events, Failed, Opened, Request, Seized
+from holodeck.cluster.peers import Peers
 from holodeck.cluster.remote import RemoteTurn
-from holodeck.cluster.roster import Roster
+from holodeck.cluster.responder import Responder
 from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
 from holodeck.messages.errors import CapacityError, NotReadyError, StoreError
 from holodeck.messages.views import Transcript
@@ -26,27 +25,23 @@ from holodeck.sessions.live_turn import TurnStream
 from holodeck.sessions.signals import PATIENCE
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError, Key, Store
-from holodeck.store.nats import NatsStore
-from holodeck.store.nats.connection import NoAnswerError
-from holodeck.store.nats.stream import Stream
+from holodeck.store.shared import NoAnswerError, SharedStore
 
 C = TypeVar("C", bound=Command)
 T = TypeVar("T")
 
 
 class ClusterHost:
+    """A `Host` for every session of the cluster, wherever its actor is."""
+
     def __init__(
-        self,
-        bucket: Stream,
-        roster: Roster,
-        supervisor: Supervisor,
-        takes_offers: Callable[[], bool],
+        self, store: SharedStore, supervisor: Supervisor, takes_offers: Callable[[], bool]
     ) -> None:
-        self._roster = roster
+        self._roster = store.presence
         self._local = LocalHost(supervisor)
-        self._leases = leases.Leases(bucket, roster, supervisor, self._fence_off)
-        self._desk = Desk(roster.me, self._leases, supervisor, takes_offers)
-        self._calls = Calls(bucket.connection, roster.me, self._desk.answer)
+        self._leases = Leases(store.leases, self._roster, supervisor, self._fence_off)
+        self._responder = Responder(self._roster.me, self._leases, supervisor, takes_offers)
+        self._peers = Peers(store.calls)
 
     @classmethod
     @asynccontextmanager
@@ -54,30 +49,21 @@ class ClusterHost:
         cls, store: Store, agent: str, supervisor: Supervisor, takes_offers: Callable[[], bool]
     ) -> AsyncIterator[Self]:
         """`takes_offers` says whether this node would now take a session from a full one."""
-        nats = cast(NatsStore, store)
-        bucket = await open_bucket(nats, leases.BUCKET)
+        shared = cast(SharedStore, store)
+        host = cls(shared, supervisor, takes_offers)
         async with AsyncExitStack() as cleanup:
-            roster = await Roster.join(nats, agent)
-            cleanup.push_async_callback(roster.leave)
-            host = cls(bucket, roster, supervisor, takes_offers)
+            cleanup.push_async_callback(shared.presence.leave)
             cleanup.push_async_callback(host._leases.close)
-            await host._calls.open()
-            cleanup.push_async_callback(host._calls.close)
-            roster.stay(host._leases.doubt)
+            await host._peers.serve(host._responder.answer)
+            cleanup.push_async_callback(shared.calls.close)
             yield host
 
     def hand_over(self) -> None:
         """Give up idle sessions now, and the others as their turns end."""
-        self._desk.hand_over()
+        self._responder.hand_over()
 
     async def send(self, command: Send) -> TurnStream:
-        try:
-            return await self._route(command, self._local.send)
-        except CapacityError:
-            for node in await self._roster.others() if command.key.kind != "unsaved" else ():
-                with suppress(CapacityError, NoAnswerError):
-                    return await self._route(command, self._local.send, offer_to=node)
-            raise
+        return await self._place(command, self._local.send)
 
     async def join(self, command: Join) -> TurnStream | None:
         return await self._route(command, self._local.join)
@@ -86,7 +72,22 @@ class ClusterHost:
         return await self._route(command, self._local.read)
 
     async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
-        await self._route(command, self._local.perform)
+        if not isinstance(command, Recover):
+            await self._route(command, self._local.perform)
+        elif self._responder.handing_over:
+            raise NotReadyError("The runtime is shutting down.")
+        else:
+            await self._place(command, self._local.perform)
+
+    async def _place(self, command: C, locally: Callable[[C], Awaitable[T]]) -> T:
+        """Route a command that needs a slot. If this node is full, the others are offered it."""
+        try:
+            return await self._route(command, locally)
+        except CapacityError:
+            for node in await self._roster.others() if command.key.kind != "unsaved" else ():
+                with suppress(CapacityError, NoAnswerError):
+                    return await self._route(command, locally, offer_to=node)
+            raise
 
     async def _route(
         self, command: C, locally: Callable[[C], Awaitable[T]], offer_to: str | None = None
@@ -100,10 +101,14 @@ class ClusterHost:
                 try:
                     if holder == self._roster.me:
                         return await locally(command)
+                    if holder and isinstance(command, Cancel) and not command.turn_id:
+                        if not (turn := await self._ask(holder, Request(Join(command.key)))):
+                            return cast(T, None)
+                        command = cast(C, Cancel(command.key, turn.id))
                     request = Request(command, offered=not holder)
                     return cast(T, await self._ask(holder or offer_to or "", request))
                 except ConflictError:
-                    self._leases.doubt(command.key)
+                    self._leases.recheck(command.key)
                 except NoAnswerError:
                     if not holder:
                         raise
@@ -118,12 +123,12 @@ class ClusterHost:
         raise NotReadyError("The node that hosts this session does not take commands.")
 
     async def _ask(self, node: str, request: Request) -> Any:
-        async with aclosing(self._calls.call(node, request)) as responses:
+        async with aclosing(self._peers.call(node, request)) as responses:
             while isinstance(response := await anext(responses), Events):
                 pass
         match response:
             case Opened():
-                return RemoteTurn(request.command.key, response, node, self._calls, self.join)
+                return RemoteTurn(request.command.key, response, node, self._peers, self.join)
             case Done():
                 return response.transcript
             case Failed():
@@ -131,11 +136,11 @@ class ClusterHost:
         raise _MovedError
 
     async def _fence_off(self, key: Key, node: str) -> None:
-        """Close what a dead node left open, so that it commits nothing should it come back."""
-        await self._calls.tell(node, Request(Seized(key)))
+        """Keep a node that was taken for dead from committing anything, should it come back."""
+        await self._peers.tell(node, Request(Seized(key)))
         with suppress(ConflictError, StoreError):  # The command itself meets the same trouble.
             await self._local.fence(key)
 
 
 class _MovedError(Exception):
-    pass
+    """The node that was asked does not host the session."""

@@ -1,4 +1,4 @@
-"""Which node hosts a session: a key that names the node, and holds for as long as that is alive.
+"""Which node hosts a session: a lease names the node, and holds for as long as that is alive.
 
 A node has the lease while the session's actor is awake or a command for it is under way. Whoever
 has it therefore knows that an open turn which it does not run itself has been abandoned.
@@ -11,37 +11,39 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
-from holodeck.cluster.roster import Roster
 from holodeck.messages.errors import StoreError
 from holodeck.sessions.signals import Evict
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import Key
-from holodeck.store.nats.stream import Stream, tokens
-
-BUCKET = "holodeck_leases"
+from holodeck.store.shared import LeaseTable, Roster
 
 
-class _Lease(NamedTuple):
+class _Held(NamedTuple):
+    """One of this node's leases."""
+
     revision: int
     checked_at: float
 
 
 class Leases:
+    """Takes, keeps and frees this node's leases. `on_seized` hears of one taken from the dead."""
+
     def __init__(
         self,
-        bucket: Stream,
+        table: LeaseTable,
         roster: Roster,
         supervisor: Supervisor,
         on_seized: Callable[[Key, str], Awaitable[None]],
     ) -> None:
-        self._bucket = bucket
+        self._table = table
         self._roster = roster
         self._supervisor = supervisor
         self._on_seized = on_seized
-        self._mine: dict[Key, _Lease] = {}
+        self._mine: dict[Key, _Held] = {}
         self._users: Counter[Key] = Counter()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         supervisor.on_asleep = self._release_soon
+        roster.on_return = self.recheck
 
     @asynccontextmanager
     async def holder(self, key: Key, *, claim: bool) -> AsyncIterator[str | None]:
@@ -58,37 +60,36 @@ class Leases:
                 del self._users[key]
                 self._release_soon(key)
 
-    def doubt(self, *keys: Key) -> None:
-        """Look at these leases again, or else at all, and stop the actors of any that are lost."""
-        doubted = [key for key in keys or self._mine if key in self._mine]
-        for key in doubted:
+    def recheck(self, *keys: Key) -> None:
+        """Read these leases again, or else all, and stop the actors of any that are lost."""
+        unsure = [key for key in keys or self._mine if key in self._mine]
+        for key in unsure:
             self._mine[key] = self._mine[key]._replace(checked_at=-1)
-        self._start(self._check(doubted))
+        self._start(self._check(unsure))
 
     async def close(self) -> None:
         """Leases that are still held end when the node leaves the roster."""
         self._mine.clear()
-        if self._chores:
-            await asyncio.wait(self._chores, timeout=1)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=1)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _is_surely_mine(self, key: Key) -> bool:
         return key in self._mine and self._roster.present_since(self._mine[key].checked_at)
 
     async def _find(self, key: Key, claim: bool) -> str | None:
-        me, subject = self._roster.me, f"$KV.{BUCKET}.{tokens(key)}"
+        me = self._roster.me
         while True:
             asked_at, held = time.monotonic(), self._mine.get(key)
-            stored = await self._bucket.last(subject)
-            node, revision = (stored.data.decode(), stored.seq) if stored else (None, 0)
+            node, revision = await self._table.read(key) or (None, 0)
             if held is not self._mine.get(key):
                 if self._is_surely_mine(key):
                     return me
                 continue
             if held and node == me:
-                self._mine[key] = _Lease(revision, asked_at)
+                self._mine[key] = _Held(revision, asked_at)
                 return me
             if held and node:
                 self._lose(key)
@@ -98,11 +99,11 @@ class Leases:
             # Writing it afresh settles all three.
             if not (claim or node == me or key in self._mine):
                 return None
-            if revision := await self._bucket.publish(subject, me.encode(), after=revision):
+            if revision := await self._table.write(key, me, revision):
                 # A new leader may not yet know of a lease. Only this write proves that it was gone.
                 if held and self._mine.get(key) is held:
                     self._lose(key)
-                self._mine[key] = _Lease(revision, asked_at)
+                self._mine[key] = _Held(revision, asked_at)
                 if node and node != me:
                     await self._on_seized(key, node)
                 return me
@@ -125,12 +126,12 @@ class Leases:
         # Asked again, now that the supervisor has read what was in its mailbox.
         if self._is_unused(key):
             with suppress(StoreError):
-                await self._bucket.remove(self._mine.pop(key).revision)
+                await self._table.remove(key, self._mine.pop(key).revision)
 
     def _is_unused(self, key: Key) -> bool:
         return key in self._mine and key not in self._users and not self._supervisor.hosts(key)
 
-    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(chore, name="holodeck-lease")
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work, name="holodeck-lease")
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
-from holodeck.cluster.calls import Calls
-from holodeck.cluster.desk import deleted
 from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Request
+from holodeck.cluster.peers import Peers
+from holodeck.cluster.responder import deleted
 from holodeck.messages.commands import Join
 from holodeck.messages.events import Event
 from holodeck.messages.views import Reply
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.store import Key
-from holodeck.store.nats.connection import NoAnswerError
+from holodeck.store.shared import NoAnswerError
 
 
 class RemoteTurn:
-    """If its node dies, the next one closes the turn as interrupted, and listeners read that."""
+    """If its node dies, the next one resumes or closes the turn, and listeners go on there."""
 
     error = None
 
@@ -25,14 +25,14 @@ class RemoteTurn:
         key: Key,
         opened: Opened,
         node: str,
-        calls: Calls,
+        peers: Peers,
         join: Callable[[Join], Awaitable[TurnStream | None]],
     ) -> None:
         self.id = opened.turn_id
         self.is_first = opened.is_first
         self._key = key
         self._node = node
-        self._calls = calls
+        self._peers = peers
         self._join = join
         self._reply: Reply | None = None
 
@@ -49,7 +49,7 @@ class RemoteTurn:
         while True:
             request, response = Request(Follow(self._key, self.id, after)), None
             with suppress(NoAnswerError):
-                async with aclosing(self._calls.call(self._node, request)) as responses:
+                async with aclosing(self._peers.call(self._node, request)) as responses:
                     while isinstance(response := await anext(responses), Events):
                         after = response.events[-1].seq
                         yield response.events

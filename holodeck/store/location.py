@@ -25,7 +25,7 @@ async def open_store(
         await to_thread.run_sync(import_module, "holodeck.store.nats")
         from holodeck.store.nats import NatsStore
 
-        return await NatsStore.open(str(location), agent.environment)  # type: ignore[return-value]
+        return await NatsStore.open(str(location), agent.environment, agent.name)
     if scheme := _scheme(location):
         raise ConfigError(f"There is no {scheme}:// store. Give a path, memory or a nats:// URL.")
     return await SqliteStore.open(await to_thread.run_sync(_path, location, agent))

@@ -16,7 +16,7 @@ from holodeck.messages.keys import Key as Key
 class Row(Struct, frozen=True):
     """An entry in an ordered table, identified by its journal's key, `table` and `order`.
 
-    A crash may leave a row that its journal does not bear out, so read the journal before acting.
+    A crash or a refused append may leave a stale row, so read the journal before acting on one.
     """
 
     table: str

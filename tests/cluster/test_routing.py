@@ -17,8 +17,8 @@ from holodeck import (
     TurnEnded,
 )
 from holodeck.backends import BackendSessionError
-from holodeck.cluster import calls, desk, roster
-from holodeck.store.nats import NatsStore
+from holodeck.cluster import responder
+from holodeck.store.nats import NatsStore, calls, roster
 from tests.support.model import Call, Hold, Refuse
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
@@ -40,6 +40,22 @@ def actors(*runtimes):
 def stream_state(nats, name):
     streams = nats.servers[0].monitor("jsz?streams=true")["account_details"][0]["stream_detail"]
     return next(stream["state"] for stream in streams if stream["name"] == name)
+
+
+def lose_a_response(runtime, lost, monkeypatch):
+    """The node's first response with these bytes in it goes into the returned list instead."""
+    monkeypatch.setattr(calls, "CALL_TIMEOUT", 0.5)
+    monkeypatch.setattr(responder, "WINDOW", 0.2)
+    client, dropped = runtime._store.connection.client, []
+    publish = client.publish
+
+    async def lossy(subject, payload=b"", *more, **options):
+        if ".response." in subject and lost in payload and not dropped:
+            return dropped.append(payload)
+        return await publish(subject, payload, *more, **options)
+
+    monkeypatch.setattr(client, "publish", lossy)
+    return dropped
 
 
 async def test_a_remote_turn_has_the_same_events_and_reply_as_on_its_node(pair, model):
@@ -134,17 +150,7 @@ async def test_an_upload_on_one_node_is_used_on_another(pair, model):
 @pytest.mark.parametrize("lost", [b'"type":"opened"', b"two, ", b'"type":"done"'])
 async def test_a_lost_message_loses_and_repeats_nothing(pair, model, monkeypatch, lost):
     here, there = pair
-    monkeypatch.setattr(calls, "SILENCE", 0.5)
-    monkeypatch.setattr(desk, "WINDOW", 0.2)
-    client, dropped = here._store.connection.client, []
-    publish = client.publish
-
-    async def lossy(subject, payload=b"", *more, **options):
-        if ".response." in subject and lost in payload and not dropped:
-            return dropped.append(payload)
-        return await publish(subject, payload, *more, **options)
-
-    monkeypatch.setattr(client, "publish", lossy)
+    dropped = lose_a_response(here, lost, monkeypatch)
     model.reply("One, ", "two, ", hold := Hold(), "three.")
     text = ""
     async for event in there.session("s").stream("count"):
@@ -154,6 +160,20 @@ async def test_a_lost_message_loses_and_repeats_nothing(pair, model, monkeypatch
 
     assert (text, len(dropped), len(model.requests)) == ("One, two, three.", 1, 2)
     await until(lambda: here.stats().busy == 0)
+
+
+async def test_a_cancel_that_is_sent_again_spares_the_next_turn(pair, model, monkeypatch):
+    here, there = pair
+    dropped = lose_a_response(here, b'"type":"done"', monkeypatch)
+    model.reply(first := Hold())
+    model.reply(second := Hold(), "Whole.")
+    turns = [await here.session("s").submit(text) for text in ("one", "two")]
+    await first.reached
+    await there.session("s").cancel()
+    second.release.set()
+
+    assert [(await turn.result()).status for turn in turns] == ["cancelled", "completed"]
+    assert len(dropped) == 1
 
 
 async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent, model):
@@ -241,9 +261,9 @@ async def test_while_nats_is_away_calls_fail_and_the_nodes_then_recover(pair, na
 
 
 async def test_a_node_whose_own_heartbeat_was_late_takes_no_other_for_dead(nats):
-    store = await NatsStore.open(nats.url, {})
-    one, two = [await roster.Roster.join(store, "demo") for _ in range(2)]
-    await two.leave()
+    store, other = [await NatsStore.open(nats.url, {}) for _ in range(2)]
+    one, two = store.presence, other.presence
+    await other.close()
     one._punctual_until = math.inf
     assert not await one.is_alive(two.me)
 

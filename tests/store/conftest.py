@@ -1,3 +1,5 @@
+from contextlib import AsyncExitStack
+
 import pytest
 
 from holodeck.store.memory import MemoryStore
@@ -13,12 +15,24 @@ def nats(tmp_path):
 
 
 @pytest.fixture(params=["memory", "sqlite", "nats"])
-async def store(request, tmp_path):
-    if request.param == "memory":
-        opened = MemoryStore(3600, lambda key: False)
-    elif request.param == "sqlite":
-        opened = await SqliteStore.open(tmp_path / "sessions.db")
-    else:
-        opened = await NatsStore.open(request.getfixturevalue("nats").url, {})
-    yield opened
-    await opened.close()
+async def open_store(request, tmp_path):
+    """Opens the test's store, as often as it is called."""
+    url = request.getfixturevalue("nats").url if request.param == "nats" else None
+    async with AsyncExitStack() as stack:
+
+        async def open_store():
+            if request.param == "memory":
+                opened = MemoryStore(3600, lambda key: False)
+            elif request.param == "sqlite":
+                opened = await SqliteStore.open(tmp_path / "sessions.db")
+            else:
+                opened = await NatsStore.open(url, {})
+            stack.push_async_callback(opened.close)
+            return opened
+
+        yield open_store
+
+
+@pytest.fixture
+async def store(open_store):
+    return await open_store()

@@ -1,4 +1,4 @@
-"""What memory, SQLite and NATS all do alike."""
+"""The conformance suite: what every store does alike. A new store joins it in `conftest.py`."""
 
 import asyncio
 import random
@@ -6,9 +6,11 @@ import time
 
 import pytest
 
-from holodeck.store import ConflictError, Entry, Key
-from tests.store.journals import KEY, batch, bodies, write
+from holodeck.store import ConflictError, Entry, Key, Row, Stored
+from tests.store.journals import KEY, batch, blobs, bodies, files, write
 
+OTHER = Key("demo", "default", "other")
+OPEN = Row("open", "process/turn")
 ODD_IDS = ["a.b", "a", "A", "*", ">", "a b", "../x", "%", "_", "'; --", "é", "e\u0301", "😀" * 200]
 
 
@@ -148,3 +150,149 @@ async def test_pages_give_each_session_once_whatever_the_order_of_writing(store)
         listed += [(entry.updated_at, entry.key.id) for entry in page]
         before = listed[-1]
     assert listed == sorted(((at, name) for name, at in times.items()), reverse=True)
+
+
+async def test_the_latest_body_is_read_alone(store):
+    assert await store.latest(KEY) == Stored()
+    for body in (b"one", b"large" * 200_000, b"[]"):
+        seq = await write(store, KEY, body)
+        assert await store.latest(KEY) == Stored(seq, [body])
+    await store.delete(KEY)
+    assert await store.latest(KEY) == Stored(await store.seq(KEY), [])
+
+
+async def test_a_delete_that_names_an_old_seq_removes_nothing(store):
+    old = await write(store, KEY, b"one", blobs=blobs(b"file"), add_rows=[OPEN])
+    seq = await write(store, KEY, b"two")
+    for key, stale in [(KEY, 0), (KEY, old), (OTHER, seq)]:
+        with pytest.raises(ConflictError):
+            await store.delete(key, stale)
+    assert await bodies(store) == [b"one", b"two"]
+    assert (await files(store, KEY), await store.has_row(KEY, OPEN)) == ([b"file"], True)
+
+    await store.delete(OTHER, 0)
+    await store.delete(KEY, seq)
+    assert (await bodies(store), await store.seq(OTHER)) == ([], 0)
+
+
+async def test_a_schedule_is_no_conversation(store):
+    schedule = Key("demo", "default", KEY.id, "schedule")
+    await write(store, schedule, b"tick", add_rows=[OPEN])
+    assert await store.entries("demo") == await store.sessions("demo", "default", 10) == []
+    assert (await bodies(store, schedule), await bodies(store)) == ([b"tick"], [])
+    assert await store.rows("demo", "open") == [(schedule, OPEN)]
+
+
+@pytest.mark.parametrize("size", [0, 10, 1_200_000])
+async def test_a_blob_is_its_owners_until_its_last_journal_is_deleted(store, size):
+    content = random.Random(size).randbytes(size)
+    [digest] = brought = blobs(content)
+    await write(store, KEY, b"one", b"again", blobs=brought)
+    await write(store, OTHER, b"one", blobs=brought | blobs(b"its own"))
+    await write(store, anns := Key("demo", "ann", "one"), b"one", blobs=blobs(b"its own"))
+
+    assert await store.digests(KEY) == [digest]
+    assert await store.blob(Key("demo", "default", "unwritten"), digest) == content
+    for stranger in (anns, Key("another", "default", "one")):
+        assert await store.blob(stranger, digest) is None
+
+    await store.delete(KEY)
+    assert (await store.digests(KEY), await store.blob(OTHER, digest)) == ([], content)
+    await store.delete(OTHER)
+    assert [await store.blob(KEY, name) for name in blobs(content, b"its own")] == [None, None]
+    assert await files(store, anns) == [b"its own"]
+
+    await write(store, KEY, b"afresh", blobs=brought)
+    assert await files(store, KEY) == [content]
+
+
+async def test_a_refused_append_keeps_no_blob_and_removes_no_row(store):
+    await write(store, KEY, b"one", blobs=blobs(b"kept"), add_rows=[OPEN])
+    with pytest.raises(ConflictError):
+        await store.append(KEY, 0, batch(blobs=blobs(b"kept", b"late"), remove_rows=[OPEN]))
+    assert await store.blob(KEY, *blobs(b"late")) is None
+    assert (await files(store, KEY), await store.has_row(KEY, OPEN)) == ([b"kept"], True)
+
+
+async def test_a_blob_survives_being_brought_as_its_last_user_is_deleted(store):
+    brought, last = blobs(b"shared"), KEY
+    await write(store, last, b"one", blobs=brought)
+
+    async def bring(key, delay):
+        for _ in range(delay):
+            await store.seq(key)
+        await write(store, key, b"one", blobs=brought)
+
+    for delay in range(30):
+        key = Key("demo", "default", str(delay))
+        await asyncio.gather(store.delete(last), bring(key, delay))
+        assert await files(store, key) == [b"shared"]
+        last = key
+    await store.delete(last)
+    assert await store.blob(KEY, *brought) is None
+
+
+async def test_rows_are_added_replaced_and_removed(store):
+    changed, absent = Row(OPEN.table, OPEN.order, b"\0changed"), Row("open", "absent")
+    await write(store, KEY, b"one", add_rows=[OPEN, Row("another table", OPEN.order)])
+    await write(store, elsewhere := Key("another", "default", "one"), b"one", add_rows=[OPEN])
+    await write(store, KEY, b"two", add_rows=[changed], remove_rows=[absent])
+    assert await store.rows("demo", "open") == [(KEY, changed)]
+    assert [await store.has_row(key, OPEN) for key in (KEY, OTHER)] == [True, False]
+
+    await write(store, KEY, b"three", add_rows=[absent], remove_rows=[OPEN, absent])
+    assert (await store.rows("demo", "open"), await store.has_row(KEY, OPEN)) == ([], False)
+    await store.delete(KEY)
+    assert await store.rows("demo", "another table") == []
+
+    seq = await store.seq(elsewhere)
+    await store.remove_row(Key("another", "default", "unwritten"), OPEN)
+    assert await store.has_row(elsewhere, OPEN)
+    await store.remove_row(elsewhere, OPEN)
+    assert (await store.rows("another", "open"), await store.seq(elsewhere)) == ([], seq)
+
+
+async def test_rows_come_by_order_in_pages_and_a_scan_can_skip(store):
+    orders = [*ODD_IDS, "a/1", "a/10", "a/2", "a0", "ab/1", "\uffff"]
+    expected = [(Key("demo", order, order), Row("open", order)) for order in sorted(orders)]
+    for key, row in random.Random(1).sample(expected, len(expected)):
+        await write(store, key, b"one", add_rows=[row])
+
+    listed, after = [], ""
+    while page := await store.rows("demo", "open", after=after, limit=4):
+        assert len(page) <= 4
+        listed += page
+        after = page[-1][1].order
+    assert listed == expected
+
+    async def first_after(order):
+        return [row.order for _, row in await store.rows("demo", "open", after=order, limit=1)]
+
+    assert [await first_after(order) for order in ("a/", "a0")] == [["a/1"], ["ab/1"]]
+    await write(store, KEY, b"one", add_rows=[Row("open", "a/0")])
+    assert await first_after("a/") == ["a/0"]
+    await write(store, KEY, b"two", remove_rows=[Row("open", "a/0")])
+    assert await first_after("a/") == ["a/1"]
+
+
+async def test_a_process_is_alive_to_itself_and_a_stranger_is_not(store):
+    assert store.presence.me.isalnum()
+    assert await store.presence.is_alive(store.presence.me)
+    for name in ("", "0123456789abcdef", "*", "../sessions.db"):
+        assert not await store.presence.is_alive(name)
+
+
+@pytest.mark.parametrize("open_store", ["sqlite", "nats"], indirect=True)
+async def test_two_openings_share_rows_and_know_who_is_alive(open_store):
+    one, two = await open_store(), await open_store()
+    assert one.presence.me != two.presence.me
+    assert await one.presence.is_alive(two.presence.me)
+
+    await write(one, KEY, b"one", add_rows=[OPEN], blobs=blobs(b"file"))
+    assert (await two.rows("demo", "open"), await files(two, KEY)) == ([(KEY, OPEN)], [b"file"])
+    await write(two, KEY, b"two", add_rows=[OPEN])
+    await write(one, KEY, b"three", remove_rows=[OPEN])
+    assert await two.rows("demo", "open") == []
+
+    await one.close()
+    assert not await two.presence.is_alive(one.presence.me)

@@ -114,7 +114,7 @@ async def test_a_conversation_that_lost_a_message_is_damaged_not_shortened(store
 async def test_a_link_that_has_drifted_never_loads_another_message(store, link):
     foreign = await write(store, Key("demo", "bob", "his"), b"his secret")
     links = {"earlier": (foreign + 1,)} if link == "itself" else {link: (foreign,)}
-    await store._write(KEY, 0, Label("drifted", **links), b"")
+    await store._journals._write(KEY, 0, Label("drifted", **links), b"")
     with pytest.raises(StoreError, match="damaged"):
         await store.load(KEY)
 
@@ -130,7 +130,7 @@ async def test_a_full_stream_is_an_error_with_its_reason(store):
 
 @pytest.mark.parametrize(
     ("description", "reason"),
-    [("HoloDeck, format 2", r"newer HoloDeck \(format 2"), ("Orders", "some other program's")],
+    [("HoloDeck, format 3", r"newer HoloDeck \(format 3"), ("Orders", "some other program's")],
 )
 async def test_a_newer_or_foreign_stream_is_refused_untouched(store, nats, description, reason):
     config = (await api(store, "INFO"))["config"] | {"description": description}

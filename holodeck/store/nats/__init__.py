@@ -1,5 +1,5 @@
-"""Journals in NATS JetStream. Nothing imports this until a `nats://` store is named."""
+"""The store on NATS JetStream. Nothing imports this until a `nats://` store is named."""
 
-from holodeck.store.nats.journals import NatsStore
+from holodeck.store.nats.store import NatsStore
 
 __all__ = ["NatsStore"]

@@ -18,6 +18,7 @@ from nats.aio.msg import Msg
 
 from holodeck.messages.errors import StoreError
 from holodeck.store.nats.settings import Settings
+from holodeck.store.shared import NoAnswerError
 
 ANSWER_PATIENCE = 1.5
 RECONNECT_PATIENCE = 1.5
@@ -28,10 +29,6 @@ T = TypeVar("T")
 Listener = Callable[[Msg], Awaitable[None]]
 
 log = logging.getLogger(__name__)
-
-
-class NoAnswerError(Exception):
-    """The request may or may not have taken effect, and asking again may help."""
 
 
 LOST = (NoAnswerError, nats.errors.Error, OSError)
@@ -51,6 +48,8 @@ class _Client(Client):
 
 
 class Connection:
+    """One client, which is dialled again for as long as the store is open."""
+
     def __init__(self, settings: Settings) -> None:
         self.name = f"NATS at {', '.join(s.removeprefix('nats://') for s in settings.servers)}"
         self.client = _Client()

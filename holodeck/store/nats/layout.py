@@ -1,4 +1,4 @@
-"""How journals lie in the stream. Fields are only ever added.
+"""The names of the streams, and how journals lie in theirs. Fields are only ever added.
 
 A journal is the messages on one subject, so JetStream's check of a subject's last sequence is the
 fence. Each has a label, which holds all that a listing shows and points back at the batches before
@@ -17,6 +17,10 @@ from holodeck.messages.errors import StoreError
 STREAM = "HOLODECK"
 BATCHES = "holodeck.journal"
 PARTS = "holodeck.part"
+ROW_STREAM = "HOLODECK_ROWS"
+ROWS = "holodeck.row"
+BLOB_STREAM = "HOLODECK_BLOBS"
+BLOBS = "holodeck.blob"
 HEADER = "HoloDeck-Label"
 LINKS = 16
 """How many earlier batches a label points at, and so how many are fetched at a time."""
@@ -25,6 +29,8 @@ _VALUE = re.compile(rf"{HEADER}: *(\S+)".encode())
 
 
 class Label(Struct, frozen=True, omit_defaults=True):
+    """The header of a batch's message."""
+
     write_id: str
     """Tells a writer whose acknowledgement was lost that the message is its own."""
     deleted: bool = False
@@ -53,3 +59,12 @@ def label_of(value: str | bytes) -> Label:
 
 def label_in(raw_headers: bytes) -> Label:
     return label_of(found[1] if (found := _VALUE.search(raw_headers)) else b"")
+
+
+def stamp(follows: int, data: bytes) -> bytes:
+    """Marks data that is written ahead of a batch with the journal's seq before that batch."""
+    return follows.to_bytes(8) + data
+
+
+def unstamp(stamped: bytes) -> tuple[int, bytes]:
+    return int.from_bytes(stamped[:8]), stamped[8:]

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import msgspec
 from nats.aio.msg import Msg
 
-from holodeck.store.nats.connection import ANSWER_PATIENCE, LOST, NoAnswerError
+from holodeck.store.nats.connection import ANSWER_PATIENCE, LOST
 from holodeck.store.nats.layout import HEADER, label_of
 from holodeck.store.nats.stream import Stream, key_of
 from holodeck.store.protocol import Entry
+from holodeck.store.shared import NoAnswerError
 
 _FIRST_STRETCH = 512
 _FETCH = 512

@@ -1,30 +1,36 @@
-"""One JetStream stream, through the few calls of its API that the store and the leases need.
+"""One JetStream stream, through the few calls of its API that the store needs.
 
 Unlike the client's own wrappers, these ask again while a leader is elected. The leader answers
 every read, so that none lags behind a write.
 """
 
+import asyncio
+import math
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from holodeck.messages.errors import StoreError
-from holodeck.store.nats.connection import ANSWER_PATIENCE, Connection, NoAnswerError
+from holodeck.store.nats.connection import ANSWER_PATIENCE, Connection
 from holodeck.store.protocol import Key
+from holodeck.store.shared import NoAnswerError
 
-FORMAT = 1
+FORMAT = 2
 """The version of every stream's layout and of what nodes say to each other."""
 
+_AT_ONCE = 16
+_CURRENT = f"HoloDeck, format {FORMAT}"
 _DESCRIPTION = re.compile(r"HoloDeck, format (\d+)")
 
 # JetStream's error codes.
 _NO_LEADER = (10005, 10008, 10118)
 _NO_MESSAGE = (10037, 10043, 10057)
-_NO_STREAM, _NAME_IN_USE, _WRONG_SEQ, _NOT_CLUSTERED = 10059, 10058, 10071, 10074
+_NO_STREAM, _NAME_IN_USE, _NOT_CLUSTERED = 10059, 10058, 10074
+_WRONG_SEQ = (10071, 10164)  # A cluster gives the second while the rival write is in flight.
 
 
 class Message(Struct):
@@ -46,6 +52,7 @@ class Answer(Struct):
     name: str = ""
     config: dict[str, Any] = {}
     state: dict[str, Any] = {}
+    total: int = 0
 
 
 _decode = msgspec.json.Decoder(Answer).decode
@@ -61,19 +68,24 @@ def tokens(key: Key) -> str:
 
 
 def key_of(subject: str) -> Key:
+    """The key whose `tokens` end the subject."""
     agent, owner, kind, id_ = subject.split(".")[-4:]
     agent, owner, id_ = (urlsafe_b64decode(part).decode() for part in (agent, owner, id_))
-    return Key(agent, owner, id_, "upload" if kind == "upload" else "session")
+    return Key(agent, owner, id_, kind)  # type: ignore[arg-type]
 
 
 class Stream:
+    """A stream by its name. `ensure` comes first."""
+
     def __init__(self, connection: Connection, name: str) -> None:
         self.connection = connection
         self.name = name
+        self.format = FORMAT
+        """The format that `ensure` found."""
 
     async def ensure(self, replicas: int | None, **config: object) -> int:
         """Create the stream unless it is there, and give its number of replicas."""
-        config |= {"name": self.name, "description": f"HoloDeck, format {FORMAT}"}
+        config |= {"name": self.name, "description": _CURRENT}
         found = await self._api("INFO", {}, _NO_STREAM)
         if found.error:
             config["num_replicas"] = replicas or 3
@@ -83,8 +95,14 @@ class Stream:
             found = await self._api("CREATE", config | {"num_replicas": 1}, _NAME_IN_USE)
         if found.error:
             found = await self._api("INFO", {})
-        self._check_format(found.config.get("description", ""))
+        self.format = self._format_in(found.config.get("description", ""))
         return int(found.config["num_replicas"])
+
+    async def upgrade(self) -> None:
+        """Mark the stream as in today's format, so that older versions refuse it."""
+        config = (await self._api("INFO", {})).config
+        await self._api("UPDATE", config | {"description": _CURRENT})
+        self.format = FORMAT
 
     async def publish(
         self,
@@ -98,25 +116,62 @@ class Stream:
         if after is not None:
             headers = {**(headers or {}), "Nats-Expected-Last-Subject-Sequence": str(after)}
         answer = await self.connection.persist(
-            lambda: self.ask(subject, data, _WRONG_SEQ, headers=headers)
+            lambda: self.ask(subject, data, *_WRONG_SEQ, headers=headers)
         )
         return 0 if answer.error else answer.seq
+
+    async def publish_in_parts(self, subject: str, data: bytes) -> tuple[int, ...]:
+        """The seqs of one or more messages that together hold the data."""
+        size = self.connection.piece_size
+        starts = range(0, len(data) or 1, size)
+        return tuple([await self.publish(subject, data[start : start + size]) for start in starts])
 
     async def get(self, seq: int) -> Message | None:
         return await self._message({"seq": seq})
 
+    async def get_all(self, subject: str, seqs: Sequence[int]) -> list[Message] | None:
+        """None if one is gone or, where replicas have drifted apart, is another subject's."""
+        messages = []
+        for start in range(0, len(seqs), _AT_ONCE):
+            for found in await asyncio.gather(*map(self.get, seqs[start : start + _AT_ONCE])):
+                if not found or found.subject != subject:
+                    return None
+                messages.append(found)
+        return messages
+
     async def last(self, subject: str) -> Message | None:
+        """NATS 2.9 finds none once a subject's newest message has been removed before the rest."""
         return await self._message({"last_by_subj": subject})
 
     async def next(self, subject: str, after: int) -> Message | None:
         return await self._message({"seq": after + 1, "next_by_subj": subject})
 
-    async def remove(self, seq: int, *, overwrite: bool = False) -> None:
-        await self._api("MSG.DELETE", {"seq": seq, "no_erase": not overwrite}, *_NO_MESSAGE)
+    async def each(self, subject: str, before: float = math.inf) -> AsyncIterator[Message]:
+        """The subject's messages below a seq, oldest first. They may be removed on the way."""
+        # Seeking a message that is not there can read the whole stream.
+        message = await self.next(subject, 0) if await self.subjects(subject) else None
+        while message and message.seq < before:
+            yield message
+            message = await self.next(subject, message.seq)
+
+    async def remove(self, seq: int, *, overwrite: bool = False) -> bool:
+        """Whether the message was there."""
+        request = {"seq": seq, "no_erase": not overwrite}
+        return not (await self._api("MSG.DELETE", request, *_NO_MESSAGE)).error
+
+    async def erase(self, subject: str, before: float = math.inf) -> None:
+        """Overwrite the subject's messages one by one. A purge would leave them on the disk."""
+        async for message in self.each(subject, before):
+            await self.remove(message.seq, overwrite=True)
 
     async def subjects(self, pattern: str) -> list[str]:
-        answer = await self._api("INFO", {"subjects_filter": pattern})
-        return list(answer.state.get("subjects") or ())
+        """Those that match and have a message. NATS gives up to 100,000 at a time."""
+        found: list[str] = []
+        while True:
+            answer = await self._api("INFO", {"subjects_filter": pattern, "offset": len(found)})
+            found += (page := answer.state.get("subjects") or ())
+            if not page or len(found) >= answer.total:
+                return found
 
     async def ask(
         self, subject: str, data: bytes, *expected: int, headers: Mapping[str, str] | None = None
@@ -142,7 +197,7 @@ class Stream:
         subject, data = f"$JS.API.STREAM.{verb}.{self.name}", msgspec.json.encode(request)
         return await self.connection.persist(lambda: self.ask(subject, data, *expected))
 
-    def _check_format(self, description: str) -> None:
+    def _format_in(self, description: str) -> int:
         where = f"The stream {self.name} on {self.connection.name}"
         if not (found := _DESCRIPTION.match(description)):
             raise StoreError(
@@ -154,3 +209,4 @@ class Stream:
                 f"to {FORMAT}). It is untouched. Upgrade, or name another store.",
                 retriable=False,
             )
+        return int(found[1])

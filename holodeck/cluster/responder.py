@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from holodeck.cluster.calls import SILENCE, Respond
 from holodeck.cluster.leases import Leases
 from holodeck.cluster.messages import (
     Done,
@@ -17,18 +16,19 @@ from holodeck.cluster.messages import (
     Response,
     Seized,
 )
-from holodeck.messages.commands import Command, Join, Read, Send
+from holodeck.cluster.peers import Respond
+from holodeck.messages.commands import Command, Join, Read, Recover, Send
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.messages.events import TextChunk
+from holodeck.messages.events import Event, ReasoningChunk, TextChunk
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.sessions.signals import HandOver
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
-from holodeck.store.nats.connection import LOST
+from holodeck.store.shared import CALL_TIMEOUT, NoAnswerError
 
-WINDOW = SILENCE * 0.6
+WINDOW = CALL_TIMEOUT * 0.6
 """Seconds that a caller goes without a response at most, and that one `Follow` lasts."""
 WINDOW_SIZE = 256 * 1024
 """Roughly the bytes after which a `Follow` ends early: what a stalled listener can cost."""
@@ -36,7 +36,9 @@ WINDOW_SIZE = 256 * 1024
 log = logging.getLogger(__name__)
 
 
-class Desk:
+class Responder:
+    """Runs a request on the local host if this node has the session's lease."""
+
     def __init__(
         self, me: str, leases: Leases, supervisor: Supervisor, takes_offers: Callable[[], bool]
     ) -> None:
@@ -45,10 +47,10 @@ class Desk:
         self._supervisor = supervisor
         self._local = LocalHost(supervisor)
         self._takes_offers = takes_offers
-        self._handing_over = False
+        self.handing_over = False
 
     def hand_over(self) -> None:
-        self._handing_over = True
+        self.handing_over = True
         self._supervisor.ref.tell(HandOver())
 
     async def answer(self, request: Request, respond: Respond) -> None:
@@ -59,7 +61,7 @@ class Desk:
             response = Moved()
         except HoloDeckError as error:
             response = Failed(Failure.of(error))
-        except LOST:
+        except NoAnswerError:
             raise
         except Exception:
             log.exception("A request from another node failed.")
@@ -69,11 +71,11 @@ class Desk:
     async def _answer(self, request: Request, respond: Respond) -> Response:
         match command := request.command:
             case Seized():
-                self._leases.doubt(command.key)
+                self._leases.recheck(command.key)
                 return Done()
             case Follow():
                 return await self._follow(command, respond)
-        if request.offered and (self._handing_over or not self._takes_offers()):
+        if request.offered and (self.handing_over or not self._takes_offers()):
             raise CapacityError("This node takes no sessions.")
         work = asyncio.create_task(self._perform(command, claim=request.offered))
         try:
@@ -88,7 +90,7 @@ class Desk:
             if node != self._me:
                 return Moved()
             match command:
-                case Send() if self._handing_over and not self._concerns_running_turn(command):
+                case Send() | Recover() if not self._takes(command):
                     return Moved()
                 case Send():
                     return _opened(await self._local.send(command))
@@ -100,9 +102,13 @@ class Desk:
                     await self._local.perform(command)
                     return Done()
 
-    def _concerns_running_turn(self, send: Send) -> bool:
-        """Any other message waits until the session has gone to a node that will outlast it."""
-        return send.on_busy != "enqueue" and self._supervisor.is_busy(send.key)
+    def _takes(self, work: Send | Recover) -> bool:
+        """Work that this node does not take waits until the session has gone to another."""
+        if self.handing_over:
+            concerns_running_turn = isinstance(work, Send) and work.on_busy != "enqueue"
+            return concerns_running_turn and self._supervisor.is_busy(work.key)
+        # A process that only reads has the lease too, for as long as it reads.
+        return self._takes_offers() or self._supervisor.hosts(work.key)
 
     async def _follow(self, follow: Follow, respond: Respond) -> Response:
         async with self._leases.holder(follow.key, claim=False) as node:
@@ -121,12 +127,16 @@ class Desk:
             except TimeoutError:
                 break
             await respond(Events(batch))
-            room -= sum(100 + len(e.text) if isinstance(e, TextChunk) else 4096 for e in batch)
+            room -= sum(map(_rough_size, batch))
         return Done()
 
 
 def deleted() -> NotFoundError:
     return NotFoundError("The conversation has been deleted.")
+
+
+def _rough_size(event: Event) -> int:
+    return 100 + len(event.text) if isinstance(event, TextChunk | ReasoningChunk) else 4096
 
 
 def _opened(stream: TurnStream | None) -> Response:

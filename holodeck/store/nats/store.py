@@ -1,0 +1,157 @@
+"""The NATS store: opens the streams, and orders the writes of journals, blobs and rows."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from anyio import to_thread
+
+from holodeck.messages.errors import StoreError
+from holodeck.store.nats import listing, settings
+from holodeck.store.nats.blobs import Blobs
+from holodeck.store.nats.calls import NatsCalls
+from holodeck.store.nats.connection import Connection
+from holodeck.store.nats.journals import Journals
+from holodeck.store.nats.layout import BATCHES, PARTS, STREAM
+from holodeck.store.nats.leases import NatsLeases
+from holodeck.store.nats.roster import LIFETIME, NatsRoster
+from holodeck.store.nats.rows import Rows
+from holodeck.store.nats.stream import FORMAT, Stream, token
+from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
+
+OLDEST_FOR_REPLICAS = (2, 10, 27)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, repr=False)
+class NatsStore:
+    """A `Store` and a `SharedStore`."""
+
+    connection: Connection
+    replicas: int
+    presence: NatsRoster
+    leases: NatsLeases
+    calls: NatsCalls
+    _stream: Stream
+    _journals: Journals
+    _blobs: Blobs
+    _rows: Rows
+
+    @classmethod
+    async def open(cls, url: str, environment: Mapping[str, str], agent: str = "") -> Self:
+        """Joins the roster of the nodes that run `agent`, or of those that run none."""
+        wanted = await to_thread.run_sync(settings.read, url, environment)
+        connection = await Connection.open(wanted)
+        try:
+            stream = Stream(connection, STREAM)
+            replicas = await stream.ensure(wanted.replicas, subjects=[f"{BATCHES}.>", f"{PARTS}.>"])
+            _warn_about_replicas(connection, wanted.replicas, replicas)
+            roster = await NatsRoster.open(connection, replicas, agent)
+            if stream.format < FORMAT:
+                await _upgrade(stream, roster)
+            leases = await NatsLeases.open(connection, replicas)
+            blobs = await Blobs.open(connection, replicas)
+            rows = await Rows.open(connection, replicas)
+            await roster.join()
+        except BaseException:
+            await connection.close()
+            raise
+        calls = NatsCalls(connection, roster.me)
+        return cls(
+            connection, replicas, roster, leases, calls, stream, Journals(stream), blobs, rows
+        )
+
+    async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
+        claims = {
+            digest: await self._blobs.bring(key, digest, content, expected_seq)
+            for digest, content in batch.blobs.items()
+        }
+        for row in batch.add_rows:
+            await self._rows.add(key, row, expected_seq)
+        try:
+            seq = await self._journals.append(key, expected_seq, batch)
+        except ConflictError:
+            # The rows stay, since the winner may have added the same.
+            for digest, claim in claims.items():
+                await self._blobs.release(key, digest, claim)
+            raise
+        with suppress(StoreError):  # The batch is stored, and a stale row does no harm.
+            for row in batch.remove_rows:
+                await self._rows.remove(key, row, before=seq)
+        return seq
+
+    async def load(self, key: Key) -> Stored:
+        return await self._journals.load(key, whole=True)
+
+    async def latest(self, key: Key) -> Stored:
+        return await self._journals.load(key, whole=False)
+
+    async def seq(self, key: Key) -> int:
+        return await self._journals.seq(key)
+
+    async def delete(self, key: Key, expected_seq: int | None = None) -> None:
+        if tombstone := await self._journals.delete(key, expected_seq):
+            await self._blobs.release_all(key, tombstone)
+            await self._rows.remove_all(key, tombstone)
+
+    async def blob(self, key: Key, digest: str) -> bytes | None:
+        return await self._blobs.read(key, digest)
+
+    async def digests(self, key: Key) -> list[str]:
+        return await self._blobs.digests(key)
+
+    async def rows(
+        self, agent: str, table: str, *, after: str = "", limit: int = 100
+    ) -> list[tuple[Key, Row]]:
+        return await self._rows.read(agent, table, after, limit)
+
+    async def has_row(self, key: Key, row: Row) -> bool:
+        return await self._rows.has(key, row)
+
+    async def remove_row(self, key: Key, row: Row) -> None:
+        await self._rows.remove(key, row)
+
+    async def sessions(
+        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+    ) -> list[Entry]:
+        pattern = f"{BATCHES}.{token(agent)}.{token(owner)}.session.*"
+        return await listing.latest(self._stream, pattern, limit, before)
+
+    async def entries(self, agent: str) -> list[Entry]:
+        entries = await listing.everything(self._stream, f"{BATCHES}.{token(agent)}.>")
+        return [entry for entry in entries if entry.key.kind in ("session", "upload")]
+
+    def outage(self) -> str | None:
+        return self.connection.outage()
+
+    async def close(self) -> None:
+        await self.presence.leave()
+        await self.connection.close()
+
+
+async def _upgrade(stream: Stream, roster: NatsRoster) -> None:
+    """Format 2 changes nothing that is stored, but its records are unknown to older nodes."""
+    if await roster.has_format_1_nodes():
+        raise StoreError(
+            f"Nodes of an older HoloDeck are running on {stream.connection.name}, and could not "
+            f"read what this one writes. Stop them all first. A killed node counts for "
+            f"{LIFETIME:.0f} more seconds."
+        )
+    await stream.upgrade()
+
+
+def _warn_about_replicas(connection: Connection, wanted: int | None, replicas: int) -> None:
+    if wanted not in (None, replicas):
+        log.warning(
+            "`replicas` applies only to a new store: the stream %s keeps its %d.", STREAM, replicas
+        )
+    version = connection.client.connected_server_version
+    if replicas > 1 and (version.major, version.minor, version.patch) < OLDEST_FOR_REPLICAS:
+        log.warning(
+            "NATS %d.%d.%d can let replicas drift apart when a server is killed, which "
+            "damages conversations. Run %d.%d.%d or later.",
+            *(version.major, version.minor, version.patch, *OLDEST_FOR_REPLICAS),
+        )
