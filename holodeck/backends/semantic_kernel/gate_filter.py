@@ -5,7 +5,6 @@ from copy import deepcopy
 from typing import Any
 
 from msgspec.structs import replace
-from pydantic_core import to_json
 from semantic_kernel import Kernel
 from semantic_kernel.connectors.ai import PromptExecutionSettings  # noqa: F401
 from semantic_kernel.contents import ChatHistory, FunctionCallContent
@@ -18,7 +17,8 @@ from holodeck.backends.semantic_kernel.functions import RUNNING, Offer, Running
 from holodeck.config import Agent, redact
 from holodeck.messages.exchange import NOBODY_TO_ASK
 from holodeck.messages.values import Need, ToolCall, ToolResult
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.results import as_text
+from holodeck.tools.tool import Tool, ToolError, describe
 
 Next = Callable[[AutoFunctionInvocationContext], Awaitable[None]]
 
@@ -108,7 +108,7 @@ class GateFilter:
             await next(context)
             value = context.function_result.value if context.function_result else None
         except Exception as error:
-            failure = redact(self._agent, f"{type(error).__name__}: {error}")
+            failure = redact(self._agent, describe(error))
         if (own := running.result) and not failure and value == own.content:
             return own
 
@@ -135,8 +135,8 @@ async def _invoke(context: Invocation) -> None:
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, str | KernelContent):
+    if isinstance(value, KernelContent):
         return str(value)
     if isinstance(value, list) and value and isinstance(value[0], KernelContent):
         return "\n".join(map(str, value))
-    return to_json(value, fallback=str).decode()
+    return as_text(value)

@@ -27,12 +27,12 @@ from semantic_kernel.contents import (
 
 from holodeck.backends.semantic_kernel.schemas import self_contained
 from holodeck.backends.semantic_kernel.stock import (
-    Reply,
     StockModel,
     is_network_error,
     rejection_in,
     signature_of,
 )
+from holodeck.backends.semantic_kernel.stock_reply import Reply
 from holodeck.config import Agent
 from holodeck.messages.errors import BrokenReplyError
 from holodeck.messages.exchange import Reasoning
@@ -129,7 +129,7 @@ class Gemini(StockModel):
         self.service = _Service(model.name, self._client)
         super().__init__(agent, kernel, self.service, _Settings())
         self._name, self._origin = "google", f"gemini {address} {model.name}"
-        self._ends_with_reason = True
+        self._ends_with_reason = self._thinks = True
         self._left_out = failures.LeftOut()
 
     async def close(self) -> None:

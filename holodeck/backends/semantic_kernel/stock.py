@@ -1,9 +1,8 @@
 """Asks any of Semantic Kernel's own chat services, and reads its chunks as our events."""
 
 import asyncio
-import json
 from base64 import b64decode, b64encode
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -18,72 +17,28 @@ from semantic_kernel.connectors.ai.function_call_choice_configuration import (
 from semantic_kernel.connectors.ai.function_choice_type import FunctionChoiceType
 from semantic_kernel.contents import (
     ChatHistory,
-    FinishReason,
     FunctionCallContent,
-    ReasoningContent,
-    StreamingChatMessageContent,
-    TextContent,
 )
 
 from holodeck.backends.semantic_kernel.chat_history import SIGNATURE, chat_history
 from holodeck.backends.semantic_kernel.functions import described
+from holodeck.backends.semantic_kernel.stock_reply import Reply
 from holodeck.config import Agent, redact
-from holodeck.messages import errors, values
+from holodeck.config.schema import Execution
+from holodeck.messages import errors
 from holodeck.messages.exchange import Reasoning
-from holodeck.messages.values import Message, Signature, TokenUsage, storable
+from holodeck.messages.values import Message, Signature
 from holodeck.providers import failures
+from holodeck.providers.client import THINKING_FACTOR
 from holodeck.providers.prompt import user_text
-from holodeck.providers.protocol import Completion, OfferedTool, RawCall, StreamEvent
+from holodeck.providers.protocol import Completion, OfferedTool, StreamEvent
 
-_FINISH_REASONS: dict[FinishReason, values.FinishReason] = {
-    FinishReason.LENGTH: "length",
-    FinishReason.CONTENT_FILTER: "refusal",
-}
+_DEFAULT_SILENCE = Execution().llm_timeout
 _TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _STAND_IN_SIGNATURE = b"skip_thought_signature_validator"
 """What Google documents for a call that another model made."""
 _NETWORK_ERRORS = frozenset({"OSError", "TransportError", "ClientConnectionError"})
 """By name, since each SDK brings an HTTP library of its own."""
-
-
-class Reply:
-    """Gathers one reply from a service's chunks."""
-
-    def __init__(self) -> None:
-        self.usage = TokenUsage()
-        self.finish_reason: values.FinishReason | None = None
-        self.calls: list[RawCall] = []
-        self.signature: bytes | None = None
-        self.started = False
-        self._call_at: dict[int | None, RawCall] = {}
-
-    def read(self, chunk: StreamingChatMessageContent) -> Iterator[str | Reasoning]:
-        for item in chunk.items:
-            if isinstance(item, FunctionCallContent):
-                self._read_call(item)
-            elif isinstance(item, TextContent) and item.text:
-                yield storable(item.text)
-            elif isinstance(item, ReasoningContent) and item.text:
-                yield Reasoning(storable(item.text))
-        if chunk.finish_reason:
-            self.finish_reason = _FINISH_REASONS.get(chunk.finish_reason, "stop")
-        if usage := chunk.metadata.get("usage"):
-            sent, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-            cached = _count(usage, "prompt_tokens_details", "cached_tokens")
-            thought = _count(usage, "completion_tokens_details", "reasoning_tokens")
-            self.usage = TokenUsage(sent, written, sent + written, cached, thought)
-
-    def _read_call(self, item: FunctionCallContent) -> None:
-        call = self._call_at.get(item.index)
-        whole = isinstance(item.arguments, Mapping)
-        if call is None or (item.name and (whole or not item.id or item.id != call.id)):
-            call = self._call_at[item.index] = RawCall(item.id or "", item.name or "")
-            self.calls.append(call)
-        if isinstance(item.arguments, Mapping):
-            call.arguments = json.dumps(dict(item.arguments))
-        else:
-            call.arguments += item.arguments or ""
-        self.signature = self.signature or item.metadata.get("thought_signature")
 
 
 class _Offering(FunctionChoiceBehavior):
@@ -110,6 +65,7 @@ class StockModel:
         self._origin = f"{self._name} {service.service_url() or ''} {service.ai_model_id}"
         # Other services may never say why they stopped.
         self._ends_with_reason = getattr(service, "MODEL_PROVIDER_NAME", None) == "openai"
+        self._thinks = False
 
     def encode(self, message: Message, context: str = "") -> Sequence[Message]:
         if context:
@@ -132,17 +88,22 @@ class StockModel:
             )
             try:
                 async with aclosing(chunks):
-                    while (choices := await self._next(chunks)) is not None:
+                    while (choices := await self._next(chunks, reply)) is not None:
                         for event in reply.read(choices[0]) if choices else ():
-                            reply.started = True
+                            reply.thinking = isinstance(event, Reasoning)
+                            reply.answering |= not reply.thinking
                             yield event
                 break
             except errors.HoloDeckError:
                 raise
             except Exception as error:
-                if not reply.started and self._drops_a_setting(error, settings):
+                started = reply.thinking or reply.answering
+                if not started and self._drops_a_setting(error, settings):
                     continue
-                if reply.started or (pause := self._pause(error, retries)) is None:
+                if not started and _refuses_signatures(error, messages):
+                    messages = [replace(message, signature=None) for message in messages]
+                    continue
+                if started or (pause := self._pause(error, retries)) is None:
                     # The cause would carry the request, and the key with it.
                     raise self._translated(error, reply) from None
             await asyncio.sleep(pause)
@@ -160,12 +121,17 @@ class StockModel:
         signature = Signature(self._origin, data) if data else None
         yield Completion(reply.finish_reason or "stop", calls, signature)
 
-    async def _next(self, chunks: AsyncGenerator[list[Any], Any]) -> list[Any] | None:
+    async def _next(self, chunks: AsyncGenerator[list[Any], Any], reply: Reply) -> list[Any] | None:
+        seconds = self._agent.execution.llm_timeout
+        # A limit that the user set below the default is not stretched on a mere guess.
+        presumed = self._thinks and not reply.answering and seconds >= _DEFAULT_SILENCE
+        if reply.thinking or presumed:
+            seconds *= THINKING_FACTOR
         try:
-            async with asyncio.timeout(self._agent.execution.llm_timeout):
+            async with asyncio.timeout(seconds):
                 return await anext(chunks, None)
         except TimeoutError:
-            raise failures.silence(self._agent) from None
+            raise failures.silence(self._agent, seconds) from None
 
     def _reply(self) -> Reply:
         return Reply()
@@ -213,12 +179,14 @@ class StockModel:
     def _translated(self, error: Exception, reply: Reply) -> errors.BackendError:
         if rejection := rejection_in(error):
             model: Any = replace(self._agent.model, provider=self._name)
-            return rejection.error(model, self._agent)
+            ours = rejection.error(model, self._agent)
+            broken = reply.answering and isinstance(ours, errors.ProviderUnavailableError)
+            return errors.BrokenReplyError(str(ours)) if broken and ours.retriable else ours
         cause = next((c for c in reversed(_causes(error)) if str(c)), error)
         said = redact(self._agent, f"{type(cause).__name__}: {cause}")[:500]
         if not is_network_error(error):
             return errors.BackendSessionError(f"{self._name} failed. {said}")
-        if reply.started:
+        if reply.answering:
             return errors.BrokenReplyError(f"The connection to {self._name} broke in mid-reply.")
         return errors.ProviderUnavailableError(f"{self._name} cannot be reached. {said}")
 
@@ -244,14 +212,15 @@ def is_network_error(error: BaseException) -> bool:
     return not _NETWORK_ERRORS.isdisjoint(kinds)
 
 
+def _refuses_signatures(error: Exception, messages: Sequence[Message]) -> bool:
+    """A stored signature that the provider no longer takes must not end a conversation."""
+    if not (rejection := rejection_in(error)) or rejection.status != 400:
+        return False
+    return "signature" in str(rejection).lower() and any(each.signature for each in messages)
+
+
 def _causes(error: BaseException) -> list[BaseException]:
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:
         chain.append(cause)
     return chain
-
-
-def _count(holder: object, *path: str) -> int:
-    for name in path:
-        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
-    return holder if isinstance(holder, int) else 0

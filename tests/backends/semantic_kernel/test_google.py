@@ -71,6 +71,13 @@ async def test_another_providers_call_gets_the_stand_in(open_session, write_goog
     assert signatures_in(model.requests[0].body) == [STAND_IN]
 
 
+async def test_a_refused_signature_gives_way_to_the_stand_in(open_session, write_google, model):
+    model.reply(Think("Hm.", "stale"), Call("add"))
+    model.reply(Refuse(400, "Corrupted thought signature."))
+    await (await open_session(write_google(functions=ADD))).send("Add")
+    assert [signatures_in(each.body) for each in model.requests] == [[], ["stale"], [STAND_IN]]
+
+
 async def test_the_address_key_and_settings_are_the_files_alone(
     open_session, write_google, model, monkeypatch
 ):
@@ -145,7 +152,7 @@ async def test_a_reply_says_why_it_ended(open_session, write_google, model):
         ([Refuse(400, f"API key not valid: {KEY}")], BackendSessionError, "google answered 400"),
         ([Refuse(429, "Too many tokens")], ProviderUnavailableError, "answered 429"),
         ([Refuse(400, OVERFLOW)], ContextOverflowError, "input token count"),
-        (["Well", StreamError("Oops")], ProviderUnavailableError, "Oops"),
+        (["Well", StreamError("Oops")], BrokenReplyError, "Oops"),
         (["Well", Cut()], BrokenReplyError, "stopped before the reply was complete"),
         ([Finish("MALFORMED_FUNCTION_CALL")], BrokenReplyError, "MALFORMED_FUNCTION_CALL"),
         ([b"<html>Log in</html>\n", Cut()], BackendSessionError, "google failed"),

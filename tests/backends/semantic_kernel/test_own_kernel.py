@@ -115,6 +115,17 @@ async def test_a_plugin_waits_for_approval_across_a_restart(kernel, shop, write_
     assert (reply.content, shop.refunded) == ("The tool said: refunded", [7])
 
 
+async def test_a_broken_reply_is_resumed_without_repeating_a_plugins_call(
+    kernel, shop, write_agent, model
+):
+    kernel.get_function("shop", "refund").metadata.additional_properties.clear()
+    model.reply(Call("shop-refund", {"number": 7}))
+    model.reply("It is ref", Cut())
+    async with Runtime(write_agent(execution={"recovery": "resume"}), kernel=kernel) as runtime:
+        reply = await runtime.session().send("Refund")
+    assert (reply.content, shop.refunded) == ("The tool said: refunded", [7])
+
+
 async def test_a_plugins_failures_are_error_results(plugins, shop, write_agent, model):
     model.reply(
         Call("shop-order", {"number": 1}),

@@ -153,7 +153,7 @@ async def test_a_repair_stays_in_its_turn_and_is_then_forgotten(write_agent, mod
         reply = await session.send("Add")
         await session.send("Again")
 
-    assert reply.content == '{"total": 3}'
+    assert (reply.content, reply.parsed) == ('{"total": 3}', {"total": 3})
     assert "not JSON" in model.requests[3].texts("user")[1]
     assert model.requests[4].texts("user") == ["Add", "Again"]
     assert "Three." not in model.requests[4].texts("assistant")
