@@ -1,5 +1,6 @@
 """Sorts what a provider says when it fails: into one of our errors, a retry or a lost setting."""
 
+import json
 import logging
 import random
 import re
@@ -236,13 +237,14 @@ def _innermost(body: object) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
             body = msgspec.json.decode(body)
     fields: dict[str, Any] = {}
+    whole = json.dumps(body, ensure_ascii=False, default=str) if isinstance(body, dict) else ""
     while body and isinstance(body, dict | list):
         if isinstance(body, list):
             body = body[0]
         else:
             fields |= {key: value for key, value in body.items() if value is not None}
             body = next(filter(None, map(body.get, ("error", "message", "detail", "msg"))), "")
-    return fields | {"said": str(body or "")}
+    return fields | {"said": str(body or whole)}
 
 
 def _sentence(details: dict[str, Any]) -> str:

@@ -49,6 +49,7 @@ IMPATIENT = {"execution": {"llm_timeout": 0.2}}
             ": No$",
         ),
         ([b"<html>Please log in</html>", Cut()], BackendSessionError, False, "'Please log in'"),
+        ([b'{"choices": []}', Cut()], BackendSessionError, False, "not with a stream: .*choices"),
         ([b"data: {broken\n\n"], BrokenReplyError, True, "cannot be read"),
         (["So", delta("error")], BrokenReplyError, True, "gave up"),
         (["So", event(error={"message": "Oh", "code": 502})], BrokenReplyError, True, "Oh"),

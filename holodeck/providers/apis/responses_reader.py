@@ -110,6 +110,7 @@ class ResponsesReader(ReplyReader):
             self._refused |= any(part.get("type") == "refusal" for part in item.content or ())
         elif item.type == "reasoning":
             piece = Reasoning(text := _text_of(item.summary or item.content or ()))
+            self._advance(thinking=True)
         else:
             self._advance(thinking=False)
             return ()

@@ -1,25 +1,15 @@
-"""What goes to an OpenAI-compatible provider, and the loose ways in which such providers answer."""
+"""Whole turns on each API. `tests/providers` has the details of what goes over the wire."""
 
 import json
-import socket
 
 import pytest
 
-from holodeck import Runtime, TextChunk
-from holodeck.backends import BackendSessionError, BackendTimeoutError
-from tests.conftest import KEY
-from tests.support.model import Call, Cut, Hold, Refuse
+from holodeck import Runtime
+from holodeck.backends import BackendSessionError
+from tests.providers.frames import call
+from tests.support.model import Call, Finish, Refuse, Think
 
 ADD = "def add(a: int = 0, b: int = 0):\n    return a + b"
-
-
-def frame(delta, finish_reason=None, end="\n\n"):
-    chunk = {"choices": [{"delta": delta, "finish_reason": finish_reason}]}
-    return f"data: {json.dumps(chunk, ensure_ascii=False)}{end}".encode()
-
-
-def call(arguments, name=None, **fields):
-    return frame({"tool_calls": [{"function": {"name": name, "arguments": arguments}, **fields}]})
 
 
 async def ask(path, message="Hello"):
@@ -27,102 +17,53 @@ async def ask(path, message="Hello"):
         return await runtime.session().send(message)
 
 
-async def test_each_provider_gets_its_own_address_and_key(write_agent, model, monkeypatch):
-    monkeypatch.setenv("OLLAMA_HOST", model.url.removeprefix("http://"))
-    for provider in ("openai", "azure_openai", "ollama"):
-        await ask(write_agent(provider, model={"max_tokens": 9}))
-    openai, azure, ollama = model.requests
-
-    assert (openai.path, openai.headers["authorization"]) == (
-        "/v1/chat/completions",
-        f"Bearer {KEY}",
-    )
-    assert azure.path == "/openai/deployments/llama-3.3-70b/chat/completions?api-version=2024-10-21"
-    assert azure.headers["api-key"] == KEY
-    assert ollama.path == "/v1/chat/completions"
-    assert KEY not in json.dumps(ollama.headers)
-    assert (openai.body["max_completion_tokens"], ollama.body["max_tokens"]) == (9, 9)
-
-
 @pytest.mark.parametrize(
-    ("block", "sent"),
+    ("provider", "block", "returned"),
     [
-        ({}, set()),
-        ({"temperature": 0, "top_p": 0.5}, {"temperature", "top_p"}),
-        ({"name": "o3-mini", "temperature": 0, "top_p": 0.5}, set()),
-        ({"name": "gpt-5.1", "temperature": 0}, set()),
+        ("openai", {"name": "gpt-6.1-terra", "api": "responses", "temperature": 0}, "signed"),
+        ("azure_openai", {"name": "mine", "api": "responses"}, "signed"),
+        ("openai", {"name": "gemini-3.8-flash"}, "signed"),
+        ("openai", {"name": "deepseek-v4"}, "Sums."),
+        ("ollama", {}, "Sums."),
     ],
 )
-async def test_only_settings_that_were_given_and_apply_are_sent(write_agent, model, block, sent):
-    await ask(write_agent(model=block))
-    assert set(model.requests[0].body) - {"model", "messages", "stream", "stream_options"} == sent
-
-
-@pytest.mark.parametrize(("required", "strict"), [(["a", "b"], True), (["a"], False)])
-async def test_strict_mode_is_asked_for_only_where_the_schema_allows(
-    write_agent, model, required, strict
+async def test_reasoning_goes_back_after_an_approval_and_a_restart(
+    write_agent, model, tmp_path, provider, block, returned
 ):
-    properties = {"a": {"type": "string"}, "b": {"type": "array", "items": {"type": "number"}}}
-    schema = {"type": "object", "properties": properties, "required": required}
-    schema["additionalProperties"] = False
-    await ask(write_agent(response_format=schema))
+    path = write_agent(provider, model=block, functions=ADD, gated=["add"])
+    model.reply(Think("Sums.", "signed"), made := Call("add", {"a": 1, "b": 2}))
+    async with Runtime(path, store=tmp_path / "store.db") as runtime:
+        assert (await runtime.session("s").send("Add")).reasoning == "Sums."
+    async with Runtime(path, store=tmp_path / "store.db") as runtime:
+        reply = await (await runtime.session("s").approve(made.id)).result()
 
-    asked = model.requests[0].body["response_format"]["json_schema"]
-    assert (asked["schema"], asked["strict"]) == (schema, strict)
+    assert (reply.content, model.objections) == ("The tool said: 3", [])
+    assert returned in json.dumps(model.requests[1].body)
 
 
-async def test_text_is_whole_however_it_is_framed(write_agent, model):
-    split = frame({"content": "wörld"})
-    inside_a_character = split.index("ö".encode()) + 1
-    model.reply(
-        b": a comment\r\n\r\n",
-        b'data: {"choices": []}\n\ndata: {"id": "no choices"}\n\n',
-        frame({"content": ""}),
-        frame({"content": None}),
-        frame({"content": "Hello "}, end="\r\n\r\n"),
-        split[:inside_a_character],
-        hold := Hold(),
-        split[inside_a_character:],
-        frame({"content": "!"}, "stop", end=""),
-        Cut(),
-    )
+async def test_a_cut_reply_is_marked(write_agent, model):
+    model.reply("So", Finish("length"))
+    reply = await ask(write_agent())
+    assert (reply.content, reply.finish_reason) == ("So", "length")
+
+
+async def test_a_rate_limit_on_tokens_costs_no_history(write_agent, model):
     async with Runtime(write_agent()) as runtime:
-        chunks = []
-        async for event in runtime.session().stream("Hello"):
-            hold.release.set()
-            chunks += [event.text] if isinstance(event, TextChunk) else []
+        session = runtime.session()
+        await session.send("m0")
+        model.reply(Refuse(429, "Too many tokens, please wait"))
+        with pytest.raises(BackendSessionError, match="429"):
+            await session.send("m1")
+        await session.send("m2")
 
-    assert chunks == ["Hello ", "wörld", "!"]
+    assert model.requests[-1].texts("user")[0] == "m0"
 
 
-@pytest.mark.parametrize(
-    ("frames", "results"),
-    [
-        (
-            [
-                call('{"a": 1,', "add", index=0, id="x"),
-                call('{"a": 10,', "add", index=1, id="y"),
-                call('"b": 2}', index=0),
-                call('"b": 20}', index=1),
-            ],
-            ["3", "30"],
-        ),
-        ([call('{"a": 1}', "add"), call('{"a": 2}', "add")], ["1", "2"]),
-        (
-            [call({"a": 1}, "add", index=0, id="x"), call({"a": 2}, "add", index=0, id="y")],
-            ["1", "2"],
-        ),
-        ([call("", "add", index=0, id="x"), call("null", "add", index=1, id="x")], ["0", "0"]),
-    ],
-    ids=["interleaved", "whole and without ids", "one index", "empty arguments and one id"],
-)
-async def test_calls_run_however_they_are_framed(write_agent, model, frames, results):
-    model.reply(*frames)
+async def test_calls_that_share_an_id_both_run(write_agent, model):
+    model.reply(*(call({"a": a}, "add", index=0, id="x") for a in (1, 2)))
     reply = await ask(write_agent(functions=ADD))
-
-    assert [made.result for made in reply.tool_calls] == results
     assert len({made.id for made in reply.tool_calls}) == 2
-    assert model.requests[1].texts("tool") == results
+    assert model.requests[1].texts("tool") == ["1", "2"]
 
 
 async def test_arguments_that_are_not_json_are_an_error_result(write_agent, model):
@@ -136,40 +77,6 @@ async def test_a_disallowed_tool_is_neither_offered_nor_run(write_agent, model):
     reply = await ask(write_agent(functions=ADD, openai={"disallowed_tools": ["add"]}))
     assert model.requests[0].tools == []
     assert "disallowed_tools" in reply.content
-
-
-@pytest.mark.parametrize(
-    ("steps", "cause"),
-    [
-        ([frame({}, "content_filter"), Cut()], "content filter"),
-        ([frame({}, "length"), Cut()], "max_tokens"),
-        ([b"<html>Please log in</html>", Cut()], "Please log in"),
-        ([b"data: {broken\n\n"], "cannot be read"),
-    ],
-)
-async def test_an_answer_that_is_no_reply_fails_with_its_cause(write_agent, model, steps, cause):
-    model.reply(*steps)
-    with pytest.raises(BackendSessionError, match=cause):
-        await ask(write_agent())
-
-
-async def test_silence_in_mid_reply_times_out(write_agent, model):
-    model.reply("Well, ", Hold())
-    with pytest.raises(BackendTimeoutError):
-        await ask(write_agent(execution={"llm_timeout": 1}))
-
-
-async def test_a_passing_fault_is_retried_unseen(write_agent, model):
-    model.reply(Refuse(503, "busy", retry=True))
-    assert (await ask(write_agent())).content == "You said: Hello"
-
-
-async def test_a_provider_that_is_down_is_named(write_agent):
-    with socket.socket() as unlistening:
-        unlistening.bind(("127.0.0.1", 0))
-        endpoint = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
-        with pytest.raises(BackendSessionError, match=f"ollama cannot be reached at {endpoint}"):
-            await ask(write_agent("ollama", model={"endpoint": endpoint}))
 
 
 async def test_an_outgrown_context_drops_the_oldest_whole_turns(write_agent, model):
