@@ -1,14 +1,17 @@
 """What the protocols agree on about messages: the rules for a new one, their ids, their calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from holodeck import InvalidRequestError, TurnRecord
+from holodeck import File, InvalidRequestError, TooLargeError, TurnRecord
 from holodeck.hosting import check_count
 from transports.http.bodies import parse_json
 from transports.messages import check_text
+
+MAX_NAMED_FILES = 100
+"""A few bytes of id or URL can stand for megabytes, so a body's size does not bound them."""
 
 
 def check_message(text: str, files: int) -> None:
@@ -16,6 +19,12 @@ def check_message(text: str, files: int) -> None:
         raise InvalidRequestError("The message is empty.")
     check_text(text)
     check_count(files)
+
+
+def check_history(history: Sequence[Mapping[str, Any]]) -> None:
+    files = (file for message in history for file in message.get("files", ()))
+    if sum(not isinstance(file, File) for file in files) > MAX_NAMED_FILES:
+        raise TooLargeError(f"A history names at most {MAX_NAMED_FILES} files by id or URL.")
 
 
 def question_id(turn: TurnRecord) -> str:

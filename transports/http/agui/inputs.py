@@ -19,7 +19,7 @@ from holodeck import (
     InvalidRequestError,
 )
 from transports.http.bodies import inline_file, read_json
-from transports.http.messages import past_call
+from transports.http.messages import check_history, past_call
 
 _QUICK_MESSAGES = 500
 
@@ -75,6 +75,7 @@ async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
             ]
             text = message.content or ""
             history.append({"role": "assistant", "content": text, "tool_calls": calls})
+    check_history(history)
     return history
 
 

@@ -30,11 +30,10 @@ class ClientMessages:
         self._earlier = _without_turn(brought, turn_id)
         self._replies: list[ModelReply] = []
         self._results: dict[str, core.ToolMessage] = {}
-        self._emptied = [
-            core.ReasoningMessage(id=message.id, content="")
-            for message in brought
-            if message.role == "reasoning" and belongs_to(message, turn_id)
-        ]
+        self._emptied: list[core.Message] = []
+        """What stands in for reasoning that the client must drop, and will be filled next."""
+        if any(m.role == "reasoning" and belongs_to(m, turn_id) for m in brought):
+            self._emptied = [core.ReasoningMessage(id=ModelReply(turn_id).reasoning_id, content="")]
         self.has_part_of_turn = len(self._earlier) < len(brought)
         """Whether an earlier run, which broke off, gave the client some of this very turn."""
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from holodeck import File, FileId, FileUrl
 from transports.http.bodies import inline_file
-from transports.http.messages import past_call
+from transports.http.messages import check_history, past_call
 
 
 class TextPart(Struct, tag="text"):
@@ -64,7 +64,7 @@ class CompletionRequest(Struct):
 
 async def history_of(said: Sequence[InputMessage]) -> list[dict[str, Any]]:
     results = {m.tool_call_id or "": text_of(m) for m in said if m.role == "tool"}
-    return [
+    history = [
         {
             "role": message.role,
             "content": text_of(message),
@@ -77,6 +77,8 @@ async def history_of(said: Sequence[InputMessage]) -> list[dict[str, Any]]:
         for message in said
         if message.role != "tool"
     ]
+    check_history(history)
+    return history
 
 
 def text_of(message: InputMessage) -> str:
