@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from tests.attachments import samples
-from tests.http.client import CHAT, encoded, frames, problem, text_of
+from tests.http.client import CHAT, encoded, frames, problem, run_input, text_of, user
 
 
 def test_files_reach_the_model_and_are_still_there_on_another_server(
@@ -62,6 +62,19 @@ def test_a_bad_file_is_named_and_leaves_the_session_usable(
     assert name in problem(response, status, error)
     api.say("Hi")
     assert api.said() == ["Hi", "You said: Hi"]
+
+
+def test_a_history_cannot_name_an_upload_without_end(serve, write_agent):
+    api = serve(write_agent())
+    upload = api.post("/files", files={"file": ("a.txt", b"a")}).json()
+    messages = [{"role": "user", "content": [{"type": "file", "file": upload}]}]
+    for count, status in [(100, 200), (101, 413)]:
+        response = api.post("/v1/chat/completions", json={"messages": messages * count})
+        assert response.status_code == status
+    part = {"type": "document", "source": {"type": "file", "value": upload["file_id"]}}
+    history = [user("1", [part]), {"id": "2", "role": "assistant", "content": "Seen."}] * 101
+    refused = api.post("/awp", json=run_input(*history, user("3", "Hi")))
+    assert "100 files" in problem(refused, 413, "too_large")
 
 
 def test_the_limits_on_files_hold_in_json_and_in_forms(serve, write_agent):

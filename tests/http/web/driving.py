@@ -42,6 +42,18 @@ async def expect_replies(page, *texts):
     await expect(page.locator(".prose")).to_have_text(list(texts))
 
 
+async def expect_layout(page, *pieces):
+    """The replies consist of these folds, texts, cards and marks, each as `kind: text`."""
+    await settled(page)
+    shown = await page.locator(".reply > :not(footer)").evaluate_all(
+        """nodes => nodes.map((node) => {
+            const text = (node.querySelector(".verbatim, .state") ?? node).textContent.trim();
+            return `${node.className}: ${text}`;
+        })"""
+    )
+    assert shown == list(pieces)
+
+
 class Relay:
     """Passes TCP on to `target`. While `loses_answers`, requests arrive but answers do not."""
 
