@@ -5,11 +5,16 @@ import pytest
 from actors import (
     Actor,
     CrashHistory,
+    Done,
     Feed,
     LaggedError,
+    NoSlotError,
     OverloadedError,
     RestartPolicy,
+    Shutdown,
+    Stop,
     StoppedError,
+    Supervisor,
     Work,
 )
 
@@ -99,3 +104,60 @@ def test_the_backoff_doubles_up_to_the_limit_and_old_crashes_stop_counting():
 
     assert delays == [0, 1, 2, None]
     assert history.delay(now=31) == 0
+
+
+class Clerk(Actor):
+    """Keeps its work until it is told that it is done."""
+
+    def __init__(self, key, supervisor):
+        super().__init__(capacity=5)
+        self.key, self.supervisor = key, supervisor
+
+    async def receive(self, letter):
+        match letter.message:
+            case Stop():
+                self.stop()
+            case (_, "done"):
+                self.supervisor.tell(Done(self.key))
+            case Task():
+                pass
+            case _:
+                self.unhandled(letter)
+        letter.reply(self)
+
+
+class Task(Work):
+    def __init__(self, key):
+        self.key = key
+
+
+class Office(Supervisor):
+    def make_child(self, key):
+        return Clerk(key, self.ref)
+
+    def route(self, letter):
+        message = letter.message
+        if not self.deliver(message.key if isinstance(message, Task) else message[0], letter):
+            letter.reply("asleep")
+
+
+async def test_a_supervisor_caps_its_children_and_gives_an_idle_ones_slot_away(caplog):
+    office = Office(capacity=10, max_children=1, idle_timeout=60)
+    running, ask = asyncio.create_task(office.run()), office.ref.ask
+    ann = await ask(Task("ann"), 5)
+    with pytest.raises(NoSlotError):
+        await ask(Task("bob"), 5)
+    with pytest.raises(TypeError, match="Clerk does not handle tuple"):
+        await ask(("ann", "sing"), 5)
+    await ask(("ann", "done"), 5)
+    bob = await ask(Task("bob"), 5)
+
+    assert (ann.ref.alive, await ask(("ann", "done"), 5), office.load()) == (
+        False,
+        "asleep",
+        (1, 0, 0),
+    )
+    assert "does not handle" in caplog.text
+    office.ref.tell(Shutdown())
+    await running
+    assert not bob.ref.alive

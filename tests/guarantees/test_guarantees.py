@@ -25,6 +25,7 @@ from holodeck import (
 from holodeck.backends import BackendSessionError, ToolResult
 from holodeck.sessions import driver, live_turn
 from holodeck.sessions.journal import Journal
+from tests.support.deaths import kill
 from tests.support.model import Call, Cut, Hold, Refuse
 from tests.support.puppet import Puppet, PuppetSession
 from tests.support.server import serve_in_thread
@@ -279,14 +280,14 @@ async def test_11_a_resumed_stream_gets_exactly_what_it_missed(start, puppet, mo
 
 
 async def test_11_or_a_reset_when_a_crash_lost_text_that_it_had(start, puppet):
-    turn = await (await start()).session("s").submit("wait")
+    turn = await (runtime := await start()).session("s").submit("wait")
     play = await puppet.turn()
     play.do("saved ", ToolCall("c", "slow"))
     await first(turn, ToolStarted)
     play.do("x")
     await text_so_far(turn, "saved x")
 
-    # To another runtime, the open turn is a dead process's.
+    await kill(runtime)
     joined = await (await start()).session("s").join()
     ahead = [event async for event in joined.events(after=len("saved ") + 2)]
     behind = [event async for event in joined.events(after=3)]
@@ -345,6 +346,7 @@ async def test_14_a_writer_that_lost_its_session_commits_nothing(start, puppet, 
     loser, winner = await start(), await start()
     turn = await loser.session("s").submit("wait")
     play = await puppet.turn()
+    await winner.session("s").delete()
     await winner.session("s").send("mine now")
     play.do("from the loser", None)
 

@@ -29,6 +29,7 @@ class Expected:
     status: str | None = None
     play: Play | None = None
     retried: bool = False
+    began: bool = False
 
 
 class Conversations(RuleBasedStateMachine):
@@ -75,11 +76,9 @@ class Conversations(RuleBasedStateMachine):
         while unmet := {e.message: e for e in self.running() if e.play is None}:
             play = await self.puppet.turn()
             expected = unmet[play.message]
-            expected.play = play
+            expected.play, expected.began = play, True
             turns = self.turns[expected.turn.session_id]
-            known = [
-                e for e in turns[: turns.index(expected) + 1] if e.text or e.status != "failed"
-            ]
+            known = [e for e in turns[: turns.index(expected) + 1] if e.began]
             assert play.session.remembered == [e.message for e in known]
 
     def pick(self, data, turns):

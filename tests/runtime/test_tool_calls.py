@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from holodeck import Runtime, ToolFinished, ToolStarted
+from holodeck import Runtime, ToolCall, ToolFinished, ToolStarted
 from holodeck.backends import BackendSessionError
 from tests.support.model import Call, Hold
+from tests.support.puppet import Puppet
 from tests.support.turns import first
 from tests.support.waiting import until
 
@@ -167,3 +168,16 @@ async def test_after_a_kill_the_model_knows_of_the_call_and_it_is_not_run_again(
     assert told in result["text"]
     assert [turn.status for turn in transcript.turns] == ["interrupted", "completed"]
     assert runs.read_text() == "ran "
+
+
+async def test_arguments_that_nest_too_deeply_give_an_error_result(write_agent):
+    arguments = {}
+    for _ in range(980):
+        arguments = {"a": arguments}
+    async with Runtime(write_agent(), backend=(puppet := Puppet())) as runtime:
+        turn = await runtime.session().submit("wait")
+        (await puppet.turn()).do(ToolCall("c", "deep", arguments), None)
+        (call,) = (await turn.result()).tool_calls
+
+    assert (call.status, call.arguments) == ("error", {})
+    assert "nested more than 100 deep" in call.result

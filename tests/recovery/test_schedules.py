@@ -1,0 +1,118 @@
+import asyncio
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from holodeck import ToolCall, TurnEnded
+from holodeck.config.schema import Schedule
+from holodeck.sessions import schedules
+from holodeck.sessions.schedules import Ticker, next_tick
+from tests.support.deaths import Death
+from tests.support.turns import first
+from tests.support.waiting import until
+
+HOUR = 3600
+
+
+async def ticker(start, **keys):
+    """A server's ticker for an hourly schedule, which has seen the present hour."""
+    runtime = await start()
+    schedule = Schedule(**{"name": "hourly", "cron": "0 * * * *", "message": "tick"} | keys)
+    made = Ticker(schedule, "demo", runtime._store, runtime._host)
+    await made.step(time.time())
+    return runtime, made
+
+
+async def messages(runtime, owner="default"):
+    page = await runtime.sessions(owner=owner)
+    transcripts = [await runtime.session(s.id, owner=owner).transcript() for s in page.sessions]
+    return [[turn.message.content for turn in each.turns] for each in transcripts]
+
+
+def later(hours):
+    return time.time() + hours * HOUR
+
+
+@pytest.mark.parametrize(
+    ("cron", "start", "ticks"),
+    [
+        ("30 2 * * *", "2027-03-27 12:00", ["28 03:00+0200", "29 02:30+0200"]),
+        ("30 2 * * *", "2027-10-30 12:00", ["31 02:30+0200", "01 02:30+0100"]),
+        ("30 2 * * *", "2027-10-31 02:10+01:00", ["01 02:30+0100", "02 02:30+0100"]),
+        ("0 * * * *", "2027-10-31 01:30", ["31 02:00+0200", "31 02:00+0100"]),
+    ],
+)
+def test_ticks_across_daylight_saving(cron, start, ticks):
+    zone = ZoneInfo("Europe/Amsterdam")
+    schedule = Schedule(name="n", message="m", cron=cron, timezone=zone.key)
+    moment = datetime.fromisoformat(start)
+    one = next_tick(
+        schedule, (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    )
+    found = [datetime.fromtimestamp(at, zone) for at in (one, next_tick(schedule, one + 0.1))]
+
+    assert [f"{at:%d %H:%M%z}" for at in found] == ticks
+
+
+@pytest.mark.parametrize("session", [None, "digest"])
+async def test_each_tick_is_sent_once_among_three_servers(start, session, monkeypatch):
+    monkeypatch.setattr(schedules, "_TICKS_KEPT", 3)
+    servers = [await ticker(start, session=session, owner="ann") for _ in range(3)]
+    for hour in range(1, 6):
+        await asyncio.gather(*(each.step(later(hour)) for _, each in servers))
+        await until(lambda: not any(runtime.stats().busy for runtime, _ in servers))
+
+    expected = [["tick"] * 5] if session else [["tick"]] * 5
+    assert await messages(servers[0][0], "ann") == expected
+
+
+async def test_missed_ticks_become_one_and_a_deleted_conversation_fires_none_again(start):
+    runtime, _ = await ticker(start)
+    await runtime.__aexit__()
+    runtime, restarted = await ticker(start)
+    await restarted.step(now := later(30))
+    (sent,) = (await runtime.sessions()).sessions
+    await runtime.session(sent.id).delete()
+    await (await ticker(start))[1].step(now)
+
+    assert await messages(runtime) == []
+
+
+@pytest.mark.parametrize("commit", [1, 2])
+async def test_a_tick_whose_server_dies_on_the_way_is_sent_by_another(start, commit):
+    runtime, doomed = await ticker(start)
+    Death(runtime, commit, after=True)
+    with pytest.raises(RuntimeError, match="dead"):
+        await doomed.step(later(1))
+    await runtime.__aexit__()
+
+    assert await messages((await ticker(start))[0]) == [["tick"]]
+
+
+async def test_a_tick_is_skipped_while_its_session_is_busy_or_waits(start, puppet):
+    runtime, hourly = await ticker(start, session="s")
+    turn = await runtime.session("s").submit("wait")
+    play = await puppet.turn()
+    await hourly.step(later(1))
+    await play.context.gate.admit(ToolCall("c", "pay"), "approval")
+    play.do(None)
+    await first(turn, TurnEnded)
+    await hourly.step(later(2))
+    await runtime.session("s").send("never mind")
+    await (await ticker(start, session="s"))[1].step(later(2))
+    await hourly.step(later(3))
+
+    assert await messages(runtime) == [["wait", "never mind", "tick"]]
+
+
+async def test_schedules_run_only_when_asked_for(start, puppet, monkeypatch):
+    sections = {"schedules": [{"name": "n", "cron": "* * * * *", "message": "tick"}]}
+    monkeypatch.setattr(schedules, "LONGEST_SLEEP", 0.01)
+    runtime = await start(sections=sections)
+    assert not [task for task in asyncio.all_tasks() if "schedule-" in task.get_name()]
+    runtime.run_schedules()
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 61)
+
+    await until(lambda: "tick" in puppet.asked)

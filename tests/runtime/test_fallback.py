@@ -1,0 +1,63 @@
+import pytest
+
+from holodeck import Runtime
+from holodeck.backends import BackendError
+from holodeck.config.model_names import CURRENT_MODELS
+from tests.support.model import Call, Cut, Refuse, ScriptedModel, Think
+
+TOOLS = "def look():\n    return 'a cat'\ndef erase():\n    return 'gone'"
+
+
+@pytest.fixture
+def spare():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+def block(provider, scripted):
+    if provider == "anthropic":
+        return {"provider": provider, "name": CURRENT_MODELS[provider], "endpoint": scripted.url}
+    return {"provider": provider, "name": "spare", "endpoint": f"{scripted.url}/v1"}
+
+
+@pytest.mark.parametrize("other", ["openai", "anthropic"])
+async def test_a_fallback_goes_on_from_the_calls_so_far_with_the_same_bans(
+    write_agent, model, spare, provider, other
+):
+    model.reply(Think("Hm."), "Looking. ", Call("look"))
+    model.otherwise = lambda _: [Refuse(503, "Down.")]
+    path = write_agent(
+        provider,
+        functions=TOOLS,
+        model={"fallback": [block(other, spare)]},
+        **{"claude" if provider == "anthropic" else "openai": {"disallowed_tools": ["erase"]}},
+    )
+    async with Runtime(path) as runtime:
+        session = runtime.session()
+        reply = await session.send("What is it?")
+        model.reply("Back again.")
+        later = await session.send("And now?")
+
+    assert (reply.content, len(reply.tool_calls)) == ("Looking. The tool said: a cat", 1)
+    assert [request.tools for request in spare.requests] == [["look"]]
+    assert later.content == "Back again."
+
+
+@pytest.mark.parametrize("steps", [[Refuse(400, "Bad request.")], ["Half", Cut()]])
+async def test_no_fallback_for_a_refusal_or_once_text_went_out(write_agent, model, spare, steps):
+    model.reply(*steps)
+    async with Runtime(write_agent(model={"fallback": [block("openai", spare)]})) as runtime:
+        with pytest.raises(BackendError):
+            await runtime.session().send("Hello")
+
+    assert not spare.requests
+
+
+async def test_fallbacks_are_tried_in_order_past_one_that_has_no_key(write_agent, model, spare):
+    model.otherwise = lambda _: [Refuse(429, "Slow down.")]
+    keyless = block("openai", spare) | {"name": "keyless", "api_key": "${NOT_SET}"}
+    path = write_agent(model={"fallback": [keyless, block("openai", spare)]})
+    async with Runtime(path) as runtime:
+        assert (await runtime.session().send("Hello")).content == "You said: Hello"
+
+    assert [request.body["model"] for request in spare.requests] == ["spare"]

@@ -1,0 +1,33 @@
+"""Kills a runtime in this process, as far as its store can tell."""
+
+import asyncio
+
+from holodeck import StoreError
+
+
+class Death:
+    """From the commit with this number on, the store takes nothing. With `after`, it takes that one.
+
+    Either way the runtime never hears that it did.
+    """
+
+    def __init__(self, runtime, commit=1, *, after=False):
+        self.came = asyncio.Event()
+        self.commits = 0
+        store, append = runtime._store, runtime._store.append
+
+        async def dying(*arguments):
+            self.commits += 1
+            if self.commits < commit:
+                return await append(*arguments)
+            if after and self.commits == commit:
+                await append(*arguments)
+            self.came.set()
+            raise StoreError("The process is dead.")
+
+        store.append = dying
+
+
+async def kill(runtime):
+    Death(runtime)
+    await runtime.__aexit__()
