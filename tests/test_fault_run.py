@@ -97,6 +97,7 @@ DOCTORED = {
         "failed": lambda r: change(r.stored["C"], endings=["failed"]),
         "cancelled": lambda r: change(r.stored["C"], endings=["cancelled"]),
     },
+    "with recovery, no turn is interrupted": {"interrupted": lambda r: change(r, recovery=True)},
     "nothing is left running": {"process": lambda r: r.left_running.append("a subprocess")},
     "no error is unexplained": {"500": lambda r: r.surprises.append("a 500")},
 }
@@ -124,8 +125,10 @@ def test_a_run_fails_if_a_kind_of_fault_never_struck(records):
     assert "no cancel struck" in text
 
 
-async def test_a_small_run_keeps_every_promise(tmp_path):
-    records = await run(tmp_path / "run", "anthropic", 20, seed=1)
+@pytest.mark.slow
+@pytest.mark.parametrize("recovery", [False, True])
+async def test_a_small_run_keeps_every_promise(tmp_path, recovery):
+    records = await run(tmp_path / "run", "anthropic", 20, seed=1, recovery=recovery)
     assert {promise: found for promise, found in violations(records).items() if found} == {}
     assert len(records.stored) >= 20
     assert records.struck["server kill"] == 1

@@ -1,6 +1,6 @@
 """Runs real servers under random faults, and checks what their clients were told.
 
-    python -m benchmarks.faults [--seed N] [--turns N] [--claude-turns N] [--cluster]
+    python -m benchmarks.faults [--seed N] [--turns N] [--claude-turns N] [--cluster] [--recovery]
 
 The seed fixes what the users, the model and the kills try to do. Where each fault lands also
 depends on timing. A run that fails keeps its stores and logs.
@@ -28,6 +28,7 @@ def main():
     parser.add_argument("--turns", type=int, default=5000, help="at least so many in all")
     parser.add_argument("--claude-turns", type=int, help="of those; by default a fifth")
     parser.add_argument("--cluster", action="store_true", help="three nodes on three NATS servers")
+    parser.add_argument("--recovery", action="store_true", help="execution.recovery: resume")
     options = parser.parse_args()
     if options.claude_turns is None:
         options.claude_turns = options.turns // 5
@@ -42,6 +43,7 @@ def main():
     logging.getLogger("aiohttp.server").addFilter(_is_news)
     text, passed = report(asyncio.run(_run_backends(folder, options)))
     where = "three nodes on three NATS servers" if options.cluster else "one server on SQLite"
+    where += ", with recovery" if options.recovery else ""
     print(f"Seed {options.seed}, {where}, {time.monotonic() - began:.0f} s\n{text}")
     if not passed:
         sys.exit(f"The stores and logs are in {folder}")
@@ -61,7 +63,14 @@ async def _run_backends(folder, options):
     async with asyncio.TaskGroup() as tasks:
         runs = {
             name: tasks.create_task(
-                run(folder / provider, provider, turns, options.seed, cluster=options.cluster)
+                run(
+                    folder / provider,
+                    provider,
+                    turns,
+                    options.seed,
+                    cluster=options.cluster,
+                    recovery=options.recovery,
+                )
             )
             for name, (provider, turns) in shares.items()
             if turns

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 import yaml
 
 from benchmarks.faults.records import Prompt, marks
+from holodeck.config.model_names import CURRENT_MODELS
 from tests.support.model import Call, Cut, Hold, Refuse, StreamError
 
 NAME = "faults"
 GATED = "pay"
 
-_MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-sonnet-4-5"}
+_MODELS = {"openai": "scripted", "anthropic": CURRENT_MODELS["anthropic"]}
 _TOOL = '''
 def {name}(ticket: str) -> str:
     """Write the ticket in the ledger."""
@@ -28,7 +29,7 @@ _ERROR_RATE = 0.04
 _SLOW_RATE = 0.1
 
 
-def write_agent(folder, provider):
+def write_agent(folder, provider, *, recovery):
     names = ("note", GATED)
     source = "".join(_TOOL.format(name=name) for name in names)
     (folder / "tools.py").write_text(f"import time\nfrom pathlib import Path\n{source}")
@@ -44,6 +45,9 @@ def write_agent(folder, provider):
         "instructions": {"inline": "Be brief."},
         "tools": tools,
     }
+    if recovery:
+        # Kills come seconds apart here, and three in a row would end a turn by design.
+        agent["execution"] = {"recovery": "resume", "recovery_attempts": 10}
     (path := folder / "agent.yaml").write_text(yaml.safe_dump(agent))
     return path
 
@@ -72,8 +76,9 @@ class Script:
             for number, tool in enumerate(dice.choices([*_CALLS], _CALLS.values())[0]):
                 steps.append(Call(tool, {"ticket": f"{reply}t{number}"}, f"{reply}t{number}"))
         if dice.random() < _ERROR_RATE:
-            self._records.provoked.add((question, "failed"))
-            return self._broken(steps, dice)
+            steps = self._broken(steps, dice)
+            if not (self._records.recovery and isinstance(steps[-1], Cut)):
+                self._records.provoked.add((question, "failed"))
         return steps
 
     def _broken(self, steps, dice):

@@ -39,7 +39,8 @@ def _agree(told, turn):
     # A client may have more text than a dead server had saved, until a `reset` takes it back.
     is_ahead = "interrupted" in turn.endings and (told.text or "").startswith(turn.text)
     if not told.ending:
-        return is_ahead or turn.text.startswith(told.text)
+        was_cut = any(told.text.startswith(kept) for kept in turn.rewound_to)
+        return is_ahead or was_cut or turn.text.startswith(told.text)
     is_same = told.text in (None, turn.text) or (is_ahead and not told.has_reset)
     return is_same and told.ending in turn.endings
 
@@ -97,11 +98,15 @@ def _remembered(records):
 def _recalls(prompt, branch):
     """Whether the model got all of the earlier turns, and then some of its own."""
     *earlier, own = branch
-    # The runtime leaves out a message that failed before the model had said anything.
-    past = [m for t in earlier if t.text or t.endings != ["failed"] for m in _said(t)]
+    past = [mark for turn in earlier if _is_shown(turn) for mark in _said(turn)]
     results = {ticket for turn in earlier for ticket in _results(turn)}
     is_start = prompt.said == [*past, *_said(own)][: len(prompt.said)]
     return is_start and len(prompt.said) >= len(past) and results <= set(prompt.results)
+
+
+def _is_shown(turn):
+    """The model never sees a message that did not begin, or that its provider refused."""
+    return turn.text or (turn.attempts and (turn.retriable or turn.endings != ["failed"]))
 
 
 def _said(turn):
@@ -114,11 +119,18 @@ def _results(turn):
 
 def _provoked(records):
     for turn in records.stored.values():
-        if records.struck["subprocess kill"] and "subprocess terminated unexpectedly" in turn.error:
+        crashed = records.struck["subprocess kill"] and "terminated unexpectedly" in turn.error
+        if crashed and not records.recovery:
             continue
         for ending in {"failed", "cancelled"}.intersection(turn.endings):
             if (turn.question, ending) not in records.provoked:
                 yield f"{turn} met no fault of its own"
+
+
+def _finished(records):
+    for turn in records.stored.values() if records.recovery else ():
+        if "interrupted" in turn.endings:
+            yield f"{turn} was not resumed"
 
 
 def _by_question(records):
@@ -147,6 +159,7 @@ _CHECKS = {
     "no text is in the wrong conversation": _apart,
     "the next turn remembers": _remembered,
     "no turn fails or is cancelled unprovoked": _provoked,
+    "with recovery, no turn is interrupted": _finished,
     "nothing is left running": lambda records: records.left_running,
     "no error is unexplained": lambda records: records.surprises,
 }

@@ -90,16 +90,20 @@ class Rest:
 
 
 class AgUi:
-    """It cannot resume, so it runs again. For a question, that regenerates the reply."""
+    """It cannot resume, so it runs again. That regenerates a reply, or with recovery rejoins it."""
 
     def __init__(self, client, question, answer):
         self._client, self._question, self._answer = client, question, answer
+        self._partial = []
+        """With recovery, it keeps what it has of a reply that broke off, as a browser's does."""
         if not answer:
             client.thread.append({"id": question, "role": "user", "content": question})
 
     async def attempt(self, hang_up_after):
-        client, told = self._client, Told(self._question, text="", has_reset=False)
-        run = {"threadId": client.conversation, "runId": "run", "messages": client.thread}
+        client = self._client
+        told = Told(self._question, text="", has_reset=client.records.recovery)
+        messages = [*client.thread, *self._partial]
+        run = {"threadId": client.conversation, "runId": "run", "messages": messages}
         if answer := self._answer:
             payload = {"approved": answer.approve}
             run["resume"] = [
@@ -119,6 +123,8 @@ class AgUi:
             # A refused run starts too, so its start alone acknowledges nothing.
             if told.turn_id or told.results or told.ending:
                 client.hear(told)
+            if told.turn_id and client.records.recovery:
+                self._partial = [{"id": told.turn_id, "role": "assistant", "content": told.text}]
         if told.ending and told.turn_id:
             client.thread.append({"id": told.turn_id, "role": "assistant", "content": told.text})
         return told
@@ -129,6 +135,9 @@ def _on_run_event(told, event):
         case "TEXT_MESSAGE_CONTENT":
             told.turn_id = event["messageId"].partition("-")[0]
             told.text += event["delta"]
+        case "MESSAGES_SNAPSHOT" if told.turn_id:
+            own = [m for m in event["messages"] if m["id"].startswith(told.turn_id)]
+            told.text = "".join(m.get("content") or "" for m in own if m["role"] == "assistant")
         case "TOOL_CALL_RESULT":
             told.results[event["toolCallId"]] = event["content"]
         case "RUN_FINISHED":
@@ -143,7 +152,7 @@ def _on_run_event(told, event):
 
 def _ending(error, code):
     """The ending that an error reports, or None if it only says to try again."""
-    if error["message"] == INTERRUPTION.message:
+    if error["message"].startswith(INTERRUPTION.message):
         return "interrupted"
     if code in ("backend_error", "backend_timeout"):
         return "failed"

@@ -11,8 +11,11 @@ from dataclasses import dataclass, field
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
+    ModelReplied,
+    Rewound,
     TextSaid,
     TurnAccepted,
+    TurnBegan,
     TurnClosed,
     decode,
 )
@@ -62,10 +65,17 @@ class StoredTurn:
     started: list = field(default_factory=list)
     results: dict = field(default_factory=dict)
     error: str = ""
+    retriable: bool = False
+    attempts: int = 0
+    kept: int = 0
+    """How much of the text came before the latest call, and so outlasts a cut."""
+    rewound_to: list = field(default_factory=list)
+    """The text as each cut left it."""
 
 
 @dataclass
 class Records:
+    recovery: bool = False
     asked: Counter = field(default_factory=Counter)
     """How many turns each question may have. Sending an idempotency key again adds none."""
     approved: set = field(default_factory=set)
@@ -102,6 +112,14 @@ def _apply(turns, conversation, record):
             turns[turn_id].approved += [a.call_id for a in record.answers if a.approve]
         case TextSaid():
             turns[record.turn_id].text += record.text
+        case TurnBegan():
+            turns[record.turn_id].attempts += 1
+        case ModelReplied() if record.calls:
+            turns[record.turn_id].kept = len(turns[record.turn_id].text)
+        case Rewound():
+            turn = turns[record.turn_id]
+            turn.text = turn.text[: turn.kept]
+            turn.rewound_to.append(turn.text)
         case CallStarted():
             turns[record.turn_id].started.append(record.call_id)
         case CallFinished():
@@ -109,3 +127,4 @@ def _apply(turns, conversation, record):
         case TurnClosed():
             turns[record.turn_id].endings.append(record.status)
             turns[record.turn_id].error = record.failure.message if record.failure else ""
+            turns[record.turn_id].retriable = bool(record.failure and record.failure.retriable)

@@ -33,6 +33,7 @@ def _sizes(records):
     return {
         "conversations": len({turn.conversation for turn in records.stored.values()}),
         "turns": len(records.stored),
+        "turns that were resumed": sum(turn.attempts > 1 for turn in records.stored.values()),
         "model requests": len(records.prompts),
         "tool runs": len(records.ledger),
         "approvals": len(records.approved),

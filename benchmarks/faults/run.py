@@ -19,19 +19,20 @@ _TURNS_BETWEEN_KILLS = {
     "openai": {"server kill": 400, "NATS server kill": 1000},
     "anthropic": {"server kill": 200, "NATS server kill": 500, "subprocess kill": 25},
 }
+_TURNS_BETWEEN_KILLS_WITH_RECOVERY = 170
 _MOST_QUESTIONS = 30
 _MOST_SURPRISES = 20
 
 
-async def run(folder, provider, turns, seed, *, cluster=False):
-    records = Records()
+async def run(folder, provider, turns, seed, *, cluster=False, recovery=False):
+    records = Records(recovery=recovery)
     records.struck.update(dict.fromkeys(["disconnect", "cancel", "provider error"], 0))
     users = min(_USERS[provider], max(2, turns // 8))
     folder.mkdir()
     with ScriptedModel() as model:
         model.requests = deque(maxlen=0)  # The script keeps the little that is needed of each.
         model.otherwise = agent.Script(seed, records)
-        path = agent.write_agent(folder, provider)
+        path = agent.write_agent(folder, provider, recovery=recovery)
         # With room for few more than the users, finished conversations are put to sleep.
         fleet = Fleet(path, model.url, records, max_sessions=users + 2, cluster=cluster)
         kills = {"server kill": fleet.kill_server}
@@ -45,7 +46,10 @@ async def run(folder, provider, turns, seed, *, cluster=False):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(load.talk(users, [node.url for node in fleet.nodes]))
                 for name, kill in kills.items():
-                    tasks.create_task(load.strike(name, kill, _TURNS_BETWEEN_KILLS[provider][name]))
+                    every = _TURNS_BETWEEN_KILLS[provider][name]
+                    if recovery and name == "server kill":
+                        every = _TURNS_BETWEEN_KILLS_WITH_RECOVERY
+                    tasks.create_task(load.strike(name, kill, every))
             await asyncio.to_thread(fleet.stop_servers)
             store = await fleet.open_store()
             try:

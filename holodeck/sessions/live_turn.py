@@ -110,8 +110,9 @@ class LiveTurn:
             try:
                 batch = await cursor.read()
             except LaggedError:
-                unsaved = [each for each in self._unsaved if not isinstance(each, ModelReplied)]
-                batch, caught_up = [*positions.events(self.log), *unsaved], False
+                known = [*self.log.records, *self._unsaved_records()]
+                batch = [positions.event(r, self.log) for r in known if isinstance(r, Published)]
+                caught_up = False
             if not batch:
                 self._raise_if_abandoned()
                 return

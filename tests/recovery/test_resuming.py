@@ -123,20 +123,23 @@ async def test_a_call_that_outlives_its_subprocess_is_awaited_and_all_usage_coun
     turn = await (await start()).session("s").submit("wait")
     play, release, call = await puppet.turn(), asyncio.Event(), ToolCall("c", "slow")
 
+    began = asyncio.Event()
+
     async def work():
+        began.set()
         await release.wait()
         return ToolResult("c", "paid")
 
     play.do("Paying. ", USED, ModelReply("m", calls=(call,)), call)
     await first(turn, ToolStarted)
     running = asyncio.create_task(play.context.gate.run(work))
+    await began.wait()
     play.do(Reasoning("Hm"), USED, BackendCrashError("killed"))
     await until(lambda: not puppet.live)
     running.cancel()
     release.set()
-    await until(lambda: puppet.live)
-    (again,) = puppet.live
     reply = await turn.result()
+    (again,) = puppet.live
 
     assert again.state.history[-1].messages[-1].tool_calls[0].result == "paid"
     assert (reply.content, reply.tokens_used) == ("Paying. echo ", USED + USED)

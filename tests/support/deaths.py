@@ -6,9 +6,9 @@ from holodeck import StoreError
 
 
 class Death:
-    """From the commit with this number on, the store takes nothing. With `after`, it takes that one.
+    """The store takes nothing from this commit on, or with `after`, nothing after it.
 
-    Either way the runtime never hears that it did.
+    Either way the runtime hears that this one failed.
     """
 
     def __init__(self, runtime, commit=1, *, after=False):
