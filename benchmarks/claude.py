@@ -12,10 +12,11 @@ import psutil
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage, StreamEvent
 
 from holodeck import Runtime, TextChunk
+from holodeck.config.model_names import CURRENT_MODELS
 from tests.support.model import ScriptedModel
 
 SESSIONS = 8
-MODEL = "claude-sonnet-4-5"
+MODEL = CURRENT_MODELS["anthropic"]
 AGENT = (
     f"name: bench\nmodel: {{provider: anthropic, name: {MODEL}}}\ninstructions: {{inline: Hi}}\n"
 )

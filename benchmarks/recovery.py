@@ -1,4 +1,4 @@
-"""How soon a restarted server resumes, by the size of its store: `python -m benchmarks.recovery`."""
+"""How soon a restarted server resumes its turns: `python -m benchmarks.recovery`."""
 
 import asyncio
 import sqlite3

@@ -17,7 +17,8 @@ from tests.support.ports import free_port
 from tests.support.programs import HOLODECK, ROOT
 
 AGENT = (
-    "name: bench\nmodel: {provider: openai, name: gpt-4o-mini}\ninstructions: {inline: Be brief.}\n"
+    "name: bench\nmodel: {provider: openai, name: scripted}\ninstructions: {inline: Be brief.}\n"
+    "execution: {recovery: resume}\n"
 )
 PEERS = {
     "Bare relay": ("relay_app", Path(sys.executable)),

@@ -19,7 +19,7 @@ from tests.support.programs import HOLODECK
 
 ROUNDS = 5
 MESSAGES = 50
-AGENT = "name: demo\nmodel: {provider: openai, name: gpt-4o-mini}\ninstructions: {inline: Help.}\n"
+AGENT = "name: demo\nmodel: {provider: openai, name: scripted}\ninstructions: {inline: Help.}\n"
 REPLY = ["A **paragraph** of the usual length, with `code` in it. "] * 20
 
 

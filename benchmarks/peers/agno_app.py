@@ -8,7 +8,7 @@ from agno.os.interfaces.agui import AGUI
 
 agent = Agent(
     name="bench",
-    model=OpenAIChat(id="gpt-4o-mini"),
+    model=OpenAIChat(id="scripted"),
     instructions="Be brief.",
     db=SqliteDb(db_file="agno.db"),
     add_history_to_context=True,

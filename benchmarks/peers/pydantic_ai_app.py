@@ -6,7 +6,7 @@ from pydantic_ai.ui.ag_ui import AGUIAdapter
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-agent = Agent(OpenAIChatModel("gpt-4o-mini"), instructions="Be brief.")
+agent = Agent(OpenAIChatModel("scripted"), instructions="Be brief.")
 
 
 async def run(request):

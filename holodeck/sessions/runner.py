@@ -92,6 +92,8 @@ class TurnRunner:
     async def resume(self, turn: LiveTurn, attempt: int, model: int) -> None:
         if self._error:
             log.warning("Turn %s goes on after a failure: %s", turn.id, self._error)
+        if turn.span and self._cut:
+            turn.span.on_attempt(attempt, model, self._cut[0].code)
         said = any(isinstance(record, TextSaid | Reasoned) for record in turn.log.loose_end())
         usage = self._attempt.unrecorded if self._attempt else TokenUsage()
         await turn.commit(

@@ -11,6 +11,7 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from holodeck.config import Agent, redact
+from holodeck.config.schema import Model
 from holodeck.config.secrets import MASK
 from holodeck.messages.views import Stats
 from holodeck.telemetry.providers import Providers
@@ -19,25 +20,24 @@ from holodeck.telemetry.spans import SessionSpan
 MAX_CAPTURED = 10_000
 
 # By provider: `gen_ai.system`, and its successor `gen_ai.provider.name`.
-_PROVIDER_NAMES = {"azure_openai": ("az.ai.openai", "azure.ai.openai")}
+_PROVIDER_NAMES = {
+    "azure_openai": ("az.ai.openai", "azure.ai.openai"),
+    "google": ("gcp.gemini",) * 2,
+}
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4.0**power for power in range(14)]
 
 
 class Instruments:
+    """Made only while telemetry is on."""
+
     def __init__(self, agent: Agent, stats: Callable[[], Stats]) -> None:
         self.agent = agent
         self._providers = providers = Providers(agent)
         self._patterns = [re.compile(p) for p in agent.observability.traces.redaction_patterns]
         self._closed = False
         self.tracer = providers.tracer
-        system, provider = _PROVIDER_NAMES.get(agent.model.provider, (agent.model.provider,) * 2)
-        self.attributes = {
-            "gen_ai.system": system,
-            "gen_ai.provider.name": provider,
-            "gen_ai.request.model": agent.model.name,
-            "gen_ai.agent.name": agent.name,
-        }
+        self.attributes = {**self.of_model(agent.model), "gen_ai.agent.name": agent.name}
         meter = providers.meter
         self.turns = meter.create_counter("holodeck.turns", "{turn}", "Turns, by their ending")
         self.first_text = meter.create_histogram(
@@ -52,6 +52,15 @@ class Instruments:
         self._observe(stats)
         self._forwarder = _Forwarder(self)
         logging.getLogger("holodeck").addHandler(self._forwarder)
+
+    @staticmethod
+    def of_model(model: Model) -> dict[str, str]:
+        system, provider = _PROVIDER_NAMES.get(model.provider, (model.provider,) * 2)
+        return {
+            "gen_ai.system": system,
+            "gen_ai.provider.name": provider,
+            "gen_ai.request.model": model.name,
+        }
 
     def session(self, session_id: str) -> SessionSpan:
         return SessionSpan(self, session_id)

@@ -51,6 +51,8 @@ class SessionSpan:
 
 
 class TurnSpan:
+    """A turn in this process, with its model calls and tool calls as children."""
+
     def __init__(
         self, instruments: "Instruments", log: TurnLog, span: Span, attributes: dict[str, str]
     ) -> None:
@@ -61,6 +63,7 @@ class TurnSpan:
         self._inside = trace.set_span_in_context(span, Context())
         self._began_at = time.time_ns()
         self._asked_at: int | None = self._began_at
+        self._model = instruments.agent.model
         self._spoke = False
         self._tools: dict[str, Span] = {}
         if message := log.accepted.message:
@@ -78,6 +81,12 @@ class TurnSpan:
 
     def on_usage(self, usage: TokenUsage) -> None:
         self._end_model_call(usage, None)
+
+    def on_attempt(self, attempt: int, model: int, cause: str) -> None:
+        """The last attempt has failed with the code `cause`, and another starts."""
+        self._span.add_event("attempt", {"holodeck.turn.attempt": attempt, "error.type": cause})
+        own = self._instruments.agent.model
+        self._model, self._asked_at = (own, *own.fallback)[model], time.time_ns()
 
     def on_event(self, event: Event) -> None:
         match event:
@@ -115,9 +124,9 @@ class TurnSpan:
     def _end_model_call(self, usage: TokenUsage | None, error: str | None) -> None:
         instruments, now = self._instruments, time.time_ns()
         asked_at, self._asked_at = self._asked_at or now, now
-        operation = {"gen_ai.operation.name": "chat"}
+        operation = {"gen_ai.operation.name": "chat", **instruments.of_model(self._model)}
         span = instruments.tracer.start_span(
-            f"chat {instruments.agent.model.name}",
+            f"chat {self._model.name}",
             self._inside,
             SpanKind.CLIENT,
             self._attributes | operation,
@@ -142,6 +151,8 @@ class TurnSpan:
         self._capture_message("gen_ai.output.messages", "assistant", self._log.text)
         status: dict[str, str] = {"holodeck.turn.status": ending.status}
         self._span.set_attributes({**_usage(ending.tokens_used), **status})
+        if ending.finish_reason:
+            self._span.set_attribute("gen_ai.response.finish_reasons", [ending.finish_reason])
         instruments.turns.add(1, instruments.attributes | status)
         # A provider's reason can quote what it was sent.
         reason = instruments.captured(failure.message) if failure else None
@@ -164,9 +175,14 @@ class TurnSpan:
 
 
 def _usage(usage: TokenUsage) -> dict[str, int]:
+    parts = {
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+    }
     return {
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
+        **{name: count for name, count in parts.items() if count},
     }
 
 

@@ -18,7 +18,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from holodeck import CapacityError, ConfigError, Runtime, TurnEnded
-from tests.conftest import KEY
+from tests.conftest import KEY, MODELS
 from tests.support.model import Call, Hold, Refuse
 from tests.support.server import serve_in_thread
 from tests.support.turns import first
@@ -124,6 +124,18 @@ def test_a_turn_is_a_tree_of_spans_under_its_caller(write_agent, model, provider
         assert (seen["gen_ai.usage.input_tokens"], seen["gen_ai.usage.output_tokens"]) == tokens
     assert attributes(tool)["gen_ai.tool.name"] == "add"
     assert not any(content in collector.raw for content in (b"private", b"20001", b"20002"))
+
+
+async def test_a_fallbacks_call_names_its_own_model(write_agent, model, collector):
+    model.reply(Refuse(503, "Down."))
+    spare = {"fallback": [{"provider": "openai", "name": "spare"}]}
+    async with Runtime(write_agent(model=spare, observability=observed(collector))) as runtime:
+        await runtime.session().send("Hello")
+
+    (turn,), (call,) = map(collector.named, ["invoke_agent", "chat"])
+    assert (call.name, attributes(call)["gen_ai.request.model"]) == ("chat spare", "spare")
+    assert [attributes(event)["error.type"] for event in turn.events] == ["backend_error"]
+    assert attributes(turn)["gen_ai.response.finish_reasons"].values[0].string_value == "stop"
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
@@ -238,7 +250,7 @@ for span in exporter.get_finished_spans():
 def test_an_embedders_own_provider_is_used_as_it_is(write_agent):
     run = subprocess.run([sys.executable, "-c", EMBEDDER, write_agent()], capture_output=True)
     assert run.stdout.decode().splitlines() == [
-        "invoke_agent demo > chat gpt-4o-mini",
+        f"invoke_agent demo > chat {MODELS['openai']}",
         "checkout > invoke_agent demo",
     ], run.stderr.decode()
 
