@@ -1,23 +1,16 @@
-"""Journals in one SQLite file: a writer thread that commits in groups, and a reader thread."""
+"""The store in one SQLite file: its queries. A batch, its blobs and its rows commit together."""
 
-import asyncio
 import sqlite3
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from anyio import to_thread
 
-from holodeck.messages.errors import StoreError
 from holodeck.store import sqlite_file
 from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
 from holodeck.store.sqlite_presence import FilePresence
-
-T = TypeVar("T")
-_Job = tuple[Callable[[sqlite3.Connection], Any], asyncio.Future[Any]]
+from holodeck.store.sqlite_threads import Worker, Writer
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
 _ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
@@ -30,22 +23,26 @@ def _columns(key: Key) -> tuple[str, str, str, str]:
 
 
 class SqliteStore:
-    def __init__(self, writer: "_Worker", reader: "_Worker", presence: FilePresence) -> None:
+    """Any number of processes on one machine may have the same file open."""
+
+    def __init__(self, writer: Writer, reader: Worker, presence: FilePresence) -> None:
         self.presence = presence
         self._writer = writer
         self._reader = reader
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        try:
-            writing = await to_thread.run_sync(sqlite_file.connect, path)
-            reading = await to_thread.run_sync(sqlite_file.connect, path)
-            presence = await to_thread.run_sync(FilePresence, path)
-        except (sqlite3.Error, OSError) as error:
-            raise sqlite_file.explain(error, path) from error
-        return cls(
-            _Worker(writing, path, writes=True), _Worker(reading, path, writes=False), presence
-        )
+        with ExitStack() as undo:
+            try:
+                writing = await to_thread.run_sync(sqlite_file.connect, path)
+                undo.callback(writing.close)
+                reading = await to_thread.run_sync(sqlite_file.connect, path)
+                undo.callback(reading.close)
+                presence = await to_thread.run_sync(FilePresence, path)
+            except (sqlite3.Error, OSError) as error:
+                raise sqlite_file.explain(error, path) from error
+            undo.pop_all()
+        return cls(Writer(writing, path), Worker(reading, path), presence)
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if expected_seq:
@@ -105,10 +102,8 @@ class SqliteStore:
             db.execute("DELETE FROM batches WHERE journal = ?", (number,))
             return True
 
-        if not await self._writer.run(bury):
+        if not await self._writer.run(bury, deletes=True):
             raise ConflictError
-        # The write-ahead log still holds the deleted text.
-        await self._select("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def blob(self, key: Key, digest: str) -> bytes | None:
         query = "SELECT content FROM blobs WHERE agent = ? AND owner = ? AND digest = ?"
@@ -159,8 +154,8 @@ class SqliteStore:
             "agent = ? AND kind IN ('session', 'upload') AND updated_at IS NOT NULL", agent
         )
 
-    def outage(self) -> None:
-        return None
+    def outage(self) -> str | None:
+        return self._writer.outage
 
     async def close(self) -> None:
         await self._reader.close()
@@ -189,67 +184,3 @@ def _write_blobs_and_rows(db: sqlite3.Connection, key: Key, journal: int, batch:
     for row in batch.remove_rows:
         statement = f"DELETE FROM rows WHERE {_ROW} ?"  # noqa: S608
         db.execute(statement, (key.agent, row.table, row.order, journal))
-
-
-class _Worker:
-    """A thread that owns a connection, and runs all the jobs that are waiting as one group."""
-
-    def __init__(self, db: sqlite3.Connection, path: Path, *, writes: bool) -> None:
-        self._db = db
-        self._path = path
-        self._writes = writes
-        self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
-        self._closed = False
-        self._thread = Thread(target=self._serve, name="holodeck-store", daemon=True)
-        self._thread.start()
-
-    def run(self, job: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        if self._closed:
-            raise StoreError(f"The store {self._path} is closed.")
-        outcome: asyncio.Future[T] = self._loop.create_future()
-        self._jobs.put((job, outcome))
-        return outcome
-
-    async def close(self) -> None:
-        self._closed = True
-        self._jobs.put(None)
-        await to_thread.run_sync(self._thread.join)
-
-    def _serve(self) -> None:
-        while True:
-            waiting = [self._jobs.get()]
-            while not self._jobs.empty():
-                waiting.append(self._jobs.get())
-            if group := [job for job in waiting if job]:
-                self._loop.call_soon_threadsafe(_deliver, group, self._execute(group))
-            if None in waiting:
-                return self._db.close()
-
-    def _execute(self, group: list[_Job]) -> list[Any]:
-        """Each job's result or error. If a group fails, its jobs are tried one by one."""
-        try:
-            with self._transaction():
-                return [job(self._db) for job, _ in group]
-        except Exception as error:
-            if len(group) > 1 and not sqlite_file.is_locked(error):
-                return [self._execute([job])[0] for job in group]
-            if isinstance(error, sqlite3.Error):
-                return [sqlite_file.explain(error, self._path) for _ in group]
-            return [error]
-
-    def _transaction(self) -> AbstractContextManager[object]:
-        if not self._writes:
-            return nullcontext()
-        self._db.execute("BEGIN IMMEDIATE")
-        return self._db
-
-
-def _deliver(group: list[_Job], results: list[Any]) -> None:
-    for (_, outcome), result in zip(group, results, strict=True):
-        if outcome.cancelled():
-            continue
-        if isinstance(result, Exception):
-            outcome.set_exception(result)
-        else:
-            outcome.set_result(result)

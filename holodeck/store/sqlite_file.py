@@ -2,14 +2,16 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from holodeck.messages.errors import StoreError
+from holodeck.store.sqlite_reserve import Reserve
 
 APPLICATION_ID = 0x484F4C4F  # "HOLO"
-LOCK_PATIENCE = 1.5
-"""Seconds to wait for another process's write: short enough for a cancel to meet its deadline."""
+LOCK_PATIENCE = 5.0
+"""Seconds that a write waits for another program's lock."""
 
 # A file's `user_version` is the number of these that it has had. Only ever add to the end.
 MIGRATIONS = [
@@ -74,8 +76,24 @@ MIGRATIONS = [
 ]
 
 
+class NoRoomError(sqlite3.OperationalError):
+    """A write fits in the log, but the disk has no room for it in the file as well."""
+
+    sqlite_errorcode = sqlite3.SQLITE_FULL
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """A connection to a file in today's format. Any other file is refused untouched."""
+    try:
+        return _connect(path)
+    except sqlite3.Error as error:
+        if not is_full(error):
+            raise
+    Reserve(path).release()
+    return _connect(path)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(mode=0o600)
@@ -88,6 +106,8 @@ def connect(path: Path) -> sqlite3.Connection:
         _use_wal(db)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = ON")
+        # The log shrinks back to its usual size after a large write or a long backup.
+        db.execute("PRAGMA journal_size_limit = 4300000")
     except BaseException:
         db.close()
         raise
@@ -136,6 +156,22 @@ def _use_wal(db: sqlite3.Connection) -> None:
         time.sleep(0.01)
 
 
+@contextmanager
+def patience(db: sqlite3.Connection, seconds: float) -> Iterator[None]:
+    """Within the block, wait so long for a lock."""
+    db.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {LOCK_PATIENCE * 1000:.0f}")
+
+
+def is_full(error: Exception) -> bool:
+    """The second is how SQLite says that there is no room for the log's index."""
+    code = getattr(error, "sqlite_errorcode", 0)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
 def is_locked(error: Exception) -> bool:
     return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
@@ -147,13 +183,15 @@ def _primary_code(error: Exception) -> int:
 def explain(error: sqlite3.Error | OSError, path: Path) -> StoreError:
     if is_locked(error):
         return StoreError(f"The store {path} is locked by another program. Try again.")
-    match _primary_code(error):
-        case sqlite3.SQLITE_FULL:
-            return StoreError(f"The disk that holds the store {path} is full. Free some space.")
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return StoreError(
-                f"The store {path} is damaged ({error}). Restore it from a backup, or move it "
-                "aside to start afresh.",
-                retriable=False,
-            )
+    if is_full(error):
+        return StoreError(
+            f"The disk that holds the store {path} is full. Free some space, or delete "
+            "conversations."
+        )
+    if _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StoreError(
+            f"The store {path} is damaged ({error}). Restore it from a backup, or move it "
+            "aside to start afresh.",
+            retriable=False,
+        )
     return StoreError(f"The store {path} cannot be used: {error}.")

@@ -1,15 +1,17 @@
 """Moves an agent's conversations and uploads between stores, through a file.
 
-The file is gzipped JSON lines: a header, then one journal a line. gzip's checksum is what finds a
-truncated or damaged file. Only one journal is in memory at a time.
+The file is gzipped JSON lines: a header, then one journal a line, with its blobs. gzip's checksum
+is what finds a truncated or damaged file. Only one journal is in memory at a time. Rows are left
+out, since they say what this store's processes are doing.
 """
 
 import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import IO, Annotated, Literal
 
@@ -22,7 +24,7 @@ from holodeck.messages.keys import check_id
 from holodeck.store import Batch, ConflictError, Entry, Key, Store
 
 FORMAT = "holodeck-sessions"
-VERSION = 1
+VERSION = 2
 
 _Time = Annotated[float, Meta(ge=0, le=1e11)]
 _Kind = Literal["session", "upload"]
@@ -30,11 +32,15 @@ _Outcome = Literal["added", "present", "deleted", "different"]
 
 
 class Exported(Struct):
+    """How many of each an export holds."""
+
     conversations: int = 0
     uploads: int = 0
 
 
 class Skipped(Struct, frozen=True):
+    """A conversation or an upload that an import left out."""
+
     owner: str
     id: str
     kind: _Kind
@@ -66,6 +72,8 @@ class _Journal(Struct, frozen=True):
     created_at: _Time
     updated_at: _Time
     batches: Annotated[list[bytes], Meta(min_length=1)]
+    blobs: dict[str, bytes] = {}
+    """Since version 2."""
 
 
 async def export(store: Store, agent: str, path: Path) -> Exported:
@@ -74,8 +82,7 @@ async def export(store: Store, agent: str, path: Path) -> Exported:
         with gzip.GzipFile("", "wb", 6, draft) as lines:
             await to_thread.run_sync(_write, lines, _Header(FORMAT, VERSION, agent))
             for entry in sorted(await store.entries(agent), key=lambda entry: entry.updated_at):
-                if bodies := (await store.load(entry.key)).bodies:
-                    journal = _journal(entry, bodies)
+                if journal := await _load(store, entry):
                     await to_thread.run_sync(_write, lines, journal)
                     _count(exported, journal)
         draft.flush()
@@ -115,13 +122,13 @@ async def _merge(store: Store, agent: str, journal: _Journal, restore_deleted: b
             return "different"
         if len(stored.bodies) >= len(journal.batches):
             return "present"
-        seq = stored.seq
+        # The blobs come first, since nothing here says which batch names them.
+        seq, blobs = stored.seq, journal.blobs
         with suppress(ConflictError):
             for number in range(len(stored.bodies), len(journal.batches)):
                 at = journal.updated_at if number else journal.created_at
-                seq = await store.append(
-                    key, seq, Batch(journal.batches[number], journal.title, at)
-                )
+                batch = Batch(journal.batches[number], journal.title, at, blobs)
+                seq, blobs = await store.append(key, seq, batch), {}
             return "added"
 
 
@@ -132,10 +139,19 @@ def _count(counts: Exported | Imported, journal: _Journal) -> None:
         counts.conversations += 1
 
 
-def _journal(entry: Entry, bodies: Sequence[bytes]) -> _Journal:
+async def _load(store: Store, entry: Entry) -> _Journal | None:
+    """None if it has been deleted since it was listed, even while its blobs were being read."""
     key, times = entry.key, (entry.created_at, entry.updated_at)
+    stored = await store.load(key)
+    bodies, blobs = list(stored.bodies), {}
+    for digest in await store.digests(key):
+        if (content := await store.blob(key, digest)) is not None:
+            blobs[digest] = content
+    has_changed = await store.seq(key) != stored.seq
+    if not bodies or (has_changed and (await store.load(key)).bodies[: len(bodies)] != bodies):
+        return None
     kind: _Kind = "upload" if key.kind == "upload" else "session"
-    return _Journal(key.owner, key.id, kind, entry.title, *times, list(bodies))
+    return _Journal(key.owner, key.id, kind, entry.title, *times, bodies, blobs)
 
 
 @contextmanager
@@ -166,6 +182,7 @@ def _read(path: Path, agent: str) -> Generator[_Journal]:
             for line in lines:
                 journal = msgspec.json.decode(line, type=_Journal)
                 _check_ids(journal)
+                _check_blobs(journal)
                 yield journal
     except EOFError:
         raise InvalidFileError(f"{path} is cut short. Copy or export it again.") from None
@@ -193,6 +210,11 @@ def _check_header(lines: gzip.GzipFile, path: Path, agent: str) -> None:
         raise InvalidRequestError(
             f"{path} holds the conversations of the agent {header.agent!r}, not of {agent!r}."
         )
+
+
+def _check_blobs(journal: _Journal) -> None:
+    if any(sha256(content).hexdigest() != digest for digest, content in journal.blobs.items()):
+        raise ValueError(f"a file of {journal.id!r} does not match its hash")
 
 
 def _check_ids(journal: _Journal) -> None:

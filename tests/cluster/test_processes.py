@@ -93,10 +93,6 @@ def test_a_killed_nodes_sessions_wake_elsewhere_and_its_listeners_get_an_ending(
 def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
     nodes, model, nats, tmp_path
 ):
-    def written():
-        [account] = nats.servers[0].monitor("jsz?streams=true")["account_details"]
-        return next(s["state"] for s in account["stream_detail"] if s["name"] == "HOLODECK")
-
     one, two = nodes
     holds = {"written": Hold(), "only read": Hold()}
     for session, hold in holds.items():
@@ -109,10 +105,10 @@ def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
 
     assert two.say("never mind", "written")["status"] == "completed"
     assert two.messages("only read")[-1]["status"] == "interrupted"
-    before = written()
+    before = nats.stream_state("HOLODECK")
     one.server.process.send_signal(signal.SIGCONT)
     block_until(lambda: actors(one) == 0)
-    assert (written(), refunds(tmp_path)) == (before, [])
+    assert (nats.stream_state("HOLODECK"), refunds(tmp_path)) == (before, [])
 
     one.say("still there?", "written")
     assert model.requests[-1].texts("user") == ["refund", "never mind", "still there?"]

@@ -37,11 +37,6 @@ def actors(*runtimes):
     return [runtime.stats().busy + runtime.stats().idle for runtime in runtimes]
 
 
-def stream_state(nats, name):
-    streams = nats.servers[0].monitor("jsz?streams=true")["account_details"][0]["stream_detail"]
-    return next(stream["state"] for stream in streams if stream["name"] == name)
-
-
 def lose_a_response(runtime, lost, monkeypatch):
     """The node's first response with these bytes in it goes into the returned list instead."""
     monkeypatch.setattr(calls, "CALL_TIMEOUT", 0.5)
@@ -226,23 +221,23 @@ async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
 async def test_unsaved_sessions_reads_and_sleeping_sessions_leave_no_lease(node, nats, write_agent):
     runtime = await node(write_agent(), idle_timeout=0.05)
     await runtime.session(persist=False).send("hello")
-    assert stream_state(nats, "KV_holodeck_leases")["last_seq"] == 0
-    assert stream_state(nats, "HOLODECK")["last_seq"] == 0
+    assert nats.stream_state("KV_holodeck_leases")["last_seq"] == 0
+    assert nats.stream_state("HOLODECK")["last_seq"] == 0
 
     await runtime.session("s").send("hello")
     await runtime.session("unknown").transcript()
-    await until(lambda: stream_state(nats, "KV_holodeck_leases")["messages"] == 0)
+    await until(lambda: nats.stream_state("KV_holodeck_leases")["messages"] == 0)
 
 
 async def test_idle_actors_share_one_heartbeat(node, nats, write_agent, monkeypatch):
     monkeypatch.setattr(roster, "HEARTBEAT", 0.05)
     runtime = await node(write_agent())
     await asyncio.gather(*(runtime.session().send("hello") for _ in range(20)))
-    beats = stream_state(nats, "KV_holodeck_nodes")["last_seq"]
-    await until(lambda: stream_state(nats, "KV_holodeck_nodes")["last_seq"] > beats + 3)
+    beats = nats.stream_state("KV_holodeck_nodes")["last_seq"]
+    await until(lambda: nats.stream_state("KV_holodeck_nodes")["last_seq"] > beats + 3)
 
-    assert stream_state(nats, "KV_holodeck_nodes")["messages"] == 1
-    assert stream_state(nats, "KV_holodeck_leases")["last_seq"] == runtime.stats().idle == 20
+    assert nats.stream_state("KV_holodeck_nodes")["messages"] == 1
+    assert nats.stream_state("KV_holodeck_leases")["last_seq"] == runtime.stats().idle == 20
 
 
 async def test_while_nats_is_away_calls_fail_and_the_nodes_then_recover(pair, nats, model):
@@ -281,4 +276,4 @@ async def test_closing_leaves_no_task_and_no_key(nats, write_agent):
         await two.sessions()
     assert asyncio.all_tasks() == before
     for bucket in ("KV_holodeck_nodes", "KV_holodeck_leases"):
-        assert stream_state(nats, bucket)["messages"] == 0
+        assert nats.stream_state(bucket)["messages"] == 0

@@ -5,16 +5,17 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import nats as nats_py
 import pytest
 
 from holodeck import ConfigError, Runtime, StoreError
-from holodeck.store import ConflictError, Key
+from holodeck.store import ConflictError, Key, Row
 from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
 from holodeck.system import extras
-from tests.store.journals import KEY, batch, bodies, holding, write
+from tests.store.journals import KEY, batch, blobs, bodies, holding, write
 from tests.support.nats import Nats
 from tests.support.waiting import until
 
@@ -28,9 +29,9 @@ async def store(nats):
     await opened.close()
 
 
-async def api(store, verb, request=None):
+async def api(store, verb, request=None, stream="HOLODECK"):
     reply = await store.connection.client.request(
-        f"$JS.API.STREAM.{verb}.HOLODECK", json.dumps(request or {}).encode(), 30
+        f"$JS.API.STREAM.{verb}.{stream}", json.dumps(request or {}).encode(), 30
     )
     return json.loads(reply.data)
 
@@ -71,6 +72,8 @@ async def test_another_process_is_fenced_off(store, nats):
 
 async def test_deleting_leaves_a_tombstone_alone_and_no_text_on_the_disk(store, nats):
     await write(store, KEY, b"small secret", LARGE, b"small secret")
+    with pytest.raises(ConflictError):  # Its parts, the subject's newest messages, are removed.
+        await store.append(KEY, 0, batch(LARGE[:700_000]))
     await write(store, other := Key("demo", "default", "other"), b"kept")
     assert holding(nats.servers[0].folder, b"small secret")
     await store.delete(KEY)
@@ -139,6 +142,71 @@ async def test_a_newer_or_foreign_stream_is_refused_untouched(store, nats, descr
         await NatsStore.open(nats.url, {})
     assert not refused.value.retriable
     assert (await api(store, "INFO"))["config"] == config
+
+
+async def test_format_1_is_upgraded_once_its_nodes_have_stopped(store, nats):
+    await write(store, KEY, b"one")
+    config = (await api(store, "INFO"))["config"] | {"description": "HoloDeck, format 1"}
+    await api(store, "UPDATE", config)
+    nodes = store.presence._bucket
+    heartbeat = await nodes.publish("$KV.holodeck_nodes.ZGVtbw==.OLDER", b"alive")
+    with pytest.raises(StoreError, match="older HoloDeck are running"):
+        await NatsStore.open(nats.url, {})
+    assert (await api(store, "INFO"))["config"] == config
+
+    await nodes.remove(heartbeat)
+    # As after an upgrade that was killed halfway, one of the new streams is missing.
+    await store.connection.client.request("$JS.API.STREAM.DELETE.HOLODECK_ROWS", b"", 30)
+    for upgraded in await asyncio.gather(*(NatsStore.open(nats.url, {}) for _ in range(2))):
+        await write(upgraded, KEY, b"two", add_rows=[Row("open", "a")])
+        await upgraded.close()
+    assert await bodies(store) == [b"one", b"two", b"two"]
+    assert (await api(store, "INFO"))["config"] == config | {"description": "HoloDeck, format 2"}
+
+
+async def test_a_shared_blob_is_stored_once_and_leaves_no_text_on_the_disk(store, nats):
+    keys, brought = [Key("demo", "default", str(n)) for n in range(5)], blobs(LARGE[:700_000])
+    await asyncio.gather(*(write(store, key, b"one", blobs=brought) for key in keys))
+    assert (await api(store, "INFO", stream="HOLODECK_BLOBS"))["state"]["bytes"] < 710_000
+
+    await asyncio.gather(*map(store.delete, keys))
+    assert (await api(store, "INFO", stream="HOLODECK_BLOBS"))["state"]["messages"] == 1
+    assert holding(nats.servers[0].folder, b" secret") == []
+
+
+async def test_a_writer_that_dies_between_its_writes_leaves_no_row_missing(store, monkeypatch):
+    row, client = Row("open", "a"), store.connection.client
+    request, answers = client.request, []
+
+    async def dying(*arguments, **options):
+        if not answers:
+            raise asyncio.CancelledError
+        answers.pop()
+        return await request(*arguments, **options)
+
+    for allowed in range(5):
+        key, answers[:] = Key("demo", "default", str(allowed)), range(allowed)
+        with monkeypatch.context() as patched, suppress(asyncio.CancelledError):
+            patched.setattr(client, "request", dying)
+            seq = await store.append(key, 0, batch(b"begun", add_rows=[row]))
+            await store.append(key, seq, batch(b"ended", remove_rows=[row]))
+        assert await bodies(store, key) == [b"begun", b"ended"][: max(0, allowed - 1)]
+        assert await store.has_row(key, row) == (0 < allowed < 4)
+
+
+@pytest.mark.parametrize("code", [10071, 10164])
+async def test_both_ways_of_refusing_a_write_are_a_lost_race(store, monkeypatch, code):
+    await write(store, KEY, b"winner")
+    request = store.connection.client.request
+
+    async def refusing(*arguments, **options):
+        reply = await request(*arguments, **options)
+        reply.data = reply.data.replace(b"10071", b"%d" % code)
+        return reply
+
+    monkeypatch.setattr(store.connection.client, "request", refusing)
+    with pytest.raises(ConflictError):
+        await store.append(KEY, 0, batch())
 
 
 async def test_a_small_payload_limit_is_respected(tmp_path):

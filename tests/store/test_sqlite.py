@@ -2,17 +2,20 @@
 
 import asyncio
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, asynccontextmanager, closing
+from pathlib import Path
 
 import pytest
 
 from holodeck import StoreError
-from holodeck.store import ConflictError, Key, sqlite_file
+from holodeck.store import ConflictError, Key, sqlite_file, sqlite_threads
 from holodeck.store.sqlite import SqliteStore
 from tests.store.journals import KEY, batch, bodies, holding, write
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ async def test_its_files_are_its_users_alone(path):
     async with opened(path) as store:
         await write(store, KEY, b"one")
         modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
-    suffixes = ("", "-wal", "-shm", f"-process-{store.presence.me}")
+    suffixes = ("", "-wal", "-shm", "-reserve", f"-process-{store.presence.me}")
     assert modes == {f"sessions.db{suffix}": 0o600 for suffix in suffixes}
 
 
@@ -173,6 +176,82 @@ async def test_deleted_text_is_gone_from_the_files(path):
         await store.delete(KEY)
         assert holding(path.parent, b"secret") == []
         assert holding(path.parent, b"kept")
+
+
+async def test_a_backup_that_is_reading_holds_up_nobody_and_the_text_goes_after_it(
+    path, monkeypatch
+):
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 3600)
+    monkeypatch.setattr(sqlite_threads, "RETRY_INTERVAL", 0.01)
+    keys = [Key("demo", "default", str(number)) for number in range(5)]
+    async with opened(path) as store, opened(path) as other:
+        for key in keys:
+            await write(store, key, b"a secret")
+        with other_program(path) as backup:
+            backup.execute("BEGIN")
+            backup.execute("SELECT * FROM batches").fetchall()
+            async with asyncio.timeout(30):
+                for key in keys:
+                    await asyncio.gather(store.delete(key), write(other, KEY, b"kept"))
+            assert holding(path.parent, b"secret")
+        await until(lambda: not holding(path.parent, b"secret"))
+
+
+async def test_a_killed_process_is_dead_at_once_though_its_children_live(path):
+    program = """if True:
+        import asyncio, os, subprocess, sys
+        from pathlib import Path
+        from holodeck.store.sqlite import SqliteStore
+        async def main():
+            store = await SqliteStore.open(Path(sys.argv[1]))
+            subprocess.Popen(["cat"], close_fds=False)
+            if not os.fork():
+                print(store.presence.me, flush=True)
+            os.read(0, 1)
+            os._exit(0)
+        asyncio.run(main())"""
+    async with opened(path) as store:
+        (link := path.parent.with_name("link.db")).symlink_to(path)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-c", program, link]
+        with subprocess.Popen(command, **pipes) as one, subprocess.Popen(command, **pipes) as two:
+            asked_after, forgotten = one.stdout.readline().strip(), two.stdout.readline().strip()
+            assert all([await store.presence.is_alive(me) for me in (asked_after, forgotten)])
+            for process in (one, two):
+                process.kill()
+                process.wait()
+            assert not await store.presence.is_alive(asked_after)
+    async with opened(path):
+        pass
+    assert {file.name for file in path.parent.iterdir()} <= {"sessions.db", "sessions.db-reserve"}
+
+
+def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
+    program = """if True:
+        import os, sqlite3, sys
+        from pathlib import Path
+        from holodeck.store import sqlite_file
+        def connect(*arguments, connect=sqlite3.connect, **options):
+            db = connect(*arguments, **options)
+            db.execute("PRAGMA cache_size = 1")
+            db.set_trace_callback(lambda sql: sys.argv[2] in sql and os.kill(os.getpid(), 9))
+            return db
+        sqlite3.connect = connect
+        sqlite_file.connect(Path(sys.argv[1]))"""
+
+    def state():
+        with other_program(path) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
+
+    path.parent.mkdir()
+    shutil.copy(Path(__file__).with_name("released") / "1.db", path)
+    released = state()
+    for statement in ("CREATE TABLE blob_users", "COMMIT"):
+        killed = subprocess.run([sys.executable, "-c", program, path, statement], check=False)
+        assert (killed.returncode, state()) == (-9, released)
+    sqlite_file.connect(path).close()
+    assert (released[0], state()[0]) == (1, 2)
+    assert set(released[1]) < set(state()[1])
 
 
 async def test_a_closed_store_says_so(path):

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import tracemalloc
+from base64 import b64encode
 
 import pytest
 
@@ -13,13 +14,12 @@ from holodeck import (
     InvalidRequestError,
     Runtime,
     StoreError,
-    transfer,
 )
-from holodeck.store import Key
+from holodeck.store import Key, Row, transfer
 from holodeck.store.memory import MemoryStore
 from holodeck.store.sqlite import SqliteStore
 from holodeck.store.transfer import Exported, Imported, Skipped
-from tests.store.journals import KEY, bodies, write
+from tests.store.journals import KEY, blobs, bodies, files, write
 from tests.support.terminal import holodeck
 
 UPLOAD = Key("demo", "ann", "file", "upload")
@@ -29,8 +29,12 @@ UPLOAD = Key("demo", "ann", "file", "upload")
 async def source():
     memory = MemoryStore(3600, lambda key: False)
     await write(memory, KEY, b"one", title="", at=10.0)
-    await write(memory, KEY, b"two", b"three", title="Title", at=20.5)
-    await write(memory, UPLOAD, bytes(range(256)) * 5000, title="photo.png", at=15.0)
+    await write(memory, KEY, b"two", b"three", title="Title", at=20.5, blobs=blobs(b"a", b"photo"))
+    await write(memory, KEY, b"[]", title="Title", at=20.5, add_rows=[Row("open", "process/turn")])
+    await write(memory, Key("demo", "default", "daily", "schedule"), b"tick")
+    await write(
+        memory, UPLOAD, bytes(range(256)) * 5000, title="photo.png", at=15.0, blobs=blobs(b"photo")
+    )
     yield memory
     await memory.close()
 
@@ -44,7 +48,10 @@ async def backup(source, tmp_path):
 
 
 async def contents(store):
-    return {entry: await bodies(store, entry.key) for entry in await store.entries("demo")}
+    return {
+        e: (await bodies(store, e.key), await files(store, e.key))
+        for e in await store.entries("demo")
+    }
 
 
 async def test_all_arrives_with_its_times_and_a_second_import_changes_nothing(
@@ -52,6 +59,7 @@ async def test_all_arrives_with_its_times_and_a_second_import_changes_nothing(
 ):
     assert await transfer.import_(store, "demo", backup, False) == Imported(1, 1)
     assert await contents(store) == await contents(source)
+    assert await store.rows("demo", "open") == []
     seq = await store.seq(KEY)
     assert await transfer.import_(store, "demo", backup, False) == Imported(present=2)
     assert await store.seq(KEY) == seq
@@ -66,7 +74,8 @@ async def test_an_earlier_copy_is_completed_and_a_later_one_kept(backup, store):
     assert await transfer.import_(store, "demo", backup, False) == Imported(1, 1)
     await write(store, KEY, b"four")
     assert await transfer.import_(store, "demo", backup, False) == Imported(present=2)
-    assert await bodies(store) == [b"one", b"two", b"three", b"four"]
+    assert await bodies(store) == [b"one", b"two", b"three", b"[]", b"four"]
+    assert await files(store) == [b"a", b"photo"]
 
 
 async def test_a_different_conversation_is_kept_and_reported(backup, store):
@@ -100,7 +109,8 @@ def edited(old, new):
         (lambda data: data * 2, "damaged"),
         (lambda data: b"", "not a file as"),
         (gzip.decompress, "gzipped"),
-        (edited(b'"version":1', b'"version":2'), r"newer HoloDeck \(version 2"),
+        (edited(b'"version":2', b'"version":3'), r"newer HoloDeck \(version 3"),
+        (edited(b64encode(b"photo"), b64encode(b"other")), "does not match its hash"),
         (edited(b'"id":"one"', b'"id":"\\n"'), "printable"),
         (edited(b'"kind":"session"', b'"kind":"unsaved"'), "damaged"),
         (edited(b"20.5", b"1e300"), "damaged"),
@@ -132,6 +142,17 @@ async def test_the_file_is_private_new_and_whole_or_not_there(source, backup, mo
     with pytest.raises(StoreError):
         await transfer.export(source, "demo", backup.with_name("second"))
     assert list(backup.parent.iterdir()) == [backup]
+
+
+async def test_a_conversation_that_is_deleted_meanwhile_is_left_out(source, tmp_path, monkeypatch):
+    digests = source.digests
+
+    async def deleting(key):
+        await (source.delete(key) if key == KEY else write(source, key, b"more"))
+        return await digests(key)
+
+    monkeypatch.setattr(source, "digests", deleting)
+    assert await transfer.export(source, "demo", tmp_path / "backup") == Exported(0, 1)
 
 
 async def test_memory_holds_one_conversation_at_a_time(tmp_path):

@@ -78,6 +78,11 @@ class Nats:
         self.hosts = ",".join(f"127.0.0.1:{server.port}" for server in self.servers)
         self.url = f"nats://{self.hosts}"
 
+    def stream_state(self, stream):
+        """Its `messages`, `last_seq` and so on, as the first server has them."""
+        [account] = self.servers[0].monitor("jsz?streams=true")["account_details"]
+        return next(s["state"] for s in account["stream_detail"] if s["name"] == stream)
+
     def leader(self, stream="HOLODECK"):
         """The running server that leads the stream."""
         running = [server for server in self.servers if server.process.poll() is None]

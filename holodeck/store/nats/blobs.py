@@ -67,7 +67,7 @@ class Blobs:
         await self._stream.erase(f"{users}.{claim}")
         for _ in range(_ATTEMPTS):
             head = await self._stream.last(subject)
-            if await self._stream.last(f"{users}.*"):
+            if await self._stream.last(f"{users}.*") or await self._stream.subjects(f"{users}.*"):
                 break
             if emptied := await self._stream.publish(subject, b"", after=head.seq if head else 0):
                 await self._stream.erase(_subject("part", key, digest), before=emptied)
@@ -79,7 +79,7 @@ class Blobs:
         await self._stream.remove(claim, overwrite=True)
 
     async def release_all(self, key: Key, tombstone: int) -> None:
-        async for claim in self._stream.each(_brought(key)):
+        for claim in [claim async for claim in self._stream.each(_brought(key))]:
             follows, digest = unstamp(claim.data)
             if follows < tombstone:
                 await self.release(key, digest.decode(), claim.seq)

@@ -147,7 +147,10 @@ class Stream:
         return await self._message({"seq": after + 1, "next_by_subj": subject})
 
     async def each(self, subject: str, before: float = math.inf) -> AsyncIterator[Message]:
-        """The subject's messages below a seq, oldest first. They may be removed on the way."""
+        """The subject's messages below a seq, oldest first.
+
+        Remove none until the end: NATS 2.9 can lose track of the last one that is left.
+        """
         # Seeking a message that is not there can read the whole stream.
         message = await self.next(subject, 0) if await self.subjects(subject) else None
         while message and message.seq < before:
@@ -161,8 +164,8 @@ class Stream:
 
     async def erase(self, subject: str, before: float = math.inf) -> None:
         """Overwrite the subject's messages one by one. A purge would leave them on the disk."""
-        async for message in self.each(subject, before):
-            await self.remove(message.seq, overwrite=True)
+        for seq in [message.seq async for message in self.each(subject, before)]:
+            await self.remove(seq, overwrite=True)
 
     async def subjects(self, pattern: str) -> list[str]:
         """Those that match and have a message. NATS gives up to 100,000 at a time."""
