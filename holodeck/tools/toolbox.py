@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 CLAUDE_PREFIX = "mcp__holodeck_tools__"
 _LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
+_LONGEST_LOGGED = 2000
 
 
 class Toolbox:
@@ -136,13 +137,18 @@ class Toolbox:
             except ToolError as error:
                 failure = type(error)(redact(self._agent, str(error)))
             except Exception as error:
-                # As text: with `exc_info`, a handler would print the secrets.
-                trace = redact(self._agent, "".join(traceback.format_exception(error)))
-                logger.warning("The tool %s failed.\n%s", name, trace.rstrip())
+                logger.warning("The tool %s failed.\n%s", name, _traceback(self._agent, error))
                 failure = ToolError(redact(self._agent, describe(error)))
             raise failure
 
         return guarded
+
+
+def _traceback(agent: Agent, error: Exception) -> str:
+    """As text that is safe to log. With `exc_info`, a handler would print the secrets."""
+    parts = (redact(agent, part)[:_LONGEST_LOGGED] for part in traceback.format_exception(error))
+    # The message may quote the model, which must not steer a terminal.
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "".join(parts).rstrip())
 
 
 async def _module(name: str) -> ModuleType:

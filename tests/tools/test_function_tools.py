@@ -131,11 +131,12 @@ async def test_no_exception_of_a_tool_ends_the_turn(write_agent, kind, error):
 
 
 async def test_a_traceback_is_logged_without_secrets(write_agent, caplog):
-    async with opened(write_agent(functions=f"def f(): return {{}}['{KEY}']")) as box:
+    async with opened(write_agent(functions="def f(text): raise OSError(text)")) as box:
         await call(box, "f", unknown=1)
         assert caplog.text == ""
-        await call(box, "f")
-    assert re.search(r'tools.py", line 1, in f\n.*KeyError: .\[redacted', caplog.text, re.DOTALL)
+        await call(box, "f", text=f"{KEY}\x1b[2J")
+    assert 'tools.py", line 1, in f\n' in caplog.text
+    assert "OSError: [redacted]?[2J" in caplog.text
     assert KEY not in caplog.text
 
 

@@ -110,14 +110,20 @@ def _parse(text: str, label: str, address: str) -> Any:
     if first == "<":
         raise ConfigError(f"{label} is a web page. Give the spec itself, such as /openapi.json.")
     try:
-        value = json.loads(text) if first == "{" else yaml.load(text, _Loader)  # noqa: S506
+        value = json.loads(text) if first in ("{", "/") else yaml.load(text, _Loader)  # noqa: S506
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{label}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+        raise ConfigError(
+            f"{label}:{error.lineno}: this is not valid JSON: {error.msg}. "
+            "JSON has no comments, and no comma before } or ]."
+        ) from None
     except yaml.MarkedYAMLError as error:
         if "nesting" in str(error.problem):
             raise ConfigError(f"{label} {_TOO_DEEP}.") from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{label}:{line}: this is not valid YAML: {error.problem}.") from None
+        raise ConfigError(
+            f"{label}:{line}: this is not valid YAML: {error.problem}. "
+            "Look for tabs, no-break spaces, ``` lines, and text with ': ' that lacks quotes."
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{label} cannot be read: {str(error).splitlines()[0]}.") from None
     except RecursionError:

@@ -135,12 +135,14 @@ def _parameters(document: Document, listing: Listing) -> Iterator[dict[str, Any]
     found = {("path", name): {"name": name, "in": "path", "type": "string"} for name in slots}
     for owner in (listing.path_item, listing.operation):
         for given in map(document.resolved, items(owner.get("parameters"))):
-            if "name" not in given or given.get("in") not in _PLACES:
+            if "name" not in given:
+                raise ConfigError("a parameter has no `name`.")
+            if (place := str(given.get("in", "")).strip().lower()) not in _PLACES:
                 raise ConfigError(
-                    f"the parameter {given.get('name', 'without a name')} needs a `name`, and "
-                    "`in` with path, query, header or cookie."
+                    f"the parameter {given['name']} has `in: {place}`, "
+                    "where only path, query, header and cookie are known."
                 )
-            found[given["in"], str(given["name"])] = given
+            found[place, str(given["name"])] = given | {"in": place}
     return (given for (place, name), given in found.items() if place != "path" or name in slots)
 
 

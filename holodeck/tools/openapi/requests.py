@@ -103,7 +103,7 @@ def _outranks(other: str, template: str) -> bool:
     """Whether a server would pick `other` for a path that fits both, as `/me` over `/{id}`."""
 
     def rank(path: str) -> tuple[int, int]:
-        return path.rstrip("/").count("/"), -len(SLOT.findall(path))
+        return path.rstrip("/").count("/"), len(SLOT.sub("", path.rstrip("/")))
 
     return rank(other) > rank(template)
 

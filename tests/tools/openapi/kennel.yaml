@@ -14,7 +14,7 @@ paths:
           in: query
           required: true
           schema: {type: string, enum: [no, 007, 12:30, 2024-10-21], nullable: true}
-        - {name: id, in: query, schema: {type: integer, minimum: 0, exclusiveMinimum: true}}
+        - {name: id, in: Query, schema: {type: integer, minimum: 0, exclusiveMinimum: true}}
         - {name: 'page[size]', in: query, schema: {type: array, maxItems: many, pattern: '\p{L}'}}
         - {name: Host, in: header, schema: {type: string}}
       responses:

@@ -113,6 +113,14 @@ async def test_each_kind_of_body(agent, api, tmp_path, operation, arguments, sen
     assert (api.seen[0].target, api.seen[0].body.decode()) == ("/any/v2/p", sent)
 
 
+async def test_a_value_may_not_spell_a_more_exact_path(agent):
+    names = {"/{a}": "any", "/{a}.{b}": "file", "/me": "me"}
+    paths = {path: {"get": {"operationId": name}} for path, name in names.items()}
+    async with opened(agent(spec(paths=paths))) as box:
+        assert (await call(box, "file", a="x", b="y")).content == "ok"
+        assert "would lead to another path" in (await call(box, "any", a="me")).content
+
+
 async def test_an_operation_takes_only_so_much_of_a_web_of_types(agent):
     types = {
         str(n): {"properties": {side: {"$ref": f"#/types/{n + 1}"} for side in "ab"}}
@@ -143,7 +151,7 @@ def doubling(pattern):
         ("openapi: 3.1.0", {}, "has no operations"),
         ("openapi: 3.1.0\npaths:\n\tx:", {}, "api.yaml:3: this is not valid YAML"),
         ('{"openapi": 3,\n}', {}, "this is not valid JSON"),
-        (spec({"parameters": [{"name": "a", "in": "body"}]}), {}, "the parameter a needs"),
+        (spec({"parameters": [{"name": "a", "in": "body"}]}), {}, "a has `in: body`"),
         (spec(body({"$ref": "#/no"})), {}, "POST /p cannot be used: its $ref to #/no points to"),
         (spec(body({"$ref": "#/a"}), a={"$ref": "#/a"}), {}, "go round in a circle"),
         (spec(body({"$ref": "{api}/a.json"})), {}, "/a.json, which is not fetched"),
