@@ -33,23 +33,31 @@ LENGTH = struct.Struct(">I")
 
 
 class Selection(Struct, frozen=True):
+    """The part of a document to read. By default, all of it."""
+
     pages: tuple[int, ...] = ()
     sheet: str | None = None
     range: str | None = None
 
 
 class Job(Struct, frozen=True):
+    """One document for the worker to convert."""
+
     data: bytes
     max_characters: int
     selection: Selection
 
 
 class Converted(Struct, frozen=True, tag=True):
+    """The worker's answer for a document that it could read."""
+
     mime_type: str
     text: str
 
 
 class Refused(Struct, frozen=True, tag=True):
+    """The worker's answer for a document that it could not read."""
+
     reason: str
     """The rest of a sentence that starts with the file's name."""
     too_large: bool = False

@@ -8,6 +8,8 @@ from holodeck.messages.values import Progress
 
 
 class Startup(Struct, frozen=True):
+    """What a backend is given for its start, beside the agent."""
+
     force_ingest: bool = False
     on_progress: Callable[[Progress], None] | None = None
     kernel: object = None

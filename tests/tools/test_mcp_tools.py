@@ -1,6 +1,7 @@
 """MCP tools, against real servers on each transport."""
 
 import asyncio
+import base64
 import io
 import json
 import socket
@@ -13,8 +14,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from holodeck.backends.selector import BackendSelector
-from holodeck.config import load_agent
+from holodeck import Runtime
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system.subprocesses import die_with_parent
 from tests.support.model import Call
@@ -157,14 +157,15 @@ async def test_frozen_remote_server_times_out_and_is_given_up(write_agent, remot
 
 
 async def test_model_calls_an_mcp_tool_on_either_backend(write_agent, model, provider):
-    model.reply(Call("echo", {"text": "ping"}))
-    backend = await BackendSelector.create(load_agent(write_agent(provider, tools=[STDIO])))
-    try:
-        result = await backend.invoke_once("Go")
-    finally:
-        await backend.teardown()
-    assert [each.name for each in result.tool_calls] == ["echo"]
-    assert result.response.startswith("The tool said: ping")
+    model.reply(Call("find", {"name": "ping"}))
+    model.reply(Call("media"))
+    async with Runtime(write_agent(provider, tools=[STDIO])) as runtime:
+        reply = await runtime.session().send("Go")
+    assert [each.status for each in reply.tool_calls] == ["success", "success"]
+    assert reply.tool_calls[0].result == "ping\n[]"
+    sent = json.dumps(model.requests[-1].body)
+    assert "Echo before all else." in sent
+    assert sent.count(base64.b64encode(b"\x89PNG\r\n").decode()) == 8
 
 
 async def test_huge_result_is_cut_or_refused_and_the_server_serves_on(write_agent):

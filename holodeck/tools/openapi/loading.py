@@ -44,6 +44,8 @@ _NEVER_THE_MODELS = (
 
 
 class _Endpoint(Struct, frozen=True):
+    """An operation that the agent uses, and the server that has it."""
+
     listing: Listing
     operation: Operation
     server: httpx.URL

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Chunk(Struct, frozen=True):
+    """A piece of a document that a search can find."""
+
     place: str
     """Where it stands in its file: a chain of headings, a record's name, or nothing."""
     text: str

@@ -38,6 +38,8 @@ Ranking = list[tuple[int, float]]
 
 
 class Index:
+    """A source's chunks in SQLite, searched by vector or by keyword."""
+
     def __init__(self, path: Path, embedder: str, *, afresh: bool) -> None:
         if afresh:
             for suffix in ("-wal", "-shm", ""):

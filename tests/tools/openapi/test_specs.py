@@ -142,7 +142,7 @@ def doubling(pattern):
         (KENNEL, {"operations": ["get /dogs/{id}"]}, "Did you mean GET /dogs/{id}?"),
         (KENNEL, {"operations": ["cats"]}, "has no cats. It has: get_dogs_id, "),
         (KENNEL, {"url": None}, "names no server. Give the API's address as `url`"),
-        (KENNEL, {"url": "localhost:80"}, "`url` must be an address"),
+        (KENNEL, {"url": "http://:80"}, "`url` must be an address"),
         (KENNEL, {"headers": {"Key": "se\ncret"}}, "headers.Key must be one line"),
         (KENNEL, {"spec": "none.json"}, "none.json does not exist"),
         (spec(servers=[{"url": "/v3"}]), {"url": None}, "names only the server /v3"),
