@@ -21,6 +21,7 @@ from holodeck.config.schema import (
     HierarchicalTool,
     McpTool,
     Model,
+    OpenApiTool,
     PromptTool,
     VectorstoreTool,
 )
@@ -62,6 +63,8 @@ def _errors(agent: Agent) -> Iterator[str]:
                         load_tool(tool, agent, code)
                     case PromptTool():
                         schema_of(tool)
+                    case OpenApiTool():
+                        _check_spec(tool, agent)
                     case McpTool():
                         _check_server(tool, agent)
                     case VectorstoreTool() | HierarchicalTool():
@@ -74,11 +77,17 @@ def _errors(agent: Agent) -> Iterator[str]:
         check_schema(agent.response_format or {}, "response_format")
     except ConfigError as error:
         yield str(error)
-    if any(model.provider == "local" for model in _chat_models(agent)):
-        yield from _lacking("local", "xllamacpp", "The local provider")
+    for model in _chat_models(agent):
+        yield from _missing_extras(model)
     folder = agent.claude.working_directory
     if agent.model.provider == "anthropic" and folder and not folder.is_dir():
         yield f"claude.working_directory: {folder} is not a folder."
+
+
+def _check_spec(tool: OpenApiTool, agent: Agent) -> None:
+    from holodeck.tools.openapi import check_spec  # This loads an HTTP client.
+
+    check_spec(tool, agent)
 
 
 def _check_server(tool: McpTool, agent: Agent) -> None:
@@ -97,13 +106,13 @@ def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> Non
     if tool.source.suffix.lower() in _DOCUMENTS:
         extras.require("documents", "markitdown", f"Reading {tool.source.name}", ConfigError)
     embedder = agent.embedding_provider or agent.model
-    if _embeds(tool) and embedder.provider in ("local", "anthropic"):
+    if embeds(tool) and embedder.provider in ("local", "anthropic"):
         extras.require("local", "fastembed", "Embedding with a local model", ConfigError)
 
 
 def _warnings(agent: Agent) -> Iterator[str]:
     models = _chat_models(agent)
-    if agent.embedding_provider and any(map(_embeds, agent.tools)):
+    if agent.embedding_provider and any(map(embeds, agent.tools)):
         models.append(agent.embedding_provider)
     for model in models:
         try:
@@ -119,6 +128,8 @@ def _warnings(agent: Agent) -> Iterator[str]:
     if agent.observability.enabled and (exporters.otlp.enabled or exporters.prometheus.enabled):
         # Both exporters come with the one extra, and this is the top-level module that it brings.
         yield from _lacking("otel", "prometheus_client", "Exporting telemetry")
+    yield from _fallback_warnings(agent)
+    yield from _recovery_warnings(agent)
     yield from _test_warnings(agent)
 
 
@@ -138,10 +149,37 @@ def _test_warnings(agent: Agent) -> Iterator[str]:
 
 
 def _chat_models(agent: Agent) -> list[Model]:
+    """The models that a conversation starts, without their fallbacks."""
     return [agent.model, *(t.model for t in agent.tools if isinstance(t, PromptTool) and t.model)]
 
 
-def _embeds(tool: AnyTool) -> bool:
+def _missing_extras(model: Model) -> Iterator[str]:
+    if model.provider == "local":
+        yield from _lacking("local", "xllamacpp", "The local provider")
+    elif model.provider == "google":
+        # Looking for a package inside a missing one would raise.
+        module = "google.genai" if find_spec("google") else "google"
+        yield from _lacking("google", module, "The google provider")
+
+
+def _fallback_warnings(agent: Agent) -> Iterator[str]:
+    for model in (each for first in _chat_models(agent) for each in first.fallback):
+        problems = list(_missing_extras(model))
+        try:
+            require_credentials(agent, model)
+        except BackendInitError as error:
+            problems.append(str(error))
+        yield from (f"The fallback {model.name} cannot answer. {each}" for each in problems)
+
+
+def _recovery_warnings(agent: Agent) -> Iterator[str]:
+    if agent.execution.recovery != "resume":
+        for tool in (tool for tool in agent.tools if tool.recovery):
+            yield f"Tool {tool.name}: `recovery: rerun` needs `execution: {{recovery: resume}}`."
+
+
+def embeds(tool: AnyTool) -> bool:
+    """Whether the tool needs an embedding model."""
     if isinstance(tool, HierarchicalTool):
         return tool.search_mode != "keyword"
     return isinstance(tool, VectorstoreTool)

@@ -18,20 +18,34 @@ def test_every_broken_reference_comes_at_once(load, tmp_path):
           - {name: d, type: mcp, command: no-such-program}
           - {name: e, type: mcp, command: npx -y server}
           - {name: f, type: prompt, template: t, parameters: {x: text}}
+          - {name: g, type: openapi, spec: api.yaml}
     """)
     with pytest.raises(ConfigError) as caught:
         check_agent(agent)
-    expected = ["get_order?", "gone.py", "docs", "no-such-program", "`args`", "x.type", "response_"]
+    expected = [
+        "get_order?",
+        "gone.py",
+        "docs",
+        "no-such-program",
+        "`args`",
+        "x.type",
+        "api.yaml",
+        "response_",
+    ]
     for line, part in zip(str(caught.value).splitlines(), expected, strict=True):
         assert part in line
 
 
 def test_what_a_chat_can_do_without_only_warns(load):
     agent = load("""
+        model: {provider: openai, name: m, fallback: {provider: google, name: spare}}
+        tools: [{name: p, type: prompt, template: t, recovery: rerun}]
         test_cases: [{input: a, files: [{path: gone.png}]}]
         evaluations: {metrics: [{type: code, grader: "no_graders:exact"}]}
     """)
-    key, file, grader = check_agent(agent)
+    key, fallback, rerun, file, grader = check_agent(agent)
+    assert "The fallback spare cannot answer. GEMINI_API_KEY" in fallback
+    assert "recovery: resume" in rerun
     assert "OPENAI_API_KEY" in key
     assert "gone.png" in file
     assert "no_graders:exact" in grader

@@ -1,17 +1,34 @@
-"""`holodeck check`: validates an agent file and what it refers to, without the network."""
+"""`holodeck check`: validates an agent file, and with `--live` tries its models."""
 
+import asyncio
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+from cyclopts import Parameter
 from rich.text import Text
 
-from holodeck.checks import check_agent
+from holodeck import Agent
+from holodeck.checks import Finding, check_agent, check_live
 from transports.cli import flags
-from transports.cli.console import write
+from transports.cli.console import out, write
 from transports.cli.loading import load
+from transports.cli.progress import progress_display
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.cli.wording import count
 
+_OUTCOMES = {"works": ("ok", "green"), "warns": ("note", "yellow"), "fails": ("FAIL", "bold red")}
 
-def check(agent: flags.AgentPath = flags.DEFAULT_AGENT, *, debug: flags.Debug = False) -> None:
+
+def check(
+    agent: flags.AgentPath = flags.DEFAULT_AGENT,
+    *,
+    live: Annotated[
+        bool, Parameter(help="Also send each model one small turn, and say what works.")
+    ] = False,
+    debug: flags.Debug = False,
+) -> int:
     with reporting(debug=debug, failure=1):
         loaded = load(agent)
         for warning in check_agent(loaded):
@@ -22,3 +39,29 @@ def check(agent: flags.AgentPath = flags.DEFAULT_AGENT, *, debug: flags.Debug = 
             f"and {count(len(loaded.test_cases), 'test case')}."
         )
         write([Text(safe(summary))])
+        return _try_models(loaded) if live else 0
+
+
+def _try_models(agent: Agent) -> int:
+    write([Text("Sending each model one small turn…", "dim")])
+    with redirect_stdout(sys.stderr), progress_display() as on_progress:
+        found = asyncio.run(check_live(agent, on_progress))
+    for heading, findings in found.items():
+        write([Text(f"\n{safe(heading)}", "bold")])
+        _show(findings)
+    failures = sum(each.outcome == "fails" for findings in found.values() for each in findings)
+    verdict = f"{count(failures, 'check')} failed." if failures else "The agent is ready."
+    write([Text(f"\n{verdict}", "bold red" if failures else "bold green")])
+    return 1 if failures else 0
+
+
+def _show(findings: list[Finding]) -> None:
+    for finding in findings:
+        word, style = _OUTCOMES[finding.outcome]
+        label = Text.assemble("  ", (f"{word:6}", style), f"{finding.part:12}")
+        for line in safe(finding.explanation).split("\n"):
+            room = max(out.width - len(label), 20)
+            for row in Text(line).wrap(out, room) if out.is_terminal else [Text(line)]:
+                row.rstrip()
+                write([label + row])
+                label = Text(" " * len(label))

@@ -1,0 +1,198 @@
+"""Tries an agent's models for real, and says what works and what to do about the rest.
+
+A model that works is sent one turn, with everything in it. Only if that fails do smaller ones
+follow, to find the part that is to blame.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from holodeck.backends import BackendSelector
+from holodeck.checks.offline import embeds
+from holodeck.checks.probe import Probe, http_status
+from holodeck.config import CURRENT_MODELS, redact, require_credentials
+from holodeck.config.credentials import VARIABLES
+from holodeck.config.schema import Agent, HierarchicalTool, Model, PromptTool, VectorstoreTool
+from holodeck.messages.errors import BackendInitError, HoloDeckError, ProviderUnavailableError
+from holodeck.messages.values import Progress
+from holodeck.system.startup import Startup
+from holodeck.tools.tool import Tool
+from holodeck.tools.toolbox import Toolbox
+
+
+class Finding(Struct, frozen=True):
+    """Whether one part works. It `warns` if it does not, and the agent can do without it."""
+
+    part: Literal["key", "model", "tools", "schema", "embeddings"]
+    outcome: Literal["works", "warns", "fails"]
+    explanation: str
+
+
+async def check_live(
+    agent: Agent, on_progress: Callable[[Progress], None] | None = None
+) -> dict[str, list[Finding]]:
+    """The findings under a heading for each model. Nothing is stored, and no tool is run."""
+    startup = Startup(on_progress=on_progress)
+    found: dict[str, list[Finding]] = {}
+    try:
+        tools = await _tools(agent, startup)
+    except HoloDeckError as error:
+        tools, found["The agent's tools"] = [], [Finding("tools", "fails", str(error))]
+    checks: dict[str, Awaitable[list[Finding]]] = {}
+    for number, model in enumerate([agent.model, *agent.model.fallback]):
+        heading = _named(f"Fallback {number}" if number else "Model", model)
+        checks[heading] = _model(agent, model, startup, tools, agent.response_format)
+    for tool in agent.tools:
+        if isinstance(tool, PromptTool) and tool.model:
+            for number, model in enumerate([tool.model, *tool.model.fallback]):
+                role = f"Tool {tool.name}, fallback {number}" if number else f"Tool {tool.name}"
+                checks[_named(role, model)] = _model(agent, model, startup, None, None)
+    if any(map(embeds, agent.tools)):
+        checks["Retrieval"] = _embeddings(agent, startup)
+    found |= zip(checks, await asyncio.gather(*checks.values()), strict=True)
+    return {
+        heading: [replace(each, explanation=redact(agent, each.explanation)) for each in findings]
+        for heading, findings in found.items()
+    }
+
+
+async def _tools(agent: Agent, startup: Startup) -> list[Tool]:
+    """Retrieval tools are left out: opening one would index its documents."""
+    configs = (t for t in agent.tools if not isinstance(t, VectorstoreTool | HierarchicalTool))
+    toolbox = Toolbox(replace(agent, tools=tuple(configs)), startup, BackendSelector.create)
+    await toolbox.open()
+    tools = list(toolbox.tools.values())
+    await toolbox.close()
+    return tools
+
+
+async def _model(
+    agent: Agent,
+    model: Model,
+    startup: Startup,
+    tools: Sequence[Tool] | None,
+    schema: dict[str, Any] | None,
+) -> list[Finding]:
+    try:
+        require_credentials(agent, model)
+    except BackendInitError as error:
+        return [Finding("key", "fails", str(error))]
+    probe, started = Probe(agent, model, startup), time.monotonic()
+    try:
+        whole = await probe.problem(tools, schema)
+        took = time.monotonic() - started
+        if whole and (plain := await probe.problem()):
+            return [*_key_works(model), Finding("model", "fails", plain)]
+        findings = [*_key_works(model), Finding("model", "works", f"It answered in {took:.1f} s.")]
+        if tools is None:
+            return findings
+        of_tools = await probe.problem(tools) if whole and schema else whole
+        needs_tools = bool(agent.tools) or model.provider == "anthropic"
+        findings.append(await _tool_finding(probe, tools, of_tools, needed=needs_tools))
+        if schema:
+            of_schema = await probe.problem(None, schema) if whole else None
+            together = whole if needs_tools and not of_tools else None
+            findings.append(_schema_finding(of_schema, together))
+    except HoloDeckError as error:
+        return _unusable(model, error)
+    return findings
+
+
+def _key_works(model: Model) -> list[Finding]:
+    signs_in = model.api_key or model.auth_provider or model.provider == "anthropic"
+    return [Finding("key", "works", "It was accepted.")] if signs_in else []
+
+
+def _unusable(model: Model, error: HoloDeckError) -> list[Finding]:
+    """The findings for a model that does not answer even a plain message."""
+    status, said = http_status(error), str(error)
+    # Google answers 400 to a wrong key.
+    if status == 401 or (status == 400 and "api key" in said.lower()):
+        variable = VARIABLES.get(model.provider, {}).get("api_key")
+        places = " or ".join(filter(None, [variable, "model.api_key"]))
+        if model.auth_provider not in (None, "api_key"):
+            places = f"the credentials for {model.auth_provider}"
+        return [Finding("key", "fails", f"{said}\nCheck {places}, and model.endpoint if set.")]
+    advice = ""
+    if status == 403:
+        advice = "Check that the account may use this model, from this network."
+    elif status == 404 and model.provider == "azure_openai":
+        advice = "Check model.endpoint, and that model.name is the name of a deployment there."
+    elif status == 404:
+        current = CURRENT_MODELS[model.provider]
+        example = "" if model.name == current else f", such as {current}"
+        advice = f"Check model.endpoint if set, and that model.name is a current model{example}."
+    elif isinstance(error, ProviderUnavailableError) and status is None:
+        advice = "Check the network, any proxy, and model.endpoint if set."
+    elif isinstance(error, ProviderUnavailableError):
+        advice = "Try again later." if error.retriable else "Check the account's credit."
+    return [Finding("model", "fails", f"{said}\n{advice}".strip())]
+
+
+async def _tool_finding(
+    probe: Probe, tools: Sequence[Tool], problem: str | None, *, needed: bool
+) -> Finding:
+    if problem is None:
+        yours = "schema of your tool" if len(tools) == 1 else f"schemas of your {len(tools)} tools"
+        offered = f" It accepts the {yours}." if tools else ""
+        return Finding("tools", "works", f"It called a tool and took the result.{offered}")
+    if not needed:
+        return Finding(
+            "tools", "warns", f"{problem}\nThis agent has no tools, so it can do without."
+        )
+    if alone := await probe.problem([]) if tools else problem:
+        return Finding("tools", "fails", f"{alone}\nChoose a model that can call tools.")
+    while len(tools) > 1:
+        for half in (tools[: len(tools) // 2], tools[len(tools) // 2 :]):
+            if narrower := await probe.problem(half):
+                tools, problem = half, narrower
+                break
+        else:
+            advice = f"It manages fewer tools, but not {len(tools)} at once. Offer fewer."
+            return Finding("tools", "fails", f"{problem}\n{advice}")
+    advice = f"It fails when {tools[0].name} is offered. Simplify that tool's parameters."
+    return Finding("tools", "fails", f"{problem}\n{advice}")
+
+
+def _schema_finding(alone: str | None, with_tools: str | None) -> Finding:
+    if alone:
+        advice = "Simplify response_format, or choose a model with structured output."
+        return Finding("schema", "fails", f"{alone}\n{advice}")
+    if with_tools:
+        advice = "Tools and response_format each work, but not together. Choose another model."
+        return Finding("schema", "fails", f"{with_tools}\n{advice}")
+    return Finding("schema", "works", "Its reply fits response_format.")
+
+
+async def _embeddings(agent: Agent, startup: Startup) -> list[Finding]:
+    from holodeck.tools.retrieval.embedders import open_embedder  # This loads numpy.
+
+    users: dict[tuple[str | None, int | None], list[str]] = {}
+    for tool in filter(embeds, agent.tools):
+        own = isinstance(tool, VectorstoreTool) and (
+            tool.embedding_model,
+            tool.embedding_dimensions,
+        )
+        users.setdefault(own or (None, None), []).append(tool.name)
+    findings = []
+    for (name, dimensions), tools in users.items():
+        try:
+            async with AsyncExitStack() as resources:
+                embedder = await open_embedder(name, dimensions, agent, startup, resources)
+                [vector] = await embedder.embed(["A short text."])
+            said = f"A text became {len(vector):,} numbers, for {', '.join(tools)}."
+            findings.append(Finding("embeddings", "works", said))
+        except HoloDeckError as error:
+            advice = f"Check embedding_provider, and any embedding_model of {', '.join(tools)}."
+            findings.append(Finding("embeddings", "fails", f"{error}\n{advice}"))
+    return findings
+
+
+def _named(role: str, model: Model) -> str:
+    return f"{role}: {model.name} ({model.provider})"
