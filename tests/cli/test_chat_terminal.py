@@ -64,6 +64,7 @@ def test_prompt_shows_while_the_backend_is_still_starting(write_agent, tmp_path)
 def test_missing_key_exits_before_the_prompt(write_agent, monkeypatch):
     agent = write_agent()
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")  # A compatible server may need no key.
     with Terminal("chat", agent) as terminal:
         assert terminal.exit_code() == 2
     assert "OPENAI_API_KEY" in terminal.text

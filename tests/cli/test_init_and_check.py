@@ -1,12 +1,18 @@
 """`holodeck init`, `holodeck check` and what the command says of itself."""
 
+import json
+import re
 from importlib.metadata import version
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
 from holodeck import load_agent
-from tests.support.model import Call
+from tests.conftest import KEY
+from tests.support.gemini_wire import GeminiWire
+from tests.support.model import Call, Think
 from tests.support.terminal import holodeck
 
 HELLO = Path(__file__).parents[2] / "docs" / "examples" / "hello"
@@ -22,12 +28,41 @@ def test_mistyped_command_suggests_the_right_one():
     assert "Did you mean" in done.stderr
 
 
-@pytest.mark.usefixtures("write_agent")
-def test_new_agent_chats_and_runs_its_tool(model, tmp_path):
-    assert "OPENAI_API_KEY" in holodeck("init", cwd=tmp_path).stdout
-    model.reply(Call("get_time"))
+@pytest.mark.parametrize(
+    ("key", "address", "path", "settings"),
+    [
+        ("OPENAI_API_KEY", "OPENAI_BASE_URL", "/v1/responses", "{openai: {api: responses}}"),
+        ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "/openai/", ""),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "/v1/messages", ""),
+        ("GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "/v1beta/models/", ""),
+        (None, "OLLAMA_HOST", "/api/chat", ""),
+    ],
+)
+def test_any_providers_key_is_enough_for_a_right_answer_from_the_starter_tool(
+    model, tmp_path, monkeypatch, key, address, path, settings
+):
+    model.wires[GeminiWire.PATH] = GeminiWire
+    monkeypatch.setenv(address, model.url + "/v1" * (key == "OPENAI_API_KEY"))
+    if key:
+        monkeypatch.setenv(key, KEY)
+    # OpenAI's own address gets the Responses API unasked, and the scripted model's does not.
+    (tmp_path / "config.yaml").write_text(f"providers: {settings}")
+    done = holodeck("init", *(() if key else ("--provider", "ollama")), cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    model.reply(Think("The clock knows."), Call("get_time"))
     done = holodeck("chat", stdin="What time is it?\n", cwd=tmp_path)
-    assert "[Tool] get_time → success" in done.stderr
+    assert re.fullmatch(r"The tool said: .*\d\d:\d\d.*\n", done.stdout), done.stderr
+    assert [request.path.startswith(path) for request in model.requests] == [True, True]
+    assert (model.objections, "Warning" in done.stderr) == ([], False)
+
+
+def test_new_agent_recovers_and_fits_the_schema_that_it_points_editors_to(tmp_path):
+    holodeck("init", tmp_path)
+    text = (tmp_path / "agent.yaml").read_text()
+    schema = (tmp_path / re.match(r"# yaml-language-server: \$schema=(.+)", text)[1]).read_text()
+    assert schema == holodeck("schema").stdout
+    jsonschema.validate(yaml.safe_load(text), json.loads(schema))
+    assert load_agent(tmp_path).execution.recovery == "resume"
 
 
 def test_without_a_key_init_writes_the_hello_example(tmp_path):
@@ -67,6 +102,7 @@ def test_init_overwrites_nothing(tmp_path, file):
 def test_check_allows_warnings_and_calls_no_model(write_agent, model, monkeypatch):
     agent = write_agent(descripton="A typing mistake.")
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")
     done = holodeck("check", agent)
     assert (done.returncode, model.requests) == (0, [])
     assert "descripton" in done.stderr

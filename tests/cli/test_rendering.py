@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from rich.console import Group
 from rich.text import Text
 
+from holodeck import TokenUsage, TurnEnded
 from holodeck.messages.values import Progress
 from transports.cli import console, markdown
 from transports.cli.markdown import MarkdownStream
 from transports.cli.progress import Steps
 from transports.cli.safe_text import SafeStream, safe
+from transports.cli.wording import cost
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 ESCAPES = [*"\x1b[]\\\x07\x9b\r\n\u202e0;ma(P", "\x1b[", "\x1b]", "\x1b\\"]
@@ -112,3 +114,11 @@ def test_bar_fits_the_width_and_goes_when_its_step_ends():
     assert [bar.plain for bar in steps.bars(40)] == ["Downloading … ━━━━──── 250 MB of 500 MB"]
     steps.report(Progress("Downloading a model with a long name", 5, 5, "bytes"))
     assert steps.bars(40) == []
+
+
+def test_cost_names_cached_and_reasoning_tokens():
+    ended = TurnEnded("turn", 1, "completed", TokenUsage(1200, 50, 1250, 1000, 30), 2)
+    assert (
+        cost(ended)
+        == "1,250 tokens (1,200 in with 1,000 cached, 50 out with 30 of reasoning), 2.0s"
+    )

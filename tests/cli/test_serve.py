@@ -9,6 +9,8 @@ import subprocess
 import psutil
 import pytest
 
+from holodeck import Runtime
+from holodeck.sessions.schedules import Tick, Ticker
 from tests.conftest import KEY
 from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
 from tests.support.model import Call, Hold
@@ -56,6 +58,7 @@ def test_what_cannot_be_served_fails_before_listening(write_agent, monkeypatch, 
             code, error = refusal(*arguments, "-p", port)
             assert (code, cause in error) == (expected, True), error
         monkeypatch.delenv("OPENAI_API_KEY")
+        monkeypatch.delenv("OPENAI_BASE_URL")  # A compatible server may need no key.
         code, error = refusal(agent, "-p", port)
         assert (code, "OPENAI_API_KEY" in error) == (2, True)
 
@@ -192,3 +195,17 @@ def test_a_full_disk_refuses_the_turn_and_keeps_what_was_stored(write_agent):
         api.say("After")
         assert api.said()[::2] == ["Before", "After"]
         assert api.get("/ready").status_code == 200
+
+
+async def test_only_serve_sends_a_schedules_missed_tick(write_agent, model):
+    tick = {"name": "digest", "cron": "0 0 1 1 *", "message": "Sum up the year", "session": "year"}
+    agent = write_agent(schedules=[tick])
+    async with Runtime(agent) as runtime:
+        ticker = Ticker(runtime.agent.schedules[0], "demo", runtime._store, runtime._host)
+        await ticker._claim(0, Tick(0))  # As if a server had last run in 1970.
+    assert holodeck("chat", agent, input="Hello\n").returncode == 0
+    assert len(model.requests) == 1
+    with ServeProcess(agent) as server:
+        block_until(lambda: len(model.requests) == 2)
+    assert model.requests[1].texts("user") == ["Sum up the year"]
+    assert "digest at 0 0 1 1 *, UTC" in server.output

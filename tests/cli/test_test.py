@@ -49,6 +49,7 @@ def test_an_agent_that_fails_or_cannot_start_exits_3(holodeck, write_agent, mode
     code, out, _ = holodeck(path)
     assert (code, "Wrong key" in out) == (3, True)
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")  # A compatible server may need no key.
     code, out, err = holodeck(path)
     assert (code, out, err.count("OPENAI_API_KEY is not set")) == (3, "", 1)
 

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 from holodeck import ConfigError
 from tests.attachments import samples
 from tests.conftest import KEY
-from tests.support.model import Call, Hold, Refuse
+from tests.support.model import Call, Finish, Hold, Refuse
 
 EQUALITY = {"type": "standard", "metric": "equality"}
 PING = "def ping(): return 'pong'"
@@ -169,3 +169,25 @@ async def test_results_hold_no_secret(run, model):
     (case,) = await run({"input": "Go"}, functions=f"def leak(): return {KEY!r}")
     assert case.turns[0].response == "The tool said: [redacted]"
     assert KEY not in repr(case)
+
+
+async def test_cut_reply_fails_its_case_and_a_refusal_is_only_reported(run, model):
+    model.reply("The first half", Finish("length"))
+    model.reply("No.", Finish("refusal"))
+    cut, refused = await run({"input": "Tell me all"}, {"input": "Do harm"})
+    assert (cut.status, "model.max_tokens" in next(cut.problems())) == ("failed", True)
+    [turn] = refused.turns
+    assert (refused.status, turn.finish_reason) == ("passed", "refusal")
+    assert [check.status for check in turn.checks] == ["reported"]
+
+
+async def test_structured_reply_is_compared_by_value(run, model):
+    model.otherwise = lambda request: ['{"b":[1],"a":true}']
+    truths = ['{"a": true, "b": [1]}', '{"a": 1, "b": [1]}', "[" * 100_000]
+    cases = await run(
+        *({"input": "Go", "ground_truth": truth} for truth in truths),
+        response_format={"type": "object"},
+        evaluations={"metrics": [{"type": "standard", "metric": "equality"}]},
+    )
+    assert [case.status for case in cases] == ["passed", "failed", "failed"]
+    assert cases[0].turns[0].parsed == {"a": True, "b": [1]}

@@ -22,6 +22,8 @@ from transports.cli.safe_text import safe
 from transports.cli.schema import schema_text
 
 _SCHEMA_FILE = "agent.schema.json"
+# Azure's default, Chat Completions, cannot give current models their tools.
+_ON_AZURE = "  # The name of your deployment.\n  api: responses"
 _KEYS: dict[str, Provider] = {
     "OPENAI_API_KEY": "openai",
     "ANTHROPIC_API_KEY": "anthropic",
@@ -48,8 +50,8 @@ def init(
         reason = "" if provider else f", since {key or 'no key'} is set"
         provider = provider or (_KEYS[key] if key else "local")
         name = "-".join(re.findall(r"[a-z0-9]+", folder.resolve().name.lower())) or "assistant"
-        remark = "  # The name of your deployment." if provider == "azure_openai" else ""
-        slots = {"name": name, "provider": provider, "model": CURRENT_MODELS[provider] + remark}
+        model = CURRENT_MODELS[provider] + (_ON_AZURE if provider == "azure_openai" else "")
+        slots = {"name": name, "provider": provider, "model": model}
         _create(folder, {file: _starter(file, slots) for file in ("agent.yaml", "tools.py")})
         path = folder / "agent.yaml"
         argument = "" if path == flags.DEFAULT_AGENT else f" {shlex.quote(str(path))}"

@@ -79,6 +79,8 @@ class LiveScreen:
         self._reply_rows: float = 0
         """The rows that the open reply has printed. Infinite if they cannot be counted."""
         self._reply_size = out.size
+        self._reply_asides: list[Text] = []
+        """Those among its rows, which are printed again if it is erased."""
         self._still = False
         """Whether the frame on the screen is text that has not changed since."""
         # Frames are drawn on the event loop: rich's own thread would race with what is printed.
@@ -111,7 +113,7 @@ class LiveScreen:
             from transports.cli.markdown import MarkdownStream  # The prompt does not wait for it.
 
             self._markdown = MarkdownStream(AGENT)
-            self._reply_rows, self._reply_size = 0, out.size
+            self._reply_rows, self._reply_size, self._reply_asides = 0, out.size, []
         self._still = False
         blocks = self._markdown.feed(text)
         self._print(blocks)
@@ -125,12 +127,14 @@ class LiveScreen:
 
     def withdraw_reply(self) -> None:
         """Erase the open reply. If part of it has left the screen, mark it instead."""
-        if self._reply_rows < out.height - 1 and out.size == self._reply_size:
+        if self._markdown and self._reply_rows < out.height - 1 and out.size == self._reply_size:
             self._markdown = None
             self._wipe()
             self._live.stop()
             row_above = (ControlType.CURSOR_UP, 1), (ControlType.ERASE_IN_LINE, 2)
             out.control(Control(*row_above * int(self._reply_rows)))
+            for line in self._reply_asides:
+                err.print(line, soft_wrap=True)
             self._live.start()
         else:
             self.end_reply()
@@ -142,7 +146,9 @@ class LiveScreen:
             self._print(blocks)
 
     def aside(self, line: Text) -> None:
-        self._reply_rows = math.inf
+        if self._markdown and err.is_terminal:
+            self._reply_rows += _rows(line)
+            self._reply_asides.append(line)
         self._wipe()
         err.print(line, soft_wrap=True)
 
@@ -179,8 +185,12 @@ class LiveScreen:
 def _rows(block: RenderableType) -> float:
     if not isinstance(block, Text):
         return len(out.render_lines(block))
-    # Terminals differ in how they wrap a long line.
-    return 1 if cell_len(block.plain.expandtabs()) <= out.width else math.inf
+    rows = 0
+    for line in block.plain.expandtabs().split("\n"):
+        if (cells := cell_len(line)) > out.width and cells != len(line):
+            return math.inf  # Terminals differ in where they break a line of wide characters.
+        rows += max(1, math.ceil(cells / out.width))
+    return rows
 
 
 Screen = PlainScreen | LiveScreen

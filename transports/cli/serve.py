@@ -91,6 +91,8 @@ def serve(
             def on_state(state: server.State) -> None:
                 line = {"timestamp": datetime.now(UTC), "state": state}
                 request_log.logger.info("%s", msgspec.json.encode(line).decode())
+                if state == "RUNNING":
+                    runtime.run_schedules()
                 if state == "RUNNING" and not quiet:
                     out.print(*_display(loaded, url, protocol), sep="\n", soft_wrap=True)
                 if state == "RUNNING" and open_browser:
@@ -148,5 +150,11 @@ def _display(agent: Agent, url: str, protocol: str | None) -> list[Text]:
     return [
         Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}"),
         *(Text.assemble((f"  {name:8}", "dim"), url + path) for name, path, on in endpoints if on),
+        *(
+            Text.assemble(
+                ("  Runs    ", "dim"), safe(f"{each.name} at {each.cron}, {each.timezone}")
+            )
+            for each in agent.schedules
+        ),
         Text(f"{keyed}Ctrl-C stops the server.", "dim"),
     ]
