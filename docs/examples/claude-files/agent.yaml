@@ -7,7 +7,7 @@ description: Keeps the list of actions from a team's meetings
 
 model:
   provider: anthropic
-  name: claude-sonnet-4-5
+  name: claude-sonnet-5-5
 
 instructions:
   inline: |

@@ -2,13 +2,13 @@
 #
 #   holodeck chat                  # with OPENAI_API_KEY set
 #   holodeck test
-#   PROVIDER=anthropic MODEL=claude-sonnet-4-5 holodeck test
+#   PROVIDER=anthropic MODEL=claude-sonnet-5-5 holodeck test
 name: support
 description: Answers a bicycle shop's customers from its handbook
 
 model:
   provider: ${PROVIDER:-openai}
-  name: ${MODEL:-gpt-4o-mini}
+  name: ${MODEL:-gpt-6.1-terra}
 
 instructions:
   file: instructions.md

@@ -1,16 +1,16 @@
 # Answers from a folder of notes, through the filesystem MCP server. It needs no account: npx
 # (Node.js 18 or later) installs the server at the first start, and Ollama runs the model.
 #
-#   ollama pull qwen2.5
+#   ollama pull qwen3
 #   holodeck chat
 #   holodeck test
-#   PROVIDER=openai MODEL=gpt-4o-mini holodeck test
+#   PROVIDER=openai MODEL=gpt-6.1-terra holodeck test
 name: notes
 description: Finds answers in a team's notes
 
 model:
   provider: ${PROVIDER:-ollama}
-  name: ${MODEL:-qwen2.5}
+  name: ${MODEL:-qwen3}
 
 instructions:
   inline: |
