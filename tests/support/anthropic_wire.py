@@ -3,19 +3,38 @@
 import json
 import uuid
 
-from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS, blocks_of, halves, plain, text_of
+from tests.support import anthropic_rules, sdk_types
+from tests.support.wire import (
+    COMPLETION_TOKENS,
+    PROMPT_TOKENS,
+    Wire,
+    blocks_of,
+    halves,
+    plain,
+    text_of,
+)
+
+_UNTYPED = ("temperature", "top_p")
+"""Older models still take these, which the SDK's types have dropped."""
 
 
-class AnthropicWire:
+class AnthropicWire(Wire):
     def __init__(self, body):
-        self.body = body
+        super().__init__(body)
         self._index = -1
         self._open = None
         self._called = False
 
-    def objection(self):
-        """Why the real service would refuse this request, if it would."""
-        return
+    @staticmethod
+    def request_type():
+        from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
+
+        return MessageCreateParamsStreaming
+
+    def check(self):
+        typed = {name: value for name, value in self.body.items() if name not in _UNTYPED}
+        sdk_types.check(typed | {"stream": True}, self.request_type())
+        anthropic_rules.check(self.body)
 
     def read(self):
         messages = []
@@ -33,6 +52,9 @@ class AnthropicWire:
                 if block["type"] == "tool_result":
                     text = text_of(block.get("content")).partition("\n\n<system-reminder>")[0]
                     messages.append({"role": "tool", "text": text, "call_id": block["tool_use_id"]})
+                    for part in blocks_of(block.get("content")):
+                        if part["type"] == "image":
+                            messages[-1].setdefault("images", []).append(part["source"]["data"])
                 elif block["type"] == "image":
                     message.setdefault("images", []).append(block["source"]["data"])
                 elif block["type"] == "tool_use":
@@ -76,6 +98,7 @@ class AnthropicWire:
         return opening + self._delta(type="text_delta", text=text)
 
     def think(self, step):
+        anthropic_rules.SIGNED[step.signature] = step.text
         frames = self._begin(type="thinking", thinking="", signature="")
         frames += self._delta(type="thinking_delta", thinking=step.text)
         return frames + self._delta(type="signature_delta", signature=step.signature)

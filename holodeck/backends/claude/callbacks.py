@@ -60,7 +60,8 @@ def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSd
         call_id = getattr(request.params.meta, "claudecode/toolUseId", "")
         result = await current().run(call_id, PREFIX + request.params.name)
         content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.content)]
-        for image in result.images:
+        # The service takes nothing but text with an error.
+        for image in () if result.is_error else result.images:
             data = base64.b64encode(image.image or b"").decode()
             content.append(types.ImageContent(type="image", data=data, mimeType=image.mime_type))
         return types.ServerResult(types.CallToolResult(content=content, isError=result.is_error))

@@ -20,9 +20,8 @@ from holodeck.backends.claude.permissions import Permissions
 from holodeck.backends.claude.process import Subprocess, command_line, crash
 from holodeck.backends.protocols import Gate
 from holodeck.config import Agent, redact
-from holodeck.messages.errors import BackendCrashError
 from holodeck.messages.values import ToolCall, ToolResult
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.tool import OutcomeUnknownError, Tool, ToolError
 
 _HELLO = {
     "protocolVersion": LATEST_PROTOCOL_VERSION,
@@ -84,18 +83,8 @@ class OpenCalls:
         return result
 
     async def _run_built_in(self, call: ToolCall) -> ToolResult:
-        crashed = False
-
-        async def invoke(arguments: dict[str, Any]) -> str:
-            nonlocal crashed
-            try:
-                return await self._serve(call)
-            except BackendCrashError as error:
-                crashed = True
-                raise ToolError(f"{error} The call's outcome is unknown.") from None
-
-        result = await Tool(call.name, "", {}, invoke).run(call)
-        return replace(result, outcome_unknown=crashed or timed_out(result))
+        result = await Tool(call.name, "", {}, lambda _: self._serve(call)).run(call)
+        return replace(result, outcome_unknown=result.outcome_unknown or timed_out(result))
 
     async def _serve(self, call: ToolCall) -> str:
         agent, folder = self._agent, self._folder
@@ -132,7 +121,7 @@ async def _ask(process: Subprocess, method: str, parameters: dict[str, Any]) -> 
         while not answer.done() and process.is_ready():
             await asyncio.wait([answer], timeout=0.25)
         if not (answer.done() and (message := answer.result())):
-            raise crash()
+            raise OutcomeUnknownError(f"{crash()} The call's outcome is unknown.")
     finally:
         answer.cancel()
     if "error" in message:

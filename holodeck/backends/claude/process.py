@@ -22,11 +22,14 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 from holodeck.config import Agent
 from holodeck.config.programs import require_node
 from holodeck.messages.errors import BackendCrashError, BackendInitError
+from holodeck.messages.values import MAX_NESTING
 from holodeck.system.subprocesses import die_with_parent
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_LINE = 256 << 20
+_DEEPEST = 2 * MAX_NESTING
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
 def crash() -> BackendCrashError:
@@ -51,6 +54,22 @@ def require_cli(agent: Agent) -> None:
     if is_script:
         node = shutil.which("node", path=agent.environment.get("PATH"))
         require_node(node, f"The Claude CLI at {cli}", BackendInitError)
+
+
+def _shallow(line: bytes) -> bytes:
+    """The JSON, with `null` for what nests so deeply that Python might fail to read it.
+
+    A call's arguments then still nest past `MAX_NESTING`, and are refused for that.
+    """
+    if line.count(b"[") + line.count(b"{") <= _DEEPEST:
+        return line
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(line):
+        if token[1] and (depth := depth + 1) == _DEEPEST + 1:
+            kept += [line[start : token.start()], b"null"]
+        elif token[2] and (depth := depth - 1) == _DEEPEST:
+            start = token.end()
+    return b"".join([*kept, line[start:]])
 
 
 class Subprocess(Transport):
@@ -97,7 +116,7 @@ class Subprocess(Transport):
     async def read_messages(self) -> AsyncIterator[dict[str, Any]]:
         while (line := await self._stdout.readline()).endswith(b"\n"):
             if line.startswith(b"{"):
-                yield json.loads(line)
+                yield json.loads(_shallow(line))
 
     def is_ready(self) -> bool:
         """Whether it is neither dead nor frozen."""

@@ -41,7 +41,7 @@ class Turn:
         """The transcript's id of the latest thing that the model said."""
         self.cut_short = False
         """A reply that was cut, refused or empty has ended the turn. The CLI might ask again."""
-        self._started = self._compacting = self._spoke = False
+        self._started = self._compacting = False
         # The text before a call to the answer tool is no part of the JSON.
         self._streams_text = not agent.response_format
         self._retry_delay = 0.0
@@ -105,10 +105,7 @@ class Turn:
             self.reply, self._error, self._retry_delay = Reply(event["message"]), "", 0
         elif reply := self.reply:
             piece = reply.read(event)
-            if isinstance(piece, Reasoning):
-                yield piece
-            elif piece and self._streams_text:
-                self._spoke = True
+            if isinstance(piece, Reasoning) or (piece and self._streams_text):
                 yield piece
             # After an error, the CLI closes the stream itself, with no reason or the refusal's.
             if reply.stop_reason and (not self._error or reply.finish_reason == "refusal"):
@@ -165,9 +162,7 @@ class Turn:
         status = retry.get("error_status")
         # `claude.fallback_model` takes over only after the CLI's retries.
         awaits_own_fallback = status == 529 and self._agent.claude.fallback_model
-        if self._agent.model.fallback and not (
-            self._spoke or self.calls.running or awaits_own_fallback
-        ):
+        if self._agent.model.fallback and not (self.calls.running or awaits_own_fallback):
             error = failures.unavailable(self._agent, status)
             if isinstance(error, ProviderUnavailableError):
                 raise error

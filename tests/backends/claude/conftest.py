@@ -5,6 +5,13 @@ import tempfile
 import pytest
 
 from holodeck import Runtime
+from tests.support.anthropic_wire import AnthropicWire
+
+
+@pytest.fixture(autouse=True, scope="session")
+def request_type():
+    """Its import takes seconds, which must not fall inside a request's timeout."""
+    AnthropicWire.request_type()
 
 
 @pytest.fixture(autouse=True)

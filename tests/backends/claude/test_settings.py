@@ -1,6 +1,5 @@
 """What the agent file's settings and credentials become in the subprocess and its requests."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -20,7 +19,6 @@ SECRETS = {
     "GOOGLE_APPLICATION_CREDENTIALS": "dummy-account.json",
     "HOLODECK_API_KEYS": "holodeck-dummy-key",
 }
-SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
 
 @pytest.fixture
@@ -106,7 +104,8 @@ async def test_a_key_that_a_command_prints_is_not_stored(claude, model, tmp_path
 async def test_model_settings_and_long_instructions_reach_the_request(claude, model):
     instructions = "Be brief. " * 20_000 + "The end."
     settings = {"temperature": 0.25, "max_tokens": 321}
-    async with claude({"model": settings, "instructions": {"inline": instructions}}) as runtime:
+    sections = {"model": settings | {"name": "claude-haiku-4-5"}}
+    async with claude(sections | {"instructions": {"inline": instructions}}) as runtime:
         await runtime.session().send("Hello")
     [request] = model.requests
     assert request.system.endswith(instructions)
@@ -115,7 +114,7 @@ async def test_model_settings_and_long_instructions_reach_the_request(claude, mo
 
 
 async def test_top_p_reaches_the_request(claude, model):
-    async with claude({"model": {"top_p": 0.5}}) as runtime:
+    async with claude({"model": {"name": "a-gateway", "top_p": 0.5}}) as runtime:
         await runtime.session().send("Hello")
     assert model.requests[0].body["top_p"] == 0.5
 
@@ -156,20 +155,6 @@ async def test_a_missing_working_directory_is_named(claude, tmp_path):
             await runtime.session().send("Hello")
 
 
-async def test_with_a_response_format_the_text_is_json_that_fits(claude, model):
-    model.reply("Let me see. ", Call("StructuredOutput", {"n": "seven"}))
-    model.reply(Call("StructuredOutput", {"n": 7}))
-    async with claude({"response_format": SCHEMA}) as runtime:
-        reply = await runtime.session("s").send("How many?")
-    assert json.loads(reply.content) == {"n": 7}
-    assert reply.tool_calls == []
-    async with claude({"response_format": SCHEMA}) as runtime:
-        with pytest.raises(BackendSessionError, match="does not fit response_format"):
-            await runtime.session("s").send("And now?")
-    assert model.requests[2].texts("assistant") == ['{"n": 7}']
-    assert len(model.requests) == 4
-
-
 async def test_a_turn_ends_at_max_turns_and_says_so(claude, model):
     model.otherwise = lambda request: [Call("look")]
     async with claude({"functions": "def look(): return 1"}, max_turns=3) as runtime:
@@ -181,10 +166,11 @@ async def test_a_turn_ends_at_max_turns_and_says_so(claude, model):
 
 async def test_the_budget_is_the_conversations_and_survives_a_wake(claude, model):
     # A scripted reply costs $0.000138 on this model.
-    async with claude(max_budget_usd=0.0004) as runtime:
+    sonnet = {"model": {"name": "claude-sonnet-4-6"}}
+    async with claude(sonnet, max_budget_usd=0.0004) as runtime:
         await runtime.session("s").send("One")
         await runtime.session("s").send("Two")
-    async with claude(max_budget_usd=0.0004) as runtime:
+    async with claude(sonnet, max_budget_usd=0.0004) as runtime:
         for message in ("Three", "Four"):
             with pytest.raises(BackendSessionError, match="max_budget_usd") as raised:
                 await runtime.session("s").send(message)

@@ -9,10 +9,10 @@ import pytest
 
 from actors import RestartPolicy
 from holodeck import CapacityError
-from holodeck.backends import BackendSessionError, BackendTimeoutError
+from holodeck.backends import BackendSessionError
 from holodeck.backends.claude import process as cli
 from tests.backends.claude.watching import processes
-from tests.support.model import Call, Cut, Hold, Refuse, StreamError
+from tests.support.model import Call, Hold
 from tests.support.programs import is_alive
 from tests.support.waiting import until
 
@@ -186,36 +186,3 @@ async def test_nothing_outlives_a_killed_parent(claude, write_agent, model, temp
         async with claude() as runtime:
             await runtime.start_backend()
     assert list(temporary.iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("steps", "reason", "retriable"),
-    [
-        ([Refuse(401, "Wrong key")], "Wrong key", False),
-        ([Refuse(400, "Bad schema")], "Bad schema", False),
-        ([Refuse(429, "Slow down")], "Slow down", True),
-        ([Refuse(500, "Our fault")], "Our fault", True),
-        (["Half a", StreamError("It broke")], "It broke", True),
-        (["Half a", Cut()], "stopped before", True),
-        ([Call("Bash", {"command": "touch made"}), Cut()], "stopped before", True),
-    ],
-)
-async def test_a_provider_failure_says_why_and_whether_to_retry(
-    claude, model, tmp_path, steps, reason, retriable
-):
-    model.otherwise = lambda request: steps
-    async with claude(**BASH) as runtime:
-        with pytest.raises(BackendSessionError, match=reason) as raised:
-            await runtime.session().send("Hello")
-    assert raised.value.retriable == retriable
-    assert not (tmp_path / "made").exists()
-
-
-async def test_the_timeout_counts_the_models_silence_but_not_time_in_tools(claude, model):
-    model.reply(Call("Bash", {"command": "sleep 4; echo awake"}))
-    model.reply(hold := Hold())
-    async with claude({"execution": {"llm_timeout": 3}}, **BASH) as runtime:
-        with pytest.raises(BackendTimeoutError, match="llm_timeout"):
-            await runtime.session().send("Go")
-        await hold.dropped
-    assert model.requests[1].texts("tool") == ["awake"]

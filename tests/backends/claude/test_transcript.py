@@ -1,47 +1,25 @@
 """Waking: Claude's transcript is stored a turn at a time, and mended from the journal."""
 
 import base64
-import json
+import io
+import random
 
 import pytest
 from msgspec import Raw
+from PIL import Image
 
-from holodeck import load_agent
-from holodeck.backends import BackendSelector
-from holodeck.backends.protocols import Checkpoint, PastTurn, SessionState, TurnContext
-from holodeck.messages.values import Attachment, Message, ToolCall
-from tests.support.model import Call, Hold, Refuse
+from holodeck.backends.protocols import Checkpoint, PastTurn, TurnContext
+from holodeck.messages.values import Attachment, Message, Signature, ToolCall
+from tests.backends.claude.backend_alone import converse
+from tests.support.model import Call, Finish, Hold, Refuse, Think
 from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS
+from tests.tools.test_mcp_tools import STDIO
 
 LOOK = {"functions": "def look(n: int):\n    return f'seen {n}'"}
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
     "DUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 )
-
-
-def frame(kind, **fields):
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
-
-
-def ending(stop_reason, **usage):
-    """The end of a reply of one block, in place of the scripted model's own."""
-    return (
-        frame("content_block_stop", index=0)
-        + frame("message_delta", delta={"stop_reason": stop_reason}, usage=usage)
-        + frame("message_stop")
-    )
-
-
-async def converse(path, history, *turns):
-    """Each turn's events, from one backend session."""
-    backend = await BackendSelector.create(load_agent(path))
-    session = await backend.create_session(SessionState(history))
-    try:
-        return [[event async for event in session.send_streaming(*turn)] for turn in turns]
-    finally:
-        await session.close()
-        await backend.teardown()
 
 
 async def test_a_woken_session_asks_as_one_that_never_slept_with_new_instructions(claude, model):
@@ -108,7 +86,7 @@ async def test_a_cancelled_turn_stands_between_saved_ones(claude, model):
 
 
 async def test_a_reply_that_reaches_max_tokens_ends_the_turn(claude, model):
-    model.reply("As far as", ending("max_tokens", output_tokens=3))
+    model.reply("As far as", Finish("length"))
     async with claude({"model": {"max_tokens": 3}}) as runtime:
         reply = await runtime.session("s").send("One")
         assert (reply.status, reply.content) == ("completed", "As far as")
@@ -164,23 +142,58 @@ async def test_an_empty_message_goes_on_and_neither_expands_nor_repeats_the_hist
 
 
 async def test_thinking_stays_out_of_the_text_and_survives_a_wake(claude, model):
-    def block(index, start, *deltas):
-        return frame("content_block_start", index=index, content_block=start) + b"".join(
-            frame("content_block_delta", index=index, delta=delta) for delta in deltas
-        )
-
-    model.reply(
-        block(
-            7,
-            {"type": "thinking", "thinking": "", "signature": ""},
-            {"type": "thinking_delta", "thinking": "Hmm."},
-            {"type": "signature_delta", "signature": "c2lnbmVk"},
-        ),
-        frame("content_block_stop", index=7),
-        "Yes.",
-    )
+    model.reply(Think("Hmm.", "c2lnbmVk"), "Yes.")
     for message, answer in (("One", "Yes."), ("Two", "You said: Two")):
         async with claude(extended_thinking={"enabled": True}) as runtime:
             assert (await runtime.session("s").send(message)).content == answer
-    thought = model.requests[1].body["messages"][1]["content"][0]
-    assert thought == {"type": "thinking", "thinking": "Hmm.", "signature": "c2lnbmVk"}
+    [reply] = [sent for sent in model.requests[1].body["messages"] if sent["role"] == "assistant"]
+    assert reply["content"][0] == {"type": "thinking", "thinking": "Hmm.", "signature": "c2lnbmVk"}
+
+
+async def test_no_reply_is_made_up_for_turns_that_lack_one(write_agent, model):
+    calls = tuple(
+        ToolCall(name, "look", {"n": 2**60}, "success", "") for name in ("a:1", "a.1", "")
+    )
+    foreign = Signature("openai responses", "encrypted")
+    history = [
+        PastTurn([Message("user", "One"), Message("assistant", "", (), calls, signature=foreign)]),
+        PastTurn([Message("user", "Two")]),
+    ]
+    path = write_agent("anthropic", **LOOK)
+    [events] = await converse(path, history, ["Three"])
+    third = PastTurn([Message("user", "Three"), Message("assistant", "Yes.")], events[-1])
+    await converse(path, [*history, third], ["Four"])
+    awake, woken = model.requests
+    assert awake.texts("assistant") == [""]
+    assert awake.messages[1]["calls"][0]["arguments"] == {"n": str(2**60)}
+    assert awake.texts("user")[1].split() == woken.texts("user")[1].split() == ["Two", "Three"]
+    assert not model.objections
+
+
+async def test_an_old_photo_is_scaled_and_no_checkpoint_holds_an_image(write_agent, model):
+    Image.frombytes("RGB", (1300, 1300), random.Random(1).randbytes(3 * 1300**2)).save(
+        saved := io.BytesIO(), "PNG", compress_level=0
+    )
+    files = Attachment("a.png", "image/png", saved.getvalue()), Attachment("b", "image/png", b"?")
+    dot = Attachment("dot.png", "image/png", base64.b64decode(PIXEL))
+    call = ToolCall("a", "look", {}, "success", "A chart.", images=(dot,))
+    history = [PastTurn([Message("user", "See", files), Message("assistant", tool_calls=(call,))])]
+    path = write_agent("anthropic", **LOOK)
+    [events] = await converse(path, history, ["And this", TurnContext(files=[dot])])
+    old, _, result, new = model.requests[0].messages
+    assert len(old["images"]) == 1
+    assert "This image is left out: b is damaged" in old["text"]
+    assert result["images"] == new["images"] == [PIXEL]
+    assert PIXEL.encode() not in bytes(events[-1].data)
+    assert not model.objections
+
+
+async def test_a_servers_images_and_instructions_reach_the_model_awake_and_woken(claude, model):
+    model.reply(Call("media"))
+    for message in ("One", "Two"):
+        async with claude({"tools": [STDIO]}) as runtime:
+            await runtime.session("s").send(message)
+    _, awake, woken = model.requests
+    assert awake.system.index("Be brief.") < awake.system.index("Echo before all else.")
+    assert len(awake.messages[2]["images"]) == len(woken.messages[2]["images"]) > 0
+    assert not model.objections
