@@ -7,7 +7,7 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraints requirements.lock
 
-.PHONY: chat cluster test lint bench lock
+.PHONY: chat cluster test test-quick lint bench lock
 
 chat: .venv/.chat
 	@$(BIN)/holodeck chat $(AGENT) $(ARGS)
@@ -17,6 +17,9 @@ cluster: .venv/.dev
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --cov $(ARGS)
+
+test-quick: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

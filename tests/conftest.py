@@ -11,6 +11,7 @@ import yaml
 
 from holodeck.config.model_names import CURRENT_MODELS
 from tests.support.model import ScriptedModel
+from tests.support.slowness import is_slow
 
 KEY = "sk-dummy-0123456789"
 # The scripted model is a compatible server, where Chat Completions takes tools and a temperature.
@@ -41,6 +42,17 @@ os.environ.setdefault("UV_CACHE_DIR", str(Path.home() / ".cache" / "uv"))
 
 # A shell's background job ignores SIGINT, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes a second or more; `make test-quick` skips it")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if is_slow(item):
+            item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)
