@@ -7,15 +7,15 @@ from pathlib import Path
 import xllamacpp  # type: ignore[import-untyped]
 
 from holodeck.messages.errors import BackendInitError
-from holodeck.providers.local import child, weights
+from holodeck.providers.local import child, picker, weights
 
-CONTEXT_TOKENS = 8192
+SMOLLM2_CONTEXT = 8192
 
 _servers: list[object] = []
 """A server stops when nothing refers to it."""
 
 
-def _serve(report: child.Report, name: str, folder: str, api_key: str) -> str:
+def _serve(report: child.Report, name: str, folder: str, api_key: str, context_window: str) -> str:
     path = weights.locate(name, Path(folder), report)
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -26,15 +26,19 @@ def _serve(report: child.Report, name: str, folder: str, api_key: str) -> str:
     settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [api_key]
     settings.ui = settings.endpoint_slots = False
     settings.verbosity = 1  # Errors alone.
-    settings.n_ctx = CONTEXT_TOKENS
+    settings.n_ctx = int(context_window)
     settings.n_batch = 128  # A closed request is noticed between batches.
     settings.cache_ram_mib = 512  # For the prompts of the conversations that are not running.
     settings.sse_ping_interval = 5  # Reading a long prompt is no silence to time out on.
     settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
-    if weights.FAMILY in path.name.lower():
+    if is_smollm2 := weights.FAMILY in path.name.lower():
+        if int(context_window) > SMOLLM2_CONTEXT:
+            raise BackendInitError(f"its model.context_window can be at most {SMOLLM2_CONTEXT}")
         settings.chat_template = Path(__file__).with_name("smollm2.jinja").read_text("utf-8")
         # Defaults, which a request overrides. So small a model strays, and may never stop.
         settings.sampling.temp, settings.n_predict = 0.1, 1024
+        # Each pick sets the conversation aside. A full context is about as large as the weights.
+        settings.cache_ram_mib = max(settings.cache_ram_mib, path.stat().st_size >> 20)
 
     try:
         _servers.append(server := xllamacpp.Server(settings))
@@ -42,7 +46,8 @@ def _serve(report: child.Report, name: str, folder: str, api_key: str) -> str:
         raise BackendInitError(
             f"{path} is damaged, or too large for the memory, or of a kind that llama.cpp lacks"
         ) from None
-    return str(server.listening_address)
+    address = str(server.listening_address)
+    return picker.start(address) if is_smollm2 else address
 
 
 def _threads() -> int:

@@ -13,6 +13,8 @@ from holodeck.providers.local import child
 from holodeck.system import extras
 from holodeck.system.startup import Startup
 
+DEFAULT_CONTEXT_WINDOW = 8192
+
 
 @asynccontextmanager
 async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[Model]:
@@ -21,5 +23,6 @@ async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[M
         extras.require("local", module, "The local provider", BackendInitError)
     name, key = model.name or DEFAULT_LOCAL_MODEL, secrets.token_urlsafe(24)
     arguments = {"name": name, "folder": str(agent.folder), "api_key": key}
+    arguments["context_window"] = str(model.context_window or DEFAULT_CONTEXT_WINDOW)
     async with child.start("engine", name, arguments, agent, startup) as address:
         yield replace(model, endpoint=f"{address}/v1", api_key=key)

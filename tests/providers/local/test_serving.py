@@ -11,9 +11,9 @@ import openai
 import psutil
 import pytest
 
-from holodeck import Runtime, TextChunk
+from holodeck import Runtime
 from holodeck.backends import BackendError
-from holodeck.config.section import DEFAULT_LOCAL_MODEL
+from holodeck.providers.local import menu
 from tests.providers.local.engines import SMALL, client, engines
 from tests.support.programs import ROOT, is_alive
 from tests.support.waiting import until
@@ -29,7 +29,7 @@ async def test_it_speaks_openais_protocol_to_its_key_alone_and_prints_nothing(tm
     async with client(SMALL, tmp_path) as model:
         (engine,) = engines()
         listening = [c for c in engine.net_connections() if c.status == psutil.CONN_LISTEN]
-        assert [connection.laddr.ip for connection in listening] == ["127.0.0.1"]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
         ask = {"model": SMALL, "messages": HELLO, "temperature": 0}
         stream = await model.chat.completions.create(
             **ask, max_tokens=12, stream=True, stream_options={"include_usage": True}
@@ -50,8 +50,9 @@ async def test_it_speaks_openais_protocol_to_its_key_alone_and_prints_nothing(tm
                 model=SMALL, messages=[{"role": "user", "content": "word " * 9000}], stream=True
             )
         assert overflow.value.type == "exceed_context_size_error"
-        with pytest.raises(openai.AuthenticationError):
-            await model.with_options(api_key="wrong").chat.completions.create(**ask)
+        for tools in ([], [{"type": "function", "function": {"name": "get_time"}}]):
+            with pytest.raises(openai.AuthenticationError):
+                await model.with_options(api_key="no").chat.completions.create(**ask, tools=tools)
     assert not engine.is_running()
     assert capfd.readouterr() == ("", "")
 
@@ -121,30 +122,48 @@ async def test_a_conversation_remembers_through_a_cancel_and_a_restart(write_age
         assert woken.tokens_used.prompt_tokens > second.tokens_used.prompt_tokens
 
 
-async def test_a_message_too_long_for_the_context_fails_and_the_next_works(write_agent):
-    async with Runtime(write_agent("local", model=LOCAL, execution=PATIENT)) as runtime:
+async def test_a_message_past_the_context_window_fails_and_a_cut_reply_says_so(write_agent):
+    path = write_agent("local", model=LOCAL | {"context_window": 256}, execution=PATIENT)
+    async with Runtime(path) as runtime:
         session = runtime.session()
         with pytest.raises(BackendError, match="context"):
-            await session.send("word " * 9000)
-        assert any([isinstance(event, TextChunk) async for event in session.stream("Hi")])
+            await session.send("word " * 300)
+        cut = await session.send("Tell me a long story.")
+        assert (cut.finish_reason, cut.tokens_used.completion_tokens) == ("length", 12)
+
+        # Here the window ends before `max_tokens` does.
+        cut = await runtime.session().send("Tell me a long story. " * 38)
+        assert cut.finish_reason == "length"
+        assert 0 < cut.tokens_used.completion_tokens < 12
 
 
-async def test_the_default_model_calls_a_tool_when_asked_and_not_for_small_talk(write_agent):
+async def test_a_context_window_that_the_model_lacks_is_refused(write_agent):
+    async with Runtime(write_agent("local", model={"context_window": 8193})) as runtime:
+        with pytest.raises(BackendError, match="context_window can be at most 8192"):
+            await runtime.start_backend()
+
+
+async def test_a_tool_is_called_for_what_a_message_means_and_not_for_a_shared_word(write_agent):
     path = write_agent(
         "local",
-        model={"name": DEFAULT_LOCAL_MODEL, "temperature": 0, "max_tokens": 30},
-        instructions={"inline": "You are a friendly assistant. Keep your answers short."},
+        model=LOCAL | {"max_tokens": 30},
         execution=PATIENT,
         functions='''
-            def get_order(number: int) -> str:
-                """Looks up an order by its number"""
-                return f"Order {number} shipped on Monday."
+            def get_time() -> str:
+                """Get the current date and time."""
+                return "14:35"
         ''',
     )
     async with Runtime(path) as runtime:
         session = runtime.session()
-        said = ("Hello!", "Where is order 7?", "Thanks!", "What is the capital of Spain?")
+        said = ("What is 17 times 23?", "What time is it?", "What is the capital of Spain?")
         replies = [await session.send(text) for text in said]
-    assert all(reply.content for reply in replies)
-    calls = [[(call.name, call.arguments) for call in reply.tool_calls] for reply in replies]
-    assert calls == [[], [("get_order", {"number": 7})], [], []]
+    assert [[call.name for call in r.tool_calls] for r in replies] == [[], ["get_time"], []]
+    assert "14:35" in replies[1].content
+
+
+def test_every_tool_has_a_label_of_its_own_on_the_menu():
+    names = ["get_time", "time", "get_price", "chat", "get_"]
+    labelled = menu.labelled([{"function": {"name": name}} for name in names])
+    assert [tool["function"]["name"] for tool in labelled.values()] == names
+    assert list(labelled) == ["time", "times", "prices", "chats", "s"]
