@@ -79,11 +79,12 @@ def _broken_off(
 
     To regenerate it would run its tools twice. A client that does want that drops the old reply.
     """
-    latest, is_asked = None, False
+    text, latest, is_asked = inputs.text_of(question.content), None, False
     for turn in transcript.turns:
         if turn.message:
-            is_asked = question_id(turn) == question.id
-            is_asked = is_asked and turn.message.content == inputs.text_of(question.content)
+            # Several messages that came at once are one turn, which has the id of the last.
+            is_unedited = f"\n\n{turn.message.content}".endswith(f"\n\n{text}")
+            is_asked = question_id(turn) == question.id and is_unedited
         if is_asked:
             latest = turn
     if not latest or latest.status in ("queued", "running"):
