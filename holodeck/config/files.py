@@ -48,7 +48,10 @@ def read_json_object(path: Path) -> dict[str, Any]:
     try:
         found = json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+        raise ConfigError(
+            f"{path}:{error.lineno}: this is not valid JSON: {error.msg}. "
+            "It takes one object, with no comments, trailing commas or ``` lines."
+        ) from None
     except RecursionError:
         raise too_deep from None
     except ValueError:

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 
+from holodeck import Runtime
 from tests.support.model import Call, Cut, Finish, Hold, Think
 from tests.support.programs import HOLODECK
 from tests.support.terminal import Terminal, holodeck
@@ -95,3 +96,14 @@ def test_killed_turn_is_finished_by_its_own_chat_alone_and_ctrl_c_is_final(
     shown = json.loads(holodeck("sessions", "show", done.stderr.split()[-1], *options).stdout)
     assert [turn["finish_reason"] for turn in shown["turns"]] == ["stop", "stop"]
     assert shown["turns"][0]["messages"][1]["tool_calls"][0]["outcome_unknown"]
+
+
+async def test_open_turns_are_shown_in_order_before_the_next_message(write_agent, model):
+    agent = write_agent(execution=RESUME)
+    model.reply("Half an ans", hold := Hold())
+    async with Runtime(agent) as runtime:
+        for message in ("one", "two"):
+            await runtime.session("left").submit(message)
+        await hold.reached
+    done = holodeck("chat", agent, "--resume", "left", "-q", stdin="three\n")
+    assert (done.returncode, done.stdout) == (0, "You said: one\nYou said: two\nYou said: three\n")

@@ -8,6 +8,7 @@ from holodeck import load_agent
 from holodeck.checks import check_live
 from holodeck.checks.probe import PROBE_TOOL
 from tests.conftest import KEY
+from tests.support.gemini_wire import GeminiWire
 from tests.support.model import Call, Finish, Hold, Refuse
 from tests.support.terminal import holodeck
 
@@ -35,7 +36,9 @@ def outcomes(findings):
     return " ".join(f"{each.part}:{each.outcome}" for each in findings)
 
 
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "google"])
 async def test_one_turn_proves_a_working_model(write_agent, model, provider, tmp_path):
+    model.wires[GeminiWire.PATH] = GeminiWire
     model.otherwise = capable
     built_ins = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
     agent = write_agent(provider, functions=TOOLS, response_format=SCHEMA, claude=built_ins)
@@ -96,10 +99,15 @@ async def test_failure_is_put_down_to_its_part(write_agent, model, when, step, e
     assert KEY not in failure
 
 
-async def test_claudes_wrong_key_is_put_down_to_the_key(write_agent, model):
-    model.otherwise = lambda request: [Refuse(401, "invalid x-api-key")]
-    [[finding]] = (await check_live(load_agent(write_agent("anthropic")))).values()
-    assert (finding.part, "Check ANTHROPIC_API_KEY" in finding.explanation) == ("key", True)
+@pytest.mark.parametrize(
+    ("provider", "status", "variable"),
+    [("anthropic", 401, "ANTHROPIC_API_KEY"), ("google", 400, "GEMINI_API_KEY")],
+)
+async def test_wrong_key_is_named_on_each_connector(write_agent, model, provider, status, variable):
+    model.wires[GeminiWire.PATH] = GeminiWire
+    model.otherwise = lambda request: [Refuse(status, "API key not valid.")]
+    [[finding]] = (await check_live(load_agent(write_agent(provider)))).values()
+    assert (finding.part, f"Check {variable}" in finding.explanation) == ("key", True)
 
 
 async def test_silent_model_is_given_up_on(write_agent, model):
