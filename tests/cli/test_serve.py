@@ -174,13 +174,13 @@ def test_the_terminal_and_the_server_share_a_conversation(write_agent, model):
         model.reply("So far", hold := Hold(), " and more")
         with api.streaming("Both at once") as stream:
             take_until(stream, "message_delta")
-            chat = holodeck("chat", agent, "--resume", "s", input="Me too\n")
-            hold.release.set()
+            command = [HOLODECK, "chat", agent, "--resume", "s", "-q"]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as chat:
+                assert chat.stdout.read(6) == b"So far"  # It follows the server's turn.
+                hold.release.set()
+                assert chat.communicate(b"Me too\n", 60)[0] == b" and more\nYou said: Me too\n"
             *_, last = stream
-        errors = [chat.stderr] if chat.returncode else []
-        errors += [last.data["message"]] if last.event == "error" else []
-        assert len(errors) == 1
-        assert "another process" in errors[0].lower()
+        assert (chat.returncode, last.data["status"]) == (0, "completed")
         assert api.say("Still there?")["status"] == "completed"
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support.model import Refuse
+from tests.conftest import MODELS
+from tests.support.model import Call, Refuse
 
 GEVAL = {"type": "geval", "name": "tone", "criteria": "Is polite"}
 FULL = {"ground_truth": "The truth", "retrieval_context": ["one", "two", "three"]}
@@ -124,9 +125,13 @@ async def test_an_unreadable_verdict_is_an_error(check, metric, verdict):
     assert "judge" in outcome.reason
 
 
-async def test_no_claims_are_faithful_but_an_empty_reply_is_not(check):
+async def test_no_claims_are_faithful_but_an_empty_reply_is_not(check, run, model):
     assert (await check(rag("faithfulness"), "I do not know.", verdicts(), **FULL)).score == 1
-    assert (await check(rag("faithfulness"), " ", **FULL)).score == 0
+    model.reply(Call("look"))  # Without a tool's result before it, an empty reply fails its turn.
+    model.reply(" ")
+    case = {"input": "Hi", "evaluations": [rag("faithfulness")]} | FULL
+    (result,) = await run(case, functions="def look(): ...")
+    assert [outcome.score for outcome in result.turns[0].checks] == [0]
 
 
 async def test_without_a_context_rag_metrics_are_skipped(check, model):
@@ -153,7 +158,7 @@ async def test_a_metrics_own_model_wins_over_that_of_the_evaluations(run, model)
     (case,) = await run({"input": "Hi"}, evaluations=evaluations)
     assert case.status == "passed"
     models = [request.body["model"] for request in model.requests]
-    assert models == ["gpt-4o-mini", "judge", "claude-haiku-4-5"]
+    assert models == [MODELS["openai"], "judge", "claude-haiku-4-5"]
 
 
 async def test_a_follow_up_is_judged_with_the_turns_before_it(run, model):
