@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from actors import RestartPolicy, Shutdown
+from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
@@ -29,7 +30,6 @@ from holodeck.sessions.host import Host, LocalHost
 from holodeck.sessions.inputs import FileSource
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import stuck_turns
-from holodeck.sessions.models import Models
 from holodeck.sessions.services import Services
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.sessions.sweep import Sweep

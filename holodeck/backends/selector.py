@@ -33,12 +33,3 @@ class BackendSelector:
         backend: AgentBackend = module.Backend(agent, startup or Startup(), toolbox)
         await backend.initialize()
         return backend
-
-
-def kernel_without_services(kernel: object) -> object:
-    """An embedder's kernel for a fallback model: its plugins and filters, and no chat service."""
-    if kernel is None:
-        return None
-    from holodeck.backends.semantic_kernel import without_chat_services
-
-    return without_chat_services(kernel)

@@ -19,6 +19,7 @@ from holodeck.backends.protocols import (
     Verdict,
 )
 from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.exchange import ENDLESS_REPLY, MAX_REPLY_CHARACTERS
 from holodeck.messages.values import (
     MAX_NESTING,
     Need,
@@ -100,6 +101,7 @@ class _Attempt:
         self, session: AgentSession, message: str, turn: TurnContext
     ) -> AsyncGenerator[BackendEvent, None]:
         stream = session.send_streaming(message, replace(turn, gate=self))
+        held = 0
         try:
             async for event in stream:
                 if self.reply and isinstance(event, str | Reasoning | ToolCall | ModelReply):
@@ -108,6 +110,8 @@ class _Attempt:
                 match event:
                     case str():
                         self.text.append(event)
+                        if (held := held + len(event)) > MAX_REPLY_CHARACTERS:
+                            raise BackendSessionError(ENDLESS_REPLY)
                     case ModelReply(calls=()):
                         self.reply = event
                     case ModelReply() | ToolCall():

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holodeck.backends import BackendSelector
+from holodeck.backends.models import Models
 from holodeck.checks.offline import embeds
 from holodeck.checks.probe import Probe, http_status
 from holodeck.config import CURRENT_MODELS, redact, require_credentials
@@ -65,7 +65,7 @@ async def check_live(
 async def _tools(agent: Agent, startup: Startup) -> list[Tool]:
     """Retrieval tools are left out: opening one would index its documents."""
     configs = (t for t in agent.tools if not isinstance(t, VectorstoreTool | HierarchicalTool))
-    toolbox = Toolbox(replace(agent, tools=tuple(configs)), startup, BackendSelector.create)
+    toolbox = Toolbox(replace(agent, tools=tuple(configs)), startup, Models.started)
     await toolbox.open()
     tools = list(toolbox.tools.values())
     await toolbox.close()

@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from holodeck.backends import AgentSession, BackendSelector, ModelReply
+from holodeck.backends.models import Models
 from holodeck.config.schema import Agent, Claude, Model, bare_agent
 from holodeck.messages.errors import BackendSessionError, BackendTimeoutError, HoloDeckError
 from holodeck.system.startup import Startup
@@ -79,7 +80,7 @@ class Probe:
     async def _turn(self, message: str, tools: list[Tool], schema: dict[str, Any] | None) -> str:
         agent = replace(self._agent, response_format=schema)
         async with AsyncExitStack() as resources:
-            toolbox = Toolbox(agent, self._startup, BackendSelector.create)
+            toolbox = Toolbox(agent, self._startup, Models.started)
             await toolbox.open()
             resources.push_async_callback(_shielded, toolbox.close)
             toolbox.tools.update({tool.name: tool for tool in tools})

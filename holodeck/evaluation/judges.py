@@ -10,12 +10,12 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from holodeck.backends.models import Models
 from holodeck.config import Agent
 from holodeck.config.schema import Model, bare_agent
 from holodeck.evaluation.results import EvaluationError
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.values import storable
-from holodeck.sessions.shared_backend import SharedBackend
 from holodeck.system.startup import Startup
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Judges:
         self._agent = agent
         self._startup = replace(startup, kernel=None)  # A kernel is for the agent's model alone.
         self._timeout = timeout
-        self._backends: dict[bytes, SharedBackend] = {}
+        self._backends: dict[bytes, Models] = {}
 
     async def ask(
         self, model: Model | None, task: str, material: Mapping[str, object], form: type[T]
@@ -45,7 +45,7 @@ class Judges:
         # As JSON, no reply can close its own quotation and go on as part of the task.
         message = f"{task}\n\nMaterial:\n{json.dumps(material, ensure_ascii=False, indent=1)}"
         try:
-            backend = await self._backend(model).get()
+            await (backend := self._backend(model)).main.get()
             with anyio.fail_after(self._timeout):
                 answer = (await backend.invoke_once(storable(message))).response
         except HoloDeckError as error:
@@ -57,14 +57,14 @@ class Judges:
     async def close(self) -> None:
         await asyncio.gather(*(backend.close() for backend in self._backends.values()))
 
-    def _backend(self, model: Model | None) -> SharedBackend:
+    def _backend(self, model: Model | None) -> Models:
         agent = self._agent
         # Settings that suit the agent's replies could cut a verdict short, or make it vary.
         own = replace(agent.model, temperature=None, top_p=None, max_tokens=None)
         model = model or agent.evaluations.model or own
         if (key := msgspec.json.encode(model)) not in self._backends:
             judge = bare_agent(agent, model, INSTRUCTIONS)
-            self._backends[key] = SharedBackend(judge, self._startup, None)
+            self._backends[key] = Models(judge, self._startup)
         return self._backends[key]
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from typing import cast
 
 import anyio
 from anyio import to_thread
@@ -85,7 +86,7 @@ async def _open_bench(
     resources.push_async_callback(judges.close)
     # Only the open toolbox knows an MCP server's tools. Graders import through it too, and so
     # see the very modules that the tools have changed.
-    toolbox: Toolbox = (await runtime._backend.get()).toolbox  # type: ignore[attr-defined]
+    toolbox = cast(Toolbox, await runtime._models.toolbox())
     retrieval_tools = {name for name, tool in toolbox.tools.items() if tool.is_retrieval}
     scorer = Scorer(judges, Graders(agent.folder, toolbox.code, timeout))
     return Bench(runtime, scorer, retrieval_tools, timeout)

@@ -31,11 +31,7 @@ RESUMED_TURN_TIMEOUT = 7200.0
 
 _CRASH = errors.BackendCrashError.__name__
 _CUTS = {_CRASH, errors.BrokenReplyError.__name__, INTERRUPTION.kind}
-_OUTAGES = {
-    errors.ProviderUnavailableError.__name__,
-    errors.BackendTimeoutError.__name__,
-    errors.BrokenReplyError.__name__,
-}
+_OUTAGES = {kind.__name__ for kind in errors.OUTAGES}
 
 
 class Policy(Struct, frozen=True):

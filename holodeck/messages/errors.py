@@ -123,3 +123,7 @@ class BackendTimeoutError(BackendError):
 
     code = "backend_timeout"
     retriable = True
+
+
+OUTAGES = (ProviderUnavailableError, BackendTimeoutError, BrokenReplyError)
+"""The failures for which another model is tried."""

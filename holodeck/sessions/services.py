@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from holodeck.backends.models import Models
 from holodeck.journal.next_step import Policy
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.models import Models
 from holodeck.telemetry import Telemetry
 
 

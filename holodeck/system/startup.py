@@ -13,7 +13,9 @@ class Startup(Struct, frozen=True):
     force_ingest: bool = False
     on_progress: Callable[[Progress], None] | None = None
     kernel: object = None
-    """An embedder's own `semantic_kernel.Kernel`, for the agent's model and no other."""
+    """An embedder's own `semantic_kernel.Kernel`. Prompt tools and judges never get it."""
+    is_fallback: bool = False
+    """A fallback model gets that kernel's plugins and filters, but not its chat service."""
 
     def report(self, progress: Progress) -> None:
         """Pass progress on. This may be called from any thread."""

@@ -60,7 +60,7 @@ class PromptTools:
         if (key := msgspec.json.encode(model)) not in self._backends:
             plain = bare_agent(self._agent, model, _INSTRUCTIONS)
             self._backends[key] = await self._open_model(plain, self._startup)
-            self._resources.push_async_callback(self._backends[key].teardown)
+            self._resources.push_async_callback(self._backends[key].close)
         return self._backends[key]
 
 

@@ -88,6 +88,7 @@ async def test_a_selected_backend_is_not_started_twice_by_a_runtime(write_agent,
 
 async def test_a_missing_key_is_named_at_the_first_turn(write_agent, monkeypatch, provider):
     monkeypatch.delenv(variable := f"{provider.upper()}_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")  # A compatible server may need no key.
     async with Runtime(write_agent(provider)) as runtime:
         with pytest.raises(BackendInitError, match=variable):
             await runtime.session().send("Hello")

@@ -61,3 +61,16 @@ async def test_fallbacks_are_tried_in_order_past_one_that_has_no_key(write_agent
         assert (await runtime.session().send("Hello")).content == "You said: Hello"
 
     assert [request.body["model"] for request in spare.requests] == ["spare"]
+
+
+async def test_a_prompt_tool_falls_back_too(write_agent, model, spare):
+    model.reply(Call("shout", {"text": "hi"}))
+    model.reply(Refuse(503, "Down."))
+    path = write_agent(
+        model={"fallback": [block("openai", spare)]},
+        tools=[{"name": "shout", "type": "prompt", "template": "Shout {{text}}"}],
+    )
+    async with Runtime(path) as runtime:
+        reply = await runtime.session().send("Go")
+
+    assert (reply.tool_calls[0].result, len(spare.requests)) == ("You said: Shout hi", 1)

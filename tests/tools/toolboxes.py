@@ -2,7 +2,7 @@
 
 from contextlib import asynccontextmanager
 
-from holodeck.backends import BackendSelector
+from holodeck.backends.models import Models
 from holodeck.config import load_agent
 from holodeck.messages.values import ToolCall
 from holodeck.system.startup import Startup
@@ -11,7 +11,7 @@ from holodeck.tools.toolbox import Toolbox
 
 @asynccontextmanager
 async def opened(path):
-    toolbox = Toolbox(load_agent(path), Startup(), BackendSelector.create)
+    toolbox = Toolbox(load_agent(path), Startup(), Models.started)
     await toolbox.open()
     try:
         yield toolbox

@@ -9,8 +9,8 @@ from holodeck.backends.claude import scratch
 from holodeck.backends.claude.permissions import Permissions, working_directory
 from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
+from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend, AgentSession, Diagnosable, SessionState
-from holodeck.backends.selector import BackendSelector
 from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
@@ -24,7 +24,7 @@ class Backend(AgentBackend, Diagnosable):
 
     def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
-        self.toolbox = toolbox or Toolbox(agent, startup, BackendSelector.create)
+        self.toolbox = toolbox or Toolbox(agent, startup, Models.started)
         self._left_out = LeftOut()
         self._janitor: Process | None = None
         self._initialised = False

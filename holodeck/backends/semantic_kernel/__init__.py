@@ -5,6 +5,5 @@ from holodeck.backends.semantic_kernel.handlebars import import_without_handleba
 import_without_handlebars()
 
 from holodeck.backends.semantic_kernel.backend import Backend  # noqa: E402
-from holodeck.backends.semantic_kernel.kernels import without_chat_services  # noqa: E402
 
-__all__ = ["Backend", "without_chat_services"]
+__all__ = ["Backend"]

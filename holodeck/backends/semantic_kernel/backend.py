@@ -10,12 +10,12 @@ from semantic_kernel import Kernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from holodeck import providers
+from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend, AgentSession, SessionState
-from holodeck.backends.selector import BackendSelector
 from holodeck.backends.semantic_kernel import functions
 from holodeck.backends.semantic_kernel.connector import ChatModel, Connector
 from holodeck.backends.semantic_kernel.gate_filter import GateFilter
-from holodeck.backends.semantic_kernel.kernels import working_copy
+from holodeck.backends.semantic_kernel.kernels import without_chat_services, working_copy
 from holodeck.backends.semantic_kernel.session import Engine, Session
 from holodeck.backends.semantic_kernel.stock import StockModel
 from holodeck.backends.structured import checked
@@ -30,9 +30,11 @@ class Backend(AgentBackend):
     def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
         self._given_kernel = startup.kernel
+        if startup.kernel is not None and startup.is_fallback:
+            self._given_kernel = without_chat_services(startup.kernel)
         # A prompt tool's model must not get the kernel's plugins.
         self._startup = replace(startup, kernel=None)
-        self.toolbox = toolbox or Toolbox(agent, self._startup, BackendSelector.create)
+        self.toolbox = toolbox or Toolbox(agent, self._startup, Models.started)
         self._resources = AsyncExitStack()
         self._engine: Engine | None = None
 

@@ -15,7 +15,7 @@ from semantic_kernel.functions import FunctionResult, kernel_function
 
 from holodeck import ClientResult, ClientTool, ConfigError, File, Runtime
 from holodeck.backends import BackendSessionError, BackendTimeoutError
-from holodeck.backends.selector import kernel_without_services
+from holodeck.backends.semantic_kernel.kernels import without_chat_services
 from holodeck.messages.errors import ContextOverflowError, ProviderUnavailableError
 from tests.backends.semantic_kernel.pictures import PIXEL, PIXEL_BASE64
 from tests.conftest import KEY
@@ -283,7 +283,7 @@ async def test_its_services_failures_are_sorted(
 
 
 async def test_a_fallback_keeps_the_plugins_but_not_the_service(with_service, write_agent, model):
-    async with Runtime(write_agent(), kernel=kernel_without_services(with_service)) as runtime:
+    async with Runtime(write_agent(), kernel=without_chat_services(with_service)) as runtime:
         await runtime.session().send("Hello")
     (request,) = model.requests
     assert (request.body["model"] == "theirs", len(request.tools)) == (False, 2)

@@ -1,0 +1,128 @@
+"""The backends of an agent's model and of its fallbacks, and the sessions that they open."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
+
+from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionResult, SessionState
+from holodeck.backends.shared import SharedBackend
+from holodeck.backends.structured import checked
+from holodeck.config import Agent
+from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
+from holodeck.system.startup import Startup
+
+if TYPE_CHECKING:
+    from holodeck.tools.toolbox import Toolbox
+
+log = logging.getLogger(__name__)
+
+
+class Models:
+    """Model 0 is the agent's own. A fallback starts when first needed, and shares its tools."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        startup: Startup,
+        given: AgentBackend | None = None,
+        window: int | None = None,
+    ) -> None:
+        claude_follows = any(model.provider == "anthropic" for model in agent.model.fallback)
+        if claude_follows and startup.kernel is not None:
+            raise ConfigError(
+                "A kernel cannot be used with a fallback to anthropic, where its plugins and "
+                "filters would not apply."
+            )
+        self.agents = _on_each_model(agent)
+        self.main = SharedBackend(agent, startup, given)
+        self.holds_images = agent.model.provider != "anthropic"
+        """Whether a session keeps its history's images in this process, rather than in its own."""
+        self._startup = startup
+        self._window = window
+        self._fallbacks: dict[int, SharedBackend] = {}
+        # The cap on sessions counts subprocesses only where Claude is the agent's own model.
+        self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
+
+    @classmethod
+    async def started(cls, agent: Agent, startup: Startup) -> Self:
+        await (models := cls(agent, startup)).main.get()
+        return models
+
+    async def toolbox(self) -> "Toolbox | None":
+        """The agent's open tools. An embedder's own backend has none."""
+        return getattr(await self.main.get(), "toolbox", None)
+
+    @asynccontextmanager
+    async def session(self, number: int, state: SessionState) -> AsyncIterator[AgentSession]:
+        """A backend session, to be used and closed in the task that opened it."""
+        agent = self.agents[number]
+        slot: AbstractAsyncContextManager[object] = nullcontext()
+        if number and agent.model.provider == "anthropic":
+            slot = self._claude_slots
+        async with slot:
+            backend = await self._backend(number)
+            session = await backend.create_session(replace(state, window=self._window))
+            try:
+                yield checked(session, agent.response_format) if agent.response_format else session
+            finally:
+                await _close(session)
+
+    async def invoke_once(self, message: str) -> ExecutionResult:
+        """One turn with no journal, for a prompt tool or a judge, on the first that answers."""
+        number = 0
+        while True:
+            try:
+                async with self.session(number, SessionState()) as session:
+                    return await session.send(message)
+            except (*OUTAGES, BackendInitError) as error:
+                is_last = number == len(self.agents) - 1
+                if is_last or (isinstance(error, BackendInitError) and not number):
+                    raise
+                log.warning("A fallback model takes over: %s", error)
+            number += 1
+
+    async def close(self) -> None:
+        for backend in [*self._fallbacks.values(), self.main]:
+            await backend.close()
+
+    async def _backend(self, number: int) -> AgentBackend:
+        if not number:
+            return await self.main.get()
+        toolbox = await self.toolbox()
+        if number not in self._fallbacks:
+            startup = replace(self._startup, is_fallback=True)
+            self._fallbacks[number] = SharedBackend(self.agents[number], startup, None, toolbox)
+        return await self._fallbacks[number].get()
+
+
+def _on_each_model(agent: Agent) -> list[Agent]:
+    """The agent, and then the same on each fallback, with those that remain as its own.
+
+    A tool that the agent's own backend forbids is forbidden on the other too.
+    """
+    on_claude = agent.model.provider == "anthropic"
+    banned = (agent.claude if on_claude else agent.openai).disallowed_tools
+    shared = replace(
+        agent,
+        claude=replace(agent.claude, disallowed_tools=(*agent.claude.disallowed_tools, *banned)),
+        openai=replace(agent.openai, disallowed_tools=(*agent.openai.disallowed_tools, *banned)),
+    )
+    models = agent.model.fallback
+    return [
+        agent,
+        *(
+            replace(shared, model=replace(model, fallback=models[number:]))
+            for number, model in enumerate(models, 1)
+        ),
+    ]
+
+
+async def _close(session: AgentSession) -> None:
+    try:
+        await session.close()
+    except Exception:
+        log.exception("A backend session failed to close.")
