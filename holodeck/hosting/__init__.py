@@ -4,7 +4,7 @@ from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.config.secrets import MASK, redact
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
-from holodeck.sessions.uploads import MAX_FILES, MAX_MESSAGE_BYTES, check_count
+from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "MAX_FILES",
     "MAX_FILE_BYTES",
     "MAX_ID_LENGTH",
-    "MAX_MESSAGE_BYTES",
     "MAX_PAGE",
     "check_count",
     "check_id",

@@ -4,6 +4,7 @@
 |-----------------------------------------------|-------------------------------------------------|
 | never began                                   | not at all                                      |
 | failed with no reply, and a retry cannot help | not at all: it would spoil every later request  |
+| was refused with no reply                     | not at all, for the same reason                 |
 | failed with no reply, and was then sent again | not at all                                      |
 | overflowed the context                        | without its calls' results                      |
 | left a call without a result                  | with a result that says so, as providers demand |
@@ -85,7 +86,7 @@ def _learn_results(known: dict[str, ToolCall], log: TurnLog) -> None:
 
 
 def _is_shown_unanswered(log: TurnLog, following: Message | None) -> bool:
-    if not _began(log):
+    if not _began(log) or (log.ending and log.ending.finish_reason == "refusal"):
         return False
     if not (log.ending and log.ending.status == "failed" and log.ending.failure):
         return True

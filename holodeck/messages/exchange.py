@@ -14,8 +14,8 @@ from holodeck.messages.values import (
     ToolResult,
 )
 
-MAX_REPLY_CHARACTERS = 2_000_000
-"""Four times what any model can write in one reply, so only one that never stops gets here."""
+MAX_REPLY_CHARACTERS = 10_000_000
+"""Many times what any model can write in one reply, so only one that never stops gets here."""
 ENDLESS_REPLY = f"The model's reply went on past {MAX_REPLY_CHARACTERS:,} characters."
 
 NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from holodeck.config import Agent, redact
-from holodeck.config.reader import hint
 from holodeck.config.schema import FunctionTool
+from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import ConfigError
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.arguments import checker, declared_schema

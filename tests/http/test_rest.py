@@ -96,8 +96,7 @@ def test_a_client_that_leaves_only_stops_listening(api, model):
 
 def test_a_client_that_stops_reading_holds_up_nobody_and_loses_nothing(serve, write_agent, model):
     api = serve(write_agent())
-    # More bytes than a socket holds, in fewer characters than a reply may have.
-    model.reply(*(chunks := [f"{number:04}" + "🌍" * 1900 for number in range(1000)]))
+    model.reply(*(chunks := [f"{number:04}" * 2000 for number in range(1000)]))
     with api.streaming("Go") as stalled:
         block_until(lambda: not api.get("/sessions/s").json()["busy"])
         assert api.say("Hi", "other")["content"] == "You said: Hi"

@@ -43,6 +43,7 @@ PAST = {
         ["a"],
     ),
     "refused": ([*EARLIER, closed("a", "failed", errors.BackendSessionError("400"))], []),
+    "declined": ([*EARLIER, closed("a", finish_reason="refusal")], []),
     "unlucky": ([*EARLIER, closed("a", "failed", AWAY)], ["a"]),
     "unlucky, and sent again": (
         [asked("a", text="now"), began("a"), closed("a", "failed", AWAY)],

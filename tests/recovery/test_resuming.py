@@ -230,7 +230,7 @@ async def test_a_turn_timeout_ends_a_hanging_turn_which_health_names_meanwhile(s
 
 async def test_a_reply_without_end_is_stopped(start, puppet):
     turn = await (await start()).session().submit("wait")
-    (await puppet.turn()).do(*["x" * 100_000] * 21)
+    (await puppet.turn()).do(*["x" * 100_000] * 101)
 
-    with pytest.raises(BackendError, match="past 2,000,000 characters"):
+    with pytest.raises(BackendError, match="past 10,000,000 characters"):
         await turn.result()

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from holodeck.config import Agent, redact
 from holodeck.config.files import read_text
-from holodeck.config.reader import hint
 from holodeck.config.schema import OpenApiTool
 from holodeck.config.secrets import credentials_in
+from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.tools.library_logs import silenced
 from holodeck.tools.openapi import operations, requests

@@ -161,5 +161,6 @@ async def test_an_embedder_that_cannot_work_says_why(start, monkeypatch):
     with pytest.raises(BackendInitError, match="needs the 'local' extra"):
         await start(provider="anthropic")
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("OPENAI_BASE_URL")  # A compatible server may need no key.
     with pytest.raises(BackendInitError, match="OPENAI_API_KEY is not set"):
         await start()
