@@ -3,16 +3,21 @@
 from holodeck.config import Agent, load_agent
 from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.handles import Session, Turn
+from holodeck.messages.callers import Caller, ToolContext
 from holodeck.messages.commands import START, OnBusy
 from holodeck.messages.errors import (
+    AlreadyDecidedError,
+    BudgetExceededError,
     CapacityError,
     ConfigError,
+    ForbiddenError,
     HoloDeckError,
     InvalidFileError,
     InvalidRequestError,
     MailboxFullError,
     NotFoundError,
     NotReadyError,
+    RateLimitedError,
     SessionBusyError,
     StoreError,
     TooLargeError,
@@ -34,6 +39,7 @@ from holodeck.messages.values import (
     Attachment,
     ClientResult,
     ClientTool,
+    Decision,
     Ending,
     Failure,
     File,
@@ -47,6 +53,8 @@ from holodeck.messages.values import (
     ToolCall,
 )
 from holodeck.messages.views import (
+    ApprovalPage,
+    ApprovalRequest,
     Health,
     Reply,
     SessionInfo,
@@ -54,6 +62,8 @@ from holodeck.messages.views import (
     Stats,
     Transcript,
     TurnRecord,
+    Usage,
+    UsageReport,
 )
 from holodeck.runtime import Runtime
 from holodeck.sessions.inputs import FileSource
@@ -63,13 +73,19 @@ __all__ = [
     "MAX_NESTING",
     "START",
     "Agent",
+    "AlreadyDecidedError",
     "Answer",
     "Approval",
+    "ApprovalPage",
+    "ApprovalRequest",
     "Attachment",
+    "BudgetExceededError",
+    "Caller",
     "CapacityError",
     "ClientResult",
     "ClientTool",
     "ConfigError",
+    "Decision",
     "Ending",
     "Event",
     "Exported",
@@ -79,6 +95,7 @@ __all__ = [
     "FileSource",
     "FileUrl",
     "FinishReason",
+    "ForbiddenError",
     "GraderContext",
     "GraderResult",
     "Health",
@@ -93,6 +110,7 @@ __all__ = [
     "NotReadyError",
     "OnBusy",
     "Progress",
+    "RateLimitedError",
     "ReasoningChunk",
     "Reply",
     "Reset",
@@ -108,6 +126,7 @@ __all__ = [
     "TokenUsage",
     "TooLargeError",
     "ToolCall",
+    "ToolContext",
     "ToolFinished",
     "ToolStarted",
     "ToolSuspended",
@@ -115,5 +134,7 @@ __all__ = [
     "Turn",
     "TurnEnded",
     "TurnRecord",
+    "Usage",
+    "UsageReport",
     "load_agent",
 ]

@@ -5,8 +5,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol
 
 import anyio
+from msgspec.structs import replace
 from ulid import ULID
 
+from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Cancel, Clear, Delete, Join, OnBusy, Read, Send, TurnStream
 from holodeck.messages.errors import HoloDeckError, NotFoundError
 from holodeck.messages.events import Event
@@ -74,9 +76,11 @@ class Session:
         runtime: Surroundings,
         key: Key,
         history: Sequence[Mapping[str, Any]],
+        caller: Caller,
         *,
         attended: bool,
     ) -> None:
+        self._caller = caller
         self._runtime = runtime
         self._key = key
         self._history = history
@@ -130,9 +134,9 @@ class Session:
         )
         return await self._submit(send)
 
-    async def approve(self, call_id: str, approve: bool = True) -> Turn:
+    async def approve(self, call_id: str, approve: bool = True, reason: str = "") -> Turn:
         """Answer a call that waits for approval, in a turn that goes on from there."""
-        return await self.submit(answers=[Approval(call_id, approve)])
+        return await self.submit(answers=[Approval(call_id, approve, reason)])
 
     async def join(self, turn_id: str | None = None) -> Turn:
         """The named turn, or else the running or latest one. One that was cut off is resumed."""
@@ -194,7 +198,7 @@ class Session:
         )
 
     async def _submit(self, send: Send) -> Turn:
-        inputs.check_send(send)
+        inputs.check_send(send := replace(send, caller=self._caller))
         send = self._runtime._prepared(send)
         stream = await self._runtime._host.send(send)
         self._history = ()

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,21 +19,25 @@ from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
 from holodeck.journal.next_step import Policy
+from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Send
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, Progress
-from holodeck.messages.views import Health, Reply, SessionPage, Stats
+from holodeck.messages.views import ApprovalPage, Health, Reply, SessionPage, Stats, UsageReport
 from holodeck.sessions import pruning, uploads
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.host import Host, LocalHost
-from holodeck.sessions.inputs import FileSource
-from holodeck.sessions.journal import Journal
+from holodeck.sessions.inbox import Inbox
+from holodeck.sessions.inputs import FileSource, check_send, checked_caller
+from holodeck.sessions.journal import Journal, waiting_rows
 from holodeck.sessions.live_turn import stuck_turns
 from holodeck.sessions.services import Services
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.sessions.sweep import Sweep
+from holodeck.spend.ledger import Ledger
+from holodeck.spend.report import Grouping, report
 from holodeck.store import Key, Store, listing, transfer
 from holodeck.store.location import is_nats, open_store
 from holodeck.store.memory import MemoryStore
@@ -84,7 +89,6 @@ class Runtime:
         self._models = Models(
             self.agent, Startup(force_ingest, on_progress, kernel), backend, max_messages
         )
-        self._backend = self._models.main
         self._telemetry = Telemetry(self.agent, self.stats)
         self._services = Services(
             self._models,
@@ -92,6 +96,7 @@ class Runtime:
             self._telemetry,
             Policy.of(self.agent),
             CrashBook(RESTARTS),
+            Ledger(self.agent.name, self.agent.limits, lambda: self._store),
         )
         limits = _limits(self.agent, max_sessions, idle_timeout)
         self._supervisor = Supervisor(limits, self._services, self._journal_of)
@@ -111,6 +116,8 @@ class Runtime:
             cleanup.push_async_callback(self._memory.close)
             store = await open_store(self._location, self.agent, self._memory)
             cleanup.push_async_callback(store.close)
+            cleanup.push_async_callback(self._services.ledger.close)
+            cleanup.push_async_callback(self._services.prices.close)
             cleanup.push_async_callback(self._models.close)
             cleanup.push_async_callback(self._services.callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
@@ -121,11 +128,7 @@ class Runtime:
             cleanup.callback(self._supervisor.ref.tell, Shutdown())
             self._opened, self._taking_work = (store, host), True
             cleanup.push_async_callback(self._stop_background)
-            of_others = self._recover and self._services.policy.resume
-            sweep = Sweep(
-                store, self.agent.name, host, self._supervisor.stranded, of_others=of_others
-            )
-            self._start_background("holodeck-recovery", sweep.run)
+            self._start_chores(store, host)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -146,19 +149,24 @@ class Runtime:
         history: Sequence[Mapping[str, Any]] | None = None,
         persist: bool = True,
         attended: bool = True,
+        roles: Sequence[str] = (),
+        claims: Mapping[str, Any] | None = None,
+        token: str | None = None,
     ) -> Session:
         """A handle on the named conversation, or on a new one. This does no I/O.
 
         `history` seeds a conversation that has never existed. Without `persist` it is kept in
-        memory alone. Unless it is `attended`, a call that needs approval is denied.
+        memory alone. Unless it is `attended`, a call that needs approval is denied. `roles`,
+        `claims` and `token` are the owner's, for the tools of the turns that this handle starts.
         """
+        caller = checked_caller(Caller(owner, roles, claims or {}, token))
         key = Key(
             self.agent.name,
-            check_id(owner, "An owner"),
+            owner,
             str(ULID()) if id is None else check_id(id, "A session id"),
             "session" if persist else "unsaved",
         )
-        return Session(self, key, history or (), attended=attended)
+        return Session(self, key, history or (), caller, attended=attended)
 
     async def sessions(
         self, *, owner: str = "default", limit: int = 50, after: str | None = None
@@ -166,6 +174,29 @@ class Runtime:
         """An owner's stored conversations, the most recently used first."""
         owner = check_id(owner, "An owner")
         return await listing.page(self._store, self.agent.name, owner, limit, after)
+
+    async def approvals(
+        self, caller: Caller, *, limit: int = 50, after: str | None = None
+    ) -> ApprovalPage:
+        """The requests for approval that this caller may answer, the oldest first."""
+        return await self._inbox.page(checked_caller(caller), limit, after)
+
+    async def decide(self, id: str, caller: Caller, approve: bool, reason: str = "") -> None:
+        """Answer one of `approvals`. Its turn goes on as the requester's, who alone sees it."""
+        check_send(send := self._inbox.answer(id, checked_caller(caller), approve, reason))
+        await self._host.send(self._prepared(send))
+
+    async def usage(
+        self,
+        *,
+        owner: str | None = None,
+        by: Grouping = "day",
+        since: date | None = None,
+        until: date | None = None,
+    ) -> UsageReport:
+        """What one owner has spent, or else all, between two days of UTC that are both included."""
+        await self._services.ledger.flush()
+        return await report(self._store, self.agent.name, owner, by, since, until)
 
     async def upload(self, file: FileSource, *, owner: str = "default") -> FileId:
         """Store a file for later turns. It is deleted with a conversation that uses it."""
@@ -184,12 +215,15 @@ class Runtime:
         self, path: str | os.PathLike[str], *, restore_deleted: bool = False
     ) -> transfer.Imported:
         """Add what an export holds. Nothing stored is overwritten."""
-        return await transfer.import_(self._store, self.agent.name, Path(path), restore_deleted)
+        return await transfer.import_(
+            self._store, self.agent.name, Path(path), restore_deleted, waiting_rows
+        )
 
     async def start_backend(self) -> None:
         """Start the backend now, rather than at the first turn."""
         self._require_ready()
-        await self._backend.get()
+        await self._models.main.get()
+        self._services.prices.look_up(self.agent.model)
 
     def run_schedules(self) -> None:
         """Send the messages of the agent's `schedules`, until the runtime drains or closes."""
@@ -215,13 +249,13 @@ class Runtime:
     def health(self) -> Health:
         outage = self._store.outage() if self._opened else None
         diagnostics = [
-            *self._backend.diagnostics(),
+            *self._models.main.diagnostics(),
             *self._services.crashes.diagnostics(),
             *stuck_turns(self._services.running, STUCK_AFTER * self.agent.execution.llm_timeout),
         ]
         return Health(
             ready=self._taking_work and not outage,
-            backend_ready=self._backend.ready,
+            backend_ready=bool(self._models.main.started),
             diagnostics=[outage, *diagnostics] if outage else diagnostics,
         )
 
@@ -232,7 +266,9 @@ class Runtime:
 
         # A runtime that only lists or exports never starts its backend, and is given no sessions.
         host = await cleanup.enter_async_context(
-            ClusterHost.open(store, self.agent.name, self._supervisor, lambda: self._backend.ready)
+            ClusterHost.open(
+                store, self.agent.name, self._supervisor, lambda: bool(self._models.main.started)
+            )
         )
         self._hand_over = host.hand_over
         return host
@@ -269,6 +305,18 @@ class Runtime:
         self._require_ready()
         instruments = self._telemetry.instruments
         return replace(send, traceparent=instruments.traceparent()) if instruments else send
+
+    @property
+    def _inbox(self) -> Inbox:
+        return Inbox(self.agent.name, self._store, self._host, self._journal_of)
+
+    def _start_chores(self, store: Store, host: Host) -> None:
+        of_others = self._recover and self._services.policy.resume
+        sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others=of_others)
+        self._start_background("holodeck-recovery", sweep.run)
+        self._start_background("holodeck-ledger", self._services.ledger.run)
+        if self._recover and any(getattr(t.approval, "expires_after", 0) for t in self.agent.tools):
+            self._start_background("holodeck-expiry", self._inbox.expire)
 
     def _start_background(self, name: str, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if name not in self._background:

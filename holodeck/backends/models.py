@@ -12,8 +12,11 @@ from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionRes
 from holodeck.backends.shared import SharedBackend
 from holodeck.backends.structured import checked
 from holodeck.config import Agent
+from holodeck.config.tools import ApprovalRule
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
+from holodeck.messages.values import TokenUsage
 from holodeck.system.startup import Startup
+from holodeck.tools.scope import turn_scope
 
 if TYPE_CHECKING:
     from holodeck.tools.toolbox import Toolbox
@@ -56,6 +59,13 @@ class Models:
         """The agent's open tools. An embedder's own backend has none."""
         return getattr(await self.main.get(), "toolbox", None)
 
+    def approval_rule(self, tool: str) -> ApprovalRule | None:
+        """The terms of a tool that the started backend asks approval for."""
+        if toolbox := getattr(self.main.started, "toolbox", None):
+            return toolbox.tools[tool].approval if tool in toolbox.tools else None
+        rules = (config.approval for config in self.agents[0].tools if config.name == tool)
+        return next((rule for rule in rules if isinstance(rule, ApprovalRule)), None)
+
     @asynccontextmanager
     async def session(self, number: int, state: SessionState) -> AsyncIterator[AgentSession]:
         """A backend session, to be used and closed in the task that opened it."""
@@ -77,7 +87,7 @@ class Models:
         while True:
             try:
                 async with self.session(number, SessionState()) as session:
-                    return await session.send(message)
+                    return await self._metered(session, message, number)
             except (*OUTAGES, BackendInitError) as error:
                 is_last = number == len(self.agents) - 1
                 if is_last or (isinstance(error, BackendInitError) and not number):
@@ -88,6 +98,17 @@ class Models:
     async def close(self) -> None:
         for backend in [*self._fallbacks.values(), self.main]:
             await backend.close()
+
+    async def _metered(self, session: AgentSession, message: str, number: int) -> ExecutionResult:
+        """Inside a tool, each request is charged to the calling turn, even if the reply fails."""
+        result = ExecutionResult("")
+        async for event in session.send_streaming(message):
+            if isinstance(event, str):
+                result.response += event
+            elif isinstance(event, TokenUsage):
+                result.token_usage += event
+                await turn_scope.get().spend(self.agents[number].model, event)
+        return result
 
     async def _backend(self, number: int) -> AgentBackend:
         if not number:

@@ -7,7 +7,7 @@ from the journal. So a backend never has to repair its own state.
 One task opens, uses and closes a session. A cancel reaches it as `asyncio.CancelledError`.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field
@@ -89,6 +89,8 @@ class SessionState(Struct, frozen=True):
     """How many user messages the model should see at most, the newest included."""
     on_lost: Callable[[], None] | None = None
     """To be called if the session's subprocess dies between turns."""
+    taken_call_ids: Collection[str] = ()
+    """Ids that no new call may have, beside those in the history: other branches have them."""
 
 
 BackendEvent = str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint

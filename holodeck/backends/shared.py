@@ -37,8 +37,8 @@ class SharedBackend:
         self._closing = asyncio.Event()
 
     @property
-    def ready(self) -> bool:
-        return self._backend is not None
+    def started(self) -> AgentBackend | None:
+        return self._backend
 
     def diagnostics(self) -> list[str]:
         if isinstance(self._backend, Diagnosable):

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from holodeck.config.cases import Case, Evaluations
 from holodeck.config.keys import Key
+from holodeck.config.limits import Limits
 from holodeck.config.observability import Observability
 from holodeck.config.schedules import Schedule as Schedule
 from holodeck.config.section import EMPTY, Count, Mistakes, Positive, Text, run_together
@@ -165,6 +166,7 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
+    limits: Annotated[Limits, Key("Caps on what is spent.", restricts=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
     test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()

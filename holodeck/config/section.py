@@ -47,6 +47,13 @@ def run_together(key: str, names: tuple[str, ...] | None, separators: str) -> Mi
             yield key, f"{name!r} is one entry. Write a list, such as [first, second]."
 
 
+class Price(Section, frozen=True, kw_only=True):
+    """Dollars for a million tokens."""
+
+    input: Annotated[NonNegative, Key("Of the prompt.")]
+    output: Annotated[NonNegative, Key("Of the reply, reasoning included.")]
+
+
 class Model(Section, frozen=True, kw_only=True):
     """A model, and how to reach it."""
 
@@ -66,6 +73,7 @@ class Model(Section, frozen=True, kw_only=True):
     fallback: Annotated[
         tuple["Model", ...], Key("Models to try in order when this one is down or limited.")
     ] = ()
+    price: Annotated[Price | None, Key("What it costs, if not its list price.")] = None
     unset_variables: dict[str, str] = {}
     """For `api_key` and `endpoint`, the variable that the file names and that is not set."""
 

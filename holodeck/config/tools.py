@@ -26,13 +26,29 @@ _SOURCE = Key("The file or folder to search.")
 _TOP_K = Key("The most results.")
 
 
+class ApprovalRule(Section, frozen=True, kw_only=True):
+    """Who must consent to a call, and when."""
+
+    strict: ClassVar[bool] = True
+
+    approvers: Annotated[
+        tuple[Text, ...], Key("The roles that may answer, in place of the user.", restricts=True)
+    ] = ()
+    unless: Annotated[
+        dict[str, dict[str, Any]],
+        Key("Arguments, each with a schema. If all fit, nobody is asked."),
+    ] = EMPTY
+    expires_after: Annotated[Positive | None, Key("Seconds until a request is denied.")] = None
+
+
 class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
     """What every type of tool has."""
 
     name: Annotated[Text, Key("Unique among the agent's tools.")]
     description: Annotated[str, Key("What the model is told of the tool.")] = ""
     approval: Annotated[
-        Literal["required"] | None, Key("A person must consent to each call.", restricts=True)
+        Literal["required"] | ApprovalRule | None,
+        Key("A person must consent to each call.", restricts=True),
     ] = None
     recovery: Annotated[
         Literal["rerun"] | None, Key("A call that a crash cut off is safe to run again.")

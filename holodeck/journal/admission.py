@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from ulid import ULID
 
+from holodeck.journal import approvals
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import (
@@ -19,16 +21,20 @@ from holodeck.journal.records import (
     TurnClosed,
 )
 from holodeck.journal.turn_log import NOT_RUN, TurnLog
+from holodeck.messages.callers import Caller
 from holodeck.messages.commands import START, Send
 from holodeck.messages.errors import InvalidRequestError, NotFoundError, SessionBusyError
 from holodeck.messages.values import Approval, ClientResult, Message
 
-DENIED = "Denied: the user did not approve this call."
-PASSED_OVER = "Denied: the user sent a new message instead of answering this call."
 
+def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | None:
+    """The turn that has already done what `send` asks, by its ids or by its answers.
 
-def repeated(conversation: Conversation, send: Send) -> TurnLog | None:
-    """The turn that has already done what `send` asks, by its ids or by its answers."""
+    Raises if the answers are not the sender's to give.
+    """
+    approvals.authorise(conversation, send)
+    if send.decider and isinstance(answer := send.answers[0], Approval):
+        approvals.require_open(conversation, answer, now)
     if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
         return log
     if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
@@ -64,11 +70,13 @@ def acceptance(
         parent = last
     elif not (send.message or answers):
         raise InvalidRequestError("The message is empty.")
+    late = tuple(a.call_id for a in answers if approvals.has_expired(waiting[a.call_id], now))
+    caller = send.caller or Caller(send.key.owner)
     accepted = TurnAccepted(
         send.turn_id,
         parent,
         send.message,
-        answers,
+        tuple(Approval(a.call_id, approve=False) if a.call_id in late else a for a in answers),
         send.request_id,
         send.context,
         send.client_tools,
@@ -77,8 +85,26 @@ def acceptance(
         now,
         process,
         resumable,
+        tuple(caller.roles),
+        dict(caller.claims),
+        decided_by=(send.decider or caller).owner if answers and not send.expires else None,
+        expired=tuple(a.call_id for a in answers) if send.expires else late,
     )
+    if send.decider or send.expires:
+        accepted = _as_requester(accepted, conversation.turns[waiting[answers[0].call_id].turn_id])
     return [*seed, accepted]
+
+
+def _as_requester(accepted: TurnAccepted, asking: TurnLog) -> TurnAccepted:
+    """Whoever answers from outside brings nothing of their own into the conversation."""
+    asked = asking.accepted
+    return replace(
+        accepted,
+        roles=asked.roles,
+        claims=asked.claims,
+        context=asked.context,
+        client_tools=asked.client_tools,
+    )
 
 
 class Opening(Struct, frozen=True):
@@ -93,9 +119,7 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
     waiting = conversation.waiting_calls(log.id)
     has_message = log.accepted.message is not None
     unanswered: list[CallRecord] = [
-        CallSuspended(log.id, 0, call.call_id, call.name, call.arguments, call.needs, resumed=True)
-        for call, answer in waiting
-        if answer is None
+        replace(call, turn_id=log.id, resumed=True) for call, answer in waiting if answer is None
     ]
     if not has_message and (unanswered or (log.accepted.answers and not waiting)):
         return Opening(unanswered, asks_model=False)
@@ -105,11 +129,11 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
             case Approval(approve=True) if not has_message:
                 continue  # The backend brings it to the gate.
             case Approval(approve=False):
-                result, is_error = DENIED, True
+                result, is_error = approvals.denial(conversation, call, answer), True
             case ClientResult():
                 result, is_error = answer.content, answer.is_error
             case _:
-                result, is_error = PASSED_OVER, True
+                result, is_error = approvals.PASSED_OVER, True
         records += [
             CallStarted(log.id, 0, call.call_id, call.name, call.arguments, resumed=True),
             CallFinished(log.id, 0, call.call_id, call.name, result, is_error),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from holodeck.journal.records import (
     CallFinished,
+    CallStarted,
     CallSuspended,
     Cleared,
     ModelReplied,
@@ -33,6 +34,10 @@ class Conversation:
         self.requests: dict[str, TurnLog] = {}
         self.answered_in: dict[str, TurnLog] = {}
         """The latest turn that brought an answer, by the id of the call."""
+        self.suspended: dict[str, CallSuspended] = {}
+        """Every call that has ever waited, as it first did."""
+        self.taken_up_in: dict[str, TurnLog] = {}
+        """The turn, on whichever branch, that first ran or denied each of those."""
         self.head = START
         self.title = ""
         self.cleared = 0
@@ -58,6 +63,10 @@ class Conversation:
                 log.apply(record)
                 if log.ending:
                     del self.open[log.id]
+                elif isinstance(record, CallSuspended):
+                    self.suspended.setdefault(record.call_id, record)
+                elif isinstance(record, CallStarted) and record.resumed:
+                    self.taken_up_in.setdefault(record.call_id, log)
         if isinstance(record, TurnAccepted | TurnBegan | ModelReplied | CallFinished):
             self.active_at = max(self.active_at, record.at)
 

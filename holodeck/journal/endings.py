@@ -1,9 +1,9 @@
 """The records that cut an attempt short or end a turn. They are numbered when they are stored."""
 
-from holodeck.journal.records import CallFinished, CallStarted, Published, TurnClosed
+from holodeck.journal.records import CallFinished, CallStarted, ModelReplied, Published, TurnClosed
 from holodeck.journal.turn_log import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
 from holodeck.messages.errors import NotReadyError
-from holodeck.messages.values import Failure
+from holodeck.messages.values import Ending, Failure
 
 INTERRUPTION = Failure.of(NotReadyError("The runtime stopped before this turn could end."))
 
@@ -28,7 +28,15 @@ def closing(log: TurnLog, ending: TurnClosed) -> list[Published]:
 
 def interruption(log: TurnLog, failure: Failure = INTERRUPTION) -> list[Published]:
     """Closes a turn whose process is gone."""
-    return closing(log, TurnClosed(log.id, 0, "interrupted", log.usage, failure=failure))
+    return closing(log, as_recorded(log, "interrupted", failure))
+
+
+def as_recorded(log: TurnLog, status: Ending, failure: Failure | None = None) -> TurnClosed:
+    """An ending with what the journal knows of the turn's spend."""
+    models = (each.model for each in reversed(log.records) if isinstance(each, ModelReplied))
+    tokens = log.spent.tokens_used
+    cost = log.spent.cost_usd if tokens.total_tokens else None
+    return TurnClosed(log.id, 0, status, tokens, 0, failure, None, cost, next(models, None))
 
 
 def unknown(call: CallStarted) -> CallFinished:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from holodeck.config.tools import ApprovalRule
 from holodeck.journal import endings
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.model_view import approved_calls
@@ -25,6 +26,8 @@ def decide(
     *,
     rerun: bool = False,
     admitted: Collection[str] = (),
+    rule: ApprovalRule | None = None,
+    now: float = 0.0,
 ) -> tuple[Verdict, list[CallRecord]]:
     """`admitted` holds the ids of the calls that the present attempt has brought here before."""
     if call.id in log.calls:
@@ -32,15 +35,30 @@ def decide(
     approved = None
     if log.accepted.answers:
         approved = next((c for c in approved_calls(conversation, log) if c.id == call.id), None)
+    if not approved and call.id in conversation.suspended:
+        return _REPEATED, []  # An answer to the earlier request must not pass for one to this.
     if nests_too_deeply(call.arguments):
         call, verdict = ToolCall(call.id, call.name), _TOO_DEEP
+    elif approved and call.id in conversation.taken_up_in:
+        verdict = _REPEATED  # One approval is one run, whatever is forked from it.
     elif approved:
         verdict = RUN if call == approved else _ALTERED
     elif not (needs or (not rerun and _may_repeat_an_effect(conversation, log, call))):
         verdict = RUN
     elif log.accepted.attended or needs == "client":
-        waits_for = needs or "approval"
-        return SUSPEND, [CallSuspended(log.id, 0, call.id, call.name, call.arguments, waits_for)]
+        terms = rule or ApprovalRule()
+        suspended = CallSuspended(
+            log.id,
+            0,
+            call.id,
+            call.name,
+            call.arguments,
+            needs or "approval",
+            approvers=terms.approvers,
+            expires_at=now + terms.expires_after if terms.expires_after else None,
+            at=now,
+        )
+        return SUSPEND, [suspended]
     else:
         verdict = Verdict("deny", NOBODY_TO_ASK)
     started = CallStarted(log.id, 0, call.id, call.name, call.arguments, bool(approved), rerun)

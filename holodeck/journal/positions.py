@@ -79,12 +79,28 @@ def event(record: Published, log: TurnLog) -> Event:
             return Reset(*at, text, "".join(r.text for r in kept if isinstance(r, Reasoned)))
         case TurnClosed():
             spent = record.tokens_used, record.execution_time
-            return TurnEnded(*at, record.status, *spent, record.failure, record.finish_reason)
+            return TurnEnded(
+                *at,
+                record.status,
+                *spent,
+                record.failure,
+                record.finish_reason,
+                record.cost_usd,
+                record.model,
+            )
 
 
 def suspension(record: CallSuspended) -> ToolSuspended:
     call = record.call_id, record.name, record.arguments
-    return ToolSuspended(record.turn_id, record.seq, *call, record.needs, record.resumed)
+    return ToolSuspended(
+        record.turn_id,
+        record.seq,
+        *call,
+        record.needs,
+        record.resumed,
+        record.approvers,
+        record.expires_at,
+    )
 
 
 def events(log: TurnLog) -> list[Event]:

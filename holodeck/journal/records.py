@@ -51,6 +51,12 @@ class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
     process: str = ""
     """It holds the conversation's open turns from here on."""
     resumable: bool = False
+    roles: tuple[str, ...] = ()
+    claims: dict[str, Any] = {}
+    decided_by: str | None = None
+    """The owner who gave the answers."""
+    expired: tuple[str, ...] = ()
+    """The calls whose answer is a denial because their time was up."""
 
 
 class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
@@ -62,6 +68,7 @@ class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
     """The agent's own is 0, and its fallbacks count from 1."""
     usage: TokenUsage = TokenUsage()
     """What the attempt before used beyond its `ModelReplied`."""
+    cost_usd: float | None = 0.0
 
 
 class TextSaid(_Published, frozen=True, tag="text", gc=False):
@@ -82,6 +89,7 @@ class ModelReplied(_OfTurn, frozen=True, tag="model_replied"):
     calls: tuple[ToolCall, ...] = ()
     signature: Signature | None = None
     structured: bool = False
+    cost_usd: float | None = None
 
 
 class CallStarted(_Published, frozen=True, tag="tool_started"):
@@ -99,6 +107,9 @@ class CallSuspended(_Published, frozen=True, tag="tool_suspended"):
     arguments: dict[str, Any]
     needs: Need
     resumed: bool = False
+    approvers: tuple[str, ...] = ()
+    expires_at: float | None = None
+    at: float = 0.0
 
 
 class CallFinished(_Published, frozen=True, tag="tool_finished"):
@@ -122,6 +133,8 @@ class TurnClosed(_Published, frozen=True, tag="turn_ended"):
     execution_time: float = 0.0
     failure: Failure | None = None
     finish_reason: FinishReason | None = None
+    cost_usd: float | None = None
+    model: str | None = None
 
 
 class BackendSaved(_OfTurn, frozen=True, tag="backend_saved"):

@@ -24,7 +24,8 @@ from holodeck.journal.records import (
     TurnEntry,
 )
 from holodeck.messages.exchange import Checkpoint
-from holodeck.messages.values import TokenUsage, ToolCall
+from holodeck.messages.values import ToolCall
+from holodeck.messages.views import Usage
 
 OUTCOME_UNKNOWN = "The turn ended while this call was running. Its outcome is unknown."
 NOT_RUN = "This call was not run."
@@ -35,7 +36,7 @@ _MOVES = {
     ("running", CallFinished),
     ("pending", CallFinished),
 }
-_NO_USAGE = TokenUsage()
+_NOTHING = Usage()
 
 
 class IllegalMoveError(Exception):
@@ -55,7 +56,7 @@ class TurnLog:
         "ending",
         "position",
         "records",
-        "usage",
+        "spent",
     )
 
     def __init__(self, accepted: TurnAccepted) -> None:
@@ -63,7 +64,7 @@ class TurnLog:
         self.records: list[TurnEntry] = []
         self.calls: dict[str, ToolCall] = {}
         self.position = 0
-        self.usage = _NO_USAGE
+        self.spent = _NOTHING
         self.began: TurnBegan | None = None
         """The latest attempt."""
         self.began_at = 0.0
@@ -91,13 +92,13 @@ class TurnLog:
         match record:
             case TurnBegan():
                 self.began, self.began_at, self.acted = record, self.began_at or record.at, False
-                self.usage += record.usage
+                self.spent += Usage(0, record.usage, record.cost_usd)
                 return
             case BackendSaved():
                 self.checkpoint = Checkpoint(record.data)
                 return
             case ModelReplied():
-                self.usage += record.usage
+                self.spent += Usage(0, record.usage, record.cost_usd)
                 self.records.append(record)
                 return
             case TextSaid():

@@ -5,8 +5,9 @@ from itertools import islice
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from holodeck.journal import endings, positions
+from holodeck.journal import approvals, endings, positions
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallStarted,
@@ -38,6 +39,8 @@ def reply(log: TurnLog) -> Reply:
         _finish_reason(log),
         log.reasoning,
         msgspec.json.decode(final) if is_json else None,
+        ending.cost_usd,
+        ending.model,
     )
 
 
@@ -71,14 +74,19 @@ def _turn(
     if final := conversation.shown.get(log.id):
         return final
     shown = _as_shown(log, going_on)
+    ending = shown.ending or endings.as_recorded(log, "interrupted")
     record = TurnRecord(
         log.id,
         log.accepted.parent,
-        shown.ending.status if shown.ending else _open_status(log.id, going_on),
+        ending.status if shown.ending else _open_status(log.id, going_on),
         log.accepted.message,
-        _replies(shown, later),
-        shown.ending.failure if shown.ending else None,
+        _replies(conversation, shown, later),
+        ending.failure,
         _finish_reason(log),
+        ending.tokens_used,
+        ending.cost_usd,
+        ending.model,
+        ending.execution_time,
     )
     if log.ending and not log.pending():
         conversation.shown[log.id] = record
@@ -105,7 +113,9 @@ def _finish_reason(log: TurnLog) -> FinishReason | None:
     return None
 
 
-def _replies(log: TurnLog, later: Mapping[str, ToolCall]) -> tuple[Message, ...]:
+def _replies(
+    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall]
+) -> tuple[Message, ...]:
     """Each is some reasoning and text, and then calls as `later` turns have left them.
 
     They are cut where a listener sees a cut, so that their ids are those that it would give them.
@@ -120,7 +130,8 @@ def _replies(log: TurnLog, later: Mapping[str, ToolCall]) -> tuple[Message, ...]
         elif isinstance(record, CallStarted | CallSuspended) and not record.resumed:
             if not replies:
                 replies.append(([], [], []))
-            replies[-1][2].append(later.get(record.call_id, log.calls[record.call_id]))
+            call = later.get(record.call_id, log.calls[record.call_id])
+            replies[-1][2].append(replace(call, decision=approvals.decision(conversation, call.id)))
     return tuple(
         Message(
             "assistant",

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from actors import Asks, Work
+from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Event
 from holodeck.messages.keys import Key
@@ -67,6 +68,12 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     traceparent: str | None = None
     unless_waiting: bool = False
     """Refuse the message while a call waits for an answer, rather than deny that call."""
+    caller: Caller | None = None
+    """The owner's roles, claims and token."""
+    decider: Caller | None = None
+    """Who gives the answers from outside the conversation. The turn goes on as it was asked."""
+    expires: bool = False
+    """The answers are the clock's, and the turn goes on likewise."""
 
 
 class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):

@@ -11,8 +11,12 @@ class HoloDeckError(RuntimeError):
     code: ClassVar[str] = "internal_error"
     retriable: bool = False
 
-    def __init__(self, message: str, *, retriable: bool | None = None) -> None:
+    def __init__(
+        self, message: str, *, retriable: bool | None = None, retry_after: float | None = None
+    ) -> None:
         super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds until a retry may help, where that is known."""
         if retriable is not None:
             self.retriable = retriable
 
@@ -45,6 +49,31 @@ class NotFoundError(HoloDeckError):
     """No such session, turn or pending call."""
 
     code = "not_found"
+
+
+class ForbiddenError(HoloDeckError):
+    """The caller may not answer this request for approval."""
+
+    code = "forbidden"
+
+
+class AlreadyDecidedError(HoloDeckError):
+    """A request for approval was answered the other way, was withdrawn or has expired."""
+
+    code = "already_decided"
+
+
+class BudgetExceededError(HoloDeckError):
+    """The owner's day, or the turn, has reached its limit of dollars or tokens."""
+
+    code = "budget_exceeded"
+
+
+class RateLimitedError(HoloDeckError):
+    """The owner has started too many turns, in a minute or at once."""
+
+    code = "rate_limited"
+    retriable = True
 
 
 class SessionBusyError(HoloDeckError):

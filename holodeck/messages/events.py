@@ -47,6 +47,9 @@ class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
     needs: Need
     resumed: bool = False
     """An earlier turn made this call, and it still waits."""
+    approvers: tuple[str, ...] = ()
+    """The roles that may answer. With none, it is for the person who asked."""
+    expires_at: float | None = None
 
 
 class ToolFinished(_Event, frozen=True, tag="tool_finished"):
@@ -76,6 +79,9 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     failure: Failure | None = None
     finish_reason: FinishReason | None = None
     """Of a completed turn's last reply."""
+    cost_usd: float | None = None
+    """None if any of the turn's models has no known price."""
+    model: str | None = None
 
 
 Event = TextChunk | ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded

@@ -13,7 +13,7 @@ class Key(Struct, frozen=True, cache_hash=True):
     agent: str
     owner: str
     id: str
-    kind: Literal["session", "upload", "unsaved", "schedule"] = "session"
+    kind: Literal["session", "upload", "unsaved", "schedule", "spend"] = "session"
     """An upload is a journal of one batch. An unsaved session is kept in memory alone."""
 
 

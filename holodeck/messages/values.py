@@ -47,6 +47,16 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
 
 
+class Decision(Struct, frozen=True):
+    """What became of a request for approval."""
+
+    outcome: Literal["approved", "denied", "expired", "withdrawn"]
+    by: str | None
+    """The owner who answered, if one did."""
+    at: float
+    reason: str = ""
+
+
 class ToolCall(Struct, frozen=True):
     """A call that the model made. Its id is unique in its conversation."""
 
@@ -59,6 +69,8 @@ class ToolCall(Struct, frozen=True):
     """It was cut off while it ran, and may have taken effect. Its status is `error`."""
     images: tuple[Attachment, ...] = ()
     """Those that came with its result."""
+    decision: Decision | None = None
+    """In a transcript, of a call that needed approval."""
 
 
 class ToolResult(Struct, frozen=True):
@@ -83,6 +95,7 @@ class Approval(Struct, frozen=True, tag="approval"):
 
     call_id: str
     approve: bool
+    reason: str = ""
 
 
 class ClientResult(Struct, frozen=True, tag="client_result"):
@@ -145,15 +158,18 @@ class Failure(Struct, frozen=True):
     retriable: bool
     kind: str
     """The name of the exception's class."""
+    retry_after: float | None = None
 
     @classmethod
     def of(cls, error: errors.HoloDeckError) -> Self:
         kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-        return cls(error.code, storable(str(error)), error.retriable, kind.__name__)
+        return cls(
+            error.code, storable(str(error)), error.retriable, kind.__name__, error.retry_after
+        )
 
     def exception(self) -> errors.HoloDeckError:
         kind: type[errors.HoloDeckError] = getattr(errors, self.kind, errors.HoloDeckError)
-        return kind(self.message, retriable=self.retriable)
+        return kind(self.message, retriable=self.retriable, retry_after=self.retry_after)
 
 
 class Progress(Struct, frozen=True):

@@ -24,6 +24,10 @@ class Reply(Struct, frozen=True):
     reasoning: str = ""
     parsed: Any = None
     """The value of `content`, when the agent has a `response_format`."""
+    cost_usd: float | None = None
+    """None if any of the turn's models has no known price."""
+    model: str | None = None
+    """The one that the turn last asked."""
 
 
 class TurnRecord(Struct, frozen=True):
@@ -36,6 +40,10 @@ class TurnRecord(Struct, frozen=True):
     """A call stands in the turn that made it, with its latest status."""
     failure: Failure | None = None
     finish_reason: FinishReason | None = None
+    tokens_used: TokenUsage = TokenUsage()
+    cost_usd: float | None = None
+    model: str | None = None
+    execution_time: float = 0.0
 
 
 class Transcript(Struct, frozen=True):
@@ -59,6 +67,44 @@ class SessionPage(Struct, frozen=True):
     sessions: list[SessionInfo]
     next: str | None
     """What to pass as `after` for the following page."""
+
+
+class ApprovalRequest(Struct, frozen=True):
+    """A call that waits, with nothing else of its conversation."""
+
+    id: str
+    owner: str
+    session_id: str
+    name: str
+    arguments: dict[str, Any]
+    created_at: float
+    expires_at: float | None
+
+
+class ApprovalPage(Struct, frozen=True):
+    approvals: list[ApprovalRequest]
+    next: str | None
+    """What to pass as `after` for the following page."""
+
+
+class Usage(Struct, frozen=True):
+    """A sum of spend. Its cost is None if any part has no known price."""
+
+    turns: int = 0
+    tokens_used: TokenUsage = TokenUsage()
+    cost_usd: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        cost = None
+        if self.cost_usd is not None and other.cost_usd is not None:
+            cost = round(self.cost_usd + other.cost_usd, 12)
+        return Usage(self.turns + other.turns, self.tokens_used + other.tokens_used, cost)
+
+
+class UsageReport(Struct, frozen=True):
+    total: Usage
+    groups: dict[str, Usage]
+    """By owner, day or model, in order."""
 
 
 class Stats(Struct, frozen=True):

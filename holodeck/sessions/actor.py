@@ -62,6 +62,7 @@ class SessionActor(Actor[Command | Signal]):
         self._journal = journal
         self._supervisor = supervisor
         self._services = services
+        self._ledger = services.ledger
         self._turns: dict[str, LiveTurn] = {}
         """The journal's open turns, once this actor holds them."""
         self._slot = BackendSlot(journal, self.ref, services)
@@ -80,6 +81,7 @@ class SessionActor(Actor[Command | Signal]):
             for turn in self._turns.values():
                 turn.abandon(cause)
                 self._services.running.discard(turn)
+                self._ledger.release(self._key.owner, turn.id)
             if self._turns:
                 self._supervisor.tell(Stranded(self._key))
             self._set_alarm(None)
@@ -134,7 +136,8 @@ class SessionActor(Actor[Command | Signal]):
         """Write first and load on a conflict, which spares a new or current journal any read."""
         had = len(self._turns)
         try:
-            if isinstance(work, Recover) or work.answers or work.parent:
+            # A request that is only repeated must be known as such before it counts for a limit.
+            if isinstance(work, Recover) or work.answers or work.parent or self._ledger.is_binding:
                 await self._catch_up()
             try:
                 stream = await self._take_on(work)
@@ -159,7 +162,7 @@ class SessionActor(Actor[Command | Signal]):
             if not await journal.is_held_elsewhere():
                 await self._take_over()
             elif isinstance(work, Send):
-                first = admission.repeated(journal.conversation, work)
+                first = admission.repeated(journal.conversation, work, time.time())
                 raise HeldElsewhereError(first.id if first else None)
         return await self._accept(work) if isinstance(work, Send) else None
 
@@ -173,13 +176,12 @@ class SessionActor(Actor[Command | Signal]):
 
     async def _accept(self, send: Send) -> TurnStream:
         journal, conversation = self._journal, self._journal.conversation
-        if first := admission.repeated(conversation, send):
+        if first := admission.repeated(conversation, send, now := time.time()):
             return self._stream(first)
         if self._turns and send.on_busy == "reject":
             raise SessionBusyError("This session is running a turn.")
         if len(self._turns) > MAX_WAITING and send.on_busy == "enqueue":
             raise MailboxFullError(TOO_MANY_WAITING)
-        now = time.time()
         batch = admission.acceptance(
             conversation,
             send,
@@ -191,8 +193,15 @@ class SessionActor(Actor[Command | Signal]):
         # With nothing ahead of it and nothing to settle, the turn begins in the same write.
         at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
         at_once = at_once and not send.answers
-        await journal.commit([*batch, TurnBegan(send.turn_id, now)] if at_once else batch)
+        if not (send.decider or send.expires):  # The owner's limits hold up nobody else.
+            await self._ledger.admit(self._key.owner, send.turn_id)
+        try:
+            await journal.commit([*batch, TurnBegan(send.turn_id, now)] if at_once else batch)
+        except BaseException:
+            self._ledger.release(self._key.owner, send.turn_id)
+            raise
         turn = self._hold(conversation.turns[send.turn_id])
+        turn.token = send.caller.token if send.caller else None
         if at_once:
             self._runner.start(turn)
         return turn
@@ -201,6 +210,7 @@ class SessionActor(Actor[Command | Signal]):
         is_first = self._journal.conversation.is_first(log.id)
         turn = LiveTurn(log, is_first=is_first, on_unsaved=partial(self._save_soon, log.id))
         self._turns[log.id] = turn
+        self._ledger.hold(self._key.owner, log.id)
         return turn
 
     # Looking at them

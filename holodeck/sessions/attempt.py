@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from actors import Ref, StoppedError
 from holodeck.backends.protocols import BackendEvent
+from holodeck.config.schema import Model
 from holodeck.journal.gate import TURN_OVER
 from holodeck.journal.records import ModelReplied
-from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.events import ReasoningChunk
 from holodeck.messages.exchange import (
     ENDLESS_REPLY,
@@ -35,30 +36,32 @@ from holodeck.messages.values import (
     storable,
 )
 from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.signals import PATIENCE, Admit, Settle, Wake
-
-_NO_USAGE = TokenUsage()
+from holodeck.sessions.signals import PATIENCE, Admit, Finished, Settle, Wake
+from holodeck.spend.meter import Meter
+from holodeck.tools.scope import TurnScope, turn_scope
 
 
 class Attempt:
     """The backend's `Gate`, and its way to the actor, which alone writes the journal."""
 
-    def __init__(self, actor: Ref[Any], turn: LiveTurn) -> None:
+    def __init__(
+        self, actor: Ref[Any], turn: LiveTurn, model: Model, meter: Meter, scope: TurnScope
+    ) -> None:
         self.turn = turn
+        self.model = model
+        self.meter = meter
         self.over = False
         """From now on it starts nothing, though the calls that it has started can still settle."""
         self.admitted: dict[str, float] = {}
         """When the actor decided on each call."""
         self.calls: set[asyncio.Task[ToolResult]] = set()
-        self.usage = turn.log.usage
-        """The whole turn's, earlier attempts included."""
-        self.unrecorded = _NO_USAGE
-        """The part of that which no `ModelReplied` has."""
         self.finish_reason: FinishReason = "stop"
         self.checkpoint: Checkpoint | None = None
         self._actor = actor
         self._announced: set[str] = set()
-        self._output = 0
+        self.output = 0
+        """The characters that have come since the last usage did."""
+        self._scope = scope
 
     def say(self, text: str) -> None:
         self._count(text)
@@ -71,10 +74,10 @@ class Attempt:
                 self._count(event.text)
                 self.turn.say(storable(event.text), ReasoningChunk)
             case TokenUsage():
-                self.usage += event
-                self.unrecorded += event
+                self.output = 0
                 if self.turn.span:
                     self.turn.span.on_usage(event)
+                await self.meter.add(self.model, event)
             case ModelReply():
                 self._note(event)
             case Checkpoint():
@@ -107,6 +110,14 @@ class Attempt:
         clean = replace(result, call_id=storable(result.call_id), content=storable(result.content))
         with suppress(StoppedError):
             await self._actor.ask(Settle(self.turn.id, clean), PATIENCE)
+        # With the last of a reply's results, the backend would ask the model again.
+        if not (self.over or any(call.result is None for call in self.turn.log.calls.values())):
+            try:
+                await self.meter.check()
+            except HoloDeckError as error:
+                self.over = True
+                self._actor.tell(Finished(self, error))
+                await asyncio.Future()  # The actor ends the turn, and cancels this.
 
     def cancel_calls(self) -> None:
         self.over = True
@@ -114,6 +125,7 @@ class Attempt:
             task.cancel()
 
     async def _run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        turn_scope.set(self._scope)
         await self.settle(result := await work())
         return result
 
@@ -129,8 +141,8 @@ class Attempt:
         return call is not None and call.status == "running"
 
     def _count(self, text: str) -> None:
-        self._output += len(text)
-        if self._output > MAX_REPLY_CHARACTERS:
+        self.output += len(text)
+        if self.output > MAX_REPLY_CHARACTERS:
             raise BackendSessionError(ENDLESS_REPLY)
 
     def _note(self, reply: ModelReply) -> None:
@@ -138,19 +150,21 @@ class Attempt:
         signature = reply.signature and replace(
             reply.signature, data=storable(reply.signature.data)
         )
+        spent = self.meter.take_unrecorded()
         self.turn.note(
             ModelReplied(
                 self.turn.id,
                 time.time(),
                 storable(reply.model),
-                self.unrecorded,
+                spent.tokens_used,
                 reply.finish_reason,
                 calls,
                 signature,
                 reply.structured,
+                spent.cost_usd,
             )
         )
-        self.unrecorded, self.finish_reason, self._output = _NO_USAGE, reply.finish_reason, 0
+        self.finish_reason = reply.finish_reason
 
 
 def _storable(call: ToolCall) -> ToolCall:

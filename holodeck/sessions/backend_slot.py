@@ -78,7 +78,11 @@ class BackendSlot:
         await self.await_retired()
         if backoff := self._crashes.backoff(self._journal.key):
             await asyncio.sleep(backoff)
-        state = SessionState(await self._filled(history), on_lost=lambda: self._actor.tell(lost))
+        state = SessionState(
+            await self._filled(history),
+            on_lost=lambda: self._actor.tell(lost),
+            taken_call_ids=tuple(self._journal.conversation.suspended),
+        )
         async with self._models.session(model, state) as session:
             yield session
 

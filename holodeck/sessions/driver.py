@@ -65,6 +65,8 @@ class Driver:
                 job = await self._jobs.get()
                 attempt, span = job.attempt, job.attempt.turn.span
                 try:
+                    if not job.outstanding:
+                        await attempt.meter.check()
                     session = session or await cleanup.enter_async_context(opening)
                     with span.current() if span else nullcontext():
                         await self._relay(session, job)

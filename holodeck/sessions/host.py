@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from actors import Asks, NoSlotError, OverloadedError, StoppedError
 from holodeck.journal import endings, user_view
 from holodeck.journal.positions import numbered
-from holodeck.journal.records import Published, Rewound, TurnClosed
+from holodeck.journal.records import Published, Rewound
 from holodeck.messages.commands import (
     Asleep,
     Cancel,
@@ -153,6 +153,6 @@ async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: 
         raise HeldElsewhereError
     fates = await journal.fates()
     if not fates[log.id]:
-        ending = TurnClosed(log.id, 0, "cancelled", log.usage)
+        ending = endings.as_recorded(log, "cancelled")
         rewound: list[Published] = [Rewound(log.id, 0)] if log.began else []
         await journal.commit(numbered([*rewound, *endings.closing(log, ending)], log.position))

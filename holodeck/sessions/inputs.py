@@ -7,10 +7,13 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import replace
 
+from holodeck.messages.callers import Caller
 from holodeck.messages.commands import OnBusy, Send
 from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.keys import check_id
 from holodeck.messages.values import (
     MAX_NESTING,
+    Approval,
     Attachment,
     File,
     FileId,
@@ -19,8 +22,18 @@ from holodeck.messages.values import (
     nests_too_deeply,
 )
 
+MAX_REASON_LENGTH = 2000
+
 FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
 """A string is a path."""
+
+
+def checked_caller(caller: Caller) -> Caller:
+    """The caller as a journal can hold them."""
+    if isinstance(caller.roles, str):
+        raise InvalidRequestError(f"roles must be a list of names, such as [{caller.roles!r}].")
+    roles = tuple(dict.fromkeys(check_id(role, "A role") for role in caller.roles))
+    return Caller(check_id(caller.owner, "An owner"), roles, dict(caller.claims), caller.token)
 
 
 def check_send(send: Send) -> None:
@@ -35,9 +48,11 @@ def check_send(send: Send) -> None:
         raise InvalidRequestError("The request holds text that is not valid UTF-8.") from None
     except (TypeError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidRequestError(f"The request cannot be stored: {error}") from None
+    if any(isinstance(a, Approval) and len(a.reason) > MAX_REASON_LENGTH for a in send.answers):
+        raise InvalidRequestError(f"A reason has at most {MAX_REASON_LENGTH:,} characters.")
     schemas = [tool.parameters for tool in send.client_tools]
     arguments = [call.arguments for message in send.seed for call in message.tool_calls]
-    if any(map(nests_too_deeply, [*schemas, *arguments])):
+    if any(map(nests_too_deeply, [*schemas, *arguments, send.caller and send.caller.claims])):
         raise InvalidRequestError(
             f"The request cannot be stored: it nests over {MAX_NESTING} deep."
         )

@@ -1,8 +1,8 @@
 """One session's journal in its store: a record takes effect only once the store has it."""
 
-import hashlib
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -10,16 +10,13 @@ from holodeck.journal import endings, records
 from holodeck.journal.conversation import Conversation, titled
 from holodeck.journal.next_step import Policy, why_not_resumed
 from holodeck.journal.positions import numbered
-from holodeck.journal.records import Record, Rewound, TakenOver, TurnAccepted, TurnClosed
+from holodeck.journal.records import Record, Rewound, TakenOver
 from holodeck.journal.turn_log import IllegalMoveError
 from holodeck.messages.errors import SessionBusyError, StoreError
 from holodeck.messages.values import Failure
-from holodeck.sessions import blobs
+from holodeck.sessions import blobs, rows
 from holodeck.store import Batch, Key, Row, Store
 from holodeck.store.memory import MemoryStore
-
-OPEN_WORK = "open"
-"""The table with a row for each session that has turns to resume, ordered by who holds them."""
 
 
 class HeldElsewhereError(SessionBusyError):
@@ -53,18 +50,7 @@ class Journal:
 
     async def load(self) -> None:
         stored = await self.store.load(self.key)
-        conversation = Conversation()
-        try:
-            for body in stored.bodies:
-                for record in records.decode(body):
-                    conversation.apply(record)
-        except (msgspec.DecodeError, UnicodeError, IllegalMoveError, KeyError) as error:
-            raise StoreError(
-                f"The stored conversation {self.key.id!r} is damaged, or was written by a newer "
-                f"HoloDeck ({error}). It is untouched.",
-                retriable=False,
-            ) from error
-        self.seq, self.conversation = stored.seq, conversation
+        self.seq, self.conversation = stored.seq, _folded(self.key, stored.bodies)
 
     async def refresh(self) -> bool:
         """Catch up with whatever others have written, and say whether that was anything."""
@@ -76,7 +62,7 @@ class Journal:
     async def commit(self, batch: Sequence[Record]) -> None:
         """All of the records or none. Raises `ConflictError` if someone else has written."""
         batch, files = await blobs.set_aside(batch)
-        before, after = self._open_work(()), self._open_work(batch)
+        added, removed = rows.changes(self.key, self.conversation, batch)
         self.seq = await self.store.append(
             self.key,
             self.seq,
@@ -85,8 +71,8 @@ class Journal:
                 titled(self.conversation.title, batch),
                 time.time(),
                 blobs=files,
-                add_rows=[self._row(after)] if after and after != before else (),
-                remove_rows=[self._row(before)] if before and after != before else (),
+                add_rows=added,
+                remove_rows=removed,
             ),
         )
         for record in batch:
@@ -118,7 +104,7 @@ class Journal:
         }
         # An import has no row. Its open turns are a copy of some that ran, or still run, elsewhere.
         if None in fates.values() and not await self.store.has_row(
-            self.key, self._row(conversation.holder)
+            self.key, rows.open_work(self.key, conversation.holder)
         ):
             return dict.fromkeys(fates, endings.INTERRUPTION)
         return fates
@@ -144,19 +130,25 @@ class Journal:
             )
         ]
 
-    def _open_work(self, batch: Sequence[Record]) -> str | None:
-        """Who holds resumable turns once the batch is stored, if there are any."""
-        holder = self.conversation.holder
-        turns = {log.id for log in self.conversation.open.values() if log.accepted.resumable}
-        for record in batch:
-            if isinstance(record, TurnAccepted | TakenOver):
-                holder = record.process
-            if isinstance(record, TurnAccepted) and record.resumable:
-                turns.add(record.turn_id)
-            elif isinstance(record, TurnClosed):
-                turns.discard(record.turn_id)
-        return holder if turns else None
 
-    def _row(self, holder: str) -> Row:
-        name = hashlib.blake2s(f"{self.key.owner}\n{self.key.id}".encode(), digest_size=12)
-        return Row(OPEN_WORK, f"{holder}/{name.hexdigest()}")
+def waiting_rows(key: Key, bodies: Sequence[bytes]) -> list[Row]:
+    """The rows of the requests for approval in a journal that is being imported."""
+    with suppress(StoreError):
+        conversation = _folded(key, bodies)
+        return list(rows.waiting(key, conversation, conversation.head))
+    return []
+
+
+def _folded(key: Key, bodies: Sequence[bytes]) -> Conversation:
+    conversation = Conversation()
+    try:
+        for body in bodies:
+            for record in records.decode(body):
+                conversation.apply(record)
+    except (msgspec.DecodeError, UnicodeError, IllegalMoveError, KeyError) as error:
+        raise StoreError(
+            f"The stored conversation {key.id!r} is damaged, or was written by a newer "
+            f"HoloDeck ({error}). It is untouched.",
+            retriable=False,
+        ) from error
+    return conversation

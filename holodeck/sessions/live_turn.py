@@ -33,6 +33,8 @@ class LiveTurn:
         self.id = log.id
         self.is_first = is_first
         self.error: HoloDeckError | None = None
+        self.token: str | None = None
+        """The caller's. It lives here alone, and so is gone after a restart or an approval."""
         self.span: TurnSpan | None = None
         self.progressed_at = time.monotonic()
         self._position = log.position

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from actors import Ref
 from holodeck.journal import admission, endings, gate, user_view
+from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Cut
 from holodeck.journal.records import (
     BackendSaved,
@@ -22,13 +23,17 @@ from holodeck.journal.records import (
 )
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.exchange import Verdict
-from holodeck.messages.values import Ending, Failure, TokenUsage
+from holodeck.messages.values import Ending, Failure
+from holodeck.messages.views import Usage
 from holodeck.sessions.attempt import Attempt
 from holodeck.sessions.backend_slot import BackendSlot
+from holodeck.sessions.call_scope import CallScope
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.services import Services
 from holodeck.sessions.signals import Admit, Settle
+from holodeck.spend.meter import Meter
+from holodeck.tools.approval import is_waived
 
 CALL_DEADLINE = 0.5
 """Seconds that a stopping actor waits for the calls that it has cancelled."""
@@ -95,13 +100,15 @@ class TurnRunner:
         if turn.span and self._cut:
             turn.span.on_attempt(attempt, model, self._cut[0].code)
         said = any(isinstance(record, TextSaid | Reasoned) for record in turn.log.loose_end())
-        usage = self._attempt.unrecorded if self._attempt else TokenUsage()
+        if self._attempt:
+            await self._charge_cut_request(self._attempt)
+        spent = self._attempt.meter.take_unrecorded() if self._attempt else Usage()
         await turn.commit(
             self._journal,
             [
                 *([Rewound(turn.id, 0)] if said else []),
                 *(endings.unknown(call) for call in turn.log.running() if not call.rerun),
-                TurnBegan(turn.id, time.time(), attempt, model, usage),
+                TurnBegan(turn.id, time.time(), attempt, model, spent.tokens_used, spent.cost_usd),
             ],
         )
         self._drive(turn, model)
@@ -110,13 +117,18 @@ class TurnRunner:
         attempt, call = self._attempt, admit.call
         if not attempt or attempt is not admit.attempt or attempt.over:
             return gate.TURN_OVER
+        needs, rule = admit.needs, None
+        if needs == "approval" and (rule := self._services.models.approval_rule(call.name)):
+            needs = None if is_waived(rule.unless, call.arguments) else needs
         verdict, records = gate.decide(
             self._journal.conversation,
             attempt.turn.log,
             call,
-            admit.needs,
+            needs,
             rerun=admit.rerun,
             admitted=attempt.admitted,
+            rule=rule,
+            now=time.time(),
         )
         await attempt.turn.commit(self._journal, records)
         attempt.admitted.setdefault(call.id, time.monotonic())
@@ -147,7 +159,8 @@ class TurnRunner:
 
     async def end(self, turn: LiveTurn, status: Ending, failure: Failure | None) -> None:
         """End the running turn, or one that waits."""
-        began, ending = turn.log.began, TurnClosed(turn.id, 0, status, turn.log.usage, 0, failure)
+        began, ending = turn.log.began, endings.as_recorded(turn.log, status, failure)
+        ledger, owner = self._services.ledger, self._journal.key.owner
         saved: list[TurnEntry] = []
         if began:
             ending = replace(ending, execution_time=_elapsed(turn.log.began_at))
@@ -156,11 +169,14 @@ class TurnRunner:
             if status != "completed" or began.model:
                 self._slot.retire()
             if attempt := self._let_go():
-                reason = attempt.finish_reason if status == "completed" else None
-                ending = replace(ending, tokens_used=attempt.usage, finish_reason=reason)
-                saved += (
-                    [BackendSaved(turn.id, attempt.checkpoint.data)] if attempt.checkpoint else []
-                )
+                await self._charge_cut_request(attempt)
+                ending = self._with_spend(ending, attempt)
+                ledger.charge(owner, attempt.model.name, Usage(turns=1))
+                if attempt.checkpoint:
+                    saved.append(BackendSaved(turn.id, attempt.checkpoint.data))
+        ledger.release(owner, turn.id)
+        if ledger.is_binding:  # Whoever hears of the ending may ask again at once, on any node.
+            await ledger.flush(owner)
         await turn.commit(self._journal, [*saved, *endings.closing(turn.log, ending)])
         if began:
             self._services.callbacks.completed(lambda: user_view.reply(turn.log))
@@ -183,8 +199,33 @@ class TurnRunner:
 
     def _drive(self, turn: LiveTurn, model: int) -> None:
         self._let_go()
-        self._attempt = Attempt(self._actor, turn)
+        services, key = self._services, self._journal.key
+        services.prices.look_up(asked := services.models.agents[model].model)
+        meter = Meter(services.ledger, services.prices, key.owner, turn.log.spent)
+        scope = CallScope(key, self._journal.conversation, turn, meter)
+        self._attempt = Attempt(self._actor, turn, asked, meter, scope)
         self._slot.run(self._attempt, model)
+
+    def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:
+        total = attempt.meter.total
+        is_priced = total.tokens_used.total_tokens or self._services.prices.is_known(attempt.model)
+        return replace(
+            ending,
+            tokens_used=total.tokens_used,
+            finish_reason=attempt.finish_reason if ending.status == "completed" else None,
+            cost_usd=total.cost_usd if is_priced else None,
+            model=attempt.model.name,
+        )
+
+    async def _charge_cut_request(self, attempt: Attempt) -> None:
+        if attempt.output and self._services.ledger.has_budget:
+            view = model_view(self._journal.conversation, attempt.turn.id)
+            messages = [*(m for turn in view.history for m in turn.messages), view.message]
+            read = len(self._services.models.agents[0].instructions) + sum(
+                len(m.content) + sum(len(call.result or "") for call in m.tool_calls)
+                for m in filter(None, messages)
+            )
+            await attempt.meter.add_unreported(attempt.model, read, attempt.output)
 
     def _let_go(self) -> Attempt | None:
         attempt, self._attempt, self._cut, self._error = self._attempt, None, None, None

@@ -18,7 +18,7 @@ from ulid import ULID
 
 from holodeck.config.schema import Schedule
 from holodeck.messages.commands import Send
-from holodeck.messages.errors import HoloDeckError, SessionBusyError
+from holodeck.messages.errors import BudgetExceededError, HoloDeckError, SessionBusyError
 from holodeck.messages.values import Message
 from holodeck.sessions.host import Host
 from holodeck.store import Batch, ConflictError, Key, Store
@@ -99,7 +99,7 @@ class Ticker:
                 await self._host.send(
                     Send(key, tick.turn_id, message, on_busy="reject", unless_waiting=True)
                 )
-            except SessionBusyError as error:
+            except (SessionBusyError, BudgetExceededError) as error:
                 log.info("Schedule %r skips a tick: %s", self._schedule.name, error)
         self._delivered = tick
 

@@ -7,6 +7,8 @@ from holodeck.journal.next_step import Policy
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.spend.ledger import Ledger
+from holodeck.spend.prices import Prices
 from holodeck.telemetry import Telemetry
 
 
@@ -17,5 +19,7 @@ class Services:
     telemetry: Telemetry
     policy: Policy
     crashes: CrashBook
+    ledger: Ledger
+    prices: Prices = field(default_factory=Prices)
     running: set[LiveTurn] = field(default_factory=set)
     """The turns that have begun and not ended, for health to look at."""

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from holodeck.messages.commands import Recover
 from holodeck.messages.errors import CapacityError, HoloDeckError
 from holodeck.sessions.host import Host
-from holodeck.sessions.journal import OPEN_WORK
+from holodeck.sessions.rows import OPEN_WORK
 from holodeck.store import Key, Row, Store
 
 INTERVAL = 1.0

@@ -68,7 +68,8 @@ class MemoryStore:
             self._tables[key.agent, row.table][row.order, key] = row
         for row in batch.remove_rows:
             self._remove_row(key, row)
-        if key.kind != "schedule":  # To forget a schedule's last tick would be to fire it again.
+        # To forget a schedule's last tick would fire it again, and to forget spend would refund it.
+        if key.kind not in ("schedule", "spend"):
             self._renew(key)
         return journal.seq
 

@@ -9,7 +9,7 @@ import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -21,7 +21,7 @@ from msgspec import Meta, Struct
 
 from holodeck.messages.errors import InvalidFileError, InvalidRequestError
 from holodeck.messages.keys import check_id
-from holodeck.store import Batch, ConflictError, Entry, Key, Store
+from holodeck.store import Batch, ConflictError, Entry, Key, Row, Store
 
 FORMAT = "holodeck-sessions"
 VERSION = 2
@@ -29,6 +29,8 @@ VERSION = 2
 _Time = Annotated[float, Meta(ge=0, le=1e11)]
 _Kind = Literal["session", "upload"]
 _Outcome = Literal["added", "present", "deleted", "different"]
+RowsOf = Callable[[Key, Sequence[bytes]], Sequence[Row]]
+"""Gives the rows that a conversation is to have, from its batches."""
 
 
 class Exported(Struct):
@@ -90,14 +92,16 @@ async def export(store: Store, agent: str, path: Path) -> Exported:
     return exported
 
 
-async def import_(store: Store, agent: str, path: Path, restore_deleted: bool) -> Imported:
+async def import_(
+    store: Store, agent: str, path: Path, restore_deleted: bool, rows_of: RowsOf
+) -> Imported:
     """The whole file is checked before any of it is stored."""
     await to_thread.run_sync(lambda: sum(1 for _ in _read(path, agent)))
     imported = Imported()
     with closing(_read(path, agent)) as journals:
         while journal := await to_thread.run_sync(next, journals, None):
             skipped = Skipped(journal.owner, journal.id, journal.kind)
-            match await _merge(store, agent, journal, restore_deleted):
+            match await _merge(store, agent, journal, restore_deleted, rows_of):
                 case "added":
                     _count(imported, journal)
                 case "present":
@@ -109,7 +113,9 @@ async def import_(store: Store, agent: str, path: Path, restore_deleted: bool) -
     return imported
 
 
-async def _merge(store: Store, agent: str, journal: _Journal, restore_deleted: bool) -> _Outcome:
+async def _merge(
+    store: Store, agent: str, journal: _Journal, restore_deleted: bool, rows_of: RowsOf
+) -> _Outcome:
     """Only ever appends, so an import that was cut short is finished by the next."""
     key = Key(agent, journal.owner, journal.id, journal.kind)
     while True:
@@ -127,7 +133,9 @@ async def _merge(store: Store, agent: str, journal: _Journal, restore_deleted: b
         with suppress(ConflictError):
             for number in range(len(stored.bodies), len(journal.batches)):
                 at = journal.updated_at if number else journal.created_at
-                batch = Batch(journal.batches[number], journal.title, at, blobs)
+                is_last = number == len(journal.batches) - 1 and journal.kind == "session"
+                rows = rows_of(key, journal.batches) if is_last else ()
+                batch = Batch(journal.batches[number], journal.title, at, blobs, rows)
                 seq, blobs = await store.append(key, seq, batch), {}
             return "added"
 

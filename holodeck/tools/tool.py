@@ -7,6 +7,7 @@ import anyio
 from msgspec import Struct
 
 from holodeck.config import Agent
+from holodeck.config.tools import ApprovalRule
 from holodeck.messages.exchange import ExecutionResult
 from holodeck.messages.values import (
     MAX_NESTING,
@@ -17,6 +18,7 @@ from holodeck.messages.values import (
     storable,
 )
 from holodeck.system.startup import Startup
+from holodeck.tools.scope import running_call
 
 MAX_RESULT_CHARACTERS = 50_000
 MAX_RESULT_IMAGES = 8
@@ -68,9 +70,12 @@ class Tool(Struct, frozen=True):
     """Whether its results are a test case's retrieval context."""
     rerun: bool = False
     """Whether a call that a crash cut off runs again."""
+    approval: ApprovalRule | None = None
+    """The terms on which it `needs_approval`, if it has any."""
 
     async def run(self, call: ToolCall) -> ToolResult:
         """The call's bounded result. A failure is a result too, so that the turn goes on."""
+        running_call.set(call.id)
         try:
             output = await self._output(call.arguments)
         except Exception as error:

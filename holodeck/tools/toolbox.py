@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
 from holodeck.config.schema import AnyTool, FunctionTool, McpTool, OpenApiTool, PromptTool
+from holodeck.config.tools import ApprovalRule
 from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.agent_code import AgentCode
@@ -87,7 +88,8 @@ class Toolbox:
                 description=tool.description or name,
                 parameters=portable(tool.parameters),
                 invoke=self._guarded(name, tool),
-                needs_approval=config.approval == "required",
+                needs_approval=config.approval is not None,
+                approval=config.approval if isinstance(config.approval, ApprovalRule) else None,
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=config.recovery == "rerun",
                 is_retrieval=_is_retrieval(config),

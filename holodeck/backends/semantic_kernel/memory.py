@@ -32,7 +32,7 @@ class Memory:
         self._encode = encode
         self._window = state.window
         self._turns: list[list[_Entry]] = []
-        self._call_ids: set[str] = set()
+        self._call_ids = set(state.taken_call_ids)
         for message in (message for turn in state.history for message in turn.messages):
             if message.role == "user" or not self._turns:
                 self._turns.append([])

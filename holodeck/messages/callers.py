@@ -1,0 +1,35 @@
+"""Who is asking, as a server knows it and as a tool is told."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+
+class Caller(Struct, frozen=True):
+    """Somebody who has been authenticated."""
+
+    owner: str
+    roles: Sequence[str] = ()
+    claims: Mapping[str, Any] = {}
+    token: str | None = None
+    """Their own bearer token, for `{caller.token}`. It is never stored."""
+
+    def __repr__(self) -> str:
+        return f"Caller(owner={self.owner!r}, roles={self.roles!r})"
+
+
+class ToolContext(Struct, frozen=True):
+    """Whose call this is. A function tool gets it through a parameter of this type.
+
+    It is that of the turn which made the call, whenever and wherever the call runs.
+    """
+
+    owner: str
+    roles: tuple[str, ...]
+    claims: Mapping[str, Any]
+    session_id: str
+    turn_id: str
+    call_id: str
+    idempotency_key: str
+    """A UUID that no other call has, in any conversation."""

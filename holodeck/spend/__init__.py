@@ -1,0 +1,1 @@
+"""What each owner spends, and the limits on it."""

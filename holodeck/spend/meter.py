@@ -1,0 +1,54 @@
+"""What one turn has spent, and whether it may ask the model again."""
+
+from holodeck.config.schema import Model
+from holodeck.messages.errors import BudgetExceededError
+from holodeck.messages.values import TokenUsage
+from holodeck.messages.views import Usage
+from holodeck.spend.ledger import Ledger
+from holodeck.spend.prices import Prices
+
+_CHARACTERS_A_TOKEN = 4
+
+
+class Meter:
+    """Prices each model request of a turn, and charges it to the turn's owner."""
+
+    def __init__(self, ledger: Ledger, prices: Prices, owner: str, earlier: Usage) -> None:
+        self.total = earlier
+        self._ledger = ledger
+        self._prices = prices
+        self._owner = owner
+        self._unrecorded = Usage()
+
+    async def add(self, model: Model, tokens: TokenUsage) -> None:
+        usage = Usage(0, tokens, await self._prices.cost(model, tokens))
+        self.total += usage
+        self._unrecorded += usage
+        self._ledger.charge(self._owner, model.name, usage)
+        if self._ledger.has_budget:
+            await self._ledger.flush(self._owner)
+
+    async def add_unreported(self, model: Model, read: int, written: int) -> None:
+        """Count a cut request by its characters, or cancelling would make replies free."""
+        prompt, completion = read // _CHARACTERS_A_TOKEN, written // _CHARACTERS_A_TOKEN
+        tokens = TokenUsage(prompt, completion, prompt + completion)
+        estimate = Usage(0, tokens, await self._prices.cost(model, tokens) or 0.0)
+        self._ledger.charge_unreported(self._owner, estimate)
+
+    def take_unrecorded(self) -> Usage:
+        """What has been spent since this was last asked, for the journal."""
+        usage, self._unrecorded = self._unrecorded, Usage()
+        return usage
+
+    async def check(self) -> None:
+        """Raise if a limit forbids another model request."""
+        limits, total = self._ledger.limits.per_turn, self.total
+        for name, amount in [
+            ("usd", total.cost_usd or 0),
+            ("tokens", total.tokens_used.total_tokens),
+        ]:
+            if (most := getattr(limits, name)) and amount >= most:
+                raise BudgetExceededError(
+                    f"This turn has reached the limit of {most:,} (limits.per_turn.{name})."
+                )
+        await self._ledger.check_budget(self._owner)

@@ -1,0 +1,43 @@
+"""How a running tool learns whose call it serves. Backends have no part in it."""
+
+import uuid
+from contextvars import ContextVar
+from typing import Protocol
+
+from holodeck.config.schema import Model
+from holodeck.messages.callers import ToolContext
+from holodeck.messages.values import TokenUsage
+
+
+class TurnScope(Protocol):
+    """What a turn offers the tools that run in it."""
+
+    @property
+    def token(self) -> str | None:
+        """The caller's own token, if they brought one and this process still has it."""
+
+    def context(self, call_id: str) -> ToolContext: ...
+
+    async def spend(self, model: Model, usage: TokenUsage) -> None:
+        """Charge the turn for a model request of a tool's."""
+
+
+class _NoRuntime:
+    """The scope of a backend that is used alone."""
+
+    token = None
+
+    def context(self, call_id: str) -> ToolContext:
+        return ToolContext("default", (), {}, "", "", call_id, str(uuid.uuid4()))
+
+    async def spend(self, model: Model, usage: TokenUsage) -> None:
+        pass
+
+
+turn_scope: ContextVar[TurnScope] = ContextVar("turn_scope", default=_NoRuntime())  # noqa: B039
+running_call: ContextVar[str] = ContextVar("running_call", default="")
+
+
+def tool_context() -> ToolContext:
+    """That of the call which this task is running."""
+    return turn_scope.get().context(running_call.get())
