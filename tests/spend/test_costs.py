@@ -1,0 +1,92 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from holodeck import TokenUsage, Usage
+from holodeck.backends import BackendError
+from holodeck.config import CURRENT_MODELS
+from holodeck.config.prices import pricing
+from holodeck.config.schema import Model
+from tests.support.model import Call, Hold, Refuse
+from tests.support.turns import text_so_far
+
+REQUEST = TokenUsage(11, 7, 18)
+
+
+def spend(turn):
+    return turn.tokens_used.total_tokens, turn.cost_usd
+
+
+async def test_every_turn_has_its_spend_however_it_ends(start, model, provider):
+    runtime = await start(provider, {"on_execution_complete": (replies := []).append})
+    session = runtime.session()
+    endings = {"one": ["Done."], "two": [Refuse(400, "No.")], "three": ["Half", Hold()]}
+
+    def script(request):
+        question = request.texts("user")[-1]
+        is_fresh = request.messages[-1]["role"] == "user"
+        return [Call("look")] if is_fresh else endings[question]
+
+    model.otherwise = script
+    await session.send("one")
+    with pytest.raises(BackendError):
+        await session.send("two")
+    await text_so_far(await session.submit("three"), "Half")
+    await session.cancel()
+    turns = (await session.transcript()).turns
+
+    assert [*map(spend, replies)] == [*map(spend, turns)] == [(36, 0.162), (18, 0.081), (18, 0.081)]
+    assert {each.model for each in (*replies, *turns)} == {runtime.agent.model.name}
+    assert all(turn.execution_time > 0 for turn in turns)
+    assert (await runtime.usage()).total == Usage(3, TokenUsage(44, 28, 72), 0.324)
+
+
+async def test_a_prompt_tools_model_is_charged_at_its_own_price(start, model):
+    cheap = {"provider": "openai", "name": "cheap", "price": {"input": 0, "output": 1000}}
+    tool = {"name": "shout", "type": "prompt", "template": "{{text}}!", "model": cheap}
+    runtime = await start(tools=[tool])
+    model.reply(Call("shout", {"text": "hi"}))
+
+    assert spend(await runtime.session().send("Go")) == (54, 0.169)
+    assert (await runtime.usage(by="model")).groups["cheap"] == Usage(0, REQUEST, 0.007)
+
+
+async def test_an_unknown_price_is_none_and_never_zero(start, model):
+    runtime = await start(model={"name": "unheard-of"})
+    model.reply(Hold())
+    await (turn := await runtime.session().submit("never answered")).cancel()
+    model._replies.clear()
+    replies = [await turn.result(), await runtime.session().send("Hello")]
+
+    assert [*map(spend, replies)] == [(0, None), (18, None)]
+    assert (await runtime.usage()).total.cost_usd is None
+
+
+@pytest.mark.parametrize("provider", ["openai", "azure_openai", "anthropic", "google"])
+def test_the_current_models_have_list_prices_and_cached_tokens_cost_less(provider):
+    cost = pricing(Model(provider=provider, name=CURRENT_MODELS[provider]))
+
+    assert 0 < cost(TokenUsage(1000, 10, 1010, 900)) < cost(TokenUsage(1000, 10, 1010)) < 0.1
+
+
+async def test_the_ledger_has_no_content_counts_unsaved_turns_and_refunds_nothing(location, start):
+    runtime = await start(options={"store": location})
+    await runtime.session("s", owner="ann").send("a secret")
+    await runtime.session(owner="ann", persist=False).send("a secret")
+    await runtime.session(owner="bob").send("hello")
+    await runtime.session("s", owner="ann").delete()
+    await runtime.prune(0)
+    today = datetime.now(UTC).date()
+    everyone = await runtime.usage(by="owner")
+
+    assert everyone.groups == {
+        "ann": Usage(2, REQUEST + REQUEST, 0.162),
+        "bob": Usage(1, REQUEST, 0.081),
+    }
+    assert (await runtime.usage(owner="bob", since=today, until=today)).groups == {
+        str(today): everyone.groups["bob"]
+    }
+    for window in ({"since": today + timedelta(1)}, {"until": today - timedelta(1)}):
+        assert (await runtime.usage(**window)).total == Usage()
+    ((key, _), *_) = await runtime._store.rows("demo", "spend/ann")
+    assert b"secret" not in b"".join((await runtime._store.load(key)).bodies)

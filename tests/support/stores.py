@@ -1,0 +1,15 @@
+"""A fixture that gives each kind of store as `Runtime(store=...)` takes it."""
+
+import pytest
+
+from tests.support.nats import Nats
+
+
+@pytest.fixture(params=["memory", "sqlite", "nats"])
+def location(request, tmp_path):
+    """Name it before any fixture that opens runtimes, so that it outlasts them."""
+    if request.param == "nats":
+        with Nats(tmp_path) as running:
+            yield running.url
+    else:
+        yield "memory" if request.param == "memory" else tmp_path / "sessions.db"
