@@ -68,7 +68,9 @@ def _section(kind: inspect.StructType, sections: dict[str, Schema]) -> Schema:
     for name, (field, key) in keys_of(kind.cls).items():
         typed = inspect.type_info(key.typed) if key.typed else field.type
         schema = _schema(typed, sections)
-        if not field.required:
+        if key.needs_value:
+            schema = _schema(_without_none(typed), sections)
+        elif not field.required:
             schema = _any_of(schema, {"type": ["null"]})  # A key may be left blank.
         elif not (isinstance(typed, inspect.UnionType) and typed.includes_none):
             required.append(name)
@@ -81,6 +83,12 @@ def _section(kind: inspect.StructType, sections: dict[str, Schema]) -> Schema:
         "patternProperties": {f"^(x-.*|{'|'.join(sorted(IGNORED))})$": {}},
         "additionalProperties": False,
     }
+
+
+def _without_none(kind: inspect.Type) -> inspect.Type:
+    if not isinstance(kind, inspect.UnionType):
+        return kind
+    return inspect.UnionType(tuple(t for t in kind.types if not isinstance(t, inspect.NoneType)))
 
 
 def _notes(field: inspect.Field, key: Key) -> Schema:

@@ -24,6 +24,8 @@ class Key(Struct, frozen=True):
     """This key names a file of prose, whose text is the value of that other key."""
     restricts: bool = False
     """Losing it would let the agent do more, so a slip in it is an error and not a warning."""
+    needs_value: bool = False
+    """Left blank, it is a mistake rather than its default."""
 
 
 @cache

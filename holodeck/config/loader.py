@@ -8,7 +8,7 @@ from holodeck.config import environment, schema
 from holodeck.config.document import read_document
 from holodeck.config.preparers import preparers
 from holodeck.config.reader import FloodError, Reader
-from holodeck.config.settings import read_settings
+from holodeck.config.settings import read_settings, reject_misplaced_limits
 from holodeck.config.unknown_keys import restrictions
 from holodeck.messages.errors import ConfigError
 
@@ -32,6 +32,7 @@ def load_agent(path: str | Path) -> schema.Agent:
     reader.preparers = preparers(read_settings(reader))
     try:
         agent: schema.Agent = reader.read(root, schema.Agent, "")
+        reject_misplaced_limits(reader, root)
     except FloodError as error:
         raise ConfigError("\n".join([*_shown(mistakes or reader.warnings), str(error)])) from None
     for warning in _shown(reader.warnings):

@@ -155,7 +155,8 @@ def _with_approval(reader: Reader, tool: Node, key: str) -> Node:
 
 
 def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
-    shared = settings.model(reader, reader.peek(node.entries.get("provider")))
+    given_provider, given_name = (reader.peek(node.entries.get(k)) for k in ("provider", "name"))
+    shared = settings.model(reader, given_provider, given_name)
     entries = shared | node.entries
     if objection := _fallback_objection(key):
         entries.pop("fallback", None)  # One from the settings is for the blocks that can have it.

@@ -100,17 +100,21 @@ class Reader:
         elif advice := unknown_keys.restriction_advice(name, known, self._restrictions):
             self.reject(node, key, f"unknown key, so it would restrict nothing. {advice}")
         elif inner := self._restriction_in(node):
-            self.reject(node, key, f"unknown key, so its {inner} would be lost.{hint(name, known)}")
+            advice = f" {self._restrictions[inner]}" if strict else hint(name, known)
+            self.reject(node, key, f"unknown key, so its {inner} would be lost.{advice}")
         elif strict:
             advice = hint(name, known) or f" The keys here are {', '.join(known)}."
-            comma = " Inside { }, put text that holds a comma in quotes."
-            self.reject(node, key, f"unknown key.{comma if node.value is None else advice}")
+            if node.value is None:
+                advice = " Inside { }, put text that holds a comma in quotes."
+                advice += " Write a number without commas: 1000, or 2.5." * name.isdigit()
+            self.reject(node, key, f"unknown key.{advice}")
         else:
             self.warn(node, key, f"unknown key, ignored.{hint(name, known)}")
 
     def _restriction_in(self, node: Node) -> str | None:
         for name, child in node.entries.items():
-            if found := name if name in self._restrictions else self._restriction_in(child):
+            restricts = name in self._restrictions and name not in unknown_keys.EVERYDAY_WORDS
+            if found := name if restricts else self._restriction_in(child):
                 return found
         return None
 
@@ -167,6 +171,8 @@ class Reader:
                 self.reject(child, _join(key, name), "is empty. Write `required`, or remove it.")
             elif name in keys and not self._is_blank(child):
                 values[name] = self._value(child, keys[name][0].type, _join(key, name))
+            elif name in keys and keys[name][1].needs_value:
+                self._note_blank(child, _join(key, name))
         for name, (field, declared) in keys.items():
             if declared.fills and values.get(name, INVALID) is not INVALID:
                 if inline := entries.get(declared.fills):
@@ -188,6 +194,12 @@ class Reader:
         if isinstance(node.value, str) and "${" in node.value:
             return fill(node.value, self.variables) == ("", [])
         return node.value is None
+
+    def _note_blank(self, node: Node, key: str) -> None:
+        if node.value is None:
+            self.reject(node, key, "is empty, so it would restrict nothing. Fill it, or remove it.")
+        else:
+            self.warn(node, key, f"restricts nothing, as {node.value} is empty.")
 
     def _not_a_mapping(self, node: Node, key: str, example: str = "key") -> Any:
         return self.reject(node, key, f"must be keys with values, such as `{example}: ...`.")

@@ -10,6 +10,7 @@ from holodeck.config.cases import Case, Evaluations
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits
 from holodeck.config.observability import Observability
+from holodeck.config.prices import pricing
 from holodeck.config.schedules import Schedule as Schedule
 from holodeck.config.section import EMPTY, Count, Mistakes, Positive, Text, run_together
 from holodeck.config.section import AuthProvider as AuthProvider
@@ -166,12 +167,28 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
-    limits: Annotated[Limits, Key("Caps on what is spent.", restricts=True)] = Limits()
+    limits: Annotated[Limits, Key("Caps on spend.", restricts=True, needs_value=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
     test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()
     test_cases_file: Annotated[Path | None, Key("A YAML file of further test cases.")] = None
     evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
+
+    def mistakes(self) -> Mistakes:
+        if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):
+            return  # Prices take a second to load.
+        models = {"model": self.model} | {
+            f"tools[{number}].model": tool.model
+            for number, tool in enumerate(self.tools)
+            if isinstance(tool, PromptTool) and tool.model
+        }
+        for key, first in list(models.items()):
+            models |= {f"{key}.fallback[{n}]": model for n, model in enumerate(first.fallback)}
+        for key, model in models.items():
+            if not pricing(model):
+                problem = f"a limit in dollars needs a price for {model.name!r} ({model.provider})"
+                advice = f"Give `{key}.price: {{input: 3, output: 15}}`"
+                yield "limits", f"{problem}. {advice}, in dollars for a million tokens."
 
     def __repr__(self) -> str:
         # The fields hold secrets.

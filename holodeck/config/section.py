@@ -50,6 +50,8 @@ def run_together(key: str, names: tuple[str, ...] | None, separators: str) -> Mi
 class Price(Section, frozen=True, kw_only=True):
     """Dollars for a million tokens."""
 
+    strict: ClassVar[bool] = True  # `{input: 2,5}` is 2, and a key named 5.
+
     input: Annotated[NonNegative, Key("Of the prompt.")]
     output: Annotated[NonNegative, Key("Of the reply, reasoning included.")]
 

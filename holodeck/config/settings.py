@@ -5,6 +5,7 @@ from msgspec import Struct
 from holodeck.config.document import Node, read_document
 from holodeck.config.environment import user_folder
 from holodeck.config.keys import loose
+from holodeck.config.limits import limits_in
 from holodeck.config.reader import Reader
 
 _SECTIONS = ("providers", "vectorstores", "execution", "mcp_servers")
@@ -19,9 +20,13 @@ class Settings(Struct):
     execution: dict[str, Node] = {}
     mcp_servers: dict[str, Node] = {}
 
-    def model(self, reader: Reader, provider: str) -> dict[str, Node]:
-        """What the files say of a provider, which is a block's key or else its `provider`."""
+    def model(self, reader: Reader, provider: str, name: str) -> dict[str, Node]:
+        """What the files say of a provider, which is a block's key or else its `provider`.
+
+        A `price` is that of the model which its block names, and goes to no other `name`.
+        """
         found: dict[str, Node] = {}
+        prices: dict[str, Node] = {}
         for blocks in self.providers:
             by_key = (block for key, block in blocks.items() if loose(key) == loose(provider))
             by_provider = (
@@ -31,7 +36,12 @@ class Settings(Struct):
             )
             if block := next(by_key, None) or next(by_provider, None):
                 found |= block.entries
-        return found
+                if price := found.pop("price", None):
+                    prices[reader.peek(found.get("name"))] = price
+        if nameless := prices.pop("", None):
+            reader.warn(nameless, "price", "is ignored. Give the model's `name` beside it.")
+        price = prices.get(name or reader.peek(found.get("name")))
+        return found | {"price": price} if price else found
 
 
 def read_settings(reader: Reader) -> Settings:
@@ -65,3 +75,10 @@ def _add(settings: Settings, reader: Reader, root: Node) -> None:
             settings.vectorstores.update(node.entries)
         else:
             settings.execution |= node.entries
+    reject_misplaced_limits(reader, root)
+
+
+def reject_misplaced_limits(reader: Reader, root: Node) -> None:
+    """For a file that has been read. What the reader has refused is not refused twice."""
+    for node, key in limits_in(root, "") if not reader.mistakes else ():
+        reader.reject(node, key, "restricts nothing here. Put it in the agent file, not indented.")

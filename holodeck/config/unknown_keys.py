@@ -34,6 +34,8 @@ REFUSED = {
 }
 
 _SOUNDS_RESTRICTING = re.compile(r"(dis)?allowed|den(y|ied)|blocked|excluded|forbid|permission")
+EVERYDAY_WORDS = frozenset({"limits", "tokens"})
+"""Restricting keys that other things resemble, such as a search's `limit` or a server's `token`."""
 
 
 @cache
@@ -47,7 +49,8 @@ def restrictions(root: type[Struct]) -> dict[str, str]:
 
 def restriction_advice(name: str, known: list[str], restricting: Mapping[str, str]) -> str | None:
     """What to write instead, if an unknown key looks as if it were meant to restrict something."""
-    candidates = {loose(key): key for key in [*known, *restricting]}
+    elsewhere = [key for key in restricting if key not in EVERYDAY_WORDS or key == loose(name)]
+    candidates = {loose(key): key for key in [*known, *elsewhere]}
     close = get_close_matches(loose(name[:100]), candidates, 1, 0.75)
     meant = "approval" if "approv" in name.lower() else candidates[close[0]] if close else None
     if meant and meant in restricting:
@@ -81,6 +84,8 @@ def _restricting_keys(
 
 
 def _where_to_put(name: str, places: list[str]) -> str:
+    if places == [""]:
+        return f"Put `{name}` in the agent file, and do not indent it."
     if places[0].endswith("[]"):
         return f"Put `{name}` on each of the `{places[0][:-2]}` that needs it."
     return f"Put `{name}` under {' or '.join(f'`{place}`' for place in places)}."

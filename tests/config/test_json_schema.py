@@ -54,6 +54,7 @@ def test_shorthand_that_loads_also_fits(load, tmp_path):
           - {name: a, type: prompt, file: i.md, parameters: {city: string}}
           - {name: b, type: mcp, command: c, args: [--port, 80], env: {DEBUG: true}}
           - {name: c, type: vectorstore, source: d, database: {provider: postgres}}
+        limits: {per_owner: {tokens_per_day: "${T:-9}", concurrent_turns: 2}, per_turn: {tokens: 5}}
         schedules: {name: s, cron: "0 9 * * *", message: Hi}
         test_cases: {input: 1, ground_truth: 1.50, expected_tools: [a, {name: b, count: 2}]}
     """
@@ -71,6 +72,10 @@ def test_shorthand_that_loads_also_fits(load, tmp_path):
         "model: {provider: openai, name: m, temperature: 3}",
         "execution: {llm_timeout: soon}",
         "instructions: Be brief.",
+        "limits: {per_owner: {usd_per_day: $5}}",
+        "limits: {per_turn: {usd: }}",
+        "limits: {usd_per_day: 5}",
+        "model: {provider: openai, name: m, price: {input: 1}}",
         "tools: [{name: a, type: function, file: f.py}]",
         "tools: [{name: a, type: mcp, source: d}]",
         "tools: [{name: a, type: mcp, command: c, approval: true}]",
