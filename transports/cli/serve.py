@@ -22,7 +22,8 @@ from transports.cli.progress import progress_display
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.http import create_app, request_log, server
-from transports.http.access import KEYS_VARIABLE, api_keys, is_loopback
+from transports.http.access import is_loopback
+from transports.http.keys import KEYS_VARIABLE, api_keys
 
 
 def serve(

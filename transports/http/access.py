@@ -1,41 +1,19 @@
-"""Who may call: API keys and their owners, browser origins, and the guard of a keyless server."""
+"""Which hosts and web pages may call: CORS, and the guard against requests that a page forges."""
 
-import hashlib
 import ipaddress
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 from blacksheep import Request, Response
 
-from holodeck import ConfigError
-from holodeck.hosting import MAX_ID_LENGTH
-from transports.http.problems import ForbiddenError, UnauthorizedError
+from holodeck import ConfigError, ForbiddenError
+from transports.http.identity import Identity
+from transports.http.keys import KEYS_VARIABLE
 
-KEYS_VARIABLE = "HOLODECK_API_KEYS"
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
 _EXPOSED = b"location, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
-
-
-def api_keys(environment: Mapping[str, str]) -> dict[str, str]:
-    """The owner of each key. No message quotes an entry, since any part of it may be a key."""
-    listed = environment.get(KEYS_VARIABLE, "")
-    entries = [entry for entry in re.split(r"[,\n]", listed) if entry.strip()]
-    if listed and not entries:
-        raise ConfigError(f"{KEYS_VARIABLE} is set but holds no key. Write OWNER:KEY, or unset it.")
-    owners: dict[str, str] = {}
-    for number, entry in enumerate(entries, 1):
-        owner, _, key = (part.strip() for part in entry.partition(":"))
-        named = 0 < len(owner) <= MAX_ID_LENGTH and owner.isprintable()
-        if not (named and re.fullmatch(r"[!-~]+", key)):
-            raise ConfigError(
-                f"Entry {number} of {KEYS_VARIABLE} is not OWNER:KEY. Separate entries with "
-                "commas, and write each key in ASCII without spaces."
-            )
-        if owners.setdefault(key, owner) != owner:
-            raise ConfigError(f"Entry {number} of {KEYS_VARIABLE} repeats another owner's key.")
-    return owners
 
 
 @lru_cache(maxsize=64)
@@ -48,37 +26,20 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """Tells whose a request is, and which web pages may send one."""
+    """Tells which web pages may send a request, and read its response."""
 
-    def __init__(self, keys: Mapping[str, str], origins: Iterable[str], *, any_host: bool) -> None:
-        # Looking up a digest takes a time that tells nothing of the keys.
-        self._owners = {_digest(key.encode()): owner for key, owner in keys.items()}
+    def __init__(self, identity: Identity, origins: Iterable[str], *, any_host: bool) -> None:
+        self._identity = identity
         self._origins = {_origin(origin) for origin in origins}
         self._any_host = any_host
 
-    def owner(self, request: Request) -> str:
-        if not self._owners:
-            return "default"
-        scheme, _, key = (request.get_first_header(b"authorization") or b"").partition(b" ")
-        if scheme.lower() == b"bearer" and (owner := self._owners.get(_digest(key.strip()))):
-            return owner
-        raise UnauthorizedError("Send a valid API key, as `Authorization: Bearer KEY`.")
-
     def guard(self, request: Request) -> None:
-        """Without keys, refuse what a foreign page can make a browser send, by DNS or directly."""
-        if self._owners:
-            return
-        host = (request.get_first_header(b"host") or b"localhost").lower()
-        address = (request.scope.get("server") or ("",))[0]
-        foreign = not is_loopback(_PORT.sub("", host.decode("latin-1")))
-        if foreign and not self._any_host and is_loopback(address):
-            raise ForbiddenError(
-                "Without API keys, this server answers only to a loopback name such as localhost. "
-                f"Set {KEYS_VARIABLE} to serve it under another."
-            )
-        origin = request.get_first_header(b"origin")
-        if origin and not self._lists(origin) and origin.lower().partition(b"://")[2] != host:
-            raise _unlisted()
+        """Refuse what a foreign page can make a browser send. It cannot add an API key."""
+        if not self._identity.is_required:
+            self._check_host(request)
+            self._check_origin(request)
+        elif self._identity.may_rest_on_cookies and not _is_own_page_behind_proxy(request):
+            self._check_origin(request)
 
     def preflight(self, request: Request) -> Response | None:
         """The answer to a browser that asks what it may send, if this is one."""
@@ -104,12 +65,39 @@ class Access:
             response.add_header(b"access-control-expose-headers", _EXPOSED)
             response.add_header(b"vary", b"origin")
 
+    def _check_host(self, request: Request) -> None:
+        """A foreign page can point its own name at loopback."""
+        address = (request.scope.get("server") or ("",))[0]
+        foreign = not is_loopback(_PORT.sub("", _host(request).decode("latin-1")))
+        if foreign and not self._any_host and is_loopback(address):
+            raise ForbiddenError(
+                "Without API keys, this server answers only to a loopback name such as localhost. "
+                f"Set {KEYS_VARIABLE} to serve it under another."
+            )
+
+    def _check_origin(self, request: Request) -> None:
+        origin = request.get_first_header(b"origin")
+        if origin and not self._lists(origin) and _origin_host(request) != _host(request):
+            raise _unlisted()
+
     def _lists(self, origin: bytes) -> bool:
         return origin.lower() in self._origins or b"*" in self._origins
 
 
-def _digest(key: bytes) -> bytes:
-    return hashlib.sha256(key).digest()
+def _host(request: Request) -> bytes:
+    return (request.get_first_header(b"host") or b"localhost").lower()
+
+
+def _origin_host(request: Request) -> bytes:
+    return (request.get_first_header(b"origin") or b"").lower().partition(b"://")[2]
+
+
+def _is_own_page_behind_proxy(request: Request) -> bool:
+    """A proxy may rewrite `Host`. A foreign page can set neither of these headers."""
+    if site := request.get_first_header(b"sec-fetch-site"):
+        return site == b"same-origin"
+    forwarded = request.get_first_header(b"x-forwarded-host")
+    return bool(forwarded and forwarded.lower() == _origin_host(request))
 
 
 def _origin(given: str) -> bytes:

@@ -11,7 +11,8 @@ from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
 from transports.http import agui, docs_page, health, openai, openapi, rest, web
-from transports.http.access import Access, api_keys
+from transports.http.access import Access
+from transports.http.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
 from transports.http.request_log import Recording, log_request
@@ -29,21 +30,24 @@ def create_app(
     cors_origins: Iterable[str] = (),
     no_auth: bool = False,
     debug: bool = False,
+    authenticate: Authenticate | None = None,
 ) -> AsgiApp:
     """An ASGI app that serves the runtime, alone or mounted. The caller opens the runtime.
 
-    The API keys are those of `HOLODECK_API_KEYS`. Without any, a request that arrives on loopback
-    must name a loopback host, unless `no_auth` is set. `debug` logs whole requests and responses.
+    `authenticate` takes a request's ASGI scope, and gives its `Caller`, or None for a 401. Without
+    it, callers send a key of `HOLODECK_API_KEYS` or a JWT of `HOLODECK_JWT_ISSUER`. With none of
+    these, a request that arrives on loopback must name a loopback host, unless `no_auth` is set.
+    `debug` logs whole requests and responses.
     """
-    keys = api_keys(runtime.agent.environment)
-    access = Access(keys, cors_origins, any_host=no_auth)
+    identity = Identity(runtime.agent.environment, authenticate)
+    access = Access(identity, cors_origins, any_host=no_auth)
     served = operations(protocol)
     router = Router()
     for operation in served:
-        router.add(operation.method, operation.path, _handler(operation, runtime, access))
+        router.add(operation.method, operation.path, _handler(operation, runtime, identity))
     docs_page.routes(
         router,
-        lambda: openapi.document(runtime.agent, served, secured=bool(keys)),
+        lambda: openapi.document(runtime.agent, served, secured=identity.is_required),
         at_root=protocol == "rest",
     )
     if protocol is None:
@@ -66,13 +70,13 @@ def operations(protocol: Protocol | None) -> list[Operation]:
 
 
 def _handler(
-    operation: Operation, runtime: Runtime, access: Access
+    operation: Operation, runtime: Runtime, identity: Identity
 ) -> Callable[[Request], Awaitable[Response]]:
     async def handle(request: Request) -> Response:
         try:
-            owner = access.owner(request) if operation.needs_key else ""
+            caller = await identity.caller(request) if operation.needs_key else KEYLESS
             with callers_trace(request):
-                return await operation.handler(Exchange(runtime, request, owner))
+                return await operation.handler(Exchange(runtime, request, caller))
         except Exception as error:
             return operation.refuse(presentable(error), runtime)
 

@@ -57,10 +57,10 @@ def _operation(
     operation: Operation, agent: Agent, schema: Callable[[object], Json], *, secured: bool
 ) -> Json:
     summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
-    agent_name = {"type": "string", "enum": [agent.name]}
+    not_ids = {"name": {"type": "string", "enum": [agent.name]}, "approval_id": {"type": "string"}}
     in_path = [
         {"name": name, "in": "path", "required": True}
-        | {"schema": agent_name if name == "name" else schema(_ID)}
+        | {"schema": not_ids.get(name) or schema(_ID)}
         for name in re.findall(r"{(\w+)}", operation.path)
     ]
     optional = [
@@ -99,7 +99,9 @@ def _responses(operation: Operation, schema: Callable[[object], Json], *, secure
         content = responses.setdefault(200, {"description": "OK"}).setdefault("content", {})
         events = [_event(name, schema(kind)) for name, kind in operation.events.items()]
         content["text/event-stream"] = {"schema": {"oneOf": events} if events else {}}
-    for status in (*operation.errors, 401 if secured else 403):
+    for status in (*operation.errors, 403, *([401, 503] if secured else [])):
+        if status in responses:
+            continue
         own_type = operation.error_type if status != 403 else None
         codes = " or ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
         responses[status] = {
@@ -109,6 +111,11 @@ def _responses(operation: Operation, schema: Callable[[object], Json], *, secure
                     "schema": schema(own_type or Problem)
                 }
             },
+        }
+    if 429 in responses:
+        meaning = "Seconds to wait. It is missing when a single turn reached its own limit."
+        responses[429]["headers"] = {
+            "Retry-After": {"description": meaning, "schema": {"type": "integer"}}
         }
     return {str(status): responses[status] for status in sorted(responses)}
 

@@ -2,23 +2,25 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote
 
 import msgspec
 from blacksheep import Content, Request, Response
 
-from holodeck import HoloDeckError, NotFoundError, Runtime, Session
+from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
 from transports.http.problems import problem_response
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class Exchange:
-    """One request, with whose it is."""
+    """One request, and who sent it."""
 
     runtime: Runtime
     request: Request
-    owner: str
+    caller: Caller
 
     def path(self, name: str) -> str:
         return (self.request.route_values or {})[name] or ""
@@ -27,12 +29,24 @@ class Exchange:
         value = self.request.get_first_header(name)
         return value.decode("latin-1") if value else None
 
-    def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.request.scope["query_string"].decode("latin-1"), True))
+    def query(self, kind: type[T]) -> T:
+        fields = dict(parse_qsl(self.request.scope["query_string"].decode("latin-1"), True))
+        try:
+            return msgspec.convert(fields, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise InvalidRequestError(f"The query is not valid: {error}") from None
 
     def session(self, session_id: str | None, **options: Any) -> Session:
-        """The owner's session, which the request's log line then names."""
-        session = self.runtime.session(session_id, owner=self.owner, **options)
+        """The caller's session, which the request's log line then names."""
+        caller = self.caller
+        session = self.runtime.session(
+            session_id,
+            owner=caller.owner,
+            roles=caller.roles,
+            claims=caller.claims,
+            token=caller.token,
+            **options,
+        )
         self.request.scope["holodeck.session_id"] = session.id  # type: ignore[typeddict-unknown-key]
         return session
 

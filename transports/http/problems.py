@@ -1,13 +1,24 @@
 """Turns every error into a problem response (RFC 7807), with the status that its code has."""
 
 import logging
+import math
 from http import HTTPStatus
+from typing import Any
 
 import msgspec
 from blacksheep import Content, Response
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from holodeck import CapacityError, HoloDeckError, Runtime
+from holodeck import (
+    BudgetExceededError,
+    CapacityError,
+    HoloDeckError,
+    Reply,
+    Runtime,
+    TokenUsage,
+    TurnEnded,
+    TurnRecord,
+)
 from holodeck.hosting import storable
 
 PROBLEM_TYPE = "application/problem+json"
@@ -18,9 +29,12 @@ STATUSES = {
     "not_found": 404,
     "method_not_allowed": 405,
     "session_busy": 409,
+    "already_decided": 409,
     "too_large": 413,
     "invalid_request": 422,
     "mailbox_full": 429,
+    "budget_exceeded": 429,
+    "rate_limited": 429,
     "backend_error": 502,
     "capacity_exceeded": 503,
     "not_ready": 503,
@@ -28,18 +42,20 @@ STATUSES = {
     "backend_timeout": 504,
 }
 
+EndedTurn = Reply | TurnEnded | TurnRecord
+
 logger = logging.getLogger(__name__)
 
 
 class UnauthorizedError(HoloDeckError):
+    """The request does not show who sent it."""
+
     code = "unauthorized"
 
 
-class ForbiddenError(HoloDeckError):
-    code = "forbidden"
-
-
 class MethodNotAllowedError(HoloDeckError):
+    """The path exists, but not with this method."""
+
     code = "method_not_allowed"
 
     def __init__(self, methods: list[str]) -> None:
@@ -48,7 +64,10 @@ class MethodNotAllowedError(HoloDeckError):
 
 
 class Problem(Struct, omit_defaults=True):
-    """An error. `error` is its stable code, and `message` repeats `detail`."""
+    """An error. `error` is its stable code, and `message` repeats `detail`.
+
+    `retry_after` is in seconds. The failure of a turn also says what the turn spent.
+    """
 
     type: str
     title: str
@@ -59,6 +78,11 @@ class Problem(Struct, omit_defaults=True):
     retriable: bool
     active_sessions: int | None = None
     max_sessions: int | None = None
+    retry_after: int | None = None
+    tokens_used: TokenUsage | UnsetType = UNSET
+    cost_usd: float | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
+    execution_time_ms: int | UnsetType = UNSET
 
 
 def presentable(error: Exception) -> HoloDeckError:
@@ -73,14 +97,40 @@ def status_of(error: HoloDeckError) -> int:
     return STATUSES.get(error.code, 500)
 
 
-def problem(error: HoloDeckError) -> Problem:
+def spend_of(turn: EndedTurn) -> dict[str, Any]:
+    """The fields in which every REST body tells what a turn took."""
+    return {
+        "tokens_used": turn.tokens_used,
+        "cost_usd": turn.cost_usd,
+        "model": turn.model,
+        "execution_time_ms": round(turn.execution_time * 1000),
+    }
+
+
+def retry_after(error: HoloDeckError) -> int | None:
+    """Whole seconds, rounded up so that a client who waits for them is not too early."""
+    return None if error.retry_after is None else max(1, math.ceil(error.retry_after))
+
+
+def problem(error: HoloDeckError, turn: EndedTurn | None = None) -> Problem:
     status, message = status_of(error), storable(str(error))
-    title = HTTPStatus(status).phrase
-    return Problem("about:blank", title, status, message, error.code, message, error.retriable)
+    return Problem(
+        "about:blank",
+        HTTPStatus(status).phrase,
+        status,
+        message,
+        error.code,
+        message,
+        error.retriable,
+        retry_after=retry_after(error),
+        **(spend_of(turn) if turn else {}),
+    )
 
 
-def problem_response(error: HoloDeckError, runtime: Runtime) -> Response:
-    body = problem(error)
+def problem_response(
+    error: HoloDeckError, runtime: Runtime, turn: EndedTurn | None = None
+) -> Response:
+    body = problem(error, turn)
     if isinstance(error, CapacityError):
         stats = runtime.stats()
         body.active_sessions, body.max_sessions = stats.busy + stats.idle, stats.max_sessions
@@ -93,4 +143,8 @@ def headers_of(error: HoloDeckError) -> list[tuple[bytes, bytes]]:
         return [(b"www-authenticate", b"Bearer")]
     if isinstance(error, MethodNotAllowedError):
         return [(b"allow", error.allowed.encode())]
-    return [(b"retry-after", b"5")] if status_of(error) in (429, 503) else []
+    if seconds := retry_after(error):
+        return [(b"retry-after", b"%d" % seconds)]
+    # No wait lifts the limit of a single turn.
+    may_pass = status_of(error) in (429, 503) and not isinstance(error, BudgetExceededError)
+    return [(b"retry-after", b"5")] if may_pass else []

@@ -1,6 +1,7 @@
 """Translates a turn's events into those of an AG-UI run, which closes whatever it opens."""
 
 from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from holodeck import (
     TurnEnded,
 )
 from transports.http.agui.messages import ClientMessages
-from transports.http.problems import presentable
+from transports.http.problems import presentable, retry_after
 
 _ANSWER_SCHEMA = {
     "type": "object",
@@ -86,7 +87,7 @@ class Translator:
                 closing, changed = self.close(), self._messages.reset(event)
                 return closing + _frame(self._messages.snapshot()) if changed else closing
             case TurnEnded() if event.failure:
-                return self.close() + _failed(event.failure.exception())
+                return self.close() + _failed(event.failure.exception(), event)
             case TurnEnded():
                 # A client keeps the metadata of a message's end on that message.
                 is_whole = event.finish_reason in (None, "stop")
@@ -152,22 +153,14 @@ class Translator:
             outcome = core.RunFinishedInterruptOutcome(interrupts=asking)
         elif pending := [call.call_id for call in self._waiting if not call.resumed]:
             outcome = core.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)
-        spent = ending.tokens_used
-        usage = core.TokenUsage(
-            input_tokens=spent.prompt_tokens,
-            output_tokens=spent.completion_tokens,
-            total_tokens=spent.total_tokens,
-            cached_input_tokens=spent.cached_tokens,
-            reasoning_tokens=spent.reasoning_tokens,
-        )
         run = self._run
         return _frame(
             core.RunFinishedEvent(
                 thread_id=run.thread_id,
                 run_id=run.run_id,
                 outcome=outcome,
-                usage=[usage],
-                metadata=_finish(ending),
+                usage=[_usage(ending)],
+                metadata=(_finish(ending) or {}) | _spend(ending),
             )
         )
 
@@ -176,13 +169,36 @@ def _finish(ending: TurnEnded) -> dict[str, Any] | None:
     return {"finishReason": ending.finish_reason} if ending.finish_reason else None
 
 
+def _usage(ending: TurnEnded) -> core.TokenUsage:
+    spent = ending.tokens_used
+    return core.TokenUsage(
+        model=ending.model,
+        input_tokens=spent.prompt_tokens,
+        output_tokens=spent.completion_tokens,
+        total_tokens=spent.total_tokens,
+        cached_input_tokens=spent.cached_tokens,
+        reasoning_tokens=spent.reasoning_tokens,
+    )
+
+
+def _spend(ending: TurnEnded) -> dict[str, Any]:
+    """What the protocol's `usage` has no field for."""
+    return {"costUsd": ending.cost_usd, "executionTimeMs": round(ending.execution_time * 1000)}
+
+
 def _interrupt(call: ToolSuspended) -> core.Interrupt:
+    expiry = datetime.fromtimestamp(call.expires_at, UTC).isoformat() if call.expires_at else None
+    message = f"Allow the call to {call.name}?"
+    if call.approvers:
+        message = f"The call to {call.name} waits for approval by {' or '.join(call.approvers)}."
     return core.Interrupt(
         id=call.call_id,
         reason="tool_call",
-        message=f"Allow the call to {call.name}?",
+        message=message,
         tool_call_id=call.call_id,
         response_schema=_ANSWER_SCHEMA,
+        expires_at=expiry,
+        metadata={"approvers": call.approvers} if call.approvers else None,
     )
 
 
@@ -190,9 +206,12 @@ def _started(run: core.RunAgentInput) -> bytes:
     return _frame(core.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id))
 
 
-def _failed(error: HoloDeckError) -> bytes:
-    details = {"retriable": error.retriable}
-    event = core.RunErrorEvent(message=str(error), code=error.code, metadata=details)
+def _failed(error: HoloDeckError, ending: TurnEnded | None = None) -> bytes:
+    details = {"retriable": error.retriable} | (_spend(ending) if ending else {})
+    if seconds := retry_after(error):
+        details["retryAfter"] = seconds
+    usage = [_usage(ending)] if ending else None
+    event = core.RunErrorEvent(message=str(error), code=error.code, usage=usage, metadata=details)
     return b"event: error\n" + _frame(event)
 
 

@@ -68,7 +68,7 @@ async def complete(exchange: Exchange) -> Response:
     except HoloDeckError as error:
         # OpenAI's clients retry a 5xx unasked, which would run the turn's tools again.
         response = refuse(error, exchange.runtime)
-        response.add_header(b"x-should-retry", b"false")
+        response.set_header(b"x-should-retry", b"false")
         return response
     finally:
         await forget()

@@ -8,6 +8,7 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import (
+    BudgetExceededError,
     FinishReason,
     HoloDeckError,
     ReasoningChunk,
@@ -15,7 +16,6 @@ from holodeck import (
     Reset,
     Runtime,
     TextChunk,
-    TokenUsage,
     Turn,
     TurnEnded,
 )
@@ -25,6 +25,7 @@ from transports.http.problems import headers_of, presentable, problem
 Finish = Literal["stop", "length", "content_filter"]
 
 _FINISHES: dict[FinishReason | None, Finish] = {"length": "length", "refusal": "content_filter"}
+_ERROR_TYPES = {"rate_limited": "rate_limit_error", "budget_exceeded": "insufficient_quota"}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -48,12 +49,15 @@ class CompletionDetails(Struct):
     reasoning_tokens: int
 
 
-class Usage(Struct):
+class CompletionUsage(Struct):
+    """`cost_usd` is an addition to OpenAI's fields. It is null if a price is unknown."""
+
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptDetails
     completion_tokens_details: CompletionDetails
+    cost_usd: float | None
 
 
 class Completion(Struct, tag_field="object", tag="chat.completion"):
@@ -61,7 +65,7 @@ class Completion(Struct, tag_field="object", tag="chat.completion"):
     created: int
     model: str
     choices: list[Choice]
-    usage: Usage
+    usage: CompletionUsage
 
 
 class ErrorDetail(Struct):
@@ -88,7 +92,7 @@ class _TextTakenBackError(HoloDeckError):
 def completion(reply: Reply, heading: dict[str, Any]) -> Completion:
     message = OutputMessage("assistant", reply.content, reply.reasoning)
     choice = Choice(0, message, _FINISHES.get(reply.finish_reason, "stop"))
-    return Completion(**heading, choices=[choice], usage=_usage(reply.tokens_used))
+    return Completion(**heading, choices=[choice], usage=_usage(reply))
 
 
 async def chunks(
@@ -127,7 +131,7 @@ async def chunks(
                     raise ending.failure.exception()
                 last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")))
                 if with_usage:
-                    usage = _encode(_usage(ending.tokens_used))
+                    usage = _encode(_usage(ending))
                     last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)
                 yield last + b"data: [DONE]\n\n"
     except Exception as error:
@@ -139,21 +143,25 @@ def refuse(error: HoloDeckError, _: Runtime) -> Response:
     response = json_response(body, status)
     for name, value in headers_of(error):
         response.add_header(name, value)
+    if isinstance(error, BudgetExceededError):  # The SDKs would try again within seconds.
+        response.set_header(b"x-should-retry", b"false")
     return response
 
 
 def _error(error: HoloDeckError) -> tuple[int, OpenAIError]:
     shown = problem(error)
     status = 400 if shown.status == 422 else shown.status
-    kind = "invalid_request_error" if status < 500 else "server_error"
+    kind = _ERROR_TYPES.get(error.code, "invalid_request_error" if status < 500 else "server_error")
     return status, OpenAIError(ErrorDetail(shown.message, kind, None, shown.error))
 
 
-def _usage(spent: TokenUsage) -> Usage:
-    return Usage(
+def _usage(turn: Reply | TurnEnded) -> CompletionUsage:
+    spent = turn.tokens_used
+    return CompletionUsage(
         spent.prompt_tokens,
         spent.completion_tokens,
         spent.total_tokens,
         PromptDetails(spent.cached_tokens),
         CompletionDetails(spent.reasoning_tokens),
+        turn.cost_usd,
     )

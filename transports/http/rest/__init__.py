@@ -1,8 +1,14 @@
 """The REST API."""
 
-from transports.http.rest import background, chat, sessions
+from transports.http.rest import account, approvals, background, chat, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
 
-OPERATIONS = [*chat.OPERATIONS, *sessions.OPERATIONS, *background.OPERATIONS]
+OPERATIONS = [
+    *chat.OPERATIONS,
+    *sessions.OPERATIONS,
+    *background.OPERATIONS,
+    *approvals.OPERATIONS,
+    *account.OPERATIONS,
+]

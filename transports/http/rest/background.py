@@ -9,9 +9,9 @@ import anyio
 from blacksheep import Request, Response
 from msgspec import Struct
 
-from holodeck import NotFoundError, NotReadyError, Turn
+from holodeck import NotFoundError, NotReadyError, TokenUsage, Turn
 from transports.http.operations import Exchange, Operation, json_response, mount_path
-from transports.http.problems import Problem, problem
+from transports.http.problems import Problem, problem, spend_of
 from transports.http.rest.replies import ChatResponse, whole
 
 
@@ -35,6 +35,10 @@ class FailedTurn(Struct):
     session_id: str
     status: Literal["failed", "interrupted"]
     error: Problem
+    tokens_used: TokenUsage
+    cost_usd: float | None
+    model: str | None
+    execution_time_ms: int
 
 
 REPLIES = {200: ChatResponse, 202: AcceptedTurn}
@@ -47,10 +51,10 @@ async def whole_or_accepted(exchange: Exchange, turn: Turn) -> Response:
     """The turn's reply, unless the client prefers not to wait for it, or not that long."""
     preferred = _preferences(exchange.request)
     if "respond-async" not in preferred:
-        return await whole(turn)
+        return await whole(exchange, turn)
     if (wait := preferred.get("wait", "")).isdecimal() and (seconds := float(wait)):
         with anyio.move_on_after(seconds), suppress(NotReadyError):
-            return await whole(turn)
+            return await whole(exchange, turn)
     path = f"{mount_path(exchange.request)}/sessions/{quote(turn.session_id, safe='')}"
     response = json_response(AcceptedTurn(turn.id, turn.session_id), 202)
     response.add_header(b"location", f"{path}/turns/{turn.id}".encode())
@@ -75,9 +79,11 @@ async def read_turn(exchange: Exchange) -> Response:
             response.add_header(b"retry-after", b"1")
             return response
         case "failed" | "interrupted" if turn.failure:
-            error = problem(turn.failure.exception())
-            return json_response(FailedTurn(turn.id, session.id, turn.status, error))
-    return await whole(await session.join(turn.id))
+            error = problem(turn.failure.exception(), turn)
+            return json_response(
+                FailedTurn(turn.id, session.id, turn.status, error, **spend_of(turn))
+            )
+    return await whole(exchange, await session.join(turn.id))
 
 
 def _preferences(request: Request) -> dict[str, str]:

@@ -81,7 +81,8 @@ async def upload(exchange: Exchange) -> Response:
     files = (await read_form(exchange.request, "file")).files
     if len(files) != 1:
         raise InvalidRequestError("The form must hold one file, in the field `file`.")
-    return json_response(Upload((await exchange.runtime.upload(files[0], owner=exchange.owner)).id))
+    stored = await exchange.runtime.upload(files[0], owner=exchange.caller.owner)
+    return json_response(Upload(stored.id))
 
 
 async def _from_json(exchange: Exchange) -> Turn:
@@ -117,7 +118,7 @@ async def _submit(exchange: Exchange, body: ChatRequest, files: list[File | File
     if key := exchange.header(b"idempotency-key"):
         check_id(key, "Idempotency-Key")
         # A repeat must find the session that the first request made.
-        digest = hashlib.sha256(f"{exchange.owner}\n{key}".encode()).digest()
+        digest = hashlib.sha256(f"{exchange.caller.owner}\n{key}".encode()).digest()
         session_id = session_id or str(ULID.from_bytes(digest[:16]))
     session = exchange.session(session_id)
     return await session.submit(body.message, files=files, request_id=key, on_busy=body.on_busy)

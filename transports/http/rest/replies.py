@@ -14,7 +14,9 @@ from msgspec import Struct
 
 from holodeck import (
     FinishReason,
+    HoloDeckError,
     InvalidRequestError,
+    NotReadyError,
     ReasoningChunk,
     Reset,
     TextChunk,
@@ -26,7 +28,8 @@ from holodeck import (
     TurnEnded,
 )
 from transports.http.operations import Exchange, json_response
-from transports.http.problems import Problem, presentable, problem
+from transports.http.problems import Problem, presentable, problem, problem_response, spend_of
+from transports.http.rest.values import Timestamp, moment
 from transports.http.streams import EventStream
 
 _EVENT_ID = re.compile(r"(\w{26}):(?:end|(\d{1,15})(?::(\d))?)", re.ASCII)
@@ -37,9 +40,13 @@ CallStatus = Literal["running", "pending", "success", "error"]
 
 
 class PendingApproval(Struct):
+    """`approvers` are the roles that may answer. With none, the person who asked does."""
+
     tool_call_id: str
     name: str
     arguments: dict[str, Any]
+    approvers: tuple[str, ...]
+    expires_at: Timestamp | None
 
 
 class CallSummary(Struct, omit_defaults=True):
@@ -54,7 +61,8 @@ class CallSummary(Struct, omit_defaults=True):
 class ChatResponse(Struct):
     """A turn's reply. With the `finish_reason` `length` or `refusal`, it is no whole answer.
 
-    `parsed` is the value of `content`, when the agent has a `response_format`.
+    `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
+    if a price is unknown.
     """
 
     message_id: str
@@ -62,6 +70,8 @@ class ChatResponse(Struct):
     session_id: str
     tool_calls: list[CallSummary]
     tokens_used: TokenUsage
+    cost_usd: float | None
+    model: str | None
     execution_time_ms: int
     new_session: bool
     status: str
@@ -119,6 +129,8 @@ class TextReset(Struct):
 class StreamEnd(Struct):
     message_id: str
     tokens_used: TokenUsage
+    cost_usd: float | None
+    model: str | None
     execution_time_ms: int
     status: str
     finish_reason: FinishReason | None
@@ -156,28 +168,43 @@ def bookmark(exchange: Exchange) -> Bookmark | None:
 
 
 def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
-    return [PendingApproval(c.call_id, c.name, c.arguments) for c in pending if c.needs != "client"]
+    return [
+        PendingApproval(
+            call.call_id,
+            call.name,
+            call.arguments,
+            call.approvers,
+            moment(call.expires_at) if call.expires_at else None,
+        )
+        for call in pending
+        if call.needs != "client"
+    ]
 
 
-async def whole(turn: Turn) -> Response:
-    reply = await turn.result()
+async def whole(exchange: Exchange, turn: Turn) -> Response:
+    try:
+        reply = await turn.result()
+    except NotReadyError:
+        raise  # The turn may go on after the restart.
+    except HoloDeckError as error:
+        endings = [event async for event in turn.events() if isinstance(event, TurnEnded)]
+        return problem_response(error, exchange.runtime, *endings)
     return json_response(
         ChatResponse(
-            turn.id,
-            reply.content,
-            turn.session_id,
-            [
+            message_id=turn.id,
+            content=reply.content,
+            session_id=turn.session_id,
+            tool_calls=[
                 CallSummary(c.name, c.arguments, c.status, c.outcome_unknown)
                 for c in reply.tool_calls
             ],
-            reply.tokens_used,
-            round(reply.execution_time * 1000),
-            turn.new_session,
-            reply.status,
-            approvals(reply.pending),
-            reply.finish_reason,
-            reply.reasoning,
-            reply.parsed,
+            new_session=turn.new_session,
+            status=reply.status,
+            pending_approvals=approvals(reply.pending),
+            finish_reason=reply.finish_reason,
+            reasoning=reply.reasoning,
+            parsed=reply.parsed,
+            **spend_of(reply),
         )
     )
 
@@ -238,10 +265,14 @@ def _translated(event: _OtherEvent) -> list[Struct]:
             return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
             if event.failure:
-                return [problem(event.failure.exception())]
-            elapsed = round(event.execution_time * 1000)
-            spent = event.tokens_used
-            return [StreamEnd(event.turn_id, spent, elapsed, event.status, event.finish_reason)]
+                return [problem(event.failure.exception(), event)]
+            end = StreamEnd(
+                event.turn_id,
+                status=event.status,
+                finish_reason=event.finish_reason,
+                **spend_of(event),
+            )
+            return [end]
 
 
 def _frame(event_id: bytes, data: Struct) -> bytes:

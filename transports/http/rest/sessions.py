@@ -1,18 +1,18 @@
 """The REST routes of stored conversations: list, read, join, cancel, approve and delete."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import msgspec
 from blacksheep import Response
-from msgspec import Meta, Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
-from holodeck import FinishReason, InvalidRequestError, Message, NotFoundError, Session, TurnRecord
-from holodeck.hosting import MAX_PAGE
+import holodeck
+from holodeck import FinishReason, Message, NotFoundError, Session, TokenUsage, TurnRecord
 from transports.http.bodies import read_json
 from transports.http.messages import question_id
 from transports.http.operations import Exchange, Operation, json_response
+from transports.http.problems import spend_of
 from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
 from transports.http.rest.chat import TURN_ERRORS
 from transports.http.rest.replies import (
@@ -23,14 +23,7 @@ from transports.http.rest.replies import (
     bookmark,
     streamed,
 )
-
-Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
-Timestamp = Annotated[datetime, Meta(tz=True)]
-
-
-class Paging(Struct):
-    limit: Limit = 50
-    after: str = ""
+from transports.http.rest.values import PAGING, Paging, Timestamp, Verdict, moment
 
 
 class SessionSummary(Struct):
@@ -52,7 +45,16 @@ class FileSummary(Struct):
     mime_type: str
 
 
-class ToolCall(Struct):
+class Decision(Struct):
+    """What became of a request for approval. `by` is the owner who answered, if one did."""
+
+    outcome: Literal["approved", "denied", "expired", "withdrawn"]
+    by: str | None
+    at: Timestamp
+    reason: str
+
+
+class ToolCall(Struct, omit_defaults=True):
     """With `outcome_unknown`, the call was cut off and may have taken effect."""
 
     id: str
@@ -61,10 +63,11 @@ class ToolCall(Struct):
     status: CallStatus
     result: str | None
     outcome_unknown: bool
+    decision: Decision | None = None
 
 
 class StoredMessage(Struct, omit_defaults=True):
-    """A turn's last assistant message has its `status`, and its `finish_reason` or `error`."""
+    """A turn's last assistant message has its `status`, spend, and `finish_reason` or `error`."""
 
     id: str
     role: Literal["user", "assistant"]
@@ -75,6 +78,10 @@ class StoredMessage(Struct, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     finish_reason: FinishReason | None = None
+    tokens_used: TokenUsage | UnsetType = UNSET
+    cost_usd: float | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
+    execution_time_ms: int | UnsetType = UNSET
 
 
 class SessionDetail(Struct):
@@ -84,21 +91,14 @@ class SessionDetail(Struct):
     messages: list[StoredMessage]
 
 
-class Decision(Struct):
-    approve: bool
-
-
 async def list_sessions(exchange: Exchange) -> Response:
     """List the conversations, the most recently used first."""
-    try:
-        paging = msgspec.convert(exchange.query(), Paging, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidRequestError(f"The query is not valid: {error}") from None
+    paging = exchange.query(Paging)
     page = await exchange.runtime.sessions(
-        owner=exchange.owner, limit=paging.limit, after=paging.after or None
+        owner=exchange.caller.owner, limit=paging.limit, after=paging.after or None
     )
     listed = [
-        SessionSummary(info.id, info.title, _moment(info.created_at), _moment(info.updated_at))
+        SessionSummary(info.id, info.title, moment(info.created_at), moment(info.updated_at))
         for info in page.sessions
     ]
     return json_response(SessionList(listed, page.next))
@@ -135,9 +135,11 @@ async def answer_approval(exchange: Exchange) -> Response:
 
     The conversation goes on in a new turn, which streams if `Accept` is `text/event-stream`. The
     first answer holds: a repeat gives the same turn. `Prefer: respond-async` works as in chat.
+    A request that names `approvers` is not the caller's to answer, and gives 403.
     """
-    cut, decision = bookmark(exchange), await read_json(exchange.request, Decision)
-    turn = await _session(exchange).approve(exchange.path("tool_call_id"), decision.approve)
+    cut, verdict = bookmark(exchange), await read_json(exchange.request, Verdict)
+    call_id = exchange.path("tool_call_id")
+    turn = await _session(exchange).approve(call_id, verdict.approve, verdict.reason or "")
     if "text/event-stream" in (exchange.header(b"accept") or ""):
         return streamed(turn, cut)
     return await whole_or_accepted(exchange, turn)
@@ -153,10 +155,6 @@ def _session(exchange: Exchange) -> Session:
     return exchange.session(exchange.path("session_id"))
 
 
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
 def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
     if turn.message:
         files = tuple(FileSummary(file.name, file.mime_type) for file in turn.message.files)
@@ -170,17 +168,25 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
         replies[-1].status = turn.status
         replies[-1].error = turn.failure.message if turn.failure else None
         replies[-1].finish_reason = turn.finish_reason
+        if turn.status not in ("queued", "running"):
+            replies[-1] = replace(replies[-1], **spend_of(turn))
     yield from replies
 
 
 def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:
-    calls = tuple(
-        ToolCall(call.id, call.name, call.arguments, call.status, call.result, call.outcome_unknown)
-        for call in reply.tool_calls
-    )
+    calls = tuple(map(_call, reply.tool_calls))
     return StoredMessage(
         reply.id or turn.id, "assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning
     )
+
+
+def _call(call: holodeck.ToolCall) -> ToolCall:
+    shown = ToolCall(
+        call.id, call.name, call.arguments, call.status, call.result, call.outcome_unknown
+    )
+    if made := call.decision:
+        shown.decision = Decision(made.outcome, made.by, moment(made.at), made.reason)
+    return shown
 
 
 _SESSION = "/sessions/{session_id}"
@@ -189,7 +195,7 @@ OPERATIONS = [
         "GET",
         "/sessions",
         list_sessions,
-        parameters={"limit": Limit, "after": str},
+        parameters=PAGING,
         replies={200: SessionList},
         errors=(422, 503),
     ),
@@ -209,7 +215,7 @@ OPERATIONS = [
         "POST",
         f"{_SESSION}/approvals/{{tool_call_id}}",
         answer_approval,
-        body=Decision,
+        body=Verdict,
         parameters={"Prefer": str},
         replies=REPLIES,
         reply_headers=REPLY_HEADERS,

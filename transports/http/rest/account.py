@@ -1,0 +1,54 @@
+"""The REST routes about the caller: who they are, and what they have spent."""
+
+from datetime import date
+from typing import Literal
+
+from blacksheep import Response
+from msgspec import Struct
+
+from holodeck import UsageReport
+from transports.http.operations import Exchange, Operation, json_response
+
+ADMIN_ROLE = "admin"
+Grouping = Literal["owner", "day", "model"]
+
+
+class Me(Struct):
+    owner: str
+    roles: list[str]
+
+
+class UsageQuery(Struct):
+    by: Grouping = "day"
+    since: date | None = None
+    until: date | None = None
+
+
+async def me(exchange: Exchange) -> Response:
+    """Tell who the server takes the caller to be."""
+    return json_response(Me(exchange.caller.owner, [*exchange.caller.roles]))
+
+
+async def usage(exchange: Exchange) -> Response:
+    """Sum the caller's spend, or everyone's for the role `admin`.
+
+    `since` and `until` are days of UTC, and both are included.
+    """
+    caller, query = exchange.caller, exchange.query(UsageQuery)
+    owner = None if ADMIN_ROLE in caller.roles else caller.owner
+    return json_response(
+        await exchange.runtime.usage(owner=owner, by=query.by, since=query.since, until=query.until)
+    )
+
+
+OPERATIONS = [
+    Operation("GET", "/me", me, replies={200: Me}),
+    Operation(
+        "GET",
+        "/usage",
+        usage,
+        parameters={"by": Grouping, "since": date, "until": date},
+        replies={200: UsageReport},
+        errors=(422, 503),
+    ),
+]
