@@ -61,7 +61,9 @@ def _find(config: FunctionTool, code: AgentCode) -> Callable[..., Any]:
 
 def _match(config: FunctionTool, signature: Signature) -> None:
     declared, taken = set(config.parameters or ()), set(signature.parameters)
-    if missing := taken - signature.optional - declared:
+    if hidden := declared & signature.contexts:
+        problem = f"has {', '.join(sorted(hidden))}, which is a ToolContext and not the model's"
+    elif missing := taken - signature.optional - declared:
         problem = f"lacks {', '.join(sorted(missing))}, which {config.function} needs"
     elif (extra := declared - taken) and not signature.takes_any_keyword:
         problem = f"has {', '.join(sorted(extra))}, which {config.function} does not take"

@@ -4,6 +4,8 @@ import uuid
 from contextvars import ContextVar
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from holodeck.config.schema import Model
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.values import TokenUsage
@@ -40,4 +42,6 @@ running_call: ContextVar[str] = ContextVar("running_call", default="")
 
 def tool_context() -> ToolContext:
     """That of the call which this task is running."""
-    return turn_scope.get().context(running_call.get())
+    context = turn_scope.get().context(running_call.get())
+    # A call that a plugin's code makes has no id, from which a key of its own could follow.
+    return context if context.call_id else replace(context, idempotency_key=str(uuid.uuid4()))

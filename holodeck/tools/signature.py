@@ -1,11 +1,12 @@
 """Reads a Python function's signature: the schema that a model sees, and the call that it means."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import (
@@ -18,8 +19,14 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
+from holodeck.messages.callers import ToolContext
+from holodeck.messages.errors import ConfigError
 from holodeck.tools.arguments import invalid
+from holodeck.tools.scope import tool_context
 from holodeck.tools.typed_dicts import make_readable
+
+_UNREADABLE = (NameError, AttributeError, SyntaxError, TypeError)
+"""What evaluating an annotation raises."""
 
 
 class _Untitled(GenerateJsonSchema):
@@ -38,9 +45,11 @@ class Signature:
         self._function = function
         parameters = _signature(function).parameters.values()
         self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self.parameters = {
-            p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        }
+        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self._positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
+        self.contexts = {p.name for p in named if self._takes_context(p)}
+        """The parameters that get the `ToolContext`. The model neither sees nor sets them."""
+        self.parameters = {p.name: p for p in named if p.name not in self.contexts}
         self.optional = {p.name for p in self.parameters.values() if p.default is not p.empty}
         self.docstring = docstring_parser.parse(inspect.getdoc(function) or "")
         described = {entry.arg_name: entry.description for entry in self.docstring.params}
@@ -64,14 +73,15 @@ class Signature:
 
     def bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
         """The call, with each argument as its annotation wants it. Raises `ToolError`."""
+        if forged := sorted(self.contexts & arguments.keys()):
+            raise invalid([((name,), "is not an argument of this tool") for name in forged])
         try:
             checked = self._validate(arguments)
         except ValidationError as error:
             raise invalid([(each["loc"], each["msg"]) for each in error.errors()]) from None
         keywords = {name: getattr(checked, f"argument {name}") for name in self.parameters}
-        positional = [
-            keywords.pop(name) for name, p in self.parameters.items() if p.kind is p.POSITIONAL_ONLY
-        ]
+        keywords |= {name: tool_context() for name in self.contexts}
+        positional = [keywords.pop(name) for name in self._positional]
         return partial(self._function, *positional, **keywords, **checked.model_extra or {})
 
     def _validate(self, arguments: dict[str, Any]) -> Any:
@@ -82,23 +92,54 @@ class Signature:
             given = {k: v for k, v in arguments.items() if v is not None or k not in self.optional}
             return self._model.model_validate(given)
 
+    def _evaluated(self, parameter: inspect.Parameter) -> Any:
+        inner = inspect.unwrap(getattr(self._function, "func", self._function))
+        names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        return get_type_hints(holder, names, include_extras=True)["it"]
+
+    def _takes_context(self, parameter: inspect.Parameter) -> bool:
+        try:
+            kind = self._evaluated(parameter)
+            choices = _choices(kind)
+        except _UNREADABLE:
+            # It may be imported only for type checkers, and must not become the model's for that.
+            return bool(re.search(r"\bToolContext\b", str(parameter.annotation)))
+        if [each for each in choices if each is not NoneType] == [ToolContext]:
+            return True
+        if any(map(_holds_context, choices)):
+            raise ConfigError(
+                f"the model would set {parameter.name}. Annotate it as ToolContext alone."
+            )
+        return False
+
     def _type(self, parameter: inspect.Parameter) -> Any:
         """The annotation, or `Any` if it cannot be evaluated or JSON cannot express it."""
         if parameter.annotation is parameter.empty:
             return Any
-        inner = inspect.unwrap(getattr(self._function, "func", self._function))
-        names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
-        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
         try:
-            kind = get_type_hints(holder, names, include_extras=True)["it"]
+            kind = self._evaluated(parameter)
             if sys.version_info < (3, 12):
                 make_readable(kind, set())
             TypeAdapter(list[kind]).json_schema()  # type: ignore[valid-type]
-        except (NameError, AttributeError, SyntaxError, TypeError, PydanticUserError):
+        except (*_UNREADABLE, PydanticUserError):
             return Any
         # `Annotated[str, "The city"]` is how Semantic Kernel's users describe an argument.
         notes = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
         return Annotated[kind, Field(description=notes[0])] if notes else kind
+
+
+def _choices(kind: Any) -> list[Any]:
+    """The types that an annotation allows, without its unions, notes and `type` aliases."""
+    if get_origin(kind) is Annotated:
+        return _choices(get_args(kind)[0])
+    if get_origin(kind) in (Union, UnionType):
+        return [each for option in get_args(kind) for each in _choices(option)]
+    return _choices(kind.__value__) if type(kind).__name__ == "TypeAliasType" else [kind]
+
+
+def _holds_context(kind: Any) -> bool:
+    return ToolContext in getattr(kind, "__mro__", ()) or any(map(_holds_context, get_args(kind)))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
