@@ -119,6 +119,8 @@ async def _send(bench: Bench, session: Session, turn: Turn) -> TurnResult:
             finish_reason=reply.finish_reason,
             reasoning=reply.reasoning,
             parsed=reply.parsed,
+            cost_usd=reply.cost_usd,
+            model=reply.model,
         )
     await running.cancel()
     return await _unfinished(result, session, f"The turn took more than {bench.timeout:g} s.")
@@ -127,11 +129,16 @@ async def _send(bench: Bench, session: Session, turn: Turn) -> TurnResult:
 async def _unfinished(result: TurnResult, session: Session, error: str) -> TurnResult:
     """What a turn said and called before it failed often shows why it did."""
     transcript = await session.transcript(file_contents=False)
-    replies = transcript.turns[-1].replies if transcript and transcript.turns else ()
+    if not (transcript and transcript.turns):
+        return replace(result, error=error)
+    turn = transcript.turns[-1]
     return replace(
         result,
-        response="".join(reply.content for reply in replies),
-        tool_calls=_invocations([call for reply in replies for call in reply.tool_calls]),
+        response="".join(reply.content for reply in turn.replies),
+        tool_calls=_invocations([call for reply in turn.replies for call in reply.tool_calls]),
+        tokens_used=turn.tokens_used,
+        cost_usd=turn.cost_usd,
+        model=turn.model,
         error=error,
     )
 

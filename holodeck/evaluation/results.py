@@ -65,6 +65,9 @@ class TurnResult(Struct, frozen=True):
     reasoning: str = ""
     parsed: Any = None
     """The reply's value, if the agent has a `response_format`."""
+    cost_usd: float | None = None
+    """None if the model has no known price."""
+    model: str | None = None
 
     def problems(self) -> Iterator[str]:
         if self.error is not None:

@@ -12,7 +12,8 @@ _COMMANDS = {
     "chat": "Talk to an agent in the terminal.",
     "serve": "Serve an agent over HTTP.",
     "test": "Run an agent's test cases.",
-    "sessions": "List, show and delete stored conversations.",
+    "sessions": "List, show and delete stored conversations, and sum their spend.",
+    "approvals": "List and answer the calls that wait for an approver.",
     "schema": "Print the agent file's JSON Schema, for editors.",
 }
 

@@ -23,6 +23,7 @@ from transports.cli.dialogue import Dialogue
 from transports.cli.loading import load
 from transports.cli.progress import Steps
 from transports.cli.reporting import reporting
+from transports.cli.roles import local_caller
 from transports.cli.safe_text import safe
 from transports.cli.screen import LiveScreen, PlainScreen, Screen
 from transports.cli.signals import SignalError, Signals
@@ -42,6 +43,7 @@ class _Options(Struct, frozen=True):
     resume: str | None
     store: str | None
     owner: str
+    roles: tuple[str, ...]
     max_messages: int
     force_ingest: bool
     detail: Detail
@@ -64,6 +66,7 @@ def chat(
     ] = _MAX_MESSAGES,
     store: flags.Store = None,
     owner: flags.Owner = "default",
+    roles: flags.Roles = (),
     verbose: flags.Verbose = False,
     quiet: flags.Quiet = False,
     observability: flags.Observability = False,
@@ -78,7 +81,9 @@ def chat(
         if not (verbose or quiet):
             verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
         detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
-        options = _Options(agent, latest, resume, store, owner, max_messages, force_ingest, detail)
+        options = _Options(
+            agent, latest, resume, store, owner, roles, max_messages, force_ingest, detail
+        )
         code = asyncio.run(_chat(loaded, options))
     # Python may yet wait for a thread that is importing an SDK. Ctrl-C then just ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -131,7 +136,10 @@ async def _converse(
         found := (await runtime.sessions(owner=options.owner, limit=1)).sessions
     ):
         session_id = found[0].id
-    session = runtime.session(session_id, owner=options.owner, attended=keyboard is not None)
+    roles = local_caller(runtime.agent, options.owner, options.roles).roles
+    session = runtime.session(
+        session_id, owner=options.owner, roles=roles, attended=keyboard is not None
+    )
     earlier = None if session_id is None else await session.transcript(file_contents=False)
     if options.resume is not None and earlier is None:
         raise NotFoundError(
@@ -205,6 +213,7 @@ def _resume_command(agent: Agent, options: _Options, session_id: str) -> str:
     for flag, value, default in [
         ("--store", options.store, None),
         ("--owner", options.owner, "default"),
+        *(("--role", role, None) for role in options.roles),
         ("--max-messages", options.max_messages, _MAX_MESSAGES),
         ("--resume", session_id, None),
     ]:

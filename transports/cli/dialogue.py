@@ -21,6 +21,7 @@ from holodeck import (
 )
 from holodeck.hosting import check_count
 from transports.cli import wording
+from transports.cli.awaited import Awaited
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
 from transports.cli.reporting import show_error, show_warning
@@ -73,6 +74,8 @@ class Dialogue:
         self._max_messages = max_messages
         self._files: list[FileId] = []
         self._open: list[Turn] = []
+        self._last_turn = ""
+        self._awaited: Awaited | None = None
         self._sent = 0
         self._warned = False
         self.stored = False
@@ -93,17 +96,23 @@ class Dialogue:
                     pending = []
                     pending = await self._turn(answers=answers)
                     continue
+                self._wait_for_others(pending)
                 pending = []
                 self._screen.gap()
-                line = await source.read()
-                if line.strip().lower() in ("exit", "quit", "/exit", "/quit"):
+                if self._keyboard and self._awaited:
+                    line = await self._keyboard.read_until(self._awaited.watch())
+                else:
+                    line = await source.read()
+                if line and line.strip().lower() in ("exit", "quit", "/exit", "/quit"):
                     return
-                pending = await self._take(line)
+                pending = await self._follow_others()  # An answer may have come just before a line.
+                if line is not None:
+                    pending = await self._take(line)
             except EOFError:
                 return
             except HoloDeckError as error:
                 self.failed = True
-                show_error(str(error))
+                show_error(wording.problem(error))
 
     def note(self, text: str, style: str = "dim") -> None:
         if self._detail != "quiet":
@@ -119,6 +128,7 @@ class Dialogue:
         """Recall a stored conversation, finish its open turns, and give the calls that wait."""
         messages = [turn.message.content for turn in earlier.turns if turn.message]
         self._sent, self.stored = len(messages), True
+        self._last_turn = earlier.turns[-1].id if earlier.turns else ""
         self.note(f"Resuming {self._session.id} after {wording.count(self._sent, 'message')}.")
         unfinished = [turn for turn in earlier.turns if turn.status in _OPEN]
         if self._keyboard:
@@ -138,6 +148,30 @@ class Dialogue:
                 await self._follow(turn)
         return await self._waiting_calls()
 
+    def _wait_for_others(self, pending: Sequence[ToolSuspended]) -> None:
+        theirs = [call for call in pending if call.approvers]
+        for call in pending:
+            if not call.approvers:
+                self.note(f"A call of {call.name} waits for an answer. A new message denies it.")
+        if theirs:
+            self._awaited = Awaited(self._session, theirs, self._last_turn)
+            self._screen.show(*map(wording.waits_for, theirs))
+            self.note("Their answer will show here. A new message withdraws the request.")
+
+    async def _follow_others(self) -> list[ToolSuspended]:
+        """Show what an approver's answer or an expiry set off, and give the calls that wait."""
+        if not ((awaited := self._awaited) and (transcript := await awaited.moved_on())):
+            return []
+        self._awaited = None
+        self._screen.show(*awaited.decisions(transcript))
+        for record in awaited.later_turns(transcript):
+            if record.message:
+                self.note(wording.unfinished(record))
+            self._open.append(turn := await self._session.join(record.id))
+            with self._working():
+                await self._follow(turn)
+        return await self._waiting_calls()
+
     async def _take(self, line: str) -> list[ToolSuspended]:
         """Act on one line, and give the calls that wait afterwards."""
         check_text(line)
@@ -149,7 +183,7 @@ class Dialogue:
                 self._screen.show(*rows)
             case ["/clear"]:
                 await self._session.clear()
-                self._files, self._sent, self._warned = [], 0, False
+                self._files, self._sent, self._warned, self._awaited = [], 0, False, None
                 self.note("The history is cleared.")
             case ["/attach", *path]:
                 await self._attach("".join(path))
@@ -176,7 +210,7 @@ class Dialogue:
             with self._signals.interruptible() as step, anyio.CancelScope(shield=True):
                 turn = await self._session.submit(message, files=self._files, answers=answers)
             self._open.append(turn)
-            self._files, self.stored = [], True
+            self._files, self.stored, self._awaited = [], True, None
             self._sent += bool(message)
             if step.cancel_called:
                 await turn.cancel()
@@ -195,6 +229,7 @@ class Dialogue:
             await turn.cancel()
             ended = await view.follow()
         self._open.remove(turn)
+        self._last_turn = turn.id
         self.failed |= ended.failure is not None
         return ended
 
@@ -205,12 +240,10 @@ class Dialogue:
     async def _ask(self, pending: Sequence[ToolSuspended]) -> list[Approval]:
         answers = []
         for call in pending:
-            if self._keyboard and call.needs == "approval":
+            if self._keyboard and call.needs == "approval" and not call.approvers:
                 self._keyboard.discard_typed()
                 self._screen.show(*wording.approval_request(call))
                 answers.append(Approval(call.call_id, await self._keyboard.confirm("Allow it?")))
-            else:
-                self.note(f"A call of {call.name} waits for an answer. A new message denies it.")
         return answers
 
     def _warn_of_limit(self) -> None:

@@ -17,6 +17,14 @@ Store = Annotated[
     ),
 ]
 Owner = Annotated[str, Parameter(name="--owner", help="Whose conversations these are.")]
+Roles = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--role",
+        help="A role of yours, beside those in HOLODECK_ROLES. Repeat the flag for more.",
+        show_default=False,
+    ),
+]
 Debug = Annotated[bool, Parameter(name="--debug", help="Show tracebacks and debug logs.")]
 Verbose = Annotated[bool, Parameter(name=["--verbose", "-v"], help="Show more detail.")]
 Quiet = Annotated[bool, Parameter(name=["--quiet", "-q"], help="Show only results and errors.")]

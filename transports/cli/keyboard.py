@@ -1,10 +1,13 @@
 """Reads messages and approvals from a person at a terminal."""
 
+import asyncio
 import sys
 import termios
-from collections.abc import Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
+import anyio
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import NestedCompleter, PathCompleter
@@ -29,6 +32,7 @@ class Keyboard:
 
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
+        self._draft = ""
         self._output = create_output(always_prefer_tty=True)
         if is_dumb_terminal():
             self._output = PlainTextOutput(self._output.stdout or sys.stderr)
@@ -73,7 +77,26 @@ class Keyboard:
             self._messages.history.append_string(message)
 
     async def read(self) -> str:
-        return await self._ask(self._messages)
+        draft, self._draft = self._draft, ""
+        return await self._ask(self._messages, draft)
+
+    async def read_until(self, event: Coroutine[Any, Any, None]) -> str | None:
+        """None if the event comes first. What was typed so far is back at the next prompt."""
+        reading, waiting = asyncio.create_task(self.read()), asyncio.create_task(event)
+        try:
+            await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
+            if reading.done() or self._messages.app.is_done:
+                return await reading
+            await waiting
+            self._draft = self._messages.default_buffer.text
+            self._messages.app.erase_when_done = True
+            return None
+        finally:
+            reading.cancel()
+            waiting.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([reading, waiting])
+            self._messages.app.erase_when_done = False
 
     def discard_typed(self) -> None:
         """What was typed before a question was asked is no answer to it."""
@@ -97,8 +120,10 @@ class Keyboard:
                 app.renderer.erase()
                 app.invalidate()
 
-    async def _ask(self, session: PromptSession[str]) -> str:
-        answer = await session.prompt_async(handle_sigint=False, set_exception_handler=False)
+    async def _ask(self, session: PromptSession[str], draft: str = "") -> str:
+        answer = await session.prompt_async(
+            default=draft, handle_sigint=False, set_exception_handler=False
+        )
         self._output.enable_bracketed_paste()  # A paste during the reply stays one message.
         self._output.flush()
         return answer

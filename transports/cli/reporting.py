@@ -7,12 +7,21 @@ from contextlib import contextmanager
 
 from rich.text import Text
 
-from holodeck import Agent, ConfigError, HoloDeckError, InvalidRequestError, NotFoundError
+from holodeck import (
+    Agent,
+    AlreadyDecidedError,
+    ConfigError,
+    ForbiddenError,
+    HoloDeckError,
+    InvalidRequestError,
+    NotFoundError,
+)
 from holodeck.hosting import redact
 from transports.cli.console import err
 from transports.cli.safe_text import safe
 
 _OURS = ("actors", "holodeck", "transports")
+_MISTAKES = (ConfigError, InvalidRequestError, NotFoundError, ForbiddenError, AlreadyDecidedError)
 _agents: list[Agent] = []
 # The terminal wraps a line, so that a path or a command in it can be copied whole.
 _printers: list[Callable[[Text], None]] = [lambda line: err.print(line, soft_wrap=True)]
@@ -66,8 +75,7 @@ def reporting(
         else:
             advice = "" if debug else "\nRun it again with --debug for the traceback."
             show_error(f"{type(error).__name__}: {error}{advice}")
-        mistaken = isinstance(error, ConfigError | InvalidRequestError | NotFoundError)
-        raise SystemExit(bad_config if mistaken else failure) from None
+        raise SystemExit(bad_config if isinstance(error, _MISTAKES) else failure) from None
     finally:
         logging.getLogger().removeHandler(handler)
 

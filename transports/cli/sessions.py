@@ -1,11 +1,5 @@
 """`holodeck sessions`: lists, shows and deletes stored conversations. No backend is started."""
 
-import asyncio
-import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -18,37 +12,26 @@ from holodeck import (
     Runtime,
     Session,
     SessionInfo,
+    ToolCall,
     Transcript,
     TurnRecord,
 )
 from transports.cli import flags, wording
 from transports.cli.console import out, write
-from transports.cli.loading import load
-from transports.cli.reporting import reporting
 from transports.cli.safe_text import safe
+from transports.cli.store_commands import DEFAULTS, Options, iso_time, print_json, run
 
 _DAY = 24 * 60 * 60
 
 sessions = App(name="sessions")
 sessions.command("transports.cli.transfer:export", "export", help="Back up to a file.", sort_key=4)
 sessions.command("transports.cli.transfer:import_", "import", help="Add from a file.", sort_key=5)
+sessions.command("transports.cli.usage:usage", "usage", help="Sum what was spent.", sort_key=6)
 Id = Annotated[str, Parameter(help="The conversation's id, as `list` shows it.")]
 
 
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    agent: flags.AgentPath = flags.DEFAULT_AGENT
-    store: flags.Store = None
-    json: Annotated[bool, Parameter(help="Print JSON.")] = False
-    debug: flags.Debug = False
-
-
-_DEFAULTS = Options()
-
-
 @sessions.command(name="list", sort_key=0)
-def list_(*, owner: flags.Owner = "default", options: Options = _DEFAULTS) -> None:
+def list_(*, owner: flags.Owner = "default", options: Options = DEFAULTS) -> None:
     """List conversations, the most recently used first."""
 
     async def work(runtime: Runtime) -> None:
@@ -58,11 +41,11 @@ def list_(*, owner: flags.Owner = "default", options: Options = _DEFAULTS) -> No
             page = await runtime.sessions(owner=owner, limit=500, after=page.next)
             found += page.sessions
         if options.json:
-            _print_json([_listed(info) for info in found])
+            print_json([_listed(info) for info in found])
         else:
             write(_rows(found) if found else [Text("There are no conversations.")])
 
-    _run(work, options)
+    run(work, options)
 
 
 @sessions.command(sort_key=1)
@@ -74,28 +57,35 @@ def show(
     verbose: Annotated[
         bool, Parameter(name=["--verbose", "-v"], help="Show reasoning too.")
     ] = False,
-    options: Options = _DEFAULTS,
+    options: Options = DEFAULTS,
 ) -> None:
-    """Print a conversation, with its tool calls."""
+    """Print a conversation, with its tool calls, decisions and spend."""
 
     async def work(runtime: Runtime) -> None:
         transcript = await _transcript(runtime.session(id, owner=owner))
         if options.json:
             turns = [_turn(turn) for turn in transcript.turns]
             pending = [
-                {"id": call.call_id, "name": call.name, "arguments": call.arguments}
+                {
+                    "id": call.call_id,
+                    "name": call.name,
+                    "arguments": call.arguments,
+                    "approvers": call.approvers,
+                    "expires_at": call.expires_at and iso_time(call.expires_at),
+                }
                 for call in transcript.pending
             ]
-            _print_json({"id": id, "title": transcript.title, "turns": turns, "pending": pending})
+            print_json({"id": id, "title": transcript.title, "turns": turns, "pending": pending})
         else:
             lines = wording.whole(transcript.turns, verbose=verbose)
-            write([Text(f"Conversation {safe(id)}", "bold"), *lines])
+            waits = [wording.waits_for(call) for call in transcript.pending if call.approvers]
+            write([Text(f"Conversation {safe(id)}", "bold"), *lines, *waits])
 
-    _run(work, options)
+    run(work, options)
 
 
 @sessions.command(sort_key=2)
-def delete(id: Id, /, *, owner: flags.Owner = "default", options: Options = _DEFAULTS) -> None:
+def delete(id: Id, /, *, owner: flags.Owner = "default", options: Options = DEFAULTS) -> None:
     """Delete a conversation, with its files."""
 
     async def work(runtime: Runtime) -> None:
@@ -104,7 +94,7 @@ def delete(id: Id, /, *, owner: flags.Owner = "default", options: Options = _DEF
         await session.delete()
         _report_deleted(1, f"Deleted {id}.", options)
 
-    _run(work, options)
+    run(work, options)
 
 
 @sessions.command(sort_key=3)
@@ -112,7 +102,7 @@ def prune(
     *,
     older_than: Annotated[float, Parameter(help="Days since a conversation was last used.")],
     owner: Annotated[str | None, Parameter(help="This owner's alone, not everyone's.")] = None,
-    options: Options = _DEFAULTS,
+    options: Options = DEFAULTS,
 ) -> None:
     """Delete old conversations, with their files and request ids."""
 
@@ -122,20 +112,7 @@ def prune(
         deleted = await runtime.prune(older_than * _DAY, owner=owner)
         _report_deleted(deleted, f"Deleted {wording.count(deleted, 'conversation')}.", options)
 
-    _run(work, options)
-
-
-def _run(work: Callable[[Runtime], Awaitable[None]], options: Options) -> None:
-    async def opened(runtime: Runtime) -> None:
-        async with runtime:
-            await work(runtime)
-
-    with reporting(debug=options.debug):
-        store = options.store
-        is_path = store and store != "memory" and "://" not in store
-        if store and is_path and not Path(store).expanduser().exists():
-            raise NotFoundError(f"There is no store at {store}.")
-        asyncio.run(opened(Runtime(load(options.agent), store=store, recover=False)))
+    run(work, options)
 
 
 async def _transcript(session: Session) -> Transcript:
@@ -151,7 +128,7 @@ def _rows(found: list[SessionInfo]) -> list[Text]:
     width = max(len(info.id) for info in found)
     rows = [Text(f"{'ID':<{width}}  {'Last used':<16}  Title", "bold")]
     for info in found:
-        used = f"  {datetime.fromtimestamp(info.updated_at):%Y-%m-%d %H:%M}  "
+        used = f"  {wording.moment(info.updated_at)}  "
         title = Text(safe(info.title))
         if out.is_terminal:
             title.truncate(max(out.width - width - len(used), 20), overflow="ellipsis")
@@ -160,10 +137,7 @@ def _rows(found: list[SessionInfo]) -> list[Text]:
 
 
 def _listed(info: SessionInfo) -> dict[str, str]:
-    created, updated = (
-        datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
-        for moment in (info.created_at, info.updated_at)
-    )
+    created, updated = iso_time(info.created_at), iso_time(info.updated_at)
     return {"id": info.id, "title": info.title, "created_at": created, "updated_at": updated}
 
 
@@ -174,7 +148,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
             "content": message.content,
             "reasoning": message.reasoning,
             "files": [file.name for file in message.files],
-            "tool_calls": msgspec.to_builtins(message.tool_calls),
+            "tool_calls": [_call(call) for call in message.tool_calls],
         }
         for message in filter(None, [turn.message, *turn.replies])
     ]
@@ -185,16 +159,22 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "finish_reason": turn.finish_reason,
         "error": error,
         "messages": messages,
+        "tokens_used": msgspec.to_builtins(turn.tokens_used),
+        "cost_usd": turn.cost_usd,
+        "model": turn.model,
+        "execution_time": turn.execution_time,
     }
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    shown: dict[str, Any] = msgspec.to_builtins(call)
+    if call.decision:
+        shown["decision"]["at"] = iso_time(call.decision.at)
+    return shown
 
 
 def _report_deleted(number: int, sentence: str, options: Options) -> None:
     if options.json:
-        _print_json({"deleted": number})
+        print_json({"deleted": number})
     else:
         write([Text(safe(sentence))])
-
-
-def _print_json(value: object) -> None:
-    # ASCII alone, so that no control character reaches a terminal.
-    print(json.dumps(value, indent=2), flush=True)

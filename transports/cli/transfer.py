@@ -21,19 +21,17 @@ from holodeck import (
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_error
-from transports.cli.sessions import Options
+from transports.cli.store_commands import DEFAULTS, Options
 from transports.cli.wording import count
 
 T = TypeVar("T", Exported, Imported)
-
-_DEFAULTS = Options()
 
 
 def export(
     file: Annotated[Path, Parameter(help="A new file, such as `backup.jsonl.gz`.")],
     /,
     *,
-    options: Options = _DEFAULTS,
+    options: Options = DEFAULTS,
 ) -> None:
     """Write every owner's conversations and uploads to a file."""
     with reporting(debug=options.debug):
@@ -51,7 +49,7 @@ def import_(
     restore_deleted: Annotated[
         bool, Parameter(help="Also bring back what has been deleted from this store.")
     ] = False,
-    options: Options = _DEFAULTS,
+    options: Options = DEFAULTS,
 ) -> int:
     """Add an export's conversations and uploads to a store, overwriting nothing."""
     with reporting(debug=options.debug):

@@ -121,7 +121,7 @@ class TurnView:
 
     def _ending(self, ended: TurnEnded) -> None:
         if ended.failure:
-            show_error(ended.failure.message)
+            show_error(wording.problem(ended.failure))
         elif ended.status == "cancelled":
             self._note("Cancelled.")
         elif ended.finish_reason in wording.NOT_WHOLE:

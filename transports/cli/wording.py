@@ -1,15 +1,29 @@
 """How the parts of a conversation read in the terminal, whether live or from the store."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from rich.text import Text
 
-from holodeck import FinishReason, ToolSuspended, TurnEnded, TurnRecord
+from holodeck import (
+    BudgetExceededError,
+    Decision,
+    Failure,
+    FinishReason,
+    HoloDeckError,
+    RateLimitedError,
+    ToolSuspended,
+    TurnEnded,
+    TurnRecord,
+)
 from transports.cli.safe_text import safe
 
 MAX_TOOL_OUTPUT = 5000
+LAST_MOMENT = 253_402_000_000
+"""Late in the year 9999."""
 YOU = Text("You:", "bold green")
 AGENT = Text("Agent:", "bold magenta")
 OUTCOME_UNKNOWN = "outcome unknown"
@@ -35,12 +49,12 @@ def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     colour = {"success": "green", "error": "red"}.get(status, "yellow")
     took = "" if duration is None else f" ({duration:.1f}s)"
     return Text.assemble(
-        ("[Tool] ", "dim"), (_exact(name), "cyan"), (" → ", "dim"), (status, colour), (took, "dim")
+        ("[Tool] ", "dim"), (exact(name), "cyan"), (" → ", "dim"), (status, colour), (took, "dim")
     )
 
 
 def tool_details(arguments: dict[str, Any], result: str | None) -> list[Text]:
-    details = {"Parameters": _exact(json.dumps(arguments, ensure_ascii=False)), "Result": result}
+    details = {"Parameters": exact(json.dumps(arguments, ensure_ascii=False)), "Result": result}
     return [
         Text(f"  {label}: " + safe(cut(text)).replace("\n", "\n    "), "dim")
         for label, text in details.items()
@@ -54,19 +68,58 @@ def reasoning(text: str, *, first: bool = True) -> Text:
 
 
 def approval_request(call: ToolSuspended) -> list[Text]:
-    """The whole call, since what is approved must be what was seen."""
-    lines = json.dumps(call.arguments, indent=2, ensure_ascii=False).split("\n")
-    arguments = [Text(_exact(line)) for line in lines[1:-1]] or [Text("  (no arguments)", "dim")]
-    return [tool_line(call.name, "needs approval"), *arguments]
+    return [tool_line(call.name, "needs approval"), *whole_arguments(call.arguments)]
 
 
-def cost(ended: TurnEnded) -> str:
+def whole_arguments(arguments: dict[str, Any]) -> list[Text]:
+    """Nothing is cut, since what is approved must be what was seen."""
+    lines = json.dumps(arguments, indent=2, ensure_ascii=False).split("\n")
+    return [Text(exact(line)) for line in lines[1:-1]] or [Text("  (no arguments)", "dim")]
+
+
+def waits_for(call: ToolSuspended) -> Text:
+    until = f", until {moment(call.expires_at)}" if call.expires_at else ""
+    roles = exact(" or ".join(call.approvers))
+    return tool_line(call.name, f"waits for somebody with the role {roles}{until}")
+
+
+def decided(decision: Decision) -> str:
+    by = f" by {decision.by}" if decision.by else ""
+    reason = f": {decision.reason}" if decision.reason else ""
+    return exact(f"{decision.outcome}{by} at {moment(decision.at)}{reason}")
+
+
+def moment(seconds: float) -> str:
+    """In the local time zone. An expiry can be later than any date."""
+    return f"{datetime.fromtimestamp(min(seconds, LAST_MOMENT)):%Y-%m-%d %H:%M}"
+
+
+def problem(error: HoloDeckError | Failure) -> str:
+    """The message, and for a limit that will lift, when to try again."""
+    message = error.message if isinstance(error, Failure) else str(error)
+    if error.code not in (BudgetExceededError.code, RateLimitedError.code) or not error.retry_after:
+        return message
+    if (seconds := math.ceil(error.retry_after)) < 90:
+        return f"{message} Try again in {count(seconds, 'second')}."
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    parts = [count(n, unit) for n, unit in [(hours, "hour"), (minutes, "minute")] if n]
+    return f"{message} Try again in {' and '.join(parts)}."
+
+
+def dollars(amount: float) -> str:
+    """What cost something never shows as nothing."""
+    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
+
+
+def cost(ended: TurnEnded | TurnRecord) -> str:
     used = ended.tokens_used
     cached = f" with {used.cached_tokens:,} cached" if used.cached_tokens else ""
     reasoned = f" with {used.reasoning_tokens:,} of reasoning" if used.reasoning_tokens else ""
+    price = "cost unknown" if ended.cost_usd is None else dollars(ended.cost_usd)
+    priced = f", {price} on {exact(ended.model)}" if ended.model else ""
     return (
         f"{count(used.total_tokens, 'token')} ({used.prompt_tokens:,} in{cached}, "
-        f"{used.completion_tokens:,} out{reasoned}), {ended.execution_time:.1f}s"
+        f"{used.completion_tokens:,} out{reasoned}), {ended.execution_time:.1f}s{priced}"
     )
 
 
@@ -107,11 +160,15 @@ def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Tex
             for call in reply.tool_calls:
                 yield tool_line(call.name, OUTCOME_UNKNOWN if call.outcome_unknown else call.status)
                 yield from tool_details(call.arguments, call.result)
+                if call.decision:
+                    yield Text(f"  Decision: {decided(call.decision)}", "dim")
         if turn.status not in ("completed", "suspended"):
             cause = f": {safe(turn.failure.message)}" if turn.failure else ""
             yield Text(f"({turn.status}{cause})", "yellow")
         elif turn.finish_reason in NOT_WHOLE:
             yield Text(f"({NOT_WHOLE[turn.finish_reason]})", "yellow")
+        if turn.model or turn.tokens_used.total_tokens:
+            yield Text(f"  Spent: {cost(turn)}", "dim")
 
 
 def _brief(text: str) -> str:
@@ -120,6 +177,6 @@ def _brief(text: str) -> str:
     return line if len(line) <= _RECAP_LENGTH else f"{line[:half]} … {line[-half:]}"
 
 
-def _exact(line: str) -> str:
+def exact(line: str) -> str:
     """The line with what cannot be seen spelled out, as JSON would escape it."""
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)

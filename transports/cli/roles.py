@@ -1,0 +1,18 @@
+"""Who the person at the terminal says they are."""
+
+from collections.abc import Sequence
+
+from holodeck import Agent, Caller
+
+
+def local_caller(agent: Agent, owner: str, roles: Sequence[str]) -> Caller:
+    """The owner, with the roles given and those that a server would give their API key."""
+    return Caller(owner, tuple(dict.fromkeys([*roles, *_listed(agent).get(owner, ())])))
+
+
+def _listed(agent: Agent) -> dict[str, list[str]]:
+    listed: dict[str, list[str]] = {}
+    for entry in agent.environment.get("HOLODECK_ROLES", "").replace("\n", ",").split(","):
+        owner, _, role = map(str.strip, entry.partition(":"))
+        listed.setdefault(owner, []).append(role)
+    return listed
