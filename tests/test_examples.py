@@ -2,14 +2,22 @@
 
 import json
 import re
+import runpy
 import shutil
 import subprocess
 
+import httpx
 import pytest
 
+from holodeck import ToolContext
 from tests.conftest import MODELS
 from tests.support.model import Call
 from tests.support.programs import HOLODECK, ROOT, npm_install
+from tests.support.server import ServeProcess
+from tests.support.terminal import holodeck
+
+# They have list prices, and take tools on the scripted model's Chat Completions.
+PRICED = MODELS | {"openai": "gpt-4.1"}
 
 
 @pytest.fixture
@@ -17,7 +25,7 @@ def example(tmp_path, write_agent):
     """Gives a copy of an example's folder. `write_agent` points every provider at the model."""
 
     def copy(name):
-        ignored = shutil.ignore_patterns(".holodeck", ".env", "actions.md")
+        ignored = shutil.ignore_patterns(".holodeck", ".env", "actions.md", "shop.db")
         return shutil.copytree(ROOT / "docs" / "examples" / name, tmp_path / name, ignore=ignored)
 
     return copy
@@ -129,3 +137,51 @@ def test_the_claude_example_is_graded_on_the_file_that_it_writes(example, model,
     assert holodeck_test(workspace.parent) == outcome
     assert "12,000 euros" in model.requests[1].texts("tool")[0]
     assert (workspace / "actions.md").read_text() == actions
+
+
+def test_the_support_agent_keeps_customers_apart_and_a_lead_approves_beside_its_server(
+    example, model, provider, monkeypatch
+):
+    monkeypatch.setenv("PROVIDER", provider)
+    monkeypatch.setenv("MODEL", PRICED[provider])
+    folder = example("support")
+    for name, value in re.findall(r'export (HOLO\w+)="(.+)"', (folder / "README.md").read_text()):
+        monkeypatch.setenv(name, value)
+    ann = {"Authorization": "Bearer ann-secret-key-0001"}
+    with (
+        ServeProcess(folder) as server,
+        httpx.Client(base_url=server.url, headers=ann, timeout=120) as client,
+    ):
+
+        def ask(tool, **arguments):
+            model.reply(Call(tool, arguments))
+            message = {"session_id": "s1", "message": "Please"}
+            return client.post("/agent/support/chat", json=message).json()
+
+        assert re.findall(r"100\d", ask("my_orders")["content"]) == ["1001", "1002"]
+        assert "no order 1003" in ask("refund", order=1003, amount=5)["content"]
+        assert "Refunded $15.00" in ask("refund", order=1002, amount=15)["content"]
+        assert ask("refund", order=1001, amount=120)["status"] == "suspended"
+
+        as_lea = "--agent", folder, "--as", "lea"
+        [request] = json.loads(holodeck("approvals", "list", "--json", *as_lea).stdout)
+        assert client.post(f"/approvals/{request['id']}", json={"approve": True}).status_code == 403
+        done = holodeck("approvals", "approve", request["id"], *as_lea)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "Approved.\n", "")
+
+        assert "has had its refund" in ask("refund", order=1001, amount=1)["content"]
+        assert "Refunded $120.00 of order 1001." in model.requests[-1].texts("tool")
+        assert client.get("/usage").json()["total"]["cost_usd"] > 0
+
+
+def test_the_support_agent_passes_its_case_and_a_refund_that_is_run_again_pays_once(
+    example, model, monkeypatch
+):
+    monkeypatch.setenv("MODEL", PRICED["openai"])
+    folder = example("support")
+    model.reply(Call("my_orders"))
+    assert holodeck_test(folder) == (0, [[]])
+    tools = runpy.run_path(str(folder / "tools.py"))
+    context = ToolContext("bob", (), {}, "session", "turn", "call", "key")
+    assert tools["refund"](1003, 30, context) == tools["refund"](1003, 30, context)
+    assert tools["my_orders"](context)[0]["refunded"] == 30

@@ -1,6 +1,7 @@
 """`holodeck sessions`, on a store that the embedding API has filled."""
 
 import json
+import re
 
 import pytest
 
@@ -35,7 +36,9 @@ def test_list_shows_an_owners_conversations_latest_first(sessions):
 
 
 def test_show_gives_messages_and_calls(sessions):
-    assert sessions("show", "sum").stdout.splitlines()[2:] == [
+    _, _, *lines, spent = sessions("show", "sum").stdout.splitlines()
+    assert re.fullmatch(r"  Spent: \d+ tokens \(.+s, cost unknown on llama-3.3-70b", spent)
+    assert lines == [
         "You: Add them",
         "[Tool] add → success",
         '  Parameters: {"a": 1, "b": 2}',

@@ -191,3 +191,19 @@ async def test_structured_reply_is_compared_by_value(run, model):
     )
     assert [case.status for case in cases] == ["passed", "failed", "failed"]
     assert cases[0].turns[0].parsed == {"a": True, "b": [1]}
+
+
+async def test_a_turn_has_its_cost_even_if_it_fails(run, model):
+    model.reply("Fine.")
+    model.reply(Call("look"))
+    cases = await run(
+        {"input": "Answer"},
+        {"input": "Look"},
+        functions="def look(): return 1",
+        model={"name": "priced", "price": {"input": 1e6, "output": 1e6}},
+        limits={"per_turn": {"tokens": 1}},
+    )
+    assert [case.status for case in cases] == ["passed", "execution_error"]
+    for [turn] in (case.turns for case in cases):
+        assert (turn.model, turn.cost_usd) == ("priced", turn.tokens_used.total_tokens)
+        assert turn.cost_usd

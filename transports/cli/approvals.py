@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
 import msgspec
@@ -89,11 +90,11 @@ def _answer(
         async with runtime:
             with signals.stoppable():
                 # The turn may run here, and must not fail for a key or a tool that is missing.
-                with asides_to(err.print, quiet=True):
+                with _without_prints():
                     await runtime.start_backend()
                     await runtime.decide(id, caller, approve, reason)
                 _confirm("approved" if approve else "denied", options)
-                with asides_to(err.print, quiet=True):  # What a tool prints is the requester's.
+                with _without_prints():
                     await runtime.drain(math.inf)
 
     with reporting(debug=options.debug):
@@ -110,6 +111,11 @@ def _answer(
                 f"The answer is stored, but the requester's turn then failed ({failure.code})."
             )
     return 0
+
+
+def _without_prints() -> AbstractContextManager[None]:
+    """What a tool prints is the requester's. Warnings and errors still show."""
+    return asides_to(lambda line: err.print(line, soft_wrap=True), quiet=True)
 
 
 def _confirm(outcome: str, options: Options) -> None:

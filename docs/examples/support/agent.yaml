@@ -1,0 +1,37 @@
+name: support
+description: Looks up a customer's own orders, and refunds them.
+
+model:
+  provider: ${PROVIDER:-openai}
+  name: ${MODEL:-gpt-6.1-terra}
+
+instructions:
+  inline: |
+    You are the support agent of a bicycle shop. Look up the customer's orders before you answer.
+    When they ask for a refund, call the tool: a lead reviews the larger ones.
+    Say that money is refunded only once the tool has said so.
+
+execution:
+  recovery: resume
+
+tools:
+  - name: my_orders
+    type: function
+    file: tools.py
+    function: my_orders
+    recovery: rerun
+  - name: refund
+    type: function
+    file: tools.py
+    function: refund
+    approval: {approvers: [leads], unless: {amount: {maximum: 50}}, expires_after: 86400}
+    recovery: rerun  # Its idempotency key makes a second run harmless.
+
+limits:
+  per_owner: {usd_per_day: 2, turns_per_minute: 20, concurrent_turns: 2}
+  per_turn: {usd: 0.5}
+
+test_cases:
+  - name: Looks before it answers
+    input: What have I ordered?
+    expected_tools: [my_orders]
