@@ -1,6 +1,6 @@
 """Fixtures that open the chat page in Chromium, against a real server and the scripted model."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 import pytest_asyncio
@@ -32,10 +32,21 @@ async def browser():
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser, serve):
-    """Fails its test if a script throws, or tries what the content security policy forbids.
+    """It depends on `serve` so that it closes first, and the server has no stream to wait for."""
+    async with _watched_page(browser) as opened:
+        yield opened
 
-    It depends on `serve` so that it closes first, and the server has no stream to wait for.
-    """
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def other_page(browser, serve):
+    """A page in somebody else's browser."""
+    async with _watched_page(browser) as opened:
+        yield opened
+
+
+@asynccontextmanager
+async def _watched_page(browser):
+    """Fails its test if a script throws, or tries what the content security policy forbids."""
     # Without a GPU, an animation keeps a core busy.
     context = await browser.new_context(
         permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce"

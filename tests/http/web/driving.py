@@ -29,6 +29,13 @@ async def settled(page):
     await expect(page.locator("#thread")).to_have_attribute("data-state", "idle")
 
 
+async def sign_in(page, url, key):
+    await page.goto(url)
+    await page.get_by_label("API key").fill(key)
+    await page.keyboard.press("Enter")
+    await settled(page)
+
+
 async def say(page, text):
     await settled(page)
     await box(page).fill(text)

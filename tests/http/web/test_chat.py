@@ -197,7 +197,7 @@ async def test_key_is_asked_for_checked_kept_and_forgotten(page, serve, monkeypa
     await expect_replies(page, "You said: Hello")
     await page.reload()
     await expect_replies(page, "You said: Hello")
-    assert await page.evaluate("localStorage.length") == 0
+    assert "right-key" not in await page.evaluate("Object.values(localStorage)")
     await button(page, "Forget key").click()
     await expect(field).to_be_visible()
     await expect(page.locator(".prose")).to_have_count(0)

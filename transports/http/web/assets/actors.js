@@ -2,18 +2,16 @@
 
 import { stats } from "./api.js";
 import { byId, element } from "./dom.js";
-import { pause } from "./events.js";
+import { poll } from "./polling.js";
 
 const INTERVAL_MS = 2000;
 const MOST_SLOTS = 24;
 const panel = byId("actors");
 
-export async function watchActors() {
+export function watchActors() {
   byId("sidebar").ontoggle = showActors;
-  for (;;) {
-    await showActors();
-    await pause(INTERVAL_MS);
-  }
+  showActors();
+  poll(showActors, INTERVAL_MS);
 }
 
 export async function showActors() {

@@ -1,15 +1,18 @@
 // The REST API. Every URL is relative to the page, so that both can live under any prefix.
 
-import { currentKey, replaceKey } from "./key.js";
+import { isProxied, recognised, turnedAway } from "./caller.js";
+import { currentKey } from "./key.js";
+import { plainly } from "./wording.js";
 
 const STREAM = { Accept: "text/event-stream" };
+const POLL_TIMEOUT_MS = 30_000;
 const segment = encodeURIComponent;
 
-/** `status` is 0 when no answer came. */
+/** `code` is the problem's `error`, if the server sent one. `waitMs` is a 429's `Retry-After`. */
 export class ApiError extends Error {
-  constructor(message = "The server cannot be reached.", status = 0, retriable = true) {
+  constructor(message = "The server cannot be reached.", details = { retriable: true }) {
     super(message);
-    Object.assign(this, { status, retriable });
+    Object.assign(this, details);
   }
 }
 
@@ -22,17 +25,36 @@ export function parseJson(text) {
   );
 }
 
-async function request(path, { headers, accepted, ...options } = {}) {
+/** Asks who is calling. It does not return if that has changed, since the page starts afresh. */
+export async function identify() {
   for (;;) {
     const key = currentKey();
-    const response = await fetch(path, {
-      ...options,
-      headers: { ...headers, ...(key && { Authorization: `Bearer ${key}` }) },
-    }).catch(unreachable);
-    if (response.ok || response.status === accepted) return response;
-    if (response.status !== 401) throw await refusal(response);
-    await replaceKey(key);
+    const response = await call("me", { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
+    const isJson = Boolean(response.headers.get("Content-Type")?.includes("json"));
+    if (response.ok && isJson) return recognised(await response.json().catch(unreachable));
+    // In place of a 401, a proxy may answer with its sign-in page, or with a redirect to it.
+    const isSignInPage = !isJson && [0, 200, 403].includes(response.status);
+    if (!isSignInPage && response.status !== 401) throw await refusal(response);
+    await turnedAway(key, isSignInPage);
   }
+}
+
+async function request(path, { accepted, ...options } = {}) {
+  // What one user wrote or chose must not be sent in the name of the next.
+  if (options.method && isProxied()) await identify();
+  const response = await call(path, options);
+  if (response.ok || response.status === accepted) return response;
+  if ([0, 401, 403].includes(response.status)) await identify();
+  throw await refusal(response);
+}
+
+/** A redirect is not followed, and has the status 0. */
+function call(path, { headers, ...options }) {
+  const key = currentKey();
+  headers = { ...headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  return fetch(path, { ...options, headers, redirect: "manual", cache: "no-store" }).catch(
+    unreachable,
+  );
 }
 
 function unreachable() {
@@ -43,8 +65,22 @@ async function refusal(response) {
   const { status } = response;
   // A proxy's error is not a problem document.
   const problem = await response.json().catch(() => null);
-  const message = problem?.message ?? `The server answered with status ${status}.`;
-  return new ApiError(message, status, Boolean(problem?.retriable) || status >= 500);
+  const unexplained =
+    status === 429
+      ? "There have been too many requests."
+      : `The server answered with ${status ? `status ${status}` : "a redirect"}.`;
+  const waitMs = status === 429 ? retryAfterMs(response) : 0;
+  return new ApiError(plainly(problem?.message ?? unexplained, waitMs), {
+    code: problem?.error,
+    retriable: Boolean(problem?.retriable) || status >= 500 || waitMs > 0,
+    waitMs,
+  });
+}
+
+/** The header holds seconds or a date. */
+function retryAfterMs(response) {
+  const value = response.headers.get("Retry-After");
+  return Math.max(0, /^\d+$/.test(value) ? value * 1000 : Date.parse(value) - Date.now()) || 0;
 }
 
 async function read(path, options) {
@@ -58,6 +94,13 @@ export const sessions = (limit, after) => read(`sessions?${new URLSearchParams({
 export const session = (id, signal) => read(`sessions/${segment(id)}`, { signal });
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });
 export const cancel = (id) => request(`sessions/${segment(id)}/cancel`, { method: "POST" });
+
+export function approvals(limit, after) {
+  const signal = AbortSignal.timeout(POLL_TIMEOUT_MS);
+  return read(`approvals?${new URLSearchParams({ limit, after })}`, { signal });
+}
+
+export const decide = (id, approve, reason) => post(`approvals/${segment(id)}`, { approve, reason });
 
 // The calls below answer with a stream of events.
 

@@ -1,6 +1,7 @@
 // The message box. A draft stays in it until the server has stored the message, so none is lost.
 
 import { Attachments } from "./attachments.js";
+import { DRAFTS } from "./caller.js";
 import { byId } from "./dom.js";
 
 const box = byId("message");
@@ -69,7 +70,7 @@ export class Composer {
   }
 
   get #draftName() {
-    return `holodeck.draft:${location.pathname}#${this.#conversation.id}`;
+    return DRAFTS + this.#conversation.id;
   }
 
   #edited() {

@@ -4,12 +4,15 @@
 // the server takes only the first answer to a call.
 
 import * as api from "./api.js";
-import { pause, turnEvents } from "./events.js";
+import { turnEvents } from "./events.js";
 import { clearNotice, showError } from "./notices.js";
+import { pause, poll } from "./polling.js";
 import { Thread } from "./thread.js";
+import { outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
 const REJOIN_PAUSE_MS = 200;
+const DECISION_INTERVAL_MS = 2000;
 
 export class Conversation {
   /** `idle`, `waiting` for the server to answer, or `streaming`. */
@@ -20,6 +23,8 @@ export class Conversation {
   #page;
   #left = new AbortController();
   #lastFiles = new Map();
+  /** The ids of the calls that wait for an answer, as last shown. */
+  #pending = "";
 
   /** `id` is empty until the first message. `page` has `changed()`, `turned()` and `offer(text)`. */
   constructor(agent, id, page) {
@@ -31,6 +36,7 @@ export class Conversation {
       resend: (turnId, question) => this.#resend(turnId, question),
       goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
     });
+    poll(() => this.#lookForDecision(), DECISION_INTERVAL_MS, this.#left.signal);
   }
 
   /** Stops listening. A running turn goes on in the server. */
@@ -53,8 +59,34 @@ export class Conversation {
   }
 
   #answer(callId, approve) {
-    const start = (signal) => api.answer(this.id, callId, approve, signal);
+    const start = (signal) => this.#sendAnswer(callId, approve, signal);
     this.#work({ start, retry: () => this.#answer(callId, approve) });
+  }
+
+  /** A late answer gets the first answer's turn, or a 404: only the stored decision tells. */
+  async #sendAnswer(callId, approve, signal) {
+    const answered = await api.answer(this.id, callId, approve, signal).catch((error) => {
+      if (error.retriable) throw error;
+      return error;
+    });
+    await this.#showStored();
+    const decision = this.thread.decisionOf(callId);
+    if (decision && decision.outcome !== (approve ? "approved" : "denied")) {
+      showError(`Your answer came too late. ${outcomeOf(decision)}.`);
+    } else if (answered instanceof Error) {
+      throw answered;
+    }
+    return answered instanceof Error ? null : answered;
+  }
+
+  /** Somebody else, another tab or the clock may settle a call that waits. */
+  async #lookForDecision() {
+    if (!this.#pending || this.state !== "idle") return;
+    const stored = await api.session(this.id, this.#left.signal).catch((error) => {
+      if (error.code !== "not_found") throw error;
+      this.#pending = "";
+    });
+    if (!stored || stored.busy || pendingIds(stored) !== this.#pending) this.refresh();
   }
 
   #resend(turnId, { text, files }) {
@@ -77,7 +109,8 @@ export class Conversation {
     try {
       if (request) {
         clearNotice();
-        await this.#follow(await request.start(signal), request);
+        const response = await request.start(signal);
+        if (response) await this.#follow(response, request);
         retry = null;
       }
       while (await this.#showStored()) {
@@ -116,6 +149,7 @@ export class Conversation {
   async #showStored() {
     const stored = await api.session(this.id, this.#left.signal);
     this.title = stored.messages.find((message) => message.role === "user")?.content ?? "";
+    this.#pending = pendingIds(stored);
     this.thread.show(stored);
     return stored.busy;
   }
@@ -124,4 +158,8 @@ export class Conversation {
     this.state = state;
     if (!this.#left.signal.aborted) this.#page.changed();
   }
+}
+
+function pendingIds({ pending_approvals }) {
+  return pending_approvals.map((call) => call.tool_call_id).join();
 }

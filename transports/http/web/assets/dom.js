@@ -21,6 +21,16 @@ export function iconButton(name, ariaLabel, onclick) {
   return element("button", { type: "button", className: "icon", ariaLabel, onclick }, icon(name));
 }
 
+/** Shows a dialog that Escape does not dismiss, and gives the function that does. */
+export function showInsistently(dialog) {
+  dialog.onclose = () => dialog.open || dialog.showModal();
+  dialog.showModal();
+  return () => {
+    dialog.onclose = null;
+    dialog.close();
+  };
+}
+
 export function fileChip(name, ...controls) {
   return element("li", { title: name }, icon("file"), element("bdi", {}, name), ...controls);
 }

@@ -2,14 +2,13 @@
 
 import { ApiError, join, parseJson } from "./api.js";
 import { clearNotice, showProgress } from "./notices.js";
+import { pause } from "./polling.js";
 import { createParser } from "./vendor/eventsource-parser.js";
 
 // The server writes at least every 15 seconds, so a longer silence is a dead connection.
 const SILENCE_MS = 40_000;
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 5000;
-
-export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Yields `[name, data]` for each event, once. */
 export async function* turnEvents(response, signal) {
@@ -45,6 +44,7 @@ async function rejoin(sessionId, lastId, cause, signal) {
       return response;
     } catch (error) {
       if (!error.retriable) throw error;
+      await pause(error.waitMs);
     }
   }
 }

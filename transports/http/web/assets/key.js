@@ -1,47 +1,31 @@
 // Keeps the API key, and asks for one when the server wants it.
 
-import { byId } from "./dom.js";
+import { byId, showInsistently } from "./dom.js";
 
 // Agents that are mounted on one origin do not get each other's keys.
-const STORED = `holodeck.key:${location.pathname}`;
-const dialog = byId("key-dialog");
-let asking = null;
+export const KEY = `holodeck.key:${location.pathname}`;
 
-export const currentKey = () => sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED);
+export const currentKey = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
-/** Resolves once there is a key to try in place of `refused`. Requests share one dialog. */
-export async function replaceKey(refused) {
-  if (!asking && currentKey() !== refused) return;
-  await (asking ??= ask(refused));
+export function forgetKey() {
+  sessionStorage.removeItem(KEY);
+  localStorage.removeItem(KEY);
 }
 
-function ask(refused) {
-  forget();
-  byId("key-refused").textContent = refused ? "The server did not accept that key." : "";
-  dialog.showModal();
+/** Resolves once there is a key to try. */
+export function askForKey(complaint) {
+  const dialog = byId("key-dialog");
+  byId("key-refused").textContent = complaint;
+  const close = showInsistently(dialog);
   return new Promise((resolve) => {
     dialog.onsubmit = (event) => {
       event.preventDefault();
+      forgetKey();
       const storage = byId("remember").checked ? localStorage : sessionStorage;
-      storage.setItem(STORED, byId("key").value.trim());
+      storage.setItem(KEY, byId("key").value.trim());
       byId("key").value = "";
-      byId("forget-key").hidden = false;
-      asking = null;
-      dialog.close();
+      close();
       resolve();
     };
   });
 }
-
-function forget() {
-  sessionStorage.removeItem(STORED);
-  localStorage.removeItem(STORED);
-}
-
-// Nothing works without a key, so Escape does not dismiss the question.
-dialog.onclose = () => asking && !dialog.open && dialog.showModal();
-byId("forget-key").hidden = !currentKey();
-byId("forget-key").onclick = () => {
-  forget();
-  location.replace(location.pathname);
-};

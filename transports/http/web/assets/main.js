@@ -6,15 +6,19 @@ import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { byId, element, icon } from "./dom.js";
 import { History, address, addressedId } from "./history.js";
+import { Inbox } from "./inbox.js";
 import { clearNotice, showError } from "./notices.js";
+import { poll } from "./polling.js";
 import { followLatest } from "./scroll.js";
 
 const MOST_TOOLS = 8;
+const INBOX_INTERVAL_MS = 5000;
 const composer = new Composer();
 const conversations = new History((id) => {
   if (id === conversation.id) location.replace("#");
   else composer.focus();
 });
+const inbox = new Inbox(() => conversation.refresh());
 let agent;
 let conversation;
 
@@ -45,14 +49,22 @@ function changed() {
   conversations.select(id);
   composer.update();
   if (state === "streaming") followLatest();
-  // The button that was pressed, such as Approve, is about to go.
-  if (state === "streaming" && document.activeElement.matches("#thread button")) composer.focus();
+  // The button that was pressed is about to go. Approve has gone, and left the focus on its card.
+  if (state === "streaming" && document.activeElement.matches("#thread button, .tool summary")) {
+    composer.focus();
+  }
 }
 
 /** If these fail, the conversation itself reports that the server is away. */
 function turned() {
   conversations.refresh().catch(() => {});
+  inbox.refresh().catch(() => {});
   showActors();
+}
+
+async function checkCallerAndInbox() {
+  await api.identify();
+  await inbox.refresh();
 }
 
 function showTools(tools) {
@@ -63,6 +75,7 @@ function showTools(tools) {
 
 async function start() {
   try {
+    await api.identify();
     agent = (await api.health()).agent_name;
     for (const name of document.querySelectorAll("[data-agent]")) name.textContent = agent;
     showTools((await api.tools()).tools);
@@ -72,10 +85,13 @@ async function start() {
   }
   open();
   watchActors();
+  inbox.refresh().catch(() => {});
+  poll(checkCallerAndInbox, INBOX_INTERVAL_MS);
   addEventListener("hashchange", open);
   // The conversation may have gone on in another tab or in the terminal.
-  document.addEventListener("visibilitychange", () => {
+  document.addEventListener("visibilitychange", async () => {
     if (document.hidden) return;
+    await api.identify().catch(() => {});
     conversation.refresh();
     turned();
   });

@@ -5,6 +5,7 @@ import { element } from "./dom.js";
 import { announce } from "./notices.js";
 import { ToolCard } from "./tool-card.js";
 import { Turn } from "./turn.js";
+import { outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
 const OPEN = ["running", "queued"];
 
@@ -31,19 +32,28 @@ export class Thread {
       turn.node.remove();
       this.#turns.delete(id);
     }
-    const asking = new Set(pending_approvals.map((call) => call.tool_call_id));
+    const asking = new Map(pending_approvals.map((call) => [call.tool_call_id, call]));
     let previous = null;
     for (const record of stored) {
       const turn = this.#turn(record.id, record.question);
       const place = previous ? previous.nextSibling : this.node.firstChild;
       if (place !== turn.node) this.node.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
+      if (!OPEN.includes(record.status)) turn.showSpend(record.spend);
       previous = turn.node;
     }
     for (const call of stored.flatMap((record) => record.calls)) {
-      const status = asking.has(call.id) ? "asking" : statusOf(call);
-      this.#cards.get(call.id)?.setStatus(status, call.result);
+      const card = this.#cards.get(call.id);
+      if (!card) continue;
+      if (card.isAsking && call.decision) announce(`${call.name}: ${outcomeOf(call.decision)}.`);
+      card.setDecision(call.decision);
+      if (asking.has(call.id)) card.ask(asking.get(call.id));
+      else card.setStatus(statusOf(call), call.result);
     }
+  }
+
+  decisionOf(callId) {
+    return this.#cards.get(callId)?.decision;
   }
 
   /** Begins a live turn, and gives the function that takes its events. */
@@ -70,7 +80,8 @@ export class Thread {
           return card?.setStatus(statusOf(data), data.result);
         case "approval_required":
           card.setArguments(data.arguments);
-          card.setStatus("asking");
+          card.ask(data);
+          if (data.approvers?.length) return announce(`${turn.text} ${waitingFor(data.approvers)}`);
           return announce(`${turn.text} ${data.name} needs your approval.`);
         case "reset":
           exact = false;
@@ -82,7 +93,7 @@ export class Thread {
           return announce(data.status === "cancelled" ? "Stopped." : turn.node.lastChild.innerText);
         case "error":
           turn.end("failed");
-          return announce(data.message);
+          return announce(plainly(data.message));
       }
     };
   }
@@ -135,9 +146,11 @@ function storedTurns(messages) {
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, error, finish_reason } = message;
+    const { status, finish_reason } = message;
+    const error = message.error && plainly(message.error);
+    const ending = { status, error, finish_reason, spend: spendOf(message) };
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
-    turns.push({ id: replies[0].id, question, replies, calls, status, error, finish_reason });
+    turns.push({ id: replies[0].id, question, replies, calls, ...ending });
     question = null;
     replies = [];
   }

@@ -1,7 +1,8 @@
-// Shows one tool call: its arguments, its result and, while it waits for a person, the question.
+// Shows one tool call: its arguments, its result, and the request for approval with its decision.
 
 import { element, icon } from "./dom.js";
 import { highlight } from "./markdown.js";
+import { moment, outcomeOf, revealed, waitingFor } from "./wording.js";
 
 const LABELS = {
   running: "Running",
@@ -11,19 +12,23 @@ const LABELS = {
   error: "Failed",
   unknown: "Outcome unknown",
   denied: "Denied",
+  expired: "Expired",
+  withdrawn: "Withdrawn",
 };
-// What is invisible, or reorders the text around it, could disguise what is being approved.
-const DECEPTIVE = /[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\x7f-\x9f]/gu;
 
 export class ToolCard {
+  /** What became of the request for approval, if there was one. */
+  decision = null;
   #name;
+  #onAnswer;
   #preview = element("span", { className: "preview" });
   #state = element("span", { className: "state" });
   #arguments = element("pre", {});
   #result = element("pre", { tabIndex: 0 });
   #outcome = element("div", { hidden: true }, caption("Result"), this.#result);
   #details;
-  #question;
+  #question = element("div", { className: "question", role: "group" });
+  #decided = element("p", { className: "decision" });
 
   constructor(name, onAnswer) {
     this.#name = revealed(name);
@@ -35,46 +40,78 @@ export class ToolCard {
       element("div", {}, caption("Arguments"), this.#arguments),
       this.#outcome,
     );
-    // The second click of a double click could land on the next card, which has moved up.
-    const answer = (approve) => (event) => event.detail < 2 && onAnswer(approve);
-    this.#question = element(
-      "div",
-      { className: "question", role: "group", ariaLabel: `Approval of ${this.#name}` },
-      element("p", {}, "This runs only if you approve."),
-      element("button", { onclick: answer(false) }, "Deny"),
-      element("button", { className: "primary", onclick: answer(true) }, "Approve"),
-    );
+    this.#onAnswer = onAnswer;
+    this.#question.ariaLabel = `Approval of ${this.#name}`;
     this.node = element("div", { className: "tool" }, this.#details);
   }
 
+  get isAsking() {
+    return this.node.dataset.status === "asking";
+  }
+
   setArguments(values) {
-    const text = revealed(JSON.stringify(values, null, 2));
-    if (text === this.#arguments.textContent) return;
-    this.#arguments.replaceChildren(highlight(text, "json"));
+    this.#arguments.replaceChildren(argumentsText(values));
     const pairs = Object.entries(values).map(([key, value]) => `${key}: ${JSON.stringify(value)}`);
     this.#preview.textContent = revealed(pairs.join(", ").slice(0, 200));
   }
 
+  /** With `approvers`, the answer is not the reader's to give. */
+  ask({ approvers, expires_at }) {
+    if (this.isAsking) return;
+    const isOthers = approvers?.length > 0;
+    const text = isOthers ? waitingFor(approvers) : "This runs only if you approve.";
+    this.#question.replaceChildren(
+      element("p", {}, text, expires_at && ` Expires ${moment(expires_at)}.`),
+      ...(isOthers ? [] : answerButtons(this.#onAnswer)),
+    );
+    this.setStatus("asking");
+  }
+
+  setDecision(decision = null) {
+    if (JSON.stringify(decision) === JSON.stringify(this.decision)) return;
+    this.decision = decision;
+    if (!decision) return this.#decided.remove();
+    const { at, reason } = decision;
+    this.#decided.replaceChildren(
+      element("bdi", {}, outcomeOf(decision)),
+      // An answer that an earlier release stored has no time.
+      Date.parse(at) > 0 ? element("time", { dateTime: at }, ` · ${moment(at)}`) : "",
+      reason ? element("q", { className: "verbatim", dir: "auto" }, reason) : "",
+    );
+    this.node.append(this.#decided);
+  }
+
   setStatus(status, result = null) {
-    // The API reports a denial as an error, with this result.
-    if (status === "error" && result?.startsWith("Denied: the user ")) status = "denied";
+    // The API reports a call that was not allowed as an error. Its decision says more, once read.
+    if (this.decision && this.decision.outcome !== "approved") status = this.decision.outcome;
+    else if (!this.decision && status === "error" && result?.startsWith("Denied: the user "))
+      status = "denied";
     const before = this.node.dataset.status;
+    this.#outcome.hidden = result === null;
+    if (this.#result.textContent !== result) this.#result.textContent = result;
     if (status === before) return;
     this.node.dataset.status = status;
     this.#state.textContent = LABELS[status];
-    this.#outcome.hidden = result === null;
-    this.#result.textContent = result;
     if (status === "asking" || before === "asking") this.#details.open = status === "asking";
+    if (this.#question.contains(document.activeElement)) this.#details.firstChild.focus();
     if (status === "asking") this.node.append(this.#question);
     else this.#question.remove();
   }
 }
 
-function caption(text) {
-  return element("p", { className: "caption" }, text);
+export function argumentsText(values) {
+  return highlight(revealed(JSON.stringify(values, null, 2)), "json");
 }
 
-function revealed(text) {
-  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(DECEPTIVE, (found) => found.split("").map(escaped).join(""));
+export function answerButtons(onAnswer) {
+  // The second click of a double click could land on the next card, which has moved up.
+  const answer = (approve) => (event) => event.detail < 2 && onAnswer(approve);
+  return [
+    element("button", { onclick: answer(false) }, "Deny"),
+    element("button", { className: "primary", onclick: answer(true) }, "Approve"),
+  ];
+}
+
+function caption(text) {
+  return element("p", { className: "caption" }, text);
 }

@@ -15,6 +15,7 @@ export class Turn {
   /** Whether what is shown is final, so that the stored turn need not be drawn again. */
   settled = false;
   #reply = element("div", { className: "reply" });
+  #spend = element("span", { className: "spend" });
   #texts = [];
   #folds = [];
   /** The text and the reasoning since the last card. */
@@ -92,6 +93,13 @@ export class Turn {
         remark && element("span", {}, remark),
       ),
     );
+  }
+
+  showSpend(text) {
+    if (!text || this.#reply.contains(this.#spend)) return;
+    this.#spend.textContent = text;
+    const footer = this.#reply.querySelector(":scope > footer");
+    (footer ?? this.#reply.appendChild(element("footer", {}))).append(this.#spend);
   }
 
   /** Without a `label`, there is no button. */

@@ -1,0 +1,98 @@
+// Knows who is signed in, and leaves nothing of theirs in any tab once they no longer are.
+//
+// `localStorage` names the browser's one owner, and `sessionStorage` the owner whose things a tab
+// holds. A tab in which they differ starts afresh, even if it was closed or asleep at the time.
+
+import { byId, showInsistently } from "./dom.js";
+import { KEY, askForKey, currentKey, forgetKey } from "./key.js";
+import { revealed } from "./wording.js";
+
+const OWNER = `holodeck.owner:${location.pathname}`;
+/** What the server stopped accepting, `key` or `proxy`, for the page that loads next. */
+const LAPSED = `holodeck.lapsed:${location.pathname}`;
+export const DRAFTS = `holodeck.draft:${location.pathname}#`;
+/** The owner of everything on a server that asks nobody to sign in. */
+const NOBODY = "default";
+const NEVER = new Promise(() => {});
+
+/** `owner` and `roles`, once the server has said. */
+export let caller = null;
+let hasKey = false;
+
+/** Whether something in front of the server signs the user in, and so can change who they are. */
+export const isProxied = () => Boolean(caller) && !hasKey && caller.owner !== NOBODY;
+
+/** Takes the body of `GET /me`. */
+export async function recognised(answer) {
+  if (caller && caller.owner !== answer.owner) {
+    localStorage.setItem(OWNER, answer.owner);
+    return restart();
+  }
+  if (!caller) begin(answer.owner);
+  caller = answer;
+  byId("caller").hidden = !hasKey && !isProxied();
+  byId("owner").textContent = revealed(caller.owner);
+  byId("caller").title = caller.roles.length ? `Roles: ${caller.roles.join(", ")}` : "";
+}
+
+/** The server, or a proxy, did not let `key` in. Resolves when there is another key to try. */
+export async function turnedAway(key, byProxy) {
+  if (isOutdated()) return restart(isProxied() && "proxy");
+  const owner = sessionStorage.getItem(OWNER);
+  if (owner) return signOut(key || hasKey ? "key" : owner !== NOBODY && "proxy");
+  if (key !== currentKey()) return;
+  const lapsed = sessionStorage.getItem(LAPSED);
+  if (byProxy || lapsed === "proxy") {
+    showInsistently(byId("lapsed-dialog"));
+    return NEVER;
+  }
+  forgetKey();
+  const earlier = lapsed ? "The server no longer accepts your key." : "";
+  await askForKey(key ? "The server did not accept that key." : earlier);
+}
+
+function begin(owner) {
+  if ((sessionStorage.getItem(OWNER) ?? owner) !== owner) clearTab();
+  sessionStorage.removeItem(LAPSED);
+  localStorage.setItem(OWNER, owner);
+  sessionStorage.setItem(OWNER, owner);
+  hasKey = Boolean(currentKey());
+  byId("forget-key").hidden = !hasKey;
+}
+
+function signOut(lapsed) {
+  forgetKey();
+  localStorage.removeItem(OWNER);
+  return restart(lapsed);
+}
+
+/** Loading the page again is the one sure way to empty it. */
+function restart(lapsed) {
+  if (document.body.hidden) return NEVER;
+  document.body.hidden = true;
+  if (lapsed) sessionStorage.setItem(LAPSED, lapsed);
+  clearTab();
+  // Until the new page comes, a reply that ends could still save the draft.
+  addEventListener("pagehide", clearTab);
+  location.reload();
+  return NEVER;
+}
+
+function clearTab() {
+  for (const name of Object.keys(sessionStorage)) {
+    if (name === KEY || name === OWNER || name.startsWith(DRAFTS)) sessionStorage.removeItem(name);
+  }
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
+function isOutdated() {
+  const owner = sessionStorage.getItem(OWNER);
+  return owner !== null && owner !== localStorage.getItem(OWNER);
+}
+
+if (isOutdated()) clearTab();
+addEventListener("storage", () => isOutdated() && restart(isProxied() && "proxy"));
+// The Back button can bring back a whole page as it was, whoever has signed in since.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+byId("forget-key").onclick = () => signOut();
+byId("sign-in").onclick = () => location.reload();
