@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from holodeck.config.placeholders import PLACEHOLDER
 from holodeck.config.schema import Agent, McpTool, Model, OpenApiTool, PromptTool
 
 MASK = "[redacted]"
@@ -47,14 +48,15 @@ def _secrets(agent: Agent) -> Iterator[str]:
             yield each.api_key or ""
             yield from _in_address(each.endpoint or "")
     for tool in agent.tools:
+        if isinstance(tool, McpTool | OpenApiTool):
+            yield from _in_headers(tool.headers)
+            yield from _in_headers(tool.startup_headers)
         if isinstance(tool, McpTool):
             yield from _in_variables(tool.env)
-            yield from _in_headers(tool.headers)
             yield from _in_address(" ".join([tool.url or "", *tool.args]))
             flags = zip(tool.args, tool.args[1:], strict=False)
             yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
         elif isinstance(tool, OpenApiTool):
-            yield from _in_headers(tool.headers)
             yield from _in_address(f"{tool.spec} {tool.url or ''}")
 
 
@@ -76,12 +78,19 @@ def _in_variables(variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _in_headers(headers: Mapping[str, str]) -> Iterator[str]:
-    for name, value in headers.items():
+    for name, value in _fixed_parts(headers):
         if name.lower() not in ("accept", "content-type", "user-agent"):
             yield value.strip()
             yield value.strip().rpartition(" ")[2]  # The token without its `Bearer`.
         if name.lower() == "cookie":
             yield from (cookie.partition("=")[2].strip() for cookie in value.split(";"))
+
+
+def _fixed_parts(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """A placeholder is no secret, but what stands around it may be."""
+    for name, value in headers.items():
+        parts = PLACEHOLDER.split(value)[::2]
+        yield from ((name, part if len(parts) == 1 else part.strip(' ":;,=&|/')) for part in parts)
 
 
 def _in_address(text: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta
 
 from holodeck.config.keys import Key
+from holodeck.config.placeholders import depends_on_caller, header_mistakes, names_caller
 from holodeck.config.section import (
     EMPTY,
     Count,
@@ -18,12 +19,18 @@ from holodeck.config.section import (
     Text,
     run_together,
 )
+from holodeck.config.unless import read_numbers, schema_mistakes
 
 _Overlap = Annotated[int, Meta(ge=0)]
-_HEADERS = Key("Headers to send with each request.")
+_HEADERS = Key("Sent with each request. A value may hold {caller.owner} and its like.")
+_STARTUP_HEADERS = Key("Sent only at start, when there is no caller to fill `headers`.")
 _PARAMETERS = Key("Each argument's schema or type, or one object schema.", typed=dict[str, Any])
 _SOURCE = Key("The file or folder to search.")
 _TOP_K = Key("The most results.")
+
+
+class _NotGiven(tuple[str, ...]):
+    """No approvers because the key is left out, as against a list that is empty by mistake."""
 
 
 class ApprovalRule(Section, frozen=True, kw_only=True):
@@ -32,13 +39,28 @@ class ApprovalRule(Section, frozen=True, kw_only=True):
     strict: ClassVar[bool] = True
 
     approvers: Annotated[
-        tuple[Text, ...], Key("The roles that may answer, in place of the user.", restricts=True)
-    ] = ()
+        tuple[Text, ...],
+        Key("The roles that may answer, in place of the user.", restricts=True, needs_value=True),
+    ] = _NotGiven()
     unless: Annotated[
-        dict[str, dict[str, Any]],
-        Key("Arguments, each with a schema. If all fit, nobody is asked."),
+        dict[str, Any],  # Read as any value, so that an argument left blank is not just dropped.
+        Key(
+            "Arguments, each with a schema. If all fit, nobody is asked.",
+            typed=dict[str, dict[str, Any]],
+        ),
     ] = EMPTY
     expires_after: Annotated[Positive | None, Key("Seconds until a request is denied.")] = None
+
+    def __post_init__(self) -> None:
+        for schema in self.unless.values():
+            read_numbers(schema)
+
+    def mistakes(self) -> Mistakes:
+        if not (self.approvers or isinstance(self.approvers, _NotGiven)):
+            yield "approvers", "is empty. Name a role, or remove the key to let the user answer."
+        yield from run_together("approvers", self.approvers, ",;")
+        for name, schema in self.unless.items():
+            yield from schema_mistakes(schema, f"unless.{name}")
 
 
 class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
@@ -78,6 +100,7 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
     env_file: Annotated[Path | None, Key("A .env file of its variables.")] = None
     url: Annotated[str | None, Key("The server's address, for http and sse.")] = None
     headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    startup_headers: Annotated[dict[str, str], _STARTUP_HEADERS] = EMPTY
     timeout: Annotated[Positive | None, Key("Seconds to start and list its tools.")] = None
     request_timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
     load_tools: Annotated[bool, Key("With false, the server is not started.")] = True
@@ -89,6 +112,9 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
                 yield "command", "is missing. Give the server's program, such as npx, or a `url`."
         elif not _is_address(self.url or ""):
             yield "url", "must be the server's address, starting with http:// or https://."
+        if self.transport == "stdio" and depends_on_caller(self.headers):
+            yield "headers", "cannot carry a caller to a stdio server, which all callers share."
+        yield from _placeholder_mistakes(self, "url", "command", "args", "env")
 
 
 class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
@@ -112,6 +138,7 @@ class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
     spec: Annotated[Text, Key("The OpenAPI document: a URL, or a path from the agent's folder.")]
     url: Annotated[str | None, Key("The API's address, if not the one in the document.")] = None
     headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    startup_headers: Annotated[dict[str, str], _STARTUP_HEADERS] = EMPTY
     operations: Annotated[tuple[str, ...] | None, Key("The ones to offer, if not all.")] = None
     timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
 
@@ -121,6 +148,7 @@ class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
         if self.operations == ():
             yield "operations", "is empty. Name some, or remove the key to offer them all."
         yield from run_together("operations", self.operations, ",;")
+        yield from _placeholder_mistakes(self, "url", "spec")
 
 
 class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
@@ -163,6 +191,18 @@ class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_
 
 
 AnyTool = FunctionTool | McpTool | OpenApiTool | PromptTool | VectorstoreTool | HierarchicalTool
+
+
+def _placeholder_mistakes(tool: McpTool | OpenApiTool, *other_keys: str) -> Mistakes:
+    for mistake in header_mistakes(tool.headers):
+        yield "headers", mistake
+    for key in (*other_keys, "startup_headers"):
+        value = getattr(tool, key) or ""
+        texts = value.values() if isinstance(value, dict) else value
+        if names_caller(value if isinstance(value, str) else " ".join(texts)):
+            yield key, "cannot name the caller. Only the `headers` of an HTTP server or an API can."
+    if tool.startup_headers and not depends_on_caller(tool.headers):
+        yield "startup_headers", "is only for a tool whose `headers` name the caller."
 
 
 def _is_address(text: str) -> bool:

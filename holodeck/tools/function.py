@@ -9,6 +9,7 @@ from holodeck.config.schema import FunctionTool
 from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import ConfigError
 from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.approval import check_unless
 from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.containment import contained, tasks_contained
 from holodeck.tools.results import as_text
@@ -46,7 +47,9 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
             return await in_daemon_thread(lambda: as_text(result))
 
     description = config.description or (signature.docstring.description or "").strip()
-    return Tool(config.name, description, schema, invoke, timeout=config.timeout)
+    tool = Tool(config.name, description, schema, invoke, timeout=config.timeout)
+    check_unless(config, [tool])  # Here too, for `holodeck check`, which opens no toolbox.
+    return tool
 
 
 def _find(config: FunctionTool, code: AgentCode) -> Callable[..., Any]:

@@ -10,7 +10,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _silenced = ContextVar("silenced", default=False)
-for _name in ("httpx", "mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http"):
+_LOGGERS = (
+    *("httpx", "httpcore.http11", "httpcore.http2"),
+    *("mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http"),
+    "root",  # The `mcp` package quotes a message that it cannot read there.
+)
+for _name in _LOGGERS:
     logging.getLogger(_name).addFilter(lambda _: not _silenced.get())
 
 

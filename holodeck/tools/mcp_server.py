@@ -9,6 +9,7 @@ import contextvars
 import logging
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -115,26 +116,20 @@ class McpServer:
         """One life of the server, from its start to its loss."""
         connection = Connection(self._config.name, self._config.request_timeout)
         last_words = LastWords()
-        timeout = self._config.timeout or _START_TIMEOUT
-        reason = f"it did not answer for {timeout:g} s"
+
+        def mark_down(lost: asyncio.Future[str]) -> None:
+            if self._connection is connection:  # Later, `_report` knows the reason better.
+                self.problem = self._sentence("is down", lost.result())
+
+        def greeted(tools: list[types.Tool]) -> None:
+            self._listed, self.instructions = tools, self._headed(connection.instructions)
+            self._connection, self.problem = connection, None
+            connection.lost.add_done_callback(mark_down)
+            self._end_attempt()
+
         try:
-            with anyio.move_on_after(timeout) as limit:
-                async with (
-                    connect(self._config, self._agent, last_words) as streams,
-                    connection.over(streams),
-                ):
-                    self._listed = await connection.greet()
-                    self.instructions = self._headed(connection.instructions)
-                    limit.deadline = math.inf
-                    self._connection, self.problem = connection, None
-                    self._end_attempt()
-                    reason = await asyncio.shield(connection.lost)
-                    self.problem = self._sentence("is down", reason)
-                    limit.deadline = anyio.current_time() + _GRACE
-        except Exception as error:
-            reason = _cause(error)
+            reason = await hold_open(connection, self._config, self._agent, last_words, greeted)
         finally:
-            connection.lose(reason)
             started, self._connection = self._connection is not None, None
         if not self._closing:
             await self._report(started, reason, last_words)
@@ -164,6 +159,30 @@ class McpServer:
         self._wanted.clear()
         self._attempted.set()
         self._attempted = asyncio.Event()
+
+
+async def hold_open(
+    connection: Connection,
+    config: McpTool,
+    agent: Agent,
+    last_words: LastWords,
+    greeted: Callable[[list[types.Tool]], None],
+) -> str:
+    """Connect, hand the server's tools to `greeted`, and stay until the loss. Gives its reason."""
+    timeout = config.timeout or _START_TIMEOUT
+    reason = f"it did not answer for {timeout:g} s"
+    try:
+        with anyio.move_on_after(timeout) as limit:
+            async with connect(config, agent, last_words) as streams, connection.over(streams):
+                greeted(await connection.greet())
+                limit.deadline = math.inf
+                reason = await asyncio.shield(connection.lost)
+                limit.deadline = anyio.current_time() + _GRACE
+    except Exception as error:
+        reason = _cause(error)
+    finally:
+        connection.lose(reason)
+    return reason
 
 
 def _cause(error: BaseException) -> str:

@@ -18,16 +18,20 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
+from holodeck.config.placeholders import depends_on_caller
 from holodeck.config.schema import AnyTool, FunctionTool, McpTool, OpenApiTool, PromptTool
-from holodeck.config.tools import ApprovalRule
+from holodeck.config.secrets import mask
 from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.approval import check_unless, rule_for
+from holodeck.tools.caller_headers import token_forms
 from holodeck.tools.schemas import portable, unquoted
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
 
 if TYPE_CHECKING:
+    from holodeck.tools.mcp_callers import PerCallerServer
     from holodeck.tools.mcp_server import McpServer
     from holodeck.tools.prompt import PromptTools
 
@@ -48,7 +52,7 @@ class Toolbox:
         self._open_model = open_model
         self.code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
-        self._servers: list[McpServer] = []
+        self._servers: list[McpServer | PerCallerServer] = []
         self._prompts: PromptTools | None = None
         self._users = 0
 
@@ -67,13 +71,16 @@ class Toolbox:
             found: list[tuple[AnyTool, Tool]] = []
             for config in self._agent.tools:
                 if config.name in servers:
-                    found += [(config, tool) for tool in await servers[config.name].tools()]
+                    tools = await servers[config.name].tools()
                 elif isinstance(config, OpenApiTool):
                     open_tools = (await _module("openapi")).open_tools
                     tools = await open_tools(config, self._agent, self._resources)
-                    found += [(config, tool) for tool in tools]
-                elif not isinstance(config, McpTool):
-                    found.append((config, await self._open(config)))
+                elif isinstance(config, McpTool):
+                    continue
+                else:
+                    tools = [await self._open(config)]
+                check_unless(config, tools)
+                found += [(config, tool) for tool in tools]
             self._register(found)
             _reject_misspelt_bans(self._agent, self.tools)
         except BaseException:
@@ -89,7 +96,7 @@ class Toolbox:
                 parameters=portable(tool.parameters),
                 invoke=self._guarded(name, tool),
                 needs_approval=config.approval is not None,
-                approval=config.approval if isinstance(config.approval, ApprovalRule) else None,
+                approval=rule_for(config, tool),
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=config.recovery == "rerun",
                 is_retrieval=_is_retrieval(config),
@@ -113,8 +120,12 @@ class Toolbox:
         self._prompts = None
         await self._resources.aclose()
 
-    async def _start(self, config: AnyTool) -> "McpServer":
-        server: McpServer = (await _module("mcp_server")).McpServer(config, self._agent)
+    async def _start(self, config: AnyTool) -> "McpServer | PerCallerServer":
+        if isinstance(config, McpTool) and depends_on_caller(config.headers):
+            kind = (await _module("mcp_callers")).PerCallerServer
+        else:
+            kind = (await _module("mcp_server")).McpServer
+        server: McpServer | PerCallerServer = kind(config, self._agent)
         self._servers.append(server)
         return server
 
@@ -131,24 +142,35 @@ class Toolbox:
         return tool
 
     def _guarded(self, name: str, tool: Tool) -> Invoke:
-        """The tool's `invoke`, lenient with quoted JSON, and with no secret in its failures."""
+        """The tool's `invoke`, lenient with quoted JSON.
+
+        Its failures hold no secret, and nothing that it gives holds the caller's token.
+        """
 
         async def guarded(arguments: dict[str, Any]) -> str | Output:
             try:
-                return await tool.invoke(unquoted(arguments, tool.parameters, tool.parameters))
+                output = await tool.invoke(unquoted(arguments, tool.parameters, tool.parameters))
             except ToolError as error:
-                failure = type(error)(redact(self._agent, str(error)))
+                failure = type(error)(_redact(self._agent, str(error)))
             except Exception as error:
                 logger.warning("The tool %s failed.\n%s", name, _traceback(self._agent, error))
-                failure = ToolError(redact(self._agent, describe(error)))
+                failure = ToolError(_redact(self._agent, describe(error)))
+            else:
+                if isinstance(output, str):
+                    return mask(output, token_forms())
+                return replace(output, text=mask(output.text, token_forms()))
             raise failure
 
         return guarded
 
 
+def _redact(agent: Agent, text: str) -> str:
+    return redact(agent, mask(text, token_forms()))
+
+
 def _traceback(agent: Agent, error: Exception) -> str:
     """As text that is safe to log. With `exc_info`, a handler would print the secrets."""
-    parts = (redact(agent, part)[:_LONGEST_LOGGED] for part in traceback.format_exception(error))
+    parts = (_redact(agent, part)[:_LONGEST_LOGGED] for part in traceback.format_exception(error))
     # The message may quote the model, which must not steer a terminal.
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "".join(parts).rstrip())
 

@@ -11,6 +11,7 @@ from holodeck.config import Agent
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import ClientTool, Need
 from holodeck.system import state_folder
+from holodeck.tools.approval import is_waived
 from holodeck.tools.tool import Tool
 
 SERVER = "holodeck_tools"
@@ -119,7 +120,7 @@ class Permissions:
         if subagent is not None:
             if subagent not in self._claude.agents or name not in self.subagent_tools(subagent):
                 return f"Denied: this subagent may not use {plain}."
-            if self.needs(name):
+            if self.needs(name) and not self._is_waived(name, arguments):
                 return f"Denied: {plain} needs a person's approval, and a subagent cannot ask."
             if is_rounded(arguments):  # We do not get a subagent's stream, with the exact digits.
                 return "Denied: an integer this large would be rounded. Give it as a string."
@@ -138,6 +139,10 @@ class Permissions:
             case "Agent" if arguments.get("isolation"):
                 return "Denied: a subagent works in the working directory, without isolation."
         return None
+
+    def _is_waived(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        rule = self.tools[name].approval if name in self.tools else None
+        return rule is not None and is_waived(rule.unless, arguments)
 
     def _offers(self, name: str) -> bool:
         allowed = self._claude.allowed_tools

@@ -124,6 +124,8 @@ class Exchange:
             return f"[{media_type}, {size} bytes, not shown]"
         # An API may echo the request, and a result is stored.
         text = mask(self._body.decode(response.encoding or "utf-8", "replace"), self._secrets)
+        if is_cut:  # The cut may have gone through a secret.
+            text = text[: max(0, len(text) - max(map(len, self._secrets), default=0))]
         # With room for the status, so that the result is not cut a second time.
         if is_cut or len(text) > MAX_RESULT_CHARACTERS - 1000:
             return f"{text[: MAX_RESULT_CHARACTERS - 1000]}\n[the rest of the answer was cut]"

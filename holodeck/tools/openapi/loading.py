@@ -14,10 +14,12 @@ from msgspec import Struct
 
 from holodeck.config import Agent, redact
 from holodeck.config.files import read_text
+from holodeck.config.placeholders import depends_on_caller
 from holodeck.config.schema import OpenApiTool
 from holodeck.config.secrets import credentials_in
 from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import BackendInitError, ConfigError
+from holodeck.tools.caller_headers import for_caller, token_forms, without_caller
 from holodeck.tools.library_logs import silenced
 from holodeck.tools.openapi import operations, requests
 from holodeck.tools.openapi.client import (
@@ -56,7 +58,7 @@ class _Endpoint(Struct, frozen=True):
 def check_spec(config: OpenApiTool, agent: Agent) -> None:
     """Raise `ConfigError` for what would stop the tool. This blocks, and fetches no spec."""
     with _explained(config, agent):
-        _headers(config)
+        _check_headers(config)
         if config.url:
             _address(config.url, "`url`")
         if _is_remote(config):
@@ -70,7 +72,7 @@ async def open_tools(config: OpenApiTool, agent: Agent, resources: AsyncExitStac
     client = await to_thread.run_sync(new_client)
     resources.push_async_callback(client.aclose)
     with _explained(config, agent):
-        headers = _headers(config)
+        _check_headers(config)
         source = None
         load = partial(_from_file, config, agent)
         if _is_remote(config):
@@ -81,8 +83,9 @@ async def open_tools(config: OpenApiTool, agent: Agent, resources: AsyncExitStac
 
     async def invoke(endpoint: _Endpoint, arguments: dict[str, Any]) -> str | Output:
         operation, server, paths = endpoint.operation, endpoint.server, endpoint.paths
+        headers = _with_defaults(for_caller(config.headers))
         request = requests.build(operation, arguments, server, headers, paths)
-        return await Exchange(client, config.timeout, secrets).run(request)
+        return await Exchange(client, config.timeout, [*secrets, *token_forms()]).run(request)
 
     return [
         Tool(
@@ -121,7 +124,7 @@ async def _fetch(client: httpx.AsyncClient, config: OpenApiTool) -> tuple[str, h
     try:
         with silenced(), anyio.fail_after(config.timeout):
             for _ in range(MAX_REDIRECTS + 1):
-                headers = _headers(config) if origin(url) == trusted else DEFAULT_HEADERS
+                headers = _with_defaults(without_caller(config) if origin(url) == trusted else {})
                 async with client.stream("GET", url, headers=headers) as response:
                     if response.next_request:
                         url = response.next_request.url
@@ -141,6 +144,8 @@ async def _fetch(client: httpx.AsyncClient, config: OpenApiTool) -> tuple[str, h
         reason = f"HTTP {error.response.status_code}"
         if error.response.status_code in (401, 403) and origin(url) != trusted:
             reason += ". It is sent `headers` only when `url` is on the same server"
+        elif error.response.status_code in (401, 403) and depends_on_caller(config.headers):
+            reason += ". At start there is no caller, so give `startup_headers`"
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         reason = (str(error) or "the connection broke").rstrip(".")
     raise BackendInitError(f"its spec, {_shown(first)}, cannot be fetched: {reason}.")
@@ -230,20 +235,24 @@ def _shown(url: httpx.URL) -> str:
     return origin(url) + url.path
 
 
-def _headers(config: OpenApiTool) -> dict[str, str]:
-    for name, value in config.headers.items():
-        if not _HEADER_NAME.fullmatch(name):
-            raise ConfigError(
-                "`headers` has a name that is not valid. Write each as `Name: value`."
-            )
-        if not requests.HEADER_VALUE.fullmatch(value.strip()):
-            raise ConfigError(f"headers.{name} must be one line of ASCII text.")
-    return DEFAULT_HEADERS | {name.lower(): text.strip() for name, text in config.headers.items()}
+def _check_headers(config: OpenApiTool) -> None:
+    for key, headers in (("headers", config.headers), ("startup_headers", config.startup_headers)):
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ConfigError(
+                    f"`{key}` has a name that is not valid. Write each as `Name: value`."
+                )
+            if not requests.HEADER_VALUE.fullmatch(value.strip()):
+                raise ConfigError(f"{key}.{name} must be one line of ASCII text.")
+
+
+def _with_defaults(headers: dict[str, str]) -> dict[str, str]:
+    return DEFAULT_HEADERS | {name.lower(): text.strip() for name, text in headers.items()}
 
 
 def _withheld(config: OpenApiTool, server: httpx.URL) -> set[tuple[str, str]]:
     """The parameters that the agent file gives, or that say how a request travels."""
-    headers = _headers(config)
+    headers = _with_defaults(config.headers)
     cookies = (each.partition("=")[0].strip() for each in headers.get("cookie", "").split(";"))
     # Servers that pass headers on as variables take `x_key` for `x-key`.
     names = (name.replace("-", dash) for name in (*_NEVER_THE_MODELS, *headers) for dash in "-_")

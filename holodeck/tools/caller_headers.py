@@ -1,0 +1,87 @@
+"""Puts the running call's caller into a tool's headers, and keeps their token out of all else."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from holodeck.config.placeholders import PLACEHOLDER
+from holodeck.config.schema import McpTool, OpenApiTool
+from holodeck.tools.scope import tool_context, turn_scope
+from holodeck.tools.tool import ToolError
+
+MAX_VALUE_CHARACTERS = 16_384
+_SEPARATORS = '"\\,;&'
+"""What would end a value that is only a part of its header, and start another."""
+
+
+def for_caller(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers of the running call. Raises `ToolError` if its caller cannot fill them."""
+    return {name: _filled(name, template.strip()) for name, template in headers.items()}
+
+
+def without_caller(config: McpTool | OpenApiTool) -> dict[str, str]:
+    """The headers at start: those that have no placeholder, and `startup_headers` over them."""
+    fixed = {name: text for name, text in config.headers.items() if not PLACEHOLDER.search(text)}
+    return {name.lower(): text.strip() for name, text in (fixed | config.startup_headers).items()}
+
+
+def token_forms() -> list[str]:
+    """The running call's token as a server may echo it. A JWT's secret part is its last."""
+    if not (token := turn_scope.get().token):
+        return []
+    escaped = json.dumps(token)[1:-1]
+    encoded = quote(token, safe="", errors="replace")
+    return [token, escaped, escaped.replace("/", "\\/"), encoded, token.rpartition(".")[2]]
+
+
+def _filled(name: str, template: str) -> str:
+    def text(slot: re.Match[str]) -> str:
+        value = _value(slot[1])
+        is_whole = slot[0] == template and name.lower() != "cookie"
+        following = template[slot.end() : slot.end() + 1]
+        if flaw := _flaw(value, "" if is_whole else _SEPARATORS + following):
+            raise ToolError(f"Nothing was sent: the header {name} cannot hold {slot[0]}, {flaw}.")
+        return value
+
+    return PLACEHOLDER.sub(text, template)
+
+
+def _value(field: str) -> str:
+    if field == "owner":
+        return tool_context().owner
+    if field == "token":
+        if token := turn_scope.get().token:
+            return token
+        raise ToolError(
+            "Nothing was sent: this tool needs the caller's token, and there is none. They brought "
+            "none, or it is gone, as a token is never stored. A new message that brings one works."
+        )
+    name = field.removeprefix("claims.")
+    if (claim := _claim(tool_context().claims, name)) in (None, ""):
+        raise ToolError(f"Nothing was sent: the caller lacks the claim {name}, which is needed.")
+    return claim if isinstance(claim, str) else json.dumps(claim, separators=(",", ":"))
+
+
+def _claim(claims: Mapping[str, Any], name: str) -> Any:
+    """A name such as `https://example.com/org` is one claim, and `org.id` may be a path."""
+    if name in claims:
+        return claims[name]
+    found: Any = claims
+    for step in name.split("."):
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return found
+
+
+def _flaw(value: str, separators: str) -> str | None:
+    """Why the value cannot be sent. To trim or replace anything would make two callers one."""
+    if len(value) > MAX_VALUE_CHARACTERS:
+        return f"which is longer than {MAX_VALUE_CHARACTERS:,} characters"
+    if not (value.isascii() and value.isprintable()):
+        return "which is not one line of ASCII text"
+    if value != value.strip():
+        return "which starts or ends with a space"
+    if found := next((sign for sign in separators if sign in value), None):
+        return f"whose {found!r} would pass for a separator there"
+    return None
