@@ -8,9 +8,9 @@ import pytest
 from anyio import to_thread
 
 from holodeck import Caller, Runtime
-from tests.support.model import Call, Refuse
+from tests.support.model import Call, Hold, Refuse
 from tests.support.nats import Nats
-from tests.support.terminal import Terminal, holodeck
+from tests.support.terminal import CTRL_C, Terminal, holodeck
 
 LEA = Caller("lea", ["leads"])
 AS_LEA = "--as", "lea", "--role", "other", "--role", "leads"
@@ -101,6 +101,21 @@ async def test_on_nats_the_turn_ends_wherever_it_runs(gated, model, tmp_path, he
         assert (done.returncode, "stored, but the requester's turn" in done.stderr) == (2, True)
 
 
+async def test_ctrl_c_leaves_the_answer_stored(gated, model):
+    model.reply(Call("pay", {"to": "x"}))
+    model.reply(hold := Hold())
+    async with Runtime(agent := gated()) as runtime:
+        await (session := runtime.session(owner="ann")).send("Pay")
+        [request] = (await runtime.approvals(LEA)).approvals
+        with Terminal("approvals", "approve", request.id, *AS_LEA, "--agent", agent) as terminal:
+            await hold.reached
+            terminal.press(CTRL_C)
+            assert terminal.exit_code() == 130
+        asked, answered = (await session.transcript()).turns
+    assert asked.replies[0].tool_calls[0].decision.outcome == "approved"
+    assert answered.status == "interrupted"
+
+
 async def test_chat_follows_an_answer_keeps_the_draft_and_withdraws_by_a_message(
     gated, model, tmp_path
 ):
@@ -133,6 +148,7 @@ async def test_chat_follows_an_expiry(gated, model):
     with Terminal("chat", agent) as terminal:
         terminal.say("Pay")
         terminal.wait_for("with the role leads, until 20")
+        terminal.wait_for("expired")
         async with Runtime(agent):
             await to_thread.run_sync(terminal.wait_for, "The tool said: Denied: nobody answered")
     assert "[Tool] pay → expired at 20" in terminal.text

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from holodeck import Agent, Caller
+from holodeck import Agent, Caller, ConfigError
 
 
 def local_caller(agent: Agent, owner: str, roles: Sequence[str]) -> Caller:
@@ -14,5 +14,7 @@ def _listed(agent: Agent) -> dict[str, list[str]]:
     listed: dict[str, list[str]] = {}
     for entry in agent.environment.get("HOLODECK_ROLES", "").replace("\n", ",").split(","):
         owner, _, role = map(str.strip, entry.partition(":"))
+        if entry.strip() and not (owner and role and " " not in role):
+            raise ConfigError("HOLODECK_ROLES must be OWNER:ROLE entries, separated by commas.")
         listed.setdefault(owner, []).append(role)
     return listed
