@@ -141,8 +141,8 @@ class SqliteStore:
         self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
     ) -> list[Entry]:
         return await self._entries(
-            """agent = ? AND owner = ? AND kind = 'session' AND (updated_at, id) < (?, ?)
-            ORDER BY updated_at DESC, id DESC LIMIT ?""",
+            """agent = ? AND owner = ? AND kind = 'session' AND updated_at IS NOT NULL
+            AND (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC LIMIT ?""",
             agent,
             owner,
             *(before or (float("inf"), "")),
@@ -150,8 +150,11 @@ class SqliteStore:
         )
 
     async def entries(self, agent: str) -> list[Entry]:
+        """In the file's order, so that deleting neighbours together rewrites few pages."""
         return await self._entries(
-            "agent = ? AND kind IN ('session', 'upload') AND updated_at IS NOT NULL", agent
+            """agent = ? AND kind IN ('session', 'upload') AND updated_at IS NOT NULL
+            ORDER BY number""",
+            agent,
         )
 
     def outage(self) -> str | None:

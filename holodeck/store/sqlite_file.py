@@ -39,6 +39,10 @@ MIGRATIONS = [
         )""",
     ),
     (
+        # Tombstones leave this index, where each would be written to a page of its own.
+        "DROP INDEX journals_by_time",
+        """CREATE INDEX journals_by_time ON journals (agent, owner, kind, updated_at, id)
+        WHERE updated_at IS NOT NULL""",
         """CREATE TABLE rows (
             agent TEXT NOT NULL,
             "table" TEXT NOT NULL,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import shutil
 import sqlite3
 import subprocess
@@ -9,10 +10,11 @@ import sys
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from holodeck import StoreError
-from holodeck.store import ConflictError, Key, sqlite_file, sqlite_threads
+from holodeck.store import ConflictError, Key, Row, sqlite_file, sqlite_threads
 from holodeck.store.sqlite import SqliteStore
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.waiting import until
@@ -251,7 +253,46 @@ def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
         assert (killed.returncode, state()) == (-9, released)
     sqlite_file.connect(path).close()
     assert (released[0], state()[0]) == (1, 2)
-    assert set(released[1]) < set(state()[1])
+    assert {line for line in released[1] if line.startswith("INSERT")} < set(state()[1])
+
+
+async def test_work_grows_with_what_is_asked_for_and_not_with_the_store(path):
+    async def steps(worker, call):
+        """Of SQLite's virtual machine."""
+        counted = []
+        await worker.run(lambda db: db.set_progress_handler(lambda: counted.append(1), 1))
+        await call()
+        return len(counted)
+
+    async def add(numbers):
+        keys = {Key("demo", "default", str(n)): [Row("open", f"{n:04}")] for n in numbers}
+        await asyncio.gather(*(write(store, k, b"x" * 900, add_rows=r) for k, r in keys.items()))
+
+    async def costs(victim):
+        return [
+            await steps(store._reader, lambda: store.rows("demo", "open", after="0009", limit=5)),
+            await steps(store._reader, lambda: store.sessions("demo", "default", 5)),
+            await steps(store._writer, lambda: store.delete(Key("demo", "default", victim))),
+        ]
+
+    async with opened(path) as store:
+        await add(range(20))
+        few = await costs("1")
+        await add(range(20, 2000))
+        assert all(now < 1.5 * then for now, then in zip(await costs("2"), few, strict=True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux counts a process's writes so.")
+async def test_deleting_many_together_writes_in_proportion(path):
+    chance = random.Random(1)
+    async with opened(path) as store:
+        keys = [Key("demo", "default", chance.randbytes(8).hex()) for _ in range(2000)]
+        await asyncio.gather(*(write(store, k, b"x" * 900, at=n) for n, k in enumerate(keys)))
+        keys = [entry.key for entry in await store.entries("demo")]
+        before = psutil.Process().io_counters().write_chars
+        for start in range(0, len(keys), 64):
+            await asyncio.gather(*map(store.delete, keys[start : start + 64]))
+        assert psutil.Process().io_counters().write_chars - before < 10 * 900 * len(keys)
 
 
 async def test_a_closed_store_says_so(path):
