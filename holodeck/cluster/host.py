@@ -18,7 +18,7 @@ from holodeck.cluster.peers import Peers
 from holodeck.cluster.remote import RemoteTurn
 from holodeck.cluster.responder import Responder
 from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
-from holodeck.messages.errors import CapacityError, NotReadyError, StoreError
+from holodeck.messages.errors import RESTARTING, CapacityError, NotReadyError, StoreError
 from holodeck.messages.views import Transcript
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
@@ -66,18 +66,17 @@ class ClusterHost:
         return await self._place(command, self._local.send)
 
     async def join(self, command: Join) -> TurnStream | None:
-        return await self._route(command, self._local.join)
+        """Joining a dead node's turn resumes it, which takes a slot."""
+        return await self._place(command, self._local.join)
 
     async def read(self, command: Read) -> Transcript | None:
         return await self._route(command, self._local.read)
 
     async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
-        if not isinstance(command, Recover):
-            await self._route(command, self._local.perform)
-        elif self._responder.handing_over:
-            raise NotReadyError("The runtime is shutting down.")
-        else:
-            await self._place(command, self._local.perform)
+        """A full node offers no `Recover` around, since each node that recovers finds its own."""
+        if isinstance(command, Recover) and self._responder.handing_over:
+            raise NotReadyError(RESTARTING)
+        await self._route(command, self._local.perform)
 
     async def _place(self, command: C, locally: Callable[[C], Awaitable[T]]) -> T:
         """Route a command that needs a slot. If this node is full, the others are offered it."""
@@ -102,9 +101,9 @@ class ClusterHost:
                     if holder == self._roster.me:
                         return await locally(command)
                     if holder and isinstance(command, Cancel) and not command.turn_id:
-                        if not (turn := await self._ask(holder, Request(Join(command.key)))):
+                        if not (turn_id := await self._running_turn(holder, command.key)):
                             return cast(T, None)
-                        command = cast(C, Cancel(command.key, turn.id))
+                        command = cast(C, Cancel(command.key, turn_id))
                     request = Request(command, offered=not holder)
                     return cast(T, await self._ask(holder or offer_to or "", request))
                 except ConflictError:
@@ -114,7 +113,8 @@ class ClusterHost:
                         raise
                 except CapacityError:
                     # A full node's lease lasts only until its other commands are through.
-                    if not (holder and offer_to):
+                    recovers_here = isinstance(command, Recover) and holder != self._roster.me
+                    if not (holder and (offer_to or recovers_here)):
                         raise
                 except _MovedError:
                     pass
@@ -134,6 +134,13 @@ class ClusterHost:
             case Failed():
                 raise response.failure.exception()
         raise _MovedError
+
+    async def _running_turn(self, node: str, key: Key) -> str | None:
+        """Its id, or that of the turn which is about to run. To join it instead could resume it."""
+        found: Transcript | None = await self._ask(node, Request(Read(key)))
+        turns = [*found.turns, *found.forks] if found else []
+        ids = (t.id for status in ("running", "queued") for t in turns if t.status == status)
+        return next(ids, None)
 
     async def _fence_off(self, key: Key, node: str) -> None:
         """Keep a node that was taken for dead from committing anything, should it come back."""

@@ -90,7 +90,7 @@ class Responder:
             if node != self._me:
                 return Moved()
             match command:
-                case Send() | Recover() if not self._takes(command):
+                case Send() | Recover() | Join() if not self._takes(command):
                     return Moved()
                 case Send():
                     return _opened(await self._local.send(command))
@@ -102,19 +102,22 @@ class Responder:
                     await self._local.perform(command)
                     return Done()
 
-    def _takes(self, work: Send | Recover) -> bool:
-        """Work that this node does not take waits until the session has gone to another."""
-        if self.handing_over:
-            concerns_running_turn = isinstance(work, Send) and work.on_busy != "enqueue"
-            return concerns_running_turn and self._supervisor.is_busy(work.key)
-        # A process that only reads has the lease too, for as long as it reads.
-        return self._takes_offers() or self._supervisor.hosts(work.key)
+    def _takes(self, command: Send | Recover | Join) -> bool:
+        """Each of these can wake a session. One that is not taken waits for another node."""
+        if not self._supervisor.hosts(command.key):
+            # A process that only reads has the lease too, for as long as it reads.
+            return self._takes_offers() and not self.handing_over
+        if not self.handing_over or isinstance(command, Join):
+            return True
+        concerns_running_turn = isinstance(command, Send) and command.on_busy != "enqueue"
+        return concerns_running_turn and self._supervisor.is_busy(command.key)
 
     async def _follow(self, follow: Follow, respond: Respond) -> Response:
         async with self._leases.holder(follow.key, claim=False) as node:
-            if node != self._me:
+            join = Join(follow.key, follow.turn_id)
+            if node != self._me or not self._takes(join):
                 return Moved()
-            stream = await self._local.join(Join(follow.key, follow.turn_id))
+            stream = await self._local.join(join)
         if not stream:
             raise deleted()
         deadline, room = asyncio.get_running_loop().time() + WINDOW, WINDOW_SIZE

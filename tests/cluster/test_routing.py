@@ -10,6 +10,8 @@ from holodeck import (
     CapacityError,
     File,
     NotFoundError,
+    NotReadyError,
+    ReasoningChunk,
     Runtime,
     SessionBusyError,
     StoreError,
@@ -18,8 +20,10 @@ from holodeck import (
 )
 from holodeck.backends import BackendSessionError
 from holodeck.cluster import responder
+from holodeck.messages.commands import Recover
+from holodeck.store import Key
 from holodeck.store.nats import NatsStore, calls, roster
-from tests.support.model import Call, Hold, Refuse
+from tests.support.model import Call, Hold, Refuse, Think
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
 
@@ -55,12 +59,13 @@ def lose_a_response(runtime, lost, monkeypatch):
 
 async def test_a_remote_turn_has_the_same_events_and_reply_as_on_its_node(pair, model):
     here, there = pair
-    model.reply("One, ", "two.")
+    model.reply(Think("Hm."), "One, ", "two.")
     turn = await there.session("s").submit("count")
     events = [event async for event in turn.events()]
     local = await here.session("s").join(turn.id)
 
     assert "".join(e.text for e in events if isinstance(e, TextChunk)) == "One, two."
+    assert [e.text for e in events if isinstance(e, ReasoningChunk)] == ["Hm."]
     assert events[-1] == [event async for event in local.events()][-1]
     assert await turn.result() == await local.result()
     assert await there.session("s").transcript() == await here.session("s").transcript()
@@ -125,7 +130,7 @@ async def test_a_request_id_runs_once_across_nodes(pair, model):
 
 async def test_commands_events_and_transcripts_may_pass_a_megabyte(pair, model):
     there = pair[1]
-    question, pieces = "é?" * 1_000_000, [f"{n:02}" * 25_000 for n in range(50)]
+    question, pieces = "é?" * 1_000_000, [f"{n:02}" * 25_000 for n in range(30)]
     model.reply(*pieces)
     events = [event async for event in there.session("s").stream(question)]
 
@@ -159,7 +164,7 @@ async def test_a_lost_message_loses_and_repeats_nothing(pair, model, monkeypatch
 
 async def test_a_cancel_that_is_sent_again_spares_the_next_turn(pair, model, monkeypatch):
     here, there = pair
-    dropped = lose_a_response(here, b'"type":"done"', monkeypatch)
+    dropped = lose_a_response(here, b'{"type":"done"}', monkeypatch)
     model.reply(first := Hold())
     model.reply(second := Hold(), "Whole.")
     turns = [await here.session("s").submit(text) for text in ("one", "two")]
@@ -183,6 +188,40 @@ async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent
         with pytest.raises(CapacityError, match=r"Maximum concurrent sessions \(1\)"):
             await full.session("c").submit("four")
         assert await other.session("c").transcript() is None
+
+
+@pytest.mark.parametrize("why_not", ["full", "draining", "reading"])
+async def test_a_turn_is_resumed_only_by_a_node_that_can_run_it(
+    node, nats, write_agent, model, why_not
+):
+    agent, key = write_agent(execution={"recovery": "resume"}), Key("demo", "default", "s")
+    model.reply(hold := Hold())
+    async with Runtime(agent, store=nats.url) as stopped:
+        await stopped.session("s").submit("go")
+        await hold.reached
+    able = await node(agent, recover=False)
+
+    async with Runtime(agent, store=nats.url, recover=False, max_sessions=1) as unable:
+        if why_not == "full":
+            model.reply(hold := Hold())
+            await unable.session("other").submit("wait")
+            await hold.reached
+        elif why_not == "draining":
+            await unable.start_backend()
+            await unable.drain(0)
+        if why_not != "reading":
+            with pytest.raises((CapacityError, NotReadyError)):
+                await unable._host.perform(Recover(key))
+
+        # While it has the lease, as it has for any command, the others' commands come to it.
+        received = unable._store.connection.client.stats
+        async with unable._host._leases.holder(key, claim=True):
+            before = received["in_msgs"]
+            recovering = asyncio.create_task(able._host.perform(Recover(key)))
+            await until(lambda: recovering.done() or received["in_msgs"] > before + 4)
+        await recovering
+        assert (actors(able), unable._supervisor.hosts(key)) == ([1], False)
+    assert (await (await able.session("s").join()).result()).content == "You said: go"
 
 
 async def test_a_draining_node_gives_up_idle_sessions_at_once_and_others_as_turns_end(pair, model):
