@@ -1,8 +1,8 @@
 """Stores and exports that released versions wrote, which every later version must open whole.
 
 The files in `released/` are named by their format's version. Add one for a new format, and never
-write an old one again. They hold the same conversations: as an SQLite file, as an export, and as a
-NATS server's data folder, in which the larger records lie in parts.
+write an old one again. Those of one version hold the same conversations: as an SQLite file, as an
+export, and as a NATS server's data folder. In the first, the larger records lie in parts.
 """
 
 import shutil
@@ -15,7 +15,7 @@ import pytest
 from holodeck import FileId, Runtime
 from tests.support.nats import Nats
 
-RELEASED = sorted(Path(__file__).with_name("released").iterdir())
+RELEASED = Path(__file__).with_name("released")
 UPLOAD = FileId("01MAPMA9RFH2Q0C158QEPPK2D4")
 TOOLS = """
 def look(number: int):
@@ -26,10 +26,10 @@ def refund(number: int):
 """
 
 
-@pytest.fixture(params=RELEASED, ids=lambda path: path.name)
-async def runtime(request, write_agent, provider, tmp_path):
-    released, store = request.param, tmp_path / "store.db"
-    kind = released.name.partition(".")[2]
+@pytest.fixture(params=["db", "jsonl.gz", "nats.tar.gz"])
+async def runtime(request, version, write_agent, provider, tmp_path):
+    kind, store = request.param, tmp_path / "store.db"
+    released = RELEASED / f"{version}.{kind}"
     path = write_agent(provider, functions=TOOLS, gated=["refund"])
     with ExitStack() as servers:
         if kind == "db":
@@ -45,6 +45,7 @@ async def runtime(request, write_agent, provider, tmp_path):
             yield runtime
 
 
+@pytest.mark.parametrize("version", [1])
 async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, model, provider):
     session = runtime.session(provider)
     transcript = await session.transcript()
@@ -60,7 +61,7 @@ async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, m
     assert request.texts("tool") == ["order 7 has shipped", "refunded 7"]
 
 
-@pytest.mark.parametrize("provider", ["openai"])
+@pytest.mark.parametrize(("version", "provider"), [(1, "openai")])
 async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model):
     eventful = await runtime.session("eventful", owner="ann").transcript()
     notes, image = (await runtime.session("openai").transcript()).turns[0].message.files
@@ -74,3 +75,25 @@ async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model
     assert (notes.text, image.image) == ("Grüße", b"\x89PNG\r\n\x1a\n")
     assert "an upload" in model.requests[0].texts("user")[0]
     assert [info.id for info in (await runtime.sessions()).sessions][1:] == ["anthropic", "openai"]
+
+
+@pytest.mark.parametrize("version", [2])
+async def test_reasoning_blobs_and_a_resumed_turn_read_as_written(runtime, model, provider):
+    session = runtime.session(provider)
+    transcript = await session.transcript()
+    resumed = await (await session.submit("again", request_id="first")).result()
+    reply = await (await session.approve(transcript.pending[0].call_id)).result()
+
+    notes, image = transcript.turns[0].message.files
+    assert (notes.text, image.image[:4]) == ("Grüße", b"\x89PNG")
+    assert (resumed.content, resumed.reasoning) == ("Looking. It has shipped.", "I should look.")
+    assert reply.content == "The tool said: refunded 7"
+    (request,) = model.requests
+    assert request.texts("tool") == ["order 7 has shipped", "refunded 7"]
+    assert "Grüße" in request.texts("user")[0]
+    assert "It is lo" not in str(request.body)
+
+    await runtime.session().send("Read it", files=[FileId(notes.file_id)])
+    assert "Grüße" in model.requests[-1].texts("user")[0]
+    cut, left_open = (await runtime.session("eventful", owner="ann").transcript()).turns
+    assert (cut.finish_reason, left_open.status) == ("length", "interrupted")
