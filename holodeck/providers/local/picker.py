@@ -7,6 +7,7 @@ which either must call the picked tool or is offered none.
 import asyncio
 import socket
 import threading
+from itertools import takewhile
 
 from aiohttp import ClientResponseError, ClientSession, ClientTimeout, web
 
@@ -14,6 +15,10 @@ from holodeck.providers.local import menu
 from holodeck.providers.local.menu import Json
 
 _ROUTE = "/v1/chat/completions"
+_MOST_CALLS = 2
+"""In one turn. A model that has made that many goes on copying its own calls, and never answers."""
+_OPENED_CALL = {"role": "assistant", "content": "<tool_call>"}
+"""Begins the reply for the model: `tool_choice: required` alone lets it talk first, without end."""
 
 
 def start(engine: str) -> str:
@@ -30,6 +35,8 @@ async def _serve(listener: socket.socket, address: str) -> None:
         body = await request.json()
         if body.get("tools") and body["messages"][-1]["role"] == "user":
             body = await _with_picked_tool(body, engine, key)
+        elif _results_this_turn(body) >= _MOST_CALLS:
+            body = _without_tools(body)
         async with engine.post(_ROUTE, json=body, headers=key) as answer:
             response = web.StreamResponse(status=answer.status)
             response.content_type = answer.content_type
@@ -60,5 +67,15 @@ async def _with_picked_tool(body: Json, engine: ClientSession, key: dict[str, st
     except ClientResponseError:
         return body  # A wrong key or too many tools: the engine says so again, to the caller.
     if picked := tools.get(reply["choices"][0]["message"]["content"]):
-        return body | {"tools": [picked], "tool_choice": "required"}
+        messages = [*body["messages"], _OPENED_CALL]
+        return body | {"messages": messages, "tools": [picked], "tool_choice": "required"}
+    return _without_tools(body)
+
+
+def _results_this_turn(body: Json) -> int:
+    roles = (message["role"] for message in reversed(body["messages"]))
+    return list(takewhile(lambda role: role != "user", roles)).count("tool")
+
+
+def _without_tools(body: Json) -> Json:
     return {name: value for name, value in body.items() if name not in ("tools", "tool_choice")}

@@ -162,6 +162,24 @@ async def test_a_tool_is_called_for_what_a_message_means_and_not_for_a_shared_wo
     assert "14:35" in replies[1].content
 
 
+async def test_a_model_that_keeps_calling_is_made_to_answer(tmp_path):
+    function = {"name": "get_time", "arguments": "{}"}
+    called = [
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "1", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "1", "content": "14:35"},
+    ]
+    ask = {"model": SMALL, "temperature": 0, "max_tokens": 30}
+    ask["tools"] = [{"type": "function", "function": {"name": "get_time"}}]
+    async with client(SMALL, tmp_path) as model:
+        messages = [{"role": "user", "content": "What time is it?"}, *called * 4]
+        reply = await model.chat.completions.create(**ask, messages=messages)
+    assert not reply.choices[0].message.tool_calls
+    assert "14:35" in reply.choices[0].message.content
+
+
 def test_every_tool_has_a_label_of_its_own_on_the_menu():
     names = ["get_time", "time", "get_price", "chat", "get_"]
     labelled = menu.labelled([{"function": {"name": name}} for name in names])
