@@ -19,17 +19,23 @@ SLOW_WORDS = {
 }
 SLOW_CHOICES = {"anthropic", "local", "mcp", "nats"}
 """The providers, the kind of tool and the store that run as a program of their own."""
+CONVERTED = (".docx", ".pdf", ".pptx", ".xlsx")
+"""Files that a worker process reads."""
 
 
 def is_slow(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    words = {value for value in parameters.values() if isinstance(value, str)} & SLOW_CHOICES
+    values = {value for value in parameters.values() if isinstance(value, str)}
+    words = {value for value in values if value in SLOW_CHOICES or value.endswith(CONVERTED)}
     for name, function in [("provider", item.function), *_fixtures(item)]:
         # Code that takes a parameter may name every choice, and the parameter has decided.
         words |= _words(function) - (SLOW_CHOICES if name in parameters else set())
-    asks_for_time = item.get_closest_marker("timeout")
-    is_state_machine = hasattr(item.function, "_hypothesis_state_machine_class")
-    return bool(words & (SLOW_WORDS | SLOW_CHOICES) or asks_for_time or is_state_machine)
+    return bool(
+        words & (SLOW_WORDS | SLOW_CHOICES)
+        or any(word.endswith(CONVERTED) for word in words)
+        or item.get_closest_marker("timeout")
+        or hasattr(item.function, "_hypothesis_state_machine_class")
+    )
 
 
 def _fixtures(item):
