@@ -21,9 +21,10 @@ class Reserve:
         """Take at most half of the free space. False if that is less than what is wanted."""
         has_room = True
         with suppress(OSError):  # The store works without a reserve until the disk is full.
-            mode = self._database.stat().st_mode & 0o666
-            with open(self._file, "ab", opener=lambda name, how: os.open(name, how, mode)) as file:
-                held = file.tell()
+            self._file.touch(self._database.stat().st_mode & 0o666)
+            with self._file.open("r+b") as file:
+                # Not appended, or two processes that fill it together would take a half each.
+                held = file.seek(0, os.SEEK_END)
                 affordable = (held + shutil.disk_usage(self._file).free) // 2
                 has_room = max(held, affordable) >= wanted
                 # Random, so that a file system which compresses cannot make less of it.

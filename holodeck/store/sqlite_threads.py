@@ -125,6 +125,7 @@ class Writer(Worker):
         if self.outage:
             with suppress(sqlite3.Error):
                 self._fill_reserve()
+                self._remove_padding()
                 self._commit([_pad(STEP // 8), _unpad])  # A write about as large as a turn.
 
     def _finish(self) -> None:
@@ -137,6 +138,8 @@ class Writer(Worker):
         if any(job.deletes for job in group):
             self._log_has_deleted_text = True
             self._empty_log()
+            if self._log_has_deleted_text and not self._log_is_being_read:
+                self._empty_log_on_a_full_disk()
         if wanted_for(self._size) > self._reserved:
             with suppress(sqlite3.Error):
                 self._fill_reserve()
@@ -195,12 +198,10 @@ class Writer(Worker):
 
     def _delete_on_a_full_disk(self, work: Work[Any]) -> list[Any]:
         """Overwriting takes as much log as there is text, so it comes afterwards, bit by bit."""
-        self._reserve.release()
         try:
             self._cap(False)
-            self._empty_log()
             self._db.execute("PRAGMA secure_delete = FAST")
-            results = self._commit([work])
+            results = self._commit_in_the_reserve(work)
             self._db.execute("PRAGMA secure_delete = ON")
             with suppress(sqlite3.Error):  # The deletion stands. Later writes overwrite the rest.
                 self._overwrite_free_pages()
@@ -211,10 +212,34 @@ class Writer(Worker):
             with suppress(sqlite3.Error):
                 self._fill_reserve()
 
+    def _commit_in_the_reserve(self, work: Work[Any], attempts: int = 5) -> list[Any]:
+        """Another process may refill the reserve, or be busy with the log, at that very moment."""
+        self._reserve.release()
+        self._empty_log()
+        try:
+            return self._commit([work])
+        except sqlite3.Error as error:
+            if attempts == 1 or not sqlite_file.is_full(error):
+                raise
+        time.sleep(_READER_PATIENCE)
+        return self._commit_in_the_reserve(work, attempts - 1)
+
+    def _empty_log_on_a_full_disk(self) -> None:
+        """The deletion fitted in the log, but the file has no room to take the log in."""
+        self._reserve.release()
+        self._empty_log()
+        with suppress(sqlite3.Error):
+            self._fill_reserve()
+
     def _overwrite_free_pages(self) -> None:
-        while free := self._pragma("freelist_count"):
-            self._empty_log()
-            self._commit([_pad(min(STEP // 2, free * self._page_size))])
+        try:
+            while free := self._pragma("freelist_count"):
+                self._empty_log()
+                self._commit([_pad(min(STEP // 2, free * self._page_size))])
+        finally:
+            self._remove_padding()
+
+    def _remove_padding(self) -> None:
         self._empty_log()
         while self._commit([_unpad]) == [True]:
             self._empty_log()

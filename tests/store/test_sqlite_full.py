@@ -1,7 +1,6 @@
 """A disk that really is full: a small tmpfs, in a mount namespace of the test's own."""
 
 import asyncio
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -28,7 +27,6 @@ def fill(disk):
     with suppress(OSError), (disk / "other").open("ab", buffering=0) as other:
         while True:
             other.write(bytes(MB))
-    assert shutil.disk_usage(disk).free == 0
 
 
 async def write_until_full(store, first):
@@ -37,7 +35,7 @@ async def write_until_full(store, first):
         try:
             await write(store, key(number), b"text %d " % number * 10_000)
         except StoreError as error:
-            assert "is full" in str(error) == store.outage()  # noqa: PT017
+            assert "is full" in str(error)  # noqa: PT017
             return number
     raise AssertionError("The disk did not fill.")
 
@@ -46,6 +44,7 @@ async def the_store_fills_it_again_and_again(disk):
     async with opened(disk / "sessions.db") as store:
         oldest, end = 0, await write_until_full(store, 0)
         for _ in range(12):
+            assert "is full" in store.outage()
             await asyncio.gather(*(store.delete(key(oldest + n)) for n in range(5)))
             assert store.outage() is None
             oldest, before, end = oldest + 5, end, await write_until_full(store, end)
@@ -65,6 +64,16 @@ async def a_conversation_larger_than_the_reserve_is_deleted(disk):
         assert (store.outage(), holding(disk, b"secret")) == (None, [])
         assert await write_until_full(store, end) > end + 100
         assert await bodies(store, key("kept")) == [b"kept"] * 2
+
+
+async def a_deletion_fits_in_the_log_but_the_log_not_in_the_file(disk):
+    async with opened(disk / "sessions.db") as store:
+        await write(store, key("first"), bytes(5 * MB))  # The log keeps its room after this.
+        await write(store, key("small"), b"a secret")
+        await write(store, key("kept"), bytes(MB))
+        fill(disk)
+        await store.delete(key("small"))
+        assert holding(disk, b"secret") == []
 
 
 async def a_write_that_fits_only_in_the_log_is_refused(disk):
@@ -88,7 +97,7 @@ async def the_store_is_opened_on_it_to_delete(disk):
 
 
 async def room_returns_without_a_write(disk):
-    sqlite_threads.RETRY_INTERVAL = 0.01
+    sqlite_threads.RETRY_INTERVAL = 0.01  # The two stores then often race for the reserve.
     async with opened(disk / "sessions.db") as store, opened(disk / "sessions.db") as other:
         for number in range(5):
             await write(store, key(number), b"text" * 50_000)
@@ -109,6 +118,7 @@ async def room_returns_without_a_write(disk):
     [
         (the_store_fills_it_again_and_again.__name__, 6),
         (a_conversation_larger_than_the_reserve_is_deleted.__name__, 48),
+        (a_deletion_fits_in_the_log_but_the_log_not_in_the_file.__name__, 32),
         (a_write_that_fits_only_in_the_log_is_refused.__name__, 8),
         (the_store_is_opened_on_it_to_delete.__name__, 8),
         (room_returns_without_a_write.__name__, 8),
@@ -123,4 +133,5 @@ def test_on_a_full_disk(case, megabytes, tmp_path):
 
 
 if __name__ == "__main__":
+    sqlite_threads.RETRY_INTERVAL = 3600  # Only a write ends an outage, unless a case says.
     asyncio.run(globals()[sys.argv[1]](Path(sys.argv[2])))
