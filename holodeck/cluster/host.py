@@ -46,7 +46,7 @@ class ClusterHost:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, store: Store, agent: str, supervisor: Supervisor, takes_offers: Callable[[], bool]
+        cls, store: Store, supervisor: Supervisor, takes_offers: Callable[[], bool]
     ) -> AsyncIterator[Self]:
         """`takes_offers` says whether this node would now take a session from a full one."""
         shared = cast(SharedStore, store)

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from holodeck.config.keys import Key
-from holodeck.config.model_names import CURRENT_MODELS
 from holodeck.config.model_names import Provider as Provider
 
 Count = Annotated[int, Meta(ge=1)]
@@ -20,7 +19,6 @@ AuthProvider = Literal[
     "api_key", "oauth_token", "bedrock", "vertex", "foundry", "custom", "entra_id"
 ]
 
-DEFAULT_LOCAL_MODEL = CURRENT_MODELS["local"]
 
 EMPTY: Any = {}
 """The default of a mapping. msgspec gives each struct a copy of its own."""

@@ -85,9 +85,15 @@ class Sweep:
             self._unreadable.add(key)
             log.error("The open turns of session %r cannot be recovered: %s", key.id, error)
             return
-        # A store that cannot write a row with its batch may have left this one behind.
-        if row and await self._store.has_row(key, row):
-            await self._store.remove_row(key, row)
+        # A store that cannot write a row with its batch may have left this one behind. But a node
+        # that was only frozen may be back, and still hold the turns.
+        store = self._store
+        if (
+            row
+            and await store.has_row(key, row)
+            and not await store.presence.is_alive(_holder(row))
+        ):
+            await store.remove_row(key, row)
 
 
 def _holder(row: Row) -> str:

@@ -103,7 +103,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         path.touch(mode=0o600)
     if path.stat().st_size == 1:  # SQLite takes such a file for an empty one, and overwrites it.
         raise StoreError(f"{path} is not a database. Name another store.", retriable=False)
-    db = sqlite3.connect(path, LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
     try:
         if _version(db, path) < len(MIGRATIONS):
             _migrate(db, path)

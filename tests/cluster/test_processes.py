@@ -111,7 +111,8 @@ def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
     assert (nats.stream_state("HOLODECK"), refunds(tmp_path)) == (before, [])
 
     one.say("still there?", "written")
-    assert model.requests[-1].texts("user") == ["refund", "never mind", "still there?"]
+    # With no saved text between them, Claude gets the first two as one message.
+    assert "\n".join(model.requests[-1].texts("user")) == "refund\nnever mind\nstill there?"
     assert (actors(one), actors(two)) == (0, 1)
 
 

@@ -25,6 +25,7 @@ from holodeck import (
 from holodeck.backends import BackendSessionError, ToolResult
 from holodeck.sessions import driver, live_turn
 from holodeck.sessions.journal import Journal
+from holodeck.store import sqlite_file
 from tests.support.deaths import kill
 from tests.support.model import Call, Cut, Hold, Refuse
 from tests.support.puppet import Puppet, PuppetSession
@@ -44,6 +45,11 @@ def locked(tmp_path):
     with closing(sqlite3.connect(tmp_path / ".holodeck/sessions.db")) as db:
         db.execute("BEGIN IMMEDIATE")
         yield
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 0.05)
 
 
 def said(events):
@@ -136,7 +142,7 @@ async def test_05_every_accepted_turn_gets_exactly_one_ending(start, puppet, tmp
     assert stored(tmp_path).count('"turn_ended"') == 6
 
 
-async def test_06_an_ending_that_was_published_is_in_the_store(start, puppet, tmp_path):
+async def test_06_an_ending_that_was_published_is_in_the_store(impatient, start, puppet, tmp_path):
     runtime = await start()
     turn = await runtime.session().submit("hello")
     await first(turn, TurnEnded)
@@ -254,7 +260,9 @@ async def test_10_no_tool_runs_before_its_start_and_approval_are_stored(
     assert '"tool_started"' in seen_by_the_tool
 
 
-async def test_10_a_tool_whose_start_cannot_be_stored_does_not_run(start, puppet, tmp_path):
+async def test_10_a_tool_whose_start_cannot_be_stored_does_not_run(
+    impatient, start, puppet, tmp_path
+):
     await (await start()).session().submit("wait")
     play = await puppet.turn()
     with locked(tmp_path), pytest.raises(StoreError):
@@ -296,6 +304,7 @@ async def test_11_or_a_reset_when_a_crash_lost_text_that_it_had(start, puppet):
     assert (said(behind), behind[-1].status, ahead[-1].status) == ("ed ", *["interrupted"] * 2)
 
 
+@pytest.mark.slow
 async def test_12_a_stalled_subscriber_costs_bounded_memory(start, puppet):
     turn = await (await start()).session().submit("wait")
     play = await puppet.turn()
@@ -356,6 +365,7 @@ async def test_14_a_writer_that_lost_its_session_commits_nothing(start, puppet, 
     assert (await loser.session("s").send("again")).content == "echo again"
 
 
+@pytest.mark.slow
 def test_15_every_agui_run_closes_what_it_opened_and_ends_once(write_agent, model):
     scripts = {
         "RUN_FINISHED": [

@@ -8,6 +8,7 @@ import pytest
 from holodeck import Reset, SessionBusyError, TextChunk, ToolCall, ToolStarted
 from holodeck.sessions import actor, stored_turns
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.store import sqlite_file
 from tests.support.deaths import kill
 from tests.support.turns import first, text_so_far
 from tests.support.waiting import until
@@ -58,6 +59,7 @@ async def test_a_listener_in_one_process_follows_a_turn_past_the_death_of_anothe
 async def test_a_locked_store_during_a_save_of_text_fails_no_turn(
     start, puppet, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 0.05)
     session = (await start()).session("s")
     running, queued = await session.submit("wait"), await session.submit("next")
     play, save, failures = await puppet.turn(), LiveTurn.save, []

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from holodeck.config import CURRENT_MODELS
 from holodeck.config.schema import Agent, Model
-from holodeck.config.section import DEFAULT_LOCAL_MODEL
 from holodeck.messages.errors import BackendInitError
 from holodeck.providers.local import child
 from holodeck.system import extras
@@ -21,7 +21,7 @@ async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[M
     """The model with its `endpoint` and `api_key`. Any task may leave the block."""
     for module in ("xllamacpp", "gguf", "huggingface_hub", "safetensors"):
         extras.require("local", module, "The local provider", BackendInitError)
-    name, key = model.name or DEFAULT_LOCAL_MODEL, secrets.token_urlsafe(24)
+    name, key = model.name or CURRENT_MODELS["local"], secrets.token_urlsafe(24)
     arguments = {"name": name, "folder": str(agent.folder), "api_key": key}
     arguments["context_window"] = str(model.context_window or DEFAULT_CONTEXT_WINDOW)
     async with child.start("engine", name, arguments, agent, startup) as address:
