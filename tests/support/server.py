@@ -97,6 +97,7 @@ class ServeProcess:
 def serve_in_thread(agent, *, app=None, **options):
     """Gives `url`, `runtime` and `stop`. `app` makes the app; the runtime takes `options`."""
     from transports.http import create_app
+    from transports.http.connection import Connection
 
     started = Future()
 
@@ -104,7 +105,12 @@ def serve_in_thread(agent, *, app=None, **options):
         async with Runtime(agent, **options) as runtime:
             served = (app or create_app)(runtime)
             config = uvicorn.Config(
-                served, interface="asgi3", lifespan="off", log_config=None, access_log=False
+                served,
+                http=Connection,
+                interface="asgi3",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
             )
             config.timeout_graceful_shutdown = 2
             server = uvicorn.Server(config)

@@ -1,5 +1,6 @@
 """The routes that tell how the server is: health, readiness, its actors and its tools."""
 
+import re
 import time
 from typing import Literal
 
@@ -9,6 +10,8 @@ from msgspec import Struct
 from transports.http.operations import Exchange, Operation, json_response
 
 _LOADED_AT = time.monotonic()
+# A folder's name may hold spaces, so a path runs on to the last separator in its clause.
+_PATH = re.compile(r"(?<![\w:/\\])(?:[A-Za-z]:|~|\.\.?)?[/\\](?:[^\n:;'\"()]*[/\\])?[^\s:;,'\"()]+")
 
 
 class Health(Struct):
@@ -59,7 +62,7 @@ async def health(exchange: Exchange) -> Response:
         counts.busy + counts.idle,
         round(time.monotonic() - _LOADED_AT, 3),
         state.backend_ready,
-        state.diagnostics,
+        [_PATH.sub("[path]", line) for line in state.diagnostics],  # Anybody may read these.
     )
     return json_response(body, 200 if state.ready else 503)
 

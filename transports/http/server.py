@@ -16,6 +16,7 @@ import uvicorn
 
 from holodeck import HoloDeckError, Runtime
 from transports.http.app import AsgiApp
+from transports.http.connection import Connection
 
 GRACE_SECONDS = 30
 _BACKLOG = 4096
@@ -50,7 +51,7 @@ def run(
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
