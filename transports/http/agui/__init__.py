@@ -41,7 +41,7 @@ async def run_agent(exchange: Exchange) -> Response:
     """
     run = await read_input(exchange.request)
     try:
-        turn = await start_turn(exchange, run)
+        turn, caught_up = await start_turn(exchange, run)
     except _REFUSED_BY_STATUS:
         raise
     except HoloDeckError as error:
@@ -52,7 +52,7 @@ async def run_agent(exchange: Exchange) -> Response:
             with suppress(HoloDeckError):
                 await turn.cancel()
 
-    return EventStream(run_events(run, turn), cancel_if_left)
+    return EventStream(run_events(run, turn, caught_up), cancel_if_left)
 
 
 OPERATIONS = [

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
+from itertools import dropwhile
 from typing import Any
 
 import msgspec
@@ -34,9 +35,14 @@ _encoder = EventEncoder()
 _encode = msgspec.json.Encoder().encode
 
 
-async def run_events(run: core.RunAgentInput, turn: Turn) -> AsyncGenerator[bytes, None]:
+async def run_events(
+    run: core.RunAgentInput, turn: Turn, caught_up: list[core.Message] | None
+) -> AsyncGenerator[bytes, None]:
+    """`caught_up` replaces the client's messages, if it has missed some."""
+    if caught_up:
+        run = run.model_copy(update={"messages": caught_up})
     translator = Translator(run, turn.id)
-    yield translator.opening()
+    yield translator.opening(is_behind=bool(caught_up))
     try:
         async for batch in turn.batches():
             yield b"".join(map(translator.frames, batch))
@@ -61,10 +67,18 @@ class Translator:
         """How a delta's frame begins, while a message of that kind is open."""
         self._waiting: list[ToolSuspended] = []
 
-    def opening(self) -> bytes:
+    def opening(self, *, is_behind: bool) -> bytes:
         """A turn is told from its start, so the client must first drop what it has of it."""
-        snapshot = _frame(self._messages.snapshot()) if self._messages.has_part_of_turn else b""
-        return _started(self._run) + snapshot
+        if not (is_behind or self._messages.has_part_of_turn):
+            return _started(self._run)
+        whole = self._messages.snapshot()
+        if not is_behind:
+            return _started(self._run) + _frame(whole)
+        # The official client adds a snapshot's unknown messages after all that it has. So its
+        # newest are taken away, and then given back.
+        earlier = [*dropwhile(lambda message: message.role == "user", reversed(whole.messages))]
+        without_newest = core.MessagesSnapshotEvent(messages=earlier[::-1])
+        return _started(self._run) + _frame(without_newest, whole)
 
     def frames(self, event: Event) -> bytes:
         if type(event) is TextChunk:

@@ -99,16 +99,17 @@ def result_of(message: core.ToolMessage) -> ClientResult:
 def approval_of(entry: core.ResumeEntry) -> Approval:
     if entry.status == "cancelled":
         return Approval(entry.interrupt_id, False)
-    answer = entry.payload
+    answer, reason = entry.payload, None
     if isinstance(answer, dict):
         if answer.get("editedArgs") is not None:
             raise InvalidRequestError(
                 "A call runs with the arguments shown. They cannot be edited."
             )
+        reason = answer.get("reason")
         answer = answer.get("approved", answer.get("approve"))
     if not isinstance(answer, bool):
         raise InvalidRequestError('A resume payload is {"approved": true} or {"approved": false}.')
-    return Approval(entry.interrupt_id, answer)
+    return Approval(entry.interrupt_id, answer, reason if isinstance(reason, str) else "")
 
 
 def _validated(body: dict[str, Any]) -> core.RunAgentInput:

@@ -17,6 +17,7 @@ from holodeck import (
     TurnRecord,
 )
 from transports.http.agui import inputs
+from transports.http.agui.decisions import Resume
 from transports.http.agui.messages import belongs_to
 from transports.http.messages import check_message, question_id
 from transports.http.operations import Exchange
@@ -24,15 +25,30 @@ from transports.http.operations import Exchange
 _NO_THREAD = Transcript("", [], [], [], busy=False)
 
 
-async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
+async def start_turn(
+    exchange: Exchange, run: core.RunAgentInput
+) -> tuple[Turn, list[core.Message] | None]:
+    """The run's turn, and the messages that must first replace the client's, if any."""
     session = exchange.session(run.thread_id)
     transcript = await session.transcript(file_contents=False) or _NO_THREAD
+    resume = Resume(run, transcript, exchange.caller.owner)
+    return await _turn(exchange, run, transcript, resume), resume.caught_up()
+
+
+async def _turn(
+    exchange: Exchange, run: core.RunAgentInput, transcript: Transcript, resume: Resume
+) -> Turn:
+    session = exchange.session(run.thread_id)
     known = _turns_by_message_id(transcript)
     messages = [m for m in run.messages if m.role in ("user", "assistant", "tool")]
     asked = _last_questions(messages, known)
     is_new = bool(asked) and asked[-1].id not in known
-    answers: list[Answer] = [*map(inputs.approval_of, run.resume or ())]
-    answers += _results(run, messages, transcript)
+    ends_with_question = bool(messages) and messages[-1].role == "user"
+    results = _results(run, messages, transcript)
+    answers: list[Answer] = [
+        *resume.answers(brings_more=ends_with_question or bool(results)),
+        *results,
+    ]
     options: dict[str, Any] = {
         "context": inputs.context_of(run),
         "client_tools": inputs.tools_of(run),
@@ -42,8 +58,10 @@ async def start_turn(exchange: Exchange, run: core.RunAgentInput) -> Turn:
     if transcript is _NO_THREAD and ends_with_result:
         seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
         return await seeded.submit(**options)
-    if answers and not (is_new and messages[-1].role == "user"):
+    if answers and not (is_new and ends_with_question):
         return await session.submit(answers=answers, **options)
+    if not ends_with_question and (went_on := resume.turn_to_tell()):
+        return await session.join(went_on.id)
     if not asked:
         raise InvalidRequestError("The run has no user message.")
 

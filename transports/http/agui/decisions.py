@@ -1,0 +1,91 @@
+"""Lets a thread go on after somebody else has answered one of its interrupts.
+
+The official client starts no run unless `resume` addresses each interrupt that it has been given.
+So it has to name even those that were never its user's to answer.
+"""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+import msgspec
+from ag_ui import core
+
+from holodeck import AlreadyDecidedError, Approval, ToolCall, Transcript, TurnRecord
+from transports.http.agui.inputs import approval_of
+
+
+class Resume:
+    """A run's `resume` entries, apart from those whose requests have been settled without it."""
+
+    def __init__(self, run: core.RunAgentInput, transcript: Transcript, owner: str) -> None:
+        self._run = run
+        self._transcript = transcript
+        named = {entry.interrupt_id for entry in run.resume or ()}
+        self._settled: list[ToolCall] = []
+        self._later: list[TurnRecord] = []
+        """The turns after the last that made a settled call."""
+        for number, turn in enumerate(transcript.turns if named else ()):
+            for call in (call for reply in turn.replies for call in reply.tool_calls):
+                if call.id in named and call.decision and call.decision.by != owner:
+                    self._settled.append(call)
+                    self._later = transcript.turns[number + 1 :]
+
+    def answers(self, *, brings_more: bool) -> list[Approval]:
+        """What is left for the runtime. `brings_more` says that the run has a message or results.
+
+        Beside anything else, to decline a request that waits for approvers only leaves it to them.
+        """
+        settled = {call.id for call in self._settled}
+        given = [approval_of(e) for e in self._run.resume or () if e.interrupt_id not in settled]
+        of_others = {call.call_id for call in self._transcript.pending if call.approvers}
+        own = [answer for answer in given if answer.approve or answer.call_id not in of_others]
+        return own if own or brings_more or settled else given
+
+    def turn_to_tell(self) -> TurnRecord | None:
+        """The turn that went on from the others' answers, if there were any."""
+        if not self._settled:
+            return None
+        if not (sequel := self._sequel()):
+            raise AlreadyDecidedError("This request was withdrawn. Send a new message to go on.")
+        return next((turn for turn in sequel if turn.replies), sequel[-1])
+
+    def caught_up(self) -> list[core.Message] | None:
+        """The client's messages with what it has missed before its new one, if it missed any."""
+        messages = self._run.messages
+        new = len([*takewhile(lambda message: message.role == "user", reversed(messages))])
+        held = {message.id for message in messages}
+        missed = [message for message in self._missed() if message.id not in held]
+        return [*messages[:-new], *missed, *messages[-new:]] if new and missed else None
+
+    def _sequel(self) -> list[TurnRecord]:
+        return [*takewhile(lambda turn: not turn.message, self._later)]
+
+    def _missed(self) -> Iterator[core.Message]:
+        replies = (message for message in self._run.messages if message.role == "assistant")
+        held = {call.id for reply in replies for call in reply.tool_calls or ()}
+        if not (calls := [call for call in self._settled if call.id in held]):
+            return
+        yield from _results(calls)
+        for turn in self._sequel():
+            for reply in turn.replies:
+                yield core.AssistantMessage(
+                    id=reply.id or turn.id,
+                    content=reply.content or None,
+                    tool_calls=[*map(_call, reply.tool_calls)] or None,
+                )
+                yield from _results([*reply.tool_calls])
+
+
+def _call(call: ToolCall) -> core.ToolCall:
+    arguments = msgspec.json.encode(call.arguments).decode()
+    return core.ToolCall(
+        id=call.id, function=core.FunctionCall(name=call.name, arguments=arguments)
+    )
+
+
+def _results(calls: list[ToolCall]) -> Iterator[core.ToolMessage]:
+    for call in calls:
+        if call.result is not None:
+            yield core.ToolMessage(
+                id=f"{call.id}-result", tool_call_id=call.id, content=call.result
+            )
