@@ -31,6 +31,13 @@ async def slow_refund(order: int) -> str:
         ledger.write(f"{order}\\n")
     await asyncio.Event().wait()
 '''
+WHOAMI = '''
+from holodeck import ToolContext
+
+def whoami(context: ToolContext) -> str:
+    """Tells who is asking."""
+    return f"{context.owner} {list(context.roles)} {context.claims['tenant']}"
+'''
 RESUME = {"recovery": "resume"}
 
 
@@ -83,6 +90,10 @@ def problem(response, status, error):
     assert {"type", "title", "retriable"} <= body.keys()
     assert body["detail"] == body["message"]
     return body["message"]
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
 
 
 def refunds(folder):

@@ -5,15 +5,11 @@ from functools import partial
 import pytest
 
 from holodeck import ConfigError, Runtime
-from tests.http.client import TOOLS, Client, frames, problem, refunds, run_input, user
+from tests.http.client import TOOLS, Client, bearer, frames, problem, refunds, run_input, user
 from tests.support.model import Call, Hold
 from transports.http import create_app
 
 LISTED = "http://localhost:3000"
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 @pytest.fixture

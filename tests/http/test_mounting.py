@@ -19,9 +19,13 @@ def test_the_fastapi_example_serves_the_agent_beside_its_own_route(write_agent, 
         command = [sys.executable, "-m", "uvicorn", "app:app", "--fd", str(fd)]
         server = subprocess.Popen(command, cwd=folder, pass_fds=[fd])
     try:
-        own = httpx.get(f"{url}/orders/7/summary", timeout=120)
+        ann, bob = (httpx.get(f"{url}/login/{n}", timeout=120).cookies for n in ("ann", "bob"))
+        own = httpx.get(f"{url}/orders/7/summary", cookies=ann, timeout=120)
         assert own.json() == {"summary": "You said: Sum up order 7."}
-        with Client(f"{url}/assistant") as api:
+        stored = f"{url}/assistant/sessions/order-7"
+        problem(httpx.get(stored), 401, "unauthorized")
+        problem(httpx.get(stored, cookies=bob), 404, "not_found")
+        with Client(f"{url}/assistant", cookies=ann) as api:
             body = {"message": "More", "session_id": "order-7"}
             assert text_of(frames(api.post("/agent/shop/chat/stream", json=body))).endswith("More")
             assert len(api.messages("order-7")) == 4

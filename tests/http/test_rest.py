@@ -206,7 +206,6 @@ def test_each_gated_call_waits_for_its_own_answer_and_runs_once(
     asked = [frame.data for frame in received if frame.event == "approval_required"]
     assert asked == [
         {"tool_call_id": call.id, "name": "refund", "arguments": call.arguments}
-        | {"approvers": [], "expires_at": None}
         for call in (one, two)
     ]
     assert received[-1].data["status"] == "suspended"

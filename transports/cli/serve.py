@@ -22,8 +22,9 @@ from transports.cli.progress import progress_display
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.http import create_app, request_log, server
-from transports.http.access import is_loopback
+from transports.http.jwt_settings import ISSUER_VARIABLE, jwt_settings
 from transports.http.keys import KEYS_VARIABLE, api_keys
+from transports.http.loopback import is_loopback
 
 
 def serve(
@@ -46,7 +47,7 @@ def serve(
     ] = "http://localhost:3000",
     open_browser: Annotated[bool, Parameter(name="--open", help="Open the browser.")] = False,
     no_auth: Annotated[
-        bool, Parameter(help="Allow a host other than loopback without API keys.")
+        bool, Parameter(help="Allow a host other than loopback without API keys or JWTs.")
     ] = False,
     idle_timeout: Annotated[
         float,
@@ -104,15 +105,21 @@ def serve(
 
 
 def _check(agent: Agent, host: str, *, no_auth: bool, quiet: bool) -> None:
-    if not (api_keys(agent.environment) or no_auth or is_loopback(host)):
+    if not (_credentials(agent) or no_auth or is_loopback(host)):
         raise ConfigError(
-            f"Anyone who can reach {host} could use this agent. Set {KEYS_VARIABLE}=OWNER:KEY, "
-            "or pass --no-auth if something else guards it."
+            f"Anyone who can reach {host} could use this agent. Set {KEYS_VARIABLE}=OWNER:KEY "
+            f"or {ISSUER_VARIABLE}, or pass --no-auth if something else guards it."
         )
     warnings = check_agent(agent)
     require_credentials(agent)
     for warning in () if quiet else warnings:
         show_warning(warning)
+
+
+def _credentials(agent: Agent) -> str:
+    """What requests must bring, in words, or nothing on a keyless server."""
+    kinds = [("an API key", api_keys), ("a JWT", jwt_settings)]
+    return " or ".join(kind for kind, read in kinds if read(agent.environment))
 
 
 class _SafeLine(logging.Formatter):
@@ -147,7 +154,7 @@ def _display(agent: Agent, url: str, protocol: str | None) -> list[Text]:
         ("Health", "/health", True),
     ]
     model = f" · {safe(agent.model.name)} ({agent.model.provider})"
-    keyed = "Requests need an API key. " if api_keys(agent.environment) else ""
+    keyed = f"Requests need {needed}. " if (needed := _credentials(agent)) else ""
     return [
         Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}"),
         *(Text.assemble((f"  {name:8}", "dim"), url + path) for name, path, on in endpoints if on),

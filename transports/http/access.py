@@ -1,28 +1,18 @@
 """Which hosts and web pages may call: CORS, and the guard against requests that a page forges."""
 
-import ipaddress
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 
 from blacksheep import Request, Response
 
 from holodeck import ConfigError, ForbiddenError
 from transports.http.identity import Identity
 from transports.http.keys import KEYS_VARIABLE
+from transports.http.loopback import is_loopback
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
 _EXPOSED = b"location, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    host = host.lower().strip("[]").removesuffix(".").removeprefix("::ffff:")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 class Access:

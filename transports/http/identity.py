@@ -10,6 +10,7 @@ from blacksheep import Request
 from msgspec.structs import replace
 
 from holodeck import Caller, ConfigError
+from transports.http.jwt_settings import jwt_settings
 from transports.http.keys import is_name, key_holders
 from transports.http.problems import UnauthorizedError
 from transports.http.streams import Message
@@ -27,8 +28,14 @@ class Identity:
         self._authenticate = authenticate
         # Looking up a digest takes a time that tells nothing of the keys.
         self._holders = {_digest(key): caller for key, caller in key_holders(environment).items()}
-        self.may_rest_on_cookies = authenticate is not None
-        """Whether a browser may be signed in without a page's script doing anything."""
+        self._from_jwt: Callable[[str], Awaitable[Caller]] | None = None
+        if settings := jwt_settings(environment):
+            from transports.http.tokens import Tokens  # Its cryptography is slow to load.
+
+            reserved = {caller.owner for caller in (KEYLESS, *self._holders.values())}
+            self._from_jwt = Tokens(settings, reserved).caller
+        self.may_rest_on_cookies = authenticate is not None or settings is not None
+        """Whether a login cookie may be all that a browser needs, as behind a proxy."""
         self.is_required = bool(self._holders) or self.may_rest_on_cookies
 
     async def caller(self, request: Request) -> Caller:
@@ -36,9 +43,12 @@ class Identity:
             return await self._ask(self._authenticate, request)
         if not self.is_required:
             return KEYLESS
-        if holder := self._holders.get(_digest(_bearer(request))):
+        if holder := self._holders.get(_digest(token := _bearer(request))):
             return holder
-        raise UnauthorizedError("Send a valid API key, as `Authorization: Bearer KEY`.")
+        if self._from_jwt and token:
+            return await self._from_jwt(token)
+        wanted = "token" if self._from_jwt else "API key"
+        raise UnauthorizedError(f"Send a valid {wanted}, as `Authorization: Bearer KEY`.")
 
     async def _ask(self, authenticate: Authenticate, request: Request) -> Caller:
         scope: Message = request.scope  # type: ignore[assignment]

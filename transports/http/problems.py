@@ -38,6 +38,7 @@ STATUSES = {
     "backend_error": 502,
     "capacity_exceeded": 503,
     "not_ready": 503,
+    "issuer_unavailable": 503,
     "store_unavailable": 503,
     "backend_timeout": 504,
 }
@@ -51,6 +52,13 @@ class UnauthorizedError(HoloDeckError):
     """The request does not show who sent it."""
 
     code = "unauthorized"
+
+
+class IssuerUnavailableError(HoloDeckError):
+    """A token may be good, but the keys that would show it cannot be fetched."""
+
+    code = "issuer_unavailable"
+    retriable = True
 
 
 class MethodNotAllowedError(HoloDeckError):

@@ -1,6 +1,7 @@
 """Logs one line for each request and, for debugging, the whole exchange without its secrets."""
 
 import logging
+import re
 import time
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from transports.http.streams import Message, Receive, Send
 
 MAX_DEBUG_BYTES = 1 << 20
 _SECRET_HEADERS = (b"auth", b"cookie", b"key", b"token", b"secret")
+_JWT = re.compile(r"(?<![\w-])eyJ[\w-]++=*\.[\w-]++=*\.[\w=-]*", re.ASCII)
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Recording:
 
     def log(self, agent: Agent) -> None:
         def clean(data: bytes | bytearray) -> str:
-            text = redact(agent, data.decode(errors="replace"))
+            text = _JWT.sub(MASK, redact(agent, data.decode(errors="replace")))
             for key in api_keys(agent.environment):
                 text = text.replace(key, MASK)
             return text[:MAX_DEBUG_BYTES]

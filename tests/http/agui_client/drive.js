@@ -7,7 +7,8 @@ let warnings = [];
 console.warn = (...words) => warnings.push(words.join(" "));
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const { keep, add, stopAt, ...parameters } = JSON.parse(line);
+  const { keep, add, stopAt, headers = {}, ...parameters } = JSON.parse(line);
+  agent.headers = headers;
   agent.setMessages([...agent.messages.slice(0, keep), ...add]);
   const events = [];
   let error = null;

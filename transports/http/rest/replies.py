@@ -39,14 +39,14 @@ _OtherEvent = ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Rese
 CallStatus = Literal["running", "pending", "success", "error"]
 
 
-class PendingApproval(Struct):
-    """`approvers` are the roles that may answer. With none, the person who asked does."""
+class PendingApproval(Struct, omit_defaults=True):
+    """`approvers` are the roles that may answer. Without them, the person who asked does."""
 
     tool_call_id: str
     name: str
     arguments: dict[str, Any]
-    approvers: tuple[str, ...]
-    expires_at: Timestamp | None
+    approvers: tuple[str, ...] = ()
+    expires_at: Timestamp | None = None
 
 
 class CallSummary(Struct, omit_defaults=True):

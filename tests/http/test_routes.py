@@ -1,0 +1,80 @@
+"""Every route, tried on Ann's things by a stranger, another owner, an approver and an admin."""
+
+from tests.http.client import CHAT, refunds, run_input, user
+from tests.http.shop import BOB, LEA, OPS, inbox, open_shop
+from tests.support.model import Call
+from transports.http import app
+
+SECRET = "Ann's secret"
+OPEN, SIGNED_IN, NOT_FOUND = (200,) * 4, (401, 200, 200, 200), (401, 404, 404, 404)
+NOTHING_TO_DO = (401, 204, 204, 204)
+MESSAGE = {"message": "Hi", "session_id": "s"}
+JSON, FORM = {"json": MESSAGE}, {"files": {name: (None, text) for name, text in MESSAGE.items()}}
+YES = {"json": {"approve": True}}
+# The statuses are those of a stranger, Bob, the approver and the admin. Rows run in this order.
+ROUTES = {
+    "GET /": (OPEN, {}),
+    "GET /assets/{name}": (OPEN, {}),
+    "GET /docs": (OPEN, {}),
+    "GET /docs/{name}": (OPEN, {}),
+    "GET /openapi.json": (OPEN, {}),
+    "GET /health": (OPEN, {}),
+    "GET /health/agent": (OPEN, {}),
+    "GET /ready": (OPEN, {}),
+    "GET /stats": (SIGNED_IN, {}),
+    "GET /tools": (SIGNED_IN, {}),
+    "GET /me": (SIGNED_IN, {}),
+    "GET /usage": (SIGNED_IN, {"params": {"by": "owner"}}),
+    "GET /approvals": (SIGNED_IN, {}),
+    "GET /sessions": (SIGNED_IN, {}),
+    "GET /sessions/{session_id}": (NOT_FOUND, {}),
+    "GET /sessions/{session_id}/stream": (NOT_FOUND, {}),
+    "GET /sessions/{session_id}/turns/{message_id}": (NOT_FOUND, {}),
+    "POST /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, YES),
+    "POST /sessions/{session_id}/cancel": (NOTHING_TO_DO, {}),
+    "DELETE /sessions/{session_id}": (NOTHING_TO_DO, {}),
+    "POST /files": (SIGNED_IN, {"files": {"file": ("a.txt", b"a")}}),
+    "POST /agent/{name}/chat": (SIGNED_IN, JSON),
+    "POST /agent/{name}/chat/stream": (SIGNED_IN, JSON),
+    "POST /agent/{name}/chat/multipart": (SIGNED_IN, FORM),
+    "POST /agent/{name}/chat/stream/multipart": (SIGNED_IN, FORM),
+    "POST /awp": (SIGNED_IN, {"json": run_input(user("1", "Hi"))}),
+    "GET /v1/models": (SIGNED_IN, {}),
+    "POST /v1/chat/completions": (SIGNED_IN, {"json": {"messages": [user("1", "Hi")]}}),
+    "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),
+}
+SHOW_ANN = {("GET /usage", "admin"), ("GET /approvals", "approver")}
+CALLERS = {"stranger": {"Authorization": ""}, "bob": BOB, "approver": LEA, "admin": OPS}
+
+
+def test_the_table_has_every_route(write_agent):
+    router = app.create_app(app.Runtime(write_agent())).router
+    router.apply_routes()
+    served = {
+        f"{method.decode()} {route.pattern.decode().replace('{path:', '{')}"
+        for method, routes in router.routes.items()
+        for route in routes
+    }
+    assert served == ROUTES.keys()
+
+
+def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, model, tmp_path):
+    api = open_shop(serve, write_agent, monkeypatch)
+    model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
+    turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
+    names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id}
+    names["approval_id"] = inbox(api)[0]["id"]
+    files = {"/docs/{name}": "/docs/start.js"}
+    files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]
+    for route, (statuses, options) in ROUTES.items():
+        assert api.get("/sessions/s").json() == before, f"It changed before {route}."
+        assert SECRET not in str([request.messages for request in model.requests[1:]])
+        method, path = route.split()
+        path = files.get(path, path).replace("/agent/{name}/chat", CHAT).format(**names)
+        for (who, headers), status in zip(CALLERS.items(), statuses, strict=True):
+            response = api.request(method, path, headers=headers, **options)
+            assert response.status_code == status, (route, who, response.text)
+            assert SECRET not in response.text, (route, who)
+            assert ('"ann"' in response.text) == ((route, who) in SHOW_ANN), (route, who)
+    api.get("/sessions/s/stream")
+    assert refunds(tmp_path) == [1]
