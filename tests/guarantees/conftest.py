@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from holodeck import Runtime
+from holodeck.store import sqlite_file
 from tests.support.puppet import Puppet
 
 
@@ -22,3 +23,8 @@ async def start(write_agent, puppet):
             return await runtimes.enter_async_context(Runtime(path, **options))
 
         yield start
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 0.05)
