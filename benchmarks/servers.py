@@ -13,13 +13,16 @@ from pathlib import Path
 
 import psutil
 
+from holodeck.config import CURRENT_MODELS
 from tests.support.ports import free_port
 from tests.support.programs import HOLODECK, ROOT
 
-AGENT = (
-    "name: bench\nmodel: {provider: openai, name: scripted}\ninstructions: {inline: Be brief.}\n"
-    "execution: {recovery: resume}\n"
-)
+AGENT = f"""
+name: bench
+model: {{provider: openai, name: {CURRENT_MODELS["openai"]}}}
+instructions: {{inline: Be brief.}}
+execution: {{recovery: resume}}
+"""
 PEERS = {
     "Bare relay": ("relay_app", Path(sys.executable)),
     "Agno": ("agno_app", ROOT / ".venv/peers/agno/bin/python"),
