@@ -12,9 +12,10 @@ def local_caller(agent: Agent, owner: str, roles: Sequence[str]) -> Caller:
 
 def _listed(agent: Agent) -> dict[str, list[str]]:
     listed: dict[str, list[str]] = {}
-    for entry in agent.environment.get("HOLODECK_ROLES", "").replace("\n", ",").split(","):
+    entries = agent.environment.get("HOLODECK_ROLES", "").replace("\n", ",").split(",")
+    for entry in filter(str.strip, entries):
         owner, _, role = map(str.strip, entry.partition(":"))
-        if entry.strip() and not (owner and role and " " not in role):
+        if not (owner and role and " " not in role):
             raise ConfigError("HOLODECK_ROLES must be OWNER:ROLE entries, separated by commas.")
         listed.setdefault(owner, []).append(role)
     return listed
