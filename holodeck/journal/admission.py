@@ -32,7 +32,7 @@ def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | No
 
     Raises if the answers are not the sender's to give.
     """
-    approvals.authorise(conversation, send)
+    approvals.authorise(conversation, send, now)
     if send.decider and isinstance(answer := send.answers[0], Approval):
         approvals.require_open(conversation, answer, now)
     if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.

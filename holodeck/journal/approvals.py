@@ -24,13 +24,15 @@ def has_expired(call: CallSuspended, now: float) -> bool:
     return call.expires_at is not None and now >= call.expires_at
 
 
-def authorise(conversation: Conversation, send: Send) -> None:
+def authorise(conversation: Conversation, send: Send, now: float) -> None:
     """Every answer passes here, by whatever route it came."""
     requester = send.key.owner
     for answer in send.answers if not send.expires else ():
         call = conversation.suspended.get(answer.call_id)
         if send.decider and not (call and call.needs == "approval"):
             raise NotFoundError("No such request for approval.")
+        if call and not send.decider and isinstance(answer, Approval) and has_expired(call, now):
+            continue  # Whatever it says, it is recorded as the expiry.
         if call and not may_answer(send.decider or Caller(requester), requester, call):
             if not call.approvers:
                 raise ForbiddenError("Only the person who asked can answer this request.")

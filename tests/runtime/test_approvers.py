@@ -147,14 +147,18 @@ async def test_the_requester_can_withdraw_it(start, model, paid, how):
 @pytest.mark.parametrize("swept", [True, False])
 async def test_expiry_denies(start, model, paid, monkeypatch, swept):
     monkeypatch.setattr(inbox, "EXPIRY_INTERVAL", 0.01)
-    session, _ = await ask(runtime := await start(recover=swept), model)
+    session, call = await ask(runtime := await start(recover=swept), model)
     (request,) = await inbox_of(runtime)
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)
     if swept:
         await until(lambda: len(model.requests) == 2)
-        assert "nobody answered" in model.requests[1].texts("tool")[0]
-        assert (await last_call(session)).decision.outcome == "expired"
+    else:
+        with pytest.raises(AlreadyDecidedError, match="expired"):
+            await runtime.decide(request.id, LEA, True)
+        await (await session.approve(call.id)).result()
 
+    assert "nobody answered" in model.requests[1].texts("tool")[0]
+    assert (await last_call(session)).decision.outcome == "expired"
     with pytest.raises(AlreadyDecidedError, match="expired"):
         await runtime.decide(request.id, LEA, True)
     assert (await inbox_of(runtime), paid()) == ([], [])

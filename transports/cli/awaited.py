@@ -7,9 +7,8 @@ from contextlib import suppress
 
 from rich.text import Text
 
-from holodeck import ForbiddenError, HoloDeckError, Session, ToolSuspended, Transcript, TurnRecord
+from holodeck import HoloDeckError, Session, ToolSuspended, Transcript, TurnRecord
 from transports.cli import wording
-from transports.cli.reporting import show_warning
 
 _INTERVAL = 1.0
 _SERVERS_TURN = 3.0
@@ -23,7 +22,6 @@ class Awaited:
         self._session = session
         self._calls = calls
         self._last = last
-        self._told: set[str] = set()
 
     async def moved_on(self) -> Transcript | None:
         """The conversation, if it has gone past that turn."""
@@ -56,15 +54,7 @@ class Awaited:
         ]
 
     async def _expire(self) -> None:
-        """There may be no server to do it. A late answer, if it is taken, counts as the expiry."""
+        """There may be no server to do it. A late answer counts as the expiry."""
         for call in self._calls:
             if call.expires_at and call.expires_at + _SERVERS_TURN <= time.time():
-                try:
-                    await self._session.approve(call.call_id, approve=False)
-                except ForbiddenError:
-                    self._tell_of_expiry(call)
-
-    def _tell_of_expiry(self, call: ToolSuspended) -> None:
-        if call.call_id not in self._told:
-            self._told.add(call.call_id)
-            show_warning(f"The request for {call.name} has expired. Send a message to go on.")
+                await self._session.approve(call.call_id, approve=False)
