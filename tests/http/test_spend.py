@@ -77,7 +77,7 @@ def test_every_rest_view_of_a_turn_has_its_spend(shop, model, status):
 def test_each_protocol_has_the_cost_which_is_null_without_a_price(shop, settings, cost):
     api = shop(model=settings)
     assert api.say("Hi")["cost_usd"] == api.messages()[-1]["cost_usd"] == cost
-    assert list(frames(ask(api, 2)))[-1].data["metadata"]["costUsd"] == cost
+    assert list(frames(ask(api, 2)))[-1].data["metadata"].get("costUsd") == cost
     assert ask(api, 3).json()["usage"]["cost_usd"] == cost
 
 
@@ -97,7 +97,7 @@ def test_usage_is_the_callers_own_unless_they_are_an_admin(shop):
     for name, days, turns in [("since", -1, 2), ("since", 1, 0), ("until", -2, 0)]:
         assert usage(OPS, **{name: today + timedelta(days)}).json()["total"]["turns"] == turns
     assert "by" in problem(usage(OPS, by="week"), 422, "invalid_request")
-    assert "since" in problem(usage(OPS, since="May"), 422, "invalid_request")
+    assert "since" in problem(usage(OPS, since="null"), 422, "invalid_request")
 
 
 @pytest.mark.parametrize(("limit", "longest"), [("concurrent_turns", 1), ("turns_per_minute", 60)])

@@ -174,7 +174,7 @@ class Translator:
                 run_id=run.run_id,
                 outcome=outcome,
                 usage=[_usage(ending)],
-                metadata=(_finish(ending) or {}) | _spend(ending),
+                metadata=((_finish(ending) or {}) | _cost(ending)) or None,
             )
         )
 
@@ -195,9 +195,9 @@ def _usage(ending: TurnEnded) -> core.TokenUsage:
     )
 
 
-def _spend(ending: TurnEnded) -> dict[str, Any]:
-    """What the protocol's `usage` has no field for."""
-    return {"costUsd": ending.cost_usd, "executionTimeMs": round(ending.execution_time * 1000)}
+def _cost(ending: TurnEnded | None) -> dict[str, Any]:
+    """The protocol's `usage` has no field for it, and leaves out what is not known."""
+    return {"costUsd": ending.cost_usd} if ending and ending.cost_usd is not None else {}
 
 
 def _interrupt(call: ToolSuspended) -> core.Interrupt:
@@ -221,7 +221,7 @@ def _started(run: core.RunAgentInput) -> bytes:
 
 
 def _failed(error: HoloDeckError, ending: TurnEnded | None = None) -> bytes:
-    details = {"retriable": error.retriable} | (_spend(ending) if ending else {})
+    details = {"retriable": error.retriable} | _cost(ending)
     if seconds := retry_after(error):
         details["retryAfter"] = seconds
     usage = [_usage(ending)] if ending else None

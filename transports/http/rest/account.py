@@ -4,7 +4,7 @@ from datetime import date
 from typing import Literal
 
 from blacksheep import Response
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from holodeck import UsageReport
 from transports.http.operations import Exchange, Operation, json_response
@@ -20,8 +20,8 @@ class Me(Struct):
 
 class UsageQuery(Struct):
     by: Grouping = "day"
-    since: date | None = None
-    until: date | None = None
+    since: date | UnsetType = UNSET
+    until: date | UnsetType = UNSET
 
 
 async def me(exchange: Exchange) -> Response:
@@ -36,9 +36,9 @@ async def usage(exchange: Exchange) -> Response:
     """
     caller, query = exchange.caller, exchange.query(UsageQuery)
     owner = None if ADMIN_ROLE in caller.roles else caller.owner
-    return json_response(
-        await exchange.runtime.usage(owner=owner, by=query.by, since=query.since, until=query.until)
-    )
+    since, until = query.since or None, query.until or None
+    report = await exchange.runtime.usage(owner=owner, by=query.by, since=since, until=until)
+    return json_response(report)
 
 
 OPERATIONS = [
