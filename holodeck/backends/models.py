@@ -60,9 +60,12 @@ class Models:
         return getattr(await self.main.get(), "toolbox", None)
 
     def approval_rule(self, tool: str) -> ApprovalRule | None:
-        """The terms of a tool that the started backend asks approval for."""
-        if toolbox := getattr(self.main.started, "toolbox", None):
-            return toolbox.tools[tool].approval if tool in toolbox.tools else None
+        """The terms of a tool that a started backend asks approval for."""
+        for backend in (self.main, *self._fallbacks.values()):
+            toolbox: Toolbox | None = getattr(backend.started, "toolbox", None)
+            if toolbox and tool in toolbox.tools:
+                return toolbox.tools[tool].approval
+        # An embedder's own backend has no toolbox.
         rules = (config.approval for config in self.agents[0].tools if config.name == tool)
         return next((rule for rule in rules if isinstance(rule, ApprovalRule)), None)
 

@@ -142,13 +142,11 @@ async def test_chat_follows_an_answer_keeps_the_draft_and_withdraws_by_a_message
     assert (tmp_path / "paid").read_text() == "first"
 
 
-async def test_chat_follows_an_expiry(gated, model):
+def test_chat_follows_an_expiry(gated, model):
     agent = gated(expires_after=0.5)
     model.reply(Call("pay", {"to": "x"}))
     with Terminal("chat", agent) as terminal:
         terminal.say("Pay")
         terminal.wait_for("with the role leads, until 20")
-        terminal.wait_for("expired")
-        async with Runtime(agent):
-            await to_thread.run_sync(terminal.wait_for, "The tool said: Denied: nobody answered")
+        terminal.wait_for("The tool said: Denied: nobody answered")
     assert "[Tool] pay → expired at 20" in terminal.text
