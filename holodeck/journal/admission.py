@@ -34,7 +34,7 @@ def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | No
     """
     approvals.authorise(conversation, send, now)
     if send.decider and isinstance(answer := send.answers[0], Approval):
-        approvals.require_open(conversation, answer, now)
+        approvals.require_open(conversation, answer, send.decider, now)
     if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
         return log
     if send.request_id is not None and (log := conversation.requests.get(send.request_id)):

@@ -43,8 +43,8 @@ def authorise(conversation: Conversation, send: Send, now: float) -> None:
             )
 
 
-def require_open(conversation: Conversation, answer: Approval, now: float) -> None:
-    """Raise if the request has already gone another way than `answer` would have it."""
+def require_open(conversation: Conversation, answer: Approval, decider: Caller, now: float) -> None:
+    """Raise if the request is closed, unless by this very answer of the decider's."""
     call, made = conversation.suspended[answer.call_id], decision(conversation, answer.call_id)
     waiting = {each.call_id for each, _ in conversation.waiting_calls(conversation.head)}
     if made:
@@ -55,7 +55,10 @@ def require_open(conversation: Conversation, answer: Approval, now: float) -> No
         outcome = "expired"
     else:
         return
-    if outcome != ("approved" if answer.approve else "denied"):
+    if not made or (outcome, made.by) != (
+        "approved" if answer.approve else "denied",
+        decider.owner,
+    ):
         state = "has expired" if outcome == "expired" else f"was already {outcome}"
         raise AlreadyDecidedError(f"This request {state}.")
 

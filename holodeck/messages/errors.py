@@ -58,7 +58,7 @@ class ForbiddenError(HoloDeckError):
 
 
 class AlreadyDecidedError(HoloDeckError):
-    """A request for approval was answered the other way, was withdrawn or has expired."""
+    """A request for approval has had its answer, was withdrawn or has expired."""
 
     code = "already_decided"
 

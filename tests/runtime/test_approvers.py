@@ -98,8 +98,9 @@ async def test_a_lead_approves_after_a_restart_and_the_transcript_says_who_and_w
     )
     assert request.created_at <= decision.at <= time.time()
     assert await inbox_of(runtime) == []
-    with pytest.raises(AlreadyDecidedError, match="already approved"):
-        await runtime.decide(request.id, Caller("max", ["leads"]), False)
+    for late, approve in [(LEA, False), (Caller("max", ["leads"]), True)]:
+        with pytest.raises(AlreadyDecidedError, match="already approved"):
+            await runtime.decide(request.id, late, approve)
 
 
 async def test_nothing_of_the_requesters_or_a_strangers_answers_it(start, model, paid):
