@@ -29,7 +29,9 @@ def authorise(conversation: Conversation, send: Send, now: float) -> None:
     requester = send.key.owner
     for answer in send.answers if not send.expires else ():
         call = conversation.suspended.get(answer.call_id)
-        if send.decider and not (call and call.needs == "approval"):
+        if send.decider and not (
+            call and (call.needs, call.turn_id) == ("approval", send.asked_in)
+        ):
             raise NotFoundError("No such request for approval.")
         if call and not send.decider and isinstance(answer, Approval) and has_expired(call, now):
             continue  # Whatever it says, it is recorded as the expiry.

@@ -72,6 +72,8 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     """The owner's roles, claims and token."""
     decider: Caller | None = None
     """Who gives the answers from outside the conversation. The turn goes on as it was asked."""
+    asked_in: str | None = None
+    """The turn that made the call which the decider saw. A provider may use its id again."""
     expires: bool = False
     """The answers are the clock's, and the turn goes on likewise."""
 

@@ -24,6 +24,8 @@ from holodeck.store import Key, Row, Store
 from holodeck.store.listing import MAX_PAGE
 
 EXPIRY_INTERVAL = 1.0
+_RequestId = tuple[str, str, str, str]
+"""The owner, the session, the turn and the call."""
 _CURSOR = re.compile(r"[0-9.]{19}-[0-9a-f]{24}")
 
 log = logging.getLogger(__name__)
@@ -61,11 +63,12 @@ class Inbox:
     def answer(self, request_id: str, caller: Caller, approve: bool, reason: str) -> Send:
         try:
             decoded = urlsafe_b64decode(f"{request_id}==")
-            owner, session, call_id = msgspec.json.decode(decoded, type=tuple[str, str, str])
+            owner, session, turn_id, call_id = msgspec.json.decode(decoded, type=_RequestId)
             key = Key(self._agent, check_id(owner, "An owner"), check_id(session, "An id"))
         except (ValueError, InvalidRequestError):
             raise NotFoundError("No such request for approval.") from None
-        return Send(key, str(ULID()), None, (Approval(call_id, approve, reason),), decider=caller)
+        answers = (Approval(call_id, approve, reason),)
+        return Send(key, str(ULID()), None, answers, decider=caller, asked_in=turn_id)
 
     async def expire(self) -> None:
         """Deny each request as its time comes."""
@@ -117,7 +120,9 @@ class Inbox:
                 and is_open
                 and approvals.may_answer(caller, key.owner, call)
             ):
-                name = urlsafe_b64encode(msgspec.json.encode((key.owner, key.id, call_id)))
+                name = urlsafe_b64encode(
+                    msgspec.json.encode((key.owner, key.id, call.turn_id, call_id))
+                )
                 return ApprovalRequest(
                     name.decode().rstrip("="),
                     key.owner,

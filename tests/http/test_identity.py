@@ -86,7 +86,7 @@ def test_roles_are_listed_as_keys_are(serve, write_agent, monkeypatch, caplog):
     monkeypatch.setenv("HOLODECK_ROLES", " lea : leads,\nlea:app:admin,lae:x,lea:leads,")
     me = serve(write_agent()).get("/me", headers=bearer("lea-key")).json()
     assert me == {"owner": "lea", "roles": ["leads", "app:admin"]}
-    assert "Entry 3 of HOLODECK_ROLES has no effect" in caplog.text
+    assert "of HOLODECK_ROLES has no API key" in caplog.text
     for listed in ["lea", "lea:leads,admin", "lea:leads ops:admin"]:
         monkeypatch.setenv("HOLODECK_ROLES", listed)
         with pytest.raises(ConfigError, match="HOLODECK_ROLES is not OWNER:ROLE"):

@@ -194,6 +194,18 @@ async def test_an_id_that_the_provider_uses_again_inherits_no_approval(start, mo
     )
 
 
+async def test_a_listed_request_cannot_be_swapped_for_another(start, model, paid):
+    session, call = await ask(runtime := await start(), model, 60)
+    (seen,) = await inbox_of(runtime)
+    await session.delete()
+    model.reply(Call("refund", {"amount": 9000}, call.id))
+    await session.send("More")
+
+    with pytest.raises(NotFoundError):
+        await runtime.decide(seen.id, LEA, True)
+    assert paid() == []
+
+
 async def test_the_inbox_is_paged_on_every_store_and_after_an_import(
     location, start, model, tmp_path
 ):

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from holodeck import Caller, ConfigError
 from transports.http.jwt_settings import jwt_settings
-from transports.http.keys import is_name, key_holders
+from transports.http.keys import key_holders
 from transports.http.problems import UnauthorizedError
 from transports.http.streams import Message
+from transports.roles import is_name
 
 Authenticate = Callable[[Message], Caller | Awaitable[Caller | None] | None]
 KEYLESS = Caller("default")

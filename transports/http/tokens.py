@@ -11,8 +11,8 @@ import jwt
 from holodeck import Caller
 from transports.http.issuer import ALGORITHMS, Issuer
 from transports.http.jwt_settings import JwtSettings
-from transports.http.keys import is_name
 from transports.http.problems import UnauthorizedError
+from transports.roles import is_name
 
 CLOCK_SKEW = 10
 """Seconds by which the issuer's clock may be ahead. A token's expiry gets no such grace."""
