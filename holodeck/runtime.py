@@ -266,7 +266,7 @@ class Runtime:
 
         # A runtime that only lists or exports never starts its backend, and is given no sessions.
         host = await cleanup.enter_async_context(
-            ClusterHost.open(store, self._supervisor, lambda: self._backend.ready)
+            ClusterHost.open(store, self._supervisor, lambda: bool(self._models.main.started))
         )
         self._hand_over = host.hand_over
         return host
