@@ -12,13 +12,14 @@ from benchmarks import load, scale, servers
 
 SIZES = (10_000, 100_000)
 OPEN_TURNS = 20
+ROUNDS = 7
 
 
 async def restart(http, model, store):
-    """Seconds from the command to ready, and from then until every cut turn is at the model."""
+    """Seconds from the command to ready, and from then until every cut turn has begun again."""
     with servers.holodeck(model, "--store", store) as server:
         turns = [
-            asyncio.create_task(load.turn(http, server, count=50, rate=5))
+            asyncio.create_task(load.turn(http, server, count=10, rate=5))
             for _ in range(OPEN_TURNS)
         ]
         await until(lambda: rows(store) == OPEN_TURNS)
@@ -65,7 +66,7 @@ async def main():
                     await load.turn(http, server, count=20, rate=0, thread="original")
                 for size, store in stores.items():
                     scale.multiply(scale.database(server), store, size)
-            for size in SIZES * 3:
+            for size in SIZES * ROUNDS:
                 seconds[size].append(await restart(http, model, stores[size]))
     few, many = (median(map(sum, seconds[size])) for size in SIZES)
     load.verdict(

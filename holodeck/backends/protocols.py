@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field
+from msgspec.structs import force_setattr
 
 from holodeck.messages.exchange import NOBODY_TO_ASK
 from holodeck.messages.exchange import Checkpoint as Checkpoint
@@ -68,6 +69,25 @@ class _Unattended:
         pass
 
 
+class _TwoMethodGate:
+    """Fits a caller's own gate that has only `admit(call, needs)` and `settle` to the protocol."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
+        return await self._gate.admit(call, needs)
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+        await self.settle(result := await work())
+        return result
+
+    async def settle(self, result: ToolResult) -> None:
+        await self._gate.settle(result)
+
+
 class TurnContext(Struct, frozen=True):
     """What a turn brings beside its text, which is empty when it goes on from its history."""
 
@@ -81,6 +101,10 @@ class TurnContext(Struct, frozen=True):
     Take them through the gate before all else, as if the model had just made them.
     """
     gate: Gate = field(default_factory=_Unattended)
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.gate, "run"):
+            force_setattr(self, "gate", _TwoMethodGate(self.gate))
 
 
 class SessionState(Struct, frozen=True):

@@ -54,7 +54,7 @@ def decide(
             call.name,
             call.arguments,
             needs or "approval",
-            approvers=terms.approvers,
+            approvers=(*terms.approvers,),
             expires_at=now + terms.expires_after if terms.expires_after else None,
             at=now,
         )

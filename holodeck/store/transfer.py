@@ -93,7 +93,11 @@ async def export(store: Store, agent: str, path: Path) -> Exported:
 
 
 async def import_(
-    store: Store, agent: str, path: Path, restore_deleted: bool, rows_of: RowsOf
+    store: Store,
+    agent: str,
+    path: Path,
+    restore_deleted: bool,
+    rows_of: RowsOf = lambda key, bodies: (),
 ) -> Imported:
     """The whole file is checked before any of it is stored."""
     await to_thread.run_sync(lambda: sum(1 for _ in _read(path, agent)))

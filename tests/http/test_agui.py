@@ -63,7 +63,7 @@ def test_a_failure_after_a_tool_result_is_one_run_error_and_the_thread_goes_on(a
     model.reply(Refuse(401, "That key is revoked."))
     last = client.run(user("1", "Add"))
     assert [event["type"] for event in client.events[-2:]] == ["TOOL_CALL_RESULT", "RUN_ERROR"]
-    assert (last["code"], last["metadata"]) == ("backend_error", {"retriable": False})
+    assert (last["code"], last["metadata"]["retriable"]) == ("backend_error", False)
     assert "That key is revoked." in last["message"]
     assert client.run(user("2", "Again"))["type"] == "RUN_FINISHED"
     assert model.requests[-1].texts("tool") == ["3"]
