@@ -19,7 +19,7 @@ test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --cov $(ARGS)
 
 test-quick: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -19,6 +19,8 @@ from tests.attachments import samples
 from tests.support.programs import ROOT, children
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def workers():
     return children("worker.py")

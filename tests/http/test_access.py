@@ -9,6 +9,8 @@ from tests.http.client import TOOLS, Client, bearer, frames, problem, refunds, r
 from tests.support.model import Call, Hold
 from transports.http import create_app
 
+pytestmark = pytest.mark.slow
+
 LISTED = "http://localhost:3000"
 
 

@@ -10,6 +10,8 @@ from tests.http.shop import ANN, BOB, LEA, OPS, decide, inbox, open_shop
 from tests.support.model import Call
 from tests.support.waiting import block_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(serve, write_agent, monkeypatch):

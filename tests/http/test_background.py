@@ -1,5 +1,6 @@
 """`Prefer: respond-async`, and the address at which a turn is then found."""
 
+import pytest
 from fastapi import FastAPI
 
 from tests.http.client import CHAT, RESUME, TOOLS, Client, problem, refunds
@@ -7,6 +8,8 @@ from tests.support.model import Call, Hold, Refuse
 from tests.support.server import ServeProcess
 from tests.support.waiting import block_until
 from transports.http import create_app
+
+pytestmark = pytest.mark.slow
 
 ASYNC = {"Prefer": "respond-async"}
 

@@ -7,6 +7,8 @@ import pytest
 from holodeck import MAX_NESTING
 from tests.http.client import CHAT, problem
 
+pytestmark = pytest.mark.slow
+
 NESTED = b"[" * 100_000 + b"]" * 100_000
 
 

@@ -8,6 +8,8 @@ from holodeck import Health, Runtime
 from tests.http.client import CHAT
 from tests.support.model import Hold
 
+pytestmark = pytest.mark.slow
+
 GET = b"GET /ready HTTP/1.1\r\nHost: localhost\r\n"
 CHUNKED = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
 

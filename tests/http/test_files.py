@@ -7,6 +7,8 @@ import pytest
 from tests.attachments import samples
 from tests.http.client import CHAT, encoded, frames, problem, run_input, text_of, user
 
+pytestmark = pytest.mark.slow
+
 
 def test_files_reach_the_model_and_are_still_there_on_another_server(
     serve, write_agent, provider, model

@@ -9,6 +9,8 @@ from tests.http.client import CHAT, WHOAMI, bearer, frames, problem, run_input, 
 from tests.support.model import Call
 from transports.http import create_app
 
+pytestmark = pytest.mark.slow
+
 ANN = Caller("ann", ["gold"], {"tenant": "north"})
 
 

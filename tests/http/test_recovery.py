@@ -24,6 +24,8 @@ from tests.support.model import Call, Cut, Hold, Think
 from tests.support.server import ServeProcess, serve_in_thread
 from tests.support.waiting import block_until
 
+pytestmark = pytest.mark.slow
+
 HI = [{"role": "user", "content": "Hi"}]
 WHOLE = [
     *(("reasoning", "A refund. "), ("assistant", "Refunding. "), ("tool", "refunded 7")),

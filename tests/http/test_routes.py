@@ -1,9 +1,13 @@
 """Every route, tried on Ann's things by a stranger, another owner, an approver and an admin."""
 
+import pytest
+
 from tests.http.client import CHAT, refunds, run_input, user
 from tests.http.shop import BOB, LEA, OPS, inbox, open_shop
 from tests.support.model import Call
 from transports.http import app
+
+pytestmark = pytest.mark.slow
 
 SECRET = "Ann's secret"
 OPEN, SIGNED_IN, NOT_FOUND = (200,) * 4, (401, 200, 200, 200), (401, 404, 404, 404)

@@ -12,6 +12,8 @@ from tests.http.shop import ANN, BOB, OPS, PEOPLE
 from tests.support.model import Call, Hold, Refuse
 from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS
 
+pytestmark = pytest.mark.slow
+
 PRICED = {"price": {"input": 1000, "output": 1000}}
 TOKENS = PROMPT_TOKENS + COMPLETION_TOKENS
 COST = pytest.approx(TOKENS / 1000)

@@ -21,6 +21,8 @@ from tests.conftest import KEY
 from tests.providers.frames import delta, event
 from tests.support.model import Cut, Hold, Refuse, StreamError, Think
 
+pytestmark = pytest.mark.slow
+
 PAGE = "<!DOCTYPE html>\n<html><head><title>502 Bad Gateway</title></head><body>nginx</body></html>"
 UPSTREAM = {"error": {"message": "Provider error", "metadata": {"raw": "prompt is too long"}}}
 IMPATIENT = {"execution": {"llm_timeout": 0.2}}

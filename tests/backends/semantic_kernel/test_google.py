@@ -29,6 +29,8 @@ from tests.conftest import KEY
 from tests.support.gemini_wire import STAND_IN, signatures_in
 from tests.support.model import Call, Cut, Finish, Hold, Refuse, StreamError, Think
 
+pytestmark = pytest.mark.slow
+
 ADD = "def add(a: int = 0, b: int = 0):\n    return a + b"
 OVERFLOW = "The input token count (9) exceeds the maximum number of tokens allowed (8)."
 

@@ -13,6 +13,8 @@ from tests.attachments import samples
 from tests.support.model import Call
 from tests.tools.toolboxes import call, opened
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "token-0123456789"
 
 
