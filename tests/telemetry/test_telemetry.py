@@ -23,6 +23,8 @@ from tests.support.model import Call, Hold, Refuse
 from tests.support.server import serve_in_thread
 from tests.support.turns import first
 
+pytestmark = pytest.mark.slow
+
 ADD = "def add(a: int, b: int):\n    return a + b"
 TRACE_ID, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -216,7 +218,9 @@ async def test_a_missing_collector_costs_one_warning(write_agent, caplog, protoc
         section = {"enabled": True, "exporters": {"otlp": otlp | {"protocol": protocol}}}
         async with Runtime(write_agent(observability=section)) as runtime:
             assert (await runtime.session().send("Hello")).status == "completed"
-    logging.getLogger("opentelemetry.exporter").handlers.clear()
+    # The exporter's thread goes on trying after this test, and must not log into another's.
+    exporters = logging.getLogger("opentelemetry.exporter")
+    exporters.handlers, exporters.propagate = [logging.NullHandler()], False
 
     ours = [record.message for record in caplog.records if record.name.startswith("holodeck")]
     assert len(ours) == 1
