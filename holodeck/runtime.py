@@ -293,7 +293,7 @@ class Runtime:
             raise NotReadyError("The runtime is shutting down.")
 
     def _store_of(self, key: Key) -> Store:
-        return self._memory if key.kind == "unsaved" else self._store
+        return self._memory if key.is_unsaved else self._store
 
     def _journal_of(self, key: Key) -> Journal:
         leased = is_nats(self._location)

@@ -83,7 +83,7 @@ class ClusterHost:
         try:
             return await self._route(command, locally)
         except CapacityError:
-            for node in await self._roster.others() if command.key.kind != "unsaved" else ():
+            for node in await self._roster.others() if not command.key.is_unsaved else ():
                 with suppress(CapacityError, NoAnswerError):
                     return await self._route(command, locally, offer_to=node)
             raise
@@ -92,7 +92,7 @@ class ClusterHost:
         self, command: C, locally: Callable[[C], Awaitable[T]], offer_to: str | None = None
     ) -> T:
         """A session that no node hosts goes to `offer_to`, or else stays here."""
-        if command.key.kind == "unsaved":
+        if command.key.is_unsaved:
             return await locally(command)
         deadline, pause = time.monotonic() + PATIENCE, 0.01
         while time.monotonic() < deadline:

@@ -9,6 +9,7 @@ from holodeck.config.document import read_document
 from holodeck.config.preparers import preparers
 from holodeck.config.reader import FloodError, Reader
 from holodeck.config.settings import read_settings, reject_misplaced_limits
+from holodeck.config.team import with_team
 from holodeck.config.unknown_keys import restrictions
 from holodeck.messages.errors import ConfigError
 
@@ -22,6 +23,15 @@ def load_agent(path: str | Path) -> schema.Agent:
     path = Path(path).expanduser()
     if path.is_dir():
         path /= "agent.yaml"
+    agent = with_team(_load_one(path), path, _load_one)
+    for member in agent.team.values():
+        if member.schedules or member.limits.per_owner != schema.Limits().per_owner:
+            message = "%s: in this team, %s's schedules and limits.per_owner have no effect."
+            logger.warning(message, path, member.name)
+    return agent
+
+
+def _load_one(path: Path) -> schema.Agent:
     mistakes: list[str] = []
     root = read_document(path, mistakes)
     if not root.entries:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from holodeck.config.cases import Case, Evaluations
 from holodeck.config.keys import Key
-from holodeck.config.limits import Limits
+from holodeck.config.limits import Limits as Limits
 from holodeck.config.observability import Observability
 from holodeck.config.prices import pricing
 from holodeck.config.schedules import Schedule as Schedule
@@ -17,6 +17,7 @@ from holodeck.config.section import AuthProvider as AuthProvider
 from holodeck.config.section import Model as Model
 from holodeck.config.section import Provider as Provider
 from holodeck.config.section import Section as Section
+from holodeck.config.tools import AgentTool as AgentTool
 from holodeck.config.tools import AnyTool as AnyTool
 from holodeck.config.tools import FunctionTool as FunctionTool
 from holodeck.config.tools import HierarchicalTool as HierarchicalTool
@@ -156,6 +157,8 @@ class Agent(Section, frozen=True, kw_only=True):
     """Where the agent file lies."""
     environment: Mapping[str, str] = {}
     """The shell's variables over those of the `.env` files, without empty values."""
+    team: Mapping[str, "Agent"] = {}
+    """The other agents that its tools can reach, at any depth, by name. They have none."""
     description: Annotated[str, Key("What the agent is for.")] = ""
     author: Annotated[str, Key("Who wrote it.")] = ""
     response_format: Annotated[

@@ -151,6 +151,34 @@ class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
         yield from _placeholder_mistakes(self, "url", "spec")
 
 
+class AgentTool(ToolConfig, frozen=True, kw_only=True, tag="agent"):
+    """Another agent, which is asked to do a task or is handed the conversation."""
+
+    file: Annotated[Path | None, Key("Its agent file.")] = None
+    url: Annotated[str | None, Key("Its address, if it is served over A2A.")] = None
+    headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    remember: Annotated[bool, Key("Later calls go on with the same conversation.")] = False
+    handoff: Annotated[bool, Key("It takes the conversation over.")] = False
+    agent: str = ""
+    """The name that `file` gives it."""
+
+    def mistakes(self) -> Mistakes:
+        if (self.file is None) == (self.url is None):
+            yield "file", "give either the agent's `file` or its `url`."
+        if self.url is not None and not _is_address(self.url):
+            yield "url", "must be the agent's address, starting with http:// or https://."
+        if self.file and self.headers:
+            yield "headers", "are only for an agent with a `url`."
+        if self.handoff and self.url:
+            yield "handoff", "needs a `file`: a conversation cannot move to another server."
+        if self.handoff and self.remember:
+            yield "remember", "is not for a handoff, which brings the whole conversation."
+        for mistake in header_mistakes(self.headers):
+            yield "headers", mistake
+        if names_caller(self.url or ""):
+            yield "url", "cannot name the caller. Only `headers` can."
+
+
 class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
     """A search by meaning over documents or records."""
 
@@ -190,7 +218,15 @@ class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_
     min_score: Annotated[Fraction | None, Key("The least fused score of a result.")] = None
 
 
-AnyTool = FunctionTool | McpTool | OpenApiTool | PromptTool | VectorstoreTool | HierarchicalTool
+AnyTool = (
+    FunctionTool
+    | McpTool
+    | OpenApiTool
+    | AgentTool
+    | PromptTool
+    | VectorstoreTool
+    | HierarchicalTool
+)
 
 
 def _placeholder_mistakes(tool: McpTool | OpenApiTool, *other_keys: str) -> Mistakes:

@@ -8,13 +8,24 @@ from holodeck.messages.errors import InvalidRequestError
 
 MAX_ID_LENGTH = 200
 
+Kind = Literal["session", "unsaved", "child", "unsaved_child", "upload", "schedule", "spend"]
+"""An unsaved session is kept in memory alone. A child is the session of an agent that another has
+called, which only its parent addresses. An upload is a journal of one batch."""
+
 
 class Key(Struct, frozen=True, cache_hash=True):
     agent: str
     owner: str
     id: str
-    kind: Literal["session", "upload", "unsaved", "schedule", "spend"] = "session"
-    """An upload is a journal of one batch. An unsaved session is kept in memory alone."""
+    kind: Kind = "session"
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self.kind in ("unsaved", "unsaved_child")
+
+    @property
+    def is_child(self) -> bool:
+        return self.kind in ("child", "unsaved_child")
 
 
 def check_id(value: str, what: str) -> str:

@@ -128,7 +128,7 @@ class MemoryStore:
         return [
             journal.entry
             for key, journal in self._journals.items()
-            if key.agent == agent and key.kind in ("session", "upload") and journal.entry
+            if key.agent == agent and key.kind in ("session", "child", "upload") and journal.entry
         ]
 
     def outage(self) -> None:

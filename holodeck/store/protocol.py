@@ -122,7 +122,7 @@ class Store(Protocol):
         """An owner's sessions by falling (`updated_at`, id), from below `before`."""
 
     async def entries(self, agent: str) -> list[Entry]:
-        """All of an agent's sessions and uploads, whoever owns them."""
+        """All of an agent's sessions, children and uploads, whoever owns them."""
 
     def outage(self) -> str | None:
         """Why the store cannot take writes, while it cannot."""

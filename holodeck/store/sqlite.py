@@ -152,7 +152,7 @@ class SqliteStore:
     async def entries(self, agent: str) -> list[Entry]:
         """In the file's order, so that deleting neighbours together rewrites few pages."""
         return await self._entries(
-            """agent = ? AND kind IN ('session', 'upload') AND updated_at IS NOT NULL
+            """agent = ? AND kind IN ('session', 'child', 'upload') AND updated_at IS NOT NULL
             ORDER BY number""",
             agent,
         )

@@ -122,7 +122,7 @@ class NatsStore:
 
     async def entries(self, agent: str) -> list[Entry]:
         entries = await listing.everything(self._stream, f"{BATCHES}.{token(agent)}.>")
-        return [entry for entry in entries if entry.key.kind in ("session", "upload")]
+        return [entry for entry in entries if entry.key.kind in ("session", "child", "upload")]
 
     def outage(self) -> str | None:
         return self.connection.outage()

@@ -1,0 +1,79 @@
+"""Gathers the agents that an agent's tools name, and checks that they can work together."""
+
+from collections.abc import Callable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from holodeck.config.schema import Agent, AgentTool
+from holodeck.messages.errors import ConfigError
+
+MAX_MEMBERS = 100
+
+
+def with_team(top: Agent, path: Path, load: Callable[[Path], Agent]) -> Agent:
+    """The agent with all that it can reach. Each file is read once, however often it is named."""
+    members = {path.resolve(): top}
+    for agent in (unread := [top]):
+        for tool, file in _files(agent):
+            if file in members:
+                continue
+            if len(members) == MAX_MEMBERS:
+                raise ConfigError(f"{path}: a team can have at most {MAX_MEMBERS} agents.")
+            try:
+                members[file] = load(file)
+            except ConfigError as error:
+                raise ConfigError(f"{error}\n{agent.name}'s tool {tool.name} names it.") from None
+            unread.append(members[file])
+    if not any(_files(top)):
+        return top
+    if mistakes := [*_shared_names(members), *_circle(members), *_unpriced(top, members)]:
+        raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes))
+    first, *others = (_introduced(agent, members) for agent in members.values())
+    return replace(first, team={agent.name: agent for agent in others})
+
+
+def _files(agent: Agent) -> Iterator[tuple[AgentTool, Path]]:
+    for tool in agent.tools:
+        if isinstance(tool, AgentTool) and tool.file:
+            file = tool.file / "agent.yaml" if tool.file.is_dir() else tool.file
+            yield tool, file.resolve()
+
+
+def _introduced(agent: Agent, members: Mapping[Path, Agent]) -> Agent:
+    """The agent, its tools now knowing whom they reach."""
+    reached = {tool.name: members[file] for tool, file in _files(agent)}
+    tools = (
+        replace(tool, agent=other.name, description=tool.description or other.description)
+        if (other := reached.get(tool.name))
+        else tool
+        for tool in agent.tools
+    )
+    return replace(agent, tools=tuple(tools))
+
+
+def _shared_names(members: Mapping[Path, Agent]) -> Iterator[str]:
+    first: dict[str, Path] = {}
+    for file, agent in members.items():
+        if (other := first.setdefault(agent.name, file)) != file:
+            yield f"{other} and {file} both have the name {agent.name!r}. Give each its own."
+
+
+def _circle(members: Mapping[Path, Agent]) -> Iterator[str]:
+    delegates = {
+        file: [other for tool, other in _files(agent) if not tool.handoff]
+        for file, agent in members.items()
+    }
+    try:
+        TopologicalSorter(delegates).prepare()
+    except CycleError as error:
+        circle = " -> ".join(members[file].name for file in reversed(error.args[1]))
+        yield f"these agents delegate in a circle: {circle}. Only handoffs may lead back."
+
+
+def _unpriced(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
+    """The top agent's budget holds for all of them."""
+    for agent in members.values():
+        for key, mistake in replace(agent, limits=top.limits).mistakes():
+            yield f"{key}: in the agent {agent.name}, {mistake}"
