@@ -27,7 +27,8 @@ async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff:
     keys = [
         entry.key
         for entry in await store.entries(agent)
-        if entry.updated_at < cutoff and owner in (None, entry.key.owner) and not entry.key.is_child
+        if entry.updated_at < cutoff and owner in (None, entry.key.owner)
+        if entry.key.kind in ("session", "upload")
     ]
     deleted = 0
     for start in range(0, len(keys), _AT_ONCE):

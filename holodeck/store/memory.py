@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.memory_words import MemoryWords
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
 
 
 @dataclass(slots=True)
@@ -43,6 +44,7 @@ class MemoryStore:
 
     def __init__(self, lifetime: float, is_busy: Callable[[Key], bool]) -> None:
         self.presence = _Alone()
+        self.words = MemoryWords()
         self._lifetime = lifetime
         self._is_busy = is_busy
         self._journals: dict[Key, _Journal] = {}
@@ -59,6 +61,8 @@ class MemoryStore:
         journal.bodies.append(batch.body)
         created_at = journal.entry.created_at if journal.entry else batch.at
         journal.entry = Entry(key, batch.title, created_at, batch.at)
+        if key.kind == "session":
+            self.words.written(journal.entry, journal.seq)
         for digest, content in batch.blobs.items():
             if digest not in journal.digests:
                 journal.digests.add(digest)
@@ -69,7 +73,8 @@ class MemoryStore:
         for row in batch.remove_rows:
             self._remove_row(key, row)
         # To forget a schedule's last tick would fire it again, and to forget spend would refund it.
-        if key.kind not in ("schedule", "spend"):
+        # An owner's facts are meant to outlast their conversations.
+        if key.kind not in ("schedule", "spend", "memory"):
             self._renew(key)
         return journal.seq
 
@@ -111,7 +116,13 @@ class MemoryStore:
         self._remove_row(key, row)
 
     async def sessions(
-        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+        self,
+        agent: str,
+        owner: str,
+        limit: int,
+        before: tuple[float, str] | None = None,
+        *,
+        kind: str = "session",
     ) -> list[Entry]:
         def rank(entry: Entry) -> tuple[float, str]:
             return entry.updated_at, entry.key.id
@@ -119,7 +130,7 @@ class MemoryStore:
         owned = (
             entry
             for entry in await self.entries(agent)
-            if (entry.key.owner, entry.key.kind) == (owner, "session")
+            if (entry.key.owner, entry.key.kind) == (owner, kind)
             and (before is None or rank(entry) < before)
         )
         return heapq.nlargest(limit, owned, key=rank)
@@ -128,7 +139,7 @@ class MemoryStore:
         return [
             journal.entry
             for key, journal in self._journals.items()
-            if key.agent == agent and key.kind in ("session", "child", "upload") and journal.entry
+            if key.agent == agent and key.kind in CONTENT and journal.entry
         ]
 
     def outage(self) -> None:
@@ -141,13 +152,15 @@ class MemoryStore:
         self._journals.clear()
         self._blobs.clear()
         self._tables.clear()
+        self.words = MemoryWords()
 
     def _remove_row(self, key: Key, row: Row) -> None:
         if self._tables[key.agent, row.table].pop((row.order, key), None):
             del self._journals[key].rows[row.table, row.order]
 
     def _release(self, key: Key) -> None:
-        """Drop a journal's rows, and the blobs that it alone uses."""
+        """Drop a journal's rows and words, and the blobs that it alone uses."""
+        self.words.remove(key)
         journal = self._journals[key]
         for row in list(journal.rows.values()):
             self._remove_row(key, row)

@@ -4,13 +4,16 @@ A journal is the authority. A blob is bytes that a journal names by their hash. 
 entry by which journals are found without reading them all.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import Key as Key
+
+CONTENT = ("session", "child", "upload", "memory")
+"""The kinds of journal that hold what owners have said, which exports carry and erasing removes."""
 
 
 class Row(Struct, frozen=True):
@@ -77,11 +80,66 @@ class Presence(Protocol):
         """Whether the process whose `me` this is still has the store open. In doubt, it has."""
 
 
+class Unindexed(Struct, frozen=True):
+    """A session whose batches past the seq `after` are not in the index of words."""
+
+    key: Key
+    after: int
+
+
+class Query(Struct, frozen=True):
+    """A session matches if it has each of `words`, and a word that begins with each prefix."""
+
+    words: Sequence[str] = ()
+    prefixes: Sequence[str] = ()
+
+    def matches(self, words: Collection[str]) -> bool:
+        return all(word in words for word in self.words) and all(
+            any(word.startswith(prefix) for word in words) for prefix in self.prefixes
+        )
+
+
+class WordIndex(Protocol):
+    """Finds journals of the kind `session` by their words. Deleting one removes its words.
+
+    Words are split and folded above the store, which compares them exactly. Each is 1 to 40
+    letters, marks and digits. They are added after the turn, so that an append only has to note
+    that its session is behind.
+    """
+
+    async def behind(
+        self, agent: str, owner: str | None, written_before: float, limit: int
+    ) -> list[Unindexed]:
+        """Any of the sessions that are behind, of one owner or of all, without reading the rest."""
+
+    async def add(
+        self, session: Unindexed, seq: int, words: Collection[str], *, replace: bool = False
+    ) -> None:
+        """Add the words of the batches up to `seq`, or with `replace` have these words alone.
+
+        Does nothing if the session has been indexed or deleted since `behind` gave it.
+        """
+
+    async def find(
+        self,
+        agent: str,
+        owner: str,
+        query: Query,
+        limit: int,
+        before: tuple[float, str] | None = None,
+    ) -> list[Entry]:
+        """Those of `Store.sessions` that match a query, which is not empty."""
+
+
 class Store(Protocol):
     """Any method may raise `StoreError`. A write is durable when it returns."""
 
     @property
     def presence(self) -> Presence: ...
+
+    @property
+    def words(self) -> WordIndex | None:
+        """None in a store that keeps no index. Its sessions are searched by their titles."""
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         """The new seq. Raises `ConflictError`, appending nothing, if the seq is another."""
@@ -117,12 +175,18 @@ class Store(Protocol):
         """Remove a stale row, if it is there, without writing to its journal."""
 
     async def sessions(
-        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+        self,
+        agent: str,
+        owner: str,
+        limit: int,
+        before: tuple[float, str] | None = None,
+        *,
+        kind: str = "session",
     ) -> list[Entry]:
-        """An owner's sessions by falling (`updated_at`, id), from below `before`."""
+        """An owner's journals of one kind by falling (`updated_at`, id), from below `before`."""
 
     async def entries(self, agent: str) -> list[Entry]:
-        """All of an agent's sessions, children and uploads, whoever owns them."""
+        """All of an agent's journals whose kind is in `CONTENT`, whoever owns them."""
 
     def outage(self) -> str | None:
         """Why the store cannot take writes, while it cannot."""

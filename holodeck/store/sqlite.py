@@ -8,9 +8,10 @@ from typing import Any, Self
 from anyio import to_thread
 
 from holodeck.store import sqlite_file
-from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
 from holodeck.store.sqlite_presence import FilePresence
 from holodeck.store.sqlite_threads import Worker, Writer
+from holodeck.store.sqlite_words import SqliteWords
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
 _ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
@@ -27,6 +28,7 @@ class SqliteStore:
 
     def __init__(self, writer: Writer, reader: Worker, presence: FilePresence) -> None:
         self.presence = presence
+        self.words = SqliteWords(writer, reader)
         self._writer = writer
         self._reader = reader
 
@@ -138,13 +140,20 @@ class SqliteStore:
         await self._writer.run(lambda db: db.execute(statement, values).rowcount)
 
     async def sessions(
-        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+        self,
+        agent: str,
+        owner: str,
+        limit: int,
+        before: tuple[float, str] | None = None,
+        *,
+        kind: str = "session",
     ) -> list[Entry]:
         return await self._entries(
-            """agent = ? AND owner = ? AND kind = 'session' AND updated_at IS NOT NULL
+            """agent = ? AND owner = ? AND kind = ? AND updated_at IS NOT NULL
             AND (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC LIMIT ?""",
             agent,
             owner,
+            kind,
             *(before or (float("inf"), "")),
             limit,
         )
@@ -152,9 +161,7 @@ class SqliteStore:
     async def entries(self, agent: str) -> list[Entry]:
         """In the file's order, so that deleting neighbours together rewrites few pages."""
         return await self._entries(
-            """agent = ? AND kind IN ('session', 'child', 'upload') AND updated_at IS NOT NULL
-            ORDER BY number""",
-            agent,
+            f"agent = ? AND kind IN {CONTENT} AND updated_at IS NOT NULL ORDER BY number", agent
         )
 
     def outage(self) -> str | None:

@@ -77,6 +77,49 @@ MIGRATIONS = [
             DELETE FROM blobs WHERE number = old.blob;
         END""",
     ),
+    (
+        # The index of words: see `sqlite_words`.
+        """CREATE TABLE words (
+            block INTEGER NOT NULL,
+            word TEXT NOT NULL,
+            bits INTEGER NOT NULL,
+            PRIMARY KEY (block, word)
+        ) WITHOUT ROWID""",
+        """CREATE TABLE word_owners (
+            agent TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            block INTEGER NOT NULL,
+            bits INTEGER NOT NULL,
+            PRIMARY KEY (agent, owner, block)
+        ) WITHOUT ROWID""",
+        """CREATE TABLE unindexed (
+            journal INTEGER PRIMARY KEY REFERENCES journals,
+            agent TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            after INTEGER NOT NULL
+        )""",
+        "CREATE INDEX unindexed_by_owner ON unindexed (agent, owner)",
+        """INSERT INTO unindexed SELECT number, agent, owner, 0 FROM journals
+        WHERE kind = 'session' AND title IS NOT NULL""",
+        """CREATE TRIGGER session_added AFTER INSERT ON journals WHEN new.kind = 'session' BEGIN
+            INSERT INTO unindexed VALUES (new.number, new.agent, new.owner, 0);
+        END""",
+        """CREATE TRIGGER session_written AFTER UPDATE OF seq ON journals
+        WHEN new.kind = 'session' AND new.title IS NOT NULL BEGIN
+            INSERT OR IGNORE INTO unindexed VALUES (new.number, new.agent, new.owner, old.seq);
+        END""",
+        """CREATE TRIGGER session_deleted AFTER UPDATE OF title ON journals
+        WHEN new.kind = 'session' AND new.title IS NULL BEGIN
+            DELETE FROM unindexed WHERE journal = new.number;
+            DELETE FROM words WHERE block = new.number >> 6 AND bits = 1 << (new.number & 63);
+            UPDATE words SET bits = bits & ~(1 << (new.number & 63))
+            WHERE block = new.number >> 6 AND bits & (1 << (new.number & 63));
+            UPDATE word_owners SET bits = bits & ~(1 << (new.number & 63))
+            WHERE agent = new.agent AND owner = new.owner AND block = new.number >> 6;
+            DELETE FROM word_owners
+            WHERE agent = new.agent AND owner = new.owner AND block = new.number >> 6 AND bits = 0;
+        END""",
+    ),
 ]
 
 

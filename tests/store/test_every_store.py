@@ -296,3 +296,14 @@ async def test_two_openings_share_rows_and_know_who_is_alive(open_store):
 
     await one.close()
     assert not await two.presence.is_alive(one.presence.me)
+
+
+async def test_an_owners_facts_are_listed_apart_from_their_sessions(store):
+    fact = Key("demo", "default", "one", "memory")
+    await write(store, KEY, b"said")
+    await write(store, fact, b"kept", title="Likes tea.")
+    assert await store.sessions("demo", "default", 10, kind="memory") == [
+        Entry(fact, "Likes tea.", 1.0, 1.0)
+    ]
+    assert [entry.key for entry in await store.sessions("demo", "default", 10)] == [KEY]
+    assert {entry.key for entry in await store.entries("demo")} == {KEY, fact}

@@ -130,7 +130,7 @@ async def test_damage_inside_the_file_is_named_when_it_is_met(path):
     async with opened(path) as store:
         await write(store, KEY, b"x" * 100_000)
     data = path.read_bytes()
-    path.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+    path.write_bytes(data[:-50_000] + b"\xff" * 50_000)
     async with opened(path) as store:
         with pytest.raises(StoreError, match="damaged"):
             await store.load(KEY)
@@ -252,7 +252,7 @@ def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
         killed = subprocess.run([sys.executable, "-c", program, path, statement], check=False)
         assert (killed.returncode, state()) == (-9, released)
     sqlite_file.connect(path).close()
-    assert (released[0], state()[0]) == (1, 2)
+    assert (released[0], state()[0]) == (1, len(sqlite_file.MIGRATIONS))
     assert {line for line in released[1] if line.startswith("INSERT")} < set(state()[1])
 
 

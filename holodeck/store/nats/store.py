@@ -19,7 +19,7 @@ from holodeck.store.nats.leases import NatsLeases
 from holodeck.store.nats.roster import LIFETIME, NatsRoster
 from holodeck.store.nats.rows import Rows
 from holodeck.store.nats.stream import FORMAT, Stream, token
-from holodeck.store.protocol import Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
 
 OLDEST_FOR_REPLICAS = (2, 10, 27)
 
@@ -39,6 +39,7 @@ class NatsStore:
     _journals: Journals
     _blobs: Blobs
     _rows: Rows
+    words: None = None
 
     @classmethod
     async def open(cls, url: str, environment: Mapping[str, str], agent: str = "") -> Self:
@@ -115,14 +116,20 @@ class NatsStore:
         await self._rows.remove(key, row)
 
     async def sessions(
-        self, agent: str, owner: str, limit: int, before: tuple[float, str] | None = None
+        self,
+        agent: str,
+        owner: str,
+        limit: int,
+        before: tuple[float, str] | None = None,
+        *,
+        kind: str = "session",
     ) -> list[Entry]:
-        pattern = f"{BATCHES}.{token(agent)}.{token(owner)}.session.*"
+        pattern = f"{BATCHES}.{token(agent)}.{token(owner)}.{kind}.*"
         return await listing.latest(self._stream, pattern, limit, before)
 
     async def entries(self, agent: str) -> list[Entry]:
         entries = await listing.everything(self._stream, f"{BATCHES}.{token(agent)}.>")
-        return [entry for entry in entries if entry.key.kind in ("session", "child", "upload")]
+        return [entry for entry in entries if entry.key.kind in CONTENT]
 
     def outage(self) -> str | None:
         return self.connection.outage()
