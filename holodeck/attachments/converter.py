@@ -10,6 +10,7 @@ import anyio
 from msgspec import msgpack
 
 from holodeck.attachments import worker
+from holodeck.attachments.document import Document, Part
 from holodeck.attachments.worker import LENGTH, Converted, Job, Refused, Selection
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.system import extras
@@ -30,6 +31,11 @@ class Converter:
 
     async def __aexit__(self, *_: object) -> None:
         await self._stop()
+
+    async def read(self, name: str, data: bytes, max_characters: int) -> Document:
+        """The whole document, in the parts that a search can point to."""
+        mime_type, text = await self.convert(name, data, max_characters)
+        return Document(mime_type, (Part(text),))
 
     async def convert(
         self, name: str, data: bytes, max_characters: int, selection: Selection = _WHOLE
