@@ -6,6 +6,7 @@ from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
+from holodeck.store.location import default_store
 
 __all__ = [
     "MASK",
@@ -15,6 +16,7 @@ __all__ = [
     "MAX_PAGE",
     "check_count",
     "check_id",
+    "default_store",
     "nests_too_deeply",
     "redact",
     "storable",

@@ -43,6 +43,11 @@ def _scheme(location: str | os.PathLike[str] | None) -> str | None:
 def _path(location: str | os.PathLike[str] | None, agent: Agent) -> Path:
     if location is not None:
         return Path(location).expanduser().absolute()
+    return default_store(agent)
+
+
+def default_store(agent: Agent) -> Path:
+    """The file that keeps the agent's conversations unless another store is named."""
     try:
         return state_folder.create(agent.folder) / "sessions.db"
     except OSError as error:

@@ -27,9 +27,9 @@ _agents: list[Agent] = []
 _printers: list[Callable[[Text], None]] = [lambda line: err.print(line, soft_wrap=True)]
 
 
-def hide_secrets_of(agent: Agent) -> None:
-    """Keep the agent's secrets out of all that is reported from now on."""
-    _agents[:] = [agent]
+def hide_secrets_of(*agents: Agent) -> None:
+    """Keep the agents' secrets out of all that is reported from now on."""
+    _agents[:] = agents
 
 
 def show_error(message: str) -> None:

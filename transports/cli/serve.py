@@ -1,10 +1,11 @@
-"""`holodeck serve`: checks the agent, shows where it is served, and logs to standard error."""
+"""`holodeck serve`: checks the agents, shows where they are served, and logs to standard error."""
 
 import logging
 import signal
 import threading
 import webbrowser
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -15,13 +16,15 @@ from rich.text import Text
 from holodeck import Agent, ConfigError, Runtime
 from holodeck.checks import check_agent
 from holodeck.config import require_credentials
+from holodeck.hosting import default_store
 from transports.cli import flags
 from transports.cli.console import out
-from transports.cli.loading import load
+from transports.cli.loading import load_all
 from transports.cli.progress import progress_display
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.http import create_app, request_log, server
+from transports.http.agents import sign_in_settings
 from transports.http.jwt_settings import ISSUER_VARIABLE, jwt_settings
 from transports.http.keys import KEYS_VARIABLE, api_keys
 from transports.http.loopback import is_loopback
@@ -29,7 +32,7 @@ from transports.http.loopback import is_loopback
 
 def serve(
     agent: flags.AgentPath = flags.DEFAULT_AGENT,
-    *,
+    *more: Annotated[Path, Parameter(help="More agents, which share the first one's store.")],
     port: Annotated[
         int,
         Parameter(
@@ -70,22 +73,26 @@ def serve(
     ] = False,
 ) -> int:
     with reporting(debug=debug, quiet=quiet), progress_display(quiet=quiet) as on_progress:
-        loaded = load(agent, observability=observability)
+        loaded = load_all([agent, *more], observability=observability)
+        first = loaded[0]
         if not (verbose or quiet):
-            verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
+            verbose, quiet = first.execution.verbose, first.execution.quiet
         _check(loaded, host, no_auth=no_auth, quiet=quiet)
         _start_log(verbose=verbose, quiet=quiet, debug=debug)
-        runtime = Runtime(
-            loaded,
-            store=store,
-            max_sessions=max_sessions,
-            idle_timeout=idle_timeout,
-            force_ingest=force_ingest,
-            on_progress=on_progress,
-        )
+        runtimes = [
+            Runtime(
+                each,
+                store=default_store(first) if store is None and each is not first else store,
+                max_sessions=max_sessions,
+                idle_timeout=idle_timeout,
+                force_ingest=force_ingest,
+                on_progress=on_progress,
+            )
+            for each in loaded
+        ]
         origins = cors_origins.replace(",", " ").split()
         app = create_app(
-            runtime, protocol=protocol, cors_origins=origins, no_auth=no_auth, debug=debug
+            runtimes, protocol=protocol, cors_origins=origins, no_auth=no_auth, debug=debug
         )
         with server.bind(host, port) as listener:
             url = _url(host, listener.getsockname()[1])
@@ -94,32 +101,34 @@ def serve(
                 line = {"timestamp": datetime.now(UTC), "state": state}
                 request_log.logger.info("%s", msgspec.json.encode(line).decode())
                 if state == "RUNNING":
-                    runtime.run_schedules()
+                    for runtime in runtimes:
+                        runtime.run_schedules()
                 if state == "RUNNING" and not quiet:
                     out.print(*_display(loaded, url, protocol), sep="\n", soft_wrap=True)
                 if state == "RUNNING" and open_browser:
                     page = f"{url}/docs" if protocol == "ag-ui" else f"{url}/"
                     threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
 
-            return 130 if server.run(runtime, app, listener, on_state) == signal.SIGINT else 0
+            return 130 if server.run(runtimes, app, listener, on_state) == signal.SIGINT else 0
 
 
-def _check(agent: Agent, host: str, *, no_auth: bool, quiet: bool) -> None:
-    if not (_credentials(agent) or no_auth or is_loopback(host)):
+def _check(agents: list[Agent], host: str, *, no_auth: bool, quiet: bool) -> None:
+    if not (_credentials(agents) or no_auth or is_loopback(host)):
         raise ConfigError(
             f"Anyone who can reach {host} could use this agent. Set {KEYS_VARIABLE}=OWNER:KEY "
             f"or {ISSUER_VARIABLE}, or pass --no-auth if something else guards it."
         )
-    warnings = check_agent(agent)
-    require_credentials(agent)
-    for warning in () if quiet else warnings:
-        show_warning(warning)
+    for agent in agents:
+        warnings = check_agent(agent)
+        require_credentials(agent)
+        for warning in () if quiet else warnings:
+            show_warning(f"{agent.name}: {warning}" if len(agents) > 1 else warning)
 
 
-def _credentials(agent: Agent) -> str:
+def _credentials(agents: list[Agent]) -> str:
     """What requests must bring, in words, or nothing on a keyless server."""
     kinds = [("an API key", api_keys), ("a JWT", jwt_settings)]
-    return " or ".join(kind for kind, read in kinds if read(agent.environment))
+    return " or ".join(kind for kind, read in kinds if read(sign_in_settings(agents)))
 
 
 class _SafeLine(logging.Formatter):
@@ -144,19 +153,26 @@ def _url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _display(agent: Agent, url: str, protocol: str | None) -> list[Text]:
+def _display(agents: list[Agent], url: str, protocol: str | None) -> list[Text]:
+    lines = [line for a in agents for line in _routes(a, url, protocol, is_first=a is agents[0])]
+    keyed = f"Requests need {needed}. " if (needed := _credentials(agents)) else ""
+    return [*lines, Text(f"{keyed}Ctrl-C stops the server.", "dim")]
+
+
+def _routes(agent: Agent, url: str, protocol: str | None, *, is_first: bool) -> list[Text]:
+    name = quote(agent.name, safe="")
+    own = "" if is_first else f"/agent/{name}"
     endpoints = [
-        ("Chat", "/", protocol is None),
-        ("REST", f"/agent/{quote(agent.name, safe='')}/chat", protocol != "ag-ui"),
-        ("AG-UI", "/awp", protocol != "rest"),
-        ("OpenAI", "/v1", protocol is None),
-        ("Docs", "/docs", True),
-        ("Health", "/health", True),
+        ("Chat", "/" if is_first else f"/?agent={name}", protocol is None),
+        ("REST", f"/agent/{name}/chat", protocol != "ag-ui"),
+        ("AG-UI", f"{own}/awp", protocol != "rest"),
+        ("OpenAI", f"{own}/v1", protocol is None),
+        ("Docs", "/docs", is_first),
+        ("Health", f"{own}/health", True),
     ]
     model = f" · {safe(agent.model.name)} ({agent.model.provider})"
-    keyed = f"Requests need {needed}. " if (needed := _credentials(agent)) else ""
     return [
-        Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}"),
+        Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}{own}"),
         *(Text.assemble((f"  {name:8}", "dim"), url + path) for name, path, on in endpoints if on),
         *(
             Text.assemble(
@@ -164,5 +180,4 @@ def _display(agent: Agent, url: str, protocol: str | None) -> list[Text]:
             )
             for each in agent.schedules
         ),
-        Text(f"{keyed}Ctrl-C stops the server.", "dim"),
     ]

@@ -1,7 +1,8 @@
 """The ASGI app: the routes of each protocol, behind the checks that every request passes."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
 
@@ -10,7 +11,7 @@ from blacksheep.exceptions import NotFound
 from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
-from transports.http import agui, docs_page, health, openai, openapi, rest, web
+from transports.http import agents, agui, docs_page, health, openai, openapi, rest, web
 from transports.http.access import Access
 from transports.http.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
@@ -24,35 +25,46 @@ AsgiApp = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
 def create_app(
-    runtime: Runtime,
-    *,
+    runtime: Runtime | Sequence[Runtime],
+    *others: Runtime,
     protocol: Protocol | None = None,
     cors_origins: Iterable[str] = (),
     no_auth: bool = False,
     debug: bool = False,
     authenticate: Authenticate | None = None,
 ) -> AsgiApp:
-    """An ASGI app that serves the runtime, alone or mounted. The caller opens the runtime.
+    """An ASGI app that serves one runtime or several, alone or mounted. The caller opens them.
+
+    Each agent has its routes under `/agent/{name}/`, and the first has them at the root too.
 
     `authenticate` takes a request's ASGI scope, and gives its `Caller`, or None for a 401. Without
     it, callers send a key of `HOLODECK_API_KEYS` or a JWT of `HOLODECK_JWT_ISSUER`. With none of
     these, a request that arrives on loopback must name a loopback host, unless `no_auth` is set.
     `debug` logs whole requests and responses.
     """
-    identity = Identity(runtime.agent.environment, authenticate)
+    served = agents.by_name([*(runtime if isinstance(runtime, Sequence) else [runtime]), *others])
+    described = [each.agent for each in served.values()]
+    identity = Identity(agents.sign_in_settings(described), authenticate)
     access = Access(identity, cors_origins, any_host=no_auth)
-    served = operations(protocol)
+    plain = operations(protocol)
+    named = [
+        replace(operation, path=agents.PREFIX + operation.path)
+        for operation in plain
+        if not operation.path.startswith(agents.PREFIX)
+    ]
+    plain.append(health.AGENTS)
     router = Router()
-    for operation in served:
-        router.add(operation.method, operation.path, _handler(operation, runtime, identity))
+    for operation in plain + named:
+        router.add(operation.method, operation.path, _handler(operation, served, identity))
+    listed = plain + named if len(served) > 1 else plain
     docs_page.routes(
         router,
-        lambda: openapi.document(runtime.agent, served, secured=identity.is_required),
+        lambda: openapi.document(described, listed, secured=identity.is_required),
         at_root=protocol == "rest",
     )
     if protocol is None:
         web.routes(router)
-    return _App(runtime, router, access, debug=debug)
+    return _App(served, router, access, debug=debug)
 
 
 def operations(protocol: Protocol | None) -> list[Operation]:
@@ -70,15 +82,21 @@ def operations(protocol: Protocol | None) -> list[Operation]:
 
 
 def _handler(
-    operation: Operation, runtime: Runtime, identity: Identity
+    operation: Operation, served: dict[str, Runtime], identity: Identity
 ) -> Callable[[Request], Awaitable[Response]]:
+    first, is_named = next(iter(served.values())), operation.path.startswith(agents.PREFIX)
+
     async def handle(request: Request) -> Response:
+        exchange = Exchange(first, request, KEYLESS, served)
         try:
-            caller = await identity.caller(request) if operation.needs_key else KEYLESS
+            if operation.needs_key:
+                exchange.caller = await identity.caller(request)
+            if is_named:
+                exchange.runtime = agents.find(served, exchange.path("name"))
             with callers_trace(request):
-                return await operation.handler(Exchange(runtime, request, caller))
+                return await operation.handler(exchange)
         except Exception as error:
-            return operation.refuse(presentable(error), runtime)
+            return operation.refuse(presentable(error), exchange.runtime)
 
     return handle
 
@@ -95,9 +113,11 @@ def _with_plain_prefix(scope: Message) -> Message:
 class _App(Application):
     """BlackSheep's app with its request cycle replaced, since its streams miss a disconnect."""
 
-    def __init__(self, runtime: Runtime, router: Router, access: Access, *, debug: bool) -> None:
+    def __init__(
+        self, served: dict[str, Runtime], router: Router, access: Access, *, debug: bool
+    ) -> None:
         super().__init__(router=router)
-        self._runtime = runtime
+        self._runtimes = list(served.values())
         self._access = access
         self._debug = debug
         router.fallback = self._unrouted
@@ -110,7 +130,7 @@ class _App(Application):
             try:
                 await self._serve(scope, recording.receive, recording.send)
             finally:
-                recording.log(self._runtime.agent)
+                recording.log([runtime.agent for runtime in self._runtimes])
         else:
             await self._serve(scope, receive, send)
 
@@ -137,7 +157,7 @@ class _App(Application):
                 request.method = "GET"  # The server leaves the body out.
             return await self.handle(request)
         except Exception as error:
-            return problem_response(presentable(error), self._runtime)
+            return problem_response(presentable(error), self._runtimes[0])
 
     async def handle_request_handler_exception(self, request: Request, exc: Exception) -> Response:
         raise NotFoundError("No such file.") if isinstance(exc, NotFound) else exc

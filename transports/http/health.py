@@ -1,13 +1,14 @@
-"""The routes that tell how the server is: health, readiness, its actors and its tools."""
+"""The routes that tell how the server is: health, readiness, its agents, actors and tools."""
 
 import re
 import time
 from typing import Literal
+from urllib.parse import quote
 
 from blacksheep import Response
 from msgspec import Struct
 
-from transports.http.operations import Exchange, Operation, json_response
+from transports.http.operations import Exchange, Operation, json_response, mount_path
 
 _LOADED_AT = time.monotonic()
 # A folder's name may hold spaces, so a path runs on to the last separator in its clause.
@@ -22,6 +23,18 @@ class Health(Struct):
     uptime_seconds: float
     backend_ready: bool
     backend_diagnostics: list[str]
+
+
+class AgentSummary(Struct):
+    """`path` precedes each of the agent's routes."""
+
+    name: str
+    description: str
+    path: str
+
+
+class AgentList(Struct):
+    agents: list[AgentSummary]
 
 
 class Readiness(Struct):
@@ -49,27 +62,33 @@ class Tools(Struct):
 
 
 async def health(exchange: Exchange) -> Response:
-    """Report the agent's health.
+    """Report the agent's health, or that of all agents together.
 
     Repeated backend crashes or a dead MCP server make it `degraded`, with the reason.
     """
-    runtime = exchange.runtime
-    state, counts = runtime.health(), runtime.stats()
+    states = {name: runtime.health() for name, runtime in exchange.addressed.items()}
+    counts = [runtime.stats() for runtime in exchange.addressed.values()]
+    is_ready = all(state.ready for state in states.values())
+    diagnostics = [
+        f"{name}: {line}" if len(states) > 1 else line
+        for name, state in states.items()
+        for line in state.diagnostics
+    ]
     body = Health(
-        "unhealthy" if not state.ready else "degraded" if state.diagnostics else "healthy",
-        runtime.agent.name,
-        state.ready,
-        counts.busy + counts.idle,
+        "unhealthy" if not is_ready else "degraded" if diagnostics else "healthy",
+        exchange.runtime.agent.name,
+        is_ready,
+        sum(each.busy + each.idle for each in counts),
         round(time.monotonic() - _LOADED_AT, 3),
-        state.backend_ready,
-        [_PATH.sub("[path]", line) for line in state.diagnostics],  # Anybody may read these.
+        all(state.backend_ready for state in states.values()),
+        [_PATH.sub("[path]", line) for line in diagnostics],  # Anybody may read these.
     )
-    return json_response(body, 200 if state.ready else 503)
+    return json_response(body, 200 if is_ready else 503)
 
 
 async def ready(exchange: Exchange) -> Response:
     """Tell whether the server takes work."""
-    is_ready = exchange.runtime.health().ready
+    is_ready = all(runtime.health().ready for runtime in exchange.addressed.values())
     return json_response(Readiness(is_ready), 200 if is_ready else 503)
 
 
@@ -85,6 +104,20 @@ async def tools(exchange: Exchange) -> Response:
     return json_response(Tools(listed, len(listed)))
 
 
+async def list_agents(exchange: Exchange) -> Response:
+    """List this server's agents.
+
+    The first also answers the routes that name no agent.
+    """
+    root = mount_path(exchange.request)
+    listed = [
+        AgentSummary(name, runtime.agent.description, f"{root}/agent/{quote(name, safe='')}")
+        for name, runtime in exchange.served.items()
+    ]
+    return json_response(AgentList(listed))
+
+
+AGENTS = Operation("GET", "/agents", list_agents, replies={200: AgentList})
 OPERATIONS = [
     Operation("GET", "/health", health, replies={200: Health, 503: Health}, needs_key=False),
     Operation("GET", "/health/agent", health, replies={200: Health, 503: Health}, needs_key=False),

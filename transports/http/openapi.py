@@ -21,7 +21,7 @@ _REFERENCE = "#/components/schemas/"
 _ID = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 
 
-def document(agent: Agent, operations: Sequence[Operation], *, secured: bool) -> Json:
+def document(agents: list[Agent], operations: Sequence[Operation], *, secured: bool) -> Json:
     components: Json = {}
 
     def schema(kind: object) -> Json:
@@ -37,15 +37,16 @@ def document(agent: Agent, operations: Sequence[Operation], *, secured: bool) ->
         return found
 
     paths: dict[str, Json] = {}
+    names = [agent.name for agent in agents]
     for operation in operations:
-        described = _operation(operation, agent, schema, secured=secured and operation.needs_key)
+        described = _operation(operation, names, schema, secured=secured and operation.needs_key)
         paths.setdefault(operation.path, {})[operation.method.lower()] = described
     keys = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}} if secured else {}
     return {
         "openapi": "3.1.0",
         "info": {
-            "title": agent.name,
-            "description": agent.description,
+            "title": ", ".join(names),
+            "description": "\n\n".join(filter(None, (agent.description for agent in agents))),
             "version": version("holodeck-runtime"),
         },
         "paths": paths,
@@ -54,10 +55,10 @@ def document(agent: Agent, operations: Sequence[Operation], *, secured: bool) ->
 
 
 def _operation(
-    operation: Operation, agent: Agent, schema: Callable[[object], Json], *, secured: bool
+    operation: Operation, names: list[str], schema: Callable[[object], Json], *, secured: bool
 ) -> Json:
     summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
-    not_ids = {"name": {"type": "string", "enum": [agent.name]}, "approval_id": {"type": "string"}}
+    not_ids = {"name": {"type": "string", "enum": names}, "approval_id": {"type": "string"}}
     in_path = [
         {"name": name, "in": "path", "required": True}
         | {"schema": not_ids.get(name) or schema(_ID)}

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote
 import msgspec
 from blacksheep import Content, Request, Response
 
-from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
+from holodeck import Caller, HoloDeckError, InvalidRequestError, Runtime, Session
 from transports.http.problems import problem_response
 
 T = TypeVar("T")
@@ -16,11 +16,26 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Exchange:
-    """One request, and who sent it."""
+    """One request, who sent it, and to which agent."""
 
     runtime: Runtime
+    """The agent that the path names, or else the first."""
     request: Request
     caller: Caller
+    served: dict[str, Runtime]
+    """All the server's agents, by name."""
+
+    @property
+    def addressed(self) -> dict[str, Runtime]:
+        """For a route that can speak for many: the agent that the path names, or else all."""
+        is_named = "name" in (self.request.route_values or ())
+        return {self.runtime.agent.name: self.runtime} if is_named else self.served
+
+    @property
+    def base_path(self) -> str:
+        """What precedes the path of another of this agent's routes, in an address for a client."""
+        own = f"/agent/{quote(self.runtime.agent.name, safe='')}" if len(self.served) > 1 else ""
+        return mount_path(self.request) + own
 
     def path(self, name: str) -> str:
         return (self.request.route_values or {})[name] or ""
@@ -50,14 +65,13 @@ class Exchange:
         self.request.scope["holodeck.session_id"] = session.id  # type: ignore[typeddict-unknown-key]
         return session
 
-    def require_agent(self) -> None:
-        if (name := self.path("name")) != self.runtime.agent.name:
-            raise NotFoundError(f"The agent here is {self.runtime.agent.name!r}, not {name!r}.")
-
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """The handler's docstring is the operation's summary and description."""
+    """The handler's docstring is the operation's summary and description.
+
+    It is served at `path`, and for each agent under `/agent/{name}`.
+    """
 
     method: str
     path: str

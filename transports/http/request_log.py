@@ -51,11 +51,13 @@ class Recording:
         _keep(self._response, message)
         await self._send(message)
 
-    def log(self, agent: Agent) -> None:
+    def log(self, agents: list[Agent]) -> None:
         def clean(data: bytes | bytearray) -> str:
-            text = _JWT.sub(MASK, redact(agent, data.decode(errors="replace")))
-            for key in api_keys(agent.environment):
-                text = text.replace(key, MASK)
+            text = _JWT.sub(MASK, data.decode(errors="replace"))
+            for agent in agents:
+                text = redact(agent, text)
+                for key in api_keys(agent.environment):
+                    text = text.replace(key, MASK)
             return text[:MAX_DEBUG_BYTES]
 
         def part(headers: list[tuple[bytes, bytes]], body: bytearray) -> dict[str, object]:

@@ -7,8 +7,8 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
 import anyio
@@ -25,6 +25,7 @@ _IDLE_CONNECTION_SECONDS = 75
 """Longer than proxies keep theirs, so that none sends a request into a closing connection."""
 
 State = Literal["INITIALIZING", "READY", "RUNNING", "SHUTTING_DOWN", "STOPPED"]
+OnState = Callable[[State], None]
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -44,9 +45,9 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def run(
-    runtime: Runtime, app: AsgiApp, listener: socket.socket, on_state: Callable[[State], None]
+    runtimes: Sequence[Runtime], app: AsgiApp, listener: socket.socket, on_state: OnState
 ) -> int:
-    """Open the runtime and serve it until a signal comes. Gives the signal's number."""
+    """Open the runtimes and serve them until a signal comes. Gives the signal's number."""
     _raise_file_limit()
     config = uvicorn.Config(
         app,
@@ -63,7 +64,7 @@ def run(
         timeout_graceful_shutdown=2,
     )
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        return runner.run(_serve(runtime, _Server(config), listener, on_state))
+        return runner.run(_serve(runtimes, _Server(config), listener, on_state))
 
 
 class _Server(uvicorn.Server):
@@ -96,14 +97,17 @@ class _Signals:
 
 
 async def _serve(
-    runtime: Runtime, server: _Server, listener: socket.socket, on_state: Callable[[State], None]
+    runtimes: Sequence[Runtime], server: _Server, listener: socket.socket, on_state: OnState
 ) -> int:
     signals, serving = _Signals(), None
     on_state("INITIALIZING")
     try:
-        async with runtime:
+        async with AsyncExitStack() as opened:
+            for runtime in runtimes:
+                await opened.enter_async_context(runtime)
             with signals.until_next():
-                await runtime.start_backend()
+                for runtime in runtimes:
+                    await runtime.start_backend()
                 with _naming_the_cause(*listener.getsockname()[:2]):
                     listener.listen(_BACKLOG)
                 gc.freeze()  # No later collection need look at the SDKs again.
@@ -113,9 +117,9 @@ async def _serve(
                 await asyncio.shield(serving)
             on_state("SHUTTING_DOWN")
             with signals.until_next():
-                await runtime.drain(GRACE_SECONDS)
+                await asyncio.gather(*(runtime.drain(GRACE_SECONDS) for runtime in runtimes))
     finally:
-        # The runtime has ended every turn by now, so the streams have their last events.
+        # The runtimes have ended every turn by now, so the streams have their last events.
         server.should_exit = True
         if serving:
             await serving

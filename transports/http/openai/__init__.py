@@ -8,6 +8,7 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import HoloDeckError, InvalidRequestError
+from transports.http import agents
 from transports.http.bodies import read_json
 from transports.http.openai.inputs import CompletionRequest, history_of, text_of
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
@@ -28,8 +29,9 @@ class ModelList(Struct, tag_field="object", tag="list"):
 
 
 async def list_models(exchange: Exchange) -> Response:
-    """List the agent as a model."""
-    return json_response(ModelList([Model(exchange.runtime.agent.name, _LOADED_AT, "holodeck")]))
+    """List each agent as a model."""
+    listed = [Model(name, _LOADED_AT, "holodeck") for name in exchange.addressed]
+    return json_response(ModelList(listed))
 
 
 async def complete(exchange: Exchange) -> Response:
@@ -38,6 +40,8 @@ async def complete(exchange: Exchange) -> Response:
     Nothing is stored, a call that needs approval is denied, and disconnecting cancels the turn.
     """
     body = await read_json(exchange.request, CompletionRequest)
+    if body.model and len(exchange.addressed) > 1:
+        exchange.runtime = agents.find(exchange.served, str(body.model))
     said = [message for message in body.messages if message.role not in ("system", "developer")]
     if not said or said[-1].role == "assistant":
         raise InvalidRequestError("`messages` must end with a user's message or a tool's result.")

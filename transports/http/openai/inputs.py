@@ -54,9 +54,11 @@ class StreamOptions(Struct):
 
 
 class CompletionRequest(Struct):
-    """Other fields, such as `model`, `temperature` and `tools`, are the agent file's to decide."""
+    """Other fields, such as `temperature` and `tools`, are the agent file's to decide."""
 
     messages: list[InputMessage]
+    model: Any = None
+    """The agent's name, which counts only where there are several."""
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None

@@ -10,7 +10,7 @@ from blacksheep import Request, Response
 from msgspec import Struct
 
 from holodeck import NotFoundError, NotReadyError, TokenUsage, Turn
-from transports.http.operations import Exchange, Operation, json_response, mount_path
+from transports.http.operations import Exchange, Operation, json_response
 from transports.http.problems import Problem, problem, spend_of
 from transports.http.rest.replies import ChatResponse, whole
 
@@ -55,7 +55,7 @@ async def whole_or_accepted(exchange: Exchange, turn: Turn) -> Response:
     if (wait := preferred.get("wait", "")).isdecimal() and (seconds := float(wait)):
         with anyio.move_on_after(seconds), suppress(NotReadyError):
             return await whole(exchange, turn)
-    path = f"{mount_path(exchange.request)}/sessions/{quote(turn.session_id, safe='')}"
+    path = f"{exchange.base_path}/sessions/{quote(turn.session_id, safe='')}"
     response = json_response(AcceptedTurn(turn.id, turn.session_id), 202)
     response.add_header(b"location", f"{path}/turns/{turn.id}".encode())
     response.add_header(b"preference-applied", b"respond-async")

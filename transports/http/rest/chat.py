@@ -86,14 +86,12 @@ async def upload(exchange: Exchange) -> Response:
 
 
 async def _from_json(exchange: Exchange) -> Turn:
-    exchange.require_agent()
     body = await read_json(exchange.request, ChatRequest)
     check_message(body.message, len(body.files or ()))
     return await _submit(exchange, body, [await _source(file) for file in body.files or ()])
 
 
 async def _from_form(exchange: Exchange) -> Turn:
-    exchange.require_agent()
     form = await read_form(exchange.request, "files")
     # A browser sends a field that was left blank.
     fields = {name: text for name, text in form.fields.items() if text or name == "message"}
