@@ -9,9 +9,19 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Cancel, Clear, Delete, Join, OnBusy, Read, Send, TurnStream
+from holodeck.messages.commands import (
+    Cancel,
+    Clear,
+    Delete,
+    Join,
+    OnBusy,
+    Read,
+    ReportsProgress,
+    Send,
+    TurnStream,
+)
 from holodeck.messages.errors import HoloDeckError, NotFoundError
-from holodeck.messages.events import Event
+from holodeck.messages.events import Event, ToolProgress
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
 from holodeck.messages.views import Reply, Transcript
 from holodeck.sessions import inputs
@@ -54,6 +64,12 @@ class Turn:
 
     def batches(self, after: int = 0) -> AsyncIterator[list[Event]]:
         """The same events, as many at a time as are waiting."""
+        return self._stream.batches(after)
+
+    def updates(self, after: int = 0) -> AsyncIterator[Sequence[Event | ToolProgress]]:
+        """The same batches, with the progress of running calls among their events."""
+        if isinstance(self._stream, ReportsProgress):
+            return self._stream.updates(after)
         return self._stream.batches(after)
 
     async def result(self) -> Reply:

@@ -59,12 +59,18 @@ class Models:
         """The agent's open tools. An embedder's own backend has none."""
         return getattr(await self.main.get(), "toolbox", None)
 
+    @property
+    def tools_revision(self) -> int:
+        """A backend session keeps the tools that it began with, and is stale once this moves."""
+        toolbox: Toolbox | None = getattr(self.main.started, "toolbox", None)
+        return toolbox.revision if toolbox else 0
+
     def approval_rule(self, tool: str) -> ApprovalRule | None:
         """The terms of a tool that a started backend asks approval for."""
         for backend in (self.main, *self._fallbacks.values()):
             toolbox: Toolbox | None = getattr(backend.started, "toolbox", None)
-            if toolbox and tool in toolbox.tools:
-                return toolbox.tools[tool].approval
+            if toolbox and (found := toolbox.tools.get(tool) or toolbox.withdrawn.get(tool)):
+                return found.approval
         # An embedder's own backend has no toolbox.
         rules = (config.approval for config in self.agents[0].tools if config.name == tool)
         return next((rule for rule in rules if isinstance(rule, ApprovalRule)), None)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from holodeck.messages.commands import Command
-from holodeck.messages.events import Event
+from holodeck.messages.events import Event, ToolProgress
 from holodeck.messages.values import Failure
 from holodeck.messages.views import Reply, Transcript
 from holodeck.store import Key
@@ -16,6 +16,7 @@ class Follow(Struct, frozen=True, tag="follow"):
     turn_id: str
     after: int | None
     """None asks for no events, only for the reply."""
+    progress: bool = False
 
 
 class Seized(Struct, frozen=True, tag="seized"):
@@ -40,7 +41,7 @@ class Opened(Struct, frozen=True, tag="opened"):
 class Events(Struct, frozen=True, tag="events"):
     """More responses follow. Without events, it only says that the node is still at work."""
 
-    events: list[Event]
+    events: list[Event | ToolProgress]
 
 
 class Done(Struct, frozen=True, omit_defaults=True, tag="done"):

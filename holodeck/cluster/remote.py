@@ -1,14 +1,15 @@
 """A turn that runs on another node, followed from wherever its session is at the moment."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
+from typing import cast
 
 from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Request
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.responder import deleted
-from holodeck.messages.commands import Join
-from holodeck.messages.events import Event
+from holodeck.messages.commands import Join, ReportsProgress
+from holodeck.messages.events import Event, ToolProgress
 from holodeck.messages.views import Reply
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.store import Key
@@ -37,17 +38,22 @@ class RemoteTurn:
         self._reply: Reply | None = None
 
     def batches(self, after: int) -> AsyncIterator[list[Event]]:
-        return self._follow(after)
+        return cast(AsyncIterator[list[Event]], self._follow(after))
+
+    def updates(self, after: int) -> AsyncIterator[Sequence[Event | ToolProgress]]:
+        return self._follow(after, progress=True)
 
     async def reply(self) -> Reply:
         while not self._reply:
             await anext(self._follow(None), None)
         return self._reply
 
-    async def _follow(self, after: int | None) -> AsyncGenerator[list[Event]]:
+    async def _follow(
+        self, after: int | None, *, progress: bool = False
+    ) -> AsyncGenerator[Sequence[Event | ToolProgress]]:
         """Ends with the turn, once `_reply` is set."""
         while True:
-            request, response = Request(Follow(self._key, self.id, after)), None
+            request, response = Request(Follow(self._key, self.id, after, progress)), None
             with suppress(NoAnswerError):
                 async with aclosing(self._peers.call(self._node, request)) as responses:
                     while isinstance(response := await anext(responses), Events):
@@ -61,7 +67,10 @@ class RemoteTurn:
                     return
             elif not isinstance(found := await self._find(), RemoteTurn):
                 if after is not None:
-                    async for batch in found.batches(after):
+                    read = (
+                        found.updates if progress and isinstance(found, ReportsProgress) else None
+                    )
+                    async for batch in (read or found.batches)(after):
                         yield batch
                 self._reply = await found.reply()
                 return

@@ -17,9 +17,9 @@ from holodeck.cluster.messages import (
     Seized,
 )
 from holodeck.cluster.peers import Respond
-from holodeck.messages.commands import Command, Join, Read, Recover, Send
+from holodeck.messages.commands import Command, Join, Read, Recover, ReportsProgress, Send
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.messages.events import Event, ReasoningChunk, TextChunk
+from holodeck.messages.events import Event, ReasoningChunk, TextChunk, ToolProgress
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
@@ -121,7 +121,8 @@ class Responder:
         if not stream:
             raise deleted()
         deadline, room = asyncio.get_running_loop().time() + WINDOW, WINDOW_SIZE
-        batches = None if follow.after is None else stream.batches(follow.after)
+        read = stream.updates if follow.progress and isinstance(stream, ReportsProgress) else None
+        batches = None if follow.after is None else (read or stream.batches)(follow.after)
         while room > 0:
             try:
                 async with asyncio.timeout_at(deadline):
@@ -129,7 +130,7 @@ class Responder:
                         return Done(reply=await stream.reply())
             except TimeoutError:
                 break
-            await respond(Events(batch))
+            await respond(Events([*batch]))
             room -= sum(map(_rough_size, batch))
         return Done()
 
@@ -138,7 +139,7 @@ def deleted() -> NotFoundError:
     return NotFoundError("The conversation has been deleted.")
 
 
-def _rough_size(event: Event) -> int:
+def _rough_size(event: Event | ToolProgress) -> int:
     return 100 + len(event.text) if isinstance(event, TextChunk | ReasoningChunk) else 4096
 
 

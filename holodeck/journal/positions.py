@@ -23,6 +23,7 @@ from holodeck.messages.events import (
     Reset,
     TextChunk,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     ToolSuspended,
     TurnEnded,
@@ -32,6 +33,8 @@ REWIND_STRIDE = 10**9
 """A rewind moves to the next multiple, past any text that a dead process never saved."""
 
 R = TypeVar("R", bound=TurnEntry)
+
+_Update = TypeVar("_Update", bound=Event | ToolProgress)
 
 
 def numbered(records: Iterable[R], position: int) -> list[R]:
@@ -107,9 +110,13 @@ def events(log: TurnLog) -> list[Event]:
     return [event(record, log) for record in log.records if isinstance(record, Published)]
 
 
-def since(published: Iterable[Event], position: int) -> list[Event]:
+def since(published: Iterable[_Update], position: int) -> list[_Update]:
     """What follows `position`, even if that lies inside a chunk of text."""
-    rest = [each for each in published if each.seq > position]
+    rest = [
+        each
+        for each in published
+        if each.seq > position or (each.seq == position and isinstance(each, ToolProgress))
+    ]
     if rest and isinstance(first := rest[0], TextChunk | ReasoningChunk):
         rest[0] = replace(first, text=first.text[position - first.seq :])
     return rest

@@ -1,14 +1,14 @@
 """What a session handle asks of whoever hosts the session: plain data, fit to cross a network."""
 
-from collections.abc import AsyncIterator
-from typing import Literal, Protocol
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from actors import Asks, Work
 from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.events import Event
+from holodeck.messages.events import Event, ToolProgress
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Answer, ClientTool, Message
 from holodeck.messages.views import Reply, Transcript
@@ -38,6 +38,13 @@ class TurnStream(Protocol):
     def batches(self, after: int) -> AsyncIterator[list[Event]]: ...
 
     async def reply(self) -> Reply: ...
+
+
+@runtime_checkable
+class ReportsProgress(Protocol):
+    """A `TurnStream` that is in touch with the running turn, rather than with its journal."""
+
+    def updates(self, after: int) -> AsyncIterator[Sequence[Event | ToolProgress]]: ...
 
 
 class Asleep:

@@ -62,6 +62,18 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     """The call was cut off, and may have taken effect. `is_error` is set too."""
 
 
+class ToolProgress(_Event, frozen=True, tag="tool_progress"):
+    """How far a running call has come. It is never stored, and so is not an `Event`.
+
+    Its `seq` is that of the event before it. A listener may miss one, or get one twice.
+    """
+
+    call_id: str
+    progress: float
+    total: float | None = None
+    message: str = ""
+
+
 class Reset(_Event, frozen=True, tag="reset"):
     """The listener may hold text that a crash lost. `content` replaces the turn's text so far."""
 

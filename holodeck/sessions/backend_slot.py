@@ -29,7 +29,7 @@ class BackendSlot:
         self._actor = actor
         self._crashes = services.crashes
         self._reusable_for: object = None
-        """The driver is reused only if the next turn has this parent and these client tools."""
+        """The driver is reused only if the next turn has this parent and these tools."""
         self._has_images = False
         self._retired: list[Driver] = []
 
@@ -41,7 +41,8 @@ class BackendSlot:
     def run(self, attempt: Attempt, model: int) -> None:
         log = attempt.turn.log
         request, contents = log.accepted, Contents(self._journal.store, self._journal.key)
-        if self.driver and self._reusable_for == (request.parent, request.client_tools):
+        tools = request.client_tools, self._models.tools_revision
+        if self.driver and self._reusable_for == (request.parent, tools):
             job = Job(attempt, request.message, (), contents)
         else:
             self.retire()
@@ -50,7 +51,7 @@ class BackendSlot:
             self._has_images = any(has_images(m) for turn in view.history for m in turn.messages)
             job = Job(attempt, view.message, view.outstanding, contents)
         self._has_images |= has_images(job.message)
-        self._reusable_for = (log.id, request.client_tools)
+        self._reusable_for = (log.id, tools)
         self.driver.run(job)
 
     def saw_images(self) -> None:

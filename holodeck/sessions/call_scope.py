@@ -21,6 +21,7 @@ class CallScope:
         self._conversation = conversation
         self._turn_id = turn.id
         self._meter = meter
+        self.report = turn.report
 
     def context(self, call_id: str) -> ToolContext:
         waited = self._conversation.suspended.get(call_id)

@@ -12,7 +12,7 @@ from holodeck.journal.records import ModelReplied, Published, Reasoned, TextSaid
 from holodeck.journal.turn_log import TurnLog
 from holodeck.messages.commands import TurnStream as TurnStream
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.events import Event, ReasoningChunk, TextChunk
+from holodeck.messages.events import Event, ReasoningChunk, TextChunk, ToolProgress
 from holodeck.messages.views import Reply
 from holodeck.sessions.journal import Journal
 
@@ -39,10 +39,11 @@ class LiveTurn:
         self.progressed_at = time.monotonic()
         self._position = log.position
         self._on_unsaved = on_unsaved
-        self._feed: Feed[Event] = Feed(FEED_BYTES)
+        self._feed: Feed[Event | ToolProgress] = Feed(FEED_BYTES)
         self._unsaved: list[Chunk | ModelReplied] = []
         self._held: list[Callable[[], None]] | None = None
         self._over = asyncio.Event()
+        self._has_progress = False
         for event in positions.events(log):
             self._feed.publish(event, _EVENT_BYTES)
 
@@ -57,6 +58,14 @@ class LiveTurn:
             self._position += len(text)
             self._unsaved.append(chunk := kind(self.id, self._position, text))
             self._feed.publish(chunk, _EVENT_BYTES + len(text))
+
+    def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
+        """Tell the listeners how far a call has come. The position stays where it is."""
+        call = self.log.calls.get(call_id)
+        if call and call.status == "running" and not self._over.is_set():
+            self._has_progress, self.progressed_at = True, time.monotonic()
+            update = ToolProgress(self.id, self._position, call_id, progress, total, message)
+            self._feed.publish(update, _EVENT_BYTES + len(message))
 
     def note(self, reply: ModelReplied) -> None:
         """It is stored with the next commit, which comes before any of its calls runs."""
@@ -105,7 +114,12 @@ class LiveTurn:
             self.span.abandon(error.code)
         self._close()
 
-    async def batches(self, after: int) -> AsyncIterator[list[Event]]:
+    def batches(self, after: int) -> AsyncIterator[list[Event]]:
+        return cast(AsyncIterator[list[Event]], self.updates(after, progress=False))
+
+    async def updates(
+        self, after: int, *, progress: bool = True
+    ) -> AsyncIterator[list[Event | ToolProgress]]:
         cursor = self._feed.cursor()
         caught_up = False
         while True:
@@ -118,7 +132,11 @@ class LiveTurn:
             if not batch:
                 self._raise_if_abandoned()
                 return
-            if caught_up or (batch := positions.since(batch, after)):
+            if not caught_up:
+                batch = positions.since(batch, after)
+            if self._has_progress:
+                batch = _with_latest_progress(batch) if progress else _without_progress(batch)
+            if batch:
                 caught_up, after = True, batch[-1].seq
                 yield batch
 
@@ -144,6 +162,15 @@ class LiveTurn:
     def _raise_if_abandoned(self) -> None:
         if self.error and not self.log.ending:
             raise self.error
+
+
+def _without_progress(batch: list[Event | ToolProgress]) -> list[Event | ToolProgress]:
+    return [each for each in batch if not isinstance(each, ToolProgress)]
+
+
+def _with_latest_progress(batch: list[Event | ToolProgress]) -> list[Event | ToolProgress]:
+    latest = {each.call_id: each for each in batch if isinstance(each, ToolProgress)}
+    return [e for e in batch if not isinstance(e, ToolProgress) or latest[e.call_id] is e]
 
 
 def stuck_turns(turns: Iterable[LiveTurn], patience: float) -> Iterator[str]:

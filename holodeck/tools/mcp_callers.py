@@ -14,6 +14,7 @@ from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
 from holodeck.tools.caller_headers import for_caller, without_caller
 from holodeck.tools.mcp_connection import Connection, NotDeliveredError
+from holodeck.tools.mcp_progress import progress_reporter
 from holodeck.tools.mcp_results import output_of
 from holodeck.tools.mcp_server import McpServer, hold_open
 from holodeck.tools.mcp_transport import LastWords
@@ -33,6 +34,7 @@ class _CallerConnection:
     def __init__(self, config: McpTool, agent: Agent) -> None:
         self.connection = Connection(config.name, config.request_timeout)
         self._name = config.name
+        self._agent = agent
         self._calls = 0
         self._timer: asyncio.TimerHandle | None = None
         self._greeted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -57,7 +59,7 @@ class _CallerConnection:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if self.is_lost:
                 raise ToolError(f"The call was not sent. {await self._ending()}")
-            return await self.connection.call(tool, arguments)
+            return await self.connection.call(tool, arguments, progress_reporter(self._agent))
         except OutcomeUnknownError:
             if not self.is_lost:
                 raise
@@ -95,6 +97,8 @@ class PerCallerServer:
 
     problem = None
     """A failure is one caller's, and says nothing of the server's health."""
+    revision = 0
+    """All callers are offered the same tools, so a change that one is told of is not followed."""
 
     def __init__(self, config: McpTool, agent: Agent) -> None:
         self._config = config

@@ -1,7 +1,7 @@
 """One connection to an MCP server: its requests, and the signs that it is lost."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import ClientSession, McpError, types
+from mcp.shared.session import ProgressFnT
 
 from holodeck.tools.mcp_messages import CLOSED, Received, Streams, or_refusal
 from holodeck.tools.tool import OutcomeUnknownError, ToolError
@@ -26,12 +27,15 @@ class NotDeliveredError(ToolError):
 class Connection:
     """A session with a server, from its handshake until it is lost."""
 
-    def __init__(self, name: str, patience: float) -> None:
+    def __init__(
+        self, name: str, patience: float, on_tools_changed: Callable[[], None] = lambda: None
+    ) -> None:
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """Ends with the reason."""
         self.instructions = ""
         self._name = name
         self._patience = patience
+        self._on_tools_changed = on_tools_changed
         self._suspect = asyncio.Event()
         self._calls: set[anyio.CancelScope] = set()
         self._session: ClientSession
@@ -42,7 +46,9 @@ class Connection:
         relay, incoming = anyio.create_memory_object_stream[Received]()
         async with anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._relay, streams[0], relay)
-            async with ClientSession(incoming, streams[1]) as self._session:
+            async with ClientSession(
+                incoming, streams[1], message_handler=self._hear
+            ) as self._session:
                 yield
             self._tasks.cancel_scope.cancel()
 
@@ -51,8 +57,9 @@ class Connection:
         offer = await self._session.initialize()
         self.instructions = (offer.instructions or "").strip()
         self._tasks.start_soon(self._watch)
-        if offer.capabilities.tools is None:
-            return []
+        return [] if offer.capabilities.tools is None else await self.list_tools()
+
+    async def list_tools(self) -> list[types.Tool]:
         tools: dict[str, types.Tool] = {}
         cursor = None
         for _ in range(_MOST_PAGES):
@@ -69,13 +76,15 @@ class Connection:
         for call in self._calls:
             call.cancel()
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def call(
+        self, tool: str, arguments: dict[str, Any], report: ProgressFnT
+    ) -> types.CallToolResult:
         # The package neither tells a server of a cancel nor gives out a request's id.
         request_id = self._session._request_id
         try:
             with anyio.move_on_after(self._patience) as scope:
                 self._calls.add(scope)
-                return await self._session.call_tool(tool, arguments)
+                return await self._session.call_tool(tool, arguments, progress_callback=report)
         except (McpError, *CLOSED) as error:
             if not self._ends_connection(error):
                 raise ToolError(str(error)) from None
@@ -95,6 +104,10 @@ class Connection:
         raise OutcomeUnknownError(
             f"{tool} timed out after {self._patience:g} s. Its outcome is unknown."
         )
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(getattr(message, "root", None), types.ToolListChangedNotification):
+            self._on_tools_changed()
 
     def _withdraw(self, request_id: int) -> None:
         async def notify() -> None:

@@ -22,6 +22,7 @@ from holodeck.config.programs import server_command
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
 from holodeck.tools.mcp_connection import Connection, NotDeliveredError
+from holodeck.tools.mcp_progress import progress_reporter
 from holodeck.tools.mcp_results import output_of
 from holodeck.tools.mcp_transport import LastWords, connect
 from holodeck.tools.tool import Output, Tool, ToolError
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 MAX_INSTRUCTION_CHARACTERS = 10_000
 _START_TIMEOUT = 60
+_RELIST_TIMEOUT = 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _GRACE = 2.5
 """Seconds in which a server may end by itself, and then on SIGTERM, before it is killed."""
@@ -45,6 +47,9 @@ class McpServer:
         """Why the server is down, while it is."""
         self.instructions = ""
         """What the server asks the model to know, under a heading that names it."""
+        self.revision = 0
+        """Goes up whenever `tools` may give something new."""
+        self._is_stale = False
         self._config = config
         self._agent = agent
         self._listed: list[types.Tool] | None = None
@@ -59,9 +64,11 @@ class McpServer:
         self._task = asyncio.create_task(self._supervise(), context=contextvars.Context())
 
     async def tools(self) -> list[Tool]:
-        """The tools that the server listed. Raises `BackendInitError` if it cannot start."""
+        """The tools that the server has now. Raises `BackendInitError` if it cannot start."""
         if self._listed is None and not self._refusal:
             await self._attempted.wait()
+        elif self._is_stale and self._connection:
+            await self._list_again(self._connection)
         if self._listed is None:
             raise BackendInitError(self._refusal)
         return [
@@ -83,11 +90,27 @@ class McpServer:
         await asyncio.wait([self._task])
         self._attempted.set()
 
-    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> Output:
+    def _mark_stale(self) -> None:
+        self._is_stale = True
+        self.revision += 1
+
+    async def _list_again(self, connection: Connection) -> None:
+        """If that fails, the old list stands, and the next turn asks again."""
+        revision = self.revision
         try:
-            result = await (await self._connected()).call(tool, arguments)
+            with anyio.fail_after(_RELIST_TIMEOUT):
+                self._listed = await connection.list_tools()
+            self._is_stale = self.revision != revision
+        except Exception as error:
+            logger.warning("%s", self._sentence("did not list its changed tools", _cause(error)))
+            self._mark_stale()
+
+    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> Output:
+        report = progress_reporter(self._agent)
+        try:
+            result = await (await self._connected()).call(tool, arguments, report)
         except NotDeliveredError:
-            result = await (await self._connected()).call(tool, arguments)
+            result = await (await self._connected()).call(tool, arguments, report)
         return await output_of(result)
 
     async def _connected(self) -> Connection:
@@ -114,7 +137,7 @@ class McpServer:
 
     async def _live(self) -> None:
         """One life of the server, from its start to its loss."""
-        connection = Connection(self._config.name, self._config.request_timeout)
+        connection = Connection(self._config.name, self._config.request_timeout, self._mark_stale)
         last_words = LastWords()
 
         def mark_down(lost: asyncio.Future[str]) -> None:
@@ -122,6 +145,8 @@ class McpServer:
                 self.problem = self._sentence("is down", lost.result())
 
         def greeted(tools: list[types.Tool]) -> None:
+            if self._listed not in (None, tools):
+                self.revision += 1
             self._listed, self.instructions = tools, self._headed(connection.instructions)
             self._connection, self.problem = connection, None
             connection.lost.add_done_callback(mark_down)

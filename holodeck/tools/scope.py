@@ -23,6 +23,9 @@ class TurnScope(Protocol):
     async def spend(self, model: Model, usage: TokenUsage) -> None:
         """Charge the turn for a model request of a tool's."""
 
+    def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
+        """Tell the turn's listeners how far a call has come."""
+
 
 class _NoRuntime:
     """The scope of a backend that is used alone."""
@@ -33,6 +36,9 @@ class _NoRuntime:
         return ToolContext("default", (), {}, "", "", call_id, str(uuid.uuid4()))
 
     async def spend(self, model: Model, usage: TokenUsage) -> None:
+        pass
+
+    def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         pass
 
 

@@ -7,7 +7,7 @@ import traceback
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from importlib import import_module
@@ -47,14 +47,21 @@ class Toolbox:
 
     def __init__(self, agent: Agent, startup: Startup, open_model: OpenModel) -> None:
         self.tools: dict[str, Tool] = {}
+        self.withdrawn: dict[str, Tool] = {}
+        """Those that a server no longer lists. A turn that began earlier may still call one."""
         self._agent = agent
         self._startup = startup
         self._open_model = open_model
         self.code = AgentCode(agent.folder)
         self._resources = AsyncExitStack()
-        self._servers: list[McpServer | PerCallerServer] = []
+        self._servers: dict[str, McpServer | PerCallerServer] = {}
         self._prompts: PromptTools | None = None
         self._users = 0
+        self._given: dict[tuple[str, str], str] = {}
+        """The name for each entry's each tool. It never passes to another, nor changes."""
+        self._listed_at: dict[str, int] = {}
+        """The revision of each server that `tools` reflects."""
+        self._refreshing = asyncio.Lock()
 
     async def open(self) -> None:
         """Load every tool. If one fails, nothing stays open.
@@ -64,6 +71,7 @@ class Toolbox:
         self._users += 1
         if self._users > 1:
             return
+        self.tools, self.withdrawn, self._given, self._listed_at = {}, {}, {}, {}
         self._resources.callback(self.code.close)
         try:
             # Servers start first, so that they start side by side while the rest loads.
@@ -88,7 +96,14 @@ class Toolbox:
             raise
 
     def _register(self, found: list[tuple[AnyTool, Tool]]) -> None:
-        for (config, tool), name in zip(found, _names(found), strict=True):
+        known = dict(self._given)
+        new = [(config, tool) for config, tool in found if (config.name, tool.name) not in known]
+        uses = Counter([*(own for _, own in known), *(tool.name for _, tool in new)])
+        names = iter(_names(new, uses, [*self.tools, *self.withdrawn]))
+        for config, tool in found:
+            key = config.name, tool.name
+            name = self._given[key] = known.get(key) or next(names)
+            self.withdrawn.pop(name, None)
             self.tools[name] = replace(
                 tool,
                 name=name,
@@ -103,19 +118,36 @@ class Toolbox:
             )
 
     @property
+    def revision(self) -> int:
+        """Goes up when a server's tools may have changed, which `refresh` then takes in."""
+        return sum(server.revision for server in self._servers.values())
+
+    async def refresh(self) -> None:
+        """Bring `tools` up to date with what the servers list now."""
+        async with self._refreshing:
+            for config in self._agent.tools:
+                server = self._servers.get(config.name)
+                if server and (revision := server.revision) != self._listed_at.get(config.name, 0):
+                    tools = await server.tools()
+                    gone = {n for (entry, _), n in self._given.items() if entry == config.name}
+                    self.withdrawn |= {n: self.tools.pop(n) for n in gone & self.tools.keys()}
+                    self._register([(config, tool) for tool in tools])
+                    self._listed_at[config.name] = revision
+
+    @property
     def instructions(self) -> str:
         """What the tools' servers ask the model to know, to follow the agent's own instructions."""
-        return "\n\n".join(server.instructions for server in self._servers if server.instructions)
+        return "\n\n".join(filter(None, (server.instructions for server in self._servers.values())))
 
     def diagnostics(self) -> list[str]:
         """What is wrong now, such as an MCP server that is down."""
-        return [server.problem for server in self._servers if server.problem]
+        return [server.problem for server in self._servers.values() if server.problem]
 
     async def close(self) -> None:
         self._users = max(0, self._users - 1)
         if self._users:
             return
-        await asyncio.gather(*(server.close() for server in self._servers))
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
         self._servers.clear()
         self._prompts = None
         await self._resources.aclose()
@@ -126,7 +158,7 @@ class Toolbox:
         else:
             kind = (await _module("mcp_server")).McpServer
         server: McpServer | PerCallerServer = kind(config, self._agent)
-        self._servers.append(server)
+        self._servers[config.name] = server
         return server
 
     async def _open(self, config: AnyTool) -> Tool:
@@ -219,16 +251,18 @@ def _reject_misspelt_bans(agent: Agent, tools: dict[str, Tool]) -> None:
             )
 
 
-def _names(found: list[tuple[AnyTool, Tool]]) -> list[str]:
+def _names(
+    found: list[tuple[AnyTool, Tool]], uses: Counter[str], taken: Iterable[str]
+) -> list[str]:
     """A name for each tool. A server's or an API's tool whose own is shared gets a prefix."""
-    uses = Counter(tool.name for _, tool in found)
     wishes = [
         f"{config.name}_{tool.name}"
         if isinstance(config, McpTool | OpenApiTool) and uses[tool.name] > 1
         else tool.name
         for config, tool in found
     ]
-    names: dict[str, None] = {}
+    names = dict.fromkeys(taken)
+    first = len(names)
     for wish in wishes:
         plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
         name = stem = re.sub(r"[^\w-]+", "_", plain)
@@ -243,4 +277,4 @@ def _names(found: list[tuple[AnyTool, Tool]]) -> list[str]:
             name = f"{stem[: _LONGEST_NAME - 7].strip('_') or 'tool'}_{checksum & 0xFFFFFF:06x}"
             checksum += 1
         names[name] = None
-    return list(names)
+    return list(names)[first:]

@@ -1,5 +1,6 @@
 """Puts one turn's events on the screen."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from holodeck import (
     Reset,
     TextChunk,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     ToolSuspended,
     Turn,
@@ -42,10 +44,11 @@ class TurnView:
         """The line of reasoning that has yet to end."""
         self._thinking = False
         self._running: dict[str, ToolStarted] = {}
+        self._progress: dict[str, ToolProgress] = {}
 
     async def follow(self) -> TurnEnded:
         """Show the events up to the last. After an interruption, it goes on where it left off."""
-        async for batch in self._turn.batches(self._seen):
+        async for batch in self._turn.updates(self._seen):
             for event in _joined(batch):
                 self._seen = event.seq
                 self._show(event)
@@ -53,7 +56,11 @@ class TurnView:
                     return event
         raise AssertionError("Every turn ends with TurnEnded.")
 
-    def _show(self, event: Event) -> None:
+    def _show(self, event: Event | ToolProgress) -> None:
+        if isinstance(event, ToolProgress):
+            self._progress[event.call_id] = event
+            self._show_activity()
+            return
         if isinstance(event, ReasoningChunk):
             self._think(event.text)
             return
@@ -103,9 +110,14 @@ class TurnView:
                 self._tool(event, started.arguments if started else {})
             case TurnEnded():
                 self._ending(event)
+        self._show_activity()
+
+    def _show_activity(self) -> None:
         names = ", ".join(safe(call.name) for call in self._running.values())
+        reports = (self._progress[each] for each in self._running if each in self._progress)
+        state = "; ".join(map(wording.progress, reports)) or "running"
         shown = names and self._detail != "quiet"
-        self._screen.doing(f"[Tool] {names} → running" if shown else THINKING)
+        self._screen.doing(f"[Tool] {names} → {state}" if shown else THINKING)
 
     def _tool(self, call: ToolFinished, arguments: dict[str, Any]) -> None:
         if call.outcome_unknown:  # Even in quiet: somebody may have to find out.
@@ -136,9 +148,9 @@ class TurnView:
             self._screen.show(Text(text, "dim"))
 
 
-def _joined(batch: list[Event]) -> list[Event]:
+def _joined(batch: Sequence[Event | ToolProgress]) -> list[Event | ToolProgress]:
     """The batch with each run of chunks as one, so that a fast model costs few redraws."""
-    events: list[Event] = []
+    events: list[Event | ToolProgress] = []
     for _, grouped in groupby(batch, type):
         run = list(grouped)
         chunks = [event for event in run if isinstance(event, TextChunk | ReasoningChunk)]

@@ -15,6 +15,7 @@ from holodeck import (
     FinishReason,
     HoloDeckError,
     RateLimitedError,
+    ToolProgress,
     ToolSuspended,
     TurnEnded,
     TurnRecord,
@@ -51,6 +52,15 @@ def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     return Text.assemble(
         ("[Tool] ", "dim"), (exact(name), "cyan"), (" → ", "dim"), (status, colour), (took, "dim")
     )
+
+
+def progress(report: ToolProgress) -> str:
+    """Such as `40% Copying files`, on one line."""
+    done, total = report.progress, report.total
+    message = " ".join(safe(report.message).split())[:100]
+    if total:
+        return f"{min(max(done / total, 0), 1):.0%} {message}".rstrip()
+    return message or f"{done:g} done"
 
 
 def tool_details(arguments: dict[str, Any], result: str | None) -> list[Text]:

@@ -44,6 +44,7 @@ class Backend(AgentBackend, Diagnosable):
         self._initialised = True
 
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
+        await self.toolbox.refresh()
         parts = filter(None, (self._agent.instructions, self.toolbox.instructions))
         agent = replace(self._agent, instructions="\n\n".join(parts))
         tools = [*self.toolbox.tools.values()]

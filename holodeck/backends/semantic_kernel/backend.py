@@ -1,5 +1,6 @@
 """Builds the kernel that an agent's sessions share: its chat service, functions and filters."""
 
+import dataclasses
 from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import cast
@@ -23,6 +24,7 @@ from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
 from holodeck.system import extras
 from holodeck.system.startup import Startup
+from holodeck.tools.tool import Tool
 from holodeck.tools.toolbox import Toolbox
 
 
@@ -37,6 +39,9 @@ class Backend(AgentBackend):
         self.toolbox = toolbox or Toolbox(agent, self._startup, Models.started)
         self._resources = AsyncExitStack()
         self._engine: Engine | None = None
+        self._kernel: Kernel
+        self._tools: dict[str, Tool] = {}
+        """Those that the engine was built with."""
 
     async def initialize(self) -> None:
         if self._engine:
@@ -49,7 +54,8 @@ class Backend(AgentBackend):
             await self.toolbox.open()
             resources.push_async_callback(self.toolbox.close)
             banned = agent.openai.disallowed_tools
-            found = functions.add_tools(kernel, self.toolbox.tools)
+            self._kernel, self._tools = kernel, dict(self.toolbox.tools)
+            found = functions.add_tools(kernel, self._tools)
             offers = functions.allowed(found, banned)
             model: ChatModel
             if has_service:
@@ -97,9 +103,30 @@ class Backend(AgentBackend):
         model: ChatModel = gemini
         return model
 
+    def _with_current_tools(self, engine: Engine) -> Engine:
+        """On a kernel of its own, since the turns that are running go on with the old one."""
+        kernel, banned = working_copy(self._kernel), self._agent.openai.disallowed_tools
+        del kernel.plugins[functions.PLUGIN]
+        kernel.auto_function_invocation_filters.pop()  # The old gate.
+        self._tools = dict(self.toolbox.tools)
+        theirs = {f.fully_qualified_name for plugin in kernel.plugins.values() for f in plugin}
+        found = functions.add_tools(
+            kernel, {n: t for n, t in self._tools.items() if n not in theirs}
+        )
+        offers = functions.allowed(found, banned)
+        return dataclasses.replace(
+            engine,
+            offers=offers,
+            forbidden=frozenset({*banned, *found}.difference(offers)),
+            filter=GateFilter(self._agent, kernel, offers),
+        )
+
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
+        await self.toolbox.refresh()
         if not self._engine:
             raise BackendInitError("The backend is not initialised.")
+        if self._tools != self.toolbox.tools:
+            self._engine = self._with_current_tools(self._engine)
         session = Session(self._engine, state or SessionState())
         schema = self._agent.response_format
         return checked(session, schema) if schema else session

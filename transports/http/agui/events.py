@@ -16,6 +16,7 @@ from holodeck import (
     Reset,
     TextChunk,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     ToolSuspended,
     Turn,
@@ -44,7 +45,7 @@ async def run_events(
     translator = Translator(run, turn.id)
     yield translator.opening(is_behind=bool(caught_up))
     try:
-        async for batch in turn.batches():
+        async for batch in turn.updates():
             yield b"".join(map(translator.frames, batch))
     except Exception as error:
         yield translator.close() + _failed(presentable(error))
@@ -80,7 +81,7 @@ class Translator:
         without_newest = core.MessagesSnapshotEvent(messages=earlier[::-1])
         return _started(self._run) + _frame(without_newest, whole)
 
-    def frames(self, event: Event) -> bytes:
+    def frames(self, event: Event | ToolProgress) -> bytes:
         if type(event) is TextChunk:
             if not self._text_delta:
                 return self.close() + self._open_text() + self.frames(event)
@@ -97,6 +98,9 @@ class Translator:
                 return b"" if event.resumed else self.close() + self._call(event)
             case ToolFinished():
                 return self._result(event)
+            case ToolProgress(call_id=call_id, progress=done, total=total, message=text):
+                value = {"toolCallId": call_id, "progress": done, "total": total, "message": text}
+                return _frame(core.CustomEvent(name="tool_call_progress", value=value))
             case Reset():
                 closing, changed = self.close(), self._messages.reset(event)
                 return closing + _frame(self._messages.snapshot()) if changed else closing

@@ -15,7 +15,7 @@ from transports.http.forms import read_form
 from transports.http.messages import check_message
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
-from transports.http.rest.replies import EVENTS, bookmark, streamed
+from transports.http.rest.replies import EVENTS, bookmark, streamed, wants_progress
 from transports.messages import MAX_MESSAGE_LENGTH
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
@@ -61,8 +61,8 @@ async def chat(exchange: Exchange) -> Response:
 
 async def chat_stream(exchange: Exchange) -> Response:
     """Run a turn, and stream it."""
-    cut = bookmark(exchange)
-    return streamed(await _from_json(exchange), cut)
+    cut, progress = bookmark(exchange), wants_progress(exchange)
+    return streamed(await _from_json(exchange), cut, progress)
 
 
 async def chat_form(exchange: Exchange) -> Response:
@@ -72,8 +72,8 @@ async def chat_form(exchange: Exchange) -> Response:
 
 async def chat_form_stream(exchange: Exchange) -> Response:
     """Run a turn from a form, and stream it."""
-    cut = bookmark(exchange)
-    return streamed(await _from_form(exchange), cut)
+    cut, progress = bookmark(exchange), wants_progress(exchange)
+    return streamed(await _from_form(exchange), cut, progress)
 
 
 async def upload(exchange: Exchange) -> Response:
@@ -142,7 +142,7 @@ OPERATIONS = [
         handler,
         body=None if "multipart" in path else ChatRequest,
         form=_FORM if "multipart" in path else None,
-        parameters=_ONCE if "stream" in path else _ONCE | {"Prefer": str},
+        parameters=_ONCE | ({"progress": bool} if "stream" in path else {"Prefer": str}),
         replies={} if "stream" in path else REPLIES,
         reply_headers={} if "stream" in path else REPLY_HEADERS,
         events=EVENTS if "stream" in path else None,

@@ -22,6 +22,7 @@ from holodeck import (
     TextChunk,
     TokenUsage,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     ToolSuspended,
     Turn,
@@ -110,6 +111,15 @@ class ToolCallArgs(Struct):
     args_delta: str
 
 
+class ToolCallProgress(Struct):
+    """Sent only with `?progress=true`. It is not stored, and repeats the last event's id."""
+
+    tool_call_id: str
+    progress: float
+    total: float | None
+    message: str
+
+
 class ToolCallEnd(Struct, omit_defaults=True):
     """With `outcome_unknown`, the call was cut off and may have taken effect."""
 
@@ -142,6 +152,7 @@ EVENTS: dict[str, type] = {
     "reasoning_delta": ReasoningDelta,
     "tool_call_start": ToolCallStart,
     "tool_call_args": ToolCallArgs,
+    "tool_call_progress": ToolCallProgress,
     "tool_call_end": ToolCallEnd,
     "approval_required": PendingApproval,
     "reset": TextReset,
@@ -165,6 +176,14 @@ def bookmark(exchange: Exchange) -> Bookmark | None:
     if not (match := _EVENT_ID.fullmatch(last)):
         raise InvalidRequestError("Last-Event-ID is not the id of an event.")
     return Bookmark(match[1], int(match[2]) if match[2] else None, int(match[3] or 0))
+
+
+class _StreamQuery(Struct):
+    progress: bool = False
+
+
+def wants_progress(exchange: Exchange) -> bool:
+    return exchange.query(_StreamQuery).progress
 
 
 def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
@@ -209,34 +228,41 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
     )
 
 
-def streamed(turn: Turn, cut: Bookmark | None) -> Response:
+def streamed(turn: Turn, cut: Bookmark | None, progress: bool = False) -> Response:
     if cut and cut.turn_id != turn.id:
         cut = None
     if cut and cut.position is None:
         return Response(204)  # This tells an EventSource to stop reconnecting.
-    return EventStream(_writes(turn, cut))
+    return EventStream(_writes(turn, cut, progress))
 
 
-async def _writes(turn: Turn, cut: Bookmark | None) -> AsyncGenerator[bytes, None]:
+async def _writes(turn: Turn, cut: Bookmark | None, progress: bool) -> AsyncGenerator[bytes, None]:
     turn_id = turn.id.encode()
     position, skip = (cut.position or 0, cut.skip) if cut else (0, 0)
     if not cut:
         yield _frame(turn_id + b":0", StreamStart(turn.session_id, turn.id))
     try:
-        async for batch in turn.batches(position):
+        async for batch in turn.updates(position) if progress else turn.batches(position):
             frames = []
             for event in batch:
                 if isinstance(event, TextChunk):  # Nearly all are, so they take the short way.
                     delta = MessageDelta(event.text, event.turn_id)
                     frames.append(_frame(b"%b:%d" % (turn_id, event.seq), delta))
+                elif isinstance(event, ToolProgress):
+                    at = _event_id(turn_id, event.seq, skip if event.seq == position else 0)
+                    report = event.call_id, event.progress, event.total, event.message
+                    frames.append(_frame(at, ToolCallProgress(*report)))
                 else:
                     frames += _frames(turn_id, event)[skip if event.seq == position + 1 else 0 :]
             position, skip = batch[-1].seq, 0
             yield b"".join(frames)
     except Exception as error:
         # The turn has not ended, so this id lets the client resume from where it is.
-        event_id = b"%b:%d" % (turn_id, position) + (b":%d" % skip if skip else b"")
-        yield _frame(event_id, problem(presentable(error)))
+        yield _frame(_event_id(turn_id, position, skip), problem(presentable(error)))
+
+
+def _event_id(turn_id: bytes, position: int, skip: int) -> bytes:
+    return b"%b:%d" % (turn_id, position) + (b":%d" % skip if skip else b"")
 
 
 def _frames(turn_id: bytes, event: _OtherEvent) -> list[bytes]:

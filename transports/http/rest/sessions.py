@@ -22,6 +22,7 @@ from transports.http.rest.replies import (
     approvals,
     bookmark,
     streamed,
+    wants_progress,
 )
 from transports.http.rest.values import PAGING, Paging, Timestamp, Verdict, moment
 
@@ -120,8 +121,8 @@ async def join_stream(exchange: Exchange) -> Response:
     The stream begins at the turn's start, or after `Last-Event-ID`. After the final event of a
     turn there is nothing more, and the status is 204.
     """
-    cut = bookmark(exchange)
-    return streamed(await _session(exchange).join(cut.turn_id if cut else None), cut)
+    cut, progress = bookmark(exchange), wants_progress(exchange)
+    return streamed(await _session(exchange).join(cut.turn_id if cut else None), cut, progress)
 
 
 async def cancel_turn(exchange: Exchange) -> Response:
@@ -138,10 +139,10 @@ async def answer_approval(exchange: Exchange) -> Response:
     A request that names `approvers` is not the caller's to answer, and gives 403.
     """
     cut, verdict = bookmark(exchange), await read_json(exchange.request, Verdict)
-    call_id = exchange.path("tool_call_id")
+    call_id, progress = exchange.path("tool_call_id"), wants_progress(exchange)
     turn = await _session(exchange).approve(call_id, verdict.approve, verdict.reason or "")
     if "text/event-stream" in (exchange.header(b"accept") or ""):
-        return streamed(turn, cut)
+        return streamed(turn, cut, progress)
     return await whole_or_accepted(exchange, turn)
 
 
@@ -205,7 +206,7 @@ OPERATIONS = [
         "GET",
         f"{_SESSION}/stream",
         join_stream,
-        parameters={"Last-Event-ID": str},
+        parameters={"Last-Event-ID": str, "progress": bool},
         replies={204: None},
         events=EVENTS,
         errors=(404, 409, 422, 503),
@@ -216,7 +217,7 @@ OPERATIONS = [
         f"{_SESSION}/approvals/{{tool_call_id}}",
         answer_approval,
         body=Verdict,
-        parameters={"Prefer": str},
+        parameters={"Prefer": str, "progress": bool},
         replies=REPLIES,
         reply_headers=REPLY_HEADERS,
         events=EVENTS,

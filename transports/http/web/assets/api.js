@@ -5,6 +5,7 @@ import { currentKey } from "./key.js";
 import { plainly } from "./wording.js";
 
 const STREAM = { Accept: "text/event-stream" };
+const PROGRESS = "?progress=true";
 const POLL_TIMEOUT_MS = 30_000;
 const segment = encodeURIComponent;
 
@@ -108,20 +109,21 @@ export function send(agent, id, { text, files, key }, signal) {
   const path = `agent/${segment(agent)}/chat/stream`;
   const headers = { ...STREAM, "Idempotency-Key": key };
   const fields = { message: text, ...(id && { session_id: id }) };
-  if (!files.length) return post(path, fields, headers, signal);
+  if (!files.length) return post(path + PROGRESS, fields, headers, signal);
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) body.append(name, value);
   for (const file of files) body.append("files", file);
-  return request(`${path}/multipart`, { method: "POST", headers, body, signal });
+  return request(`${path}/multipart${PROGRESS}`, { method: "POST", headers, body, signal });
 }
 
 export function answer(id, callId, approve, signal) {
-  return post(`sessions/${segment(id)}/approvals/${segment(callId)}`, { approve }, STREAM, signal);
+  const path = `sessions/${segment(id)}/approvals/${segment(callId)}`;
+  return post(path + PROGRESS, { approve }, STREAM, signal);
 }
 
 export function join(id, lastEventId, signal) {
   const headers = { ...STREAM, ...(lastEventId && { "Last-Event-ID": lastEventId }) };
-  return request(`sessions/${segment(id)}/stream`, { headers, signal });
+  return request(`sessions/${segment(id)}/stream${PROGRESS}`, { headers, signal });
 }
 
 function post(path, fields, headers, signal) {

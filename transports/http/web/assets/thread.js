@@ -76,6 +76,8 @@ export class Thread {
           argumentText.set(card, text);
           return showIfWhole(card, text);
         }
+        case "tool_call_progress":
+          return card?.setProgress(data);
         case "tool_call_end":
           return card?.setStatus(statusOf(data), data.result);
         case "approval_required":

@@ -29,6 +29,9 @@ export class ToolCard {
   #details;
   #question = element("div", { className: "question", role: "group" });
   #decided = element("p", { className: "decision" });
+  #bar = element("progress", {});
+  #report = element("span", { dir: "auto" });
+  #progress = element("div", { className: "tool-progress" }, this.#bar, this.#report);
 
   constructor(name, onAnswer) {
     this.#name = revealed(name);
@@ -67,6 +70,17 @@ export class ToolCard {
     this.setStatus("asking");
   }
 
+  /** Without a `total`, the bar only shows that work goes on. */
+  setProgress({ progress, total, message }) {
+    if (this.node.dataset.status !== "running") return;
+    if (total) this.#bar.value = Math.min(Math.max(progress / total, 0), 1);
+    else this.#bar.removeAttribute("value");
+    this.#bar.ariaLabel = `Progress of ${this.#name}`;
+    const share = total ? `${Math.round(100 * this.#bar.value)}% ` : "";
+    this.#report.textContent = share + revealed(message) || `${progress} done`;
+    if (!this.#progress.parentNode) this.#details.after(this.#progress);
+  }
+
   setDecision(decision = null) {
     if (JSON.stringify(decision) === JSON.stringify(this.decision)) return;
     this.decision = decision;
@@ -91,6 +105,7 @@ export class ToolCard {
     if (this.#result.textContent !== result) this.#result.textContent = result;
     if (status === before) return;
     this.node.dataset.status = status;
+    this.#progress.remove();
     this.#state.textContent = LABELS[status];
     if (status === "asking" || before === "asking") this.#details.open = status === "asking";
     if (this.#question.contains(document.activeElement)) this.#details.firstChild.focus();
