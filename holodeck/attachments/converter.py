@@ -4,14 +4,15 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Self
 
 import anyio
 from msgspec import msgpack
 
 from holodeck.attachments import worker
-from holodeck.attachments.document import Document, Part
-from holodeck.attachments.worker import LENGTH, Converted, Job, Refused, Selection
+from holodeck.attachments.document import DOCUMENT_TYPES, Document
+from holodeck.attachments.jobs import LENGTH, Job, Refused, Selection, frame
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.system import extras
 from holodeck.system.subprocesses import die_with_parent
@@ -19,8 +20,16 @@ from holodeck.system.subprocesses import die_with_parent
 _WHOLE = Selection()
 
 
+class NoTextError(InvalidFileError):
+    """A document could be read, but shows no text."""
+
+
+def is_html(name: str) -> bool:
+    return DOCUMENT_TYPES.get(PurePath(name).suffix.lower()) == "text/html"
+
+
 class Converter:
-    """Takes one document at a time. It keeps its worker, which takes seconds to load."""
+    """Takes one document at a time. It keeps its worker, which is slow to start."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -34,19 +43,21 @@ class Converter:
 
     async def read(self, name: str, data: bytes, max_characters: int) -> Document:
         """The whole document, in the parts that a search can point to."""
-        mime_type, text = await self.convert(name, data, max_characters)
-        return Document(mime_type, (Part(text),))
+        return await self._run(name, Job(data, max_characters, is_html=is_html(name), by_row=True))
 
     async def convert(
         self, name: str, data: bytes, max_characters: int, selection: Selection = _WHOLE
-    ) -> tuple[str, str]:
-        """The real type and the text of a PDF or Office file."""
-        extras.require("documents", "markitdown", f"Reading {name}", InvalidFileError)
+    ) -> Document:
+        """The document as it is read from end to end, where a sheet is one table."""
+        return await self._run(name, Job(data, max_characters, selection, is_html(name)))
+
+    async def _run(self, name: str, job: Job) -> Document:
+        extras.require("documents", "anydoc", f"Reading {name}", InvalidFileError)
         # Outside the deadline, which in mid-start would leave no handle to wait for the worker by.
         self._worker = self._worker or await _start()
         try:
             with anyio.fail_after(self._timeout):
-                answer = await _ask(self._worker, Job(data, max_characters, selection))
+                answer = await _ask(self._worker, job)
         except TimeoutError:
             await self._stop()
             raise InvalidFileError(
@@ -58,7 +69,12 @@ class Converter:
         if isinstance(answer, Refused):
             error = TooLargeError if answer.too_large else InvalidFileError
             raise error(f"{name} {answer.reason}.")
-        return answer.mime_type, answer.text
+        if not answer.parts:
+            notices = "".join(f" It {notice}." for notice in answer.notices)
+            raise NoTextError(
+                f"{name} holds no text.{notices} If it is a scan, use its pages as images."
+            )
+        return answer
 
     async def _stop(self) -> None:
         process, self._worker = self._worker, None
@@ -81,13 +97,13 @@ async def _start() -> asyncio.subprocess.Process:
     )
 
 
-async def _ask(process: asyncio.subprocess.Process, job: Job) -> Converted | Refused:
+async def _ask(process: asyncio.subprocess.Process, job: Job) -> Document | Refused:
     jobs, answers = process.stdin, process.stdout
     assert jobs and answers  # noqa: S101, PT018
-    jobs.write(worker.frame(job))
+    jobs.write(frame(job))
     await jobs.drain()
     (size,) = LENGTH.unpack(await answers.readexactly(LENGTH.size))
-    answer: Converted | Refused = msgpack.decode(
-        await answers.readexactly(size), type=Converted | Refused
+    answer: Document | Refused = msgpack.decode(
+        await answers.readexactly(size), type=Document | Refused
     )
     return answer

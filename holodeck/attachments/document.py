@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Raised whenever some file reads differently, so that an index of the old reading is rebuilt."""
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
@@ -11,6 +11,8 @@ DOCUMENT_TYPES = {
     ".docx": f"{_OFFICE}.wordprocessingml.document",
     ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
     ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".html": "text/html",
+    ".htm": "text/html",
 }
 
 

@@ -3,21 +3,22 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 
-from anyio import CapacityLimiter, open_file, to_thread
-from anyio.lowlevel import RunVar
+from anyio import open_file, to_thread
 
-from holodeck.attachments.converter import Converter
+from holodeck.attachments.conversions import MAX_TEXT_CHARACTERS, convert
+from holodeck.attachments.converter import NoTextError, is_html
+from holodeck.attachments.document import DOCUMENT_TYPES, Document
 from holodeck.attachments.images import fit_image
-from holodeck.attachments.worker import DOCUMENT_TYPES, Selection
+from holodeck.attachments.jobs import Selection
 from holodeck.config import Agent
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.values import Attachment, File, storable
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
-MAX_TEXT_CHARACTERS = 1_000_000
-MAX_CONVERSIONS_AT_ONCE = 2
 
 _IMAGES = {
     "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
@@ -37,13 +38,8 @@ _TYPE_BY_SUFFIX = DOCUMENT_TYPES | {
     ".md": "text/markdown",
     ".markdown": "text/markdown",
 }
-# Browsers call a CSV file Excel's, and whatever they do not know a stream of bytes.
-_MAY_BE_TEXT = re.compile(
-    r"|text/.*|.*/octet-stream|application/(vnd\.ms-excel|.*(csv|markdown|json|xml|yaml|toml).*)"
-)
-_SUPPORTED = "PNG, JPEG, GIF, WebP, PDF, DOCX, XLSX, PPTX and UTF-8 text"
+_SUPPORTED = "PNG, JPEG, GIF, WebP, PDF, DOCX, XLSX, PPTX, HTML and UTF-8 text"
 
-_conversions = RunVar[CapacityLimiter]("conversions")
 logger = logging.getLogger(__name__)
 
 
@@ -51,6 +47,7 @@ async def prepare(
     file: File,
     agent: Agent,
     *,
+    owner: str = "",
     pages: Sequence[int] | None = None,
     sheet: str | None = None,
     range: str | None = None,
@@ -67,15 +64,18 @@ async def prepare(
     if any(signature.match(file.data) for signature in _IMAGES.values()):
         return await fit_image(name, file.data)
 
+    selection, timeout = Selection(tuple(pages or ()), sheet, range), agent.execution.file_timeout
+    document = None
     if _DOCUMENT.match(file.data):
-        selection = Selection(tuple(pages or ()), sheet, range)
-        async with _conversion_slots(), Converter(agent.execution.file_timeout) as converter:
-            mime_type, text = await converter.convert(
-                name, file.data, MAX_TEXT_CHARACTERS, selection
-            )
+        document = await convert(name, file.data, selection, timeout, owner)
+    elif is_html(name) and find_spec("anydoc"):
+        with suppress(NoTextError):  # Of a page that is all script, the source is what is meant.
+            document = await convert(name, file.data, selection, timeout, owner)
+    if document:
+        mime_type, text = document.mime_type, _whole_text(name, document)
     else:
         mime_type = _text_type(name, file.mime_type)
-        text = await to_thread.run_sync(_decode, name, file.data)
+        text = await to_thread.run_sync(_decode, name, file.data, mime_type)
 
     if pages and mime_type not in (DOCUMENT_TYPES[".pdf"], DOCUMENT_TYPES[".pptx"]):
         logger.warning("%s has no fixed pages to pick from, so all of it is used.", name)
@@ -98,29 +98,34 @@ def check_size(name: str, size: int) -> None:
         raise TooLargeError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.")
 
 
-def _conversion_slots() -> CapacityLimiter:
-    """Each conversion is a process, so a crowd of uploads has to queue."""
-    if _conversions.get(None) is None:
-        _conversions.set(CapacityLimiter(MAX_CONVERSIONS_AT_ONCE))
-    return _conversions.get()
+def _whole_text(name: str, document: Document) -> str:
+    """The model learns what was left out, so that it does not take silence for an answer."""
+    for notice in document.notices:
+        logger.warning("%s %s.", name, notice)
+    is_marked = len(document.parts) > 1
+    parts = (
+        f"<!-- {part.location} -->\n{part.text}" if is_marked and part.location else part.text
+        for part in document.parts
+    )
+    return "\n\n".join([*parts, *(f"[Notice: {name} {each}.]" for each in document.notices)])
 
 
 def _text_type(name: str, label: str | None) -> str:
     """The type of a file that has no known signature, unless it claims to be more than text."""
     label = (label or "").partition(";")[0].strip().lower()
     claimed = _TYPE_BY_SUFFIX.get(PurePath(name).suffix.lower(), label)
-    if claimed in _IMAGES or claimed in DOCUMENT_TYPES.values():
+    if claimed in _TYPE_BY_SUFFIX.values() and not claimed.startswith("text/"):
         raise InvalidFileError(
             f"{name} is damaged, has a password, or is not the type of file that it claims to be."
         )
-    if not _MAY_BE_TEXT.fullmatch(claimed):
-        raise InvalidFileError(f"{name} is of an unsupported type. These work: {_SUPPORTED}.")
     return claimed if claimed in ("text/csv", "text/markdown") else "text/plain"
 
 
-def _decode(name: str, data: bytes) -> str:
+def _decode(name: str, data: bytes, mime_type: str) -> str:
+    advice = 'save it as "CSV UTF-8"' if mime_type == "text/csv" else "save it as UTF-8"
     not_text = InvalidFileError(
-        f"{name} is of an unsupported type or encoding. These work: {_SUPPORTED}."
+        f"{name} is of an unsupported type or encoding. If it is text, {advice}. "
+        f"These work: {_SUPPORTED}."
     )
     try:
         text = data.decode("utf-8-sig")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from holodeck.attachments.document import DOCUMENT_TYPES
 from holodeck.config.cases import (
     OVERLAP_MODULES,
     AnyMetric,
@@ -27,8 +28,6 @@ from holodeck.config.schema import (
 )
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
-
-_DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
 
 
 def check_agent(agent: Agent) -> list[str]:
@@ -103,8 +102,8 @@ def _check_server(tool: McpTool, agent: Agent) -> None:
 def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> None:
     if not tool.source.exists():
         raise ConfigError(f"Tool {tool.name}: its source, {tool.source}, does not exist.")
-    if tool.source.suffix.lower() in _DOCUMENTS:
-        extras.require("documents", "markitdown", f"Reading {tool.source.name}", ConfigError)
+    if tool.source.suffix.lower() in DOCUMENT_TYPES:
+        extras.require("documents", "anydoc", f"Reading {tool.source.name}", ConfigError)
     embedder = agent.embedding_provider or agent.model
     if embeds(tool) and embedder.provider in ("local", "anthropic"):
         extras.require("local", "fastembed", "Embedding with a local model", ConfigError)
@@ -120,10 +119,10 @@ def _warnings(agent: Agent) -> Iterator[str]:
         except BackendInitError as error:
             yield str(error)
     for tool in agent.tools:
-        if isinstance(tool, VectorstoreTool | HierarchicalTool) and not find_spec("markitdown"):
-            files = (file for file in tool.source.rglob("*") if file.suffix.lower() in _DOCUMENTS)
+        if isinstance(tool, VectorstoreTool | HierarchicalTool) and not find_spec("anydoc"):
+            files = (f for f in tool.source.rglob("*") if f.suffix.lower() in DOCUMENT_TYPES)
             if document := next(files, None):
-                yield from _lacking("documents", "markitdown", f"Reading {document.name}")
+                yield from _lacking("documents", "anydoc", f"Reading {document.name}")
     exporters = agent.observability.exporters
     if agent.observability.enabled and (exporters.otlp.enabled or exporters.prometheus.enabled):
         # Both exporters come with the one extra, and this is the top-level module that it brings.

@@ -73,4 +73,4 @@ async def _attachment(source: FileSource, agent: Agent, store: Store, owner: str
             file = source
         case _:
             file = await attachments.read(Path(source))
-    return await attachments.prepare(file, agent)
+    return await attachments.prepare(file, agent, owner=owner)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from holodeck.attachments import MAX_FILE_BYTES, MAX_TEXT_CHARACTERS, prepare, worker
 from holodeck.attachments.converter import Converter
-from holodeck.attachments.worker import Selection
+from holodeck.attachments.jobs import Job, Selection, frame
 from holodeck.config.schema import Execution
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.values import File
@@ -41,6 +41,9 @@ async def test_an_image_is_known_by_its_content(agent, kind):
         ("notes.md", "application/octet-stream", "text/markdown"),
         ("upload", "Text/CSV; charset=utf-8", "text/csv"),
         ("script.py", None, "text/plain"),
+        ("query.sql", "application/sql", "text/plain"),
+        ("run.sh", "application/x-sh", "text/plain"),
+        ("types.ts", "video/mp2t", "text/plain"),
     ],
 )
 async def test_loosely_labelled_text_from_windows_is_read(agent, name, label, mime_type):
@@ -52,7 +55,8 @@ async def test_one_worker_reads_each_document_type_and_outlasts_a_bad_file():
     async with Converter(150) as converter:
 
         async def text(data, *pages):
-            return (await converter.convert("file", data, 1000, Selection(pages)))[1]
+            document = await converter.convert("file", data, 1000, Selection(pages))
+            return "\n".join(part.text for part in document.parts)
 
         report = samples.pdf("Apples", "Pears", "Plums")
         assert (await text(report)).split() == ["Apples", "Pears", "Plums"]
@@ -67,7 +71,7 @@ async def test_one_worker_reads_each_document_type_and_outlasts_a_bad_file():
         assert await text(samples.docx("Café", "Opens at 9.")) == "# Café\n\nOpens at 9."
         deck = samples.pptx("First", "Second")
         assert "# First" in await text(deck)
-        assert await text(deck, 2) == "<!-- Slide number: 2 -->\n# Second"
+        assert await text(deck, 2) == "# Second"
         assert workers() == [first]
     assert not first.is_running()
 
@@ -101,9 +105,9 @@ async def test_pages_of_a_file_without_any_are_a_warning(agent, caplog):
         ("fake.pdf", b"only words", None, "is damaged"),
         ("upload", b"only words", "image/png", "is damaged"),
         ("photos.zip", samples.archive("a.png"), None, "is an archive"),
-        ("song", b"ID3", "audio/mpeg", "unsupported type"),
+        ("song", b"ID3\4\0\0", "audio/mpeg", "unsupported type"),
         ("program", b"\x7fELF\0\0", None, "unsupported type"),
-        ("old.csv", "café".encode("cp1252"), "text/csv", "encoding.*UTF-8"),
+        ("old.csv", "café".encode("cp1252"), "text/csv", 'save it as "CSV UTF-8"'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -141,7 +145,7 @@ async def test_a_cancel_or_a_crash_leaves_no_worker(agent, victim):
 
 
 async def test_without_the_extra_text_works_and_a_document_names_it(agent, monkeypatch):
-    monkeypatch.setitem(sys.modules, "markitdown", None)
+    monkeypatch.setitem(sys.modules, "anydoc", None)
     assert (await prepare(File("a.md", b"# Hi"), agent)).text == "# Hi"
     with pytest.raises(InvalidFileError, match=r"a.pdf needs the 'documents' extra"):
         await prepare(File("a.pdf", b"%PDF-1.7"), agent)
@@ -156,16 +160,16 @@ from holodeck.attachments.converter import Converter
 
 async def main():
     async with Converter(150) as converter:
-        print((await converter.convert("book", open("book.xlsx", "rb").read(), 99))[1].split()[-1])
+        print((await converter.read("book", open("book.xlsx", "rb").read(), 99)).parts[0].text)
 
 asyncio.run(main())
-print({{"aiohttp", "markitdown", "numpy", "openpyxl"}} & set(sys.modules))
+print({{"aiohttp", "anydoc", "numpy", "openpyxl"}} & set(sys.modules))
 """)
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
     assert (done.stdout, done.stderr) == (b"hello\nset()\n", b"")
 
 
 def test_a_busy_worker_ends_unanswered_when_its_parent_is_gone():
-    job = worker.frame(worker.Job(samples.docx("Title"), 1000, Selection()))
+    job = frame(Job(samples.docx("Title"), 1000, Selection()))
     done = subprocess.run([sys.executable, "-P", worker.__file__], input=job, capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"")

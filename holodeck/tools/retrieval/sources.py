@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from holodeck.attachments.converter import Converter
-from holodeck.attachments.worker import DOCUMENT_TYPES
+from holodeck.attachments.document import DOCUMENT_TYPES
 from holodeck.config import read_text
 from holodeck.config.schema import HierarchicalTool, VectorstoreTool
 from holodeck.messages.errors import ConfigError, InvalidFileError
@@ -64,7 +64,8 @@ async def read(path: Path, config: Config, max_tokens: int, converter: Converter
     """The file's chunks. A fault of the file is an `InvalidFileError` or a `TooLargeError`."""
     if path.suffix.lower() in DOCUMENT_TYPES:
         data = await in_daemon_thread(path.read_bytes)
-        _, text = await converter.convert(str(path), data, MAX_DOCUMENT_CHARACTERS)
+        document = await converter.convert(str(path), data, MAX_DOCUMENT_CHARACTERS)
+        text = "\n\n".join(part.text for part in document.parts)
     else:
         try:
             text = await in_daemon_thread(lambda: read_text(path, MAX_SOURCE_BYTES))
