@@ -50,6 +50,7 @@ from holodeck.messages.values import (
     Message,
     Need,
     Progress,
+    Source,
     TokenUsage,
     ToolCall,
 )
@@ -121,6 +122,7 @@ __all__ = [
     "SessionInfo",
     "SessionPage",
     "Skipped",
+    "Source",
     "Stats",
     "StoreError",
     "TextChunk",

@@ -90,6 +90,7 @@ def event(record: Published, log: TurnLog) -> Event:
                 record.finish_reason,
                 record.cost_usd,
                 record.model,
+                sources=log.sources,
             )
 
 

@@ -20,6 +20,7 @@ from holodeck.messages.values import (
     Message,
     Need,
     Signature,
+    Source,
     TokenUsage,
     ToolCall,
 )
@@ -121,6 +122,7 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     outcome_unknown: bool = False
     images: tuple[Attachment, ...] = ()
     at: float = 0.0
+    sources: tuple[Source, ...] = ()
 
 
 class Rewound(_Published, frozen=True, tag="rewound"):

@@ -24,7 +24,7 @@ from holodeck.journal.records import (
     TurnEntry,
 )
 from holodeck.messages.exchange import Checkpoint
-from holodeck.messages.values import ToolCall
+from holodeck.messages.values import Source, ToolCall
 from holodeck.messages.views import Usage
 
 OUTCOME_UNKNOWN = "The turn ended while this call was running. Its outcome is unknown."
@@ -85,6 +85,10 @@ class TurnLog:
     @property
     def reasoning(self) -> str:
         return "".join(record.text for record in self.records if isinstance(record, Reasoned))
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(dict.fromkeys(each for call in self.calls.values() for each in call.sources))
 
     def apply(self, record: TurnEntry) -> None:
         if self.ending:
@@ -162,6 +166,7 @@ def _moved(call: ToolCall | None, record: CallRecord) -> ToolCall:
             record.result,
             record.outcome_unknown,
             record.images,
+            sources=record.sources,
         )
     started = isinstance(record, CallStarted)
     return ToolCall(

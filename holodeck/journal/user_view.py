@@ -41,6 +41,7 @@ def reply(log: TurnLog) -> Reply:
         msgspec.json.decode(final) if is_json else None,
         ending.cost_usd,
         ending.model,
+        sources=log.sources,
     )
 
 
@@ -87,6 +88,7 @@ def _turn(
         ending.cost_usd,
         ending.model,
         ending.execution_time,
+        sources=log.sources,
     )
     if log.ending and not log.pending():
         conversation.shown[log.id] = record

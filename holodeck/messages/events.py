@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from holodeck.messages.values import Ending, Failure, FinishReason, Need, TokenUsage
+from holodeck.messages.values import Ending, Failure, FinishReason, Need, Source, TokenUsage
 
 
 class _Event(Struct, frozen=True, omit_defaults=True):
@@ -94,6 +94,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     cost_usd: float | None = None
     """None if any of the turn's models has no known price."""
     model: str | None = None
+    sources: tuple[Source, ...] = ()
+    """The passages that the turn retrieved."""
 
 
 Event = TextChunk | ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded

@@ -47,6 +47,15 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
 
 
+class Source(Struct, frozen=True):
+    """A passage that a search found."""
+
+    file: str
+    location: str
+    """Its page, slide, sheet and row, record or chain of headings. Empty if it has none."""
+    text: str
+
+
 class Decision(Struct, frozen=True):
     """What became of a request for approval."""
 
@@ -71,6 +80,8 @@ class ToolCall(Struct, frozen=True):
     """Those that came with its result."""
     decision: Decision | None = None
     """In a transcript, of a call that needed approval."""
+    sources: tuple[Source, ...] = ()
+    """The passages in its result."""
 
 
 class ToolResult(Struct, frozen=True):
@@ -80,6 +91,7 @@ class ToolResult(Struct, frozen=True):
     outcome_unknown: bool = False
     """The call was cut off, as by its timeout, and may have taken effect."""
     images: tuple[Attachment, ...] = ()
+    sources: tuple[Source, ...] = ()
 
 
 class ClientTool(Struct, frozen=True):

@@ -5,7 +5,15 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from holodeck.messages.events import ToolSuspended
-from holodeck.messages.values import Ending, Failure, FinishReason, Message, TokenUsage, ToolCall
+from holodeck.messages.values import (
+    Ending,
+    Failure,
+    FinishReason,
+    Message,
+    Source,
+    TokenUsage,
+    ToolCall,
+)
 
 
 class Reply(Struct, frozen=True):
@@ -28,6 +36,8 @@ class Reply(Struct, frozen=True):
     """None if any of the turn's models has no known price."""
     model: str | None = None
     """The one that the turn last asked."""
+    sources: tuple[Source, ...] = ()
+    """The passages that the turn retrieved, each once, in the order of its calls."""
 
 
 class TurnRecord(Struct, frozen=True):
@@ -44,6 +54,7 @@ class TurnRecord(Struct, frozen=True):
     cost_usd: float | None = None
     model: str | None = None
     execution_time: float = 0.0
+    sources: tuple[Source, ...] = ()
 
 
 class Transcript(Struct, frozen=True):

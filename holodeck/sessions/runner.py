@@ -154,6 +154,7 @@ class TurnRunner:
             result.outcome_unknown,
             result.images,
             time.time(),
+            sources=result.sources,
         )
         await attempt.turn.commit(self._journal, [finished])
 

@@ -12,6 +12,7 @@ from holodeck.messages.exchange import ExecutionResult
 from holodeck.messages.values import (
     MAX_NESTING,
     Attachment,
+    Source,
     ToolCall,
     ToolResult,
     nests_too_deeply,
@@ -37,6 +38,7 @@ class Output(Struct, frozen=True):
 
     text: str
     images: tuple[Attachment, ...] = ()
+    sources: tuple[Source, ...] = ()
 
 
 Invoke = Callable[[dict[str, Any]], Awaitable[str | Output]]
@@ -84,7 +86,9 @@ class Tool(Struct, frozen=True):
             return ToolResult(call.id, reason, is_error=True, outcome_unknown=unknown)
         if isinstance(output, str):
             return ToolResult(call.id, _bounded(output))
-        return ToolResult(call.id, _bounded(output.text), images=output.images)
+        return ToolResult(
+            call.id, _bounded(output.text), images=output.images, sources=output.sources
+        )
 
     async def _output(self, arguments: dict[str, Any]) -> str | Output:
         if nests_too_deeply(arguments):
