@@ -39,7 +39,7 @@ from holodeck.sessions.sweep import Sweep
 from holodeck.spend.ledger import Ledger
 from holodeck.spend.report import Grouping, report
 from holodeck.store import Key, Store, listing, transfer
-from holodeck.store.location import is_nats, open_store
+from holodeck.store.location import is_shared, named_store, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.system.startup import Startup
 from holodeck.telemetry import Telemetry
@@ -53,8 +53,9 @@ STUCK_AFTER = 5
 class Runtime:
     """Runs an agent's conversations while it is open, as an async context manager.
 
-    `store` is a path, `"memory"` or a `nats://` URL; by default it is `.holodeck/sessions.db`
-    beside the agent file. `max_messages` is how many of the latest user messages the model sees.
+    `store` is a path, `"memory"`, or a `postgresql://` or `nats://` URL; by default it is
+    `HOLODECK_STORE`, or else `.holodeck/sessions.db` beside the agent file.
+    `max_messages` is how many of the latest user messages the model sees.
     `on_progress` may be called from any thread. `kernel` is a `semantic_kernel.Kernel` of your own.
     Without `recover`, a turn that a dead process left is resumed only if its conversation is sent
     to or joined.
@@ -84,7 +85,7 @@ class Runtime:
             if value is not None and not value > 0:
                 raise ConfigError(f"{name} must be more than 0, not {value}.")
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
-        self._location = store
+        self._location = named_store(store, self.agent)
         self._recover = recover
         self._models = Models(
             self.agent, Startup(force_ingest, on_progress, kernel), backend, max_messages
@@ -260,7 +261,7 @@ class Runtime:
         )
 
     async def _open_host(self, store: Store, cleanup: AsyncExitStack) -> Host:
-        if not is_nats(self._location):
+        if not is_shared(self._location):
             return LocalHost(self._supervisor)
         from holodeck.cluster import ClusterHost
 
@@ -296,7 +297,7 @@ class Runtime:
         return self._memory if key.is_unsaved else self._store
 
     def _journal_of(self, key: Key) -> Journal:
-        leased = is_nats(self._location)
+        leased = is_shared(self._location)
         return Journal(self._store_of(key), key, self._services.policy, leased=leased)
 
     def _prepared(self, send: Send) -> Send:

@@ -6,7 +6,7 @@ from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
-from holodeck.store.location import default_store
+from holodeck.store.location import default_store, is_shared, named_store
 
 __all__ = [
     "MASK",
@@ -17,6 +17,8 @@ __all__ = [
     "check_count",
     "check_id",
     "default_store",
+    "is_shared",
+    "named_store",
     "nests_too_deeply",
     "redact",
     "storable",

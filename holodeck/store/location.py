@@ -14,40 +14,60 @@ from holodeck.store.protocol import Store
 from holodeck.store.sqlite import SqliteStore
 from holodeck.system import extras, state_folder
 
+VARIABLE = "HOLODECK_STORE"
+_NATS = ("nats", "tls")
+_POSTGRES = ("postgresql", "postgres")
 
-async def open_store(
-    location: str | os.PathLike[str] | None, agent: Agent, memory: MemoryStore
-) -> Store:
+Location = str | os.PathLike[str] | None
+
+
+def named_store(location: Location, agent: Agent) -> Location:
+    """The store that was given, or else the environment's, if it has one."""
+    return (agent.environment.get(VARIABLE, "").strip() or None) if location is None else location
+
+
+def is_shared(location: Location) -> bool:
+    """Whether the store makes a cluster of the processes that open it."""
+    return _scheme(location) in _NATS + _POSTGRES
+
+
+async def open_store(location: Location, agent: Agent, memory: MemoryStore) -> Store:
     if location == "memory":
         return memory
-    if is_nats(location):
+    if (scheme := _scheme(location)) in _NATS:
         extras.require("nats", "nats", "A NATS store", ConfigError)
         await to_thread.run_sync(import_module, "holodeck.store.nats")
         from holodeck.store.nats import NatsStore
 
         return await NatsStore.open(str(location), agent.environment, agent.name)
-    if scheme := _scheme(location):
-        raise ConfigError(f"There is no {scheme}:// store. Give a path, memory or a nats:// URL.")
+    if scheme in _POSTGRES:
+        extras.require("postgres", "asyncpg", "A PostgreSQL store", ConfigError)
+        await to_thread.run_sync(import_module, "holodeck.store.postgres")
+        from holodeck.store.postgres import PostgresStore
+
+        return await PostgresStore.open(str(location), agent.environment, agent.name)
+    # libpq's `host=... password=...` would otherwise be the name of a file.
+    if scheme or re.match(r"\s*(host|hostaddr|dbname|user|password|port) ?=", str(location)):
+        raise ConfigError(
+            f"There is no {f'{scheme}://' if scheme else 'such'} store. "
+            "Give a path, memory, or a postgresql:// or nats:// URL."
+        )
     return await SqliteStore.open(await to_thread.run_sync(_path, location, agent))
 
 
-def is_nats(location: str | os.PathLike[str] | None) -> bool:
-    return _scheme(location) in ("nats", "tls")
+def default_store(agent: Agent) -> str | os.PathLike[str]:
+    """What keeps the agent's conversations unless a store is given."""
+    return named_store(None, agent) or _path(None, agent)
 
 
-def _scheme(location: str | os.PathLike[str] | None) -> str | None:
-    found = re.match(r"\s*([\w+.-]+)://", location) if isinstance(location, str) else None
+def _scheme(location: Location) -> str | None:
+    found = re.match(r"\s*([\w+.:-]+?)://", location) if isinstance(location, str) else None
     return found[1].lower() if found else None
 
 
-def _path(location: str | os.PathLike[str] | None, agent: Agent) -> Path:
+def _path(location: Location, agent: Agent) -> Path:
     if location is not None:
         return Path(location).expanduser().absolute()
-    return default_store(agent)
-
-
-def default_store(agent: Agent) -> Path:
-    """The file that keeps the agent's conversations unless another store is named."""
     try:
         return state_folder.create(agent.folder) / "sessions.db"
     except OSError as error:

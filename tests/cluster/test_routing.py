@@ -21,8 +21,8 @@ from holodeck import (
 from holodeck.backends import BackendSessionError
 from holodeck.cluster import responder
 from holodeck.messages.commands import Recover
-from holodeck.store import Key
-from holodeck.store.nats import NatsStore, calls, roster
+from holodeck.store import Key, heartbeats
+from holodeck.store.nats import NatsStore, calls
 from tests.support.model import Call, Hold, Refuse, Think
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
@@ -269,7 +269,7 @@ async def test_unsaved_sessions_reads_and_sleeping_sessions_leave_no_lease(node,
 
 
 async def test_idle_actors_share_one_heartbeat(node, nats, write_agent, monkeypatch):
-    monkeypatch.setattr(roster, "HEARTBEAT", 0.05)
+    monkeypatch.setattr(heartbeats, "HEARTBEAT", 0.05)
     runtime = await node(write_agent())
     await asyncio.gather(*(runtime.session().send("hello") for _ in range(20)))
     beats = nats.stream_state("KV_holodeck_nodes")["last_seq"]

@@ -4,6 +4,7 @@ import pytest
 
 from holodeck.store.memory import MemoryStore
 from holodeck.store.nats import NatsStore
+from holodeck.store.postgres import PostgresStore
 from holodeck.store.sqlite import SqliteStore
 from tests.support.nats import Nats
 
@@ -14,10 +15,12 @@ def nats(tmp_path):
         yield running
 
 
-@pytest.fixture(params=["memory", "sqlite", "nats"])
+@pytest.fixture(params=["memory", "sqlite", "nats", "postgres"])
 async def open_store(request, tmp_path):
     """Opens the test's store, as often as it is called."""
     url = request.getfixturevalue("nats").url if request.param == "nats" else None
+    if request.param == "postgres":
+        url = request.getfixturevalue("shared_postgres").new_schema()
     async with AsyncExitStack() as stack:
 
         async def open_store():
@@ -25,6 +28,8 @@ async def open_store(request, tmp_path):
                 opened = MemoryStore(3600, lambda key: False)
             elif request.param == "sqlite":
                 opened = await SqliteStore.open(tmp_path / "sessions.db")
+            elif request.param == "postgres":
+                opened = await PostgresStore.open(url, {})
             else:
                 opened = await NatsStore.open(url, {})
             stack.push_async_callback(opened.close)

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from holodeck.store import Key, sqlite_words
+from holodeck.store.postgres import words as postgres_words
 from holodeck.store.protocol import Query
 from tests.store.journals import KEY, write
 
@@ -98,6 +99,7 @@ async def test_a_session_takes_many_words(store, index):
 @pytest.mark.parametrize("few", [0, 1000])
 async def test_matches_come_in_the_order_of_the_listing(store, index, monkeypatch, few):
     monkeypatch.setattr(sqlite_words, "_FEW", few)
+    monkeypatch.setattr(postgres_words, "_FEW", few)
     chance = random.Random(4)
     keys = [Key("demo", "ana" if n % 9 == 4 else "default", f"s{n:03}") for n in range(150)]
     said = {key: {word for word in "abc" if chance.random() < 0.7} for key in keys}

@@ -282,7 +282,7 @@ async def test_a_process_is_alive_to_itself_and_a_stranger_is_not(store):
         assert not await store.presence.is_alive(name)
 
 
-@pytest.mark.parametrize("open_store", ["sqlite", "nats"], indirect=True)
+@pytest.mark.parametrize("open_store", ["sqlite", "nats", "postgres"], indirect=True)
 async def test_two_openings_share_rows_and_know_who_is_alive(open_store):
     one, two = await open_store(), await open_store()
     assert one.presence.me != two.presence.me

@@ -124,6 +124,10 @@ class Postgres(_Server):
         self.sql(f"CREATE DATABASE {(name := next(self._names))} {options}")
         return self.url_of(name)
 
+    def new_schema(self):
+        """The URL of an empty store, which is quicker to make than a database."""
+        return f"{self.url}?schema={next(self._names)}"
+
     def sql(self, statements, url=None):
         """What psql prints for them, bare."""
         return self.client("psql", "-XqAt", "-v", "ON_ERROR_STOP=1", url=url, text=statements)

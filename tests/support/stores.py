@@ -5,11 +5,13 @@ import pytest
 from tests.support.nats import Nats
 
 
-@pytest.fixture(params=["memory", "sqlite", "nats"])
+@pytest.fixture(params=["memory", "sqlite", "nats", "postgres"])
 def location(request, tmp_path):
     """Name it before any fixture that opens runtimes, so that it outlasts them."""
     if request.param == "nats":
         with Nats(tmp_path) as running:
             yield running.url
+    elif request.param == "postgres":
+        yield request.getfixturevalue("shared_postgres").new_schema()
     else:
         yield "memory" if request.param == "memory" else tmp_path / "sessions.db"

@@ -12,8 +12,8 @@ Store = Annotated[
     str | None,
     Parameter(
         name="--store",
-        help="Where conversations are kept: a path, `memory` or a `nats://` URL. "
-        "By default, `.holodeck/sessions.db` beside the agent file.",
+        help="Where conversations are kept: a path, `memory`, or a `postgresql://` or `nats://` "
+        "URL. By default HOLODECK_STORE, or else `.holodeck/sessions.db` beside the agent file.",
     ),
 ]
 Owner = Annotated[str, Parameter(name="--owner", help="Whose conversations these are.")]

@@ -11,6 +11,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from holodeck import NotFoundError, Reply, Runtime
+from holodeck.hosting import named_store, redact
 from transports.cli import flags
 from transports.cli.loading import load
 from transports.cli.reporting import reporting
@@ -31,11 +32,10 @@ DEFAULTS = Options()
 
 def runtime_for(options: Options, on_reply: Callable[[Reply], object] | None = None) -> Runtime:
     """A runtime that resumes no turn, and does not create a store whose path was mistyped."""
-    store = options.store
-    is_path = store and store != "memory" and "://" not in store
-    if store and is_path and not Path(store).expanduser().exists():
-        raise NotFoundError(f"There is no store at {store}.")
-    return Runtime(load(options.agent), store=store, recover=False, on_execution_complete=on_reply)
+    store = str(named_store(options.store, agent := load(options.agent)) or "memory")
+    if store != "memory" and "://" not in store and not Path(store).expanduser().exists():
+        raise NotFoundError(redact(agent, f"There is no store at {store}."))
+    return Runtime(agent, store=options.store, recover=False, on_execution_complete=on_reply)
 
 
 def run(work: Callable[[Runtime], Awaitable[None]], options: Options) -> None:

@@ -15,13 +15,12 @@ from holodeck import (
     Imported,
     InvalidFileError,
     InvalidRequestError,
-    NotFoundError,
     Runtime,
 )
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_error
-from transports.cli.store_commands import DEFAULTS, Options
+from transports.cli.store_commands import DEFAULTS, Options, runtime_for
 from transports.cli.wording import count
 
 T = TypeVar("T", Exported, Imported)
@@ -35,10 +34,7 @@ def export(
 ) -> None:
     """Write every owner's conversations and uploads to a file."""
     with reporting(debug=options.debug):
-        store = options.store or "memory"
-        if store != "memory" and "://" not in store and not Path(store).expanduser().exists():
-            raise NotFoundError(f"There is no store at {store}.")
-        exported = _run(lambda runtime: runtime.export_sessions(file), options)
+        exported = _run(runtime_for(options), lambda runtime: runtime.export_sessions(file))
         _report(exported, [f"Exported {_amounts(exported)}."], options)
 
 
@@ -53,7 +49,8 @@ def import_(
 ) -> int:
     """Add an export's conversations and uploads to a store, overwriting nothing."""
     with reporting(debug=options.debug):
-        imported = _run(lambda r: r.import_sessions(file, restore_deleted=restore_deleted), options)
+        runtime = Runtime(load(options.agent), store=options.store, recover=False)
+        imported = _run(runtime, lambda r: r.import_sessions(file, restore_deleted=restore_deleted))
         lines = [f"Imported {_amounts(imported)}."]
         if imported.present:
             lines.append(f"The store already had {imported.present:,}.")
@@ -72,13 +69,13 @@ def import_(
         return 1 if imported.different else 0
 
 
-def _run(work: Callable[[Runtime], Awaitable[T]], options: Options) -> T:
-    async def opened(runtime: Runtime) -> T:
+def _run(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    async def opened() -> T:
         async with runtime:
             return await work(runtime)
 
     try:
-        return asyncio.run(opened(Runtime(load(options.agent), store=options.store, recover=False)))
+        return asyncio.run(opened())
     except InvalidFileError as error:
         raise InvalidRequestError(str(error)) from None  # The exit code for what the user named.
 

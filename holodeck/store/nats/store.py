@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from anyio import to_thread
+from ulid import ULID
 
 from holodeck.messages.errors import StoreError
+from holodeck.store.heartbeats import LIFETIME, Heartbeats
 from holodeck.store.nats import listing, settings
 from holodeck.store.nats.blobs import Blobs
 from holodeck.store.nats.calls import NatsCalls
@@ -16,7 +18,7 @@ from holodeck.store.nats.connection import Connection
 from holodeck.store.nats.journals import Journals
 from holodeck.store.nats.layout import BATCHES, PARTS, STREAM
 from holodeck.store.nats.leases import NatsLeases
-from holodeck.store.nats.roster import LIFETIME, NatsRoster
+from holodeck.store.nats.nodes import NatsNodes
 from holodeck.store.nats.rows import Rows
 from holodeck.store.nats.stream import FORMAT, Stream, token
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
@@ -32,7 +34,7 @@ class NatsStore:
 
     connection: Connection
     replicas: int
-    presence: NatsRoster
+    presence: Heartbeats
     leases: NatsLeases
     calls: NatsCalls
     _stream: Stream
@@ -50,12 +52,13 @@ class NatsStore:
             stream = Stream(connection, STREAM)
             replicas = await stream.ensure(wanted.replicas, subjects=[f"{BATCHES}.>", f"{PARTS}.>"])
             _warn_about_replicas(connection, wanted.replicas, replicas)
-            roster = await NatsRoster.open(connection, replicas, agent)
+            nodes = await NatsNodes.open(connection, replicas, agent)
             if stream.format < FORMAT:
-                await _upgrade(stream, roster)
+                await _upgrade(stream, nodes)
             leases = await NatsLeases.open(connection, replicas)
             blobs = await Blobs.open(connection, replicas)
             rows = await Rows.open(connection, replicas)
+            roster = Heartbeats(str(ULID()), nodes, connection.name)
             await roster.join()
         except BaseException:
             await connection.close()
@@ -139,9 +142,9 @@ class NatsStore:
         await self.connection.close()
 
 
-async def _upgrade(stream: Stream, roster: NatsRoster) -> None:
+async def _upgrade(stream: Stream, nodes: NatsNodes) -> None:
     """Format 2 changes nothing that is stored, but its records are unknown to older nodes."""
-    if await roster.has_format_1_nodes():
+    if await nodes.has_format_1_nodes():
         raise StoreError(
             f"Nodes of an older HoloDeck are running on {stream.connection.name}, and could not "
             f"read what this one writes. Stop them all first. A killed node counts for "
