@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from holodeck.store.memory_words import MemoryWords
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 
 
 @dataclass(slots=True)
@@ -81,6 +81,15 @@ class MemoryStore:
     async def load(self, key: Key) -> Stored:
         journal = self._journals.get(key)
         return Stored(journal.seq, list(journal.bodies)) if journal else Stored()
+
+    async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
+        journal = self._journals.get(key) or _Journal()
+        first, last = (
+            journal.seq - len(journal.bodies) + 1,
+            min(through or journal.seq, journal.seq),
+        )
+        seqs = range(max(first, last - limit), last + 1)
+        return Stretch.of(journal.seq, [(seq, journal.bodies[seq - first]) for seq in seqs], limit)
 
     async def latest(self, key: Key) -> Stored:
         journal = self._journals.get(key)

@@ -51,6 +51,22 @@ class Stored(Struct, frozen=True):
     bodies: Sequence[bytes] = ()
 
 
+class Stretch(Struct, frozen=True):
+    """Some neighbouring batches of a journal."""
+
+    seq: int = 0
+    """The journal's."""
+    bodies: Mapping[int, bytes] = {}
+    """By the seq that each one's append gave, oldest first. An import changes those."""
+    earlier: int = 0
+    """The seq of the batch before them, or zero if there is none."""
+
+    @classmethod
+    def of(cls, seq: int, found: Sequence[tuple[int, bytes]], limit: int) -> "Stretch":
+        """From the newest batches, oldest first, of which one more than `limit` was asked for."""
+        return cls(seq, dict(found[-limit:]), found[-limit - 1][0] if len(found) > limit else 0)
+
+
 class Entry(Struct, frozen=True):
     """A journal in a listing."""
 
@@ -145,6 +161,12 @@ class Store(Protocol):
         """The new seq. Raises `ConflictError`, appending nothing, if the seq is another."""
 
     async def load(self, key: Key) -> Stored: ...
+
+    async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
+        """The last `limit` batches, or the last up to the one whose seq is `through`.
+
+        If the journal has been deleted since that one was written, there are none.
+        """
 
     async def latest(self, key: Key) -> Stored:
         """The seq, and the last body alone."""

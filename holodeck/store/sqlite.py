@@ -8,7 +8,7 @@ from typing import Any, Self
 from anyio import to_thread
 
 from holodeck.store import sqlite_file
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 from holodeck.store.sqlite_presence import FilePresence
 from holodeck.store.sqlite_threads import Worker, Writer
 from holodeck.store.sqlite_words import SqliteWords
@@ -76,6 +76,18 @@ class SqliteStore:
         )
         bodies = [body for _, body in rows if body is not None]
         return Stored(rows[0][0], bodies) if rows else Stored()
+
+    async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
+        # A journal's batches have consecutive seqs.
+        last = "coalesce(nullif(?1, 0), journals.seq)"
+        rows = await self._select(
+            f"""SELECT journals.seq, batches.seq, body FROM journals LEFT JOIN batches
+            ON journal = number AND batches.seq BETWEEN {last} - ?2 AND {last}
+            WHERE {_KEYED} ORDER BY batches.seq""",  # noqa: S608
+            *(through, limit, *_columns(key)),
+        )
+        found = [(seq, body) for _, seq, body in rows if body is not None]
+        return Stretch.of(rows[0][0] if rows else 0, found, limit)
 
     async def latest(self, key: Key) -> Stored:
         rows = await self._select(

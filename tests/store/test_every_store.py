@@ -161,6 +161,28 @@ async def test_the_latest_body_is_read_alone(store):
     assert await store.latest(KEY) == Stored(await store.seq(KEY), [])
 
 
+@pytest.mark.parametrize("limit", [1, 7, 20, 40, 41])
+async def test_a_journal_is_read_backwards_in_stretches(store, limit):
+    gone = await write(store, KEY, b"before a delete")
+    await store.delete(KEY)
+    empty = await store.read_back(KEY, limit)
+    assert (empty.seq, empty.bodies, empty.earlier) == (await store.seq(KEY), {}, 0)
+    written = []
+    for number in range(40):
+        await write(store, OTHER, b"in between")
+        written.append((await write(store, KEY, body := b"%d" % number), body))
+    assert (await store.read_back(KEY, limit, gone)).bodies == {}
+
+    through = 0
+    while written:
+        stretch = await store.read_back(KEY, limit, through)
+        assert list(stretch.bodies.items()) == written[-limit:]
+        assert stretch.seq == await store.seq(KEY)
+        del written[-limit:]
+        through = stretch.earlier
+        assert through == (written[-1][0] if written else 0)
+
+
 async def test_a_delete_that_names_an_old_seq_removes_nothing(store):
     old = await write(store, KEY, b"one", blobs=blobs(b"file"), add_rows=[OPEN])
     seq = await write(store, KEY, b"two")

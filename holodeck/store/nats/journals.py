@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from holodeck.messages.errors import StoreError
 from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, label_in
 from holodeck.store.nats.stream import Message, Stream, tokens
-from holodeck.store.protocol import Batch, ConflictError, Key, Stored
+from holodeck.store.protocol import Batch, ConflictError, Key, Stretch
 
 _REMEMBERED_HEADS = 4096
 _MAX_TITLE = 1000
@@ -43,11 +43,10 @@ class Journals:
                 await self._stream.remove(seq, overwrite=True)
             raise
 
-    async def load(self, key: Key, *, whole: bool) -> Stored:
-        """All the bodies, or the last alone."""
+    async def read_back(self, key: Key, limit: int, through: int) -> Stretch:
         while head := await self._stream.last(_subject(key)):
             try:
-                return Stored(head.seq, await self._bodies(key, head, whole))
+                return await self._stretch(key, head, limit, through)
             except _MissingError:
                 # Either it was deleted meanwhile, or a limit on the stream has cut it short.
                 if await self.seq(key) == head.seq:
@@ -56,7 +55,7 @@ class Journals:
                         "lost some of its messages.",
                         retriable=False,
                     ) from None
-        return Stored()
+        return Stretch()
 
     async def seq(self, key: Key) -> int:
         return head.seq if (head := await self._stream.last(_subject(key))) else 0
@@ -104,23 +103,27 @@ class Journals:
         if len(self._heads) > _REMEMBERED_HEADS:
             self._heads.popitem(last=False)
 
-    async def _bodies(self, key: Key, head: Message, whole: bool) -> list[bytes]:
+    async def _stretch(self, key: Key, head: Message, limit: int, through: int) -> Stretch:
         label = label_in(head.hdrs)
         self._remember(key, head.seq, label)
         if label.deleted:
-            return []
+            return Stretch(head.seq)
         newest_first = [(head, label)]
-        while whole and (earlier := newest_first[-1][1].earlier):
-            for message in await self._fetch(head.subject, earlier[::-1]):
+        if through not in (0, head.seq):
+            if not (found := await self._stream.get_all(head.subject, [through])):
+                return Stretch(head.seq)
+            newest_first = [(found[0], label_in(found[0].hdrs))]
+        while (earlier := newest_first[-1][1].earlier) and (left := limit - len(newest_first)):
+            for message in await self._fetch(head.subject, earlier[::-1][:left]):
                 newer, newer_label = newest_first[-1]
                 if newer_label.earlier[-1:] != (message.seq,) or message.seq >= newer.seq:
                     raise _MissingError
                 newest_first.append((message, label_in(message.hdrs)))
-        parts = _parts_subject(key)
-        return [
-            b"".join(part.data for part in await self._fetch(parts, label.parts)) or message.data
-            for message, label in reversed(newest_first)
-        ]
+        bodies = {}
+        for message, label in reversed(newest_first):
+            parts = await self._fetch(_parts_subject(key), label.parts)
+            bodies[message.seq] = b"".join(part.data for part in parts) or message.data
+        return Stretch(head.seq, bodies, earlier[-1] if earlier else 0)
 
     async def _fetch(self, subject: str, seqs: Sequence[int]) -> list[Message]:
         if (messages := await self._stream.get_all(subject, seqs)) is None:

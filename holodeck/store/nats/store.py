@@ -1,6 +1,7 @@
 """The NATS store: opens the streams, and orders the writes of journals, blobs and rows."""
 
 import logging
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from holodeck.store.nats.leases import NatsLeases
 from holodeck.store.nats.nodes import NatsNodes
 from holodeck.store.nats.rows import Rows
 from holodeck.store.nats.stream import FORMAT, Stream, token
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 
 OLDEST_FOR_REPLICAS = (2, 10, 27)
 
@@ -88,10 +89,15 @@ class NatsStore:
         return seq
 
     async def load(self, key: Key) -> Stored:
-        return await self._journals.load(key, whole=True)
+        whole = await self.read_back(key, sys.maxsize)
+        return Stored(whole.seq, list(whole.bodies.values())) if whole.seq else Stored()
+
+    async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
+        return await self._journals.read_back(key, limit, through)
 
     async def latest(self, key: Key) -> Stored:
-        return await self._journals.load(key, whole=False)
+        last = await self.read_back(key, 1)
+        return Stored(last.seq, list(last.bodies.values())) if last.seq else Stored()
 
     async def seq(self, key: Key) -> int:
         return await self._journals.seq(key)

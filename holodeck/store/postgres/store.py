@@ -13,7 +13,7 @@ from holodeck.store.postgres.mail import Mail
 from holodeck.store.postgres.nodes import PostgresNodes
 from holodeck.store.postgres.sealing import Seal
 from holodeck.store.postgres.words import PostgresWords
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 
 _NUMBER = f"(SELECT number FROM holodeck.journals WHERE {KEYED})"
 _ROW = f"""(agent, "table", "order", journal) = ($1, $5, $6, {_NUMBER})"""
@@ -67,6 +67,19 @@ class PostgresStore:
 
     async def load(self, key: Key) -> Stored:
         return await self._bodies(key, "batches.seq > $5", 0)
+
+    async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
+        # A journal's batches have consecutive seqs.
+        last = "coalesce(nullif($5::bigint, 0), journals.seq)"
+        rows = await self.database.fetch(
+            f"""SELECT journals.seq, batches.seq, body FROM holodeck.journals
+            LEFT JOIN holodeck.batches ON journal = number
+            AND batches.seq BETWEEN {last} - $6::bigint AND {last}
+            WHERE {KEYED} ORDER BY batches.seq""",
+            *(*columns(key), through, limit),
+        )
+        found = [(seq, body) for _, seq, body in rows if body is not None]
+        return Stretch.of(rows[0][0] if rows else 0, found, limit)
 
     async def latest(self, key: Key) -> Stored:
         return await self._bodies(key, "batches.seq = journals.seq")
