@@ -1,6 +1,7 @@
 """What a transport needs beside `holodeck`: the limits on input, and ways to keep text safe."""
 
 from holodeck.attachments import MAX_FILE_BYTES
+from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
@@ -17,6 +18,7 @@ __all__ = [
     "check_count",
     "check_id",
     "default_store",
+    "dropping_conversions",
     "is_shared",
     "named_store",
     "nests_too_deeply",

@@ -79,7 +79,7 @@ def test_a_bad_form_is_named(api):
     for kind, body, cause in [
         ("application/json", b"{}", "multipart"),
         ("multipart/form-data; boundary=x", b"--x\r\n(not a header)\r\n", "malformed"),
-        ("multipart/form-data; boundary=x", part + b"Hi", "closing boundary"),
+        ("multipart/form-data; boundary=x", part + b"Hi", "Unexpected end"),
         ("multipart/form-data; boundary=x", part + b"\xff\r\n--x--\r\n", "UTF-8"),
     ]:
         response = api.post(f"{CHAT}/multipart", content=body, headers={"Content-Type": kind})

@@ -11,13 +11,14 @@ from blacksheep.exceptions import NotFound
 from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
+from holodeck.hosting import dropping_conversions
 from transports.http import agents, agui, docs_page, health, openai, openapi, rest, web
 from transports.http.access import Access
 from transports.http.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
 from transports.http.request_log import Recording, log_request
-from transports.http.streams import EventStream, Message, Receive, Send
+from transports.http.streams import EventStream, Message, Receive, Send, until_disconnect
 from transports.http.tracing import callers_trace
 
 Protocol = Literal["ag-ui", "rest"]
@@ -93,12 +94,16 @@ def _handler(
                 exchange.caller = await identity.caller(request)
             if is_named:
                 exchange.runtime = agents.find(served, exchange.path("name"))
-            with callers_trace(request):
+            with callers_trace(request), dropping_conversions(lambda: _client_left(request)):
                 return await operation.handler(exchange)
         except Exception as error:
             return operation.refuse(presentable(error), exchange.runtime)
 
     return handle
+
+
+async def _client_left(request: Request) -> None:
+    await until_disconnect(request.content.receive)  # type: ignore[union-attr]
 
 
 def _with_plain_prefix(scope: Message) -> Message:

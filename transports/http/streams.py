@@ -76,7 +76,7 @@ async def _watched(
     work: Coroutine[Any, Any, T], receive: Receive, on_tick: Callable[[], Awaitable[None]]
 ) -> asyncio.Task[T]:
     """The task of `work`, which is not done if the client left first."""
-    task, leaving = asyncio.create_task(work), asyncio.create_task(_disconnect(receive))
+    task, leaving = asyncio.create_task(work), asyncio.create_task(until_disconnect(receive))
     try:
         while True:
             await asyncio.wait(
@@ -90,7 +90,7 @@ async def _watched(
         leaving.cancel()
 
 
-async def _disconnect(receive: Receive) -> None:
+async def until_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 
