@@ -4,6 +4,7 @@ from actors.actor import Actor, Ref
 from actors.feed import Cursor, Feed, LaggedError
 from actors.mailbox import Asks, Letter, OverloadedError, StoppedError, Work
 from actors.restart import CrashHistory, RestartPolicy
+from actors.slot import Slot, SlotGranted, SlotNeeded
 from actors.supervisor import Done, Evict, Expire, HandOver, NoSlotError, Shutdown, Stop, Supervisor
 
 __all__ = [
@@ -23,6 +24,9 @@ __all__ = [
     "Ref",
     "RestartPolicy",
     "Shutdown",
+    "Slot",
+    "SlotGranted",
+    "SlotNeeded",
     "Stop",
     "StoppedError",
     "Supervisor",

@@ -1,8 +1,9 @@
 """A supervisor of keyed children: it starts them on demand, caps them and expires the idle ones.
 
-A child holds one slot from its start until its `run` returns. The supervisor alone hands it work
-and counts that work back, so it knows without a race which children are idle. It never waits for a
-child: letters for a key that is on its way in or out are held, and delivered in order afterwards.
+A child holds one slot from its start until its `run` returns, unless it gives it up to wait for
+another (`actors.slot`). The supervisor alone hands it work and counts that work back, so it knows
+without a race which children are idle. It never waits for a child: letters for a key that is on its
+way in or out are held, and delivered in order afterwards.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ import anyio
 
 from actors.actor import Actor, Ref
 from actors.mailbox import Letter, OverloadedError, StoppedError, Work
+from actors.slot import OfferSlot, ReturnSlot, Slot, SlotGranted, SlotNeeded, WantSlot
 
 K = TypeVar("K", bound=Hashable)
 
@@ -89,6 +91,10 @@ class Supervisor(Actor[Any], Generic[K]):
         self._idle_since: OrderedDict[K, float] = OrderedDict()
         self._leaving: set[K] = set()
         self._awaiting_slot: deque[K] = deque()
+        self._slotless: set[K] = set()
+        self._wanting: dict[K, None] = {}
+        """The children that are to get a slot, in order."""
+        self._offering: set[K] = set()
         self._held: dict[K, list[Letter[Any]]] = {}
         self._work = 0
         self._expiry: asyncio.TimerHandle | None = None
@@ -96,8 +102,12 @@ class Supervisor(Actor[Any], Generic[K]):
         self._shutting_down = False
 
     @abstractmethod
-    def make_child(self, key: K) -> Actor[Any]:
+    def make_child(self, key: K, slot: Slot[K]) -> Actor[Any]:
         """It answers each `Work` with a `Done`, and obeys `Stop`."""
+
+    def is_awaited(self, key: K) -> bool:
+        """Whether another child waits for this one. It is never refused, and may start slotless."""
+        return False
 
     @abstractmethod
     def route(self, letter: Letter[Any]) -> None:
@@ -130,6 +140,15 @@ class Supervisor(Actor[Any], Generic[K]):
                 self._on_done(message)
             case _Exited():
                 self._on_exited(message.key)
+            case WantSlot():
+                self._wanting[message.key] = None
+            case OfferSlot() if message.key in self._children:
+                self._offering.add(message.key)
+            case ReturnSlot():
+                self._slotless.add(message.key)
+                self._pass_slot_on()
+            case OfferSlot():
+                pass
             case Expire():
                 self._expire()
             case Evict():
@@ -144,6 +163,8 @@ class Supervisor(Actor[Any], Generic[K]):
                     self.dismiss(key)
             case _:
                 self.route(letter)
+        if self._wanting:
+            self._serve_the_wanting()
         if self._work or self._awaiting_slot:
             self.quiet.clear()
         else:
@@ -193,20 +214,44 @@ class Supervisor(Actor[Any], Generic[K]):
             self._idle_since.pop(key, None)
 
     def _wake(self, key: K, letter: Letter[Any]) -> None:
-        if len(self._children) < self.max_children:
-            actor = self.make_child(key)
+        if (has_slot := self._has_free_slot()) or self.is_awaited(key):
+            if not has_slot:
+                self._slotless.add(key)
+            actor = self.make_child(key, Slot(self.ref, key, is_held=has_slot))
             self._tasks.start_soon(self._watch, key, actor.run, name=type(actor).__name__)
             self._children[key] = _Child(actor.ref)
             self._forward(key, letter)
             return
-        if len(self._leaving) <= len(self._awaiting_slot) and self._idle_since:
+        if self._slots_coming_free() <= 0 and self._idle_since:
             self.dismiss(next(iter(self._idle_since)))
-        if len(self._leaving) > len(self._awaiting_slot):  # A slot is about to come free.
+        if self._slots_coming_free() > 0:
             self._held[key] = [letter]
             self._awaiting_slot.append(key)
         else:
             self.refusals += 1
             letter.fail(NoSlotError())
+
+    def _has_free_slot(self) -> bool:
+        return len(self._children) - len(self._slotless) < self.max_children
+
+    def _slots_coming_free(self) -> int:
+        """Less those that somebody already waits for."""
+        leaving = len(self._leaving) - len(self._leaving & self._slotless)
+        return leaving - len(self._awaiting_slot) - len(self._wanting)
+
+    def _pass_slot_on(self) -> None:
+        if self._awaiting_slot and self._has_free_slot():
+            self._release(self._awaiting_slot.popleft())
+
+    def _serve_the_wanting(self) -> None:
+        while self._wanting and self._has_free_slot():
+            del self._wanting[key := next(iter(self._wanting))]
+            self._slotless.discard(key)
+            self._children[key].ref.tell(SlotGranted())
+        while self._slots_coming_free() < 0 and self._idle_since:
+            self.dismiss(next(iter(self._idle_since)))
+        while self._slots_coming_free() < 0 and self._offering:
+            self._children[self._offering.pop()].ref.tell(SlotNeeded())
 
     async def _watch(self, key: K, run: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -221,8 +266,10 @@ class Supervisor(Actor[Any], Generic[K]):
             self._work -= child.work
             self._leaving.discard(key)
             self._idle_since.pop(key, None)
-            if self._awaiting_slot:
-                self._release(self._awaiting_slot.popleft())
+            self._slotless.discard(key)
+            self._wanting.pop(key, None)
+            self._offering.discard(key)
+            self._pass_slot_on()
         self._release(key)
         if not self.hosts(key):
             self.on_asleep(key)

@@ -21,7 +21,7 @@ from holodeck.messages.commands import (
     TurnStream,
 )
 from holodeck.messages.errors import HoloDeckError, NotFoundError
-from holodeck.messages.events import Event, ToolProgress
+from holodeck.messages.events import Event, Update
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
 from holodeck.messages.views import Reply, Transcript
 from holodeck.sessions import inputs
@@ -66,8 +66,8 @@ class Turn:
         """The same events, as many at a time as are waiting."""
         return self._stream.batches(after)
 
-    def updates(self, after: int = 0) -> AsyncIterator[Sequence[Event | ToolProgress]]:
-        """The same batches, with the progress of running calls among their events."""
+    def updates(self, after: int = 0) -> AsyncIterator[Sequence[Update]]:
+        """The same batches, with the progress of running calls and child agents among them."""
         if isinstance(self._stream, ReportsProgress):
             return self._stream.updates(after)
         return self._stream.batches(after)

@@ -33,6 +33,7 @@ from holodeck.sessions.inbox import Inbox
 from holodeck.sessions.inputs import FileSource, check_send, checked_caller
 from holodeck.sessions.journal import Journal, waiting_rows
 from holodeck.sessions.live_turn import stuck_turns
+from holodeck.sessions.members import Members
 from holodeck.sessions.services import Services
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.sessions.sweep import Sweep
@@ -87,9 +88,9 @@ class Runtime:
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
         self._location = named_store(store, self.agent)
         self._recover = recover
-        self._models = Models(
-            self.agent, Startup(force_ingest, on_progress, kernel), backend, max_messages
-        )
+        startup = Startup(force_ingest, on_progress, kernel)
+        self._models = Models(self.agent, startup, backend, max_messages)
+        self._members = Members(self._models, startup, max_messages)
         self._telemetry = Telemetry(self.agent, self.stats)
         self._services = Services(
             self._models,
@@ -98,6 +99,8 @@ class Runtime:
             Policy.of(self.agent),
             CrashBook(RESTARTS),
             Ledger(self.agent.name, self.agent.limits, lambda: self._store),
+            self._members,
+            lambda: self._host,
         )
         limits = _limits(self.agent, max_sessions, idle_timeout)
         self._supervisor = Supervisor(limits, self._services, self._journal_of)
@@ -119,7 +122,7 @@ class Runtime:
             cleanup.push_async_callback(store.close)
             cleanup.push_async_callback(self._services.ledger.close)
             cleanup.push_async_callback(self._services.prices.close)
-            cleanup.push_async_callback(self._models.close)
+            cleanup.push_async_callback(self._members.close)
             cleanup.push_async_callback(self._services.callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
@@ -223,7 +226,7 @@ class Runtime:
     async def start_backend(self) -> None:
         """Start the backend now, rather than at the first turn."""
         self._require_ready()
-        await self._models.main.get()
+        await self._members.start()
         self._services.prices.look_up(self.agent.model)
 
     def run_schedules(self) -> None:
@@ -250,7 +253,7 @@ class Runtime:
     def health(self) -> Health:
         outage = self._store.outage() if self._opened else None
         diagnostics = [
-            *self._models.main.diagnostics(),
+            *self._members.diagnostics(),
             *self._services.crashes.diagnostics(),
             *stuck_turns(self._services.running, STUCK_AFTER * self.agent.execution.llm_timeout),
         ]
@@ -314,7 +317,8 @@ class Runtime:
         sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others=of_others)
         self._start_background("holodeck-recovery", sweep.run)
         self._start_background("holodeck-ledger", self._services.ledger.run)
-        if self._recover and any(getattr(t.approval, "expires_after", 0) for t in self.agent.tools):
+        tools = (tool for member in self._members for tool in member.agent.tools)
+        if self._recover and any(getattr(tool.approval, "expires_after", 0) for tool in tools):
             self._start_background("holodeck-expiry", self._inbox.expire)
 
     def _start_background(self, name: str, run: Callable[[], Coroutine[Any, Any, None]]) -> None:

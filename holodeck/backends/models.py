@@ -33,6 +33,8 @@ class Models:
         startup: Startup,
         given: AgentBackend | None = None,
         window: int | None = None,
+        *,
+        is_capped: bool = True,
     ) -> None:
         claude_follows = any(model.provider == "anthropic" for model in agent.model.fallback)
         if claude_follows and startup.kernel is not None:
@@ -46,8 +48,8 @@ class Models:
         """Whether a session keeps its history's images in this process, rather than in its own."""
         self._startup = startup
         self._window = window
+        self._is_capped = is_capped
         self._fallbacks: dict[int, SharedBackend] = {}
-        # The cap on sessions counts subprocesses only where Claude is the agent's own model.
         self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
 
     @classmethod
@@ -75,12 +77,20 @@ class Models:
         rules = (config.approval for config in self.agents[0].tools if config.name == tool)
         return next((rule for rule in rules if isinstance(rule, ApprovalRule)), None)
 
+    def is_rationed(self, number: int) -> bool:
+        """Whether its sessions are subprocesses that the cap on sessions does not count.
+
+        They have a cap of their own, so none may be kept while it does nothing.
+        """
+        is_counted = self._is_capped and not number
+        return self.agents[number].model.provider == "anthropic" and not is_counted
+
     @asynccontextmanager
     async def session(self, number: int, state: SessionState) -> AsyncIterator[AgentSession]:
         """A backend session, to be used and closed in the task that opened it."""
         agent = self.agents[number]
         slot: AbstractAsyncContextManager[object] = nullcontext()
-        if number and agent.model.provider == "anthropic":
+        if self.is_rationed(number):
             slot = self._claude_slots
         async with slot:
             backend = await self._backend(number)

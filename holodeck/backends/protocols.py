@@ -44,10 +44,11 @@ class Gate(Protocol):
         says that the tool may run again if a crash cuts it off.
         """
 
-    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
         """Do an admitted call's work and settle its result.
 
         The work belongs to the turn: if the backend session is lost meanwhile, recovery awaits it.
+        In a team, None may say not to wait for the result. Go on as after a `suspend`.
         """
 
     async def settle(self, result: ToolResult) -> None:

@@ -133,8 +133,10 @@ class _Attempt:
         self.suspended |= verdict.action == "suspend"
         return verdict
 
-    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
-        return await self._gate.run(work)
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
+        result = await self._gate.run(work)
+        self.suspended |= result is None
+        return result
 
     async def settle(self, result: ToolResult) -> None:
         await self._gate.settle(result)

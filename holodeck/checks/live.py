@@ -39,6 +39,13 @@ async def check_live(
 ) -> dict[str, list[Finding]]:
     """The findings under a heading for each model. Nothing is stored, and no tool is run."""
     startup = Startup(on_progress=on_progress)
+    found = await _check(agent, startup)
+    for name, member in agent.team.items():
+        found |= {f"{name}: {part}": it for part, it in (await _check(member, startup)).items()}
+    return found
+
+
+async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
     found: dict[str, list[Finding]] = {}
     try:
         tools = await _tools(agent, startup)

@@ -1,9 +1,11 @@
 """Checks what an agent file refers to, without the network."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from holodeck.attachments.document import DOCUMENT_TYPES
 from holodeck.config.cases import (
@@ -26,6 +28,7 @@ from holodeck.config.schema import (
     PromptTool,
     VectorstoreTool,
 )
+from holodeck.config.team import under
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
 
@@ -40,10 +43,18 @@ def check_agent(agent: Agent) -> list[str]:
 
     This blocks, and it runs the top level of the agent's tool files.
     """
-    errors = list(dict.fromkeys(_errors(agent)))
+    errors = _of_whole_team(agent, _errors)
     if errors:
         raise ConfigError("\n".join(errors))
-    return list(dict.fromkeys(_warnings(agent)))
+    return _of_whole_team(agent, _warnings)
+
+
+def _of_whole_team(top: Agent, find: Callable[[Agent], Iterator[str]]) -> list[str]:
+    found = {problem: problem for problem in find(top)}
+    for name, member in top.team.items():
+        for problem in find(replace(under(top, member), test_cases=())):
+            found.setdefault(problem, f"{name}: {problem}")
+    return [*found.values()]
 
 
 def _errors(agent: Agent) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from holodeck.messages.commands import Command
-from holodeck.messages.events import Event, ToolProgress
+from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
 from holodeck.messages.views import Reply, Transcript
 from holodeck.store import Key
@@ -41,7 +41,7 @@ class Opened(Struct, frozen=True, tag="opened"):
 class Events(Struct, frozen=True, tag="events"):
     """More responses follow. Without events, it only says that the node is still at work."""
 
-    events: list[Event | ToolProgress]
+    events: list[Update]
 
 
 class Done(Struct, frozen=True, omit_defaults=True, tag="done"):

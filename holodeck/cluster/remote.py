@@ -9,7 +9,7 @@ from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Requ
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.responder import deleted
 from holodeck.messages.commands import Join, ReportsProgress
-from holodeck.messages.events import Event, ToolProgress
+from holodeck.messages.events import Event, Update
 from holodeck.messages.views import Reply
 from holodeck.sessions.live_turn import TurnStream
 from holodeck.store import Key
@@ -40,7 +40,7 @@ class RemoteTurn:
     def batches(self, after: int) -> AsyncIterator[list[Event]]:
         return cast(AsyncIterator[list[Event]], self._follow(after))
 
-    def updates(self, after: int) -> AsyncIterator[Sequence[Event | ToolProgress]]:
+    def updates(self, after: int) -> AsyncIterator[Sequence[Update]]:
         return self._follow(after, progress=True)
 
     async def reply(self) -> Reply:
@@ -50,7 +50,7 @@ class RemoteTurn:
 
     async def _follow(
         self, after: int | None, *, progress: bool = False
-    ) -> AsyncGenerator[Sequence[Event | ToolProgress]]:
+    ) -> AsyncGenerator[Sequence[Update]]:
         """Ends with the turn, once `_reply` is set."""
         while True:
             request, response = Request(Follow(self._key, self.id, after, progress)), None

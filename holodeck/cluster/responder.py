@@ -19,7 +19,7 @@ from holodeck.cluster.messages import (
 from holodeck.cluster.peers import Respond
 from holodeck.messages.commands import Command, Join, Read, Recover, ReportsProgress, Send
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.messages.events import Event, ReasoningChunk, TextChunk, ToolProgress
+from holodeck.messages.events import ReasoningChunk, TextChunk, Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.live_turn import TurnStream
@@ -139,7 +139,7 @@ def deleted() -> NotFoundError:
     return NotFoundError("The conversation has been deleted.")
 
 
-def _rough_size(event: Event | ToolProgress) -> int:
+def _rough_size(event: Update) -> int:
     return 100 + len(event.text) if isinstance(event, TextChunk | ReasoningChunk) else 4096
 
 

@@ -34,6 +34,17 @@ def with_team(top: Agent, path: Path, load: Callable[[Path], Agent]) -> Agent:
     return replace(first, team={agent.name: agent for agent in others})
 
 
+def under(top: Agent, agent: Agent) -> Agent:
+    """The member as it runs: the top agent's word on recovery holds for all."""
+    execution = replace(
+        agent.execution,
+        recovery=top.execution.recovery,
+        recovery_attempts=top.execution.recovery_attempts,
+        recovery_window=top.execution.recovery_window,
+    )
+    return replace(agent, execution=execution)
+
+
 def _files(agent: Agent) -> Iterator[tuple[AgentTool, Path]]:
     for tool in agent.tools:
         if isinstance(tool, AgentTool) and tool.file:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from ulid import ULID
 
-from holodeck.journal import approvals
+from holodeck.journal import approvals, endings
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import (
@@ -70,7 +70,8 @@ def acceptance(
         parent = last
     elif not (send.message or answers):
         raise InvalidRequestError("The message is empty.")
-    late = tuple(a.call_id for a in answers if approvals.has_expired(waiting[a.call_id], now))
+    timed = () if send.origin else answers
+    late = tuple(a.call_id for a in timed if approvals.has_expired(waiting[a.call_id], now))
     caller = send.caller or Caller(send.key.owner)
     accepted = TurnAccepted(
         send.turn_id,
@@ -89,6 +90,7 @@ def acceptance(
         dict(caller.claims),
         decided_by=(send.decider or caller).owner if answers and not send.expires else None,
         expired=tuple(a.call_id for a in answers) if send.expires else late,
+        origin=send.origin,
     )
     if send.decider or send.expires:
         accepted = _as_requester(accepted, conversation.turns[waiting[answers[0].call_id].turn_id])
@@ -125,9 +127,23 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
         return Opening(unanswered, asks_model=False)
     records: list[CallRecord] = []
     for call, answer in waiting:
+        started = CallStarted(
+            log.id,
+            0,
+            call.call_id,
+            call.name,
+            call.arguments,
+            resumed=True,
+            agent=call.agent,
+            parent_call_id=call.parent_call_id,
+        )
         match answer:
             case Approval(approve=True) if not has_message:
-                continue  # The backend brings it to the gate.
+                # The backend brings it to the gate, unless it is a child's to run.
+                records += [replace(started, rerun=True)] if call.agent else []
+                continue
+            case _ if call.child:
+                result, is_error = endings.STOPPED, True
             case Approval(approve=False):
                 result, is_error = approvals.denial(conversation, call, answer), True
             case ClientResult():
@@ -135,8 +151,8 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
             case _:
                 result, is_error = approvals.PASSED_OVER, True
         records += [
-            CallStarted(log.id, 0, call.call_id, call.name, call.arguments, resumed=True),
-            CallFinished(log.id, 0, call.call_id, call.name, result, is_error),
+            started,
+            CallFinished(log.id, 0, call.call_id, call.name, result, is_error, child=call.child),
         ]
     return Opening(records, asks_model=True)
 

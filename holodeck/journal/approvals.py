@@ -27,7 +27,7 @@ def has_expired(call: CallSuspended, now: float) -> bool:
 def authorise(conversation: Conversation, send: Send, now: float) -> None:
     """Every answer passes here, by whatever route it came."""
     requester = send.key.owner
-    for answer in send.answers if not send.expires else ():
+    for answer in send.answers if not (send.expires or send.origin) else ():
         call = conversation.suspended.get(answer.call_id)
         if send.decider and not (
             call and (call.needs, call.turn_id) == ("approval", send.asked_in)

@@ -15,7 +15,7 @@ from holodeck.journal.records import (
 )
 from holodeck.journal.turn_log import TurnLog
 from holodeck.messages.commands import START
-from holodeck.messages.values import Answer
+from holodeck.messages.values import Answer, Approval
 from holodeck.messages.views import TurnRecord
 
 TITLE_LENGTH = 80
@@ -83,6 +83,7 @@ class Conversation:
         """The calls that are suspended as of this turn, each with the answer that it has had.
 
         An answer whose turn was cut short before it could act is void, and can be given again.
+        A call to an agent needs none of its own: it goes on once the others have theirs.
         """
         unsettled: list[TurnLog] = []
         for log in self.ancestry(turn_id):
@@ -92,12 +93,13 @@ class Conversation:
         calls: dict[str, CallSuspended] = {}
         answers: dict[str, Answer] = {}
         for log in reversed(unsettled):
-            for call in log.pending():
-                calls.setdefault(call.call_id, call)
             for resumed in log.resumed_calls():
                 calls.pop(resumed.id, None)
+            for call in log.pending():
+                calls.setdefault(call.call_id, call)
             if not log.ending or log.ending.status == "suspended":
                 answers.update((answer.call_id, answer) for answer in log.accepted.answers)
+        answers |= {id_: Approval(id_, True) for id_, c in calls.items() if c.needs == "agent"}
         return [(call, answers.get(call_id)) for call_id, call in calls.items()]
 
 

@@ -6,6 +6,7 @@ from holodeck.messages.errors import NotReadyError
 from holodeck.messages.values import Ending, Failure
 
 INTERRUPTION = Failure.of(NotReadyError("The runtime stopped before this turn could end."))
+STOPPED = "The agent stopped part of the way, where it needed an approval that it did not get."
 
 
 def closing(log: TurnLog, ending: TurnClosed) -> list[Published]:
@@ -15,12 +16,14 @@ def closing(log: TurnLog, ending: TurnClosed) -> list[Published]:
     call that an earlier turn suspended on goes on waiting in any case.
     """
     unanswered = [
-        CallFinished(log.id, 0, call.call_id, call.name, NOT_RUN, is_error=True)
+        CallFinished(
+            log.id, 0, call.call_id, call.name, STOPPED if call.child else NOT_RUN, is_error=True
+        )
         for call in log.pending()
         if not (
             call.resumed
             or ending.status == "suspended"
-            or (ending.status, call.needs) == ("interrupted", "approval")
+            or (ending.status == "interrupted" and call.needs != "client")
         )
     ]
     return [*map(unknown, log.running()), *unanswered, ending]

@@ -25,11 +25,15 @@ def decide(
     needs: Need | None,
     *,
     rerun: bool = False,
+    rejoins: bool = False,
     admitted: Collection[str] = (),
     rule: ApprovalRule | None = None,
     now: float = 0.0,
 ) -> tuple[Verdict, list[CallRecord]]:
-    """`admitted` holds the ids of the calls that the present attempt has brought here before."""
+    """`admitted` holds the ids of the calls that the present attempt has brought here before.
+
+    A call that `rejoins` is safe to run again, but a second call like it is a second effect.
+    """
     if call.id in log.calls:
         return _decide_again(log, call, rerun=rerun, admitted=admitted)
     approved = None
@@ -39,11 +43,13 @@ def decide(
         return _REPEATED, []  # An answer to the earlier request must not pass for one to this.
     if nests_too_deeply(call.arguments):
         call, verdict = ToolCall(call.id, call.name), _TOO_DEEP
-    elif approved and call.id in conversation.taken_up_in:
+    elif (
+        approved and call.id in conversation.taken_up_in and not _is_parked(conversation, log, call)
+    ):
         verdict = _REPEATED  # One approval is one run, whatever is forked from it.
     elif approved:
         verdict = RUN if call == approved else _ALTERED
-    elif not (needs or (not rerun and _may_repeat_an_effect(conversation, log, call))):
+    elif not (needs or ((rejoins or not rerun) and _may_repeat_an_effect(conversation, log, call))):
         verdict = RUN
     elif log.accepted.attended or needs == "client":
         terms = rule or ApprovalRule()
@@ -78,6 +84,12 @@ def _decide_again(
     if rerun and cut.rerun:
         return RUN, []
     return Verdict("deny", OUTCOME_UNKNOWN), [endings.unknown(cut)]
+
+
+def _is_parked(conversation: Conversation, log: TurnLog, call: ToolCall) -> bool:
+    """A call to an agent goes on as often as that agent needs approval."""
+    waiting = conversation.waiting_calls(log.id)
+    return any(each.call_id == call.id and each.needs == "agent" for each, _ in waiting)
 
 
 def _may_repeat_an_effect(conversation: Conversation, log: TurnLog, call: ToolCall) -> bool:

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import CallStarted, CallSuspended, ModelReplied, Reasoned, TextSaid
-from holodeck.journal.turn_log import NOT_RUN, TurnLog
+from holodeck.journal.turn_log import NOT_RUN, TurnLog, makes_call
 from holodeck.messages.errors import ContextOverflowError
 from holodeck.messages.exchange import PastTurn
 from holodeck.messages.values import Approval, Message, ToolCall
@@ -70,7 +70,11 @@ def approved_calls(conversation: Conversation, log: TurnLog) -> list[ToolCall]:
 def _outstanding(conversation: Conversation, log: TurnLog) -> list[ToolCall]:
     asked = [c for r in log.records if isinstance(r, ModelReplied) for c in r.calls]
     calls = {call.id: call for call in [*approved_calls(conversation, log), *asked]} | log.calls
-    return [ToolCall(c.id, c.name, c.arguments) for c in calls.values() if c.result is None]
+    return [
+        ToolCall(c.id, c.name, c.arguments)
+        for c in calls.values()
+        if c.result is None and not c.agent
+    ]
 
 
 def _learn_results(known: dict[str, ToolCall], log: TurnLog) -> None:
@@ -125,7 +129,9 @@ def _replies(log: TurnLog, known: dict[str, ToolCall]) -> list[Message]:
                 (reply.text if isinstance(record, TextSaid) else reply.reasoning).append(
                     record.text
                 )
-        elif isinstance(record, CallStarted | CallSuspended) and not record.resumed:
+        elif isinstance(record, CallStarted | CallSuspended) and makes_call(record):
+            if record.agent:
+                continue  # A child's request for approval is no call of this model's.
             replies[-1].calls[record.call_id] = log.calls[record.call_id]
     return [
         Message(

@@ -8,6 +8,9 @@ It is asked of the oldest open turn, and the first row that fits is the answer.
 | has not begun                                              | Begin                     |
 | has had its `turn_timeout`                                 | Close                     |
 | is running                                                 | Wait                      |
+| let its backend off, and a call is still running           | Wait                      |
+| let its backend off, and a call waits for an answer        | Suspend                   |
+| let its backend off                                        | Resume, as the same try   |
 | was cut and may be tried again, but a call is still running | Wait                      |
 | was cut and may be tried again                             | Wait a backoff, or Resume |
 | found its provider away before any text, with a fallback   | Resume on that model      |
@@ -59,7 +62,8 @@ class Policy(Struct, frozen=True):
 class Cut(Struct, frozen=True):
     """Why the turn's latest attempt is no longer running. A dead process is an `INTERRUPTION`."""
 
-    failure: Failure
+    failure: Failure | None
+    """None if the backend was let off, for a handoff or so as not to wait for a child."""
     at: float
     calls_running: bool = False
     """This process is still running some of its calls."""
@@ -75,6 +79,10 @@ class Resume(Struct, frozen=True):
     model: int
 
 
+class Suspend(Struct, frozen=True):
+    turn_id: str
+
+
 class Close(Struct, frozen=True):
     turn_id: str
     failure: Failure
@@ -87,7 +95,7 @@ class Wait(Struct, frozen=True):
 
 def next_step(
     conversation: Conversation, policy: Policy, now: float, cut: Cut | None = None
-) -> Begin | Resume | Close | Wait:
+) -> Begin | Resume | Suspend | Close | Wait:
     if not (log := next(iter(conversation.open.values()), None)):
         return Wait()
     if not (began := log.began):
@@ -98,6 +106,10 @@ def next_step(
         return Close(log.id, Failure.of(errors.BackendTimeoutError(reason, retriable=False)))
     if not cut:
         return Wait(deadline)
+    if not cut.failure:
+        if cut.calls_running:
+            return Wait(deadline)
+        return Suspend(log.id) if log.pending() else Resume(log.id, began.attempt, began.model)
     if _may_retry(log, began, policy, cut.failure):
         if cut.calls_running:
             return Wait(deadline)

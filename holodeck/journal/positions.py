@@ -9,6 +9,7 @@ from holodeck.journal.records import (
     CallFinished,
     CallStarted,
     CallSuspended,
+    HandedOff,
     Published,
     Reasoned,
     Rewound,
@@ -19,14 +20,17 @@ from holodeck.journal.records import (
 from holodeck.journal.turn_log import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
 from holodeck.messages.events import (
     Event,
+    Handoff,
+    Passing,
     ReasoningChunk,
     Reset,
     TextChunk,
     ToolFinished,
-    ToolProgress,
+    ToolPaused,
     ToolStarted,
     ToolSuspended,
     TurnEnded,
+    Update,
 )
 
 REWIND_STRIDE = 10**9
@@ -34,7 +38,7 @@ REWIND_STRIDE = 10**9
 
 R = TypeVar("R", bound=TurnEntry)
 
-_Update = TypeVar("_Update", bound=Event | ToolProgress)
+_Update = TypeVar("_Update", bound=Update)
 
 
 def numbered(records: Iterable[R], position: int) -> list[R]:
@@ -63,7 +67,12 @@ def event(record: Published, log: TurnLog) -> Event:
         case Reasoned():
             return ReasoningChunk(*at, record.text)
         case CallStarted():
-            return ToolStarted(*at, record.call_id, record.name, record.arguments, record.resumed)
+            call = record.call_id, record.name, record.arguments
+            return ToolStarted(record.turn_id, record.seq, *call, record.resumed, record.agent)
+        case CallSuspended(needs="agent"):
+            return ToolPaused(*at, record.call_id, record.name)
+        case HandedOff():
+            return Handoff(*at, record.agent)
         case CallSuspended():
             return suspension(record)
         case CallFinished():
@@ -91,6 +100,7 @@ def event(record: Published, log: TurnLog) -> Event:
                 record.cost_usd,
                 record.model,
                 sources=log.sources,
+                agent=log.agent,
             )
 
 
@@ -100,10 +110,11 @@ def suspension(record: CallSuspended) -> ToolSuspended:
         record.turn_id,
         record.seq,
         *call,
-        record.needs,
+        "client" if record.needs == "client" else "approval",
         record.resumed,
         record.approvers,
         record.expires_at,
+        record.agent,
     )
 
 
@@ -116,7 +127,7 @@ def since(published: Iterable[_Update], position: int) -> list[_Update]:
     rest = [
         each
         for each in published
-        if each.seq > position or (each.seq == position and isinstance(each, ToolProgress))
+        if each.seq > position or (each.seq == position and isinstance(each, Passing))
     ]
     if rest and isinstance(first := rest[0], TextChunk | ReasoningChunk):
         rest[0] = replace(first, text=first.text[position - first.seq :])

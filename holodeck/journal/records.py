@@ -5,14 +5,16 @@ says `"skippable": true`. Any other record that a reader does not know refuses t
 """
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Raw, Struct
 
+from holodeck.messages.commands import Origin
 from holodeck.messages.values import (
     Answer,
     Attachment,
+    Child,
     ClientTool,
     Ending,
     Failure,
@@ -24,6 +26,7 @@ from holodeck.messages.values import (
     TokenUsage,
     ToolCall,
 )
+from holodeck.messages.views import Usage
 
 
 class _OfTurn(Struct, frozen=True, omit_defaults=True):
@@ -58,6 +61,7 @@ class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
     """The owner who gave the answers."""
     expired: tuple[str, ...] = ()
     """The calls whose answer is a denial because their time was up."""
+    origin: Origin | None = None
 
 
 class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
@@ -70,6 +74,8 @@ class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
     usage: TokenUsage = TokenUsage()
     """What the attempt before used beyond its `ModelReplied`."""
     cost_usd: float | None = 0.0
+    agent: str | None = None
+    """In a team, who answers."""
 
 
 class TextSaid(_Published, frozen=True, tag="text", gc=False):
@@ -100,17 +106,28 @@ class CallStarted(_Published, frozen=True, tag="tool_started"):
     resumed: bool = False
     """An earlier turn made this call, and was suspended on it."""
     rerun: bool = False
+    agent: str | None = None
+    parent_call_id: str = ""
 
 
 class CallSuspended(_Published, frozen=True, tag="tool_suspended"):
     call_id: str
     name: str
     arguments: dict[str, Any]
-    needs: Need
+    needs: Need | Literal["agent"]
+    """A call to an agent waits for the answers to that agent's requests."""
     resumed: bool = False
     approvers: tuple[str, ...] = ()
     expires_at: float | None = None
     at: float = 0.0
+    agent: str | None = None
+    """The child that made it."""
+    parent_call_id: str = ""
+    """The call to an agent through which it came up."""
+    child_call_id: str = ""
+    """Its id in that agent's journal."""
+    child: Child | None = None
+    usage: Usage | None = None
 
 
 class CallFinished(_Published, frozen=True, tag="tool_finished"):
@@ -123,6 +140,16 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     images: tuple[Attachment, ...] = ()
     at: float = 0.0
     sources: tuple[Source, ...] = ()
+    child: Child | None = None
+    usage: Usage | None = None
+    """What the child used."""
+
+
+class HandedOff(_Published, frozen=True, tag="handed_off"):
+    """From here on, that agent answers."""
+
+    agent: str
+    by: str | None
 
 
 class Rewound(_Published, frozen=True, tag="rewound"):
@@ -156,7 +183,7 @@ class Cleared(Struct, frozen=True, tag="cleared"):
 
 
 CallRecord = CallStarted | CallSuspended | CallFinished
-Published = TextSaid | Reasoned | CallRecord | Rewound | TurnClosed
+Published = TextSaid | Reasoned | CallRecord | HandedOff | Rewound | TurnClosed
 TurnEntry = Published | TurnBegan | ModelReplied | BackendSaved
 Record = TurnAccepted | TurnEntry | TakenOver | Cleared
 

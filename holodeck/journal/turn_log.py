@@ -14,6 +14,7 @@ from holodeck.journal.records import (
     CallRecord,
     CallStarted,
     CallSuspended,
+    HandedOff,
     ModelReplied,
     Reasoned,
     Rewound,
@@ -33,6 +34,7 @@ NOT_RUN = "This call was not run."
 _MOVES = {
     (None, CallStarted),
     (None, CallSuspended),
+    ("running", CallSuspended),
     ("running", CallFinished),
     ("pending", CallFinished),
 }
@@ -49,6 +51,7 @@ class TurnLog:
     __slots__ = (
         "accepted",
         "acted",
+        "agent",
         "began",
         "began_at",
         "calls",
@@ -67,6 +70,8 @@ class TurnLog:
         self.spent = _NOTHING
         self.began: TurnBegan | None = None
         """The latest attempt."""
+        self.agent: str | None = None
+        """In a team, who has the conversation."""
         self.began_at = 0.0
         """When the first attempt did."""
         self.acted = False
@@ -97,6 +102,7 @@ class TurnLog:
             case TurnBegan():
                 self.began, self.began_at, self.acted = record, self.began_at or record.at, False
                 self.spent += Usage(0, record.usage, record.cost_usd)
+                self.agent = record.agent
                 return
             case BackendSaved():
                 self.checkpoint = Checkpoint(record.data)
@@ -112,6 +118,10 @@ class TurnLog:
                     record = replace(record, outcome_unknown=True)  # Format 1 has no flag.
                 self.calls[record.call_id] = _moved(self.calls.get(record.call_id), record)
                 self.acted = True
+                if not isinstance(record, CallStarted) and record.usage:
+                    self.spent += record.usage
+            case HandedOff():
+                self.agent = record.agent
             case Rewound():
                 del self.records[len(self.records) - len(self.loose_end()) :]
             case TurnClosed():
@@ -147,10 +157,15 @@ class TurnLog:
                 yield self.calls[record.call_id]
 
 
+def makes_call(record: CallStarted | CallSuspended) -> bool:
+    """Whether this is the first that the conversation hears of the call."""
+    return not (record.resumed or (isinstance(record, CallSuspended) and record.needs == "agent"))
+
+
 def _concerns_call(record: TurnEntry) -> bool:
-    return (
-        bool(record.calls) if isinstance(record, ModelReplied) else isinstance(record, CallRecord)
-    )
+    if isinstance(record, ModelReplied):
+        return bool(record.calls)
+    return isinstance(record, CallRecord | HandedOff)
 
 
 def _moved(call: ToolCall | None, record: CallRecord) -> ToolCall:
@@ -167,8 +182,10 @@ def _moved(call: ToolCall | None, record: CallRecord) -> ToolCall:
             record.outcome_unknown,
             record.images,
             sources=record.sources,
+            agent=call.agent if call else None,
+            child=record.child or (call.child if call else None),
         )
-    started = isinstance(record, CallStarted)
-    return ToolCall(
-        record.call_id, record.name, record.arguments, "running" if started else "pending"
-    )
+    made = record.call_id, record.name, record.arguments
+    if isinstance(record, CallStarted):
+        return ToolCall(*made, "running", agent=record.agent)
+    return ToolCall(*made, "pending", agent=record.agent, child=record.child)

@@ -12,11 +12,12 @@ from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallStarted,
     CallSuspended,
+    HandedOff,
     ModelReplied,
     Reasoned,
     TextSaid,
 )
-from holodeck.journal.turn_log import IllegalMoveError, TurnLog
+from holodeck.journal.turn_log import IllegalMoveError, TurnLog, makes_call
 from holodeck.messages.values import FinishReason, Message, ToolCall
 from holodeck.messages.views import Reply, Transcript, TurnRecord
 
@@ -34,7 +35,7 @@ def reply(log: TurnLog) -> Reply:
         list(log.calls.values()),
         ending.tokens_used,
         ending.execution_time,
-        [positions.suspension(call) for call in log.pending()],
+        [positions.suspension(call) for call in log.pending() if call.needs != "agent"],
         ending.failure,
         _finish_reason(log),
         log.reasoning,
@@ -42,6 +43,7 @@ def reply(log: TurnLog) -> Reply:
         ending.cost_usd,
         ending.model,
         sources=log.sources,
+        agent=log.agent,
     )
 
 
@@ -53,8 +55,8 @@ def transcript(conversation: Conversation, going_on: Sequence[str]) -> Transcrip
     branch: dict[str, TurnRecord] = {}
     for log in conversation.ancestry(conversation.head):
         branch[log.id] = _turn(conversation, log, later, going_on)
-        if log.calls:
-            later.update((call.id, call) for call in _as_shown(log, going_on).resumed_calls())
+        for call in _as_shown(log, going_on).resumed_calls() if log.calls else ():
+            later.setdefault(call.id, call)
     forks = [
         _turn(conversation, log, {}, going_on)
         for log in islice(conversation.turns.values(), conversation.cleared, None)
@@ -89,6 +91,7 @@ def _turn(
         ending.model,
         ending.execution_time,
         sources=log.sources,
+        agent=log.agent,
     )
     if log.ending and not log.pending():
         conversation.shown[log.id] = record
@@ -102,6 +105,7 @@ def _as_shown(log: TurnLog, going_on: Sequence[str]) -> TurnLog:
     copy = TurnLog(log.accepted)
     for record in [*log.records, *endings.interruption(log)]:
         copy.apply(record)
+    copy.agent = log.agent
     return copy
 
 
@@ -123,14 +127,17 @@ def _replies(
     They are cut where a listener sees a cut, so that their ids are those that it would give them.
     """
     replies: list[tuple[list[str], list[str], list[ToolCall]]] = []
+    speakers: list[str | None] = []  # Of the replies up to the last handoff.
     for record in log.records:
-        if isinstance(record, TextSaid | Reasoned):
+        if isinstance(record, HandedOff):
+            speakers += [record.by] * (len(replies) - len(speakers))
+        elif isinstance(record, TextSaid | Reasoned):
             if not replies or replies[-1][2]:
                 replies.append(([], [], []))
             reasoning, text, _ = replies[-1]
             (text if isinstance(record, TextSaid) else reasoning).append(record.text)
-        elif isinstance(record, CallStarted | CallSuspended) and not record.resumed:
-            if not replies:
+        elif isinstance(record, CallStarted | CallSuspended) and makes_call(record):
+            if len(replies) == len(speakers):
                 replies.append(([], [], []))
             call = later.get(record.call_id, log.calls[record.call_id])
             replies[-1][2].append(replace(call, decision=approvals.decision(conversation, call.id)))
@@ -141,6 +148,7 @@ def _replies(
             tool_calls=tuple(calls),
             id=f"{log.id}-{number}" if number else log.id,
             reasoning="".join(reasoning),
+            agent=speakers[number] if number < len(speakers) else log.agent,
         )
         for number, (reasoning, text, calls) in enumerate(replies)
     )

@@ -8,10 +8,10 @@ from msgspec import Struct
 from actors import Asks, Work
 from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.events import Event, ToolProgress
+from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Answer, ClientTool, Message
-from holodeck.messages.views import Reply, Transcript
+from holodeck.messages.views import Reply, Transcript, Usage
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 
@@ -44,7 +44,7 @@ class TurnStream(Protocol):
 class ReportsProgress(Protocol):
     """A `TurnStream` that is in touch with the running turn, rather than with its journal."""
 
-    def updates(self, after: int) -> AsyncIterator[Sequence[Event | ToolProgress]]: ...
+    def updates(self, after: int) -> AsyncIterator[Sequence[Update]]: ...
 
 
 class Asleep:
@@ -52,6 +52,23 @@ class Asleep:
 
 
 ASLEEP = Asleep()
+
+
+class Origin(Struct, frozen=True):
+    """Where a child session's turn comes from."""
+
+    agent: str
+    """The one that is called."""
+    session_id: str
+    """Of the conversation at the top."""
+    turn_id: str
+    """The parent's."""
+    top_turn_id: str
+    depth: int
+    spent: Usage
+    """By the top turn and its children so far."""
+    remembered: bool
+    """More turns may follow."""
 
 
 class _Command(Struct, frozen=True, omit_defaults=True):
@@ -83,6 +100,8 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     """The turn that made the call which the decider saw. A provider may use its id again."""
     expires: bool = False
     """The answers are the clock's, and the turn goes on likewise."""
+    origin: Origin | None = None
+    """For a child. Its parent has checked the owner's limits, and who gave the answers."""
 
 
 class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):
@@ -117,3 +136,15 @@ class Delete(_Command, Asks[None], frozen=True, tag="delete"):
 
 
 Command = Send | Cancel | Join | Read | Recover | Clear | Delete
+
+
+class Host(Protocol):
+    """Takes a command to its session, wherever that runs."""
+
+    async def send(self, command: Send) -> TurnStream: ...
+
+    async def join(self, command: Join) -> TurnStream | None: ...
+
+    async def read(self, command: Read) -> Transcript | None: ...
+
+    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None: ...

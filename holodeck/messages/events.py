@@ -36,6 +36,8 @@ class ToolStarted(_Event, frozen=True, tag="tool_started"):
     arguments: dict[str, Any]
     resumed: bool = False
     """An earlier turn made this call, and was suspended on it."""
+    agent: str | None = None
+    """The child agent that made it, if it has come up for approval."""
 
 
 class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
@@ -50,6 +52,21 @@ class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
     approvers: tuple[str, ...] = ()
     """The roles that may answer. With none, it is for the person who asked."""
     expires_at: float | None = None
+    agent: str | None = None
+    """The child agent that made it, at whatever depth."""
+
+
+class ToolPaused(_Event, frozen=True, tag="tool_paused"):
+    """A call to another agent waits for that agent's approvals. A later turn starts it again."""
+
+    call_id: str
+    name: str
+
+
+class Handoff(_Event, frozen=True, tag="handoff"):
+    """From here on, another agent answers."""
+
+    agent: str
 
 
 class ToolFinished(_Event, frozen=True, tag="tool_finished"):
@@ -74,6 +91,17 @@ class ToolProgress(_Event, frozen=True, tag="tool_progress"):
     message: str = ""
 
 
+class ChildEvent(_Event, frozen=True, tag="child"):
+    """What the agent behind a running call is doing. Like `ToolProgress`, it is never stored.
+
+    `event` has the child's own `turn_id` and `seq`, which tell whether it has come before.
+    """
+
+    call_id: str
+    agent: str
+    event: "Update"
+
+
 class Reset(_Event, frozen=True, tag="reset"):
     """The listener may hold text that a crash lost. `content` replaces the turn's text so far."""
 
@@ -96,6 +124,21 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     model: str | None = None
     sources: tuple[Source, ...] = ()
     """The passages that the turn retrieved."""
+    agent: str | None = None
+    """In a team, the one that has the conversation now."""
 
 
-Event = TextChunk | ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded
+Event = (
+    TextChunk
+    | ReasoningChunk
+    | ToolStarted
+    | ToolSuspended
+    | ToolPaused
+    | ToolFinished
+    | Handoff
+    | Reset
+    | TurnEnded
+)
+Passing = ToolProgress | ChildEvent
+"""What only a listener of the running turn hears, and only if it asks."""
+Update = Event | Passing

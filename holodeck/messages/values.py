@@ -82,6 +82,17 @@ class ToolCall(Struct, frozen=True):
     """In a transcript, of a call that needed approval."""
     sources: tuple[Source, ...] = ()
     """The passages in its result."""
+    agent: str | None = None
+    """The child agent that made it, if it has come up to this conversation for approval."""
+    child: "Child | None" = None
+    """Of a call to another agent."""
+
+
+class Child(Struct, frozen=True):
+    """What an agent did for a call. Its calls that needed approval stand beside that call."""
+
+    agent: str
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class ToolResult(Struct, frozen=True):
@@ -160,6 +171,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     reasoning: str = ""
     signature: Signature | None = None
     """For the model alone: a transcript never has it."""
+    agent: str | None = None
+    """In a team's transcript, who gave this reply."""
 
 
 class Failure(Struct, frozen=True):

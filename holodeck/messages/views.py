@@ -38,6 +38,8 @@ class Reply(Struct, frozen=True):
     """The one that the turn last asked."""
     sources: tuple[Source, ...] = ()
     """The passages that the turn retrieved, each once, in the order of its calls."""
+    agent: str | None = None
+    """In a team, the one that answered."""
 
 
 class TurnRecord(Struct, frozen=True):
@@ -55,6 +57,7 @@ class TurnRecord(Struct, frozen=True):
     model: str | None = None
     execution_time: float = 0.0
     sources: tuple[Source, ...] = ()
+    agent: str | None = None
 
 
 class Transcript(Struct, frozen=True):
@@ -90,6 +93,8 @@ class ApprovalRequest(Struct, frozen=True):
     arguments: dict[str, Any]
     created_at: float
     expires_at: float | None
+    agent: str | None = None
+    """The child agent that asks, if one does."""
 
 
 class ApprovalPage(Struct, frozen=True):

@@ -8,13 +8,13 @@ import asyncio
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from actors import Actor, Done, Letter, Ref, Stop
+from actors import Actor, Done, Letter, Ref, Slot, SlotGranted, SlotNeeded, Stop
 from holodeck.journal import admission, user_view
 from holodeck.journal.endings import INTERRUPTION
-from holodeck.journal.next_step import Begin, Close, Resume, Wait, next_step
-from holodeck.journal.records import TurnBegan
+from holodeck.journal.next_step import Begin, Close, Resume, Suspend, Wait, next_step
+from holodeck.journal.records import TurnAccepted
 from holodeck.journal.turn_log import TurnLog
 from holodeck.messages.commands import ASLEEP, Cancel, Join, Read, Recover, Send, TurnStream
 from holodeck.messages.errors import (
@@ -36,31 +36,37 @@ from holodeck.sessions.services import Services
 from holodeck.sessions.signals import (
     Admit,
     CancelAndStop,
+    Delegated,
     Finished,
     Lost,
+    Park,
     SaveText,
     Settle,
     Stranded,
     Wake,
 )
-from holodeck.store import ConflictError
+from holodeck.store import ConflictError, Key
 
 MAX_WAITING = 32
 SAVE_INTERVAL = 1.0
 TOO_MANY_WAITING = f"{MAX_WAITING} messages already wait in this session. Send it again later."
 
 Command = Send | Recover | Cancel | Join | Read
-Signal = Admit | Settle | Finished | Lost | SaveText | Wake | Stop
+FromDriver = Admit | Settle | Park | Delegated | Finished | Lost
+Signal = FromDriver | SaveText | Wake | SlotGranted | SlotNeeded | Stop
 
 
 class SessionActor(Actor[Command | Signal]):
     """Accepts a session's turns, and keeps a feed for each that is open."""
 
-    def __init__(self, journal: Journal, supervisor: Ref[Any], services: Services) -> None:
+    def __init__(
+        self, journal: Journal, supervisor: Ref[Any], own_slot: Slot[Key], services: Services
+    ) -> None:
         super().__init__(capacity=MAX_WAITING + 1)
         self._key = journal.key
         self._journal = journal
         self._supervisor = supervisor
+        self._own_slot = own_slot
         self._services = services
         self._ledger = services.ledger
         self._turns: dict[str, LiveTurn] = {}
@@ -82,7 +88,7 @@ class SessionActor(Actor[Command | Signal]):
                 turn.abandon(cause)
                 self._services.running.discard(turn)
                 self._ledger.release(self._key.owner, turn.id)
-            if self._turns:
+            if self._turns and not self._key.is_child:  # A child's parent tries it again.
                 self._supervisor.tell(Stranded(self._key))
             self._set_alarm(None)
             await self._runner.close()
@@ -95,6 +101,15 @@ class SessionActor(Actor[Command | Signal]):
                 letter.reply(await self._runner.admit(message))
             case Settle():
                 await self._runner.settle(message)
+            case Park():
+                await self._runner.park(message)
+            case Delegated():
+                self._own_slot.offer()
+                self._runner.spare_backend(is_needed=False)
+            case SlotNeeded():
+                self._runner.spare_backend(is_needed=True)
+            case SlotGranted():
+                self._own_slot.on_granted()
             case SaveText():
                 await self._save(message.turn_id)
             case Finished():
@@ -117,16 +132,24 @@ class SessionActor(Actor[Command | Signal]):
 
     async def _advance(self) -> None:
         while self._turns:
-            conversation, policy = self._journal.conversation, self._services.policy
-            match next_step(conversation, policy, time.time(), self._runner.cut()):
+            policy = self._services.members.policy_of(next(iter(self._turns.values())).log.agent)
+            match next_step(self._journal.conversation, policy, time.time(), self._runner.cut()):
+                case Begin() | Resume() if not self._own_slot.is_held:
+                    return self._own_slot.want()
                 case Begin(turn_id):
                     if ending := await self._runner.begin(self._turns[turn_id]):
                         await self._end(turn_id, ending)
                 case Resume(turn_id, attempt, model):
                     await self._runner.resume(self._turns[turn_id], attempt, model)
+                case Suspend(turn_id):
+                    await self._runner.refuse_handoffs(self._turns[turn_id])
+                    await self._end(turn_id, "suspended")
                 case Close(turn_id, failure):
                     await self._end(turn_id, "failed", failure)
                 case Wait(until):
+                    if self._own_slot.is_held and self._runner.only_waits_for_children:
+                        await self._slot.await_retired()
+                        self._own_slot.give_up()
                     return self._set_alarm(until)
         return self._set_alarm(None)
 
@@ -155,6 +178,14 @@ class SessionActor(Actor[Command | Signal]):
         if isinstance(work, Send) and work.on_busy == "interrupt" and gained:
             for turn_id in [*self._turns][:-1] if work.turn_id == [*self._turns][-1] else ():
                 await self._end(turn_id, "cancelled")
+        if isinstance(work, Send) and work.origin:
+            await self._end_orphans(work.origin.turn_id)
+
+    async def _end_orphans(self, parent_turn_id: str) -> None:
+        """A parent runs one turn at a time, so nobody waits for what an earlier one asked."""
+        for turn in list(self._turns.values()):
+            if (origin := turn.log.accepted.origin) and origin.turn_id != parent_turn_id:
+                await self._end(turn.id, "cancelled")
 
     async def _take_on(self, work: Send | Recover) -> TurnStream | None:
         journal = self._journal
@@ -192,11 +223,13 @@ class SessionActor(Actor[Command | Signal]):
         )
         # With nothing ahead of it and nothing to settle, the turn begins in the same write.
         at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
-        at_once = at_once and not send.answers
-        if not (send.decider or send.expires):  # The owner's limits hold up nobody else.
+        if at_once := at_once and not send.answers and self._own_slot.is_held:
+            batch.append(self._runner.beginning(cast(TurnAccepted, batch[-1]), now))
+        # The owner's limits hold up nobody else, and count a team's turn once.
+        if not (send.decider or send.expires or send.origin):
             await self._ledger.admit(self._key.owner, send.turn_id)
         try:
-            await journal.commit([*batch, TurnBegan(send.turn_id, now)] if at_once else batch)
+            await journal.commit(batch)
         except BaseException:
             self._ledger.release(self._key.owner, send.turn_id)
             raise
@@ -210,7 +243,8 @@ class SessionActor(Actor[Command | Signal]):
         is_first = self._journal.conversation.is_first(log.id)
         turn = LiveTurn(log, is_first=is_first, on_unsaved=partial(self._save_soon, log.id))
         self._turns[log.id] = turn
-        self._ledger.hold(self._key.owner, log.id)
+        if not log.accepted.origin:
+            self._ledger.hold(self._key.owner, log.id)
         return turn
 
     # Looking at them
@@ -258,14 +292,15 @@ class SessionActor(Actor[Command | Signal]):
     # Ending them
 
     async def _on_finished(self, finished: Finished) -> None:
-        if not (turn := self._runner.turn_of(finished.attempt)):
+        if not (attempt := self._runner.running(finished.attempt)):
             return
-        if finished.error is None:
+        if not (finished.error or attempt.is_let_off):
+            turn = attempt.turn
             await self._end(turn.id, "suspended" if turn.log.pending() else "completed")
             return
         if isinstance(finished.error, BackendCrashError):
             self._services.crashes.record(self._key)
-        await self._runner.fail(finished.error)
+        await self._runner.interrupt(finished.error)
 
     async def _on_stop(self, *, cancel: bool) -> None:
         """A turn that another process can resume stays open."""

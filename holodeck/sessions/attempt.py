@@ -3,9 +3,9 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec import Raw
@@ -17,7 +17,7 @@ from holodeck.config.schema import Model
 from holodeck.journal.gate import TURN_OVER
 from holodeck.journal.records import ModelReplied
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
-from holodeck.messages.events import ReasoningChunk
+from holodeck.messages.events import ReasoningChunk, ToolSuspended
 from holodeck.messages.exchange import (
     ENDLESS_REPLY,
     MAX_REPLY_CHARACTERS,
@@ -27,6 +27,7 @@ from holodeck.messages.exchange import (
     Verdict,
 )
 from holodeck.messages.values import (
+    Child,
     FinishReason,
     Need,
     TokenUsage,
@@ -35,8 +36,9 @@ from holodeck.messages.values import (
     nests_too_deeply,
     storable,
 )
+from holodeck.messages.views import Usage
 from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.signals import PATIENCE, Admit, Finished, Settle, Wake
+from holodeck.sessions.signals import PATIENCE, Admit, Delegated, Finished, Park, Settle, Wake
 from holodeck.spend.meter import Meter
 from holodeck.tools.scope import TurnScope, turn_scope
 
@@ -44,9 +46,9 @@ from holodeck.tools.scope import TurnScope, turn_scope
 class Attempt:
     """The backend's `Gate`, and its way to the actor, which alone writes the journal."""
 
-    def __init__(
-        self, actor: Ref[Any], turn: LiveTurn, model: Model, meter: Meter, scope: TurnScope
-    ) -> None:
+    scope: TurnScope
+
+    def __init__(self, actor: Ref[Any], turn: LiveTurn, model: Model, meter: Meter) -> None:
         self.turn = turn
         self.model = model
         self.meter = meter
@@ -61,7 +63,14 @@ class Attempt:
         self._announced: set[str] = set()
         self.output = 0
         """The characters that have come since the last usage did."""
-        self._scope = scope
+        self.is_let_off = False
+        """The backend waits for no result any more, and so asks the model nothing more."""
+        self.handoffs: dict[str, str] = {}
+        """The agent that each call for a handoff names. The actor settles them last."""
+        self.children: dict[str, tuple[Child, Usage]] = {}
+        """What goes into the journal with the result of a call to an agent."""
+        self._awaited: dict[asyncio.Task[ToolResult], asyncio.Future[ToolResult | None]] = {}
+        self._settled = asyncio.Event()
 
     def say(self, text: str) -> None:
         self._count(text)
@@ -99,25 +108,53 @@ class Attempt:
         except StoppedError:
             return TURN_OVER
 
-    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
         if self.over:
             raise asyncio.CancelledError
         self.calls.add(task := asyncio.create_task(self._run(work), name="holodeck-call"))
         task.add_done_callback(self._on_call_done)
-        return await asyncio.shield(task)
+        if self.is_let_off:
+            return None
+        self._awaited[task] = asyncio.get_running_loop().create_future()
+        return await self._awaited[task]
+
+    def let_off(self) -> None:
+        """The calls go on without the backend, and another session of it will hear of them."""
+        self.is_let_off = True
+        while self._awaited:
+            if not (result := self._awaited.popitem()[1]).done():
+                result.set_result(None)
+
+    async def record(self, result: ToolResult) -> None:
+        clean = replace(result, call_id=storable(result.call_id), content=storable(result.content))
+        await self._ask(Settle(self.turn.id, clean))
+
+    async def park(
+        self, call_id: str, child: Child, usage: Usage | None, requests: Sequence[ToolSuspended]
+    ) -> None:
+        self.let_off()
+        await self._ask(Park(self, call_id, child, usage, requests))
+
+    def waits_for_child(self) -> None:
+        self._actor.tell(Delegated())
+
+    async def a_call_settled(self) -> None:
+        await self._settled.wait()
+
+    async def abort(self, error: HoloDeckError) -> NoReturn:
+        self.over = True
+        self._actor.tell(Finished(self, error))
+        while True:
+            await asyncio.Future()  # The actor ends the turn, and cancels this.
 
     async def settle(self, result: ToolResult) -> None:
-        clean = replace(result, call_id=storable(result.call_id), content=storable(result.content))
-        with suppress(StoppedError):
-            await self._actor.ask(Settle(self.turn.id, clean), PATIENCE)
+        await self.record(result)
         # With the last of a reply's results, the backend would ask the model again.
         if not (self.over or any(call.result is None for call in self.turn.log.calls.values())):
             try:
                 await self.meter.check()
             except HoloDeckError as error:
-                self.over = True
-                self._actor.tell(Finished(self, error))
-                await asyncio.Future()  # The actor ends the turn, and cancels this.
+                await self.abort(error)
 
     def cancel_calls(self) -> None:
         self.over = True
@@ -125,15 +162,30 @@ class Attempt:
             task.cancel()
 
     async def _run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
-        turn_scope.set(self._scope)
-        await self.settle(result := await work())
+        turn_scope.set(self.scope)
+        result = await work()
+        if result.call_id not in self.handoffs:
+            await self.settle(result)
         return result
+
+    async def _ask(self, message: Settle | Park) -> None:
+        with suppress(StoppedError):
+            await self._actor.ask(message, PATIENCE)
+        self._settled.set()
+        self._settled.clear()
 
     def _on_call_done(self, task: asyncio.Task[ToolResult]) -> None:
         self.calls.discard(task)
+        error = None if task.cancelled() else task.exception()
+        # If nobody is left to hear of an error, the call's outcome is unknown.
+        if (awaited := self._awaited.pop(task, None)) and not awaited.done():
+            if task.cancelled():
+                awaited.cancel()
+            elif error:
+                awaited.set_exception(error)
+            else:
+                awaited.set_result(task.result())
         if self.over:
-            if not task.cancelled():
-                task.exception()  # Nobody is left to hear of it, and the outcome is unknown.
             self._actor.tell(Wake())
 
     def _is_running(self, call_id: str) -> bool:

@@ -25,7 +25,9 @@ class BackendSlot:
     def __init__(self, journal: Journal, actor: Ref[Any], services: Services) -> None:
         self.driver: Driver | None = None
         self._journal = journal
+        self._members = services.members
         self._models = services.models
+        """Those of the agent that answered last."""
         self._actor = actor
         self._crashes = services.crashes
         self._reusable_for: object = None
@@ -40,6 +42,7 @@ class BackendSlot:
 
     def run(self, attempt: Attempt, model: int) -> None:
         log = attempt.turn.log
+        self._models = self._members[log.agent].models
         request, contents = log.accepted, Contents(self._journal.store, self._journal.key)
         tools = request.client_tools, self._models.tools_revision
         if self.driver and self._reusable_for == (request.parent, tools):

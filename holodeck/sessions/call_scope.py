@@ -3,25 +3,29 @@
 import uuid
 from copy import deepcopy
 
-from holodeck.config.schema import Model
+from holodeck.config.schema import AgentTool, Model
 from holodeck.journal.conversation import Conversation
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.keys import Key
 from holodeck.messages.values import TokenUsage
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.teamwork import Teamwork
 from holodeck.spend.meter import Meter
 
 
 class CallScope:
     """The `TurnScope` of a journalled turn. All but the token follows from the journal."""
 
-    def __init__(self, key: Key, conversation: Conversation, turn: LiveTurn, meter: Meter) -> None:
+    def __init__(
+        self, key: Key, conversation: Conversation, turn: LiveTurn, meter: Meter, team: Teamwork
+    ) -> None:
         self.token = turn.token
         self._key = key
         self._conversation = conversation
         self._turn_id = turn.id
         self._meter = meter
         self.report = turn.report
+        self._team = team
 
     def context(self, call_id: str) -> ToolContext:
         waited = self._conversation.suspended.get(call_id)
@@ -29,7 +33,11 @@ class CallScope:
         # A turn's id is ours and unique everywhere, and a call's is unique in its turn.
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"holodeck:{asked.turn_id}/{call_id}")
         who = self._key.owner, asked.roles, deepcopy(asked.claims)
-        return ToolContext(*who, self._key.id, asked.turn_id, call_id, str(key))
+        session_id = asked.origin.session_id if asked.origin else self._key.id
+        return ToolContext(*who, session_id, asked.turn_id, call_id, str(key))
 
     async def spend(self, model: Model, usage: TokenUsage) -> None:
         await self._meter.add(model, usage)
+
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+        return await self._team.call(tool, self.context(call_id), message)

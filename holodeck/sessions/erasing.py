@@ -4,23 +4,26 @@ from contextlib import suppress
 
 from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.records import Cleared
+from holodeck.messages.commands import Delete, Host
 from holodeck.messages.errors import SessionBusyError, StoreError
 from holodeck.messages.keys import Key
+from holodeck.sessions.children import descendants
 from holodeck.sessions.journal import HeldElsewhereError, Journal
 
 IN_USE = "This conversation is in use."
 
 
-async def clear(journal: Journal) -> None:
+async def clear(journal: Journal, host: Host) -> None:
     await journal.load()
     if await journal.is_held_elsewhere():
         raise HeldElsewhereError
     if journal.conversation.turns:
         abandoned = journal.closings(dict.fromkeys(journal.conversation.open, INTERRUPTION))
         await journal.commit([*abandoned, Cleared()])
+        await _delete_children(journal, host)
 
 
-async def delete(journal: Journal, unused_since: float | None) -> None:
+async def delete(journal: Journal, unused_since: float | None, host: Host) -> None:
     store, key = journal.store, journal.key
     with suppress(StoreError):  # A damaged conversation can still be deleted.
         await journal.load()
@@ -28,10 +31,17 @@ async def delete(journal: Journal, unused_since: float | None) -> None:
         if await journal.is_held_elsewhere() or journal.conversation.active_at >= unused_since:
             raise SessionBusyError(IN_USE)
         await store.delete(key, expected_seq=journal.seq or None)
-    # Otherwise the uploads go first: once the session is gone, nothing names them.
+    # Otherwise the uploads and children go first: once the session is gone, nothing names them.
     for log in journal.conversation.turns.values():
         for file in log.accepted.message.files if log.accepted.message else ():
             if file.file_id:
                 await store.delete(Key(key.agent, key.owner, file.file_id, "upload"))
+    await _delete_children(journal, host)
     if unused_since is None:
         await store.delete(key)
+
+
+async def _delete_children(journal: Journal, host: Host) -> None:
+    if not journal.key.is_child:  # The top of a tree finds all of it.
+        async for child in descendants(journal.store, journal.key):
+            await host.perform(Delete(child))

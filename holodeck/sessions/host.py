@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from actors import Asks, NoSlotError, OverloadedError, StoppedError
 from holodeck.journal import endings, user_view
@@ -20,6 +20,7 @@ from holodeck.messages.commands import (
     Send,
     TurnStream,
 )
+from holodeck.messages.commands import Host as Host
 from holodeck.messages.errors import (
     RESTARTING,
     CapacityError,
@@ -37,16 +38,6 @@ from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 
 R = TypeVar("R")
-
-
-class Host(Protocol):
-    async def send(self, command: Send) -> TurnStream: ...
-
-    async def join(self, command: Join) -> TurnStream | None: ...
-
-    async def read(self, command: Read) -> Transcript | None: ...
-
-    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None: ...
 
 
 class LocalHost:

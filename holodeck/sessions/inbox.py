@@ -131,5 +131,6 @@ class Inbox:
                     call.arguments,
                     call.at,
                     call.expires_at,
+                    call.agent,
                 )
         return None

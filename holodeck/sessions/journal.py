@@ -14,7 +14,7 @@ from holodeck.journal.records import Record, Rewound, TakenOver
 from holodeck.journal.turn_log import IllegalMoveError
 from holodeck.messages.errors import SessionBusyError, StoreError
 from holodeck.messages.values import Failure
-from holodeck.sessions import blobs, rows
+from holodeck.sessions import blobs, children, rows
 from holodeck.store import Batch, Key, Row, Store
 from holodeck.store.memory import MemoryStore
 
@@ -102,6 +102,8 @@ class Journal:
             log.id: why_not_resumed(conversation, log, self._policy, now)
             for log in conversation.open.values()
         }
+        if self.key.is_child:  # Nobody asks but a parent that is running.
+            return fates
         # An import has no row. Its open turns are a copy of some that ran, or still run, elsewhere.
         if None in fates.values() and not await self.store.has_row(
             self.key, rows.open_work(self.key, conversation.holder)
@@ -132,7 +134,9 @@ class Journal:
 
 
 def waiting_rows(key: Key, bodies: Sequence[bytes]) -> list[Row]:
-    """The rows of the requests for approval in a journal that is being imported."""
+    """The rows of a journal that is being imported: as a child, or for its open requests."""
+    if key.is_child:
+        return [children.row_of(key)]
     with suppress(StoreError):
         conversation = _folded(key, bodies)
         return list(rows.waiting(key, conversation, conversation.head))

@@ -12,7 +12,15 @@ from holodeck.journal.records import ModelReplied, Published, Reasoned, TextSaid
 from holodeck.journal.turn_log import TurnLog
 from holodeck.messages.commands import TurnStream as TurnStream
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.events import Event, ReasoningChunk, TextChunk, ToolProgress
+from holodeck.messages.events import (
+    ChildEvent,
+    Event,
+    Passing,
+    ReasoningChunk,
+    TextChunk,
+    ToolProgress,
+    Update,
+)
 from holodeck.messages.views import Reply
 from holodeck.sessions.journal import Journal
 
@@ -39,7 +47,7 @@ class LiveTurn:
         self.progressed_at = time.monotonic()
         self._position = log.position
         self._on_unsaved = on_unsaved
-        self._feed: Feed[Event | ToolProgress] = Feed(FEED_BYTES)
+        self._feed: Feed[Update] = Feed(FEED_BYTES)
         self._unsaved: list[Chunk | ModelReplied] = []
         self._held: list[Callable[[], None]] | None = None
         self._over = asyncio.Event()
@@ -61,11 +69,12 @@ class LiveTurn:
 
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         """Tell the listeners how far a call has come. The position stays where it is."""
-        call = self.log.calls.get(call_id)
-        if call and call.status == "running" and not self._over.is_set():
-            self._has_progress, self.progressed_at = True, time.monotonic()
-            update = ToolProgress(self.id, self._position, call_id, progress, total, message)
-            self._feed.publish(update, _EVENT_BYTES + len(message))
+        update = ToolProgress(self.id, self._position, call_id, progress, total, message)
+        self._pass_on(update, len(message))
+
+    def relay(self, call_id: str, agent: str, event: Update) -> None:
+        """Tell them what the child behind a call is doing."""
+        self._pass_on(ChildEvent(self.id, self._position, call_id, agent, event), _weight(event))
 
     def note(self, reply: ModelReplied) -> None:
         """It is stored with the next commit, which comes before any of its calls runs."""
@@ -117,9 +126,7 @@ class LiveTurn:
     def batches(self, after: int) -> AsyncIterator[list[Event]]:
         return cast(AsyncIterator[list[Event]], self.updates(after, progress=False))
 
-    async def updates(
-        self, after: int, *, progress: bool = True
-    ) -> AsyncIterator[list[Event | ToolProgress]]:
+    async def updates(self, after: int, *, progress: bool = True) -> AsyncIterator[list[Update]]:
         cursor = self._feed.cursor()
         caught_up = False
         while True:
@@ -145,6 +152,12 @@ class LiveTurn:
         self._raise_if_abandoned()
         return user_view.reply(self.log)
 
+    def _pass_on(self, update: Passing, size: int) -> None:
+        call = self.log.calls.get(update.call_id)
+        if call and call.status == "running" and not self._over.is_set():
+            self._has_progress, self.progressed_at = True, time.monotonic()
+            self._feed.publish(update, _EVENT_BYTES + size)
+
     def _unsaved_records(self) -> Iterator[TurnEntry]:
         for kind, group in groupby(self._unsaved, type):
             run = list(group)
@@ -164,11 +177,17 @@ class LiveTurn:
             raise self.error
 
 
-def _without_progress(batch: list[Event | ToolProgress]) -> list[Event | ToolProgress]:
-    return [each for each in batch if not isinstance(each, ToolProgress)]
+def _weight(update: Update) -> int:
+    if isinstance(update, ChildEvent):
+        return _weight(update.event)
+    return len(update.text) if isinstance(update, Chunk) else 0
 
 
-def _with_latest_progress(batch: list[Event | ToolProgress]) -> list[Event | ToolProgress]:
+def _without_progress(batch: list[Update]) -> list[Update]:
+    return [each for each in batch if not isinstance(each, Passing)]
+
+
+def _with_latest_progress(batch: list[Update]) -> list[Update]:
     latest = {each.call_id: each for each in batch if isinstance(each, ToolProgress)}
     return [e for e in batch if not isinstance(e, ToolProgress) or latest[e.call_id] is e]
 

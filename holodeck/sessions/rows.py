@@ -14,6 +14,7 @@ from holodeck.journal.records import (
     TurnAccepted,
     TurnClosed,
 )
+from holodeck.sessions import children
 from holodeck.store import Key, Row
 
 OPEN_WORK = "open"
@@ -43,6 +44,8 @@ def changes(
     key: Key, conversation: Conversation, batch: Sequence[Record]
 ) -> tuple[list[Row], list[Row]]:
     """The rows that a batch adds, and those that it removes."""
+    if key.is_child:  # Its parent resumes its turns, and shows its requests.
+        return [] if conversation.turns else [children.row_of(key)], []
     added: set[Row] = set()
     removed: set[Row] = set()
     for record in batch:

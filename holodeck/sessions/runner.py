@@ -8,15 +8,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors import Ref
-from holodeck.journal import admission, endings, gate, user_view
+from holodeck.journal import admission, endings, gate, team, user_view
 from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Cut
 from holodeck.journal.records import (
     BackendSaved,
     CallFinished,
+    HandedOff,
     Reasoned,
     Rewound,
     TextSaid,
+    TurnAccepted,
     TurnBegan,
     TurnClosed,
     TurnEntry,
@@ -31,8 +33,9 @@ from holodeck.sessions.call_scope import CallScope
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.services import Services
-from holodeck.sessions.signals import Admit, Settle
-from holodeck.spend.meter import Meter
+from holodeck.sessions.signals import Admit, Park, Settle
+from holodeck.sessions.teamwork import Teamwork
+from holodeck.spend.meter import Meter, TeamSpend
 from holodeck.tools.approval import is_waived
 
 CALL_DEADLINE = 0.5
@@ -52,7 +55,8 @@ class TurnRunner:
         self._actor = actor
         self._services = services
         self._attempt: Attempt | None = None
-        self._cut: tuple[Failure, float] | None = None
+        self._teamwork: Teamwork | None = None
+        self._cut: tuple[Failure | None, float] | None = None
         self._error: HoloDeckError | None = None
         self._cancelled_calls: set[asyncio.Task[Any]] = set()
         instruments = services.telemetry.instruments
@@ -61,15 +65,25 @@ class TurnRunner:
     def cut(self) -> Cut | None:
         return self._cut and Cut(*self._cut, bool(self._attempt and self._attempt.calls))
 
-    def turn_of(self, attempt: object) -> LiveTurn | None:
-        """Its turn, unless the attempt is a thing of the past."""
-        return self._attempt.turn if self._attempt and attempt is self._attempt else None
+    def running(self, attempt: object) -> Attempt | None:
+        """The attempt, unless it has been cut or is a thing of the past."""
+        return self._attempt if attempt is self._attempt and not self._cut else None
+
+    @property
+    def only_waits_for_children(self) -> bool:
+        return bool(self._cut and self._teamwork and self._teamwork.children)
+
+    def beginning(self, request: TurnAccepted, now: float) -> TurnBegan:
+        before = team.answering(self._journal.conversation, request.parent)
+        agent = self._services.members.first_known(before, _asked_of(request))
+        return TurnBegan(request.turn_id, now, agent=agent)
 
     async def begin(self, turn: LiveTurn) -> Ending | None:
         """Settle the calls that earlier turns left. If that is all, says how the turn ends."""
         self._announce(turn)
         opening = admission.opening(self._journal.conversation, turn.log)
-        await turn.commit(self._journal, [*opening.records, TurnBegan(turn.id, time.time())])
+        began = self.beginning(turn.log.accepted, time.time())
+        await turn.commit(self._journal, [*opening.records, began])
         if not opening.asks_model:
             return "suspended" if opening.records else "cancelled"
         self._drive(turn, model=0)
@@ -87,28 +101,43 @@ class TurnRunner:
         # The backoff counts from the last attempt, so the time that a restart took is part of it.
         self._cut = endings.INTERRUPTION, turn.log.began.at if turn.log.began else 0
 
-    async def fail(self, error: HoloDeckError) -> None:
-        """The attempt has failed. What follows is for `next_step` to say, from all that it said."""
+    async def interrupt(self, error: HoloDeckError | None) -> None:
+        """The backend has failed, or was let off. What follows is for `next_step` to say."""
         self._slot.retire()
-        self._cut, self._error = (Failure.of(error), time.time()), error
+        self._cut, self._error = (Failure.of(error) if error else None, time.time()), error
         if self._attempt:
+            self._attempt.over = True
             await self._attempt.turn.save(self._journal)
+
+    def spare_backend(self, *, is_needed: bool) -> None:
+        """While the turn waits for a child, let its backend go if that takes another's place."""
+        if self._attempt and self._teamwork and self._teamwork.children:
+            log = self._attempt.turn.log
+            model = log.began.model if log.began else 0
+            if is_needed or self._services.members[log.agent].models.is_rationed(model):
+                self._attempt.let_off()
 
     async def resume(self, turn: LiveTurn, attempt: int, model: int) -> None:
         if self._error:
             log.warning("Turn %s goes on after a failure: %s", turn.id, self._error)
-        if turn.span and self._cut:
+        if turn.span and self._cut and self._cut[0]:
             turn.span.on_attempt(attempt, model, self._cut[0].code)
         said = any(isinstance(record, TextSaid | Reasoned) for record in turn.log.loose_end())
         if self._attempt:
             await self._charge_cut_request(self._attempt)
         spent = self._attempt.meter.take_unrecorded() if self._attempt else Usage()
+        handoff = self._handoff(turn)
+        asked, now = _asked_of(turn.log.accepted), time.time()
+        successor = next((each.agent for each in handoff if isinstance(each, HandedOff)), None)
+        agent = self._services.members.first_known(successor, turn.log.agent, asked)
+        model = model if agent == turn.log.agent else 0
         await turn.commit(
             self._journal,
             [
                 *([Rewound(turn.id, 0)] if said else []),
                 *(endings.unknown(call) for call in turn.log.running() if not call.rerun),
-                TurnBegan(turn.id, time.time(), attempt, model, spent.tokens_used, spent.cost_usd),
+                *handoff,
+                TurnBegan(turn.id, now, attempt, model, spent.tokens_used, spent.cost_usd, agent),
             ],
         )
         self._drive(turn, model)
@@ -117,8 +146,8 @@ class TurnRunner:
         attempt, call = self._attempt, admit.call
         if not attempt or attempt is not admit.attempt or attempt.over:
             return gate.TURN_OVER
-        needs, rule = admit.needs, None
-        if needs == "approval" and (rule := self._services.models.approval_rule(call.name)):
+        needs, rule, member = admit.needs, None, self._services.members[attempt.turn.log.agent]
+        if needs == "approval" and (rule := member.models.approval_rule(call.name)):
             needs = None if is_waived(rule.unless, call.arguments) else needs
         verdict, records = gate.decide(
             self._journal.conversation,
@@ -126,6 +155,7 @@ class TurnRunner:
             call,
             needs,
             rerun=admit.rerun,
+            rejoins=admit.rerun and member.delegates_with(call.name),
             admitted=attempt.admitted,
             rule=rule,
             now=time.time(),
@@ -139,8 +169,10 @@ class TurnRunner:
         if not attempt or attempt.turn.id != settle.turn_id:
             return
         call = attempt.turn.log.calls.get(result.call_id)
-        if not (call and call.status == "running" and call.id in attempt.admitted):
+        if not (call and call.status == "running" and (call.agent or call.id in attempt.admitted)):
             return
+        child, usage = attempt.children.pop(call.id, (None, None))
+        now = time.monotonic()
         if result.images:
             self._slot.saw_images()
         finished = CallFinished(
@@ -150,13 +182,28 @@ class TurnRunner:
             call.name,
             result.content,
             result.is_error,
-            round(time.monotonic() - attempt.admitted[call.id], 3),
+            round(now - attempt.admitted.get(call.id, now), 3),
             result.outcome_unknown,
             result.images,
             time.time(),
             sources=result.sources,
+            child=child,
+            usage=usage,
         )
         await attempt.turn.commit(self._journal, [finished])
+        if usage:
+            attempt.meter.include(usage)
+
+    async def park(self, park: Park) -> None:
+        if (attempt := self._attempt) and attempt is park.attempt:
+            child = park.call_id, park.child, park.usage, park.requests
+            records = team.parked(attempt.turn.log, *child, time.time())
+            await attempt.turn.commit(self._journal, records)
+            attempt.meter.include(park.usage or Usage())
+
+    async def refuse_handoffs(self, turn: LiveTurn) -> None:
+        """The turn is about to be suspended."""
+        await turn.commit(self._journal, self._handoff(turn))
 
     async def end(self, turn: LiveTurn, status: Ending, failure: Failure | None) -> None:
         """End the running turn, or one that waits."""
@@ -167,19 +214,23 @@ class TurnRunner:
             ending = replace(ending, execution_time=_elapsed(turn.log.began_at))
             turn.error = self._error if self._cut and failure is self._cut[0] else None
             # The next turn tries the agent's own model again.
-            if status != "completed" or began.model:
+            if status != "completed" or began.model or not self._keeps_backend(turn):
                 self._slot.retire()
+            teamwork = self._teamwork
             if attempt := self._let_go():
+                if teamwork:
+                    await teamwork.cancel()
                 await self._charge_cut_request(attempt)
                 ending = self._with_spend(ending, attempt)
-                ledger.charge(owner, attempt.model.name, Usage(turns=1))
+                if not turn.log.accepted.origin:
+                    ledger.charge(owner, attempt.model.name, Usage(turns=1))
                 if attempt.checkpoint:
                     saved.append(BackendSaved(turn.id, attempt.checkpoint.data))
         ledger.release(owner, turn.id)
         if ledger.is_binding:  # Whoever hears of the ending may ask again at once, on any node.
             await ledger.flush(owner)
         await turn.commit(self._journal, [*saved, *endings.closing(turn.log, ending)])
-        if began:
+        if began and not turn.log.accepted.origin:
             self._services.callbacks.completed(lambda: user_view.reply(turn.log))
 
     async def close(self) -> None:
@@ -196,16 +247,32 @@ class TurnRunner:
         if self._span:
             turn.span = self._span.turn(turn.log, request.traceparent)
         self._services.running.add(turn)
-        self._services.callbacks.started(request.message.content if request.message else "")
+        if not request.origin:
+            self._services.callbacks.started(request.message.content if request.message else "")
+
+    def _handoff(self, turn: LiveTurn) -> list[TurnEntry]:
+        return team.handed_off(turn.log, self._attempt.handoffs) if self._attempt else []
+
+    def _keeps_backend(self, turn: LiveTurn) -> bool:
+        origin, models = turn.log.accepted.origin, self._services.members[turn.log.agent].models
+        return (not origin or origin.remembered) and not models.is_rationed(0)
 
     def _drive(self, turn: LiveTurn, model: int) -> None:
         self._let_go()
         services, key = self._services, self._journal.key
-        services.prices.look_up(asked := services.models.agents[model].model)
-        meter = Meter(services.ledger, services.prices, key.owner, turn.log.spent)
-        scope = CallScope(key, self._journal.conversation, turn, meter)
-        self._attempt = Attempt(self._actor, turn, asked, meter, scope)
-        self._slot.run(self._attempt, model)
+        conversation, log = self._journal.conversation, turn.log
+        member = services.members[log.agent]
+        services.prices.look_up(asked := member.models.agents[model].model)
+        shared = own_limits = None
+        if log.agent:
+            origin, own_limits = log.accepted.origin, member.agent.limits.per_turn
+            top, spent = (origin.top_turn_id, origin.spent) if origin else (log.id, log.spent)
+            shared = services.team_spend.setdefault(top, TeamSpend(spent))
+        meter = Meter(services.ledger, services.prices, key.owner, log.spent, shared, own_limits)
+        self._attempt = attempt = Attempt(self._actor, turn, asked, meter)
+        self._teamwork = Teamwork(key, conversation, attempt, services)
+        attempt.scope = CallScope(key, conversation, turn, meter, self._teamwork)
+        self._slot.run(attempt, model)
 
     def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:
         total = attempt.meter.total
@@ -222,7 +289,7 @@ class TurnRunner:
         if attempt.output and self._services.ledger.has_budget:
             view = model_view(self._journal.conversation, attempt.turn.id)
             messages = [*(m for turn in view.history for m in turn.messages), view.message]
-            read = len(self._services.models.agents[0].instructions) + sum(
+            read = len(self._services.members[attempt.turn.log.agent].agent.instructions) + sum(
                 len(m.content) + sum(len(call.result or "") for call in m.tool_calls)
                 for m in filter(None, messages)
             )
@@ -230,12 +297,17 @@ class TurnRunner:
 
     def _let_go(self) -> Attempt | None:
         attempt, self._attempt, self._cut, self._error = self._attempt, None, None, None
+        self._teamwork = None
         if attempt:
             attempt.cancel_calls()
             for task in attempt.calls:
                 self._cancelled_calls.add(task)
                 task.add_done_callback(self._cancelled_calls.discard)
         return attempt
+
+
+def _asked_of(request: TurnAccepted) -> str | None:
+    return request.origin.agent if request.origin else None
 
 
 def _elapsed(since: float) -> float:

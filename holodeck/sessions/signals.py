@@ -1,14 +1,18 @@
 """What the supervisor, the session actors and their drivers tell one another, in this process."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from actors import Asks, Stop
 from actors import Evict as Evict
 from actors import HandOver as HandOver
 from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.events import ToolSuspended
 from holodeck.messages.exchange import Verdict
 from holodeck.messages.keys import Key
-from holodeck.messages.values import Need, ToolCall, ToolResult
+from holodeck.messages.values import Child, Need, ToolCall, ToolResult
+from holodeck.messages.views import Usage
 
 PATIENCE = 60.0
 """The deadline of every ask. Each step behind one has a far shorter deadline of its own."""
@@ -33,6 +37,16 @@ class Settle(Struct, Asks[None], frozen=True):
     result: ToolResult
 
 
+class Park(Struct, Asks[None], frozen=True):
+    """A call to an agent has to wait for the answers to that agent's requests."""
+
+    attempt: object
+    call_id: str
+    child: Child
+    usage: Usage | None
+    requests: Sequence[ToolSuspended]
+
+
 class Finished(Struct, frozen=True):
     """The backend has nothing more to say in this attempt."""
 
@@ -51,6 +65,10 @@ class Lost(Struct, frozen=True):
 
 class SaveText(Struct, frozen=True):
     turn_id: str
+
+
+class Delegated(Struct, frozen=True):
+    """The running turn has begun to wait for a child."""
 
 
 class Wake(Struct, frozen=True):

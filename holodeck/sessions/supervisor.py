@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import actors
-from actors import Letter
+from actors import Letter, Slot
 from holodeck.messages.commands import ASLEEP, Clear, Command, Delete
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import Key
@@ -50,8 +50,11 @@ class Supervisor(actors.Supervisor[Key]):
             busy, idle, self.max_children, waiting, self._services.crashes.restarts, self.refusals
         )
 
-    def make_child(self, key: Key) -> SessionActor:
-        return SessionActor(self.journal_of(key), self.ref, self._services)
+    def make_child(self, key: Key, slot: Slot[Key]) -> SessionActor:
+        return SessionActor(self.journal_of(key), self.ref, slot, self._services)
+
+    def is_awaited(self, key: Key) -> bool:
+        return key.is_child
 
     def route(self, letter: Letter[Any]) -> None:
         match message := letter.message:
@@ -80,9 +83,9 @@ class Supervisor(actors.Supervisor[Key]):
         try:
             journal = self.journal_of(command.key)
             if isinstance(command, Clear):
-                await erasing.clear(journal)
+                await erasing.clear(journal, self._services.host())
             else:
-                await erasing.delete(journal, command.unused_since)
+                await erasing.delete(journal, command.unused_since, self._services.host())
         except Exception as error:
             letter.fail(error)
         letter.reply()

@@ -27,7 +27,7 @@ FORMAT = "holodeck-sessions"
 VERSION = 2
 
 _Time = Annotated[float, Meta(ge=0, le=1e11)]
-_Kind = Literal["session", "upload"]
+_Kind = Literal["session", "child", "upload"]
 _Outcome = Literal["added", "present", "deleted", "different"]
 RowsOf = Callable[[Key, Sequence[bytes]], Sequence[Row]]
 """Gives the rows that a conversation is to have, from its batches."""
@@ -108,6 +108,8 @@ async def import_(
             match await _merge(store, agent, journal, restore_deleted, rows_of):
                 case "added":
                     _count(imported, journal)
+                case _ if journal.kind == "child":
+                    pass  # What is said of its parent stands for it too.
                 case "present":
                     imported.present += 1
                 case "deleted":
@@ -137,7 +139,7 @@ async def _merge(
         with suppress(ConflictError):
             for number in range(len(stored.bodies), len(journal.batches)):
                 at = journal.updated_at if number else journal.created_at
-                is_last = number == len(journal.batches) - 1 and journal.kind == "session"
+                is_last = number == len(journal.batches) - 1 and journal.kind != "upload"
                 rows = rows_of(key, journal.batches) if is_last else ()
                 batch = Batch(journal.batches[number], journal.title, at, blobs, rows)
                 seq, blobs = await store.append(key, seq, batch), {}
@@ -147,7 +149,7 @@ async def _merge(
 def _count(counts: Exported | Imported, journal: _Journal) -> None:
     if journal.kind == "upload":
         counts.uploads += 1
-    else:
+    elif journal.kind == "session":
         counts.conversations += 1
 
 
@@ -162,7 +164,7 @@ async def _load(store: Store, entry: Entry) -> _Journal | None:
     has_changed = await store.seq(key) != stored.seq
     if not bodies or (has_changed and (await store.load(key)).bodies[: len(bodies)] != bodies):
         return None
-    kind: _Kind = "upload" if key.kind == "upload" else "session"
+    kind: _Kind = key.kind if key.kind in ("child", "upload") else "session"
     return _Journal(key.owner, key.id, kind, entry.title, *times, bodies, blobs)
 
 

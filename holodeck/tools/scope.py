@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from holodeck.config.schema import Model
+from holodeck.config.schema import AgentTool, Model
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.values import TokenUsage
 
@@ -26,6 +26,9 @@ class TurnScope(Protocol):
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         """Tell the turn's listeners how far a call has come."""
 
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+        """Delegate to an agent of the team, or hand the conversation over to it."""
+
 
 class _NoRuntime:
     """The scope of a backend that is used alone."""
@@ -40,6 +43,9 @@ class _NoRuntime:
 
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         pass
+
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+        raise RuntimeError("Only a Runtime's sessions can call another agent.")
 
 
 turn_scope: ContextVar[TurnScope] = ContextVar("turn_scope", default=_NoRuntime())  # noqa: B039

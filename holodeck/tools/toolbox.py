@@ -19,10 +19,18 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent, redact
 from holodeck.config.placeholders import depends_on_caller
-from holodeck.config.schema import AnyTool, FunctionTool, McpTool, OpenApiTool, PromptTool
+from holodeck.config.schema import (
+    AgentTool,
+    AnyTool,
+    FunctionTool,
+    McpTool,
+    OpenApiTool,
+    PromptTool,
+)
 from holodeck.config.secrets import mask
 from holodeck.messages.errors import ConfigError
 from holodeck.system.startup import Startup
+from holodeck.tools.agent import agent_tool
 from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.approval import check_unless, rule_for
 from holodeck.tools.caller_headers import token_forms
@@ -113,7 +121,7 @@ class Toolbox:
                 needs_approval=config.approval is not None,
                 approval=rule_for(config, tool),
                 aliases=tool.aliases | _aliases(config, tool.name, name),
-                rerun=config.recovery == "rerun",
+                rerun=tool.rerun or config.recovery == "rerun",
                 is_retrieval=_is_retrieval(config),
             )
 
@@ -165,6 +173,8 @@ class Toolbox:
         if isinstance(config, FunctionTool):
             load: Callable[..., Tool] = (await _module("function")).load_tool
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
+        if isinstance(config, AgentTool) and config.file:
+            return agent_tool(config)
         shared = self._agent, self._startup, self._resources
         if isinstance(config, PromptTool):
             prompts = (await _module("prompt")).PromptTools

@@ -132,7 +132,7 @@ class Task(Work):
 
 
 class Office(Supervisor):
-    def make_child(self, key):
+    def make_child(self, key, slot):
         return Clerk(key, self.ref)
 
     def route(self, letter):

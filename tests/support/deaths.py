@@ -27,6 +27,15 @@ class Death:
 
         store.append = dying
 
+    async def ends(self, work):
+        """Do the work until it is done, or the death comes."""
+        tasks = [asyncio.create_task(each) for each in (work, self.came.wait())]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        outcome, _ = await asyncio.gather(*tasks, return_exceptions=True)
+        assert self.came.is_set() or not isinstance(outcome, BaseException), outcome
+
 
 async def kill(runtime):
     Death(runtime)

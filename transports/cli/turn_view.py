@@ -8,18 +8,22 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from holodeck import (
+    ChildEvent,
     Event,
+    Handoff,
     ReasoningChunk,
     Reset,
     TextChunk,
     ToolFinished,
+    ToolPaused,
     ToolProgress,
     ToolStarted,
-    ToolSuspended,
     Turn,
     TurnEnded,
+    Update,
 )
 from transports.cli import wording
+from transports.cli.child_view import ChildView
 from transports.cli.reporting import show_error, show_warning
 from transports.cli.safe_text import SafeStream, safe
 from transports.cli.screen import Screen
@@ -45,6 +49,7 @@ class TurnView:
         self._thinking = False
         self._running: dict[str, ToolStarted] = {}
         self._progress: dict[str, ToolProgress] = {}
+        self._children = ChildView()
 
     async def follow(self) -> TurnEnded:
         """Show the events up to the last. After an interruption, it goes on where it left off."""
@@ -56,10 +61,14 @@ class TurnView:
                     return event
         raise AssertionError("Every turn ends with TurnEnded.")
 
-    def _show(self, event: Event | ToolProgress) -> None:
+    def _show(self, event: Update) -> None:
         if isinstance(event, ToolProgress):
             self._progress[event.call_id] = event
             self._show_activity()
+            return
+        if isinstance(event, ChildEvent):
+            if self._detail != "quiet":
+                self._screen.show(*self._children.lines(event))
             return
         if isinstance(event, ReasoningChunk):
             self._think(event.text)
@@ -98,7 +107,7 @@ class TurnView:
             shown = "".join(self._said)
         self._say(content.removeprefix(shown))
 
-    def _step(self, event: ToolStarted | ToolSuspended | ToolFinished | TurnEnded) -> None:
+    def _step(self, event: Event) -> None:
         self._screen.reply(self._text.flush())
         self._screen.end_reply()
         self._settled = len(self._said)
@@ -107,7 +116,12 @@ class TurnView:
                 self._running[event.call_id] = event
             case ToolFinished():
                 started = self._running.pop(event.call_id, None)
-                self._tool(event, started.arguments if started else {})
+                named = replace(event, name=wording.named(started)) if started else event
+                self._tool(named, started.arguments if started else {})
+            case ToolPaused():
+                self._running.pop(event.call_id, None)
+            case Handoff() if self._detail != "quiet":
+                self._screen.show(wording.handoff(event.agent))
             case TurnEnded():
                 self._ending(event)
         self._show_activity()
@@ -148,9 +162,9 @@ class TurnView:
             self._screen.show(Text(text, "dim"))
 
 
-def _joined(batch: Sequence[Event | ToolProgress]) -> list[Event | ToolProgress]:
+def _joined(batch: Sequence[Update]) -> list[Update]:
     """The batch with each run of chunks as one, so that a fast model costs few redraws."""
-    events: list[Event | ToolProgress] = []
+    events: list[Update] = []
     for _, grouped in groupby(batch, type):
         run = list(grouped)
         chunks = [event for event in run if isinstance(event, TextChunk | ReasoningChunk)]

@@ -15,7 +15,9 @@ from holodeck import (
     FinishReason,
     HoloDeckError,
     RateLimitedError,
+    ToolCall,
     ToolProgress,
+    ToolStarted,
     ToolSuspended,
     TurnEnded,
     TurnRecord,
@@ -54,6 +56,27 @@ def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     )
 
 
+def named(call: ToolCall | ToolStarted | ToolSuspended) -> str:
+    """A child's call that has come up for approval says whose it is."""
+    return f"{call.name} (by {call.agent})" if call.agent else call.name
+
+
+def handoff(agent: str) -> Text:
+    return Text.assemble(("[Handoff] ", "dim"), (exact(agent), "cyan"), (" answers now", "dim"))
+
+
+def child_line(depth: int, agent: str, line: Text) -> Text:
+    return Text.assemble("  " * depth, (f"{exact(agent)}: ", "magenta"), line)
+
+
+def child_calls(call: ToolCall, depth: int = 1) -> Iterator[Text]:
+    if call.child:
+        for own in call.child.tool_calls:
+            status = OUTCOME_UNKNOWN if own.outcome_unknown else own.status
+            yield child_line(depth, call.child.agent, tool_line(own.name, status))
+            yield from child_calls(own, depth + 1)
+
+
 def progress(report: ToolProgress) -> str:
     """Such as `40% Copying files`, on one line."""
     done, total = report.progress, report.total
@@ -78,7 +101,7 @@ def reasoning(text: str, *, first: bool = True) -> Text:
 
 
 def approval_request(call: ToolSuspended) -> list[Text]:
-    return [tool_line(call.name, "needs approval"), *whole_arguments(call.arguments)]
+    return [tool_line(named(call), "needs approval"), *whole_arguments(call.arguments)]
 
 
 def whole_arguments(arguments: dict[str, Any]) -> list[Text]:
@@ -90,7 +113,7 @@ def whole_arguments(arguments: dict[str, Any]) -> list[Text]:
 def waits_for(call: ToolSuspended) -> Text:
     until = f", until {moment(call.expires_at)}" if call.expires_at else ""
     roles = exact(" or ".join(call.approvers))
-    return tool_line(call.name, f"waits for somebody with the role {roles}{until}")
+    return tool_line(named(call), f"waits for somebody with the role {roles}{until}")
 
 
 def decided(decision: Decision) -> str:
@@ -166,9 +189,12 @@ def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Tex
             if verbose and reply.reasoning.strip():
                 yield reasoning(reply.reasoning)
             if reply.content.strip():
-                yield Text.assemble(AGENT, " ", safe(reply.content).strip())
+                speaker = Text(f"{exact(reply.agent)}:", AGENT.style) if reply.agent else AGENT
+                yield Text.assemble(speaker, " ", safe(reply.content).strip())
             for call in reply.tool_calls:
-                yield tool_line(call.name, OUTCOME_UNKNOWN if call.outcome_unknown else call.status)
+                status = OUTCOME_UNKNOWN if call.outcome_unknown else call.status
+                yield tool_line(named(call), status)
+                yield from child_calls(call)
                 yield from tool_details(call.arguments, call.result)
                 if call.decision:
                     yield Text(f"  Decision: {decided(call.decision)}", "dim")

@@ -158,6 +158,11 @@ class Calls:
         except Exception as error:
             self._post(error)  # The CLI would only tell the model, and go on.
             raise
+        if result is None:
+            self.suspended = True
+            self.running.discard(call_id)
+            progress.over.set()
+            return ToolResult(call_id, "This call goes on elsewhere.", is_error=True)
         progress.result = result
         self._post(result)
         return result

@@ -87,6 +87,7 @@ class GateFilter:
             verdict = await gate.admit(call, needs, rerun=offer.rerun)
             if verdict.action == "run":
                 context._result = await gate.run(lambda: self._work(context, next))
+                context.terminate |= context._result is None
             elif verdict.action == "deny":
                 context._result = ToolResult(call.id, verdict.reason, is_error=True)
                 await gate.settle(context._result)

@@ -10,7 +10,8 @@ from ag_ui import core
 from ag_ui.encoder import EventEncoder
 
 from holodeck import (
-    Event,
+    ChildEvent,
+    Handoff,
     HoloDeckError,
     ReasoningChunk,
     Reset,
@@ -21,8 +22,10 @@ from holodeck import (
     ToolSuspended,
     Turn,
     TurnEnded,
+    Update,
 )
 from transports.http.agui.messages import ClientMessages
+from transports.http.agui.subagents import Subagents
 from transports.http.problems import presentable, retry_after
 
 _ANSWER_SCHEMA = {
@@ -48,7 +51,7 @@ async def run_events(
         async for batch in turn.updates():
             yield b"".join(map(translator.frames, batch))
     except Exception as error:
-        yield translator.close() + _failed(presentable(error))
+        yield translator.close_all() + _failed(presentable(error))
 
 
 async def refusal(run: core.RunAgentInput, error: HoloDeckError) -> AsyncGenerator[bytes, None]:
@@ -67,6 +70,7 @@ class Translator:
         self._text_delta = self._reasoning_delta = b""
         """How a delta's frame begins, while a message of that kind is open."""
         self._waiting: list[ToolSuspended] = []
+        self._subagents = Subagents()
 
     def opening(self, *, is_behind: bool) -> bytes:
         """A turn is told from its start, so the client must first drop what it has of it."""
@@ -81,7 +85,7 @@ class Translator:
         without_newest = core.MessagesSnapshotEvent(messages=earlier[::-1])
         return _started(self._run) + _frame(without_newest, whole)
 
-    def frames(self, event: Event | ToolProgress) -> bytes:
+    def frames(self, event: Update) -> bytes:
         if type(event) is TextChunk:
             if not self._text_delta:
                 return self.close() + self._open_text() + self.frames(event)
@@ -97,7 +101,11 @@ class Translator:
                     self._waiting.append(event)
                 return b"" if event.resumed else self.close() + self._call(event)
             case ToolFinished():
-                return self._result(event)
+                return _frame(*self._subagents.abandon(f"{event.call_id}/")) + self._result(event)
+            case ChildEvent():
+                return _frame(*self._subagents.events(event))
+            case Handoff(agent=agent):
+                return _frame(core.CustomEvent(name="handoff", value={"agent": agent}))
             case ToolProgress(call_id=call_id, progress=done, total=total, message=text):
                 value = {"toolCallId": call_id, "progress": done, "total": total, "message": text}
                 return _frame(core.CustomEvent(name="tool_call_progress", value=value))
@@ -105,12 +113,15 @@ class Translator:
                 closing, changed = self.close(), self._messages.reset(event)
                 return closing + _frame(self._messages.snapshot()) if changed else closing
             case TurnEnded() if event.failure:
-                return self.close() + _failed(event.failure.exception(), event)
+                return self.close_all() + _failed(event.failure.exception(), event)
             case TurnEnded():
                 # A client keeps the metadata of a message's end on that message.
                 is_whole = event.finish_reason in (None, "stop")
-                return self.close(None if is_whole else _finish(event)) + self._finished(event)
+                return self.close_all(None if is_whole else _finish(event)) + self._finished(event)
         return b""
+
+    def close_all(self, metadata: dict[str, Any] | None = None) -> bytes:
+        return _frame(*self._subagents.abandon()) + self.close(metadata)
 
     def close(self, metadata: dict[str, Any] | None = None) -> bytes:
         """End the open message, if there is one."""
@@ -171,14 +182,14 @@ class Translator:
             outcome = core.RunFinishedInterruptOutcome(interrupts=asking)
         elif pending := [call.call_id for call in self._waiting if not call.resumed]:
             outcome = core.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)
-        run = self._run
+        run, agent = self._run, {"agent": ending.agent} if ending.agent else {}
         return _frame(
             core.RunFinishedEvent(
                 thread_id=run.thread_id,
                 run_id=run.run_id,
                 outcome=outcome,
                 usage=[_usage(ending)],
-                metadata=((_finish(ending) or {}) | _cost(ending)) or None,
+                metadata=((_finish(ending) or {}) | _cost(ending) | agent) or None,
             )
         )
 
@@ -206,9 +217,11 @@ def _cost(ending: TurnEnded | None) -> dict[str, Any]:
 
 def _interrupt(call: ToolSuspended) -> core.Interrupt:
     expiry = datetime.fromtimestamp(call.expires_at, UTC).isoformat() if call.expires_at else None
-    message = f"Allow the call to {call.name}?"
+    what = f"{call.name} by {call.agent}" if call.agent else call.name
+    message = f"Allow the call to {what}?"
     if call.approvers:
-        message = f"The call to {call.name} waits for approval by {' or '.join(call.approvers)}."
+        message = f"The call to {what} waits for approval by {' or '.join(call.approvers)}."
+    metadata = {"approvers": call.approvers, "agent": call.agent}
     return core.Interrupt(
         id=call.call_id,
         reason="tool_call",
@@ -216,7 +229,7 @@ def _interrupt(call: ToolSuspended) -> core.Interrupt:
         tool_call_id=call.call_id,
         response_schema=_ANSWER_SCHEMA,
         expires_at=expiry,
-        metadata={"approvers": call.approvers} if call.approvers else None,
+        metadata={name: value for name, value in metadata.items() if value} or None,
     )
 
 

@@ -40,7 +40,8 @@ async def _turn(
 ) -> Turn:
     session = exchange.session(run.thread_id)
     known = _turns_by_message_id(transcript)
-    messages = [m for m in run.messages if m.role in ("user", "assistant", "tool")]
+    own = (message for message in run.messages if not message.subagent_run_id)
+    messages = [m for m in own if m.role in ("user", "assistant", "tool")]
     asked = _last_questions(messages, known)
     is_new = bool(asked) and asked[-1].id not in known
     ends_with_question = bool(messages) and messages[-1].role == "user"

@@ -10,8 +10,8 @@ from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.values import PAGING, Paging, Timestamp, Verdict, moment
 
 
-class ApprovalRequest(Struct):
-    """A tool call that waits. `owner` is who asked."""
+class ApprovalRequest(Struct, omit_defaults=True):
+    """A tool call that waits. `owner` is who asked. In a team, `agent` made the call."""
 
     id: str
     owner: str
@@ -20,6 +20,7 @@ class ApprovalRequest(Struct):
     arguments: dict[str, Any]
     created_at: Timestamp
     expires_at: Timestamp | None
+    agent: str | None = None
 
 
 class ApprovalList(Struct):
@@ -49,6 +50,7 @@ async def list_approvals(exchange: Exchange) -> Response:
             each.arguments,
             moment(each.created_at),
             moment(each.expires_at) if each.expires_at else None,
+            each.agent,
         )
         for each in page.approvals
     ]

@@ -13,7 +13,10 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import (
+    ChildEvent,
+    Event,
     FinishReason,
+    Handoff,
     HoloDeckError,
     InvalidRequestError,
     NotReadyError,
@@ -21,33 +24,40 @@ from holodeck import (
     Reset,
     TextChunk,
     TokenUsage,
+    ToolCall,
     ToolFinished,
+    ToolPaused,
     ToolProgress,
     ToolStarted,
     ToolSuspended,
     Turn,
     TurnEnded,
+    Update,
 )
 from transports.http.operations import Exchange, json_response
 from transports.http.problems import Problem, presentable, problem, problem_response, spend_of
 from transports.http.rest.values import Timestamp, moment
 from transports.http.streams import EventStream
+from transports.teams import unwrapped
 
 _EVENT_ID = re.compile(r"(\w{26}):(?:end|(\d{1,15})(?::(\d))?)", re.ASCII)
 _encode = msgspec.json.Encoder().encode
 
-_OtherEvent = ReasoningChunk | ToolStarted | ToolSuspended | ToolFinished | Reset | TurnEnded
 CallStatus = Literal["running", "pending", "success", "error"]
 
 
 class PendingApproval(Struct, omit_defaults=True):
-    """`approvers` are the roles that may answer. Without them, the person who asked does."""
+    """`approvers` are the roles that may answer. Without them, the person who asked does.
+
+    `agent` is the child agent that made the call, if one did.
+    """
 
     tool_call_id: str
     name: str
     arguments: dict[str, Any]
     approvers: tuple[str, ...] = ()
     expires_at: Timestamp | None = None
+    agent: str | None = None
 
 
 class CallSummary(Struct, omit_defaults=True):
@@ -57,13 +67,22 @@ class CallSummary(Struct, omit_defaults=True):
     arguments: dict[str, Any]
     status: CallStatus
     outcome_unknown: bool = False
+    agent: str | None = None
+    child: "ChildSummary | None" = None
 
 
-class ChatResponse(Struct):
+class ChildSummary(Struct):
+    """What another agent did for a call."""
+
+    agent: str
+    tool_calls: list[CallSummary]
+
+
+class ChatResponse(Struct, omit_defaults=True):
     """A turn's reply. With the `finish_reason` `length` or `refusal`, it is no whole answer.
 
     `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
-    if a price is unknown.
+    if a price is unknown. In a team, `agent` is the one that answered.
     """
 
     message_id: str
@@ -81,6 +100,7 @@ class ChatResponse(Struct):
     finish_reason: FinishReason | None
     reasoning: str
     parsed: Any
+    agent: str | None = None
 
 
 class StreamStart(Struct):
@@ -100,10 +120,13 @@ class ReasoningDelta(Struct, gc=False):
     message_id: str
 
 
-class ToolCallStart(Struct):
+class ToolCallStart(Struct, omit_defaults=True):
+    """With `agent`, it is a child agent's call that has come up for approval."""
+
     tool_call_id: str
     name: str
     message_id: str
+    agent: str | None = None
 
 
 class ToolCallArgs(Struct):
@@ -129,6 +152,33 @@ class ToolCallEnd(Struct, omit_defaults=True):
     outcome_unknown: bool = False
 
 
+class ToolCallPaused(Struct):
+    """A call to another agent waits for that agent's approvals. A later turn starts it again."""
+
+    tool_call_id: str
+
+
+class HandedOff(Struct):
+    """From here on, this agent answers."""
+
+    agent: str
+
+
+class ChildActivity(Struct):
+    """Sent only with `?progress=true`. It is not stored, and repeats the last event's id.
+
+    `event` and `data` are those of an event of `agent`, which the calls in `path` lead to. One may
+    come again: its `position`, in the child's turn `turn`, is then no greater than before.
+    """
+
+    path: tuple[str, ...]
+    agent: str
+    turn: str
+    position: int
+    event: str
+    data: Any
+
+
 class TextReset(Struct):
     """The turn's text and reasoning so far, which replace the client's. Its tool calls stand."""
 
@@ -136,7 +186,7 @@ class TextReset(Struct):
     reasoning: str
 
 
-class StreamEnd(Struct):
+class StreamEnd(Struct, omit_defaults=True):
     message_id: str
     tokens_used: TokenUsage
     cost_usd: float | None
@@ -144,6 +194,7 @@ class StreamEnd(Struct):
     execution_time_ms: int
     status: str
     finish_reason: FinishReason | None
+    agent: str | None = None
 
 
 EVENTS: dict[str, type] = {
@@ -154,6 +205,9 @@ EVENTS: dict[str, type] = {
     "tool_call_args": ToolCallArgs,
     "tool_call_progress": ToolCallProgress,
     "tool_call_end": ToolCallEnd,
+    "tool_call_paused": ToolCallPaused,
+    "child_event": ChildActivity,
+    "handoff": HandedOff,
     "approval_required": PendingApproval,
     "reset": TextReset,
     "stream_end": StreamEnd,
@@ -194,6 +248,7 @@ def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
             call.arguments,
             call.approvers,
             moment(call.expires_at) if call.expires_at else None,
+            call.agent,
         )
         for call in pending
         if call.needs != "client"
@@ -213,19 +268,24 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
             message_id=turn.id,
             content=reply.content,
             session_id=turn.session_id,
-            tool_calls=[
-                CallSummary(c.name, c.arguments, c.status, c.outcome_unknown)
-                for c in reply.tool_calls
-            ],
+            tool_calls=[*map(_summary, reply.tool_calls)],
             new_session=turn.new_session,
             status=reply.status,
             pending_approvals=approvals(reply.pending),
             finish_reason=reply.finish_reason,
             reasoning=reply.reasoning,
             parsed=reply.parsed,
+            agent=reply.agent,
             **spend_of(reply),
         )
     )
+
+
+def _summary(call: ToolCall) -> CallSummary:
+    summary = CallSummary(call.name, call.arguments, call.status, call.outcome_unknown, call.agent)
+    if call.child:
+        summary.child = ChildSummary(call.child.agent, [*map(_summary, call.child.tool_calls)])
+    return summary
 
 
 def streamed(turn: Turn, cut: Bookmark | None, progress: bool = False) -> Response:
@@ -248,10 +308,9 @@ async def _writes(turn: Turn, cut: Bookmark | None, progress: bool) -> AsyncGene
                 if isinstance(event, TextChunk):  # Nearly all are, so they take the short way.
                     delta = MessageDelta(event.text, event.turn_id)
                     frames.append(_frame(b"%b:%d" % (turn_id, event.seq), delta))
-                elif isinstance(event, ToolProgress):
+                elif isinstance(event, ToolProgress | ChildEvent):
                     at = _event_id(turn_id, event.seq, skip if event.seq == position else 0)
-                    report = event.call_id, event.progress, event.total, event.message
-                    frames.append(_frame(at, ToolCallProgress(*report)))
+                    frames += [_frame(at, data) for data in _translated(event)]
                 else:
                     frames += _frames(turn_id, event)[skip if event.seq == position + 1 else 0 :]
             position, skip = batch[-1].seq, 0
@@ -265,7 +324,7 @@ def _event_id(turn_id: bytes, position: int, skip: int) -> bytes:
     return b"%b:%d" % (turn_id, position) + (b":%d" % skip if skip else b"")
 
 
-def _frames(turn_id: bytes, event: _OtherEvent) -> list[bytes]:
+def _frames(turn_id: bytes, event: Event) -> list[bytes]:
     *leading, last = _translated(event)
     last_id = b"end" if isinstance(event, TurnEnded) else b"%d" % event.seq
     frames = []
@@ -274,19 +333,33 @@ def _frames(turn_id: bytes, event: _OtherEvent) -> list[bytes]:
     return [*frames, _frame(b"%b:%b" % (turn_id, last_id), last)]
 
 
-def _translated(event: _OtherEvent) -> list[Struct]:
+def _translated(event: Update) -> list[Struct]:
     match event:
+        case TextChunk():
+            return [MessageDelta(event.text, event.turn_id)]
         case ReasoningChunk():
             return [ReasoningDelta(event.text, event.turn_id)]
         case ToolStarted() | ToolSuspended():
             return [
-                ToolCallStart(event.call_id, event.name, event.turn_id),
+                ToolCallStart(event.call_id, event.name, event.turn_id, event.agent),
                 ToolCallArgs(event.call_id, _encode(event.arguments).decode()),
                 *(approvals([event]) if isinstance(event, ToolSuspended) else ()),
             ]
         case ToolFinished():
             status: Literal["success", "error"] = "error" if event.is_error else "success"
             return [ToolCallEnd(event.call_id, status, event.result, event.outcome_unknown)]
+        case ToolProgress():
+            return [ToolCallProgress(event.call_id, event.progress, event.total, event.message)]
+        case ToolPaused():
+            return [ToolCallPaused(event.call_id)]
+        case Handoff():
+            return [HandedOff(event.agent)]
+        case ChildEvent():
+            path, agent, own = unwrapped(event)
+            return [
+                ChildActivity(path, agent, own.turn_id, own.seq, _NAMES[type(data)].decode(), data)
+                for data in _translated(own)
+            ]
         case Reset():
             return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
@@ -296,6 +369,7 @@ def _translated(event: _OtherEvent) -> list[Struct]:
                 event.turn_id,
                 status=event.status,
                 finish_reason=event.finish_reason,
+                agent=event.agent,
                 **spend_of(event),
             )
             return [end]

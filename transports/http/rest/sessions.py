@@ -56,7 +56,10 @@ class Decision(Struct):
 
 
 class ToolCall(Struct, omit_defaults=True):
-    """With `outcome_unknown`, the call was cut off and may have taken effect."""
+    """With `outcome_unknown`, the call was cut off and may have taken effect.
+
+    With `agent`, it is a child agent's call that came up for approval.
+    """
 
     id: str
     name: str
@@ -65,6 +68,15 @@ class ToolCall(Struct, omit_defaults=True):
     result: str | None
     outcome_unknown: bool
     decision: Decision | None = None
+    agent: str | None = None
+    child: "Child | None" = None
+
+
+class Child(Struct):
+    """What another agent did for a call."""
+
+    agent: str
+    tool_calls: list[ToolCall]
 
 
 class StoredMessage(Struct, omit_defaults=True):
@@ -83,6 +95,7 @@ class StoredMessage(Struct, omit_defaults=True):
     cost_usd: float | UnsetType | None = UNSET
     model: str | UnsetType | None = UNSET
     execution_time_ms: int | UnsetType = UNSET
+    agent: str | None = None
 
 
 class SessionDetail(Struct):
@@ -177,7 +190,12 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
 def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:
     calls = tuple(map(_call, reply.tool_calls))
     return StoredMessage(
-        reply.id or turn.id, "assistant", reply.content, tool_calls=calls, reasoning=reply.reasoning
+        reply.id or turn.id,
+        "assistant",
+        reply.content,
+        tool_calls=calls,
+        reasoning=reply.reasoning,
+        agent=reply.agent,
     )
 
 
@@ -187,6 +205,9 @@ def _call(call: holodeck.ToolCall) -> ToolCall:
     )
     if made := call.decision:
         shown.decision = Decision(made.outcome, made.by, moment(made.at), made.reason)
+    shown.agent = call.agent
+    if call.child:
+        shown.child = Child(call.child.agent, [*map(_call, call.child.tool_calls)])
     return shown
 
 

@@ -1,0 +1,34 @@
+"""Offers an agent of the team as a tool. The session that runs the call does the work."""
+
+from typing import Any
+
+from holodeck.config.tools import AgentTool
+from holodeck.tools.scope import running_call, turn_scope
+from holodeck.tools.tool import Tool, ToolError
+
+_MESSAGE = {
+    "type": "string",
+    "description": "The task, with all that the agent needs. It does not see this conversation.",
+}
+
+
+def agent_tool(config: AgentTool) -> Tool:
+    async def invoke(arguments: dict[str, Any]) -> str:
+        message = arguments.get("message", "")
+        if not (config.handoff or (isinstance(message, str) and message.strip())):
+            raise ToolError("Invalid arguments. `message` must be the task, as text.")
+        return await turn_scope.get().call_agent(config, running_call.get(), message)
+
+    if config.handoff:
+        purpose = f"Hands the conversation over to {config.agent}, who answers from then on."
+        parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    else:
+        purpose = f"Asks the agent {config.agent}, and gives its answer."
+        parameters = {
+            "type": "object",
+            "properties": {"message": _MESSAGE},
+            "required": ["message"],
+        }
+    # Running a cut call again rejoins its child, and so repeats nothing.
+    description = f"{purpose} {config.description}".strip()
+    return Tool(config.name, description, parameters, invoke, rerun=True)
