@@ -1,6 +1,7 @@
 """Removes an agent's secrets from text that is bound for an error, a log or a span."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from holodeck.config.placeholders import PLACEHOLDER
@@ -18,6 +19,12 @@ _SECRET_NAME = re.compile(
 _CREDENTIAL = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
 _ASSIGNMENT = re.compile(r"([\w-]{1,100})=([^&\s]+)")
+_issued: deque[str] = deque(maxlen=256)
+
+
+def keep_secret(*values: str | None) -> None:
+    """Have `redact` remove these too: tokens that no agent file holds. The oldest are forgotten."""
+    _issued.extend([value for value in values if value and value not in _issued])
 
 
 def redact(agent: Agent, text: str) -> str:
@@ -41,6 +48,7 @@ def credentials_in(tool: OpenApiTool) -> Iterator[str]:
 
 
 def _secrets(agent: Agent) -> Iterator[str]:
+    yield from tuple(_issued)
     yield from _in_variables(agent.environment)
     yield from _in_headers(agent.observability.exporters.otlp.headers)
     for model in _models(agent):
@@ -52,6 +60,7 @@ def _secrets(agent: Agent) -> Iterator[str]:
             yield from _in_headers(tool.headers)
             yield from _in_headers(tool.startup_headers)
         if isinstance(tool, McpTool):
+            yield (tool.oauth and tool.oauth.client_secret) or ""
             yield from _in_variables(tool.env)
             yield from _in_address(" ".join([tool.url or "", *tool.args]))
             flags = zip(tool.args, tool.args[1:], strict=False)

@@ -90,6 +90,39 @@ class FunctionTool(ToolConfig, frozen=True, kw_only=True, tag="function"):
     timeout: Annotated[Positive | None, Key("Seconds for one call.")] = None
 
 
+class OAuth(Section, frozen=True, kw_only=True):
+    """How to get tokens for a remote MCP server."""
+
+    strict: ClassVar[bool] = True  # Without its `scopes`, a token would have all that are offered.
+
+    grant: Annotated[
+        Literal["authorization_code", "client_credentials"],
+        Key("A person signs in with `holodeck login`, or the agent does as itself."),
+    ] = "authorization_code"
+    client_id: Annotated[Text | None, Key("A client that you registered with the issuer.")] = None
+    client_secret: Annotated[Text | None, Key("That client's secret.")] = None
+    issuer: Annotated[str | None, Key("The one authorization server to deal with.")] = None
+    scopes: Annotated[tuple[Text, ...], Key("What to ask for, if not what the server names.")] = ()
+    redirect_port: Annotated[
+        Annotated[int, Meta(ge=1, le=65535)] | None, Key("Where the browser comes back to.")
+    ] = None
+
+    def mistakes(self) -> Mistakes:
+        is_machine = self.grant == "client_credentials"
+        if not self.client_id and (is_machine or self.client_secret):
+            yield "client_id", "is missing."
+        if is_machine and not self.client_secret:
+            yield "client_secret", "is missing, and client_credentials needs it."
+        if self.issuer is not None and not _is_address(self.issuer):
+            yield "issuer", "must be an address, starting with http:// or https://."
+        elif self.client_secret and not self.issuer:
+            yield "issuer", "is missing. Without it, the MCP server could say who gets the secret."
+        yield from run_together("scopes", self.scopes, ",;")
+
+    def __repr__(self) -> str:
+        return f"OAuth(grant={self.grant!r}, client_id={self.client_id!r})"
+
+
 class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
     """The tools of an MCP server."""
 
@@ -101,12 +134,23 @@ class McpTool(ToolConfig, frozen=True, kw_only=True, tag="mcp"):
     url: Annotated[str | None, Key("The server's address, for http and sse.")] = None
     headers: Annotated[dict[str, str], _HEADERS] = EMPTY
     startup_headers: Annotated[dict[str, str], _STARTUP_HEADERS] = EMPTY
+    oauth: Annotated[OAuth | None, Key("How to sign in, if `holodeck login` needs more.")] = None
     timeout: Annotated[Positive | None, Key("Seconds to start and list its tools.")] = None
     request_timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
     load_tools: Annotated[bool, Key("With false, the server is not started.")] = True
     is_retrieval: Annotated[bool, Key("Its results are retrieval context in tests.")] = False
 
+    @property
+    def has_own_authorization(self) -> bool:
+        """Whether its headers or its address fill the header that a token would."""
+        host = (self.url or "").partition("://")[2].partition("/")[0].partition("?")[0]
+        return "@" in host or "authorization" in map(str.lower, self.headers | self.startup_headers)
+
     def mistakes(self) -> Mistakes:
+        if self.oauth and self.transport == "stdio":
+            yield "oauth", "is only for a server with a `url`."
+        elif self.oauth and self.has_own_authorization:
+            yield "oauth", "cannot go with an Authorization header, or a password in `url`."
         if self.transport == "stdio":
             if not self.command:
                 yield "command", "is missing. Give the server's program, such as npx, or a `url`."

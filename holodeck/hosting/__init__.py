@@ -1,8 +1,9 @@
-"""What a transport needs beside `holodeck`: the limits on input, and ways to keep text safe."""
+"""What a transport needs beside `holodeck`: limits on input, safe text, and logins."""
 
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact
+from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
 from holodeck.sessions.uploads import MAX_FILES, check_count
@@ -20,6 +21,8 @@ __all__ = [
     "default_store",
     "dropping_conversions",
     "is_shared",
+    "log_in",
+    "log_out",
     "named_store",
     "nests_too_deeply",
     "redact",

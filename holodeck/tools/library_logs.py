@@ -13,6 +13,7 @@ _silenced = ContextVar("silenced", default=False)
 _LOGGERS = (
     *("httpx", "httpcore.http11", "httpcore.http2"),
     *("mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http"),
+    "mcp.client.auth.oauth2",
     "root",  # The `mcp` package quotes a message that it cannot read there.
 )
 for _name in _LOGGERS:

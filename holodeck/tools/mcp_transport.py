@@ -19,6 +19,7 @@ from holodeck.system.subprocesses import die_with_parent
 from holodeck.tools.library_logs import silenced
 from holodeck.tools.mcp_messages import Streams
 from holodeck.tools.mcp_stdio import run_server
+from holodeck.tools.oauth_bearer import bearer_for
 
 
 class LastWords:
@@ -51,7 +52,8 @@ async def connect(config: McpTool, agent: Agent, last_words: LastWords) -> Async
     """The streams. Enter and leave this in one task, which does nothing else."""
     is_local = config.transport == "stdio"
     with silenced():
-        async with _local(config, agent, last_words) if is_local else _remote(config) as streams:
+        opening = _local(config, agent, last_words) if is_local else _remote(config, agent)
+        async with opening as streams:
             yield streams
 
 
@@ -73,10 +75,11 @@ async def _local(config: McpTool, agent: Agent, last_words: LastWords) -> AsyncI
 
 
 @asynccontextmanager
-async def _remote(config: McpTool) -> AsyncIterator[Streams]:
+async def _remote(config: McpTool, agent: Agent) -> AsyncIterator[Streams]:
+    auth = bearer_for(config, agent)
     # Deadlines are kept for each request. A new client reads its certificates, which is slow.
     client = await to_thread.run_sync(
-        lambda: httpx.AsyncClient(headers=config.headers, timeout=None)  # noqa: S113
+        lambda: httpx.AsyncClient(headers=config.headers, auth=auth, timeout=None)  # noqa: S113
     )
     if config.transport == "sse":
         async with sse_client(str(config.url), httpx_client_factory=lambda **_: client) as streams:  # type: ignore[arg-type]

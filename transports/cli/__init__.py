@@ -14,6 +14,7 @@ _COMMANDS = {
     "test": "Run an agent's test cases.",
     "sessions": "List, show and delete stored conversations, and sum their spend.",
     "approvals": "List and answer the calls that wait for an approver.",
+    "login": "Sign in to a remote MCP server.",
     "schema": "Print the agent file's JSON Schema, for editors.",
 }
 
