@@ -16,6 +16,7 @@ from holodeck.messages.commands import (
     Join,
     OnBusy,
     Read,
+    Rename,
     ReportsProgress,
     Send,
     TurnStream,
@@ -188,6 +189,10 @@ class Session:
     async def cancel(self) -> None:
         """End the running turn, keeping its text so far."""
         await self._cancel(None)
+
+    async def rename(self, title: str) -> None:
+        """Give the conversation a title, in place of the start of its first message."""
+        await self._runtime._host.perform(Rename(self._key, inputs.checked_title(title)))
 
     async def clear(self) -> None:
         """Cancel the open turns, close the backend session and go on with an empty history."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,8 +25,17 @@ from holodeck.messages.commands import Send
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, Progress
-from holodeck.messages.views import ApprovalPage, Health, Reply, SessionPage, Stats, UsageReport
-from holodeck.sessions import pruning, uploads
+from holodeck.messages.views import (
+    ApprovalPage,
+    Erased,
+    Fact,
+    Health,
+    Reply,
+    SessionPage,
+    Stats,
+    UsageReport,
+)
+from holodeck.sessions import pruning, search, uploads
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.host import Host, LocalHost
@@ -34,6 +44,7 @@ from holodeck.sessions.inputs import FileSource, check_send, checked_caller
 from holodeck.sessions.journal import Journal, waiting_rows
 from holodeck.sessions.live_turn import stuck_turns
 from holodeck.sessions.members import Members
+from holodeck.sessions.recall import Recall
 from holodeck.sessions.services import Services
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.sessions.sweep import Sweep
@@ -101,6 +112,7 @@ class Runtime:
             Ledger(self.agent.name, self.agent.limits, lambda: self._store),
             self._members,
             lambda: self._host,
+            Recall(self.agent, lambda: self._store),
         )
         limits = _limits(self.agent, max_sessions, idle_timeout)
         self._supervisor = Supervisor(limits, self._services, self._journal_of)
@@ -177,7 +189,28 @@ class Runtime:
     ) -> SessionPage:
         """An owner's stored conversations, the most recently used first."""
         owner = check_id(owner, "An owner")
-        return await listing.page(self._store, self.agent.name, owner, limit, after)
+        read = partial(self._store.sessions, self.agent.name, owner)
+        return await listing.page(read, limit, after)
+
+    async def search_sessions(
+        self, query: str, *, owner: str = "default", limit: int = 50, after: str | None = None
+    ) -> SessionPage:
+        """Those of `sessions` that have all the words of the query."""
+        owner = check_id(owner, "An owner")
+        return await search.search(self._store, self.agent.name, owner, query, limit, after)
+
+    async def memory(self, *, owner: str = "default") -> list[Fact]:
+        """What the agent remembers of an owner, the oldest fact first."""
+        return await self._services.recall.memory(check_id(owner, "An owner")).facts()
+
+    async def forget(self, id: str | None = None, *, owner: str = "default") -> int:
+        """Delete one fact of an owner's `memory`, or else all. Counts those that there were."""
+        return await self._services.recall.memory(check_id(owner, "An owner")).forget(id)
+
+    async def erase(self, owner: str) -> Erased:
+        """Delete an owner's conversations, files and memory, and cancel their turns."""
+        owner = check_id(owner, "An owner")
+        return await pruning.erase(self._store, self._host, self.agent.name, owner)
 
     async def approvals(
         self, caller: Caller, *, limit: int = 50, after: str | None = None
@@ -212,7 +245,7 @@ class Runtime:
         return await pruning.prune(self._store, self._host, self.agent.name, owner, cutoff)
 
     async def export_sessions(self, path: str | os.PathLike[str]) -> transfer.Exported:
-        """Write every owner's conversations and uploads to a new file."""
+        """Write every owner's conversations, uploads and memory to a new file."""
         return await transfer.export(self._store, self.agent.name, Path(path))
 
     async def import_sessions(
@@ -317,6 +350,8 @@ class Runtime:
         sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others=of_others)
         self._start_background("holodeck-recovery", sweep.run)
         self._start_background("holodeck-ledger", self._services.ledger.run)
+        if self._recover:
+            self._start_background("holodeck-index", lambda: search.keep_up(store, self.agent.name))
         tools = (tool for member in self._members for tool in member.agent.tools)
         if self._recover and any(getattr(tool.approval, "expires_after", 0) for tool in tools):
             self._start_background("holodeck-expiry", self._inbox.expire)

@@ -12,7 +12,7 @@ from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionRes
 from holodeck.backends.shared import SharedBackend
 from holodeck.backends.structured import checked
 from holodeck.config import Agent
-from holodeck.config.tools import ApprovalRule
+from holodeck.config.tools import ApprovalRule, MemoryTool
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.values import TokenUsage
 from holodeck.system.startup import Startup
@@ -94,6 +94,8 @@ class Models:
             slot = self._claude_slots
         async with slot:
             backend = await self._backend(number)
+            if not any(isinstance(tool, MemoryTool) for tool in agent.tools):
+                state = replace(state, recalled="")
             session = await backend.create_session(replace(state, window=self._window))
             try:
                 yield checked(session, agent.response_format) if agent.response_format else session

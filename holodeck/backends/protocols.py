@@ -116,6 +116,8 @@ class SessionState(Struct, frozen=True):
     """To be called if the session's subprocess dies between turns."""
     taken_call_ids: Collection[str] = ()
     """Ids that no new call may have, beside those in the history: other branches have them."""
+    recalled: str = ""
+    """What the agent remembers of the user, quoted, to follow the instructions."""
 
 
 BackendEvent = str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint

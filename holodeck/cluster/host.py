@@ -17,7 +17,17 @@ from holodeck.cluster.messages import Done, Events, Failed, Opened, Request, Sei
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.remote import RemoteTurn
 from holodeck.cluster.responder import Responder
-from holodeck.messages.commands import Cancel, Clear, Command, Delete, Join, Read, Recover, Send
+from holodeck.messages.commands import (
+    Cancel,
+    Clear,
+    Command,
+    Delete,
+    Join,
+    Read,
+    Recover,
+    Rename,
+    Send,
+)
 from holodeck.messages.errors import RESTARTING, CapacityError, NotReadyError, StoreError
 from holodeck.messages.views import Transcript
 from holodeck.sessions.host import LocalHost
@@ -72,7 +82,7 @@ class ClusterHost:
     async def read(self, command: Read) -> Transcript | None:
         return await self._route(command, self._local.read)
 
-    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
+    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None:
         """A full node offers no `Recover` around, since each node that recovers finds its own."""
         if isinstance(command, Recover) and self._responder.handing_over:
             raise NotReadyError(RESTARTING)

@@ -22,6 +22,7 @@ from holodeck.config.tools import AnyTool as AnyTool
 from holodeck.config.tools import FunctionTool as FunctionTool
 from holodeck.config.tools import HierarchicalTool as HierarchicalTool
 from holodeck.config.tools import McpTool as McpTool
+from holodeck.config.tools import MemoryTool as MemoryTool
 from holodeck.config.tools import OpenApiTool as OpenApiTool
 from holodeck.config.tools import PromptTool as PromptTool
 from holodeck.config.tools import ToolConfig as ToolConfig

@@ -21,6 +21,8 @@ from holodeck.config.section import (
 )
 from holodeck.config.unless import read_numbers, schema_mistakes
 
+MOST_FACTS = 500
+
 _Overlap = Annotated[int, Meta(ge=0)]
 _HEADERS = Key("Sent with each request. A value may hold {caller.owner} and its like.")
 _STARTUP_HEADERS = Key("Sent only at start, when there is no caller to fill `headers`.")
@@ -223,6 +225,12 @@ class AgentTool(ToolConfig, frozen=True, kw_only=True, tag="agent"):
             yield "url", "cannot name the caller. Only `headers` can."
 
 
+class MemoryTool(ToolConfig, frozen=True, kw_only=True, tag="memory"):
+    """Facts about the user, which the agent keeps from one conversation to the next."""
+
+    max_facts: Annotated[int, Meta(ge=1, le=MOST_FACTS), Key("The most for one owner.")] = 50
+
+
 class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
     """A search by meaning over documents or records."""
 
@@ -268,6 +276,7 @@ AnyTool = (
     | OpenApiTool
     | AgentTool
     | PromptTool
+    | MemoryTool
     | VectorstoreTool
     | HierarchicalTool
 )

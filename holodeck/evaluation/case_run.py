@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Collection, Sequence
+from secrets import token_hex
 from typing import Any
 
 import anyio
@@ -42,7 +43,11 @@ class Bench(Struct, frozen=True):
 
 async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
     started = time.monotonic()
-    session = bench.runtime.session(persist=False, attended=False)
+    # Cases run side by side, so none may find what another has kept in an owner's memory.
+    team = (bench.runtime.agent, *bench.runtime.agent.team.values())
+    remembers = any(tool.type == "memory" for agent in team for tool in agent.tools)
+    owner = f"case-{token_hex(4)}" if remembers else "default"
+    session = bench.runtime.session(owner=owner, persist=False, attended=False)
     results: list[TurnResult] = []
     earlier: list[GraderContext] = []
     calls: list[ToolInvocation] = []

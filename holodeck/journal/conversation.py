@@ -8,7 +8,9 @@ from holodeck.journal.records import (
     CallSuspended,
     Cleared,
     ModelReplied,
+    Recalled,
     Record,
+    Renamed,
     TakenOver,
     TurnAccepted,
     TurnBegan,
@@ -40,6 +42,8 @@ class Conversation:
         """The turn, on whichever branch, that first ran or denied each of those."""
         self.head = START
         self.title = ""
+        self.recalled: Recalled | None = None
+        """The owner's memory as the model is shown it, once that has been read."""
         self.cleared = 0
         """How many turns came before the latest `Cleared`."""
         self.shown: dict[str, TurnRecord] = {}
@@ -58,6 +62,11 @@ class Conversation:
                 self.holder = record.process
             case Cleared():
                 self.head, self.cleared, self.title = START, len(self.turns), ""
+                self.recalled = None
+            case Renamed():
+                self.title = record.title
+            case Recalled():
+                self.recalled = record
             case _:
                 log = self.turns[record.turn_id]
                 log.apply(record)
@@ -104,10 +113,12 @@ class Conversation:
 
 
 def titled(title: str, records: Iterable[Record]) -> str:
-    """The title after these records: the start of the first message."""
+    """The title after these records: the start of the first message, unless it is renamed."""
     for record in records:
         if isinstance(record, Cleared):
             title = ""
+        elif isinstance(record, Renamed):
+            title = record.title
         elif not title and isinstance(record, TurnAccepted) and (message := record.message):
             words = message.content[: 4 * TITLE_LENGTH].split() or [f.name for f in message.files]
             title = " ".join(words)[:TITLE_LENGTH]

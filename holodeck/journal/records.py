@@ -182,10 +182,24 @@ class Cleared(Struct, frozen=True, tag="cleared"):
     """The conversation starts over. Earlier turns stay, so that their request ids do."""
 
 
+class Renamed(Struct, frozen=True, tag="renamed"):
+    title: str
+    skippable: bool = True
+
+
+class Recalled(Struct, frozen=True, tag="recalled"):
+    """The owner's memory as the model is shown it from now on."""
+
+    text: str
+    facts: tuple[str, ...] = ()
+    """The ids of the facts whose deletion outdates the text."""
+    skippable: bool = True
+
+
 CallRecord = CallStarted | CallSuspended | CallFinished
 Published = TextSaid | Reasoned | CallRecord | HandedOff | Rewound | TurnClosed
 TurnEntry = Published | TurnBegan | ModelReplied | BackendSaved
-Record = TurnAccepted | TurnEntry | TakenOver | Cleared
+Record = TurnAccepted | TurnEntry | TakenOver | Cleared | Renamed | Recalled
 
 
 class _AnyRecord(Struct):

@@ -124,6 +124,12 @@ class Recover(_Command, Work, Asks[None], frozen=True, tag="recover"):
     """Resume or close the turns that a dead process left open."""
 
 
+class Rename(_Command, Asks[Asleep | None], frozen=True, tag="rename"):
+    """Give the conversation a title."""
+
+    title: str
+
+
 class Clear(_Command, Asks[None], frozen=True, tag="clear"):
     """Go on with an empty history."""
 
@@ -135,7 +141,7 @@ class Delete(_Command, Asks[None], frozen=True, tag="delete"):
     """Raise `SessionBusyError` instead, if the session has been used since this time."""
 
 
-Command = Send | Cancel | Join | Read | Recover | Clear | Delete
+Command = Send | Cancel | Join | Read | Recover | Rename | Clear | Delete
 
 
 class Host(Protocol):
@@ -147,4 +153,4 @@ class Host(Protocol):
 
     async def read(self, command: Read) -> Transcript | None: ...
 
-    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None: ...
+    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None: ...

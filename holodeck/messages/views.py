@@ -81,6 +81,24 @@ class SessionPage(Struct, frozen=True):
     sessions: list[SessionInfo]
     next: str | None
     """What to pass as `after` for the following page."""
+    titles_only: bool = False
+    """A search looked at titles alone, since the store keeps no index of words."""
+
+
+class Fact(Struct, frozen=True):
+    """Something that the agent remembers of an owner."""
+
+    id: str
+    text: str
+    created_at: float
+
+
+class Erased(Struct, frozen=True):
+    """How many of each an owner had."""
+
+    conversations: int
+    uploads: int
+    facts: int
 
 
 class ApprovalRequest(Struct, frozen=True):

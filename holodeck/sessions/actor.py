@@ -16,7 +16,7 @@ from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.next_step import Begin, Close, Resume, Suspend, Wait, next_step
 from holodeck.journal.records import TurnAccepted
 from holodeck.journal.turn_log import TurnLog
-from holodeck.messages.commands import ASLEEP, Cancel, Join, Read, Recover, Send, TurnStream
+from holodeck.messages.commands import ASLEEP, Cancel, Join, Read, Recover, Rename, Send, TurnStream
 from holodeck.messages.errors import (
     RESTARTING,
     BackendCrashError,
@@ -51,7 +51,7 @@ MAX_WAITING = 32
 SAVE_INTERVAL = 1.0
 TOO_MANY_WAITING = f"{MAX_WAITING} messages already wait in this session. Send it again later."
 
-Command = Send | Recover | Cancel | Join | Read
+Command = Send | Recover | Cancel | Join | Read | Rename
 FromDriver = Admit | Settle | Park | Delegated | Finished | Lost
 Signal = FromDriver | SaveText | Wake | SlotGranted | SlotNeeded | Stop
 
@@ -116,6 +116,8 @@ class SessionActor(Actor[Command | Signal]):
                 await self._on_finished(message)
             case Cancel() | Join() | Read():
                 letter.reply(await self._on_query(message))
+            case Rename():
+                await self._on_rename(letter, message.title)
             case Lost():
                 if message.driver is self._slot.driver and not self._turns:
                     self._slot.retire()
@@ -221,6 +223,7 @@ class SessionActor(Actor[Command | Signal]):
             process=journal.store.presence.me,
             resumable=self._services.policy.resume,
         )
+        batch = [*await self._services.recall.records(self._key.owner, conversation), *batch]
         # With nothing ahead of it and nothing to settle, the turn begins in the same write.
         at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
         if at_once := at_once and not send.answers and self._own_slot.is_held:
@@ -262,6 +265,14 @@ class SessionActor(Actor[Command | Signal]):
         if log and not log.ending:
             await self._end(log.id, "cancelled")
         return None
+
+    async def _on_rename(self, letter: Letter[Command | Signal], title: str) -> None:
+        if not self._turns:
+            return letter.reply(ASLEEP)  # The host writes it, and this actor catches up.
+        try:
+            return await self._journal.rename(title)
+        except HoloDeckError as error:
+            return letter.fail(error)
 
     async def _catch_up(self) -> None:
         if not self._turns:

@@ -31,7 +31,7 @@ class BackendSlot:
         self._actor = actor
         self._crashes = services.crashes
         self._reusable_for: object = None
-        """The driver is reused only if the next turn has this parent and these tools."""
+        """The driver is reused only if the next turn has this parent, tools and memory."""
         self._has_images = False
         self._retired: list[Driver] = []
 
@@ -40,11 +40,15 @@ class BackendSlot:
         """An idle session holds no image: it is cheaper to read them again."""
         return self.driver is not None and not (self._has_images and self._models.holds_images)
 
+    @property
+    def _recalled(self) -> str:
+        return recalled.text if (recalled := self._journal.conversation.recalled) else ""
+
     def run(self, attempt: Attempt, model: int) -> None:
         log = attempt.turn.log
         self._models = self._members[log.agent].models
         request, contents = log.accepted, Contents(self._journal.store, self._journal.key)
-        tools = request.client_tools, self._models.tools_revision
+        tools = request.client_tools, self._models.tools_revision, self._recalled
         if self.driver and self._reusable_for == (request.parent, tools):
             job = Job(attempt, request.message, (), contents)
         else:
@@ -86,6 +90,7 @@ class BackendSlot:
             await self._filled(history),
             on_lost=lambda: self._actor.tell(lost),
             taken_call_ids=tuple(self._journal.conversation.suspended),
+            recalled=self._recalled,
         )
         async with self._models.session(model, state) as session:
             yield session

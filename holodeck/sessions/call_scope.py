@@ -11,14 +11,22 @@ from holodeck.messages.values import TokenUsage
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.teamwork import Teamwork
 from holodeck.spend.meter import Meter
+from holodeck.store.facts import Memory
 
 
 class CallScope:
     """The `TurnScope` of a journalled turn. All but the token follows from the journal."""
 
     def __init__(
-        self, key: Key, conversation: Conversation, turn: LiveTurn, meter: Meter, team: Teamwork
+        self,
+        key: Key,
+        conversation: Conversation,
+        turn: LiveTurn,
+        meter: Meter,
+        team: Teamwork,
+        memory: Memory,
     ) -> None:
+        self.memory = memory
         self.token = turn.token
         self._key = key
         self._conversation = conversation

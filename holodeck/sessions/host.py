@@ -17,6 +17,7 @@ from holodeck.messages.commands import (
     Join,
     Read,
     Recover,
+    Rename,
     Send,
     TurnStream,
 )
@@ -82,9 +83,11 @@ class LocalHost:
 
         return await self._ask_or(command, command.key, asleep)
 
-    async def perform(self, command: Cancel | Recover | Clear | Delete) -> None:
+    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None:
         if isinstance(command, Cancel):
             await self._ask_or(command, command.key, partial(_cancel_asleep, command.turn_id))
+        elif isinstance(command, Rename):
+            await self._ask_or(command, command.key, partial(_rename_asleep, command.title))
         else:
             await self._ask(command)
 
@@ -134,6 +137,12 @@ class LocalHost:
             raise NotReadyError(RESTARTING) from None
         except TimeoutError:
             raise NotReadyError("The runtime is not taking commands.") from None
+
+
+async def _rename_asleep(title: str, journal: Journal, held_elsewhere: bool) -> None:
+    if held_elsewhere:
+        raise HeldElsewhereError
+    await journal.rename(title)
 
 
 async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: bool) -> None:

@@ -20,9 +20,11 @@ from holodeck.messages.values import (
     FileUrl,
     Message,
     nests_too_deeply,
+    storable,
 )
 
 MAX_REASON_LENGTH = 2000
+MAX_TITLE = 200
 
 FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
 """A string is a path."""
@@ -83,3 +85,10 @@ def _without_images(send: Send) -> Send:
         return send
     files = tuple(replace(file, image=None) for file in send.message.files)
     return replace(send, message=replace(send.message, files=files))
+
+
+def checked_title(title: str) -> str:
+    title = " ".join(storable(title).split())
+    if not 0 < len(title) <= MAX_TITLE:
+        raise InvalidRequestError(f"A title must be 1 to {MAX_TITLE} characters.")
+    return title

@@ -10,9 +10,9 @@ from holodeck.journal import endings, records
 from holodeck.journal.conversation import Conversation, titled
 from holodeck.journal.next_step import Policy, why_not_resumed
 from holodeck.journal.positions import numbered
-from holodeck.journal.records import Record, Rewound, TakenOver
+from holodeck.journal.records import Record, Renamed, Rewound, TakenOver
 from holodeck.journal.turn_log import IllegalMoveError
-from holodeck.messages.errors import SessionBusyError, StoreError
+from holodeck.messages.errors import NotFoundError, SessionBusyError, StoreError
 from holodeck.messages.values import Failure
 from holodeck.sessions import blobs, children, rows
 from holodeck.store import Batch, Key, Row, Store
@@ -59,7 +59,7 @@ class Journal:
             await self.load()
         return self.seq != seq
 
-    async def commit(self, batch: Sequence[Record]) -> None:
+    async def commit(self, batch: Sequence[Record], at: float = 0) -> None:
         """All of the records or none. Raises `ConflictError` if someone else has written."""
         batch, files = await blobs.set_aside(batch)
         added, removed = rows.changes(self.key, self.conversation, batch)
@@ -69,7 +69,7 @@ class Journal:
             Batch(
                 records.encode(batch),
                 titled(self.conversation.title, batch),
-                time.time(),
+                at or time.time(),
                 blobs=files,
                 add_rows=added,
                 remove_rows=removed,
@@ -77,6 +77,12 @@ class Journal:
         )
         for record in batch:
             self.conversation.apply(record)
+
+    async def rename(self, title: str) -> None:
+        """This is no use of the conversation, which keeps its place in listings."""
+        if not self.conversation.turns:
+            raise NotFoundError(f"No session has the id {self.key.id!r}.")
+        await self.commit([Renamed(title)], at=self.conversation.active_at)
 
     # The rest is for open turns that no actor of this process is running.
 

@@ -1,11 +1,15 @@
-"""Deletes the conversations and uploads that nobody has used for a while."""
+"""Deletes many journals at once: those that nobody has used for a while, or all of one owner's."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 
 from holodeck.messages.commands import Delete
 from holodeck.messages.errors import SessionBusyError
+from holodeck.messages.views import Erased
 from holodeck.sessions.host import Host
 from holodeck.store import Key, Store
+from holodeck.store.protocol import ALL, CONTENT
 
 _AT_ONCE = 64
 """Deletes that are under way together share a commit."""
@@ -30,6 +34,31 @@ async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff:
         if entry.updated_at < cutoff and owner in (None, entry.key.owner)
         if entry.key.kind in ("session", "upload")
     ]
+    return await _in_groups(delete, keys)
+
+
+async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
+    async def delete(key: Key) -> bool:
+        if key.kind == "session" or key.is_child:
+            await host.perform(Delete(key))
+        else:
+            await store.delete(key)
+        return True
+
+    async def owned() -> list[Key]:
+        return [
+            e.key for kind in CONTENT for e in await store.sessions(agent, owner, ALL, kind=kind)
+        ]
+
+    keys = await owned()
+    await _in_groups(delete, [key for key in keys if key.kind == "session"])
+    # Listed again: until its conversation was gone, a running turn could keep another fact.
+    await _in_groups(delete, await owned())
+    counts = Counter(key.kind for key in keys)
+    return Erased(counts["session"], counts["upload"], counts["memory"])
+
+
+async def _in_groups(delete: Callable[[Key], Awaitable[bool]], keys: Sequence[Key]) -> int:
     deleted = 0
     for start in range(0, len(keys), _AT_ONCE):
         deleted += sum(await asyncio.gather(*map(delete, keys[start : start + _AT_ONCE])))

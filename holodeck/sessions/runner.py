@@ -271,7 +271,8 @@ class TurnRunner:
         meter = Meter(services.ledger, services.prices, key.owner, log.spent, shared, own_limits)
         self._attempt = attempt = Attempt(self._actor, turn, asked, meter)
         self._teamwork = Teamwork(key, conversation, attempt, services)
-        attempt.scope = CallScope(key, conversation, turn, meter, self._teamwork)
+        memory = services.recall.memory(key.owner)
+        attempt.scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
         self._slot.run(attempt, model)
 
     def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:

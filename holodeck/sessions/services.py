@@ -11,6 +11,7 @@ from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.members import Members
+from holodeck.sessions.recall import Recall
 from holodeck.spend.ledger import Ledger
 from holodeck.spend.meter import TeamSpend
 from holodeck.spend.prices import Prices
@@ -28,6 +29,7 @@ class Services:
     members: Members
     host: Callable[[], Host]
     """For a session's calls to its children."""
+    recall: Recall
     team_spend: WeakValueDictionary[str, TeamSpend] = field(default_factory=WeakValueDictionary)
     """By the turn at the top."""
     prices: Prices = field(default_factory=Prices)

@@ -1,20 +1,24 @@
 """Pages through stored conversations with a cursor that stays right while others are written."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from holodeck.messages.errors import InvalidRequestError
 from holodeck.messages.views import SessionInfo, SessionPage
-from holodeck.store import Store
+from holodeck.store import Entry
 
 MAX_PAGE = 1000
 
+Read = Callable[[int, tuple[float, str] | None], Awaitable[list[Entry]]]
+"""Gives so many entries from below a position, as `Store.sessions` does."""
 
-async def page(store: Store, agent: str, owner: str, limit: int, after: str | None) -> SessionPage:
+
+async def page(read: Read, limit: int, after: str | None) -> SessionPage:
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidRequestError(f"limit must be from 1 to {MAX_PAGE}.")
-    entries = await store.sessions(agent, owner, limit + 1, _position(after) if after else None)
+    entries = await read(limit + 1, _position(after) if after else None)
     sessions = [SessionInfo(e.key.id, e.title, e.created_at, e.updated_at) for e in entries[:limit]]
     return SessionPage(sessions, _cursor(sessions[-1]) if len(entries) > limit else None)
 

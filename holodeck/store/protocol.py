@@ -12,6 +12,8 @@ from msgspec import Struct
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import Key as Key
 
+ALL = 2**31 - 1
+"""A limit that leaves nothing out of a listing."""
 CONTENT = ("session", "child", "upload", "memory")
 """The kinds of journal that hold what owners have said, which exports carry and erasing removes."""
 

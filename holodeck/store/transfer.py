@@ -1,4 +1,4 @@
-"""Moves an agent's conversations and uploads between stores, through a file.
+"""Moves an agent's conversations, uploads and memory between stores, through a file.
 
 The file is gzipped JSON lines: a header, then one journal a line, with its blobs. gzip's checksum
 is what finds a truncated or damaged file. Only one journal is in memory at a time. Rows are left
@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated, Literal, cast
 
 import msgspec
 from anyio import to_thread
@@ -27,7 +27,7 @@ FORMAT = "holodeck-sessions"
 VERSION = 2
 
 _Time = Annotated[float, Meta(ge=0, le=1e11)]
-_Kind = Literal["session", "child", "upload"]
+_Kind = Literal["session", "child", "upload", "memory"]
 _Outcome = Literal["added", "present", "deleted", "different"]
 RowsOf = Callable[[Key, Sequence[bytes]], Sequence[Row]]
 """Gives the rows that a conversation is to have, from its batches."""
@@ -38,10 +38,11 @@ class Exported(Struct):
 
     conversations: int = 0
     uploads: int = 0
+    facts: int = 0
 
 
 class Skipped(Struct, frozen=True):
-    """A conversation or an upload that an import left out."""
+    """A conversation, an upload or a fact that an import left out."""
 
     owner: str
     id: str
@@ -49,7 +50,7 @@ class Skipped(Struct, frozen=True):
 
 
 class Imported(Struct):
-    """`conversations` and `uploads` count those that were added, or brought up to date."""
+    """`conversations`, `uploads` and `facts` count those that were added, or brought up to date."""
 
     conversations: int = 0
     uploads: int = 0
@@ -58,6 +59,7 @@ class Imported(Struct):
     deleted: list[Skipped] = []
     different: list[Skipped] = []
     """The store has other content under these ids, and keeps it."""
+    facts: int = 0
 
 
 class _Header(Struct, frozen=True):
@@ -149,6 +151,8 @@ async def _merge(
 def _count(counts: Exported | Imported, journal: _Journal) -> None:
     if journal.kind == "upload":
         counts.uploads += 1
+    elif journal.kind == "memory":
+        counts.facts += 1
     elif journal.kind == "session":
         counts.conversations += 1
 
@@ -164,8 +168,7 @@ async def _load(store: Store, entry: Entry) -> _Journal | None:
     has_changed = await store.seq(key) != stored.seq
     if not bodies or (has_changed and (await store.load(key)).bodies[: len(bodies)] != bodies):
         return None
-    kind: _Kind = key.kind if key.kind in ("child", "upload") else "session"
-    return _Journal(key.owner, key.id, kind, entry.title, *times, bodies, blobs)
+    return _Journal(key.owner, key.id, cast(_Kind, key.kind), entry.title, *times, bodies, blobs)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from holodeck.config.schema import AgentTool, Model
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.values import TokenUsage
+from holodeck.store.facts import Memory
 
 
 class TurnScope(Protocol):
@@ -17,6 +18,10 @@ class TurnScope(Protocol):
     @property
     def token(self) -> str | None:
         """The caller's own token, if they brought one and this process still has it."""
+
+    @property
+    def memory(self) -> Memory | None:
+        """What the agent remembers of the conversation's owner."""
 
     def context(self, call_id: str) -> ToolContext: ...
 
@@ -34,6 +39,7 @@ class _NoRuntime:
     """The scope of a backend that is used alone."""
 
     token = None
+    memory = None
 
     def context(self, call_id: str) -> ToolContext:
         return ToolContext("default", (), {}, "", "", call_id, str(uuid.uuid4()))

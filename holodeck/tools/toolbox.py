@@ -24,6 +24,7 @@ from holodeck.config.schema import (
     AnyTool,
     FunctionTool,
     McpTool,
+    MemoryTool,
     OpenApiTool,
     PromptTool,
 )
@@ -175,6 +176,9 @@ class Toolbox:
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
         if isinstance(config, AgentTool) and config.file:
             return agent_tool(config)
+        if isinstance(config, MemoryTool):
+            memory: Tool = (await _module("memory")).memory_tool(config)
+            return memory
         shared = self._agent, self._startup, self._resources
         if isinstance(config, PromptTool):
             prompts = (await _module("prompt")).PromptTools
@@ -229,7 +233,7 @@ def _is_served(config: AnyTool) -> bool:
 def _is_retrieval(config: AnyTool) -> bool:
     if isinstance(config, McpTool):
         return config.is_retrieval
-    return not isinstance(config, FunctionTool | OpenApiTool | PromptTool)
+    return not isinstance(config, FunctionTool | OpenApiTool | PromptTool | MemoryTool)
 
 
 def _aliases(config: AnyTool, given: str, name: str) -> set[str]:

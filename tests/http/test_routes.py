@@ -31,7 +31,11 @@ ROUTES = {
     "GET /me": (SIGNED_IN, {}),
     "GET /usage": (SIGNED_IN, {"params": {"by": "owner"}}),
     "GET /approvals": (SIGNED_IN, {}),
+    "GET /memory": (SIGNED_IN, {}),
+    "DELETE /memory": (NOTHING_TO_DO, {}),
+    "DELETE /memory/{fact_id}": (NOTHING_TO_DO, {}),
     "GET /sessions": (SIGNED_IN, {}),
+    "PATCH /sessions/{session_id}": (NOT_FOUND, {"json": {"title": "Mine"}}),
     "GET /sessions/{session_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/stream": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/turns/{message_id}": (NOT_FOUND, {}),
@@ -69,7 +73,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     api = open_shop(serve, write_agent, monkeypatch)
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
-    names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id}
+    names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]

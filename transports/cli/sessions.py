@@ -1,5 +1,7 @@
-"""`holodeck sessions`: lists, shows and deletes stored conversations. No backend is started."""
+"""`holodeck sessions`: finds, shows and deletes stored conversations. No backend is started."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -12,12 +14,13 @@ from holodeck import (
     Runtime,
     Session,
     SessionInfo,
+    SessionPage,
     ToolCall,
     Transcript,
     TurnRecord,
 )
 from transports.cli import flags, wording
-from transports.cli.console import out, write
+from transports.cli.console import err, out, write
 from transports.cli.safe_text import safe
 from transports.cli.store_commands import DEFAULTS, Options, iso_time, print_json, run
 
@@ -35,15 +38,22 @@ def list_(*, owner: flags.Owner = "default", options: Options = DEFAULTS) -> Non
     """List conversations, the most recently used first."""
 
     async def work(runtime: Runtime) -> None:
-        page = await runtime.sessions(owner=owner, limit=500)
-        found = list(page.sessions)
-        while page.next:
-            page = await runtime.sessions(owner=owner, limit=500, after=page.next)
-            found += page.sessions
-        if options.json:
-            print_json([_listed(info) for info in found])
-        else:
-            write(_rows(found) if found else [Text("There are no conversations.")])
+        await _list(partial(runtime.sessions, owner=owner), "There are no conversations.", options)
+
+    run(work, options)
+
+
+@sessions.command(sort_key=0.5)
+def search(
+    *words: Annotated[str, Parameter(help="What was said, in any order.", required=True)],
+    owner: flags.Owner = "default",
+    options: Options = DEFAULTS,
+) -> None:
+    """List the conversations that have all of these words."""
+
+    async def work(runtime: Runtime) -> None:
+        read = partial(runtime.search_sessions, " ".join(words), owner=owner)
+        await _list(read, "No conversation has these words.", options)
 
     run(work, options)
 
@@ -84,6 +94,29 @@ def show(
     run(work, options)
 
 
+@sessions.command(sort_key=1.5)
+def rename(
+    id: Id,
+    title: Annotated[str, Parameter(help="Its new title.")],
+    /,
+    *,
+    owner: flags.Owner = "default",
+    options: Options = DEFAULTS,
+) -> None:
+    """Give a conversation a title."""
+
+    async def work(runtime: Runtime) -> None:
+        session = runtime.session(id, owner=owner)
+        await _transcript(session)
+        await session.rename(title)
+        if options.json:
+            print_json({"id": id, "title": (await _transcript(session)).title})
+        else:
+            write([Text(f"Renamed {safe(id)}.")])
+
+    run(work, options)
+
+
 @sessions.command(sort_key=2)
 def delete(id: Id, /, *, owner: flags.Owner = "default", options: Options = DEFAULTS) -> None:
     """Delete a conversation, with its files."""
@@ -113,6 +146,44 @@ def prune(
         _report_deleted(deleted, f"Deleted {wording.count(deleted, 'conversation')}.", options)
 
     run(work, options)
+
+
+@sessions.command(sort_key=3.5)
+def erase(
+    *,
+    owner: Annotated[str, Parameter(help="Whose things to delete.")],
+    options: Options = DEFAULTS,
+) -> None:
+    """Delete all that is one owner's: conversations, files and memory."""
+
+    async def work(runtime: Runtime) -> None:
+        erased, count = await runtime.erase(owner), wording.count
+        if options.json:
+            print_json(msgspec.to_builtins(erased))
+        else:
+            talks, files = (
+                count(erased.conversations, "conversation"),
+                count(erased.uploads, "upload"),
+            )
+            write([Text(f"Erased {talks}, {files} and {count(erased.facts, 'fact')}.")])
+
+    run(work, options)
+
+
+async def _list(
+    read: Callable[..., Awaitable[SessionPage]], if_none: str, options: Options
+) -> None:
+    page = await read(limit=500)
+    found = list(page.sessions)
+    while page.next:
+        page = await read(limit=500, after=page.next)
+        found += page.sessions
+    if page.titles_only:
+        err.print(Text("This store can search titles only.", "dim"))
+    if options.json:
+        print_json([_listed(info) for info in found])
+    else:
+        write(_rows(found) if found else [Text(if_none)])
 
 
 async def _transcript(session: Session) -> Transcript:

@@ -24,6 +24,7 @@ from transports.cli.store_commands import DEFAULTS, Options, runtime_for
 from transports.cli.wording import count
 
 T = TypeVar("T", Exported, Imported)
+_NOUNS = {"upload": "upload", "memory": "fact"}
 
 
 def export(
@@ -32,7 +33,7 @@ def export(
     *,
     options: Options = DEFAULTS,
 ) -> None:
-    """Write every owner's conversations and uploads to a file."""
+    """Write every owner's conversations, uploads and memory to a file."""
     with reporting(debug=options.debug):
         exported = _run(runtime_for(options), lambda runtime: runtime.export_sessions(file))
         _report(exported, [f"Exported {_amounts(exported)}."], options)
@@ -47,7 +48,7 @@ def import_(
     ] = False,
     options: Options = DEFAULTS,
 ) -> int:
-    """Add an export's conversations and uploads to a store, overwriting nothing."""
+    """Add an export's conversations, uploads and memory to a store, overwriting nothing."""
     with reporting(debug=options.debug):
         runtime = Runtime(load(options.agent), store=options.store, recover=False)
         imported = _run(runtime, lambda r: r.import_sessions(file, restore_deleted=restore_deleted))
@@ -62,7 +63,7 @@ def import_(
         _report(imported, lines, options)
         for kept in imported.different:
             show_error(
-                f"The store has a different {'upload' if kept.kind == 'upload' else 'conversation'}"
+                f"The store has a different {_NOUNS.get(kept.kind, 'conversation')}"
                 f" {kept.id!r} of the owner {kept.owner!r}, and keeps it. To take the file's, "
                 "delete it and import with --restore-deleted."
             )
@@ -81,11 +82,17 @@ def _run(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
 
 
 def _amounts(moved: Exported | Imported) -> str:
-    return f"{count(moved.conversations, 'conversation')} and {count(moved.uploads, 'upload')}"
+    talks, files = count(moved.conversations, "conversation"), count(moved.uploads, "upload")
+    if moved.facts:
+        return f"{talks}, {files} and {count(moved.facts, 'fact')}"
+    return f"{talks} and {files}"
 
 
 def _report(moved: Exported | Imported, lines: list[str], options: Options) -> None:
     if options.json:
-        print(json.dumps(msgspec.to_builtins(moved), indent=2), flush=True)
+        counts = msgspec.to_builtins(moved)
+        if not moved.facts:
+            del counts["facts"]
+        print(json.dumps(counts, indent=2), flush=True)
     else:
         write(map(Text, lines))

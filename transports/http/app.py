@@ -169,7 +169,9 @@ class _App(Application):
 
     async def _unrouted(self, request: Request) -> Response:
         path = request._path  # type: ignore[attr-defined]
-        methods = [m for m in ("GET", "POST", "DELETE") if self.router.get_matching_route(m, path)]
+        methods = [
+            m for m in ("GET", "POST", "PATCH", "DELETE") if self.router.get_matching_route(m, path)
+        ]
         if methods:
             raise MethodNotAllowedError(methods)
         raise NotFoundError("No such route. /docs lists them.")

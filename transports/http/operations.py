@@ -45,7 +45,7 @@ class Exchange:
         return value.decode("latin-1") if value else None
 
     def query(self, kind: type[T]) -> T:
-        fields = dict(parse_qsl(self.request.scope["query_string"].decode("latin-1"), True))
+        fields = dict(parse_qsl(self.request.scope["query_string"].decode(errors="replace"), True))
         try:
             return msgspec.convert(fields, kind, strict=False)
         except msgspec.ValidationError as error:

@@ -45,10 +45,11 @@ class Backend(AgentBackend, Diagnosable):
 
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
         await self.toolbox.refresh()
-        parts = filter(None, (self._agent.instructions, self.toolbox.instructions))
+        state = state or SessionState()
+        parts = filter(None, (self._agent.instructions, self.toolbox.instructions, state.recalled))
         agent = replace(self._agent, instructions="\n\n".join(parts))
         tools = [*self.toolbox.tools.values()]
-        session = Session(agent, tools, state or SessionState(), self._left_out)
+        session = Session(agent, tools, state, self._left_out)
         return checked(session, agent.response_format) if agent.response_format else session
 
     def diagnostics(self) -> list[str]:

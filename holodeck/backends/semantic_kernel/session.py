@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -45,6 +45,8 @@ class Engine:
 
 class Session(AgentSession):
     def __init__(self, engine: Engine, state: SessionState) -> None:
+        if state.recalled:
+            engine = replace(engine, instructions=f"{engine.instructions}\n\n{state.recalled}")
         self._engine = engine
         self._memory = Memory(engine.model.encode, state)
         self._cut_turn = state.history[-1].messages if state.history else ()

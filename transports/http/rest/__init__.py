@@ -1,6 +1,6 @@
 """The REST API."""
 
-from transports.http.rest import account, approvals, background, chat, sessions
+from transports.http.rest import account, approvals, background, chat, memory, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
@@ -10,5 +10,6 @@ OPERATIONS = [
     *sessions.OPERATIONS,
     *background.OPERATIONS,
     *approvals.OPERATIONS,
+    *memory.OPERATIONS,
     *account.OPERATIONS,
 ]

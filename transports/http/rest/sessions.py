@@ -1,6 +1,7 @@
-"""The REST routes of stored conversations: list, read, join, cancel, approve and delete."""
+"""The REST routes of stored conversations: find, read, rename, join, cancel, approve, delete."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 from blacksheep import Response
@@ -34,11 +35,23 @@ class SessionSummary(Struct):
     updated_at: Timestamp
 
 
+class SessionQuery(Paging):
+    q: str = ""
+
+
 class SessionList(Struct):
-    """`next` is what to pass as `after` for the following page."""
+    """`next` is what to pass as `after` for the following page.
+
+    A search has `titles_only`, which is true on a store that cannot look into conversations.
+    """
 
     sessions: list[SessionSummary]
     next: str | None
+    titles_only: bool | UnsetType = UNSET
+
+
+class NewTitle(Struct):
+    title: str
 
 
 class FileSummary(Struct):
@@ -100,22 +113,26 @@ class StoredMessage(Struct, omit_defaults=True):
 
 class SessionDetail(Struct):
     session_id: str
+    title: str
     busy: bool
     pending_approvals: list[PendingApproval]
     messages: list[StoredMessage]
 
 
 async def list_sessions(exchange: Exchange) -> Response:
-    """List the conversations, the most recently used first."""
-    paging = exchange.query(Paging)
-    page = await exchange.runtime.sessions(
-        owner=exchange.caller.owner, limit=paging.limit, after=paging.after or None
-    )
+    """List the conversations, the most recently used first.
+
+    With `q`, only those that have all of its words.
+    """
+    runtime, query = exchange.runtime, exchange.query(SessionQuery)
+    words = query.q.strip()
+    read = partial(runtime.search_sessions, words) if words else partial(runtime.sessions)
+    page = await read(owner=exchange.caller.owner, limit=query.limit, after=query.after or None)
     listed = [
         SessionSummary(info.id, info.title, moment(info.created_at), moment(info.updated_at))
         for info in page.sessions
     ]
-    return json_response(SessionList(listed, page.next))
+    return json_response(SessionList(listed, page.next, page.titles_only if words else UNSET))
 
 
 async def read_session(exchange: Exchange) -> Response:
@@ -125,7 +142,9 @@ async def read_session(exchange: Exchange) -> Response:
         raise NotFoundError(f"No session has the id {session.id!r}.")
     messages = [message for turn in transcript.turns for message in _messages(turn)]
     pending = approvals(transcript.pending)
-    return json_response(SessionDetail(session.id, transcript.busy, pending, messages))
+    return json_response(
+        SessionDetail(session.id, transcript.title, transcript.busy, pending, messages)
+    )
 
 
 async def join_stream(exchange: Exchange) -> Response:
@@ -157,6 +176,12 @@ async def answer_approval(exchange: Exchange) -> Response:
     if "text/event-stream" in (exchange.header(b"accept") or ""):
         return streamed(turn, cut, progress)
     return await whole_or_accepted(exchange, turn)
+
+
+async def rename_session(exchange: Exchange) -> Response:
+    """Give a conversation a title."""
+    await _session(exchange).rename((await read_json(exchange.request, NewTitle)).title)
+    return Response(204)
 
 
 async def delete_session(exchange: Exchange) -> Response:
@@ -217,11 +242,19 @@ OPERATIONS = [
         "GET",
         "/sessions",
         list_sessions,
-        parameters=PAGING,
+        parameters={**PAGING, "q": str},
         replies={200: SessionList},
         errors=(422, 503),
     ),
     Operation("GET", _SESSION, read_session, replies={200: SessionDetail}, errors=(404, 422, 503)),
+    Operation(
+        "PATCH",
+        _SESSION,
+        rename_session,
+        body=NewTitle,
+        replies={204: None},
+        errors=(404, 409, 422, 503),
+    ),
     Operation("DELETE", _SESSION, delete_session, replies={204: None}, errors=(409, 422, 503)),
     Operation(
         "GET",

@@ -91,10 +91,22 @@ async function read(path, options) {
 export const health = () => read("health", { accepted: 503 });
 export const stats = () => read("stats", { signal: AbortSignal.timeout(10_000) });
 export const tools = () => read("tools");
-export const sessions = (limit, after) => read(`sessions?${new URLSearchParams({ limit, after })}`);
 export const session = (id, signal) => read(`sessions/${segment(id)}`, { signal });
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });
 export const cancel = (id) => request(`sessions/${segment(id)}/cancel`, { method: "POST" });
+
+export const memory = () => read("memory");
+export const forget = (id) => request(`memory/${segment(id)}`, { method: "DELETE" });
+export const forgetAll = () => request("memory", { method: "DELETE" });
+
+export function sessions(limit, after, q) {
+  return read(`sessions?${new URLSearchParams({ limit, after, ...(q && { q }) })}`);
+}
+
+export function rename(id, title) {
+  const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify({ title })];
+  return request(`sessions/${segment(id)}`, { method: "PATCH", headers, body });
+}
 
 export function approvals(limit, after) {
   const signal = AbortSignal.timeout(POLL_TIMEOUT_MS);

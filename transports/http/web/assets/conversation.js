@@ -17,7 +17,7 @@ const DECISION_INTERVAL_MS = 2000;
 export class Conversation {
   /** `idle`, `waiting` for the server to answer, or `streaming`. */
   state = "idle";
-  /** The first message's text. */
+  /** The start of the first message, unless it has been renamed. */
   title = "";
   #agent;
   #page;
@@ -148,7 +148,7 @@ export class Conversation {
   /** Resolves to whether a turn is running. */
   async #showStored() {
     const stored = await api.session(this.id, this.#left.signal);
-    this.title = stored.messages.find((message) => message.role === "user")?.content ?? "";
+    this.title = stored.title;
     this.#pending = pendingIds(stored);
     this.thread.show(stored);
     return stored.busy;

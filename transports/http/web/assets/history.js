@@ -1,10 +1,11 @@
-// The list of conversations, a page at a time, with a way to delete each.
+// The list of conversations, a page at a time, with ways to search, rename and delete them.
 
 import * as api from "./api.js";
 import { byId, element, iconButton } from "./dom.js";
 import { announce, showError } from "./notices.js";
 
 const PAGE = 30;
+const TYPING_PAUSE_MS = 150;
 const DAY_MS = 86_400_000;
 const list = byId("conversations");
 
@@ -13,10 +14,17 @@ export class History {
   #loads = 0;
   #shown = "";
   #currentId = "";
+  #typing = 0;
   #onDeleted;
+  #onRenamed;
 
-  constructor(onDeleted) {
+  constructor(onDeleted, onRenamed) {
     this.#onDeleted = onDeleted;
+    this.#onRenamed = onRenamed;
+    byId("search").oninput = () => {
+      clearTimeout(this.#typing);
+      this.#typing = setTimeout(() => this.#search(), TYPING_PAUSE_MS);
+    };
     byId("older").onclick = async () => {
       const count = list.querySelectorAll("a").length;
       this.#pages += 1;
@@ -29,14 +37,18 @@ export class History {
   async refresh() {
     const load = ++this.#loads;
     const sessions = [];
+    const words = byId("search").value.trim();
     let next = "";
+    let titlesOnly = false;
     for (let page = 0; page < this.#pages && next !== null; page++) {
-      const read = await api.sessions(PAGE, next);
+      const read = await api.sessions(PAGE, next, words);
       sessions.push(...read.sessions);
       next = read.next;
+      titlesOnly = read.titles_only;
     }
     if (load !== this.#loads) return;
     byId("older").hidden = next === null;
+    showSearchState(words ? found(sessions.length, next !== null, titlesOnly) : "");
     this.#show(sessions.map((s) => ({ id: s.session_id, title: s.title, age: age(s.updated_at) })));
   }
 
@@ -45,6 +57,11 @@ export class History {
     for (const link of list.querySelectorAll("a")) {
       link.ariaCurrent = link.hash === address(id) ? "page" : null;
     }
+  }
+
+  #search() {
+    this.#pages = 1;
+    this.refresh().catch((error) => showSearchState(error.message));
   }
 
   #show(entries) {
@@ -66,8 +83,35 @@ export class History {
       "li",
       {},
       element("a", { href: address(id), title, dir: "auto" }, title),
+      iconButton("rename", `Rename ${title}`, () => this.#askForTitle(id, title)),
       iconButton("bin", `Delete ${title}`, () => this.#confirm(id, title)),
     );
+  }
+
+  #askForTitle(id, title) {
+    const [dialog, field] = [byId("rename-dialog"), byId("new-title")];
+    field.value = title;
+    byId("rename-refused").textContent = "";
+    byId("keep-title").onclick = () => dialog.close();
+    dialog.onsubmit = async (event) => {
+      event.preventDefault();
+      try {
+        await api.rename(id, field.value);
+        this.#onRenamed(id, field.value.trim());
+        await this.refresh();
+      } catch (error) {
+        byId("rename-refused").textContent = error.message;
+        return;
+      }
+      dialog.close();
+      announce("Renamed.");
+      [...list.querySelectorAll("a")].find((link) => link.hash === address(id))?.focus();
+    };
+    // On a phone, a modal dialog closes the sidebar, so the focus cannot return to the list.
+    const inPopover = byId("sidebar").matches(":popover-open");
+    dialog.onclose = () => inPopover && byId("menu").focus();
+    dialog.showModal();
+    field.select();
   }
 
   #confirm(id, title) {
@@ -92,6 +136,16 @@ export class History {
 
 export const address = (id) => `#${new URLSearchParams({ session: id })}`;
 export const addressedId = () => new URLSearchParams(location.hash.slice(1)).get("session") ?? "";
+
+function found(count, hasMore, titlesOnly) {
+  const amount = count ? `${count}${hasMore ? "+" : ""} found.` : "Nothing found.";
+  return titlesOnly ? `${amount} This server searches titles only.` : amount;
+}
+
+/** A screen reader would say the same text again. */
+function showSearchState(text) {
+  if (byId("search-state").textContent !== text) byId("search-state").textContent = text;
+}
 
 function age(timestamp) {
   const days = Math.ceil((new Date().setHours(0, 0, 0, 0) - Date.parse(timestamp)) / DAY_MS);

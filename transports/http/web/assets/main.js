@@ -7,6 +7,7 @@ import { Conversation } from "./conversation.js";
 import { byId, element, icon } from "./dom.js";
 import { History, address, addressedId } from "./history.js";
 import { Inbox } from "./inbox.js";
+import { offerMemory } from "./memory.js";
 import { clearNotice, showError } from "./notices.js";
 import { poll } from "./polling.js";
 import { followLatest } from "./scroll.js";
@@ -14,10 +15,7 @@ import { followLatest } from "./scroll.js";
 const MOST_TOOLS = 8;
 const INBOX_INTERVAL_MS = 5000;
 const composer = new Composer();
-const conversations = new History((id) => {
-  if (id === conversation.id) location.replace("#");
-  else composer.focus();
-});
+const conversations = new History(deleted, renamed);
 const inbox = new Inbox(() => conversation.refresh());
 let agent;
 let conversation;
@@ -55,6 +53,17 @@ function changed() {
   }
 }
 
+function deleted(id) {
+  if (id === conversation.id) location.replace("#");
+  else composer.focus();
+}
+
+function renamed(id, title) {
+  if (id !== conversation.id) return;
+  conversation.title = title;
+  changed();
+}
+
 /** If these fail, the conversation itself reports that the server is away. */
 function turned() {
   conversations.refresh().catch(() => {});
@@ -78,7 +87,9 @@ async function start() {
     await api.identify();
     agent = (await api.health()).agent_name;
     for (const name of document.querySelectorAll("[data-agent]")) name.textContent = agent;
-    showTools((await api.tools()).tools);
+    const { tools } = await api.tools();
+    showTools(tools);
+    await offerMemory(tools);
     await conversations.refresh();
   } catch (error) {
     return showError(error.message, start);

@@ -1,0 +1,53 @@
+"""What an agent remembers of an owner.
+
+Each fact is a journal of one batch, whose title is its text. So one listing reads them all, to
+forget a fact removes its text from the store, and an import merges memories fact by fact.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Sequence
+from secrets import token_hex
+
+from holodeck.messages.views import Fact
+from holodeck.store.protocol import ALL, Batch, Key, Store
+
+LONGEST_FACT = 500
+
+
+class Memory:
+    """The facts of one agent and owner."""
+
+    def __init__(self, store: Callable[[], Store], agent: str, owner: str) -> None:
+        self.owner = owner
+        self._store = store
+        self._agent = agent
+
+    async def facts(self) -> list[Fact]:
+        """The oldest first."""
+        entries = await self._store().sessions(self._agent, self.owner, ALL, kind="memory")
+        return [Fact(entry.key.id, entry.title, entry.created_at) for entry in reversed(entries)]
+
+    async def keep(self, text: str) -> Fact:
+        # With a letter first, no model takes the id for a number.
+        fact = Fact(f"f{token_hex(4)}", text, time.time())
+        await self._store().append(
+            self._key(fact.id), 0, Batch(text.encode(), text, fact.created_at)
+        )
+        return fact
+
+    async def forget(self, id: str | None) -> int:
+        """One fact, or else all. Counts those that there were."""
+        keys = [self._key(fact.id) for fact in await self.facts() if id in (None, fact.id)]
+        await asyncio.gather(*map(self._store().delete, keys))
+        return len(keys)
+
+    def _key(self, id: str) -> Key:
+        return Key(self._agent, self.owner, id, "memory")
+
+
+def quoted(facts: Sequence[Fact]) -> str:
+    """As JSON for a model, where no fact can end its string, its line or the block."""
+    lines = (json.dumps({"id": fact.id, "fact": fact.text}, ensure_ascii=False) for fact in facts)
+    return "\n".join(["<memory>", *(line.replace("<", "\\u003c") for line in lines), "</memory>"])

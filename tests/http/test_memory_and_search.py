@@ -1,0 +1,38 @@
+"""The routes of memory, search and renaming, each for its own caller alone."""
+
+from tests.http.client import bearer, problem
+from tests.support.model import Call
+
+
+def test_a_caller_reads_and_deletes_their_own_memory(serve, write_agent, model, monkeypatch):
+    monkeypatch.setenv("HOLODECK_API_KEYS", "ann:" + "a" * 32 + ",bob:" + "b" * 32)
+    api, bob = serve(write_agent(tools=[{"name": "notes", "type": "memory"}])), bearer("b" * 32)
+    api.headers.update(bearer("a" * 32))
+    model.reply(*(Call("notes", {"action": "keep", "fact": fact}) for fact in ["Tea", "Oslo"]))
+    api.say("Note this")
+    tea, oslo = api.get("/memory").json()["facts"]
+    assert (tea.keys(), tea["text"]) == ({"id", "text", "created_at"}, "Tea")
+    assert api.get("/memory", headers=bob).json() == {"facts": []}
+    api.delete("/memory", headers=bob)
+    api.delete(f"/memory/{oslo['id']}", headers=bob)
+    assert api.delete(f"/memory/{tea['id']}").status_code == 204
+    # A client that joins an empty id to the path must not lose everything.
+    api.delete("/memory/")
+    assert api.get("/memory").json() == {"facts": [oslo]}
+    assert api.delete("/memory").status_code == 204
+    assert api.get("/memory").json() == {"facts": []}
+
+
+def test_conversations_are_searched_and_renamed(serve, write_agent):
+    api = serve(write_agent())
+    api.say("ฉันต้องการคืนสินค้า")
+    assert api.patch("/sessions/s", json={"title": "Returns"}).status_code == 204
+    assert api.get("/sessions/s").json()["title"] == "Returns"
+    listed = api.get("/sessions").json()
+    assert api.get("/sessions?q=+").json() == listed
+    found = api.get("/sessions", params={"q": "สินค้า return"}).json()
+    assert found == listed | {"titles_only": False}
+    assert api.get("/sessions?q=other%00%ff").json()["sessions"] == []
+    assert "200" in problem(api.get("/sessions?q=" + "x" * 201), 422, "invalid_request")
+    problem(api.patch("/sessions/s", json={"title": ""}), 422, "invalid_request")
+    problem(api.patch("/sessions/other", json={"title": "T"}), 404, "not_found")
