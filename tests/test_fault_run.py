@@ -12,6 +12,7 @@ from holodeck.messages.commands import START
 
 TICKET = "c0q0r1t0"
 PAID = {TICKET: f"Done: {TICKET}"}
+TASK = StoredTurn("D", "child", START, f"pay {TICKET}")
 HISTORY = ["c0q0", "c0q0r1w1", "c0q0r2w1", "c0q1"]
 
 
@@ -71,6 +72,7 @@ DOCTORED = {
         "open": lambda r: r.stored["C"].endings.clear(),
         "ended twice": lambda r: r.stored["C"].endings.append("completed"),
         "run again": run_again,
+        "delegated again": lambda r: r.children.update(D=TASK, E=TASK),
     },
     "no tool runs twice": {
         "same call": lambda r: r.ledger.append(("pay", TICKET)),
@@ -78,6 +80,7 @@ DOCTORED = {
     },
     "no tool runs unrecorded or unapproved": {
         "no start": lambda r: r.stored["B"].started.clear(),
+        "no start in the child": lambda r: r.children.update(D=TASK),
         "no approval given": lambda r: r.approved.clear(),
         "no approval stored": lambda r: r.stored["B"].approved.clear(),
         "no run": lambda r: r.ledger.clear(),

@@ -1,4 +1,7 @@
-"""The agent under test: its file, its two tools, and the script that its model follows."""
+"""The team under test: its files, its two tools, and the script that its model follows.
+
+The agent and its deputy hand the conversation to each other. Both can have a clerk make a call.
+"""
 
 import asyncio
 import random
@@ -24,7 +27,16 @@ def {name}(ticket: str) -> str:
     time.sleep(0.1)
     return f"Done: {{ticket}}"
 '''
-_CALLS = {(): 80, ("note",): 10, ("note", "note"): 3, (GATED,): 5, ("note", GATED, GATED): 2}
+_CALLS = {
+    (): 77,
+    ("note",): 10,
+    ("note", "note"): 3,
+    (GATED,): 5,
+    ("note", GATED, GATED): 2,
+    ("note", "hand_over"): 3,
+}
+_CLERK = "You are the clerk."
+_DELEGATION_RATE = 0.5
 _ERROR_RATE = 0.04
 _SLOW_RATE = 0.1
 
@@ -39,17 +51,28 @@ def write_agent(folder, provider, *, recovery):
         | ({"approval": "required"} if name == GATED else {})
         for name in names
     ]
-    agent = {
-        "name": NAME,
-        "model": {"provider": provider, "name": _MODELS[provider]},
-        "instructions": {"inline": "Be brief."},
-        "tools": tools,
+
+    def write(file, name, instructions, team):
+        agent = {
+            "name": name,
+            "model": {"provider": provider, "name": _MODELS[provider]},
+            "instructions": {"inline": instructions},
+            "tools": [*tools, *team],
+        }
+        if recovery:
+            # Kills come seconds apart here, and three in a row would end a turn by design.
+            agent["execution"] = {"recovery": "resume", "recovery_attempts": 10}
+        (folder / file).write_text(yaml.safe_dump(agent))
+        return folder / file
+
+    clerk = {
+        "name": "clerk",
+        "type": "agent",
+        "file": write("clerk.yaml", "clerk", _CLERK, []).name,
     }
-    if recovery:
-        # Kills come seconds apart here, and three in a row would end a turn by design.
-        agent["execution"] = {"recovery": "resume", "recovery_attempts": 10}
-    (path := folder / "agent.yaml").write_text(yaml.safe_dump(agent))
-    return path
+    hand_over = {"name": "hand_over", "type": "agent", "handoff": True}
+    write("deputy.yaml", "deputy", "Be brief.", [clerk, hand_over | {"file": "agent.yaml"}])
+    return write("agent.yaml", NAME, "Be brief.", [clerk, hand_over | {"file": "deputy.yaml"}])
 
 
 def read_ledger(folder):
@@ -65,6 +88,8 @@ class Script:
         self._replies = Counter()
 
     def __call__(self, request):
+        if _CLERK in request.system:
+            return _as_clerk(request)
         said = marks(" ".join(m["text"] for m in request.messages if m["role"] != "tool"))
         question = next(mark for mark in reversed(said) if re.fullmatch(r"c\d+q\d+", mark))
         self._records.prompts.append(Prompt(question, said, marks(" ".join(request.texts("tool")))))
@@ -74,7 +99,7 @@ class Script:
         steps = _words(reply, dice)
         if request.messages[-1]["role"] == "user" and said[-1] == question:
             for number, tool in enumerate(dice.choices([*_CALLS], _CALLS.values())[0]):
-                steps.append(Call(tool, {"ticket": f"{reply}t{number}"}, f"{reply}t{number}"))
+                steps.append(_call(tool, f"{reply}t{number}", dice))
         if dice.random() < _ERROR_RATE:
             steps = self._broken(steps, dice)
             if not (self._records.recovery and isinstance(steps[-1], Cut)):
@@ -92,6 +117,21 @@ class Script:
 
     def _strike(self):
         self._records.struck["provider error"] += 1
+
+
+def _call(tool, ticket, dice):
+    if tool == "hand_over":
+        return Call(tool, {}, ticket)
+    if dice.random() < _DELEGATION_RATE:
+        return Call("clerk", {"message": f"{tool} {ticket}"}, ticket)
+    return Call(tool, {"ticket": ticket}, ticket)
+
+
+def _as_clerk(request):
+    if results := request.texts("tool"):
+        return [results[-1]]
+    tool, ticket = request.texts("user")[-1].split()[-2:]
+    return [Call(tool, {"ticket": ticket}, ticket)]
 
 
 def _words(reply, dice):

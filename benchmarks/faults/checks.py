@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 from benchmarks.faults.agent import GATED
 from benchmarks.faults.records import conversation_of, marks
+from holodeck.journal.team import raised_id
 
 
 def violations(records):
@@ -49,6 +50,8 @@ def _once(records):
     for turn in records.stored.values():
         if len(turn.endings) != 1:
             yield f"{turn} has {len(turn.endings)} endings"
+    tasks = Counter(turn.question for turn in records.children.values() if turn.asks)
+    yield from (f"the clerk was given {task} {n} times" for task, n in tasks.items() if n > 1)
     taken = Counter(turn.question for turn in records.stored.values() if turn.asks)
     for question in taken - records.asked:
         yield f"{question} was asked {records.asked[question]} times and ran {taken[question]}"
@@ -65,12 +68,14 @@ def _tools_once(records):
 
 def _tools_allowed(records):
     turns = records.stored.values()
-    started = {ticket for turn in turns for ticket in turn.started}
+    delegated = {turn.question.split()[-1] for turn in records.children.values()}
+    started = {ticket for turn in turns for ticket in turn.started} - delegated
+    started |= {ticket for turn in records.children.values() for ticket in turn.started}
     approved = records.approved & {ticket for turn in turns for ticket in turn.approved}
     for tool, ticket in records.ledger:
         if ticket not in started:
             yield f"{ticket} ran with no start in the store"
-        if tool == GATED and ticket not in approved:
+        if tool == GATED and not {ticket, raised_id(ticket, ticket)} & approved:
             yield f"{ticket} ran unapproved"
     ran = {ticket for _, ticket in records.ledger}
     for turn in turns:
@@ -114,7 +119,8 @@ def _said(turn):
 
 
 def _results(turn):
-    return set(marks(" ".join(turn.results.values())))
+    """The model never sees a call that came up from the clerk, whose id is no ticket."""
+    return set(marks(" ".join(result for call, result in turn.results.items() if marks(call))))
 
 
 def _provoked(records):

@@ -131,6 +131,8 @@ class AgUi:
 
 
 def _on_run_event(told, event):
+    if "subagentRunId" in event:
+        return None
     match event["type"]:
         case "TEXT_MESSAGE_CONTENT":
             told.turn_id = event["messageId"].partition("-")[0]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
+    HandedOff,
     ModelReplied,
     Rewound,
     TextSaid,
@@ -67,6 +68,7 @@ class StoredTurn:
     error: str = ""
     retriable: bool = False
     attempts: int = 0
+    handoffs: int = 0
     kept: int = 0
     """How much of the text came before the latest call, and so outlasts a cut."""
     rewound_to: list = field(default_factory=list)
@@ -88,16 +90,20 @@ class Records:
     ledger: list = field(default_factory=list)
     """The tool and the ticket of each run, as the tool itself wrote them."""
     stored: dict = field(default_factory=dict)
+    children: dict = field(default_factory=dict)
+    """The clerk's turns."""
     surprises: list = field(default_factory=list)
     """Replies and log lines that no fault explains, such as a 500."""
     left_running: list = field(default_factory=list)
     struck: Counter = field(default_factory=Counter)
 
 
-async def read_turns(store, agent):
+async def read_turns(store, agent, *, children=False):
     """Every turn by its id, from the raw journals, with none of the repairs that a reader gets."""
     turns = {}
     for entry in await store.entries(agent):
+        if entry.key.is_child != children:
+            continue
         for body in (await store.load(entry.key)).bodies:
             for record in decode(body):
                 _apply(turns, entry.key.id, record)
@@ -114,6 +120,8 @@ def _apply(turns, conversation, record):
             turns[record.turn_id].text += record.text
         case TurnBegan():
             turns[record.turn_id].attempts += 1
+        case HandedOff():
+            turns[record.turn_id].handoffs += 1
         case ModelReplied() if record.calls:
             turns[record.turn_id].kept = len(turns[record.turn_id].text)
         case Rewound():

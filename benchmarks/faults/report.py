@@ -34,6 +34,8 @@ def _sizes(records):
         "conversations": len({turn.conversation for turn in records.stored.values()}),
         "turns": len(records.stored),
         "turns that were resumed": sum(turn.attempts > 1 for turn in records.stored.values()),
+        "turns of children": len(records.children),
+        "handoffs": sum(turn.handoffs for turn in records.stored.values()),
         "model requests": len(records.prompts),
         "tool runs": len(records.ledger),
         "approvals": len(records.approved),

@@ -54,6 +54,7 @@ async def run(folder, provider, turns, seed, *, cluster=False, recovery=False):
             store = await fleet.open_store()
             try:
                 records.stored = await read_turns(store, agent.NAME)
+                records.children = await read_turns(store, agent.NAME, children=True)
             finally:
                 await store.close()
         finally:

@@ -49,6 +49,11 @@ def credentials_in(tool: OpenApiTool) -> Iterator[str]:
 
 def _secrets(agent: Agent) -> Iterator[str]:
     yield from tuple(_issued)
+    for member in (agent, *agent.team.values()):
+        yield from _own_secrets(member)
+
+
+def _own_secrets(agent: Agent) -> Iterator[str]:
     yield from _in_variables(agent.environment)
     yield from _in_headers(agent.observability.exporters.otlp.headers)
     for model in _models(agent):

@@ -121,7 +121,7 @@ class TurnRunner:
         if self._error:
             log.warning("Turn %s goes on after a failure: %s", turn.id, self._error)
         if turn.span and self._cut and self._cut[0]:
-            turn.span.on_attempt(attempt, model, self._cut[0].code)
+            turn.span.on_attempt(attempt, self._cut[0].code)
         said = any(isinstance(record, TextSaid | Reasoned) for record in turn.log.loose_end())
         if self._attempt:
             await self._charge_cut_request(self._attempt)
@@ -263,6 +263,8 @@ class TurnRunner:
         conversation, log = self._journal.conversation, turn.log
         member = services.members[log.agent]
         services.prices.look_up(asked := member.models.agents[model].model)
+        if turn.span:
+            turn.span.on_asking(asked)
         shared = own_limits = None
         if log.agent:
             origin, own_limits = log.accepted.origin, member.agent.limits.per_turn

@@ -99,7 +99,6 @@ class Teamwork:
         answers = team.answers_for(self._conversation, log, context.call_id)
         # A call that is parked and goes on has a turn of the child for each turn of its own.
         step = f"{log.id}/answers" if answers else "message"
-        instruments = self._services.telemetry.instruments
         return Send(
             child_key(
                 self._key, tool.agent, tool.name if tool.remember else context.idempotency_key
@@ -108,7 +107,7 @@ class Teamwork:
             None if answers else Message("user", message),
             answers,
             attended=log.accepted.attended,
-            traceparent=instruments.traceparent() if instruments else None,
+            traceparent=turn.span.traceparent(context.call_id) if turn.span else None,
             caller=Caller(context.owner, context.roles, context.claims, turn.token),
             origin=Origin(
                 tool.agent,

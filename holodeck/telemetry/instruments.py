@@ -65,10 +65,10 @@ class Instruments:
     def session(self, session_id: str) -> SessionSpan:
         return SessionSpan(self, session_id)
 
-    def traceparent(self) -> str | None:
-        """That of the caller's present span."""
+    def traceparent(self, context: Context | None = None) -> str | None:
+        """By default, that of the caller's present span."""
         carrier: dict[str, str] = {}
-        TraceContextTextMapPropagator().inject(carrier)
+        TraceContextTextMapPropagator().inject(carrier, context)
         return carrier.get("traceparent")
 
     def captured(self, text: str) -> str | None:

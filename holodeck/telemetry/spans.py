@@ -14,8 +14,17 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from holodeck.config.schema import Model
 from holodeck.journal.turn_log import TurnLog
-from holodeck.messages.events import Event, ToolFinished, ToolStarted, ToolSuspended, TurnEnded
+from holodeck.messages.events import (
+    Event,
+    Handoff,
+    ToolFinished,
+    ToolPaused,
+    ToolStarted,
+    ToolSuspended,
+    TurnEnded,
+)
 from holodeck.messages.values import TokenUsage
 
 if TYPE_CHECKING:
@@ -82,19 +91,36 @@ class TurnSpan:
     def on_usage(self, usage: TokenUsage) -> None:
         self._end_model_call(usage, None)
 
-    def on_attempt(self, attempt: int, model: int, cause: str) -> None:
+    def on_attempt(self, attempt: int, cause: str) -> None:
         """The last attempt has failed with the code `cause`, and another starts."""
         self._span.add_event("attempt", {"holodeck.turn.attempt": attempt, "error.type": cause})
-        own = self._instruments.agent.model
-        self._model, self._asked_at = (own, *own.fallback)[model], time.time_ns()
+
+    def on_asking(self, model: Model) -> None:
+        """An attempt starts. In a team, the turn's span is named for its latest agent."""
+        self._model, self._asked_at = model, time.time_ns()
+        if agent := self._log.agent:
+            self._attributes = self._attributes | {"gen_ai.agent.name": agent}
+            self._span.update_name(f"invoke_agent {agent}")
+            self._span.set_attributes(
+                {"gen_ai.agent.name": agent} | self._instruments.of_model(model)
+            )
+
+    def traceparent(self, call_id: str) -> str | None:
+        """Makes a child agent's turn a child of the call to it."""
+        span = self._tools.get(call_id, self._span)
+        return self._instruments.traceparent(trace.set_span_in_context(span, Context()))
 
     def on_event(self, event: Event) -> None:
         match event:
-            case ToolStarted():
+            case ToolStarted(agent=None):  # A child's call has its span under the child's.
                 self._start_tool(event)
             case ToolSuspended():
                 self._span.add_event("tool suspended", {"gen_ai.tool.name": event.name})
                 self._asked_at = None
+            case ToolPaused() if span := self._tools.pop(event.call_id, None):
+                span.end()
+            case Handoff():
+                self._span.add_event("handoff", {"gen_ai.agent.name": event.agent})
             case ToolFinished() if span := self._tools.pop(event.call_id, None):
                 self._capture(span, "gen_ai.tool.call.result", event.result)
                 _end(span, "tool_error" if event.is_error else None)
@@ -153,7 +179,8 @@ class TurnSpan:
         self._span.set_attributes({**_usage(ending.tokens_used), **status})
         if ending.finish_reason:
             self._span.set_attribute("gen_ai.response.finish_reasons", [ending.finish_reason])
-        instruments.turns.add(1, instruments.attributes | status)
+        if not self._log.accepted.origin:
+            instruments.turns.add(1, instruments.attributes | status)
         # A provider's reason can quote what it was sent.
         reason = instruments.captured(failure.message) if failure else None
         instruments.log(

@@ -22,6 +22,8 @@ from tests.conftest import KEY, MODELS
 from tests.support.model import Call, Hold, Refuse
 from tests.support.server import serve_in_thread
 from tests.support.turns import first
+from tests.teams.conftest import team  # noqa: F401
+from tests.teams.scripts import agent, ask, calls, note
 
 pytestmark = pytest.mark.slow
 
@@ -267,3 +269,20 @@ async def test_it_is_off_by_default_and_goes_to_the_console_when_only_turned_on(
             await runtime.session().send("Hello")
         printed = capsys.readouterr()
         assert (printed.out, "invoke_agent demo" in printed.err) == ("", traced)
+
+
+async def test_a_childs_turn_is_a_span_under_the_call_to_it(team, collector):  # noqa: F811
+    team.add(
+        "billing", calls(note("sk-of-billing-alone")), model={"api_key": "sk-of-billing-alone"}
+    )
+    watched = observed(collector, traces={"capture_content": True})
+    top = team.add("top", calls(ask("billing")), tools=[agent("billing")], observability=watched)
+    async with Runtime(top) as runtime:
+        await runtime.session().send("Go")
+
+    names = {span.span_id: span.name for span in collector.spans}
+    parents = {span.name: names.get(span.parent_span_id) for span in collector.spans}
+    assert parents["execute_tool note"] == "invoke_agent billing"
+    assert parents["invoke_agent billing"] == "execute_tool billing"
+    assert parents["execute_tool billing"] == "invoke_agent top"
+    assert b"sk-of-billing-alone" not in collector.raw

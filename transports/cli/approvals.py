@@ -129,7 +129,7 @@ def _shown(request: ApprovalRequest) -> Iterator[Text]:
     asked = f" for {wording.exact(request.owner)}, asked {wording.moment(request.created_at)}"
     expiry = f", expires {wording.moment(request.expires_at)}" if request.expires_at else ""
     yield Text()
-    yield Text.assemble((wording.exact(request.name), "bold cyan"), asked, expiry)
+    yield Text.assemble((wording.exact(wording.named(request)), "bold cyan"), asked, expiry)
     yield from wording.whole_arguments(request.arguments)
     yield Text.assemble(("ID: ", "dim"), request.id)
 

@@ -9,6 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from holodeck import (
+    ApprovalRequest,
     BudgetExceededError,
     Decision,
     Failure,
@@ -56,7 +57,7 @@ def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     )
 
 
-def named(call: ToolCall | ToolStarted | ToolSuspended) -> str:
+def named(call: ToolCall | ToolStarted | ToolSuspended | ApprovalRequest) -> str:
     """A child's call that has come up for approval says whose it is."""
     return f"{call.name} (by {call.agent})" if call.agent else call.name
 

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { element, icon } from "./dom.js";
 import { answerButtons, argumentsText } from "./tool-card.js";
-import { duration, moment, revealed } from "./wording.js";
+import { callName, duration, moment, revealed } from "./wording.js";
 
 export class InboxItem {
   #request;
@@ -18,7 +18,7 @@ export class InboxItem {
   constructor(request, onAnswered) {
     this.#request = request;
     this.#onAnswered = onAnswered;
-    const [name, owner] = [revealed(request.name), revealed(request.owner)];
+    const [name, owner] = [callName(request.name, request.agent), revealed(request.owner)];
     this.#reason.autocomplete = "off";
     this.#reason.dir = "auto";
     this.#times.title = `Asked ${moment(request.created_at)}`;

@@ -1,9 +1,10 @@
 // Keeps the turns on the page in step with a stored conversation and with a live turn's events.
 
 import { parseJson } from "./api.js";
+import { playChildEvent, showChild } from "./child-work.js";
 import { element } from "./dom.js";
 import { announce } from "./notices.js";
-import { ToolCard } from "./tool-card.js";
+import { statusOf, ToolCard } from "./tool-card.js";
 import { Turn } from "./turn.js";
 import { outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
@@ -16,6 +17,8 @@ export class Thread {
   #cards = new Map();
   #agent;
   #actions;
+  /** In a team, the agent that has the conversation. */
+  #speaker;
 
   /** `actions` has `answer(callId, approve)`, `resend(turnId, question)` and `goOn(turnId)`. */
   constructor(agent, actions) {
@@ -26,6 +29,7 @@ export class Thread {
   /** Shows the body of `GET /sessions/{id}`, leaving alone what is already right. */
   show({ messages, pending_approvals }) {
     const stored = storedTurns(messages);
+    this.#speaker = messages.findLast((message) => message.agent)?.agent;
     const ids = new Set(stored.map((record) => record.id));
     for (const [id, turn] of this.#turns) {
       if (ids.has(id)) continue;
@@ -47,6 +51,7 @@ export class Thread {
       if (!card) continue;
       if (card.isAsking && call.decision) announce(`${call.name}: ${outcomeOf(call.decision)}.`);
       card.setDecision(call.decision);
+      if (call.child) showChild(card, call.child);
       if (asking.has(call.id)) card.ask(asking.get(call.id));
       else card.setStatus(statusOf(call), call.result);
     }
@@ -62,6 +67,7 @@ export class Thread {
     const argumentText = new Map();
     let exact = true;
     turn.begin();
+    turn.giveFloor(this.#speaker);
     return (name, data) => {
       const card = this.#cards.get(data.tool_call_id);
       switch (name) {
@@ -70,7 +76,7 @@ export class Thread {
         case "reasoning_delta":
           return turn.think(data.delta);
         case "tool_call_start":
-          return this.#card(turn, data.tool_call_id, data.name).setStatus("running");
+          return this.#card(turn, data.tool_call_id, data).setStatus("running");
         case "tool_call_args": {
           const text = (argumentText.get(card) ?? "") + data.args_delta;
           argumentText.set(card, text);
@@ -78,6 +84,12 @@ export class Thread {
         }
         case "tool_call_progress":
           return card?.setProgress(data);
+        case "tool_call_paused":
+          return card?.setStatus("pending");
+        case "child_event":
+          return playChildEvent(this.#cards.get(data.path[0]), data);
+        case "handoff":
+          return turn.giveFloor((this.#speaker = data.agent));
         case "tool_call_end":
           return card?.setStatus(statusOf(data), data.result);
         case "approval_required":
@@ -108,9 +120,10 @@ export class Thread {
     return this.#turns.get(id);
   }
 
-  #card(turn, id, name) {
+  #card(turn, id, { name, agent }) {
     if (!this.node.contains(this.#cards.get(id)?.node ?? null)) {
-      this.#cards.set(id, new ToolCard(name, (approve) => this.#actions.answer(id, approve)));
+      const answer = (approve) => this.#actions.answer(id, approve);
+      this.#cards.set(id, new ToolCard(name, answer, agent));
       turn.addCard(this.#cards.get(id));
     }
     return this.#cards.get(id);
@@ -119,11 +132,11 @@ export class Thread {
   #draw(turn, { id, question, replies, calls, status, error, finish_reason }, isAsking) {
     turn.begin();
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
-    for (const { reasoning, content, tool_calls = [] } of replies) {
+    for (const { agent, reasoning, content, tool_calls = [] } of replies) {
+      turn.giveFloor(agent);
       turn.think(reasoning);
       turn.say(content);
-      for (const call of tool_calls)
-        this.#card(turn, call.id, call.name).setArguments(call.arguments);
+      for (const call of tool_calls) this.#card(turn, call.id, call).setArguments(call.arguments);
     }
     turn.settled = true;
     if (!error) return turn.end(status, finish_reason);
@@ -157,10 +170,6 @@ function storedTurns(messages) {
     replies = [];
   }
   return turns;
-}
-
-function statusOf({ status, outcome_unknown }) {
-  return outcome_unknown ? "unknown" : status;
 }
 
 function showIfWhole(card, text) {

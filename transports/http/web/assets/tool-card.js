@@ -2,7 +2,7 @@
 
 import { element, icon } from "./dom.js";
 import { highlight } from "./markdown.js";
-import { moment, outcomeOf, revealed, waitingFor } from "./wording.js";
+import { callName, moment, outcomeOf, revealed, waitingFor } from "./wording.js";
 
 const LABELS = {
   running: "Running",
@@ -33,8 +33,9 @@ export class ToolCard {
   #report = element("span", { dir: "auto" });
   #progress = element("div", { className: "tool-progress" }, this.#bar, this.#report);
 
-  constructor(name, onAnswer) {
-    this.#name = revealed(name);
+  /** `agent` is the child agent that made the call, if it has come up for approval. */
+  constructor(name, onAnswer, agent) {
+    this.#name = callName(name, agent);
     const title = element("code", {}, this.#name);
     this.#details = element(
       "details",
@@ -81,6 +82,11 @@ export class ToolCard {
     if (!this.#progress.parentNode) this.#details.after(this.#progress);
   }
 
+  /** Keeps the work of the agent that was called in sight, below the summary. */
+  nest(node) {
+    this.#details.after(node);
+  }
+
   setDecision(decision = null) {
     if (JSON.stringify(decision) === JSON.stringify(this.decision)) return;
     this.decision = decision;
@@ -112,6 +118,10 @@ export class ToolCard {
     if (status === "asking") this.node.append(this.#question);
     else this.#question.remove();
   }
+}
+
+export function statusOf({ status, outcome_unknown }) {
+  return outcome_unknown ? "unknown" : status;
 }
 
 export function argumentsText(values) {

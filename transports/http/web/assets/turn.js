@@ -21,9 +21,12 @@ export class Turn {
   /** The text and the reasoning since the last card. */
   #growing = null;
   #thinking = null;
+  #agent;
+  #speaker;
 
   /** A turn that goes on after an approval has no `question`. */
   constructor(agent, question) {
+    this.#agent = agent;
     this.node = element(
       "article",
       { className: "turn" },
@@ -39,6 +42,7 @@ export class Turn {
 
   begin() {
     this.settled = false;
+    this.#speaker = this.#agent;
     this.#texts = [];
     this.#folds = [];
     this.#growing = this.#thinking = null;
@@ -72,6 +76,14 @@ export class Turn {
     this.say(keepMatching(this.#texts, text));
   }
 
+  /** Names the agent that speaks from here on, unless it is the one that the page is named for. */
+  giveFloor(agent) {
+    if (!agent || agent === this.#speaker) return;
+    this.#speaker = agent;
+    this.#finishText();
+    this.#reply.append(element("p", { className: "speaker" }, agent));
+  }
+
   addCard(card) {
     this.#finishText();
     this.#reply.append(card.node);
@@ -83,7 +95,7 @@ export class Turn {
     if (status !== "completed" && status !== "cancelled") return;
     const shortfall = SHORTFALLS[finishReason];
     if (shortfall) this.#reply.append(element("p", { className: "shortfall" }, shortfall));
-    const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning)");
+    const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning, .speaker)");
     const remark = status === "cancelled" ? "Stopped" : isEmpty && "The reply was empty.";
     this.#reply.append(
       element(

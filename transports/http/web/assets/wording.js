@@ -81,3 +81,8 @@ function dollars(amount) {
   const digits = amount > 0 && amount < 0.1 ? { maximumSignificantDigits: 2 } : {};
   return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
 }
+
+/** A child's call that has come up for approval says whose it is. */
+export function callName(name, agent) {
+  return revealed(agent ? `${name} (by ${agent})` : name);
+}
