@@ -9,7 +9,7 @@ import subprocess
 import httpx
 import pytest
 
-from holodeck import ToolContext
+from holodeck import Runtime, ToolContext
 from tests.conftest import MODELS
 from tests.support.model import Call
 from tests.support.programs import HOLODECK, ROOT, npm_install
@@ -185,3 +185,18 @@ def test_the_support_agent_passes_its_case_and_a_refund_that_is_run_again_pays_o
     context = ToolContext("bob", (), {}, "session", "turn", "call", "key")
     assert tools["refund"](1003, 30, context) == tools["refund"](1003, 30, context)
     assert tools["my_orders"](context)[0]["refunded"] == 30
+
+
+async def test_the_team_example_refunds_and_hands_over(example, model, monkeypatch):
+    monkeypatch.setenv("MODEL", MODELS["openai"])
+    model.reply(Call("billing", {"message": "Invoice 7 was charged twice."}))
+    model.reply(Call("refund", {"invoice": 7}))
+    async with Runtime(example("team") / "agent.yaml") as runtime:
+        session = runtime.session()
+        [request] = (await session.send("I was charged twice for invoice 7")).pending
+        refunded = await (await session.approve(request.call_id)).result()
+        model.reply(Call("sales"))
+        quoted = await session.send("What would ten seats cost?")
+
+    assert (request.agent, refunded.agent, quoted.agent) == ("billing", "triage", "sales")
+    assert refunded.content.endswith("Refunded $48.")
