@@ -155,6 +155,11 @@ class Session:
         """Answer a call that waits for approval, in a turn that goes on from there."""
         return await self.submit(answers=[Approval(call_id, approve, reason)])
 
+    async def withdraw(self, call_id: str) -> Turn:
+        """Give up a waiting call, and all that wait with it, in a turn that asks no model."""
+        send = Send(self._key, str(ULID()), None, on_busy="reject", withdraws=call_id)
+        return await self._submit(send)
+
     async def join(self, turn_id: str | None = None) -> Turn:
         """The named turn, or else the running or latest one. One that was cut off is resumed."""
         stream = await self._runtime._host.join(Join(self._key, turn_id))

@@ -19,6 +19,7 @@ from holodeck.config.credentials import require_credentials
 from holodeck.config.programs import find_program, require_node, server_command
 from holodeck.config.schema import (
     Agent,
+    AgentTool,
     AnyTool,
     FunctionTool,
     HierarchicalTool,
@@ -75,6 +76,8 @@ def _errors(agent: Agent) -> Iterator[str]:
                         schema_of(tool)
                     case OpenApiTool():
                         _check_spec(tool, agent)
+                    case AgentTool(url=str()):
+                        extras.require("a2a", "a2a", f"The tool {tool.name}", ConfigError)
                     case McpTool():
                         _check_server(tool, agent)
                     case VectorstoreTool() | HierarchicalTool():

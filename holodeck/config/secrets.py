@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from holodeck.config.placeholders import PLACEHOLDER
-from holodeck.config.schema import Agent, McpTool, Model, OpenApiTool, PromptTool
+from holodeck.config.schema import Agent, AgentTool, McpTool, Model, OpenApiTool, PromptTool
 
 MASK = "[redacted]"
 _SHORTEST = 7
@@ -40,7 +40,7 @@ def mask(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-def credentials_in(tool: OpenApiTool) -> Iterator[str]:
+def credentials_in(tool: OpenApiTool | AgentTool) -> Iterator[str]:
     """The secrets that even a good result must lose. Other headers, such as a tenant, are data."""
     headers = tool.headers.items()
     yield from _in_headers({name: value for name, value in headers if _CREDENTIAL.search(name)})
@@ -72,6 +72,9 @@ def _own_secrets(agent: Agent) -> Iterator[str]:
             yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
         elif isinstance(tool, OpenApiTool):
             yield from _in_address(f"{tool.spec} {tool.url or ''}")
+        elif isinstance(tool, AgentTool):
+            yield from _in_headers(tool.headers)
+            yield from _in_address(tool.url or "")
 
 
 def _models(agent: Agent) -> Iterator[Model | None]:

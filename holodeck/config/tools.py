@@ -200,9 +200,12 @@ class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
 class AgentTool(ToolConfig, frozen=True, kw_only=True, tag="agent"):
     """Another agent, which is asked to do a task or is handed the conversation."""
 
+    DEFAULT_TIMEOUT: ClassVar[float] = 600
+
     file: Annotated[Path | None, Key("Its agent file.")] = None
     url: Annotated[str | None, Key("Its address, if it is served over A2A.")] = None
     headers: Annotated[dict[str, str], _HEADERS] = EMPTY
+    timeout: Annotated[Positive | None, Key("Seconds for one call to a `url`.")] = None
     remember: Annotated[bool, Key("Later calls go on with the same conversation.")] = False
     handoff: Annotated[bool, Key("It takes the conversation over.")] = False
     agent: str = ""
@@ -215,6 +218,8 @@ class AgentTool(ToolConfig, frozen=True, kw_only=True, tag="agent"):
             yield "url", "must be the agent's address, starting with http:// or https://."
         if self.file and self.headers:
             yield "headers", "are only for an agent with a `url`."
+        if self.file and self.timeout:
+            yield "timeout", "is only for a `url`. Set `execution.turn_timeout` in that file."
         if self.handoff and self.url:
             yield "handoff", "needs a `file`: a conversation cannot move to another server."
         if self.handoff and self.remember:

@@ -37,6 +37,8 @@ def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | No
         approvals.require_open(conversation, answer, send.decider, now)
     if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
         return log
+    if send.withdraws:
+        approvals.require_unanswered(conversation, send.withdraws)
     if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
         return log
     if send.message or not send.answers or _unanswered(conversation, send):
@@ -68,7 +70,7 @@ def acceptance(
     seed, last = _seeded(send.seed) if never_written else ([], START)
     if seed:
         parent = last
-    elif not (send.message or answers):
+    elif not (send.message or answers or send.withdraws):
         raise InvalidRequestError("The message is empty.")
     timed = () if send.origin else answers
     late = tuple(a.call_id for a in timed if approvals.has_expired(waiting[a.call_id], now))
@@ -88,6 +90,7 @@ def acceptance(
         resumable,
         tuple(caller.roles),
         dict(caller.claims),
+        withdraws=bool(send.withdraws),
         decided_by=(send.decider or caller).owner if answers and not send.expires else None,
         expired=tuple(a.call_id for a in answers) if send.expires else late,
         origin=send.origin,
@@ -119,11 +122,11 @@ class Opening(Struct, frozen=True):
 def opening(conversation: Conversation, log: TurnLog) -> Opening:
     """Answers take effect together, once the last has come. A new message denies the rest."""
     waiting = conversation.waiting_calls(log.id)
-    has_message = log.accepted.message is not None
+    passes_over = log.accepted.message is not None or log.accepted.withdraws
     unanswered: list[CallRecord] = [
         replace(call, turn_id=log.id, resumed=True) for call, answer in waiting if answer is None
     ]
-    if not has_message and (unanswered or (log.accepted.answers and not waiting)):
+    if not passes_over and (unanswered or (log.accepted.answers and not waiting)):
         return Opening(unanswered, asks_model=False)
     records: list[CallRecord] = []
     for call, answer in waiting:
@@ -138,7 +141,7 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
             parent_call_id=call.parent_call_id,
         )
         match answer:
-            case Approval(approve=True) if not has_message:
+            case Approval(approve=True) if not passes_over:
                 # The backend brings it to the gate, unless it is a child's to run.
                 records += [replace(started, rerun=True)] if call.agent else []
                 continue
@@ -154,7 +157,7 @@ def opening(conversation: Conversation, log: TurnLog) -> Opening:
             started,
             CallFinished(log.id, 0, call.call_id, call.name, result, is_error, child=call.child),
         ]
-    return Opening(records, asks_model=True)
+    return Opening(records, asks_model=not log.accepted.withdraws)
 
 
 def _parent(conversation: Conversation, send: Send) -> str:

@@ -65,6 +65,14 @@ def require_open(conversation: Conversation, answer: Approval, decider: Caller, 
         raise AlreadyDecidedError(f"This request {state}.")
 
 
+def require_unanswered(conversation: Conversation, call_id: str) -> None:
+    waiting = conversation.waiting_calls(conversation.head)
+    if call_id not in conversation.suspended:
+        raise NotFoundError(f"No call with the id {call_id!r} waits for an answer.")
+    if not any(call.call_id == call_id and answer is None for call, answer in waiting):
+        raise AlreadyDecidedError("This call no longer waits for an answer.")
+
+
 def decision(conversation: Conversation, call_id: str) -> Decision | None:
     """What became of a request, unless it is open. An answer that never took effect is void."""
     call = conversation.suspended.get(call_id)

@@ -57,6 +57,8 @@ class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
     resumable: bool = False
     roles: tuple[str, ...] = ()
     claims: dict[str, Any] = {}
+    withdraws: bool = False
+    """It denies the waiting calls as a new message would, and asks no model."""
     decided_by: str | None = None
     """The owner who gave the answers."""
     expired: tuple[str, ...] = ()

@@ -90,6 +90,7 @@ def _turn(
         ending.cost_usd,
         ending.model,
         ending.execution_time,
+        max(log.accepted.at, log.began_at and log.began_at + ending.execution_time),
         sources=log.sources,
         agent=log.agent,
     )

@@ -90,6 +90,8 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     seed: tuple[Message, ...] = ()
     """The history to begin with, if the session has never existed."""
     traceparent: str | None = None
+    withdraws: str | None = None
+    """A waiting call. The turn only denies it and all that wait with it, and ends as cancelled."""
     unless_waiting: bool = False
     """Refuse the message while a call waits for an answer, rather than deny that call."""
     caller: Caller | None = None

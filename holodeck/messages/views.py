@@ -56,6 +56,8 @@ class TurnRecord(Struct, frozen=True):
     cost_usd: float | None = None
     model: str | None = None
     execution_time: float = 0.0
+    updated_at: float = 0.0
+    """When it was accepted, began or ended. Zero for a seeded turn, and in format 1."""
     sources: tuple[Source, ...] = ()
     agent: str | None = None
 

@@ -162,7 +162,8 @@ class SessionActor(Actor[Command | Signal]):
         had = len(self._turns)
         try:
             # A request that is only repeated must be known as such before it counts for a limit.
-            if isinstance(work, Recover) or work.answers or work.parent or self._ledger.is_binding:
+            looks_back = isinstance(work, Recover) or work.answers or work.parent or work.withdraws
+            if looks_back or self._ledger.is_binding:
                 await self._catch_up()
             try:
                 stream = await self._take_on(work)
@@ -228,8 +229,8 @@ class SessionActor(Actor[Command | Signal]):
         at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
         if at_once := at_once and not send.answers and self._own_slot.is_held:
             batch.append(self._runner.beginning(cast(TurnAccepted, batch[-1]), now))
-        # The owner's limits hold up nobody else, and count a team's turn once.
-        if not (send.decider or send.expires or send.origin):
+        # The owner's limits hold up nobody else nor a withdrawal, and count a team's turn once.
+        if not (send.decider or send.expires or send.origin or send.withdraws):
             await self._ledger.admit(self._key.owner, send.turn_id)
         try:
             await journal.commit(batch)

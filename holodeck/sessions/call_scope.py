@@ -35,6 +35,10 @@ class CallScope:
         self.report = turn.report
         self._team = team
 
+    @property
+    def first_turn_id(self) -> str:
+        return [*self._conversation.ancestry(self._turn_id)][-1].id
+
     def context(self, call_id: str) -> ToolContext:
         waited = self._conversation.suspended.get(call_id)
         asked = self._conversation.turns[waited.turn_id if waited else self._turn_id].accepted

@@ -39,7 +39,7 @@ def checked_caller(caller: Caller) -> Caller:
 
 
 def check_send(send: Send) -> None:
-    if not (send.message or send.answers or send.seed):
+    if not (send.message or send.answers or send.seed or send.withdraws):
         raise InvalidRequestError("The message is empty.")
     if send.on_busy not in get_args(OnBusy):
         raise InvalidRequestError(f"on_busy must be one of {', '.join(get_args(OnBusy))}.")

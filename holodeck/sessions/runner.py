@@ -85,7 +85,7 @@ class TurnRunner:
         began = self.beginning(turn.log.accepted, time.time())
         await turn.commit(self._journal, [*opening.records, began])
         if not opening.asks_model:
-            return "suspended" if opening.records else "cancelled"
+            return "suspended" if turn.log.pending() else "cancelled"
         self._drive(turn, model=0)
         return None
 

@@ -14,6 +14,7 @@ _LOGGERS = (
     *("httpx", "httpcore.http11", "httpcore.http2"),
     *("mcp.client.stdio", "mcp.client.sse", "mcp.client.streamable_http"),
     "mcp.client.auth.oauth2",
+    "a2a.client.card_resolver",
     "root",  # The `mcp` package quotes a message that it cannot read there.
 )
 for _name in _LOGGERS:

@@ -23,6 +23,10 @@ class TurnScope(Protocol):
     def memory(self) -> Memory | None:
         """What the agent remembers of the conversation's owner."""
 
+    @property
+    def first_turn_id(self) -> str:
+        """Names the conversation. Unlike the session's id, it is new after a clear or a delete."""
+
     def context(self, call_id: str) -> ToolContext: ...
 
     async def spend(self, model: Model, usage: TokenUsage) -> None:
@@ -40,6 +44,7 @@ class _NoRuntime:
 
     token = None
     memory = None
+    first_turn_id = ""
 
     def context(self, call_id: str) -> ToolContext:
         return ToolContext("default", (), {}, "", "", call_id, str(uuid.uuid4()))

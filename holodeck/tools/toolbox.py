@@ -30,6 +30,7 @@ from holodeck.config.schema import (
 )
 from holodeck.config.secrets import mask
 from holodeck.messages.errors import ConfigError
+from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.agent import agent_tool
 from holodeck.tools.agent_code import AgentCode
@@ -184,6 +185,10 @@ class Toolbox:
             prompts = (await _module("prompt")).PromptTools
             self._prompts = self._prompts or prompts(*shared, self._open_model)
             return await self._prompts.open(config)
+        if isinstance(config, AgentTool):
+            extras.require("a2a", "a2a", f"The tool {config.name}", ConfigError)
+            remote: Tool = await (await _module("a2a")).open_tool(config, self._resources)
+            return remote
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
@@ -233,7 +238,8 @@ def _is_served(config: AnyTool) -> bool:
 def _is_retrieval(config: AnyTool) -> bool:
     if isinstance(config, McpTool):
         return config.is_retrieval
-    return not isinstance(config, FunctionTool | OpenApiTool | PromptTool | MemoryTool)
+    others = FunctionTool | OpenApiTool | PromptTool | MemoryTool | AgentTool
+    return not isinstance(config, others)
 
 
 def _aliases(config: AnyTool, given: str, name: str) -> set[str]:

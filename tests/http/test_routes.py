@@ -48,6 +48,8 @@ ROUTES = {
     "POST /agent/{name}/chat/multipart": (SIGNED_IN, FORM),
     "POST /agent/{name}/chat/stream/multipart": (SIGNED_IN, FORM),
     "POST /awp": (SIGNED_IN, {"json": run_input(user("1", "Hi"))}),
+    "GET /.well-known/agent-card.json": (OPEN, {}),
+    "POST /a2a": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}}),
     "GET /v1/models": (SIGNED_IN, {}),
     "POST /v1/chat/completions": (SIGNED_IN, {"json": {"messages": [user("1", "Hi")]}}),
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),

@@ -12,7 +12,7 @@ from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
-from transports.http import agents, agui, docs_page, health, openai, openapi, rest, web
+from transports.http import a2a, agents, agui, docs_page, health, openai, openapi, rest, web
 from transports.http.access import Access
 from transports.http.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
@@ -48,6 +48,8 @@ def create_app(
     identity = Identity(agents.sign_in_settings(described), authenticate)
     access = Access(identity, cors_origins, any_host=no_auth)
     plain = operations(protocol)
+    if protocol is None:
+        plain += a2a.operations(secured=identity.is_required)
     named = [
         replace(operation, path=agents.PREFIX + operation.path)
         for operation in plain

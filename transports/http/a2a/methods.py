@@ -1,0 +1,118 @@
+"""A2A's methods. Each gives its result, or a stream of them."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from holodeck import AlreadyDecidedError, Session, Turn
+from transports.http.a2a import wire
+from transports.http.a2a.listing import list_tasks
+from transports.http.a2a.rpc import RpcError
+from transports.http.a2a.sending import submit
+from transports.http.a2a.tasks import Task, context_of, read_task, task_with
+from transports.http.a2a.updates import Updates, follow
+from transports.http.operations import Exchange
+from transports.http.streams import while_connected
+
+_NO_PUSH = "PUSH_NOTIFICATION_NOT_SUPPORTED", "This agent sends no push notifications."
+
+
+async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
+    options = _options(params)
+    session, turn = await submit(exchange, params.message)
+    if not options.return_immediately:
+        await while_connected(_ending(turn), exchange.request.content.receive)  # type: ignore[union-attr]
+    task = await task_with(session, turn.id)
+    return wire.Update(task=_whole(exchange, task, options.history_length))
+
+
+async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
+    options = _options(params)
+    session, turn = await submit(exchange, params.message)
+    task = await task_with(session, turn.id)
+    return follow(
+        session,
+        task,
+        told=[each.id for each in task.turns].index(turn.id),
+        is_structured=_is_structured(exchange),
+        history_length=options.history_length,
+    )
+
+
+async def get(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
+    _, task = await _find(exchange, params)
+    return _whole(exchange, task, params.history_length)
+
+
+async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
+    session, task = await _find(exchange, params)
+    # An approver may answer meanwhile, or the turn may come to a question.
+    while not task.has_ended:
+        if task.is_running:
+            await (turn := await session.join(task.last.id)).cancel()
+            await _ending(turn)
+        else:
+            with suppress(AlreadyDecidedError):
+                await _ending(await session.withdraw(task.pending[0].call_id))
+        task = await read_task(session, task.id)
+    if task.state != "TASK_STATE_CANCELED":
+        raise RpcError("TASK_NOT_CANCELABLE", f"The task is already in {task.state}.")
+    return _whole(exchange, task, None)
+
+
+async def subscribe(exchange: Exchange, params: wire.TaskParams) -> Updates:
+    session, task = await _find(exchange, params)
+    if task.has_ended:
+        raise RpcError("UNSUPPORTED_OPERATION", f"The task is in {task.state}. Use GetTask.")
+    told = len(task.turns) - task.is_running
+    return follow(session, task, told=told, is_structured=_is_structured(exchange))
+
+
+Method = tuple[type[Any], Callable[[Exchange, Any], Awaitable[object]]]
+_METHODS: dict[str, Method] = {
+    "SendMessage": (wire.SendParams, send),
+    "SendStreamingMessage": (wire.SendParams, stream),
+    "GetTask": (wire.TaskParams, get),
+    "ListTasks": (wire.ListParams, list_tasks),
+    "CancelTask": (wire.TaskParams, cancel),
+    "SubscribeToTask": (wire.TaskParams, subscribe),
+}
+
+
+def named(name: str) -> Method:
+    """The type of a method's parameters, and its function."""
+    if method := _METHODS.get(name):
+        return method
+    if name.startswith(("message/", "tasks/")):
+        raise RpcError("VERSION_NOT_SUPPORTED", f"This is a method of A2A 0.3. Use {wire.VERSION}.")
+    if "PushNotificationConfig" in name:
+        raise RpcError(*_NO_PUSH)
+    if name == "GetExtendedAgentCard":
+        raise RpcError("UNSUPPORTED_OPERATION", "This agent has no card but its public one.")
+    raise RpcError("METHOD_NOT_FOUND", f"The methods are {', '.join(_METHODS)}.")
+
+
+def _options(params: wire.SendParams) -> wire.SendOptions:
+    options = params.configuration or wire.SendOptions()
+    if options.task_push_notification_config:
+        raise RpcError(*_NO_PUSH)
+    return options
+
+
+async def _find(exchange: Exchange, params: wire.TaskParams) -> tuple[Session, Task]:
+    session = exchange.session(context_of(params.id))
+    return session, await read_task(session, params.id)
+
+
+async def _ending(turn: Turn) -> None:
+    """Unlike `result`, this does not raise for a failed turn, which is a failed task."""
+    async for _ in turn.batches():
+        pass
+
+
+def _whole(exchange: Exchange, task: Task, history_length: int | None) -> wire.Task:
+    return task.shown(task.artifacts(is_structured=_is_structured(exchange)), history_length)
+
+
+def _is_structured(exchange: Exchange) -> bool:
+    return bool(exchange.runtime.agent.response_format)

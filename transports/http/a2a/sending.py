@@ -1,0 +1,70 @@
+"""Makes a turn of a message: a new task, or the answer to one that waits."""
+
+import hashlib
+
+import msgspec
+
+from holodeck import File, FileUrl, InvalidRequestError, Session, Turn
+from holodeck.hosting import check_count, check_id
+from transports.http.a2a import wire
+from transports.http.a2a.approvals import answers
+from transports.http.a2a.rpc import RpcError
+from transports.http.a2a.tasks import context_of, read_task
+from transports.http.bodies import inline_file
+from transports.http.messages import check_message
+from transports.http.operations import Exchange
+
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+async def submit(exchange: Exchange, message: wire.Message) -> tuple[Session, Turn]:
+    check_id(message.message_id, "messageId")
+    if message.role != "ROLE_USER":
+        raise InvalidRequestError("A client's message must have the role ROLE_USER.")
+    if message.task_id:
+        session = exchange.session(context_of(message.task_id))
+        return session, await _answer(session, message.task_id, message)
+    session = exchange.session(
+        check_id(message.context_id, "contextId") if message.context_id else None
+    )
+    texts = [text for part in message.parts if (text := _text(part)) is not None]
+    attached = [part for part in message.parts if part.raw is not None or part.url is not None]
+    if len(texts) + len(attached) != len(message.parts):
+        raise InvalidRequestError("Each part must have one of `text`, `raw`, `url` and `data`.")
+    check_count(len(attached))
+    check_message(text := "\n\n".join(texts), len(attached))
+    # Some clients give every message the same id, so a repeat must have the same content too.
+    request_id = hashlib.sha256(msgspec.json.encode(message)).hexdigest()
+    files = [await _file(part) for part in attached]
+    return session, await session.submit(
+        text, files=files, request_id=request_id, message_id=message.message_id
+    )
+
+
+async def _answer(session: Session, task_id: str, message: wire.Message) -> Turn:
+    task = await read_task(session, task_id)
+    if message.context_id and message.context_id != task.context_id:
+        raise InvalidRequestError("The task belongs to another context than `contextId`.")
+    if not task.is_waiting:
+        raise RpcError(
+            "UNSUPPORTED_OPERATION",
+            f"The task is in {task.state}, and takes no message. "
+            "To go on with the conversation, send its `contextId` without `taskId`.",
+        )
+    return await session.submit(answers=answers(message.parts, task.pending))
+
+
+def _text(part: wire.Part) -> str | None:
+    if part.text is not None or part.data is msgspec.UNSET:
+        return part.text
+    return msgspec.json.encode(part.data).decode()
+
+
+async def _file(part: wire.Part) -> File | FileUrl:
+    if part.url is not None and not part.url.startswith("data:"):
+        return FileUrl(part.url)
+    # Protocol Buffers allow either alphabet of base64, with or without padding.
+    bare = "".join((part.raw or "").split()).translate(_URL_SAFE)
+    return await inline_file(
+        part.url or bare + "=" * (-len(bare) % 4), part.media_type, part.filename
+    )
