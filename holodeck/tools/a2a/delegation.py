@@ -30,8 +30,6 @@ _UNDER_WAY = {
     TaskState.TASK_STATE_SUBMITTED,
     TaskState.TASK_STATE_WORKING,
 }
-_TROUBLE = Exception
-"""The SDK lets through whatever a malformed card or response makes its parsers raise."""
 
 
 class Delegation:
@@ -59,7 +57,7 @@ class Delegation:
                     await self._cancel_if_left(client)
         except TimeoutError:
             raise self._failure(f"it timed out after {self._timeout:g} s") from None
-        except _TROUBLE as error:
+        except Exception as error:  # The SDK lets through whatever its parsers raise.
             raise self._failure(reason(error)) from None
         return await outcomes.result(self._task, was_sent=self._is_sent)
 
@@ -124,7 +122,7 @@ class Delegation:
 
     async def _cancel_if_left(self, client: Client) -> None:
         if self._task.id and self._is_under_way:
-            with anyio.move_on_after(CANCEL_SECONDS, shield=True), suppress(_TROUBLE):
+            with anyio.move_on_after(CANCEL_SECONDS, shield=True), suppress(Exception):
                 await client.cancel_task(CancelTaskRequest(id=self._task.id), context=self._context)
 
     @property

@@ -32,15 +32,14 @@ def asks_a_question(task: Task) -> bool:
 async def result(task: Task, *, was_sent: bool) -> Output:
     state, status = task.status.state, task.status.message
     if state in _FAILURES:
-        raise ToolError(f"{_FAILURES.get(state)} {words(status)}".strip())
+        raise ToolError(f"{_FAILURES[state]} {words(status)}".strip())
     if (calls := _approvals(task)) is not None:
         raise ToolError(
             f"Not done yet: the agent waits for a person to approve {calls} on its own server. "
             f"You cannot approve it. To learn the outcome later, call with task_id {task.id!r}."
         )
     reader = _Reader()
-    groups: list[Sequence[Part]] = [each.parts for each in task.artifacts]
-    groups.append(status.parts)
+    groups = [*(each.parts for each in task.artifacts), status.parts]
     if not any(groups):
         groups = [each.parts for each in task.history if each.role == Role.ROLE_AGENT][-1:]
     texts = [await reader.read(parts) for parts in groups]
