@@ -29,6 +29,7 @@ from holodeck.config.schema import (
     PromptTool,
     VectorstoreTool,
 )
+from holodeck.config.source_files import source_files
 from holodeck.config.team import under
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
@@ -114,10 +115,9 @@ def _check_server(tool: McpTool, agent: Agent) -> None:
 
 
 def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> None:
-    if not tool.source.exists():
-        raise ConfigError(f"Tool {tool.name}: its source, {tool.source}, does not exist.")
-    if tool.source.suffix.lower() in DOCUMENT_TYPES:
-        extras.require("documents", "anydoc", f"Reading {tool.source.name}", ConfigError)
+    for path in source_files(tool, agent.folder).values():
+        if path in tool.sources and path.suffix.lower() in DOCUMENT_TYPES:
+            extras.require("documents", "anydoc", f"Reading {path.name}", ConfigError)
     embedder = agent.embedding_provider or agent.model
     if embeds(tool) and embedder.provider in ("local", "anthropic"):
         extras.require("local", "fastembed", "Embedding with a local model", ConfigError)
@@ -134,7 +134,8 @@ def _warnings(agent: Agent) -> Iterator[str]:
             yield str(error)
     for tool in agent.tools:
         if isinstance(tool, VectorstoreTool | HierarchicalTool) and not find_spec("anydoc"):
-            files = (f for f in tool.source.rglob("*") if f.suffix.lower() in DOCUMENT_TYPES)
+            found = source_files(tool, agent.folder).values()
+            files = (f for f in found if f.suffix.lower() in DOCUMENT_TYPES)
             if document := next(files, None):
                 yield from _lacking("documents", "anydoc", f"Reading {document.name}")
     exporters = agent.observability.exporters

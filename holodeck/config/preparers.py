@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from pathlib import Path
 from typing import Any, get_args
 
 from holodeck.config import environment, schema
@@ -216,7 +217,14 @@ def _retrieval_tool(settings: Settings, reader: Reader, node: Node, key: str) ->
             advice = hint(name, settings.vectorstores)
             message = f"config.yaml has no {name!r} under `vectorstores`.{advice}"
             reader.warn(database, f"{key}.database", message)
-    return entries, {}
+    if "source" not in entries or not isinstance(entries["source"].value, list):
+        return entries, {}
+    paths = reader.read(listed := entries.pop("source"), tuple[Path, ...], f"{key}.source")
+    if not paths:
+        paths = reader.reject(listed, f"{key}.source", "is empty. Name a file, folder or glob.")
+    if paths is INVALID:
+        return entries, {"source": INVALID}
+    return entries, {"source": paths[0], "further_sources": paths[1:]}
 
 
 def _observability(reader: Reader, node: Node, key: str) -> Prepared:

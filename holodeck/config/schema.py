@@ -25,6 +25,7 @@ from holodeck.config.tools import McpTool as McpTool
 from holodeck.config.tools import MemoryTool as MemoryTool
 from holodeck.config.tools import OpenApiTool as OpenApiTool
 from holodeck.config.tools import PromptTool as PromptTool
+from holodeck.config.tools import RetrievalTool as RetrievalTool
 from holodeck.config.tools import ToolConfig as ToolConfig
 from holodeck.config.tools import VectorstoreTool as VectorstoreTool
 

@@ -27,7 +27,7 @@ _Overlap = Annotated[int, Meta(ge=0)]
 _HEADERS = Key("Sent with each request. A value may hold {caller.owner} and its like.")
 _STARTUP_HEADERS = Key("Sent only at start, when there is no caller to fill `headers`.")
 _PARAMETERS = Key("Each argument's schema or type, or one object schema.", typed=dict[str, Any])
-_SOURCE = Key("The file or folder to search.")
+_SOURCE = Key("The file, folder or glob to search, or a list of them.", typed=tuple[Path, ...])
 _TOP_K = Key("The most results.")
 
 
@@ -236,10 +236,21 @@ class MemoryTool(ToolConfig, frozen=True, kw_only=True, tag="memory"):
     max_facts: Annotated[int, Meta(ge=1, le=MOST_FACTS), Key("The most for one owner.")] = 50
 
 
-class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
-    """A search by meaning over documents or records."""
+class _Searching(ToolConfig, frozen=True, kw_only=True):
+    """What the retrieval tools have in common."""
 
     source: Annotated[Path, _SOURCE]
+    further_sources: tuple[Path, ...] = ()
+    """Where the file gives a list, all but the first."""
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return (self.source, *self.further_sources)
+
+
+class VectorstoreTool(_Searching, frozen=True, kw_only=True, tag="vectorstore"):
+    """A search by meaning over documents or records."""
+
     top_k: Annotated[Count, _TOP_K] = 5
     min_similarity_score: Annotated[Fraction | None, Key("The least cosine of a result.")] = None
     chunk_size: Annotated[Count, Key("The most tokens in a chunk of text.")] = 512
@@ -257,10 +268,9 @@ class VectorstoreTool(ToolConfig, frozen=True, kw_only=True, tag="vectorstore"):
             yield "chunk_overlap", f"must be less than `chunk_size`, which is {self.chunk_size}."
 
 
-class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_document"):
+class HierarchicalTool(_Searching, frozen=True, kw_only=True, tag="hierarchical_document"):
     """A search by meaning and keywords over documents with headings."""
 
-    source: Annotated[Path, _SOURCE]
     chunking_strategy: Annotated[
         Literal["structure", "token"], Key("Keep a chunk in one section, or fill it across them.")
     ] = "structure"
@@ -275,6 +285,7 @@ class HierarchicalTool(ToolConfig, frozen=True, kw_only=True, tag="hierarchical_
     min_score: Annotated[Fraction | None, Key("The least fused score of a result.")] = None
 
 
+RetrievalTool = VectorstoreTool | HierarchicalTool
 AnyTool = (
     FunctionTool
     | McpTool

@@ -12,6 +12,8 @@ _COMMANDS = {
     "chat": "Talk to an agent in the terminal.",
     "serve": "Serve an agent over HTTP.",
     "test": "Run an agent's test cases.",
+    "search": "Show what an agent's retrieval tools find for a query.",
+    "index": "Bring the retrieval indexes up to date.",
     "sessions": "Find, show and delete stored conversations, and sum their spend.",
     "memory": "Show and delete what the agent remembers of an owner.",
     "approvals": "List and answer the calls that wait for an approver.",

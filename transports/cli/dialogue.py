@@ -20,7 +20,7 @@ from holodeck import (
     TurnEnded,
 )
 from holodeck.hosting import check_count
-from transports.cli import wording
+from transports.cli import passages, wording
 from transports.cli.awaited import Awaited
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
@@ -38,6 +38,7 @@ _OPEN = ("running", "queued")
 _HELP = {
     "/attach PATH": "Send a file with your next message",
     "/clear": "Start again with an empty history",
+    "/sources": "Show the passages that the last reply drew on",
     "/help": "Show this list",
     "exit, quit": "Leave (or Ctrl-D)",
     "Ctrl-C": "Stop a reply; at the prompt, leave",
@@ -185,6 +186,10 @@ class Dialogue:
                 await self._session.clear()
                 self._files, self._sent, self._warned, self._awaited = [], 0, False, None
                 self.note("The history is cleared.")
+            case ["/sources"]:
+                transcript = await self._session.transcript(file_contents=False)
+                sources = transcript.turns[-1].sources if transcript and transcript.turns else ()
+                self._screen.show(*passages.all_whole(sources))
             case ["/attach", *path]:
                 await self._attach("".join(path))
             case [word] if self._keyboard and re.fullmatch("/[a-z]+", word):

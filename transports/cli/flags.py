@@ -31,6 +31,10 @@ Quiet = Annotated[bool, Parameter(name=["--quiet", "-q"], help="Show only result
 ForceIngest = Annotated[
     bool, Parameter(name=["--force-ingest", "-f"], help="Rebuild the retrieval indexes.")
 ]
+RetrievalTool = Annotated[
+    str | None, Parameter(name="--tool", help="One retrieval tool's name, in place of all.")
+]
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 Observability = Annotated[
     bool, Parameter(name=["--observability", "-o"], help="Turn OpenTelemetry on.")
 ]

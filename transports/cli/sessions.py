@@ -234,6 +234,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "cost_usd": turn.cost_usd,
         "model": turn.model,
         "execution_time": turn.execution_time,
+        "sources": msgspec.to_builtins(turn.sources),
     }
 
 

@@ -22,7 +22,7 @@ from holodeck import (
     TurnEnded,
     Update,
 )
-from transports.cli import wording
+from transports.cli import passages, wording
 from transports.cli.child_view import ChildView
 from transports.cli.reporting import show_error, show_warning
 from transports.cli.safe_text import SafeStream, safe
@@ -154,6 +154,8 @@ class TurnView:
             show_warning(wording.NOT_WHOLE[ended.finish_reason])
         elif ended.status == "completed" and not self._said:
             self._note("The model's reply was empty.")
+        if self._detail != "quiet" and ended.status == "completed":
+            self._screen.show(*passages.listed(ended.sources))
         if self._detail == "verbose":
             self._note(wording.cost(ended))
 

@@ -7,11 +7,19 @@ class Chunk(Struct, frozen=True):
     """A piece of a document that a search can find."""
 
     place: str
-    """Where it stands in its file: a chain of headings, a record's name, or nothing."""
+    """Where it stands in its file: a page, slide, row, record or chain of headings, or nothing."""
     text: str
     """What a result shows."""
     searched: str
     """What is embedded, and what keywords are looked for in."""
+
+
+class Contents(Struct, frozen=True):
+    """What the index keeps of one file."""
+
+    chunks: list[Chunk]
+    notices: tuple[str, ...] = ()
+    """What was left out. Each is the rest of a sentence that starts with the file's name."""
 
 
 class UnreadableError(Exception):

@@ -1,7 +1,7 @@
 """One tool's chunks, keywords and vectors, in a SQLite file that is only a cache.
 
 Its methods block. One process at a time brings it up to date, and then `freeze`s its own view:
-a read transaction that stays open, so that no later writer changes what this process searches.
+a read transaction that stays open, so that no later writer changes what it searches.
 """
 
 import hashlib
@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from holodeck.messages.values import Source
 from holodeck.tools.retrieval import keywords
-from holodeck.tools.retrieval.chunk import Chunk
+from holodeck.tools.retrieval.chunk import Contents
 from holodeck.tools.retrieval.embedders import Vectors
 
 FORMAT = 1
-"""Part of the file's name. Raise it when the tables, or the way of making chunks, change."""
+"""Part of the file's name. Raise it when a table changes, which embeds everything again."""
 
 MAX_SCORED = 3000
 
@@ -28,6 +29,10 @@ CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, fingerprint BLOB);
 CREATE TABLE IF NOT EXISTS chunks (
     id INTEGER PRIMARY KEY, file TEXT, digest BLOB, place TEXT, text TEXT, searched TEXT);
 CREATE INDEX IF NOT EXISTS chunks_by_file ON chunks (file);
+CREATE INDEX IF NOT EXISTS chunks_by_digest ON chunks (digest);
+CREATE TABLE IF NOT EXISTS notices (file TEXT, notice TEXT);
+CREATE INDEX IF NOT EXISTS notices_by_file ON notices (file);
+CREATE TABLE IF NOT EXISTS origin AS SELECT randomblob(16) AS id;
 CREATE TABLE IF NOT EXISTS vectors (digest BLOB UNIQUE, vector BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
     text, tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* Co M*'");
@@ -35,6 +40,8 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
 
 Ranking = list[tuple[int, float]]
 """Chunks' ids with their scores, the best first."""
+Neighbours = dict[bytes, float]
+"""Vectors by their digests, each with its cosine. Chunks with the same text share one."""
 
 
 class Index:
@@ -46,7 +53,7 @@ class Index:
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
         self.size = 0
         self._embedder = embedder
-        self._ids: list[int] = []
+        self._digests: list[bytes] = []
         self._vectors: Vectors = np.empty((0, 0), np.float32)
         self._matches = lru_cache(4096)(self._count_matches)
         self._db = sqlite3.connect(path)
@@ -62,12 +69,25 @@ class Index:
     def fingerprints(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT name, fingerprint FROM files"))
 
-    def put(self, file: str, fingerprint: bytes, chunks: Sequence[Chunk], *, words: bool) -> None:
+    def notices(self) -> tuple[str, ...]:
+        rows = self._db.execute("SELECT file, notice FROM notices ORDER BY file, rowid")
+        return tuple(f"{file} {notice}." for file, notice in rows)
+
+    def edition(self) -> str:
+        """Changes when a file does, and when the index is built afresh."""
+        origin = self._db.execute("SELECT id FROM origin").fetchone()
+        state = ascii((origin, sorted(self.fingerprints().items())))
+        return hashlib.sha256(state.encode()).hexdigest()[:32]
+
+    def put(self, file: str, fingerprint: bytes, contents: Contents, *, words: bool) -> None:
         """Replace a file's chunks, all or none. The vectors of unchanged ones still serve."""
         with self._db as db:
             self._remove(file)
             db.execute("INSERT INTO files VALUES (?, ?)", (file, fingerprint))
-            for chunk in chunks:
+            db.executemany(
+                "INSERT INTO notices VALUES (?, ?)", ((file, n) for n in contents.notices)
+            )
+            for chunk in contents.chunks:
                 digest = hashlib.sha256(f"{self._embedder}\n{chunk.searched}".encode()).digest()
                 row = db.execute(
                     "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?)",
@@ -82,46 +102,60 @@ class Index:
             for file in files:
                 self._remove(file)
 
-    def unembedded(self) -> list[tuple[int, int]]:
-        """The id and the size in bytes of one chunk for each vector that is missing."""
-        return self._db.execute(
-            "SELECT min(id), length(CAST(searched AS BLOB)) FROM chunks"
-            " WHERE digest NOT IN (SELECT digest FROM vectors) GROUP BY digest ORDER BY 1"
-        ).fetchall()
+    def unembedded(self) -> dict[bytes, int]:
+        """The digest of each vector that is missing, with the size of its text in bytes."""
+        rows = self._db.execute(
+            "SELECT digest, length(CAST(searched AS BLOB)) FROM chunks"
+            " WHERE digest NOT IN (SELECT digest FROM vectors) ORDER BY id"
+        )
+        return dict(rows)
 
-    def texts(self, ids: Sequence[int]) -> list[str]:
-        query = "SELECT searched FROM chunks WHERE id = ?"
-        return [self._db.execute(query, (id,)).fetchone()[0] for id in ids]
+    def texts(self, digests: Sequence[bytes]) -> list[str]:
+        query = "SELECT searched FROM chunks WHERE digest = ? LIMIT 1"
+        return [self._db.execute(query, (digest,)).fetchone()[0] for digest in digests]
 
-    def put_vectors(self, ids: Sequence[int], vectors: Vectors) -> None:
+    def put_vectors(self, digests: Sequence[bytes], vectors: Vectors) -> None:
         with self._db as db:
-            db.executemany(
-                "INSERT OR REPLACE INTO vectors SELECT digest, ? FROM chunks WHERE id = ?",
-                zip((vector.tobytes() for vector in vectors), ids, strict=True),
-            )
+            rows = zip(digests, (vector.tobytes() for vector in vectors), strict=True)
+            db.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
 
-    def freeze(self) -> None:
-        """Drop the vectors that no chunk uses, and load the rest."""
+    def prune(self) -> None:
+        """Drop the vectors that no chunk uses."""
         with self._db as db:
             db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM chunks)")
         db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def freeze(self) -> None:
+        """Keep to what the file holds now, and load its vectors."""
+        db = self._db
         db.execute("BEGIN")
         self.size = db.execute("SELECT count(*) FROM chunks").fetchone()[0]
-        for id, vector in db.execute("SELECT id, vector FROM chunks JOIN vectors USING (digest)"):
-            if not self._ids:
-                self._vectors = np.empty((self.size, len(vector) // 4), np.float32)
+        count = db.execute("SELECT count(*) FROM vectors").fetchone()[0]
+        for row, (digest, vector) in enumerate(db.execute("SELECT digest, vector FROM vectors")):
+            if not row:
+                self._vectors = np.empty((count, len(vector) // 4), np.float32)
             if len(vector) != self._vectors[0].nbytes:
                 raise sqlite3.DataError("its vectors differ in length")
-            self._vectors[len(self._ids)] = np.frombuffer(vector, np.float32)
-            self._ids.append(id)
+            self._vectors[row] = np.frombuffer(vector, np.float32)
+            self._digests.append(digest)
 
-    def nearest(self, query: Vectors, count: int) -> Ranking:
+    def nearest(self, query: Vectors, count: int) -> Neighbours:
+        if not self._digests:
+            return {}
         if len(query) != self._vectors.shape[1]:
             raise sqlite3.DataError("the embedding model now gives vectors of another length")
-        scores = self._vectors @ query
+        # Not `@`, which wakes BLAS's threads. They spin for 100 ms after half a millisecond's work.
+        scores = np.vecdot(self._vectors, query)
         count = min(count, len(scores))
         best = np.argpartition(scores, -count)[-count:]
-        return sorted(((self._ids[n], float(scores[n])) for n in best), key=lambda s: (-s[1], s[0]))
+        return {self._digests[row]: float(scores[row]) for row in best}
+
+    def chunks_of(self, neighbours: Neighbours, count: int) -> Ranking:
+        query = "SELECT id, ? FROM chunks WHERE digest = ? ORDER BY id LIMIT ?"
+        ranking: Ranking = []
+        for digest, score in neighbours.items():
+            ranking += self._db.execute(query, (score, digest, count))
+        return sorted(ranking, key=lambda best: (-best[1], best[0]))[:count]
 
     def matching(self, query: str, count: int) -> Ranking:
         """The best chunks by BM25 among those that hold one of the query's rarer words.
@@ -140,10 +174,9 @@ class Index:
             scores |= self._best(f"({any_rare}) AND ({' OR '.join(common)})", count)
         return sorted(scores.items(), key=lambda best: (-best[1], best[0]))[:count]
 
-    def show(self, ranking: Ranking) -> list[tuple[str, str, str, float]]:
-        """Each chunk's file, place, text and score."""
-        query = "SELECT file, place, text, ? FROM chunks WHERE id = ?"
-        return [self._db.execute(query, (score, id)).fetchone() for id, score in ranking]
+    def source(self, id: int) -> Source:
+        query = "SELECT file, place, text FROM chunks WHERE id = ?"
+        return Source(*self._db.execute(query, (id,)).fetchone())
 
     def _best(self, expression: str, count: int) -> dict[int, float]:
         query = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC, 1"
@@ -157,6 +190,7 @@ class Index:
         for statement in (
             "DELETE FROM words WHERE rowid IN (SELECT id FROM chunks WHERE file = ?)",
             "DELETE FROM chunks WHERE file = ?",
+            "DELETE FROM notices WHERE file = ?",
             "DELETE FROM files WHERE name = ?",
         ):
             self._db.execute(statement, (file,))

@@ -3,28 +3,28 @@
 import asyncio
 import hashlib
 import logging
-import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from holodeck.attachments.converter import Converter
-from holodeck.config.schema import Agent, HierarchicalTool
+from holodeck.attachments.document import READER_VERSION
+from holodeck.config.schema import Agent, HierarchicalTool, RetrievalTool
 from holodeck.messages.errors import ConfigError, InvalidFileError, TooLargeError
 from holodeck.messages.values import Progress
-from holodeck.system import state_folder
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import sources
-from holodeck.tools.retrieval.embedders import REMOTE_TOKENS, Embedder
-from holodeck.tools.retrieval.index import FORMAT, Index
+from holodeck.tools.retrieval.embedders import REMOTE_TOKENS, Embedder, Vectors
+from holodeck.tools.retrieval.index import Index
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 MAX_BATCH_BYTES = 280_000
+CHUNKING_VERSION = 2
+"""Raise it when chunks are made differently. Files are then read again, and vectors still serve."""
 _SHAPE_CHUNKS = (
     *("chunk_size", "chunk_overlap", "chunking_strategy", "max_chunk_tokens"),
     *("vector_field", "meta_fields", "id_field", "record_path", "delimiter"),
@@ -34,119 +34,83 @@ logger = logging.getLogger(__name__)
 
 
 class Ingestion:
-    """Owns an index, and the one thread that may touch it."""
+    """Reads and embeds for one tool, and owns the one thread that may touch its `Index`."""
 
     def __init__(
-        self, config: sources.Config, embedder: Embedder | None, agent: Agent, startup: Startup
+        self, config: RetrievalTool, embedder: Embedder | None, agent: Agent, startup: Startup
     ) -> None:
-        self._config = config
-        self._embedder = embedder
-        self._agent = agent
-        self._startup = startup
+        self.config = config
+        self.embedder = embedder
+        self.agent = agent
+        self.startup = startup
+        self.identity = embedder.identity if embedder else ""
+        self.words = isinstance(config, HierarchicalTool)
+        """Whether keywords are indexed too."""
+        self.kind = hashlib.sha256(ascii((self.identity, self.words)).encode()).hexdigest()[:16]
+        """An index can be searched only by a tool of the kind that made it."""
+        self.files_read = self.files_removed = self.chunks_embedded = 0
         self._thread = ThreadPoolExecutor(1, "holodeck-index")
 
     def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._thread.submit(work, *args, **kwargs))
 
-    async def open(self, exit_stack: AsyncExitStack) -> Index:
-        """The index, up to date and frozen."""
-        exit_stack.callback(self._thread.shutdown, wait=False)
-        try:
-            files = await self.run(sources.find, self._config)
-            path = await self.run(self._path)
-            async with self._alone(path.with_suffix(".lock")):
-                try:
-                    return await self._update(path, files, exit_stack, self._startup.force_ingest)
-                except sqlite3.OperationalError:
-                    raise  # A full or read-only disk, which starting afresh does not cure.
-                except sqlite3.DatabaseError as error:
-                    logger.warning("The index of %s is built anew: %s.", self._config.name, error)
-                    return await self._update(path, files, exit_stack, True)
-        except (OSError, sqlite3.Error) as error:
-            place = self._agent.folder / state_folder.NAME
-            raise ConfigError(f"Cannot index {self._config.name} in {place}: {error}.") from None
+    def run_later(self, work: Callable[[], None]) -> None:
+        """For cleaning up, which a cancelled task cannot wait for."""
+        self._thread.submit(work)
 
-    def _path(self) -> Path:
-        (folder := state_folder.create(self._agent.folder) / "index").mkdir(exist_ok=True)
-        key = ascii((FORMAT, self._agent.name, self._config.name))
-        return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.db"
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
 
-    @asynccontextmanager
-    async def _alone(self, path: Path) -> AsyncIterator[None]:
-        """Wait for any other writer. SQLite's lock works everywhere, and dies with its process."""
-        lock = await self.run(sqlite3.connect, path, timeout=0.1, isolation_level=None)
-        try:
-            while not await self.run(_take, lock):
-                continue
-            yield
-        finally:
-            self._thread.submit(lock.close)
+    async def find(self) -> dict[str, Path]:
+        return await self.run(sources.find, self.config, self.agent.folder)
 
-    async def _update(
-        self, path: Path, files: dict[str, Path], exit_stack: AsyncExitStack, afresh: bool
-    ) -> Index:
-        identity = self._embedder.identity if self._embedder else ""
-        index = await self.run(Index, path, identity, afresh=afresh)
-        exit_stack.push_async_callback(self.run, index.close)
-        await self._read(index, files, identity)
-        if self._embedder:
-            await self._embed(index, self._embedder)
-        await self.run(index.freeze)
-        if not index.size:
-            logger.warning(
-                "%s has nothing to search in %s.", self._config.name, self._config.source
-            )
-        return index
-
-    async def _read(self, index: Index, files: dict[str, Path], identity: str) -> None:
-        config = self._config
-        settings = ascii([identity, *(getattr(config, key, None) for key in _SHAPE_CHUNKS)])
-        tokens = self._embedder.max_tokens if self._embedder else REMOTE_TOKENS
-        words = isinstance(config, HierarchicalTool)
+    async def read(self, index: Index, files: dict[str, Path]) -> None:
+        config = self.config
+        shape = (getattr(config, key, None) for key in _SHAPE_CHUNKS)
+        settings = ascii([CHUNKING_VERSION, READER_VERSION, self.identity, *shape])
+        tokens = self.embedder.max_tokens if self.embedder else REMOTE_TOKENS
         known = await self.run(index.fingerprints)
-        await self.run(index.forget, known.keys() - files.keys())
+        await self.run(index.forget, gone := known.keys() - files.keys())
+        self.files_removed += len(gone)
 
         label, is_shown = f"Reading {config.name}", False
-        async with Converter(self._agent.execution.file_timeout) as converter:
+        async with Converter(self.agent.execution.file_timeout) as converter:
             for done, (name, path) in enumerate(files.items()):
                 try:
                     fingerprint = await self.run(_fingerprint, path, settings)
                     if fingerprint == known.get(name):
                         continue
-                    self._startup.report(Progress(label, done, len(files)))
+                    self.startup.report(Progress(label, done, len(files)))
                     is_shown = True
-                    chunks = await sources.read(path, config, tokens, converter)
+                    contents = await sources.read(path, config, tokens, converter)
                 except (InvalidFileError, TooLargeError) as error:
-                    if path == config.source:
+                    if path in config.sources:
                         raise ConfigError(f"Cannot index {config.name}: {error}") from None
                     logger.warning("%s skips a file: %s", config.name, error)
                     await self.run(index.forget, [name])
+                    self.files_removed += name in known
                 else:
-                    await self.run(index.put, name, fingerprint, chunks, words=words)
+                    await self.run(index.put, name, fingerprint, contents, words=self.words)
+                    self.files_read += 1
         if is_shown:
-            self._startup.report(Progress(label, len(files), len(files)))
+            self.startup.report(Progress(label, len(files), len(files)))
 
-    async def _embed(self, index: Index, embedder: Embedder) -> None:
-        """Each batch is committed as it comes, so a failure or a kill loses one at most."""
-        missing = await self.run(index.unembedded)
-        label, done = f"Indexing {self._config.name}", 0
-        for ids in _batches(missing, embedder.batch_size):
-            self._startup.report(Progress(label, done, len(missing)))
-            vectors = await embedder.embed(await self.run(index.texts, ids))
-            await self.run(index.put_vectors, ids, vectors)
-            done += len(ids)
-        if missing:
-            self._startup.report(Progress(label, done, done))
-
-
-def _take(lock: sqlite3.Connection) -> bool:
-    try:
-        lock.execute("BEGIN IMMEDIATE")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        return False
-    return True
+    async def embed(
+        self,
+        index: Index,
+        missing: dict[bytes, int],
+        keep: Callable[[list[bytes], Vectors], Awaitable[None]],
+    ) -> None:
+        """Each batch is kept as it comes, so a failure or a kill loses one at most."""
+        if not (self.embedder and missing):
+            return
+        label, done = f"Indexing {self.config.name}", 0
+        for digests in _batches(missing, self.embedder.batch_size):
+            self.startup.report(Progress(label, done, len(missing)))
+            await keep(digests, await self.embedder.embed(await self.run(index.texts, digests)))
+            done += len(digests)
+        self.chunks_embedded += done
+        self.startup.report(Progress(label, done, done))
 
 
 def _fingerprint(path: Path, settings: str) -> bytes:
@@ -160,14 +124,14 @@ def _fingerprint(path: Path, settings: str) -> bytes:
         raise InvalidFileError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _batches(sizes: list[tuple[int, int]], most: int) -> Iterator[list[int]]:
-    batch: list[int] = []
+def _batches(sizes: dict[bytes, int], most: int) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
     total = 0
-    for id, size in sizes:
+    for digest, size in sizes.items():
         if batch and (len(batch) == most or total + size > MAX_BATCH_BYTES):
             yield batch
             batch, total = [], 0
-        batch.append(id)
+        batch.append(digest)
         total += size
     if batch:
         yield batch

@@ -31,11 +31,16 @@ def by_structure(text: str, tokens: int) -> list[Chunk]:
     following = [(start, chain) for start, _, chain in sections[1:]] + [(len(text), "")]
     chunks = []
     for (start, body, chain), (end, next_chain) in zip(sections, following, strict=True):
-        pieces = _markdown_splitter(tokens).chunks(text[body:end])
-        if chain and not pieces and not next_chain.startswith(f"{chain} > "):
-            pieces = [text[start:end].strip()]  # No chunk beneath it would carry this heading.
-        chunks += [Chunk(chain, piece, f"{chain}\n{piece}".strip()) for piece in pieces]
+        parts = _markdown_splitter(tokens).chunks(text[body:end])
+        if chain and not parts and not next_chain.startswith(f"{chain} > "):
+            parts = [text[start:end].strip()]  # No chunk beneath it would carry this heading.
+        chunks += [Chunk(chain, piece, f"{chain}\n{piece}".strip()) for piece in parts]
     return chunks
+
+
+def pieces(text: str, tokens: int) -> list[str]:
+    """For a text in which nothing is a heading."""
+    return [text] if len(text.encode()) <= tokens else _plain_splitter(tokens, 0).chunks(text)
 
 
 def beginning(text: str, tokens: int) -> str:

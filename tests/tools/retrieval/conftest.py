@@ -22,7 +22,11 @@ async def start(write_agent, docs):
             config = {"name": "kb", "type": type, "source": "docs"} | keys
             agent = load_agent(write_agent(provider, tools=[config], **dict(sections)))
             tool = await open_tool(agent.tools[0], agent, startup or Startup(), exit_stack)
-            return lambda query: tool.invoke({"query": query})
+
+            async def search(query):
+                return (await tool.invoke({"query": query})).text
+
+            return search
 
         yield start
 

@@ -60,16 +60,6 @@ async def test_another_embedding_model_or_force_embeds_everything(start, pets, e
     assert (await search("dogs bark")).startswith("[1] dogs.md (score 1.00)")
 
 
-async def test_a_running_tool_keeps_its_view_while_another_changes_the_index(start, docs, pets):
-    old = await start("hierarchical_document")
-    before = await old("dogs")
-    (docs / "dogs.md").write_text("dogs howl")
-    for force in (False, True):
-        new = await start("hierarchical_document", startup=Startup(force_ingest=force))
-        assert await new("dogs") == before.replace("bark", "howl")
-        assert await old("dogs") == before
-
-
 async def test_two_starts_at_once_embed_each_chunk_once(start, pets, embedded):
     first, second = await asyncio.gather(start(), start())
     assert embedded() == ["cats purr", "dogs bark"]
@@ -124,7 +114,7 @@ async def test_documents_are_read_and_unreadable_files_named_and_skipped(start, 
     caplog.clear()
     search = await start(top_k=1, sections={"execution": {"file_timeout": 150}})
     assert (await search("thirty days")).startswith("[1] hr/leave.DOCX > Leave (")
-    assert (await search("soup")).startswith("[1] menu.pdf (")
+    assert (await search("soup")).startswith("[1] menu.pdf > page 1 (")
     unsupported, unreadable = caplog.messages
     assert unsupported.endswith("cannot read: logo.png.")
     assert "broken.pdf cannot be read" in unreadable

@@ -189,9 +189,14 @@ class Translator:
                 run_id=run.run_id,
                 outcome=outcome,
                 usage=[_usage(ending)],
-                metadata=((_finish(ending) or {}) | _cost(ending) | agent) or None,
+                metadata=((_finish(ending) or {}) | _cost(ending) | _sources(ending) | agent)
+                or None,
             )
         )
+
+
+def _sources(ending: TurnEnded) -> dict[str, Any]:
+    return {"sources": msgspec.to_builtins(ending.sources)} if ending.sources else {}
 
 
 def _finish(ending: TurnEnded) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from holodeck import (
     Reply,
     Reset,
     Runtime,
+    Source,
     TextChunk,
     Turn,
     TurnEnded,
@@ -60,12 +61,15 @@ class CompletionUsage(Struct):
     cost_usd: float | None
 
 
-class Completion(Struct, tag_field="object", tag="chat.completion"):
+class Completion(Struct, tag_field="object", tag="chat.completion", omit_defaults=True):
+    """`sources`, the passages that the turn retrieved, is an addition to OpenAI's fields."""
+
     id: str
     created: int
     model: str
     choices: list[Choice]
     usage: CompletionUsage
+    sources: tuple[Source, ...] = ()
 
 
 class ErrorDetail(Struct):
@@ -92,7 +96,7 @@ class _TextTakenBackError(HoloDeckError):
 def completion(reply: Reply, heading: dict[str, Any]) -> Completion:
     message = OutputMessage("assistant", reply.content, reply.reasoning)
     choice = Choice(0, message, _FINISHES.get(reply.finish_reason, "stop"))
-    return Completion(**heading, choices=[choice], usage=_usage(reply))
+    return Completion(**heading, choices=[choice], usage=_usage(reply), sources=reply.sources)
 
 
 async def chunks(
@@ -100,9 +104,9 @@ async def chunks(
 ) -> AsyncGenerator[bytes, None]:
     start = b"data: " + _encode(heading | {"object": "chat.completion.chunk"})[:-1]
 
-    def chunk(delta: bytes, reason: bytes = b"null") -> bytes:
+    def chunk(delta: bytes, reason: bytes = b"null", more: bytes = b"") -> bytes:
         choice = b'{"index":0,"delta":%b,"finish_reason":%b}' % (delta, reason)
-        return b'%b,"choices":[%b]}\n\n' % (start, choice)
+        return b'%b,"choices":[%b]%b}\n\n' % (start, choice, more)
 
     yield chunk(b'{"role":"assistant","content":""}')
     text_sent = reasoning_sent = 0
@@ -129,7 +133,8 @@ async def chunks(
             if type(ending := batch[-1]) is TurnEnded:
                 if ending.failure:
                     raise ending.failure.exception()
-                last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")))
+                sources = b',"sources":' + _encode(ending.sources) if ending.sources else b""
+                last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")), sources)
                 if with_usage:
                     usage = _encode(_usage(ending))
                     last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)

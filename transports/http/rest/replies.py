@@ -22,6 +22,7 @@ from holodeck import (
     NotReadyError,
     ReasoningChunk,
     Reset,
+    Source,
     TextChunk,
     TokenUsage,
     ToolCall,
@@ -83,6 +84,7 @@ class ChatResponse(Struct, omit_defaults=True):
 
     `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
     if a price is unknown. In a team, `agent` is the one that answered.
+    `sources` are the passages that the turn retrieved.
     """
 
     message_id: str
@@ -100,6 +102,7 @@ class ChatResponse(Struct, omit_defaults=True):
     finish_reason: FinishReason | None
     reasoning: str
     parsed: Any
+    sources: tuple[Source, ...]
     agent: str | None = None
 
 
@@ -194,6 +197,7 @@ class StreamEnd(Struct, omit_defaults=True):
     execution_time_ms: int
     status: str
     finish_reason: FinishReason | None
+    sources: tuple[Source, ...]
     agent: str | None = None
 
 
@@ -275,6 +279,7 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
             finish_reason=reply.finish_reason,
             reasoning=reply.reasoning,
             parsed=reply.parsed,
+            sources=reply.sources,
             agent=reply.agent,
             **spend_of(reply),
         )
@@ -369,6 +374,7 @@ def _translated(event: Update) -> list[Struct]:
                 event.turn_id,
                 status=event.status,
                 finish_reason=event.finish_reason,
+                sources=event.sources,
                 agent=event.agent,
                 **spend_of(event),
             )

@@ -109,6 +109,7 @@ class StoredMessage(Struct, omit_defaults=True):
     model: str | UnsetType | None = UNSET
     execution_time_ms: int | UnsetType = UNSET
     agent: str | None = None
+    sources: tuple[holodeck.Source, ...] = ()
 
 
 class SessionDetail(Struct):
@@ -207,6 +208,7 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
         replies[-1].status = turn.status
         replies[-1].error = turn.failure.message if turn.failure else None
         replies[-1].finish_reason = turn.finish_reason
+        replies[-1].sources = turn.sources
         if turn.status not in ("queued", "running"):
             replies[-1] = replace(replies[-1], **spend_of(turn))
     yield from replies

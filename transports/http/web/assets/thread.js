@@ -101,7 +101,7 @@ export class Thread {
           exact = false;
           return turn.reset(data.content, data.reasoning);
         case "stream_end":
-          turn.end(data.status, data.finish_reason);
+          turn.end(data.status, data.finish_reason, data.sources);
           turn.settled = exact;
           if (data.status === "suspended") return;
           return announce(data.status === "cancelled" ? "Stopped." : turn.node.lastChild.innerText);
@@ -129,7 +129,7 @@ export class Thread {
     return this.#cards.get(id);
   }
 
-  #draw(turn, { id, question, replies, calls, status, error, finish_reason }, isAsking) {
+  #draw(turn, { id, question, replies, calls, status, error, finish_reason, sources }, isAsking) {
     turn.begin();
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
     for (const { agent, reasoning, content, tool_calls = [] } of replies) {
@@ -139,7 +139,7 @@ export class Thread {
       for (const call of tool_calls) this.#card(turn, call.id, call).setArguments(call.arguments);
     }
     turn.settled = true;
-    if (!error) return turn.end(status, finish_reason);
+    if (!error) return turn.end(status, finish_reason, sources);
     // A new message would deny the call that waits, so its card is the way to go on.
     if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(error);
     // Asking again would invite the model to repeat the calls that have already run.
@@ -161,9 +161,9 @@ function storedTurns(messages) {
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, finish_reason } = message;
+    const { status, finish_reason, sources } = message;
     const error = message.error && plainly(message.error);
-    const ending = { status, error, finish_reason, spend: spendOf(message) };
+    const ending = { status, error, finish_reason, sources, spend: spendOf(message) };
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
     turns.push({ id: replies[0].id, question, replies, calls, ...ending });
     question = null;

@@ -4,6 +4,7 @@ import { copyButton } from "./clipboard.js";
 import { element, fileChip } from "./dom.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
+import { sourcesFold } from "./sources.js";
 
 /** Why a reply is no whole answer, by its finish reason. */
 const SHORTFALLS = {
@@ -89,14 +90,16 @@ export class Turn {
     this.#reply.append(card.node);
   }
 
-  end(status, finishReason) {
+  end(status, finishReason, sources = []) {
     this.#finishText();
     this.#reply.ariaBusy = false;
+    if (status === "suspended" && sources.length) this.#reply.append(sourcesFold(sources));
     if (status !== "completed" && status !== "cancelled") return;
     const shortfall = SHORTFALLS[finishReason];
     if (shortfall) this.#reply.append(element("p", { className: "shortfall" }, shortfall));
     const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning, .speaker)");
     const remark = status === "cancelled" ? "Stopped" : isEmpty && "The reply was empty.";
+    if (sources.length) this.#reply.append(sourcesFold(sources));
     this.#reply.append(
       element(
         "footer",

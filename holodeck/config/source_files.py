@@ -1,0 +1,91 @@
+"""Lists the files that a retrieval tool's `source` names: files, folders and globs."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from wcmatch import glob
+
+from holodeck.config.tools import RetrievalTool
+from holodeck.messages.errors import ConfigError
+from holodeck.messages.values import storable
+
+# Without case, since `*.pdf` is meant to find a scanner's `REPORT.PDF` too.
+_GLOBS = glob.GLOBSTAR | glob.BRACE | glob.IGNORECASE
+_MOST_ALTERNATIVES = 100
+# Office leaves a file that starts with ~$ beside each open document.
+_HIDDEN = (".", "~$")
+
+logger = logging.getLogger(__name__)
+
+
+class _Found(Struct, frozen=True):
+    path: Path
+    root: Path
+    """The source that led to it, or of a glob, the folder in which that starts."""
+
+
+def source_files(tool: RetrievalTool, agent_folder: Path) -> dict[str, Path]:
+    """Each file once, whatever its type, by the name that results give it. This blocks."""
+    found: dict[Path, _Found] = {}
+    for source in tool.sources:
+        root, pattern = _parted(source, tool)
+        paths = _matches(root, pattern, tool) if pattern else _files_in(root, tool)
+        for path in paths:
+            found.setdefault(path, _Found(path, root))
+    if len(tool.sources) == 1:
+        return {
+            _name(f, f.root.parent if f.path == f.root else f.root): f.path for f in found.values()
+        }
+    named = {
+        _name(f, agent_folder if _is_inside(f.root, agent_folder) else f.root.parent): f.path
+        for f in found.values()
+    }
+    if len(named) < len(found):  # Such as ../sales/docs and ../legal/docs.
+        common = Path(os.path.commonpath(found))
+        return {_name(each, common): each.path for each in found.values()}
+    return named
+
+
+def _parted(source: Path, tool: RetrievalTool) -> tuple[Path, str]:
+    """The part that exists, and the glob after it. So a real `[draft]` folder is no pattern."""
+    root = next(path for path in (source, *source.parents) if os.path.exists(path))  # noqa: PTH110
+    rest = source.relative_to(root).parts
+    if rest and not (root.is_dir() and glob.is_magic(rest[0], flags=_GLOBS)):
+        raise ConfigError(f"{source}, the source of {tool.name}, does not exist.")
+    return root, "/".join(rest)
+
+
+def _matches(root: Path, pattern: str, tool: RetrievalTool) -> Iterator[Path]:
+    try:
+        names = glob.glob(pattern, flags=_GLOBS, root_dir=root, limit=_MOST_ALTERNATIVES)
+    except Exception as error:  # wcmatch does not export the error of its limit.
+        raise ConfigError(f"{root / pattern}, the source of {tool.name}: {error}.") from None
+    if not names:
+        logger.warning("%s finds no file that matches %s.", tool.name, root / pattern)
+    matched = {root / name for name in names}
+    for path in sorted(matched):
+        if matched.isdisjoint(path.parents) and not path.name.startswith("~$"):
+            yield from _files_in(path, tool)
+
+
+def _files_in(source: Path, tool: RetrievalTool) -> Iterator[Path]:
+    def warn(error: OSError) -> None:
+        logger.warning("%s skips %s: %s.", tool.name, error.filename, error.strerror)
+
+    if not source.is_dir():
+        yield source
+        return
+    for parent, folders, files in os.walk(source, onerror=warn):
+        folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
+        yield from (Path(parent, file) for file in sorted(files) if not file.startswith(_HIDDEN))
+
+
+def _is_inside(path: Path, folder: Path) -> bool:
+    return path.is_relative_to(folder) and ".." not in path.relative_to(folder).parts
+
+
+def _name(found: _Found, base: Path) -> str:
+    return storable(found.path.relative_to(base).as_posix())
