@@ -1,6 +1,6 @@
 """Measures ingestion, a second start, and search beside a bare numpy top-k.
 
-    python -m benchmarks.retrieval [--dimensions 1536]
+    python -m benchmarks.retrieval [--dimensions 1536] [--chunks 50000]
 
 The embeddings come from a server on loopback, in a process of its own, that answers at once.
 """
@@ -27,10 +27,9 @@ from holodeck.config.schema import Agent, HierarchicalTool, Model, VectorstoreTo
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import open_tool
 
-SMALL, LARGE = 5_000, 50_000
 CHUNKS_IN_A_FILE, WORDS_IN_A_CHUNK = 100, 120
 SEARCHES, TOP_K = 100, 10
-TICK = 0.002
+TICK, PAUSE = 0.002, 0.1
 
 # Words are drawn by Zipf's law, as in prose, so that queries hold both common and rare ones.
 VOCABULARY = [f"w{rank}" for rank in range(1, 30_001)]
@@ -89,9 +88,19 @@ def describe(delays):
     return f"99% {np.quantile(delays, 0.99) * 1e3:.1f} ms, longest {max(delays) * 1e3:.1f} ms"
 
 
-async def measure(agent, dimensions, embedded):
+async def cpu_of_a_search(tool, queries):
+    """With a pause after each, in which threads that spin go on being counted."""
+    await asyncio.sleep(5 * PAUSE)  # The bare top-k has woken BLAS's.
+    started = time.process_time()
+    for query in queries:
+        await tool.invoke({"query": query})
+        await asyncio.sleep(PAUSE)
+    return (time.process_time() - started) / len(queries)
+
+
+async def measure(agent, dimensions, large, embedded):
     """Prints the figures, and gives the targets that were missed."""
-    missed = []
+    missed, small = [], large // 10
 
     async def start(config):
         started, before = time.perf_counter(), embedded.value
@@ -103,7 +112,7 @@ async def measure(agent, dimensions, embedded):
         sizes = {"chunk_size": 400, "chunk_overlap": 0} if kind is VectorstoreTool else {}
         return kind(name=name, source=source, top_k=TOP_K, **sizes)
 
-    for chunks in (CHUNKS_IN_A_FILE, SMALL, LARGE):
+    for chunks in (CHUNKS_IN_A_FILE, small, large):
         sections = write_corpus(agent.folder / str(chunks), chunks)
     matrix = np.array([vector(section, dimensions) for section in sections])
     matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
@@ -120,7 +129,7 @@ async def measure(agent, dimensions, embedded):
         async with AsyncExitStack() as exit_stack:
             await start(config(kind, CHUNKS_IN_A_FILE))  # Imports are no part of the figures.
             costs = []
-            for chunks in (SMALL, LARGE):
+            for chunks in (small, large):
                 async with stalls() as delays:
                     _, seconds, count = await start(config(kind, chunks))
                 costs.append(seconds / count)
@@ -129,7 +138,7 @@ async def measure(agent, dimensions, embedded):
             missed += ["linear ingestion"] * (costs[1] / costs[0] > 1.5)
 
         async with AsyncExitStack() as exit_stack:
-            tool, seconds, count = await start(config(kind, LARGE))
+            tool, seconds, count = await start(config(kind, large))
             print(f"  second start: {seconds:.1f} s, {count} chunks embedded")
             missed += ["a second start that embeds nothing"] * (count > 0)
 
@@ -146,6 +155,10 @@ async def measure(agent, dimensions, embedded):
             )
             missed += [f"{kind.__struct_config__.tag} search"] * (search / peer > 3)
 
+            cpu = await cpu_of_a_search(tool, queries[:20])
+            print(f"  CPU of a search: {cpu * 1e3:.1f} ms, {cpu / search:.2f} times its duration")
+            missed += ["a search that keeps to one core"] * (cpu / search > 2)
+
             async with stalls() as delays:
                 for query in queries:
                     await tool.invoke({"query": query})
@@ -156,7 +169,9 @@ async def measure(agent, dimensions, embedded):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dimensions", type=int, default=1536, help="default: OpenAI's 1536")
-    dimensions = parser.parse_args().dimensions
+    parser.add_argument("--chunks", type=int, default=50_000, help="default: 50000")
+    options = parser.parse_args()
+    dimensions = options.dimensions
     embedded = multiprocessing.Value("q")
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as temp:
         arguments = (listener, dimensions, embedded)
@@ -164,7 +179,7 @@ def main():
         endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
         model = Model(provider="openai", name="unused", endpoint=endpoint, api_key="unused")
         agent = Agent(name="benchmark", model=model, instructions="", folder=Path(temp))
-        if missed := asyncio.run(measure(agent, dimensions, embedded)):
+        if missed := asyncio.run(measure(agent, dimensions, options.chunks, embedded)):
             sys.exit(f"Missed: {', '.join(missed)}.")
 
 

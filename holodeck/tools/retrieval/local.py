@@ -9,7 +9,6 @@ import logging
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from functools import partial
 from pathlib import Path
 
 from holodeck.messages.errors import ConfigError
@@ -72,7 +71,9 @@ class LocalIndex:
         try:
             await ingestion.read(index, files)
             missing = await self._run(index.unembedded)
-            await ingestion.embed(index, missing, partial(self._run, index.put_vectors))
+            await ingestion.embed(
+                index, missing, lambda *batch: self._run(index.put_vectors, *batch)
+            )
             await self._run(index.prune)
             await self._run(index.freeze)
             self._seen = f"{ingestion.kind} {await self._run(index.edition)}"

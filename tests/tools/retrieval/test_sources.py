@@ -95,7 +95,7 @@ async def test_an_unreadable_file_is_an_error_only_where_it_is_named(start, docs
 
 @pytest.mark.parametrize("type", ["vectorstore", "hierarchical_document"])
 async def test_a_hit_names_its_page_slide_row_or_heading(start, docs, type):
-    rows = [["Item", "Shelf"], *([f"part{n}", f"s{n}"] for n in range(2, 400))]
+    rows = [["Item", "Shelf"], *[["bolt", "low"]] * 298, ["part300", "s300"], ["nut", "low"]]
     (docs / "stock.xlsx").write_bytes(samples.xlsx(Stock=rows))
     (docs / "menu.pdf").write_bytes(samples.pdf("Soup daily", "Cake weekly"))
     (docs / "help.html").write_text("<h1>Help</h1><h2>Parking</h2><p>Behind the mill</p>")
