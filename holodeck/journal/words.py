@@ -7,7 +7,7 @@ between words, or joins particles to them, every short run of letters counts as 
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 LONGEST_WORD = 40
 SHORTEST_PREFIX = 3
@@ -29,7 +29,7 @@ def words_of(text: str) -> set[str]:
     """All that a text can be found by."""
     if text.isascii():  # Several times as fast.
         return {word[:LONGEST_WORD] for word in _ASCII_WORD.findall(text.lower())}
-    words = set()
+    words: set[str] = set()
     for run, size in _runs(text):
         if not size:
             words.add(run[:LONGEST_WORD])

@@ -16,6 +16,7 @@ def test_a_caller_reads_and_deletes_their_own_memory(serve, write_agent, model, 
     api.delete("/memory", headers=bob)
     api.delete(f"/memory/{oslo['id']}", headers=bob)
     assert api.delete(f"/memory/{tea['id']}").status_code == 204
+    problem(api.delete("/memory/" + "f" * 201), 422, "invalid_request")
     # A client that joins an empty id to the path must not lose everything.
     api.delete("/memory/")
     assert api.get("/memory").json() == {"facts": [oslo]}

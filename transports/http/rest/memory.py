@@ -4,6 +4,7 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import NotFoundError
+from holodeck.hosting import check_id
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.values import Timestamp, moment
 
@@ -35,12 +36,13 @@ async def delete_memory(exchange: Exchange) -> Response:
 
 async def delete_fact(exchange: Exchange) -> Response:
     """Delete one fact, known or not."""
-    await exchange.runtime.forget(exchange.path("fact_id"), owner=exchange.caller.owner)
+    fact_id = check_id(exchange.path("fact_id"), "A fact's id")
+    await exchange.runtime.forget(fact_id, owner=exchange.caller.owner)
     return Response(204)
 
 
 OPERATIONS = [
     Operation("GET", "/memory", read_memory, replies={200: Memory}, errors=(503,)),
-    Operation("DELETE", "/memory", delete_memory, replies={204: None}, errors=(503,)),
-    Operation("DELETE", "/memory/{fact_id}", delete_fact, replies={204: None}, errors=(503,)),
+    Operation("DELETE", "/memory", delete_memory, replies={204: None}, errors=(404, 503)),
+    Operation("DELETE", "/memory/{fact_id}", delete_fact, replies={204: None}, errors=(422, 503)),
 ]
