@@ -1,5 +1,6 @@
 // The REST API. Every URL is relative to the page, so that both can live under any prefix.
 
+import { addressedAgent } from "./agents.js";
 import { isProxied, recognised, turnedAway } from "./caller.js";
 import { currentKey } from "./key.js";
 import { plainly } from "./wording.js";
@@ -8,6 +9,8 @@ const STREAM = { Accept: "text/event-stream" };
 const PROGRESS = "?progress=true";
 const POLL_TIMEOUT_MS = 30_000;
 const segment = encodeURIComponent;
+/** The routes that are the server's, or name their agent already. */
+const SHARED = /^(me$|agents$|agent\/)/;
 
 /** `code` is the problem's `error`, if the server sent one. `waitMs` is a 429's `Retry-After`. */
 export class ApiError extends Error {
@@ -40,17 +43,18 @@ export async function identify() {
   }
 }
 
-async function request(path, { accepted, ...options } = {}) {
+async function request(path, options = {}) {
   // What one user wrote or chose must not be sent in the name of the next.
   if (options.method && isProxied()) await identify();
   const response = await call(path, options);
-  if (response.ok || response.status === accepted) return response;
+  if (response.ok) return response;
   if ([0, 401, 403].includes(response.status)) await identify();
   throw await refusal(response);
 }
 
 /** A redirect is not followed, and has the status 0. */
 function call(path, { headers, ...options }) {
+  if (addressedAgent && !SHARED.test(path)) path = `agent/${segment(addressedAgent)}/${path}`;
   const key = currentKey();
   headers = { ...headers, ...(key && { Authorization: `Bearer ${key}` }) };
   return fetch(path, { ...options, headers, redirect: "manual", cache: "no-store" }).catch(
@@ -88,7 +92,7 @@ async function read(path, options) {
   return parseJson(await (await request(path, options)).text().catch(unreachable));
 }
 
-export const health = () => read("health", { accepted: 503 });
+export const agents = () => read("agents");
 export const stats = () => read("stats", { signal: AbortSignal.timeout(10_000) });
 export const tools = () => read("tools");
 export const session = (id, signal) => read(`sessions/${segment(id)}`, { signal });

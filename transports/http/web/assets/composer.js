@@ -1,5 +1,6 @@
 // The message box. A draft stays in it until the server has stored the message, so none is lost.
 
+import { addressedAgent } from "./agents.js";
 import { Attachments } from "./attachments.js";
 import { DRAFTS } from "./caller.js";
 import { byId } from "./dom.js";
@@ -70,7 +71,7 @@ export class Composer {
   }
 
   get #draftName() {
-    return DRAFTS + this.#conversation.id;
+    return `${DRAFTS}${this.#conversation.id}\n${addressedAgent}`;
   }
 
   #edited() {

@@ -1,6 +1,7 @@
 // Starts the page, and opens the conversation that the address names.
 
 import { showActors, watchActors } from "./actors.js";
+import { addressedAgent, showAgents } from "./agents.js";
 import * as api from "./api.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
@@ -85,8 +86,8 @@ function showTools(tools) {
 async function start() {
   try {
     await api.identify();
-    agent = (await api.health()).agent_name;
-    for (const name of document.querySelectorAll("[data-agent]")) name.textContent = agent;
+    agent = showAgents((await api.agents()).agents);
+    if (!agent) return showError(`This server has no agent named “${addressedAgent}”.`);
     const { tools } = await api.tools();
     showTools(tools);
     await offerMemory(tools);

@@ -1,0 +1,52 @@
+"""The switch between a server's agents."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.http.client import TOOLS, refunds
+from tests.http.web.driving import box, button, expect_replies, say, settled, sign_in
+from tests.support.model import Call
+from tests.support.server import ServeProcess
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+async def test_each_agent_has_its_own_conversations_and_draft_behind_one_key(
+    page, write_agent, model, tmp_path
+):
+    sales = write_agent(name="sales").rename(tmp_path / "sales.yaml")
+    desk = write_agent(
+        name="help desk #2", description="Gives <b>refunds</b>", functions=TOOLS, gated=["refund"]
+    )
+    with ServeProcess(sales, desk, env={"HOLODECK_API_KEYS": "ann:ann-key"}) as server:
+        await sign_in(page, server.url, "ann-key")
+        await say(page, "A price?")
+        await expect_replies(page, "You said: A price?")
+        await page.get_by_role("link", name="New conversation").click()
+        await box(page).fill("For sales")
+
+        await page.get_by_title("Switch agent").press("Enter")
+        await page.get_by_role("link", name="help desk #2 Gives <b>refunds</b>").press("Enter")
+        await expect(page.get_by_role("heading", name="Talk to help desk #2")).to_be_visible()
+        await settled(page)
+        await expect(box(page)).to_be_empty()
+        await expect(page.locator("#conversations a")).to_have_count(0)
+        model.reply(Call("refund", {"order": 7}))
+        await say(page, "Refund 7")
+        await button(page, "Approve").click()
+        await expect_replies(page, "The tool said: refunded 7")
+        await page.reload()
+        await expect_replies(page, "The tool said: refunded 7")
+        assert refunds(tmp_path) == [7]
+
+        await page.goto(f"{server.url}/?agent=gone")
+        await expect(page.locator("#notice")).to_have_text("This server has no agent named “gone”.")
+        await page.get_by_role("link", name="sales").click()
+        await expect(page.locator("#conversations a")).to_have_text(["A price?"])
+        await expect(box(page)).to_have_value("For sales")
+
+
+async def test_one_agent_has_no_switch(page, serve):
+    await page.goto(serve().url)
+    await expect(page.locator("#brand")).to_have_text("demo")
+    await expect(page.get_by_title("Switch agent")).to_be_hidden()

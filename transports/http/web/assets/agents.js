@@ -1,0 +1,34 @@
+// Which of the server's agents the page talks to, and the switch between them.
+
+import { byId, element, icon } from "./dom.js";
+
+/** Empty for the first agent, whose routes need no name. */
+export const addressedAgent = new URLSearchParams(location.search).get("agent") ?? "";
+
+/** Takes the list of `GET /agents`, and gives the name of the page's agent, if it is there. */
+export function showAgents(agents) {
+  const current = addressedAgent ? agents.find(({ name }) => name === addressedAgent) : agents[0];
+  for (const node of document.querySelectorAll("[data-agent]")) {
+    node.textContent = current?.name ?? "Choose an agent";
+  }
+  const hasChoice = agents.length > 1 || !current;
+  byId("brand").hidden = hasChoice;
+  byId("switch").hidden = !hasChoice;
+  byId("switch").open = !current;
+  const items = agents.map((agent, place) => item(agent, place === 0, agent === current));
+  byId("agents").replaceChildren(...items);
+  return current?.name;
+}
+
+/** A link, since loading the page again leaves nothing of one agent in the view of another. */
+function item({ name, description }, isFirst, isCurrent) {
+  const href = isFirst ? location.pathname : `?${new URLSearchParams({ agent: name })}`;
+  const link = element(
+    "a",
+    { href, title: description, ariaCurrent: isCurrent ? "true" : null },
+    element("bdi", {}, name),
+    isCurrent && icon("check"),
+    description && element("small", { dir: "auto" }, description),
+  );
+  return element("li", {}, link);
+}
