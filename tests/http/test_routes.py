@@ -15,6 +15,7 @@ NOTHING_TO_DO = (401, 204, 204, 204)
 MESSAGE = {"message": "Hi", "session_id": "s"}
 JSON, FORM = {"json": MESSAGE}, {"files": {name: (None, text) for name, text in MESSAGE.items()}}
 YES = {"json": {"approve": True}}
+MCP_CALL = {"method": "tools/call", "params": {"name": "demo", "arguments": MESSAGE}}
 # The statuses are those of a stranger, Bob, the approver and the admin. Rows run in this order.
 ROUTES = {
     "GET /": (OPEN, {}),
@@ -50,6 +51,7 @@ ROUTES = {
     "POST /awp": (SIGNED_IN, {"json": run_input(user("1", "Hi"))}),
     "GET /.well-known/agent-card.json": (OPEN, {}),
     "POST /a2a": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}}),
+    "POST /mcp": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, **MCP_CALL}}),
     "GET /v1/models": (SIGNED_IN, {}),
     "POST /v1/chat/completions": (SIGNED_IN, {"json": {"messages": [user("1", "Hi")]}}),
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),

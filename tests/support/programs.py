@@ -22,6 +22,15 @@ def program(name):
     return path
 
 
+def recent_node():
+    """Node 22 or later, which `.ci/run` puts beside Debian's older one."""
+    node = shutil.which("/opt/node/bin/node") or program("node")
+    version = subprocess.run([node, "--version"], capture_output=True, text=True, check=True).stdout
+    if int(version[1:].split(".")[0]) < 22:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Node {version.strip()} is too old")
+    return node
+
+
 def npm_install(package, tmp_path_factory):
     """A copy of the package with its dependencies, in a folder that no other worker uses."""
     folder = shutil.copytree(package, tmp_path_factory.mktemp("npm"), dirs_exist_ok=True)

@@ -10,7 +10,7 @@ _COMMANDS = {
     "init": "Write a working agent.",
     "check": "Validate an agent file and what it refers to.",
     "chat": "Talk to an agent in the terminal.",
-    "serve": "Serve an agent over HTTP.",
+    "serve": "Serve agents over HTTP, or to an MCP client.",
     "test": "Run an agent's test cases.",
     "search": "Show what an agent's retrieval tools find for a query.",
     "index": "Bring the retrieval indexes up to date.",

@@ -1,12 +1,15 @@
 """`holodeck serve`: checks the agents, shows where they are served, and logs to standard error."""
 
+import asyncio
 import logging
+import os
 import signal
+import sys
 import threading
 import webbrowser
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, BinaryIO, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -24,7 +27,7 @@ from transports.cli.progress import progress_display
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.http import create_app, request_log, server
-from transports.http.agents import sign_in_settings
+from transports.http.agents import by_name, sign_in_settings
 from transports.http.jwt_settings import ISSUER_VARIABLE, jwt_settings
 from transports.http.keys import KEYS_VARIABLE, api_keys
 from transports.http.loopback import is_loopback
@@ -45,6 +48,9 @@ def serve(
     protocol: Annotated[
         Literal["ag-ui", "rest"] | None, Parameter(help="Serve this one alone, and not all.")
     ] = None,
+    stdio: Annotated[
+        bool, Parameter(help="Speak MCP on standard input and output, and open no port.")
+    ] = False,
     cors_origins: Annotated[
         str, Parameter(help="The origins of the web pages that may call, separated by commas.")
     ] = "http://localhost:3000",
@@ -73,11 +79,16 @@ def serve(
     ] = False,
 ) -> int:
     with reporting(debug=debug, quiet=quiet), progress_display(quiet=quiet) as on_progress:
+        if stdio and (protocol or open_browser):
+            raise ConfigError(
+                "--stdio opens no port, so it goes with neither --protocol nor --open."
+            )
+        pipes = _take_standard_streams() if stdio else None
         loaded = load_all([agent, *more], observability=observability)
         first = loaded[0]
         if not (verbose or quiet):
             verbose, quiet = first.execution.verbose, first.execution.quiet
-        _check(loaded, host, no_auth=no_auth, quiet=quiet)
+        _check(loaded, host, no_auth=no_auth or stdio, quiet=quiet)
         _start_log(verbose=verbose, quiet=quiet, debug=debug)
         runtimes = [
             Runtime(
@@ -90,6 +101,11 @@ def serve(
             )
             for each in loaded
         ]
+        if pipes:
+            from transports.mcp.stdio import serve as serve_pipes
+
+            ended_by = asyncio.run(serve_pipes(by_name(runtimes), *pipes))
+            return 130 if ended_by == signal.SIGINT else 0
         origins = cors_origins.replace(",", " ").split()
         app = create_app(
             runtimes, protocol=protocol, cors_origins=origins, no_auth=no_auth, debug=debug
@@ -110,6 +126,16 @@ def serve(
                     threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
 
             return 130 if server.run(runtimes, app, listener, on_state) == signal.SIGINT else 0
+
+
+def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """The protocol's own copies. A tool or its child now reads nothing, and prints to the log."""
+    source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return source, sink
 
 
 def _check(agents: list[Agent], host: str, *, no_auth: bool, quiet: bool) -> None:
@@ -167,6 +193,7 @@ def _routes(agent: Agent, url: str, protocol: str | None, *, is_first: bool) -> 
         ("REST", f"/agent/{name}/chat", protocol != "ag-ui"),
         ("AG-UI", f"{own}/awp", protocol != "rest"),
         ("OpenAI", f"{own}/v1", protocol is None),
+        ("MCP", f"{own}/mcp", protocol is None),
         ("Docs", "/docs", is_first),
         ("Health", f"{own}/health", True),
     ]

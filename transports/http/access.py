@@ -11,7 +11,7 @@ from transports.http.keys import KEYS_VARIABLE
 from transports.http.loopback import is_loopback
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
-_EXPOSED = b"location, preference-applied, retry-after, x-should-retry"
+_EXPOSED = b"location, mcp-session-id, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
 
 

@@ -12,7 +12,7 @@ from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
-from transports.http import a2a, agents, agui, docs_page, health, openai, openapi, rest, web
+from transports.http import a2a, agents, agui, docs_page, health, mcp, openai, openapi, rest, web
 from transports.http.access import Access
 from transports.http.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
@@ -73,7 +73,7 @@ def create_app(
 def operations(protocol: Protocol | None) -> list[Operation]:
     match protocol:
         case None:
-            chosen = [*rest.OPERATIONS, *agui.OPERATIONS, *openai.OPERATIONS]
+            chosen = [*rest.OPERATIONS, *agui.OPERATIONS, *openai.OPERATIONS, mcp.operation()]
         case "rest":
             chosen = rest.OPERATIONS
         case "ag-ui":

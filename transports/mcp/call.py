@@ -1,0 +1,146 @@
+"""One call of an agent's tool: a turn, and the turns that go on from its user's approvals."""
+
+import json
+import logging
+from collections.abc import Awaitable
+from contextlib import suppress
+
+import anyio
+import msgspec
+from mcp import types
+
+from holodeck import (
+    Approval,
+    HoloDeckError,
+    InvalidRequestError,
+    Reply,
+    Runtime,
+    Session,
+    ToolSuspended,
+    Turn,
+)
+from transports.mcp import tool
+from transports.mcp.client import Client
+from transports.mcp.progress import Progress
+from transports.messages import check_text
+
+# Some clients accept a form without fields unasked, so accepting alone grants nothing.
+_VERDICT = {
+    "type": "object",
+    "required": ["approve"],
+    "properties": {"approve": {"type": "boolean", "title": "Allow this call"}},
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Call:
+    """Only `cancel` cancels its turn. A client that leaves or a server that stops does not."""
+
+    def __init__(self, client: Client, runtime: Runtime, params: types.CallToolRequestParams):
+        self.client = client
+        self._runtime = runtime
+        self._arguments = params.arguments or {}
+        self._progress = Progress(client, params.meta.progressToken if params.meta else None)
+        self._scope = anyio.CancelScope()
+        self._own_turn: Turn | None = None
+        """The latest that this call began, as against one that it only reads."""
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def run(self) -> types.CallToolResult | None:
+        """The result, of which a cancelled call has none."""
+        try:
+            with self._scope:
+                return await self._converse()
+            if self._own_turn:
+                with suppress(HoloDeckError):
+                    await self._own_turn.cancel()
+            return None
+        except Exception as error:
+            session_id = self._own_turn.session_id if self._own_turn else None
+            return tool.failure(_presentable(error), session_id)
+        finally:
+            self._progress.stop()
+
+    async def _converse(self) -> types.CallToolResult:
+        arguments = _checked(self._arguments)
+        session = self.client.open_session(self._runtime, arguments.session_id or None)
+        self._progress.report("Working")
+        if arguments.message.strip():
+            turn = await self._begin(session.submit(arguments.message))
+        else:
+            turn = await session.join()
+        replies = [await self._follow(turn)]
+        while (call := _own_request(replies[-1])) and (answer := await self._ask(call)):
+            if await _still_waits(session, call):
+                turn = await self._begin(session.submit(answers=[answer]))
+            else:
+                turn = await session.join()
+            if turn.id == replies[-1].turn_id:
+                break
+            replies.append(await self._follow(turn))
+        return tool.result(session.id, replies)
+
+    async def _begin(self, submitting: Awaitable[Turn]) -> Turn:
+        with anyio.CancelScope(shield=True):  # Or a cancel could miss a turn that is being stored.
+            self._own_turn = turn = await submitting
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return turn
+
+    async def _follow(self, turn: Turn) -> Reply:
+        async for updates in turn.updates():
+            for update in updates:
+                self._progress.follow(update)
+        return await turn.result()
+
+    async def _ask(self, call: ToolSuspended) -> Approval | None:
+        """None leaves the request in the inbox."""
+        self._progress.report(f"Waiting for approval of {call.name}")
+        agent = call.agent or self._runtime.agent.name
+        question = f"{agent} wants to run {call.name} with:\n{_shown(call)}"
+        match await self.client.elicit(question, _VERDICT):
+            case types.ElicitResult(action="accept", content={"approve": bool(approve)}):
+                return Approval(call.call_id, approve)
+            case types.ElicitResult(action="decline"):
+                return Approval(call.call_id, approve=False)
+        return None
+
+
+def _checked(given: object) -> tool.Arguments:
+    try:
+        arguments = msgspec.convert(given, tool.Arguments)
+    except msgspec.ValidationError as error:
+        raise InvalidRequestError(f"The arguments are not valid: {error}") from None
+    if not (arguments.message.strip() or arguments.session_id):
+        raise InvalidRequestError("The message is empty.")
+    check_text(arguments.message)
+    return arguments
+
+
+def _own_request(reply: Reply) -> ToolSuspended | None:
+    """The next that is for the requester to answer. The runtime would refuse them any other."""
+    return next((c for c in reply.pending if c.needs == "approval" and not c.approvers), None)
+
+
+async def _still_waits(session: Session, asked: ToolSuspended) -> bool:
+    """While its user thought, the request may have been answered elsewhere, or replaced."""
+    transcript = await session.transcript(file_contents=False)
+    return any(
+        (call.call_id, call.name, call.arguments) == (asked.call_id, asked.name, asked.arguments)
+        for call in (transcript.pending if transcript else ())
+    )
+
+
+def _shown(call: ToolSuspended) -> str:
+    """People approve what they see, so a character that hides or reorders text is spelt out."""
+    text = json.dumps(call.arguments, ensure_ascii=False, indent=2)
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def _presentable(error: Exception) -> HoloDeckError:
+    if isinstance(error, HoloDeckError):
+        return error
+    logger.error("An MCP call failed unexpectedly.", exc_info=error)
+    return HoloDeckError("The server failed unexpectedly. Its log has the cause.")

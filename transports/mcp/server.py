@@ -1,0 +1,125 @@
+"""Answers MCP's messages. It holds the calls under way, and nothing of a client between them."""
+
+import asyncio
+from contextlib import suppress
+from importlib.metadata import version
+
+from mcp import McpError, types
+from mcp.shared.version import SUPPORTED_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from holodeck import InvalidRequestError
+from transports.mcp import tool
+from transports.mcp.call import Call
+from transports.mcp.client import Client
+
+Running = asyncio.Task[None]
+
+
+class Server:
+    """A client reaches only its own calls: to cancel them, and to answer their questions."""
+
+    def __init__(self) -> None:
+        self._calls: dict[tuple[str, str], dict[types.RequestId, Call]] = {}
+        self.running: set[Running] = set()
+
+    def receive(self, client: Client, value: object) -> Running | None:
+        """Act on a message. A tool call replies from the task that is given; the rest, at once.
+
+        Raises `InvalidRequestError` for what is no message, and so has no id to reply to.
+        """
+        calls = self._calls.get(client.id, {})
+        match message := _message(value):
+            case types.JSONRPCRequest():
+                try:
+                    return self._request(client, message)
+                except McpError as error:
+                    client.reply(message.id, error.error)
+                except ValidationError as error:
+                    client.reply(message.id, _invalid_params(error))
+            case types.JSONRPCNotification(method="notifications/cancelled"):
+                with suppress(ValidationError):
+                    params = types.CancelledNotificationParams.model_validate(message.params)
+                    if params.requestId is not None and params.requestId in calls:
+                        calls[params.requestId].cancel()
+            case types.JSONRPCResponse() | types.JSONRPCError():
+                result = message.result if isinstance(message, types.JSONRPCResponse) else None
+                for call in calls.values():
+                    call.client.answered(message.id, result)
+        return None
+
+    def _request(self, client: Client, request: types.JSONRPCRequest) -> Running | None:
+        match request.method:
+            case "initialize":
+                hello = types.InitializeRequestParams.model_validate(request.params or {})
+                client.reply(request.id, _initialize(client, hello))
+            case "ping":
+                client.reply(request.id, types.EmptyResult())
+            case "tools/list":
+                tools = tool.by_tool_name(client.runtimes)
+                listed = [tool.described(name, runtime) for name, runtime in tools.items()]
+                client.reply(request.id, types.ListToolsResult(tools=listed))
+            case "tools/call":
+                params = types.CallToolRequestParams.model_validate(request.params or {})
+                return self._start(client, request.id, params)
+            case _:
+                raise _error(types.METHOD_NOT_FOUND, f"There is no method {request.method[:80]!r}.")
+        return None
+
+    def _start(
+        self, client: Client, id: types.RequestId, params: types.CallToolRequestParams
+    ) -> Running:
+        if not (runtime := tool.by_tool_name(client.runtimes).get(params.name)):
+            raise _error(types.INVALID_PARAMS, f"There is no tool {params.name[:80]!r}.")
+        calls = self._calls.setdefault(client.id, {})
+        if id in calls:
+            raise _error(types.INVALID_REQUEST, "A call with this id is still running.")
+        calls[id] = call = Call(client, runtime, params)
+
+        async def run() -> None:
+            try:
+                if result := await call.run():
+                    client.reply(id, result)
+            finally:
+                del calls[id]
+                if not calls:
+                    del self._calls[client.id]
+
+        self.running.add(task := asyncio.create_task(run(), name="holodeck-mcp-call"))
+        task.add_done_callback(self.running.discard)
+        return task
+
+
+def refuse(client: Client, code: int, message: str) -> None:
+    """Reply to what has no usable id."""
+    client.reply(None, types.ErrorData(code=code, message=message))
+
+
+def _message(value: object) -> object:
+    with suppress(ValidationError):
+        message = types.JSONRPCMessage.model_validate(value).root
+        # A request with a bad id passes for a notification, and its sender would wait for ever.
+        if "id" not in (message.model_extra or ()):
+            return message
+    raise InvalidRequestError("Send one JSON-RPC 2.0 message, and no batch.")
+
+
+def _initialize(client: Client, hello: types.InitializeRequestParams) -> types.InitializeResult:
+    modes = hello.capabilities.elicitation
+    client.can_elicit = modes is not None and (modes.form is not None or modes.url is None)
+    is_known = hello.protocolVersion in SUPPORTED_PROTOCOL_VERSIONS
+    return types.InitializeResult(
+        protocolVersion=hello.protocolVersion if is_known else types.LATEST_PROTOCOL_VERSION,
+        capabilities=types.ServerCapabilities(tools=types.ToolsCapability()),
+        serverInfo=types.Implementation(name="holodeck", version=version("holodeck-runtime")),
+    )
+
+
+def _invalid_params(error: ValidationError) -> types.ErrorData:
+    first = error.errors()[0]
+    place = ".".join(map(str, ("params", *first["loc"])))
+    return types.ErrorData(code=types.INVALID_PARAMS, message=f"{place}: {first['msg']}.")
+
+
+def _error(code: int, message: str) -> McpError:
+    return McpError(types.ErrorData(code=code, message=message))

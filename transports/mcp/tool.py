@@ -1,0 +1,128 @@
+"""An agent as a tool: its name, what it takes and what it gives."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mcp import types
+from msgspec import Struct
+
+from holodeck import HoloDeckError, Reply, Runtime, ToolSuspended
+from holodeck.hosting import MAX_ID_LENGTH, storable
+from transports.messages import MAX_MESSAGE_LENGTH
+
+_INPUT = {
+    "type": "object",
+    "required": ["message"],
+    "additionalProperties": False,
+    "properties": {
+        "message": {
+            "type": "string",
+            "maxLength": MAX_MESSAGE_LENGTH,
+            "description": "What to say. Empty, with a session_id, it fetches the latest reply.",
+        },
+        "session_id": {
+            "type": "string",
+            "maxLength": MAX_ID_LENGTH,
+            "description": "The conversation to go on with. Leave it out to start one.",
+        },
+    },
+}
+_OUTPUT = {
+    "type": "object",
+    "required": ["session_id", "status", "content", "pending_approvals"],
+    "properties": {
+        "session_id": {"type": "string"},
+        "status": {"type": "string", "enum": ["completed", "suspended", "cancelled"]},
+        "content": {"type": "string"},
+        "finish_reason": {"type": "string", "enum": ["stop", "length", "refusal"]},
+        "agent": {"type": "string", "description": "In a team, the agent that answered."},
+        "parsed": {"description": "The value of content, if the agent has a response format."},
+        "pending_approvals": {"type": "array", "items": {"type": "object"}},
+    },
+}
+_CUT_SHORT = {
+    "cancelled": "The turn was cancelled, so the reply is not whole.",
+    "length": "The reply reached its length limit, so it is not whole.",
+    "refusal": "The model refused to go on.",
+}
+
+
+class Arguments(Struct, forbid_unknown_fields=True):
+    """A misspelt `session_id` is refused, since it would start another conversation."""
+
+    message: str
+    session_id: str | None = None
+
+
+def by_tool_name(named: dict[str, Runtime]) -> dict[str, Runtime]:
+    """An agent may have any name, but the models behind clients take few characters in a tool's."""
+    tools: dict[str, Runtime] = {}
+    for own, runtime in named.items():
+        name = stem = re.sub(r"[^A-Za-z0-9_-]", "_", own)[:64]
+        number = 1
+        while name in tools or (name != own and name in named):
+            name = f"{stem[:60]}_{(number := number + 1)}"
+        tools[name] = runtime
+    return tools
+
+
+def described(name: str, runtime: Runtime) -> types.Tool:
+    agent = runtime.agent
+    return types.Tool(
+        name=name,
+        title=agent.name,
+        description=agent.description or f"Send a message to the agent {agent.name}.",
+        inputSchema=_INPUT,
+        outputSchema=_OUTPUT,
+    )
+
+
+def result(session_id: str, replies: Sequence[Reply]) -> types.CallToolResult:
+    """Of a turn and those that went on from its approvals. Many clients read the text alone."""
+    last = replies[-1]
+    content = "\n\n".join(reply.content for reply in replies if reply.content)
+    waiting = [call for call in last.pending if call.needs == "approval"]
+    notes = [_CUT_SHORT.get(last.finish_reason or last.status, ""), *map(_waits, waiting)]
+    if waiting:
+        notes.append(
+            "Once that is answered in the agent's inbox, call this tool with this session_id and "
+            "an empty message to get the reply. Any other message withdraws the request."
+        )
+    optional = {"finish_reason": last.finish_reason, "parsed": last.parsed, "agent": last.agent}
+    return types.CallToolResult(
+        content=_texts(content, "\n".join(filter(None, [*notes, f"session_id: {session_id}"]))),
+        structuredContent={
+            "session_id": session_id,
+            "status": last.status,
+            "content": content,
+            "pending_approvals": [*map(_pending, waiting)],
+            **{name: value for name, value in optional.items() if value is not None},
+        },
+    )
+
+
+def failure(error: HoloDeckError, session_id: str | None) -> types.CallToolResult:
+    """A result rather than a protocol error, so that the client's model reads it."""
+    texts = _texts(storable(str(error)), f"session_id: {session_id}" if session_id else "")
+    details = {"error": error.code, "retriable": error.retriable, "retry_after": error.retry_after}
+    return types.CallToolResult(content=texts, isError=True, _meta={"holodeck/error": details})
+
+
+def _texts(*texts: str) -> list[types.ContentBlock]:
+    return [types.TextContent(type="text", text=text) for text in texts if text]
+
+
+def _waits(call: ToolSuspended) -> str:
+    who = f"someone with the role {' or '.join(call.approvers)}" if call.approvers else "the user"
+    return f"{call.name} has not run: it waits for approval by {who}."
+
+
+def _pending(call: ToolSuspended) -> dict[str, Any]:
+    return {
+        "tool_call_id": call.call_id,
+        "name": call.name,
+        "arguments": call.arguments,
+        "approvers": call.approvers,
+        **({"agent": call.agent} if call.agent else {}),
+    }
