@@ -46,6 +46,12 @@ def cpu_seconds(*processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
+def family_cpu_seconds(process):
+    """With its children's, living or ended: PostgreSQL has one for each connection."""
+    parent = psutil.Process(process.pid)
+    return sum(parent.cpu_times()[:4]) + cpu_seconds(*parent.children())
+
+
 @contextmanager
 def model():
     # A thousand streams need more descriptors than the usual limit, here and in each child.
