@@ -372,8 +372,8 @@ class Runtime:
 
 
 def _limits(agent: Agent, max_sessions: int | None, idle_timeout: float) -> Limits:
-    if agent.model.provider == "anthropic":
+    if on_claude := agent.model.provider == "anthropic":
         default, subject = agent.claude.max_concurrent_sessions, "Claude sessions"
     else:
         default, subject = DEFAULT_MAX_SESSIONS, "sessions"
-    return Limits(max_sessions or default, idle_timeout, subject)
+    return Limits(max_sessions or default, idle_timeout, subject, on_claude)

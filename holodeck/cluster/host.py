@@ -1,5 +1,7 @@
 """The host of a runtime whose store is shared: it takes each command to the session's node.
 
+A new message moves an idle session here instead, if that is cheap: see `Vacate`.
+
 A command whose answer does not come is sent again, to whichever node has the lease by then. A
 `Send` that arrives twice starts one turn, since it carries the turn's id. A `Cancel` is given
 its turn's id before it is first sent, so that a repeat cannot end the next turn.
@@ -105,6 +107,7 @@ class ClusterHost:
         if command.key.is_unsaved:
             return await locally(command)
         deadline, pause = time.monotonic() + PATIENCE, 0.01
+        would_host = isinstance(command, Send) and not offer_to and self._responder.has_room()
         while time.monotonic() < deadline:
             async with self._leases.holder(command.key, claim=not offer_to) as holder:
                 try:
@@ -114,7 +117,7 @@ class ClusterHost:
                         if not (turn_id := await self._running_turn(holder, command.key)):
                             return cast(T, None)
                         command = cast(C, Cancel(command.key, turn_id))
-                    request = Request(command, offered=not holder)
+                    request = Request(command, offered=not holder, would_host=would_host)
                     return cast(T, await self._ask(holder or offer_to or "", request))
                 except ConflictError:
                     self._leases.recheck(command.key)
@@ -127,7 +130,9 @@ class ClusterHost:
                     if not (holder and (offer_to or recovers_here)):
                         raise
                 except _MovedError:
-                    pass
+                    if would_host:  # Once, or two nodes could pass the session to and fro.
+                        would_host = False
+                        continue
             await asyncio.sleep(pause * random.uniform(0.5, 1.5))  # noqa: S311
             pause = min(2 * pause, 0.25)
         raise NotReadyError("The node that hosts this session does not take commands.")

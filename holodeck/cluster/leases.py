@@ -67,6 +67,12 @@ class Leases:
             self._mine[key] = self._mine[key]._replace(checked_at=-1)
         self._start(self._check(unsure))
 
+    async def release(self, key: Key) -> None:
+        """Free the lease, unless the session has an actor or a command."""
+        if self._is_unused(key):
+            with suppress(StoreError):
+                await self._table.remove(key, self._mine.pop(key).revision)
+
     async def close(self) -> None:
         """Leases that are still held end when the node leaves the roster."""
         self._mine.clear()
@@ -120,13 +126,8 @@ class Leases:
 
     def _release_soon(self, key: Key) -> None:
         if self._is_unused(key):
-            self._start(self._release(key))
-
-    async def _release(self, key: Key) -> None:
-        # Asked again, now that the supervisor has read what was in its mailbox.
-        if self._is_unused(key):
-            with suppress(StoreError):
-                await self._table.remove(key, self._mine.pop(key).revision)
+            # It asks again, once the supervisor has read what is in its mailbox.
+            self._start(self.release(key))
 
     def _is_unused(self, key: Key) -> bool:
         return key in self._mine and key not in self._users and not self._supervisor.hosts(key)

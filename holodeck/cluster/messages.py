@@ -29,6 +29,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     command: Command | Follow | Seized
     offered: bool = False
     """The sender is full, and no node hosts the session: the receiver may take it."""
+    would_host: bool = False
+    """The sender would rather host the session than relay its turn: the receiver may let it go."""
 
 
 class Opened(Struct, frozen=True, tag="opened"):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from holodeck.cluster.leases import Leases
 from holodeck.cluster.messages import (
@@ -32,6 +33,8 @@ WINDOW = CALL_TIMEOUT * 0.6
 """Seconds that a caller goes without a response at most, and that one `Follow` lasts."""
 WINDOW_SIZE = 256 * 1024
 """Roughly the bytes after which a `Follow` ends early: what a stalled listener can cost."""
+GATHER = 0.1
+"""Seconds in which text gathers between two responses. Each costs both nodes and the store."""
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,11 @@ class Responder:
     def hand_over(self) -> None:
         self.handing_over = True
         self._supervisor.ref.tell(HandOver())
+
+    def has_room(self) -> bool:
+        """Whether this node would take one more session."""
+        is_full = self._supervisor.load()[0] >= self._supervisor.max_children
+        return self._takes_offers() and not (self.handing_over or is_full)
 
     async def answer(self, request: Request, respond: Respond) -> None:
         response: Response
@@ -77,7 +85,7 @@ class Responder:
                 return await self._follow(command, respond)
         if request.offered and (self.handing_over or not self._takes_offers()):
             raise CapacityError("This node takes no sessions.")
-        work = asyncio.create_task(self._perform(command, claim=request.offered))
+        work = asyncio.create_task(self._perform(command, request))
         try:
             while not (await asyncio.wait([work], timeout=WINDOW))[0]:
                 await respond(Events([]))
@@ -85,22 +93,28 @@ class Responder:
         finally:
             work.cancel()
 
-    async def _perform(self, command: Command, *, claim: bool) -> Response:
-        async with self._leases.holder(command.key, claim=claim) as node:
+    async def _perform(self, command: Command, request: Request) -> Response:
+        async with self._leases.holder(command.key, claim=request.offered) as node:
             if node != self._me:
                 return Moved()
-            match command:
-                case Send() | Recover() | Join() if not self._takes(command):
-                    return Moved()
-                case Send():
-                    return _opened(await self._local.send(command))
-                case Join():
-                    return _opened(await self._local.join(command))
-                case Read():
-                    return Done(transcript=await self._local.read(command))
-                case _:
-                    await self._local.perform(command)
-                    return Done()
+            if not (request.would_host and await self._local.vacate(command.key)):
+                return await self._perform_here(command)
+        await self._leases.release(command.key)
+        return Moved()
+
+    async def _perform_here(self, command: Command) -> Response:
+        match command:
+            case Send() | Recover() | Join() if not self._takes(command):
+                return Moved()
+            case Send():
+                return _opened(await self._local.send(command))
+            case Join():
+                return _opened(await self._local.join(command))
+            case Read():
+                return Done(transcript=await self._local.read(command))
+            case _:
+                await self._local.perform(command)
+                return Done()
 
     def _takes(self, command: Send | Recover | Join) -> bool:
         """Each of these can wake a session. One that is not taken waits for another node."""
@@ -132,6 +146,10 @@ class Responder:
                 break
             await respond(Events([*batch]))
             room -= sum(map(_rough_size, batch))
+            if isinstance(batch[-1], TextChunk | ReasoningChunk):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(GATHER):
+                        await stream.reply()
         return Done()
 
 

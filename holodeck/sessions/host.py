@@ -33,7 +33,7 @@ from holodeck.messages.keys import Key
 from holodeck.messages.views import Transcript
 from holodeck.sessions.actor import TOO_MANY_WAITING
 from holodeck.sessions.journal import HeldElsewhereError, Journal
-from holodeck.sessions.signals import PATIENCE
+from holodeck.sessions.signals import PATIENCE, Vacate
 from holodeck.sessions.stored_turns import EndedTurn, ForeignTurn, find
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
@@ -90,6 +90,9 @@ class LocalHost:
             await self._ask_or(command, command.key, partial(_rename_asleep, command.title))
         else:
             await self._ask(command)
+
+    async def vacate(self, key: Key) -> bool:
+        return await self._ask(Vacate(key))
 
     async def fence(self, key: Key) -> None:
         """Keep the process that last held the session from writing to it again. Resumes nothing."""

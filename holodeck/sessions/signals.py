@@ -82,6 +82,12 @@ class CancelAndStop(Stop):
 # To the supervisor.
 
 
+class Vacate(Struct, Asks[bool], frozen=True):
+    """Put the session to sleep if it is idle and cheap to wake. The reply says that it sleeps."""
+
+    key: Key
+
+
 class Stranded(Struct, frozen=True):
     """The actor is exiting with turns still open in the store."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import actors
 from actors import Letter, Slot
@@ -18,9 +19,11 @@ from holodeck.sessions import erasing
 from holodeck.sessions.actor import SessionActor
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.services import Services
-from holodeck.sessions.signals import CancelAndStop, Stranded
+from holodeck.sessions.signals import CancelAndStop, Stranded, Vacate
 
 MAILBOX_CAPACITY = 100_000
+MOST_TURNS_TO_MOVE = 16
+"""To read a longer conversation costs another node more than to relay one of its turns."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,7 @@ class Limits:
     idle_timeout: float
     subject: str
     """What a refusal calls the things that are capped."""
+    has_subprocesses: bool = False
 
 
 class Supervisor(actors.Supervisor[Key]):
@@ -43,6 +47,7 @@ class Supervisor(actors.Supervisor[Key]):
         self.stranded: set[Key] = set()
         """Sessions whose actors left open turns behind, for the sweep to pick up."""
         self._services = services
+        self._journals: WeakValueDictionary[Key, Journal] = WeakValueDictionary()
 
     def stats(self) -> Stats:
         busy, idle, waiting = self.load()
@@ -51,7 +56,8 @@ class Supervisor(actors.Supervisor[Key]):
         )
 
     def make_child(self, key: Key, slot: Slot[Key]) -> SessionActor:
-        return SessionActor(self.journal_of(key), self.ref, slot, self._services)
+        journal = self._journals[key] = self.journal_of(key)
+        return SessionActor(journal, self.ref, slot, self._services)
 
     def is_awaited(self, key: Key) -> bool:
         return key.is_child
@@ -63,10 +69,25 @@ class Supervisor(actors.Supervisor[Key]):
             case _ if isinstance(message, Command):
                 if not self.deliver(message.key, letter):
                     letter.reply(ASLEEP)
+            case Vacate():
+                self._vacate(letter)
             case Stranded():
                 self.stranded.add(message.key)
             case _:
                 self.unhandled(letter)
+
+    def _vacate(self, letter: Letter[Vacate]) -> None:
+        """The letter is held while the actor goes, and comes here again."""
+        key = letter.message.key
+        if (
+            self.is_idle(key)
+            and not self.limits.has_subprocesses
+            and len(self._journals[key].conversation.turns) <= MOST_TURNS_TO_MOVE
+        ):
+            self.dismiss(key)
+            self.deliver(key, letter)
+        else:
+            letter.reply(not self.hosts(key))
 
     def _erase(self, letter: Letter[Clear | Delete]) -> None:
         """The actor goes first. The letter is held meanwhile, and comes here again."""

@@ -1,4 +1,5 @@
 from contextlib import AsyncExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,13 +13,43 @@ def nats(tmp_path):
         yield running
 
 
+def pytest_generate_tests(metafunc):
+    """A test runs on both shared stores, unless it names `nats` or chooses for itself."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "shared" in metafunc.fixturenames and all("shared" not in mark.args[0] for mark in marks):
+        kinds = ["nats"] if "nats" in metafunc.fixturenames else ["nats", "postgres"]
+        metafunc.parametrize("shared", kinds, indirect=True)
+
+
 @pytest.fixture
-async def node(nats):
-    """Opens a runtime on the NATS store, in this process, until the test ends."""
+def shared(request):
+    """A store's `url`, a `count` of its nodes, leases or rows, and its journals' `state`."""
+    if request.param == "nats":
+        nats = request.getfixturevalue("nats")
+        streams = {"nodes": "KV_holodeck_nodes", "leases": "KV_holodeck_leases"}
+        streams["rows"] = "HOLODECK_ROWS"
+        return SimpleNamespace(
+            url=nats.url,
+            count=lambda what: nats.stream_state(streams[what])["messages"],
+            state=lambda: nats.stream_state("HOLODECK"),
+        )
+    server = request.getfixturevalue("shared_postgres")
+    schema = (url := server.new_schema()).rpartition("=")[2]
+    tables = {"nodes": "nodes WHERE now() < expires_at", "leases": "leases", "rows": "rows"}
+    return SimpleNamespace(
+        url=url,
+        count=lambda what: int(server.sql(f"SELECT count(*) FROM {schema}.{tables[what]}")),
+        state=lambda: server.sql(f"SELECT id, seq FROM {schema}.journals ORDER BY number"),
+    )
+
+
+@pytest.fixture
+async def node(shared):
+    """Opens a runtime on the shared store, in this process, until the test ends."""
     async with AsyncExitStack() as stack:
 
         async def start(agent, **options):
-            runtime = await stack.enter_async_context(Runtime(agent, store=nats.url, **options))
+            runtime = await stack.enter_async_context(Runtime(agent, store=shared.url, **options))
             await runtime.start_backend()
             return runtime
 

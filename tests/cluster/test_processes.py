@@ -1,4 +1,4 @@
-"""Real `holodeck serve` processes on a real NATS server, killed, frozen and stopped."""
+"""Real `holodeck serve` processes on a real store, killed, frozen and stopped."""
 
 import signal
 import subprocess
@@ -15,13 +15,16 @@ from tests.support.programs import ROOT, program
 from tests.support.server import ServeProcess
 from tests.support.waiting import block_until
 
+EACH_ONCE = [("nats", "anthropic"), ("postgres", "openai")]
+"""Each store and each backend, since to wait for a node's death takes long."""
+
 
 @pytest.fixture
-def nodes(nats, write_agent, provider):
+def nodes(shared, write_agent, provider):
     """Two clients, each with its `server`."""
     agent = write_agent(provider, functions=TOOLS)
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
-        servers = [ServeProcess(agent, "--store", nats.url) for _ in range(2)]
+        servers = [ServeProcess(agent, "--store", shared.url) for _ in range(2)]
         list(pool.map(stack.enter_context, servers))
         clients = [stack.enter_context(Client(server.url)) for server in servers]
         for client, server in zip(clients, servers, strict=True):
@@ -35,14 +38,16 @@ def actors(client):
     return stats["busy"] + stats["idle"]
 
 
-def test_two_nodes_serve_one_conversation(nodes, model):
+@pytest.mark.parametrize(("shared", "provider"), EACH_ONCE, indirect=["shared"])
+def test_two_nodes_serve_one_conversation(nodes, model, provider):
     one, two = nodes
     said = ["a", "b", "c", "d"]
     for client, message in zip([one, two, one, two], said, strict=True):
         client.say(message)
     assert model.requests[-1].texts("user") == said
     assert model.requests[-1].texts("assistant") == [f"You said: {text}" for text in said[:-1]]
-    assert (actors(one), actors(two)) == (1, 0)
+    # A session that has a subprocess stays, and any other follows its messages.
+    assert (actors(one), actors(two)) == ((1, 0) if provider == "anthropic" else (0, 1))
 
     # Messages sent to both nodes at once run one at a time.
     model.reply("First.", hold := Hold())
@@ -68,6 +73,7 @@ def test_two_nodes_serve_one_conversation(nodes, model):
         assert (text_of(heard), heard[-1].data["status"]) == ("One, two, three.", "completed")
 
 
+@pytest.mark.parametrize("shared", ["nats"], indirect=True)
 def test_a_killed_nodes_sessions_wake_elsewhere_and_its_listeners_get_an_ending(nodes, model):
     one, two = nodes
     one.say("remember me", "idle")
@@ -90,8 +96,9 @@ def test_a_killed_nodes_sessions_wake_elsewhere_and_its_listeners_get_an_ending(
     assert model.requests[-1].texts("user") == ["remember me", "and now?"]
 
 
+@pytest.mark.parametrize(("shared", "provider"), EACH_ONCE, indirect=["shared"])
 def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
-    nodes, model, nats, tmp_path
+    nodes, model, shared, tmp_path
 ):
     one, two = nodes
     holds = {"written": Hold(), "only read": Hold()}
@@ -105,15 +112,15 @@ def test_a_node_that_thaws_after_a_takeover_commits_nothing_and_starts_no_tool(
 
     assert two.say("never mind", "written")["status"] == "completed"
     assert two.messages("only read")[-1]["status"] == "interrupted"
-    before = nats.stream_state("HOLODECK")
+    before = shared.state()
     one.server.process.send_signal(signal.SIGCONT)
     block_until(lambda: actors(one) == 0)
-    assert (nats.stream_state("HOLODECK"), refunds(tmp_path)) == (before, [])
+    assert (shared.state(), refunds(tmp_path)) == (before, [])
 
     one.say("still there?", "written")
     # With no saved text between them, Claude gets the first two as one message.
     assert "\n".join(model.requests[-1].texts("user")) == "refund\nnever mind\nstill there?"
-    assert (actors(one), actors(two)) == (0, 1)
+    assert actors(one) + actors(two) == 1
 
 
 @pytest.mark.parametrize("provider", ["openai"])

@@ -30,12 +30,12 @@ def agent(write_agent, provider):
 
 
 @pytest.fixture
-def start(nats, agent):
+def start(shared, agent):
     """Starts so many nodes, and gives a client of each, with its `server`."""
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
 
         def start(count):
-            servers = [ServeProcess(agent, "--store", nats.url) for _ in range(count)]
+            servers = [ServeProcess(agent, "--store", shared.url) for _ in range(count)]
             list(pool.map(stack.enter_context, servers))
             clients = [stack.enter_context(Client(server.url)) for server in servers]
             for client, server in zip(clients, servers, strict=True):
@@ -44,10 +44,6 @@ def start(nats, agent):
             return clients
 
         yield start
-
-
-def live_nodes(nats):
-    return nats.stream_state("KV_holodeck_nodes")["messages"]
 
 
 def busy(client):
@@ -69,13 +65,16 @@ def cut_after_a_refund(client, model):
     return turn_id
 
 
-def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, nats, tmp_path):
+@pytest.mark.parametrize(
+    ("shared", "provider"), [("nats", "anthropic"), ("postgres", "openai")], indirect=["shared"]
+)
+def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, shared, tmp_path):
     one, two = start(2)
     turn_id = cut_after_a_refund(one, model)
     model.reply(resumed := Hold(), "It is done.")
     one.server.kill()
 
-    block_until(lambda: live_nodes(nats) == 1)
+    block_until(lambda: shared.count("nodes") == 1)
     dead_at = time.monotonic()
     block_until(lambda: busy(two))
     assert time.monotonic() - dead_at < 5
@@ -85,12 +84,20 @@ def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, n
 
     assert outcome(two, turn_id) == ("completed", "Refunding. It is done.")
     assert (refunds(tmp_path), model.requests[-1].texts("tool")) == ([7], ["refunded 7"])
-    assert nats.stream_state("HOLODECK_ROWS")["messages"] == 0
+    assert shared.count("rows") == 0
 
 
 @pytest.mark.parametrize("provider", ["openai"])
 @pytest.mark.parametrize(
-    "fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=["killed", "frozen", "stopped"]
+    ("shared", "fault"),
+    [
+        ("nats", signal.SIGKILL),
+        ("nats", signal.SIGSTOP),
+        ("nats", signal.SIGTERM),
+        ("postgres", signal.SIGKILL),
+    ],
+    ids=["killed", "frozen", "stopped", "killed-on-postgres"],
+    indirect=["shared"],
 )
 def test_a_listener_on_another_node_ends_with_one_right_answer(start, model, tmp_path, fault):
     one, two = start(2)
@@ -127,12 +134,13 @@ def test_a_listener_on_another_node_ends_with_one_right_answer(start, model, tmp
 
 
 @pytest.mark.parametrize("provider", ["openai"])
-def test_a_command_that_reads_resumes_nothing_and_spoils_nothing(start, agent, model, nats):
+@pytest.mark.parametrize("shared", ["nats"], indirect=True)
+def test_a_command_that_reads_resumes_nothing_and_spoils_nothing(start, agent, model, shared):
     [one] = start(1)
     turn_id = cut_after_a_refund(one, model)
     one.server.kill()
 
-    shown = holodeck("sessions", "show", "s", "--json", "--agent", agent, "--store", nats.url)
+    shown = holodeck("sessions", "show", "s", "--json", "--agent", agent, "--store", shared.url)
     assert [turn["status"] for turn in json.loads(shown.stdout)["turns"]] == ["running"]
     assert len(model.requests) == 2
 

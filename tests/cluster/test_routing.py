@@ -1,4 +1,4 @@
-"""Any node takes any request. The nodes here are runtimes in one process, on a real NATS server."""
+"""Any node takes any request. The nodes here are runtimes in one process, on real servers."""
 
 import asyncio
 import math
@@ -21,16 +21,22 @@ from holodeck import (
 from holodeck.backends import BackendSessionError
 from holodeck.cluster import responder
 from holodeck.messages.commands import Recover
+from holodeck.sessions import supervisor
 from holodeck.store import Key, heartbeats
-from holodeck.store.nats import NatsStore, calls
+from holodeck.store.nats import NatsStore
+from holodeck.store.nats import calls as nats_calls
+from holodeck.store.postgres import calls as postgres_calls
 from tests.support.model import Call, Hold, Refuse, Think
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
 
+KEY = Key("demo", "default", "s")
+
 
 @pytest.fixture
-async def pair(node, write_agent):
-    """Two nodes. The first hosts the session `s`."""
+async def pair(node, write_agent, monkeypatch):
+    """Two nodes. The first hosts the session `s`, which is too long to move."""
+    monkeypatch.setattr(supervisor, "MOST_TURNS_TO_MOVE", 0)
     agent = write_agent(functions="def wipe() -> str:\n    return 'wiped'", gated=["wipe"])
     here, there = await node(agent), await node(agent)
     await here.session("s").send("first")
@@ -43,17 +49,22 @@ def actors(*runtimes):
 
 def lose_a_response(runtime, lost, monkeypatch):
     """The node's first response with these bytes in it goes into the returned list instead."""
-    monkeypatch.setattr(calls, "CALL_TIMEOUT", 0.5)
+    for calls in (nats_calls, postgres_calls):
+        monkeypatch.setattr(calls, "CALL_TIMEOUT", 0.5)
     monkeypatch.setattr(responder, "WINDOW", 0.2)
-    client, dropped = runtime._store.connection.client, []
-    publish = client.publish
+    store, dropped = runtime._store, []
+    on_nats = isinstance(store, NatsStore)
+    carrier, method = (
+        (store.connection.client, "publish") if on_nats else (store.calls.mail, "send")
+    )
+    send = getattr(carrier, method)
 
-    async def lossy(subject, payload=b"", *more, **options):
-        if ".response." in subject and lost in payload and not dropped:
+    async def lossy(address, payload=b"", *more, **options):
+        if (".response." in address or not on_nats) and lost in payload and not dropped:
             return dropped.append(payload)
-        return await publish(subject, payload, *more, **options)
+        return await send(address, payload, *more, **options)
 
-    monkeypatch.setattr(client, "publish", lossy)
+    monkeypatch.setattr(carrier, method, lossy)
     return dropped
 
 
@@ -70,6 +81,38 @@ async def test_a_remote_turn_has_the_same_events_and_reply_as_on_its_node(pair, 
     assert await turn.result() == await local.result()
     assert await there.session("s").transcript() == await here.session("s").transcript()
     assert (turn.new_session, actors(here, there)) == (False, [1, 0])
+
+
+async def test_an_idle_session_moves_with_its_messages_until_it_is_long(
+    node, shared, write_agent, model, monkeypatch
+):
+    monkeypatch.setattr(supervisor, "MOST_TURNS_TO_MOVE", 2)
+    nodes, hosts = [await node(write_agent()) for _ in range(2)], []
+    for number, message in enumerate("abcd"):
+        await nodes[number % 2].session("s").transcript()
+        await nodes[number % 2].session("s").send(message)
+        hosts.append(actors(*nodes))
+
+    assert hosts == [[1, 0], [0, 1], [1, 0], [1, 0]]
+    assert (model.requests[-1].texts("user"), shared.count("leases")) == ([*"abcd"], 1)
+
+
+@pytest.mark.parametrize("shared", ["postgres"], indirect=True)
+@pytest.mark.parametrize("why", ["busy", "the sender is full", "anthropic"])
+async def test_a_session_stays_where_moving_would_not_pay(node, write_agent, model, why):
+    agent = write_agent("anthropic" if why == "anthropic" else "openai")
+    here, there = await node(agent), await node(agent, max_sessions=1)
+    await here.session("s").send("first")
+    if why != "anthropic":
+        model.reply(hold := Hold(), "Held.")
+        await (here.session("s") if why == "busy" else there.session("other")).submit("wait")
+        await hold.reached
+    turn = await there.session("s").submit("second")
+    if why == "busy":
+        hold.release.set()
+
+    assert (await turn.result()).content == "You said: second"
+    assert [each._supervisor.hosts(KEY) for each in (here, there)] == [True, False]
 
 
 async def test_nodes_that_race_for_a_new_session_start_one_actor(node, write_agent, model):
@@ -176,11 +219,11 @@ async def test_a_cancel_that_is_sent_again_spares_the_next_turn(pair, model, mon
     assert len(dropped) == 1
 
 
-async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent, model):
+async def test_a_full_node_lets_another_take_the_session(node, shared, write_agent, model):
     agent = write_agent()
     full, other = await node(agent, max_sessions=1), await node(agent, max_sessions=1)
     model.otherwise = lambda request: [Hold()]
-    async with Runtime(agent, store=nats.url) as only_listing:
+    async with Runtime(agent, store=shared.url) as only_listing:
         await full.session("a").submit("one")
         await asyncio.gather(*(full.session("b").submit(text) for text in ("two", "three")))
         assert actors(full, other, only_listing) == [1, 1, 0]
@@ -194,7 +237,7 @@ async def test_a_full_node_lets_another_take_the_session(node, nats, write_agent
 async def test_a_turn_is_resumed_only_by_a_node_that_can_run_it(
     node, nats, write_agent, model, why_not
 ):
-    agent, key = write_agent(execution={"recovery": "resume"}), Key("demo", "default", "s")
+    agent, key = write_agent(execution={"recovery": "resume"}), KEY
     model.reply(hold := Hold())
     async with Runtime(agent, store=nats.url) as stopped:
         await stopped.session("s").submit("go")
@@ -246,11 +289,11 @@ async def test_a_draining_node_gives_up_idle_sessions_at_once_and_others_as_turn
 
 
 async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
-    node, nats, write_agent, model
+    node, shared, write_agent, model
 ):
     model.reply("Half", Hold())
     staying = await node(agent := write_agent())
-    async with Runtime(agent, store=nats.url) as leaving:
+    async with Runtime(agent, store=shared.url) as leaving:
         await leaving.session("s").submit("go")
         await text_so_far(listener := await staying.session("s").join(), "Half")
     *_, ending = [event async for event in listener.events(after=4)]
@@ -306,13 +349,12 @@ async def test_a_node_whose_own_heartbeat_was_late_takes_no_other_for_dead(nats)
     await store.close()
 
 
-async def test_closing_leaves_no_task_and_no_key(nats, write_agent):
+async def test_closing_leaves_no_task_and_no_key(shared, write_agent):
     before = asyncio.all_tasks()
     agent = write_agent()
-    async with Runtime(agent, store=nats.url) as one, Runtime(agent, store=nats.url) as two:
+    async with Runtime(agent, store=shared.url) as one, Runtime(agent, store=shared.url) as two:
         await one.session("s").send("one")
         await two.session("s").send("two")
         await two.sessions()
     assert asyncio.all_tasks() == before
-    for bucket in ("KV_holodeck_nodes", "KV_holodeck_leases"):
-        assert nats.stream_state(bucket)["messages"] == 0
+    assert (shared.count("nodes"), shared.count("leases")) == (0, 0)
