@@ -11,7 +11,7 @@ import yaml
 
 from holodeck.config.model_names import CURRENT_MODELS
 from tests.support.model import ScriptedModel
-from tests.support.postgres import database, shared_postgres, vector_database  # noqa: F401
+from tests.support.postgres import database, shared_pgbouncer, shared_postgres, vector_database  # noqa: F401
 from tests.support.slowness import is_slow
 
 KEY = "sk-dummy-0123456789"

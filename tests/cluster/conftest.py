@@ -39,7 +39,7 @@ def shared(request):
     return SimpleNamespace(
         url=url,
         count=lambda what: int(server.sql(f"SELECT count(*) FROM {schema}.{tables[what]}")),
-        state=lambda: server.sql(f"SELECT id, seq FROM {schema}.journals ORDER BY number"),
+        state=lambda: server.sql(f"SELECT sum(seq) FROM {schema}.journals WHERE kind = 'session'"),
     )
 
 

@@ -15,12 +15,12 @@ def nats(tmp_path):
         yield running
 
 
-@pytest.fixture(params=["memory", "sqlite", "nats", "postgres"])
+@pytest.fixture(params=["memory", "sqlite", "nats", "postgres", "pgbouncer"])
 async def open_store(request, tmp_path):
     """Opens the test's store, as often as it is called."""
     url = request.getfixturevalue("nats").url if request.param == "nats" else None
-    if request.param == "postgres":
-        url = request.getfixturevalue("shared_postgres").new_schema()
+    if on_postgres := request.param in ("postgres", "pgbouncer"):
+        url = request.getfixturevalue(f"shared_{request.param}").new_schema()
     async with AsyncExitStack() as stack:
 
         async def open_store():
@@ -28,7 +28,7 @@ async def open_store(request, tmp_path):
                 opened = MemoryStore(3600, lambda key: False)
             elif request.param == "sqlite":
                 opened = await SqliteStore.open(tmp_path / "sessions.db")
-            elif request.param == "postgres":
+            elif on_postgres:
                 opened = await PostgresStore.open(url, {})
             else:
                 opened = await NatsStore.open(url, {})

@@ -191,6 +191,24 @@ async def test_a_conversation_goes_on_in_nats_after_the_commands_move_it(
     assert "4711" in model.requests[-1].texts("user")[-1]
 
 
+async def test_a_conversation_passes_through_every_store_unchanged(
+    write_agent, model, nats, shared_postgres, tmp_path
+):
+    agent, transcripts = write_agent(), []
+    stores = [None, shared_postgres.new_schema(), nats.url, shared_postgres.new_schema(), "last.db"]
+    for step, store in enumerate(stores):
+        async with Runtime(agent, store=store) as runtime:
+            session = runtime.session("s", owner="ann")
+            if step:
+                await runtime.import_sessions(tmp_path / f"{step - 1}.gz")
+                assert await session.transcript() == transcripts[-1]
+            await session.send(f"{step}", files=[File("notes.txt", b"Code %d." % step)])
+            transcripts.append(await session.transcript())
+            await runtime.export_sessions(tmp_path / f"{step}.gz")
+    said = model.requests[-1].texts("user")
+    assert [f"Code {step}." in text for step, text in enumerate(said)] == [True] * 5
+
+
 async def test_the_commands_say_what_they_left_out(write_agent, backup):
     agent = write_agent()
     async with Runtime(agent) as runtime:

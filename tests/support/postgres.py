@@ -32,12 +32,19 @@ _WITH_PGVECTOR = "/opt/postgresql/bin"
 """Where `.ci/run` installs it. Without that, any PostgreSQL on the path will do."""
 _ACCOUNT = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 """Neither program runs as root."""
+_names = (f"test_{number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="session")
 def shared_postgres():
     with Postgres("fsync = off") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def shared_pgbouncer(shared_postgres):
+    with PgBouncer(shared_postgres) as pooler:
+        yield pooler
 
 
 @pytest.fixture
@@ -75,6 +82,10 @@ class _Server:
 
     def url_of(self, database):
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_schema(self):
+        """The URL of an empty store, which is quicker to make than a database."""
+        return f"{self.url}?schema={next(_names)}"
 
     def start(self):
         """Start it, with the data that it had."""
@@ -118,15 +129,10 @@ class Postgres(_Server):
         found = shutil.which("postgres", path=_WITH_PGVECTOR) or program("postgres")
         self.programs = Path(found).resolve().parent
         self._config = config
-        self._names = (f"test_{number}" for number in itertools.count())
 
     def new_database(self, options=""):
-        self.sql(f"CREATE DATABASE {(name := next(self._names))} {options}")
+        self.sql(f"CREATE DATABASE {(name := next(_names))} {options}")
         return self.url_of(name)
-
-    def new_schema(self):
-        """The URL of an empty store, which is quicker to make than a database."""
-        return f"{self.url}?schema={next(self._names)}"
 
     def sql(self, statements, url=None):
         """What psql prints for them, bare."""

@@ -73,6 +73,8 @@ class Database:
             async with self._slots:
                 if self._closed or time.monotonic() > self._away_since + OUTAGE_PATIENCE:
                     raise StoreError(self.outage or "The store is closed.")
+                if time.monotonic() > deadline:
+                    raise self.explain(TimeoutError())
                 try:
                     return await self._attempt(statement, values, ANSWER_PATIENCE)
                 except FAULTS as error:
@@ -93,8 +95,10 @@ class Database:
                 await self._attempt(statement, values, DIAL_PATIENCE)
                 return
             except FAULTS as error:
-                if not (reuses and _is_passing(error)):
+                if not _is_passing(error):
                     raise self.explain(error) from None
+                if not reuses:  # A pooler takes connections even while its server is away.
+                    raise self._note_outage(error) from None
 
     def explain(self, error: Exception) -> StoreError:
         if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
@@ -110,8 +114,7 @@ class Database:
         try:
             connection = self._reuse() or await self.dial()
         except FAULTS as error:
-            self.outage = str(self.explain(error))
-            self._away_since = min(self._away_since, time.monotonic())
+            self._note_outage(error)
             raise
         try:
             async with asyncio.timeout(limit):
@@ -126,6 +129,11 @@ class Database:
         if self._closed:
             self._drop_idle()
         return rows
+
+    def _note_outage(self, error: Exception) -> StoreError:
+        self.outage = str(explained := self.explain(error))
+        self._away_since = min(self._away_since, time.monotonic())
+        return explained
 
     def _reuse(self) -> asyncpg.Connection | None:
         while self._idle and self._idle[0][1] < time.monotonic() - _MOST_IDLE:

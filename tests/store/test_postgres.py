@@ -1,0 +1,185 @@
+"""What only the PostgreSQL store has: its URL, its schema and its connections."""
+
+import asyncio
+import logging
+
+import pytest
+
+from holodeck import ConfigError, Runtime, StoreError
+from holodeck.store import ConflictError, Key
+from holodeck.store.postgres import PostgresStore, schema, settings
+from holodeck.store.postgres.mail import Mail
+from tests.store.journals import KEY, batch, blobs, bodies, files, write
+from tests.support.model import Hold
+from tests.support.ports import free_port
+from tests.support.postgres import PASSWORD, USER
+from tests.support.terminal import holodeck
+from tests.support.turns import text_so_far
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize(
+    ("url", "password"),
+    [
+        ("postgresql://ann:p%40ss@db:5433/app", "p@ss"),
+        ("postgres://ann:p@s/s?w#rd@db:5433/app?sslmode=require", "p@s/s?w#rd"),
+        (" postgresql://db:5433/app?user=ann&password=a@b\n", "a@b"),
+        ("postgresql://ann@db:5433/app", "from-the-variable"),
+    ],
+)
+def test_a_password_is_read_as_people_paste_it_and_kept_out_of_sight(url, password):
+    read = settings.read(url, {"PGPASSWORD": "from-the-variable"})
+    assert (read.password, read.name) == (password, "PostgreSQL at db:5433")
+    assert read.dsn.startswith("postgresql://db:5433/app?")
+    assert password not in repr(read) + read.dsn
+
+
+@pytest.mark.parametrize(
+    ("store", "message"),
+    [
+        ("postgresql://ann:hunter2/app", "cannot be read"),
+        ("postgresql://ann:hunter2@127.0.0.1:99999/app", "cannot be read"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?shema=x", "takes these options"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?schema=a;b", "`schema` must be"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?pool_size=0", "from 1 to 99"),
+        ("postgresql+asyncpg://ann:hunter2@127.0.0.1:1/app", "or a postgresql://"),
+        ("jdbc:postgresql://127.0.0.1:1/app?password=hunter2", "or a postgresql://"),
+        ("host=127.0.0.1 port=1 password=hunter2", "or a postgresql://"),
+    ],
+)
+async def test_a_wrong_url_is_refused_without_its_password(write_agent, store, message):
+    with pytest.raises(ConfigError) as refusal:
+        await Runtime(write_agent(), store=store).__aenter__()
+    assert message in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_server_that_will_not_do_is_an_error_at_start(shared_postgres):
+    server = shared_postgres
+    server.sql("CREATE SCHEMA theirs; CREATE TABLE theirs.orders ()")
+    await (await PostgresStore.open(f"{server.url}?schema=newer", {})).close()
+    server.sql("UPDATE newer.format SET version = version + 1")
+    for url, message in [
+        (server.url.replace(str(server.port), str(free_port())), "out of reach .connection refu"),
+        (server.url.replace(PASSWORD, "hunter2"), "password authentication failed"),
+        (server.url_of("missing"), 'database "missing" does not exist'),
+        (f"{server.url}?sslmode=require", "rejected SSL"),
+        (f"{server.url}?schema=theirs", "some other program's tables"),
+        (f"{server.url}?schema=newer", "written by a newer HoloDeck"),
+        (server.new_database("ENCODING 'LATIN1' TEMPLATE template0"), "ENCODING 'UTF8'"),
+    ]:
+        with pytest.raises(StoreError, match=message) as refusal:
+            await PostgresStore.open(url, {})
+        assert "hunter2" not in str(refusal.value)
+        assert PASSWORD not in str(refusal.value)
+
+
+@pytest.mark.parametrize("way", ["postgres", "pgbouncer"])
+async def test_ten_nodes_that_start_at_once_migrate_once(
+    request, shared_postgres, way, monkeypatch
+):
+    url = request.getfixturevalue(f"shared_{way}").new_schema()
+    later = "CREATE TABLE holodeck.later (n int); INSERT INTO holodeck.later VALUES (1)"
+    for migrations in (schema.MIGRATIONS, [*schema.MIGRATIONS, later]):
+        monkeypatch.setattr(schema, "MIGRATIONS", migrations)
+        stores = await asyncio.gather(*(PostgresStore.open(url, {}) for _ in range(10)))
+        await write(stores[0], KEY, b"kept")
+        await asyncio.gather(*(store.close() for store in stores))
+
+    name = url.rpartition("=")[2]
+    counts = (f"(SELECT count(*) FROM {name}.{table})" for table in ("format", "later", "batches"))
+    assert shared_postgres.sql(f"SELECT {', '.join(counts)}") == "1|1|2"
+
+
+async def test_a_user_needs_only_a_schema_and_nothing_lands_outside_it(shared_postgres, database):
+    shared_postgres.sql(
+        f"CREATE USER humble PASSWORD '{PASSWORD}'; CREATE SCHEMA holodeck AUTHORIZATION humble",
+        database,
+    )
+    store = await PostgresStore.open(database.replace(USER, "humble"), {})
+    await write(store, KEY, b"body", blobs=blobs(b"file"))
+    await store.close()
+
+    owned = "SELECT DISTINCT schemaname FROM pg_tables WHERE tableowner = 'humble'"
+    assert shared_postgres.sql(owned, database) == "holodeck"
+
+
+async def test_rival_writers_and_deleters_never_lose_a_shared_blob(shared_postgres):
+    store = await PostgresStore.open(shared_postgres.new_schema(), {})
+
+    async def come_and_go(key):
+        for _ in range(20):
+            await write(store, key, b"body", blobs=blobs(b"shared"))
+            assert await files(store, key) == [b"shared"]
+            await store.delete(key)
+
+    await asyncio.gather(*(come_and_go(Key("demo", "default", id_)) for id_ in "abcd"))
+    outcomes = await asyncio.gather(
+        *(store.append(KEY, 0, batch()) for _ in range(8)), return_exceptions=True
+    )
+    assert sum(isinstance(each, ConflictError) for each in outcomes) == 7
+    assert await bodies(store) == [b"body"]
+    await store.close()
+
+
+async def test_turns_that_wait_for_their_model_hold_no_connection(
+    shared_postgres, write_agent, model
+):
+    url = f"{shared_postgres.new_schema()}&pool_size=1&application_name=counted"
+    model.otherwise = lambda request: [Hold()] if request.texts("user") == ["wait"] else ["Done."]
+    async with Runtime(write_agent(), store=url) as runtime:
+        await asyncio.gather(*(runtime.session().submit("wait") for _ in range(30)))
+        await until(lambda: len(model.requests) == 30)
+        assert (await runtime.session().send("go")).content == "Done."
+        states = shared_postgres.sql(
+            "SELECT state FROM pg_stat_activity WHERE application_name = 'counted'"
+        )
+    # The pool's one, the heartbeat's and the listener's.
+    assert 2 <= len(states.splitlines()) <= 3
+    assert "transaction" not in states
+
+
+@pytest.mark.parametrize("listens", [False, True])
+async def test_two_nodes_work_through_pgbouncer(
+    shared_postgres, shared_pgbouncer, write_agent, model, monkeypatch, listens
+):
+    if listens:
+        monkeypatch.setenv(settings.LISTEN_VARIABLE, shared_postgres.url)
+    agent, url = write_agent(), shared_pgbouncer.new_schema()
+    model.reply("Half", hold := Hold(), " and the rest.")
+    async with Runtime(agent, store=url) as one, Runtime(agent, store=url) as two:
+        await one.session("s").submit("go")
+        await text_so_far(joined := await two.session("s").join(), "Half")
+        hold.release.set()
+        assert (await joined.result()).content == "Half and the rest."
+        await until(lambda: two._store.calls.mail.is_listening == listens)
+
+
+async def test_a_callers_token_passes_between_nodes_but_never_into_a_table(
+    shared_postgres, write_agent, monkeypatch, caplog
+):
+    agent, url, rows, take = write_agent(), shared_postgres.new_schema(), [], Mail._take
+
+    async def watched(mail):
+        rows.extend(taken := await take(mail))
+        return taken
+
+    monkeypatch.setattr(Mail, "_take", watched)
+    caplog.set_level(logging.DEBUG)
+    async with Runtime(agent, store=url) as one, Runtime(agent, store=url) as two:
+        await one.session("s").send("first")
+        assert (await two.session("s", token="dummy-token").send("second")).status == "completed"
+    assert rows
+    assert not any(b"dummy-token" in sealed or b"second" in sealed for _, sealed in rows)
+    assert PASSWORD not in caplog.text
+
+
+def test_the_variable_names_the_store_of_every_command_and_the_flag_wins(
+    shared_postgres, write_agent, tmp_path
+):
+    agent = write_agent()
+    (agent.parent / ".env").write_text(f"HOLODECK_STORE={shared_postgres.new_schema()}\n")
+    assert "You said: hello" in holodeck("chat", agent, stdin="hello\n").stdout
+    assert "hello" in holodeck("sessions", "list", "--agent", agent).stdout
+    assert "hello" not in holodeck("sessions", "list", "--agent", agent, "--store", "memory").stdout
+    assert not list(tmp_path.rglob("sessions.db"))
