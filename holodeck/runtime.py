@@ -192,6 +192,11 @@ class Runtime:
         read = partial(self._store.sessions, self.agent.name, owner)
         return await listing.page(read, limit, after)
 
+    async def owners(self) -> list[str]:
+        """The names of all who have stored conversations. This goes through every one."""
+        entries = await self._store.entries(self.agent.name)
+        return sorted({entry.key.owner for entry in entries if entry.key.kind == "session"})
+
     async def search_sessions(
         self, query: str, *, owner: str = "default", limit: int = 50, after: str | None = None
     ) -> SessionPage:

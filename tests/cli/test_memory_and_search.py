@@ -37,6 +37,13 @@ def test_a_conversation_is_renamed_found_and_erased(run):
     assert run("sessions", "search", "天気").stdout == "No conversation has these words.\n"
 
 
+def test_an_empty_list_names_the_owners_who_have_conversations(run, tmp_path):
+    said = holodeck("sessions", "list", cwd=tmp_path).stdout
+    assert "default has no conversations. Other owners do: ann." in said
+    run("sessions", "erase")
+    assert run("sessions", "list").stdout == "There are no conversations.\n"
+
+
 def test_erase_needs_an_owner(write_agent):
     done = holodeck("sessions", "erase", "--agent", write_agent())
     assert (done.returncode, "--owner" in done.stderr) == (1, True)

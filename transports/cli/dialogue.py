@@ -3,15 +3,18 @@
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 from rich.text import Text
 
 from holodeck import (
     Approval,
+    Attachment,
     FileId,
     HoloDeckError,
+    InvalidRequestError,
+    Message,
     Runtime,
     Session,
     ToolSuspended,
@@ -37,14 +40,24 @@ if TYPE_CHECKING:
 _OPEN = ("running", "queued")
 _HELP = {
     "/attach PATH": "Send a file with your next message",
+    "/retry": "Ask for another reply to your last message",
+    "/edit [TEXT]": "Change your last message, and send it again",
+    "/cost": "Show what this conversation has used",
     "/clear": "Start again with an empty history",
     "/sources": "Show the passages that the last reply drew on",
     "/help": "Show this list",
     "exit, quit": "Leave (or Ctrl-D)",
-    "Ctrl-C": "Stop a reply; at the prompt, leave",
+    "Ctrl-C": "Stop a reply, or clear the line; at an empty prompt, leave",
     "Alt-Enter": "Start a new line",
     "Up, Ctrl-R": "Recall or search earlier messages",
 }
+
+
+class _Asked(NamedTuple):
+    """A user's message, and the turn that it followed."""
+
+    parent: str
+    message: Message
 
 
 class Dialogue:
@@ -190,6 +203,14 @@ class Dialogue:
                 transcript = await self._session.transcript(file_contents=False)
                 sources = transcript.turns[-1].sources if transcript and transcript.turns else ()
                 self._screen.show(*passages.all_whole(sources))
+            case ["/cost"]:
+                self._screen.show(
+                    *wording.spent(await self._session.transcript(file_contents=False))
+                )
+            case ["/retry"]:
+                return await self._send_again(await self._last_asked())
+            case ["/edit", *text]:
+                return await self._edit("".join(text))
             case ["/attach", *path]:
                 await self._attach("".join(path))
             case [word] if self._keyboard and re.fullmatch("/[a-z]+", word):
@@ -207,16 +228,49 @@ class Dialogue:
             self._files.append(await self._runtime.upload(path, owner=self._owner))
             self.note(f"Attached {path.name}. It goes with your next message.")
 
+    async def _last_asked(self) -> _Asked:
+        for file_contents in (False, True):  # Reading every file is slow, and seldom needed.
+            transcript = await self._session.transcript(file_contents=file_contents)
+            turns = transcript.turns if transcript else []
+            if not (asked := [_Asked(t.parent, t.message) for t in turns if t.message]):
+                raise InvalidRequestError("There is no message yet to send again.")
+            if not asked[-1].message.files:
+                break
+        return asked[-1]
+
+    async def _edit(self, text: str) -> list[ToolSuspended]:
+        asked = await self._last_asked()
+        if not text:
+            if not self._keyboard:
+                raise InvalidRequestError("Give the new message after /edit.")
+            if not (text := await self._keyboard.edit(asked.message.content)).strip():
+                self.note("The message stays as it was.")
+                return []
+            check_text(text)
+        return await self._send_again(asked, text)
+
+    async def _send_again(self, asked: _Asked, text: str = "") -> list[ToolSuspended]:
+        """The conversation forks, so the earlier reply stays in the store."""
+        message = asked.message
+        return await self._turn(text or message.content, parent=asked.parent, files=message.files)
+
     async def _turn(
-        self, message: str = "", answers: Sequence[Approval] = ()
+        self,
+        message: str = "",
+        answers: Sequence[Approval] = (),
+        *,
+        parent: str | None = None,
+        files: Sequence[Attachment] = (),
     ) -> list[ToolSuspended]:
         with self._working():
             # Ctrl-C waits until there is a turn to cancel.
             with self._signals.interruptible() as step, anyio.CancelScope(shield=True):
-                turn = await self._session.submit(message, files=self._files, answers=answers)
+                turn = await self._session.submit(
+                    message, files=[*files, *self._files], parent=parent, answers=answers
+                )
             self._open.append(turn)
             self._files, self.stored, self._awaited = [], True, None
-            self._sent += bool(message)
+            self._sent += bool(message) and parent is None
             if step.cancel_called:
                 await turn.cancel()
             ended = await self._follow(turn)

@@ -11,10 +11,12 @@ import anyio
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import NestedCompleter, PathCompleter
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import DummyHistory
 from prompt_toolkit.input.typeahead import clear_typeahead
-from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.plain_text import PlainTextOutput
 from prompt_toolkit.output.vt100 import Vt100_Output
@@ -33,6 +35,7 @@ class Keyboard:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._draft = ""
+        self._is_editing = False
         self._output = create_output(always_prefer_tty=True)
         if is_dumb_terminal():
             self._output = PlainTextOutput(self._output.stdout or sys.stderr)
@@ -41,7 +44,10 @@ class Keyboard:
             self._output.enable_cpr = False
         keys = KeyBindings()
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
-        commands = {"/attach": PathCompleter(expanduser=True), "/clear": None, "/help": None}
+        has_text = Condition(lambda: self._is_editing or bool(self._messages.default_buffer.text))
+        keys.add("c-c", filter=has_focus(DEFAULT_BUFFER) & has_text)(self._abandon_line)
+        commands: dict[str, Any] = dict.fromkeys(["/clear", "/cost", "/edit", "/help", "/retry"])
+        commands["/attach"] = PathCompleter(expanduser=True)
         # A session that is handed its output directly no longer adapts to a dumb terminal.
         with create_app_session(output=self._output):
             self._messages = PromptSession[str](
@@ -79,6 +85,14 @@ class Keyboard:
     async def read(self) -> str:
         draft, self._draft = self._draft, ""
         return await self._ask(self._messages, draft)
+
+    async def edit(self, text: str) -> str:
+        """The text as the user changes it, or nothing if they press Ctrl-C."""
+        self._is_editing = True
+        try:
+            return await self._ask(self._messages, text)
+        finally:
+            self._is_editing = False
 
     async def read_until(self, event: Coroutine[Any, Any, None]) -> str | None:
         """None if the event comes first. What was typed so far is back at the next prompt."""
@@ -128,8 +142,19 @@ class Keyboard:
         self._output.flush()
         return answer
 
+    def _abandon_line(self, event: KeyPressEvent) -> None:
+        if self._is_editing:
+            event.app.exit(result="")
+        else:
+            # Unlike `reset`, this keeps the history at hand, and Ctrl-_ undoes it.
+            event.current_buffer.text = ""
+
     def _prompt(self) -> StyleAndTextTuples:
         over = self._messages.app.is_done
         bars = [] if over else self._steps.bars(self._output.get_size().columns - 1)
         above = "".join(f"{bar.plain}\n" for bar in bars)
-        return [("ansicyan", above), ("bold ansigreen", "You:"), ("", " ")]
+        return [
+            ("ansicyan", above),
+            ("bold ansigreen", "Edit:" if self._is_editing else "You:"),
+            ("", " "),
+        ]

@@ -26,6 +26,8 @@ from transports.cli.store_commands import DEFAULTS, Options, iso_time, print_jso
 
 _DAY = 24 * 60 * 60
 
+_MOST_OWNERS = 10
+
 sessions = App(name="sessions")
 sessions.command("transports.cli.transfer:export", "export", help="Back up to a file.", sort_key=4)
 sessions.command("transports.cli.transfer:import_", "import", help="Add from a file.", sort_key=5)
@@ -38,7 +40,8 @@ def list_(*, owner: flags.Owner = "default", options: Options = DEFAULTS) -> Non
     """List conversations, the most recently used first."""
 
     async def work(runtime: Runtime) -> None:
-        await _list(partial(runtime.sessions, owner=owner), "There are no conversations.", options)
+        if not (await _list(partial(runtime.sessions, owner=owner), options) or options.json):
+            write([Text(safe(_none_of(owner, await runtime.owners())))])
 
     run(work, options)
 
@@ -53,7 +56,8 @@ def search(
 
     async def work(runtime: Runtime) -> None:
         read = partial(runtime.search_sessions, " ".join(words), owner=owner)
-        await _list(read, "No conversation has these words.", options)
+        if not (await _list(read, options) or options.json):
+            write([Text("No conversation has these words.")])
 
     run(work, options)
 
@@ -170,9 +174,18 @@ def erase(
     run(work, options)
 
 
-async def _list(
-    read: Callable[..., Awaitable[SessionPage]], if_none: str, options: Options
-) -> None:
+def _none_of(owner: str, others: list[str]) -> str:
+    if not others:
+        return "There are no conversations."
+    more = f" and {len(others) - _MOST_OWNERS:,} more" if len(others) > _MOST_OWNERS else ""
+    return (
+        f"The owner {owner} has no conversations. Other owners do: "
+        f"{', '.join(others[:_MOST_OWNERS])}{more}. Choose one with --owner."
+    )
+
+
+async def _list(read: Callable[..., Awaitable[SessionPage]], options: Options) -> bool:
+    """Says whether there were any."""
     page = await read(limit=500)
     found = list(page.sessions)
     while page.next:
@@ -182,8 +195,9 @@ async def _list(
         err.print(Text("This store can search titles only.", "dim"))
     if options.json:
         print_json([_listed(info) for info in found])
-    else:
-        write(_rows(found) if found else [Text(if_none)])
+    elif found:
+        write(_rows(found))
+    return bool(found)
 
 
 async def _transcript(session: Session) -> Transcript:

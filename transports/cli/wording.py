@@ -16,12 +16,15 @@ from holodeck import (
     FinishReason,
     HoloDeckError,
     RateLimitedError,
+    TokenUsage,
     ToolCall,
     ToolProgress,
     ToolStarted,
     ToolSuspended,
+    Transcript,
     TurnEnded,
     TurnRecord,
+    Usage,
 )
 from transports.cli.safe_text import safe
 
@@ -146,14 +149,34 @@ def dollars(amount: float) -> str:
 
 
 def cost(ended: TurnEnded | TurnRecord) -> str:
-    used = ended.tokens_used
+    priced = f", {_price(ended.cost_usd)} on {exact(ended.model)}" if ended.model else ""
+    return f"{_tokens(ended.tokens_used)}, {ended.execution_time:.1f}s{priced}"
+
+
+def spent(transcript: Transcript | None) -> list[Text]:
+    """The total counts the replies that were replaced, since they were paid for."""
+    if not (transcript and transcript.turns):
+        return [Text("Nothing has been spent yet.")]
+    total = Usage()
+    for turn in (*transcript.turns, *transcript.forks):
+        total += Usage(1, turn.tokens_used, turn.cost_usd if turn.tokens_used.total_tokens else 0)
+    in_all = f"{_tokens(total.tokens_used)}, {_price(total.cost_usd)}, {count(total.turns, 'turn')}"
+    return [
+        Text.assemble(("Last turn:    ", "dim"), cost(transcript.turns[-1])),
+        Text.assemble(("Conversation: ", "dim"), in_all),
+    ]
+
+
+def _price(amount: float | None) -> str:
+    return "cost unknown" if amount is None else dollars(amount)
+
+
+def _tokens(used: TokenUsage) -> str:
     cached = f" with {used.cached_tokens:,} cached" if used.cached_tokens else ""
     reasoned = f" with {used.reasoning_tokens:,} of reasoning" if used.reasoning_tokens else ""
-    price = "cost unknown" if ended.cost_usd is None else dollars(ended.cost_usd)
-    priced = f", {price} on {exact(ended.model)}" if ended.model else ""
     return (
         f"{count(used.total_tokens, 'token')} ({used.prompt_tokens:,} in{cached}, "
-        f"{used.completion_tokens:,} out{reasoned}), {ended.execution_time:.1f}s{priced}"
+        f"{used.completion_tokens:,} out{reasoned})"
     )
 
 
