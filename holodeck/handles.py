@@ -24,8 +24,8 @@ from holodeck.messages.commands import (
 from holodeck.messages.errors import HoloDeckError, NotFoundError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
-from holodeck.messages.views import Reply, Transcript
-from holodeck.sessions import inputs
+from holodeck.messages.views import ModelRequest, Reply, Transcript
+from holodeck.sessions import inputs, requests
 from holodeck.sessions.blobs import Contents
 from holodeck.sessions.host import Host
 from holodeck.sessions.inputs import FileSource
@@ -190,6 +190,10 @@ class Session:
         if not (transcript and file_contents):
             return transcript
         return await Contents(self._runtime._store_of(self._key), self._key).transcript(transcript)
+
+    async def requests(self, turn_id: str | None = None) -> list[ModelRequest]:
+        """What the models were sent in one turn, or else in all, and what came of it."""
+        return await requests.read(self._runtime._store_of(self._key), self._key, turn_id)
 
     async def cancel(self) -> None:
         """End the running turn, keeping its text so far."""

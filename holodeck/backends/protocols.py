@@ -13,7 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
-from holodeck.messages.exchange import NOBODY_TO_ASK
+from holodeck.messages.exchange import NOBODY_TO_ASK, Asking
 from holodeck.messages.exchange import Checkpoint as Checkpoint
 from holodeck.messages.exchange import ExecutionResult as ExecutionResult
 from holodeck.messages.exchange import ModelReply as ModelReply
@@ -102,6 +102,8 @@ class TurnContext(Struct, frozen=True):
     Take them through the gate before all else, as if the model had just made them.
     """
     gate: Gate = field(default_factory=_Unattended)
+    on_request: Callable[[Asking], None] = lambda asking: None
+    """Told of each request before it is made, so that it can be inspected later."""
 
     def __post_init__(self) -> None:
         if not hasattr(self.gate, "run"):

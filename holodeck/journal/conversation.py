@@ -7,6 +7,7 @@ from holodeck.journal.records import (
     CallStarted,
     CallSuspended,
     Cleared,
+    ModelAsked,
     ModelReplied,
     Recalled,
     Record,
@@ -40,6 +41,8 @@ class Conversation:
         """Every call that has ever waited, as it first did."""
         self.taken_up_in: dict[str, TurnLog] = {}
         """The turn, on whichever branch, that first ran or denied each of those."""
+        self.briefing = "", ""
+        """The blobs that the latest request named, and that the store therefore has."""
         self.head = START
         self.title = ""
         self.recalled: Recalled | None = None
@@ -74,6 +77,8 @@ class Conversation:
                     del self.open[log.id]
                 elif isinstance(record, CallSuspended):
                     self.suspended.setdefault(record.call_id, record)
+                elif isinstance(record, ModelAsked):
+                    self.briefing = record.briefing
                 elif isinstance(record, CallStarted) and record.resumed:
                     self.taken_up_in.setdefault(record.call_id, log)
         if isinstance(record, TurnAccepted | TurnBegan | ModelReplied | CallFinished):

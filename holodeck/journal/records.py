@@ -88,6 +88,17 @@ class Reasoned(_Published, frozen=True, tag="reasoning", gc=False):
     text: str
 
 
+class ModelAsked(_OfTurn, frozen=True, tag="model_asked"):
+    """A request was made. `journal/requests.py` rebuilds it."""
+
+    at: float
+    model: str
+    briefing: tuple[str, str]
+    """The digests of its instructions and of its tools."""
+    messages: int | None = None
+    unstored: dict[int, Message] = {}
+
+
 class ModelReplied(_OfTurn, frozen=True, tag="model_replied"):
     """One model request was answered in full, with the text and reasoning before this record."""
 
@@ -200,7 +211,7 @@ class Recalled(Struct, frozen=True, tag="recalled"):
 
 CallRecord = CallStarted | CallSuspended | CallFinished
 Published = TextSaid | Reasoned | CallRecord | HandedOff | Rewound | TurnClosed
-TurnEntry = Published | TurnBegan | ModelReplied | BackendSaved
+TurnEntry = Published | TurnBegan | ModelAsked | ModelReplied | BackendSaved
 Record = TurnAccepted | TurnEntry | TakenOver | Cleared | Renamed | Recalled
 
 

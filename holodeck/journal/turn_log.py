@@ -15,6 +15,7 @@ from holodeck.journal.records import (
     CallStarted,
     CallSuspended,
     HandedOff,
+    ModelAsked,
     ModelReplied,
     Reasoned,
     Rewound,
@@ -103,6 +104,8 @@ class TurnLog:
                 self.began, self.began_at, self.acted = record, self.began_at or record.at, False
                 self.spent += Usage(0, record.usage, record.cost_usd)
                 self.agent = record.agent
+                return
+            case ModelAsked():
                 return
             case BackendSaved():
                 self.checkpoint = Checkpoint(record.data)

@@ -34,6 +34,19 @@ class Reasoning(Struct, frozen=True, gc=False):
     text: str
 
 
+class Asking(Struct, frozen=True):
+    """A request to the model, as far as the journal cannot tell it."""
+
+    model: str
+    instructions: str
+    tools: str
+    """A JSON list of their names, descriptions and parameters."""
+    messages: int | None = None
+    """How many are sent. None if all go to an SDK, which makes the requests."""
+    unstored: dict[int, Message] = {}
+    """Those that the journal does not have, by their position."""
+
+
 class ModelReply(Struct, frozen=True):
     """One model request has been answered in full.
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from holodeck.messages.events import ToolSuspended
 from holodeck.messages.values import (
+    ClientTool,
     Ending,
     Failure,
     FinishReason,
@@ -160,3 +161,36 @@ class Health(Struct, frozen=True):
     backend_ready: bool
     diagnostics: list[str]
     """What is wrong, if anything."""
+
+
+class TimedCall(Struct, frozen=True):
+    """A call, and when it ran, if it has."""
+
+    call: ToolCall
+    at: float | None = None
+    duration: float | None = None
+
+
+class ModelRequest(Struct, frozen=True):
+    """What a model was sent, and what came of it."""
+
+    turn_id: str
+    at: float
+    model: str
+    agent: str | None = None
+    """In a team, whose request it was."""
+    to_sdk: bool = False
+    """This is what the Claude Agent SDK was handed. It may have made many requests of it."""
+    instructions: str = ""
+    tools: tuple[ClientTool, ...] = ()
+    messages: tuple[Message, ...] = ()
+    context: str = ""
+    """The client's, which went before the text of the turn's message."""
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[TimedCall, ...] = ()
+    finish_reason: FinishReason | None = None
+    failure: str | None = None
+    duration: float | None = None
+    tokens_used: TokenUsage = TokenUsage()
+    cost_usd: float | None = None

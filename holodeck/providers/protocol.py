@@ -1,12 +1,12 @@
 """What a backend may ask of a provider's client, whichever protocol that speaks."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from typing import Any, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, json
 
 from holodeck.messages.exchange import Reasoning
-from holodeck.messages.values import FinishReason, Message, Signature, TokenUsage
+from holodeck.messages.values import ClientTool, FinishReason, Message, Signature, TokenUsage
 
 
 class OfferedTool(Protocol):
@@ -20,6 +20,11 @@ class OfferedTool(Protocol):
 
     @property
     def parameters(self) -> dict[str, Any]: ...
+
+
+def as_json(tools: Iterable[OfferedTool]) -> str:
+    listed = [ClientTool(tool.name, tool.description, tool.parameters) for tool in tools]
+    return json.encode(listed).decode()
 
 
 class RawCall(Struct):

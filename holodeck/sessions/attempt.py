@@ -21,6 +21,7 @@ from holodeck.messages.events import ReasoningChunk, ToolSuspended
 from holodeck.messages.exchange import (
     ENDLESS_REPLY,
     MAX_REPLY_CHARACTERS,
+    Asking,
     Checkpoint,
     ModelReply,
     Reasoning,
@@ -47,6 +48,7 @@ class Attempt:
     """The backend's `Gate`, and its way to the actor, which alone writes the journal."""
 
     scope: TurnScope
+    on_request: Callable[[Asking], None]
 
     def __init__(self, actor: Ref[Any], turn: LiveTurn, model: Model, meter: Meter) -> None:
         self.turn = turn

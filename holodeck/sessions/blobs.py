@@ -64,12 +64,16 @@ class Contents:
     async def file(self, file: Attachment) -> Attachment:
         if not (digest := file.digest):
             return file
-        if not (content := self._read.get(digest) or await self._store.blob(self._key, digest)):
-            raise StoreError(f"The stored file {file.name!r} is gone.", retriable=False)
-        self._read[digest] = content
+        content = await self.blob(digest, file.name)
         if file.image is None:
             return replace(file, text=content.decode(), digest=None)
         return replace(file, image=content, digest=None)
+
+    async def blob(self, digest: str, name: str) -> bytes:
+        if not (content := self._read.get(digest) or await self._store.blob(self._key, digest)):
+            raise StoreError(f"The stored file {name!r} is gone.", retriable=False)
+        self._read[digest] = content
+        return content
 
     async def _turn(self, turn: TurnRecord) -> TurnRecord:
         message = turn.message and await self.message(turn.message)

@@ -83,7 +83,12 @@ class Driver:
         attempt, request = job.attempt, job.attempt.turn.log.accepted
         message = await job.contents.message(job.message or Message("user"))
         context = TurnContext(
-            message.files, request.context, request.client_tools, job.outstanding, attempt
+            message.files,
+            request.context,
+            request.client_tools,
+            job.outstanding,
+            attempt,
+            attempt.on_request,
         )
         stream = session.send_streaming(message.content, context)
         try:

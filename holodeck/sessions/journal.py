@@ -1,8 +1,8 @@
 """One session's journal in its store: a record takes effect only once the store has it."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -43,6 +43,7 @@ class Journal:
         self.conversation = Conversation()
         self._policy = policy
         self._leased = leased
+        self._brought: blobs.Blobs = {}
 
     @property
     def outlasts_process(self) -> bool:
@@ -59,9 +60,14 @@ class Journal:
             await self.load()
         return self.seq != seq
 
+    def bring(self, contents: blobs.Blobs) -> None:
+        """Blobs to store with the next commit."""
+        self._brought = self._brought | contents
+
     async def commit(self, batch: Sequence[Record], at: float = 0) -> None:
         """All of the records or none. Raises `ConflictError` if someone else has written."""
         batch, files = await blobs.set_aside(batch)
+        brought = self._brought
         added, removed = rows.changes(self.key, self.conversation, batch)
         self.seq = await self.store.append(
             self.key,
@@ -70,11 +76,13 @@ class Journal:
                 records.encode(batch),
                 titled(self.conversation.title, batch),
                 at or time.time(),
-                blobs=files,
+                blobs=files | brought,
                 add_rows=added,
                 remove_rows=removed,
             ),
         )
+        if self._brought is brought:
+            self._brought = {}
         for record in batch:
             self.conversation.apply(record)
 
@@ -151,14 +159,20 @@ def waiting_rows(key: Key, bodies: Sequence[bytes]) -> list[Row]:
 
 def _folded(key: Key, bodies: Sequence[bytes]) -> Conversation:
     conversation = Conversation()
-    try:
+    with damage_named(key):
         for body in bodies:
             for record in records.decode(body):
                 conversation.apply(record)
+    return conversation
+
+
+@contextmanager
+def damage_named(key: Key) -> Iterator[None]:
+    try:
+        yield
     except (msgspec.DecodeError, UnicodeError, IllegalMoveError, KeyError) as error:
         raise StoreError(
             f"The stored conversation {key.id!r} is damaged, or was written by a newer "
             f"HoloDeck ({error}). It is untouched.",
             retriable=False,
         ) from error
-    return conversation

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, cast
 
 from actors import Feed, LaggedError
 from holodeck.journal import positions, user_view
-from holodeck.journal.records import ModelReplied, Published, Reasoned, TextSaid, TurnEntry
+from holodeck.journal.records import (
+    ModelAsked,
+    ModelReplied,
+    Published,
+    Reasoned,
+    TextSaid,
+    TurnEntry,
+)
 from holodeck.journal.turn_log import TurnLog
 from holodeck.messages.commands import TurnStream as TurnStream
 from holodeck.messages.errors import HoloDeckError
@@ -31,6 +38,7 @@ FEED_BYTES = 256 * 1024
 _EVENT_BYTES = 150
 
 Chunk = TextChunk | ReasoningChunk
+Note = ModelAsked | ModelReplied
 
 
 class LiveTurn:
@@ -48,7 +56,7 @@ class LiveTurn:
         self._position = log.position
         self._on_unsaved = on_unsaved
         self._feed: Feed[Update] = Feed(FEED_BYTES)
-        self._unsaved: list[Chunk | ModelReplied] = []
+        self._unsaved: list[Chunk | Note] = []
         self._held: list[Callable[[], None]] | None = None
         self._over = asyncio.Event()
         self._has_progress = False
@@ -59,7 +67,7 @@ class LiveTurn:
         if self._held is not None:
             self._held.append(lambda: self.say(text, kind))
         elif not self._over.is_set():
-            if not self._unsaved:
+            if not self._unsaved or type(self._unsaved[-1]) is ModelAsked:
                 self._on_unsaved()
             if self.span and kind is TextChunk:
                 self.span.on_text()
@@ -76,12 +84,12 @@ class LiveTurn:
         """Tell them what the child behind a call is doing."""
         self._pass_on(ChildEvent(self.id, self._position, call_id, agent, event), _weight(event))
 
-    def note(self, reply: ModelReplied) -> None:
-        """It is stored with the next commit, which comes before any of its calls runs."""
+    def note(self, note: Note) -> None:
+        """It is stored with the next commit, which comes before any of a reply's calls runs."""
         if self._held is not None:
-            self._held.append(lambda: self.note(reply))
+            self._held.append(lambda: self.note(note))
         elif not self._over.is_set():
-            self._unsaved.append(reply)
+            self._unsaved.append(note)
 
     async def save(self, journal: Journal) -> None:
         """Store what has been said so far, while more goes on coming."""
@@ -161,8 +169,8 @@ class LiveTurn:
     def _unsaved_records(self) -> Iterator[TurnEntry]:
         for kind, group in groupby(self._unsaved, type):
             run = list(group)
-            if kind is ModelReplied:
-                yield from cast(list[ModelReplied], run)
+            if kind in (ModelAsked, ModelReplied):
+                yield from cast(list[Note], run)
             else:
                 chunks = cast(list[Chunk], run)
                 joined = "".join([chunk.text for chunk in chunks])

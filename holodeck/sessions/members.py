@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from holodeck.backends.models import Models
 from holodeck.config.schema import Agent, AgentTool
 from holodeck.config.team import under
 from holodeck.journal.next_step import Policy
+from holodeck.sessions.requests import RequestNotes
 from holodeck.system.startup import Startup
 
 
@@ -18,6 +20,11 @@ class Member:
     agent: Agent
     models: Models
     policy: Policy
+    requests: RequestNotes
+
+    @classmethod
+    def of(cls, agent: Agent, models: Models) -> Self:
+        return cls(agent, models, Policy.of(agent), RequestNotes(agent))
 
     def delegates_with(self, tool: str) -> bool:
         return any(
@@ -29,7 +36,7 @@ class Member:
 class Members:
     def __init__(self, models: Models, startup: Startup, window: int | None) -> None:
         top = models.agents[0]
-        self.top = Member(top, models, Policy.of(top))
+        self.top = Member.of(top, models)
         self._by_name = {top.name: self.top}
         self._is_team = any(isinstance(tool, AgentTool) and tool.file for tool in top.tools)
         # The cap on sessions is a cap on subprocesses only if Claude is at the top.
@@ -37,7 +44,7 @@ class Members:
         for name, agent in top.team.items():
             agent = under(top, agent)
             own = Models(agent, replace(startup, kernel=None), None, window, is_capped=is_capped)
-            self._by_name[name] = Member(agent, own, Policy.of(agent))
+            self._by_name[name] = Member.of(agent, own)
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self._by_name.values())

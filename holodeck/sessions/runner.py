@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -275,6 +276,7 @@ class TurnRunner:
         self._teamwork = Teamwork(key, conversation, attempt, services)
         memory = services.recall.memory(key.owner)
         attempt.scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
+        attempt.on_request = partial(member.requests.note, self._journal, turn)
         self._slot.run(attempt, model)
 
     def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:

@@ -102,7 +102,7 @@ class TurnSpan:
             self._attributes = self._attributes | {"gen_ai.agent.name": agent}
             self._span.update_name(f"invoke_agent {agent}")
             self._span.set_attributes(
-                {"gen_ai.agent.name": agent} | self._instruments.of_model(model)
+                {"gen_ai.agent.name": agent, **self._instruments.of_model(model)}
             )
 
     def traceparent(self, call_id: str) -> str | None:

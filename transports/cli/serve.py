@@ -108,7 +108,12 @@ def serve(
             return 130 if ended_by == signal.SIGINT else 0
         origins = cors_origins.replace(",", " ").split()
         app = create_app(
-            runtimes, protocol=protocol, cors_origins=origins, no_auth=no_auth, debug=debug
+            runtimes,
+            protocol=protocol,
+            cors_origins=origins,
+            no_auth=no_auth,
+            debug=debug,
+            private=is_loopback(host),
         )
         with server.bind(host, port) as listener:
             url = _url(host, listener.getsockname()[1])

@@ -21,6 +21,7 @@ from holodeck import (
 )
 from transports.cli import flags, wording
 from transports.cli.console import err, out, write
+from transports.cli.requests import show_requests
 from transports.cli.safe_text import safe
 from transports.cli.store_commands import DEFAULTS, Options, iso_time, print_json, run
 
@@ -71,13 +72,19 @@ def show(
     verbose: Annotated[
         bool, Parameter(name=["--verbose", "-v"], help="Show reasoning too.")
     ] = False,
+    requests: Annotated[
+        bool, Parameter(help="Show each request to a model as it was sent, and its reply.")
+    ] = False,
+    turn: Annotated[str | None, Parameter(help="With --requests, this turn's alone.")] = None,
     options: Options = DEFAULTS,
 ) -> None:
     """Print a conversation, with its tool calls, decisions and spend."""
 
     async def work(runtime: Runtime) -> None:
-        transcript = await _transcript(runtime.session(id, owner=owner))
-        if options.json:
+        transcript = await _transcript(session := runtime.session(id, owner=owner))
+        if requests or turn:
+            show_requests(await session.requests(turn), as_json=options.json)
+        elif options.json:
             turns = [_turn(turn) for turn in transcript.turns]
             pending = [
                 {

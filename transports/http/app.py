@@ -33,6 +33,7 @@ def create_app(
     no_auth: bool = False,
     debug: bool = False,
     authenticate: Authenticate | None = None,
+    private: bool = False,
 ) -> AsgiApp:
     """An ASGI app that serves one runtime or several, alone or mounted. The caller opens them.
 
@@ -41,7 +42,8 @@ def create_app(
     `authenticate` takes a request's ASGI scope, and gives its `Caller`, or None for a 401. Without
     it, callers send a key of `HOLODECK_API_KEYS` or a JWT of `HOLODECK_JWT_ISSUER`. With none of
     these, a request that arrives on loopback must name a loopback host, unless `no_auth` is set.
-    `debug` logs whole requests and responses.
+    `debug` logs whole requests and responses. `private` says that only the operator can reach the
+    app, who then needs no key to see what the model was sent.
     """
     served = agents.by_name([*(runtime if isinstance(runtime, Sequence) else [runtime]), *others])
     described = [each.agent for each in served.values()]
@@ -56,9 +58,10 @@ def create_app(
         if not operation.path.startswith(agents.PREFIX)
     ]
     plain.append(health.AGENTS)
-    router = Router()
+    router, is_operator = Router(), private and not (identity.is_required or no_auth)
     for operation in plain + named:
-        router.add(operation.method, operation.path, _handler(operation, served, identity))
+        handler = _handler(operation, served, identity, is_operator=is_operator)
+        router.add(operation.method, operation.path, handler)
     listed = plain + named if len(served) > 1 else plain
     docs_page.routes(
         router,
@@ -85,12 +88,12 @@ def operations(protocol: Protocol | None) -> list[Operation]:
 
 
 def _handler(
-    operation: Operation, served: dict[str, Runtime], identity: Identity
+    operation: Operation, served: dict[str, Runtime], identity: Identity, *, is_operator: bool
 ) -> Callable[[Request], Awaitable[Response]]:
     first, is_named = next(iter(served.values())), operation.path.startswith(agents.PREFIX)
 
     async def handle(request: Request) -> Response:
-        exchange = Exchange(first, request, KEYLESS, served)
+        exchange = Exchange(first, request, KEYLESS, served, is_operator)
         try:
             if operation.needs_key:
                 exchange.caller = await identity.caller(request)

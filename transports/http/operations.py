@@ -24,6 +24,8 @@ class Exchange:
     caller: Caller
     served: dict[str, Runtime]
     """All the server's agents, by name."""
+    is_operator: bool = False
+    """Whether nobody but whoever runs the server can have sent it."""
 
     @property
     def addressed(self) -> dict[str, Runtime]:

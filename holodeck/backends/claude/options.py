@@ -23,7 +23,7 @@ def prepare(
     claude, thinking = agent.claude, agent.claude.extended_thinking
     # A command line would be too short for some instructions, and anyone can read it.
     instructions = folder / "instructions.txt"
-    instructions.write_text(_instructions(agent, permissions), encoding="utf-8")
+    instructions.write_text(system_prompt(agent, permissions), encoding="utf-8")
     secrets = credentials(agent)
     before_commands = folder / "before-commands.sh"
     before_commands.write_text(f"unset {' '.join(filter(str.isidentifier, secrets))}\n")
@@ -74,7 +74,7 @@ def prepare(
     )
 
 
-def _instructions(agent: Agent, permissions: Permissions) -> str:
+def system_prompt(agent: Agent, permissions: Permissions) -> str:
     # The SDK's `output_format` is not used, since it would add its own repairs to our one.
     if permissions.answer_tools:
         demand = f"Give your final answer by calling the {ANSWER_TOOL} tool."

@@ -1,5 +1,6 @@
 """One conversation on one subprocess: starts it from the history, follows it and ends it."""
 
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +15,7 @@ from holodeck.backends.claude.connection import Connection
 from holodeck.backends.claude.entries import user_content
 from holodeck.backends.claude.environment import sampling
 from holodeck.backends.claude.open_calls import OpenCalls
-from holodeck.backends.claude.options import prepare
+from holodeck.backends.claude.options import prepare, system_prompt
 from holodeck.backends.claude.permissions import SERVER, Permissions
 from holodeck.backends.claude.process import Subprocess, command_line
 from holodeck.backends.claude.transcript import Transcript, spent, with_fitted_images
@@ -29,8 +30,10 @@ from holodeck.backends.protocols import (
 from holodeck.backends.structured import Repair
 from holodeck.config import Agent
 from holodeck.messages.errors import BackendCrashError, BackendError, BackendSessionError
-from holodeck.messages.values import TokenUsage, ToolResult
+from holodeck.messages.exchange import Asking
+from holodeck.messages.values import ClientTool, Message, TokenUsage, ToolResult
 from holodeck.providers.failures import LeftOut, RejectionError
+from holodeck.providers.protocol import as_json
 from holodeck.tools.tool import Tool
 
 _GO_ON = "<system-reminder>\nGo on from here.\n</system-reminder>"
@@ -87,6 +90,7 @@ class Session(AgentSession):
             calls = Calls(self._permissions, context.gate, connection.post)
             follows_result = not (is_new or unanswered)
             self._turn = turn = Turn(self._agent, calls, follows_result=follows_result)
+            context.on_request(self._asking(message))
             connection.say(content + user_content(_GO_ON) if follows_result else content)
             async for event in self._follow(turn, connection):
                 yield event
@@ -106,6 +110,18 @@ class Session(AgentSession):
             raise failure
         if calls.suspended:
             self._abort()
+
+    def _asking(self, message: str) -> Asking:
+        permissions = self._permissions
+        built_ins = [ClientTool(name, "Built into the SDK.", {}) for name in permissions.built_ins]
+        return Asking(
+            self._agent.model.name,
+            system_prompt(self._agent, permissions),
+            as_json([*permissions.served.values(), *built_ins]),
+            unstored={sys.maxsize: Message("user", str(message))}
+            if isinstance(message, Repair)
+            else {},
+        )
 
     async def _start(self, results: Mapping[str, ToolResult], folder: Path) -> Connection:
         self._transcript = Transcript(self._agent, self._permissions)

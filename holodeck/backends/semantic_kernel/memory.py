@@ -83,6 +83,13 @@ class Memory:
     def messages(self) -> Iterator[Message]:
         return (entry.message for turn in self._turns for entry in turn)
 
+    def census(self) -> tuple[int, dict[int, Message]]:
+        """How many messages it holds, and by their position those that the journal lacks."""
+        *earlier, present = self._turns
+        start = sum(map(len, earlier))
+        passing = {n: entry.message for n, entry in enumerate(present, start) if entry.passing}
+        return start + len(present), passing
+
     def request(self, context: str) -> list[Any]:
         """The encoded messages, with the client's context in the present turn's first."""
         parts: list[Any] = []

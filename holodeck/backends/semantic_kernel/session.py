@@ -23,8 +23,9 @@ from holodeck.backends.semantic_kernel.gate_filter import GateFilter, forbidden
 from holodeck.backends.semantic_kernel.memory import Memory
 from holodeck.backends.structured import Repair
 from holodeck.messages.errors import BackendSessionError, ContextOverflowError
+from holodeck.messages.exchange import Asking
 from holodeck.messages.values import MAX_NESTING, Message, ToolCall, ToolResult, nests_too_deeply
-from holodeck.providers.protocol import Completion, OfferedTool, RawCall
+from holodeck.providers.protocol import Completion, OfferedTool, RawCall, as_json
 
 _TOO_DEEP = f"The arguments are nested more than {MAX_NESTING} levels deep."
 _decode_arguments = msgspec.json.Decoder(dict[str, Any] | None).decode
@@ -84,6 +85,7 @@ class _Turn:
 
     async def events(self) -> AsyncGenerator[BackendEvent, None]:
         engine, memory, calls = self._engine, self._memory, self._turn.approved
+        briefing = engine.model_name, engine.instructions, as_json(self._tools.values())
         while True:
             if calls:
                 outcomes = await self._run_calls(calls)
@@ -99,6 +101,7 @@ class _Turn:
             completion = None
             while completion is None:
                 request = memory.request(self._turn.context)
+                self._turn.on_request(Asking(*briefing, *memory.census()))
                 stream = engine.model.stream(engine.instructions, request, [*self._tools.values()])
                 try:
                     async with aclosing(stream):

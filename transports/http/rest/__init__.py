@@ -1,6 +1,6 @@
 """The REST API."""
 
-from transports.http.rest import account, approvals, background, chat, memory, sessions
+from transports.http.rest import account, approvals, background, chat, memory, requests, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
@@ -10,6 +10,7 @@ OPERATIONS = [
     *sessions.OPERATIONS,
     *background.OPERATIONS,
     *approvals.OPERATIONS,
+    *requests.OPERATIONS,
     *memory.OPERATIONS,
     *account.OPERATIONS,
 ]

@@ -13,9 +13,12 @@ ADMIN_ROLE = "admin"
 Grouping = Literal["owner", "day", "model"]
 
 
-class Me(Struct):
+class Me(Struct, omit_defaults=True):
+    """With `may_inspect`, the caller may see what the model was sent."""
+
     owner: str
     roles: list[str]
+    may_inspect: bool = False
 
 
 class UsageQuery(Struct):
@@ -24,9 +27,14 @@ class UsageQuery(Struct):
     until: date | UnsetType = UNSET
 
 
+def may_inspect(exchange: Exchange) -> bool:
+    return exchange.is_operator or ADMIN_ROLE in exchange.caller.roles
+
+
 async def me(exchange: Exchange) -> Response:
     """Tell who the server takes the caller to be."""
-    return json_response(Me(exchange.caller.owner, [*exchange.caller.roles]))
+    caller = exchange.caller
+    return json_response(Me(caller.owner, [*caller.roles], may_inspect(exchange)))
 
 
 async def usage(exchange: Exchange) -> Response:

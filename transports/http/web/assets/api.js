@@ -99,6 +99,9 @@ export const session = (id, signal) => read(`sessions/${segment(id)}`, { signal 
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });
 export const cancel = (id) => request(`sessions/${segment(id)}/cancel`, { method: "POST" });
 
+export const requests = (id, turnId) =>
+  read(`sessions/${segment(id)}/turns/${segment(turnId)}/requests`);
+
 export const memory = () => read("memory");
 export const forget = (id) => request(`memory/${segment(id)}`, { method: "DELETE" });
 export const forgetAll = () => request("memory", { method: "DELETE" });

@@ -5,6 +5,7 @@
 
 import * as api from "./api.js";
 import { turnEvents } from "./events.js";
+import { inspect } from "./inspector.js";
 import { clearNotice, showError } from "./notices.js";
 import { pause, poll } from "./polling.js";
 import { Thread } from "./thread.js";
@@ -34,6 +35,7 @@ export class Conversation {
     this.thread = new Thread(agent, {
       answer: (callId, approve) => this.#answer(callId, approve),
       resend: (turnId, question) => this.#resend(turnId, question),
+      inspect: (turnId) => inspect(this.id, turnId),
       goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
     });
     poll(() => this.#lookForDecision(), DECISION_INTERVAL_MS, this.#left.signal);

@@ -1,6 +1,7 @@
 // Keeps the turns on the page in step with a stored conversation and with a live turn's events.
 
 import { parseJson } from "./api.js";
+import { caller } from "./caller.js";
 import { playChildEvent, showChild } from "./child-work.js";
 import { element } from "./dom.js";
 import { announce } from "./notices.js";
@@ -43,7 +44,8 @@ export class Thread {
       const place = previous ? previous.nextSibling : this.node.firstChild;
       if (place !== turn.node) this.node.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
-      if (!OPEN.includes(record.status)) turn.showSpend(record.spend);
+      const inspect = caller.may_inspect && (() => this.#actions.inspect(record.id));
+      if (!OPEN.includes(record.status)) turn.showSpend(record.spend, inspect);
       previous = turn.node;
     }
     for (const call of stored.flatMap((record) => record.calls)) {

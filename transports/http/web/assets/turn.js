@@ -1,7 +1,7 @@
 // Shows one turn: the user's message, the reply's text and tool cards in order, and how it ended.
 
 import { copyButton } from "./clipboard.js";
-import { element, fileChip } from "./dom.js";
+import { element, fileChip, iconButton } from "./dom.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
 import { sourcesFold } from "./sources.js";
@@ -110,11 +110,13 @@ export class Turn {
     );
   }
 
-  showSpend(text) {
+  /** With `inspect`, a button beside it shows what the model was sent. */
+  showSpend(text, inspect) {
     if (!text || this.#reply.contains(this.#spend)) return;
     this.#spend.textContent = text;
     const footer = this.#reply.querySelector(":scope > footer");
     (footer ?? this.#reply.appendChild(element("footer", {}))).append(this.#spend);
+    if (inspect) this.#spend.after(iconButton("inspect", "Inspect this turn", inspect));
   }
 
   /** Without a `label`, there is no button. */

@@ -57,7 +57,7 @@ export function spendOf({ tokens_used, cost_usd, model, execution_time_ms: ms })
     tokens && counted(tokens, "token"),
     tokens && typeof cost_usd === "number" && dollars(cost_usd),
     model,
-    ms && (ms < 1000 ? `${ms} ms` : `${(ms / 1000).toFixed(1)} s`),
+    ms && elapsed(ms),
   ]
     .filter(Boolean)
     .join(" · ");
@@ -72,7 +72,11 @@ export function plainly(message, waitMs) {
   return `${limit ?? message} Try again in ${duration(waitMs)}${time}.`;
 }
 
-function counted(count, noun) {
+export function elapsed(ms) {
+  return ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
+}
+
+export function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 

@@ -1,0 +1,132 @@
+"""Rebuilds the model's requests from a journal, which holds each message once.
+
+A request's record says how many messages were sent. They are the last of `model_view`, as that
+stood when the record was written.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.model_view import model_view
+from holodeck.journal.records import (
+    CallFinished,
+    CallStarted,
+    CallSuspended,
+    ModelAsked,
+    ModelReplied,
+    Reasoned,
+    Record,
+    TextSaid,
+    TurnBegan,
+    TurnClosed,
+)
+from holodeck.journal.turn_log import TurnLog, makes_call
+from holodeck.messages.values import Message, ToolCall
+from holodeck.messages.views import ModelRequest, TimedCall, Usage
+
+
+@dataclass(slots=True)
+class _Answer:
+    """What followed a request, as it is gathered."""
+
+    asked: ModelAsked
+    request: ModelRequest
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: dict[str, TimedCall] = field(default_factory=dict)
+    replies: list[ModelReplied] = field(default_factory=list)
+    failure: str | None = None
+
+    def whole(self) -> ModelRequest:
+        spent = sum((Usage(0, reply.usage, reply.cost_usd) for reply in self.replies), Usage())
+        last = self.replies[-1] if self.replies else None
+        return replace(
+            self.request,
+            content="".join(self.text),
+            reasoning="".join(self.reasoning),
+            calls=tuple(self.calls.values()),
+            finish_reason=last.finish_reason if last else None,
+            failure=self.failure,
+            duration=round(last.at - self.asked.at, 4) if last else None,
+            tokens_used=spent.tokens_used,
+            cost_usd=spent.cost_usd if last else None,
+        )
+
+
+def rebuilt(
+    records: Iterable[Record], is_wanted: Callable[[TurnLog], bool]
+) -> Iterator[tuple[ModelAsked, ModelRequest]]:
+    """The requests of the wanted turns. Their instructions and tools are yet to be read."""
+    conversation = Conversation()
+    answers: list[_Answer] = []
+    latest: dict[str, _Answer] = {}
+    makers: dict[str, _Answer] = {}
+    for record in records:
+        conversation.apply(record)
+        match record:
+            case ModelAsked() if is_wanted(log := conversation.turns[record.turn_id]):
+                answers.append(_Answer(record, _request(conversation, log, record)))
+                latest[log.id] = answers[-1]
+            case CallFinished() if maker := makers.pop(record.call_id, None):
+                maker.calls[record.call_id] = _finished(maker.calls[record.call_id], record)
+            case TurnBegan() if (cut := latest.pop(record.turn_id, None)) and not cut.replies:
+                cut.failure = "It broke off, and the turn was tried again."
+            case _ if answer := latest.get(getattr(record, "turn_id", "")):
+                if call := _take(answer, record):
+                    makers[call.id] = answer
+    return ((answer.asked, answer.whole()) for answer in answers)
+
+
+def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> ModelRequest:
+    view = model_view(conversation, log.id)
+    messages: list[Message] = [message for turn in view.history for message in turn.messages]
+    messages += filter(None, [view.message])
+    if asked.messages is not None:
+        del messages[: max(len(messages) + len(asked.unstored) - asked.messages, 0)]
+    for position, message in sorted(asked.unstored.items()):
+        messages.insert(position, message)
+    origin = log.accepted.origin
+    return ModelRequest(
+        origin.top_turn_id if origin else log.id,
+        asked.at,
+        asked.model,
+        log.agent,
+        to_sdk=asked.messages is None,
+        messages=tuple(messages),
+        context=log.accepted.context,
+    )
+
+
+def _take(answer: _Answer, record: Record) -> ToolCall | None:
+    """Add a record of the request's turn. Gives the call that it makes, if any."""
+    match record:
+        case TextSaid():
+            answer.text.append(record.text)
+        case Reasoned():
+            answer.reasoning.append(record.text)
+        case ModelReplied():
+            answer.replies.append(record)
+        case CallStarted() | CallSuspended() if makes_call(record) and not record.agent:
+            call = ToolCall(record.call_id, record.name, record.arguments)
+            is_waiting = isinstance(record, CallSuspended)
+            answer.calls[call.id] = TimedCall(
+                replace(call, status="pending") if is_waiting else call
+            )
+            return call
+        case TurnClosed() if record.failure or not answer.replies:
+            ended = f"The turn was {record.status}."
+            answer.failure = record.failure.message if record.failure else ended
+    return None
+
+
+def _finished(timed: TimedCall, record: CallFinished) -> TimedCall:
+    call = replace(
+        timed.call,
+        status="error" if record.is_error else "success",
+        result=record.result,
+        outcome_unknown=record.outcome_unknown,
+    )
+    return TimedCall(call, record.at - record.duration if record.at else None, record.duration)

@@ -1,0 +1,36 @@
+"""The inspector shows an operator what the model saw."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.http.client import TOOLS
+from tests.http.web.driving import button, say, settled, sign_in
+from tests.support.model import Call
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+async def test_an_admin_inspects_a_turn_by_keyboard(page, other_page, serve, model, monkeypatch):
+    monkeypatch.setenv("HOLODECK_API_KEYS", "ann:ann-secret-key-0001,ops:ops-secret-key-0003")
+    monkeypatch.setenv("HOLODECK_ROLES", "ops:admin")
+    model.reply("Adding.", Call("add", {"a": 1, "b": 2}))
+    url = serve(functions=TOOLS, instructions={"inline": "Be <b>brief</b>."}).url
+    for each, key in [(page, "ops-secret-key-0003"), (other_page, "ann-secret-key-0001")]:
+        await sign_in(each, url, key)
+        await say(each, "One and two?")
+        await expect(each.locator(".spend")).to_be_visible()
+        await settled(each)
+    await expect(button(other_page, "Inspect this turn")).to_have_count(0)
+
+    await button(page, "Inspect this turn").press("Enter")
+    inspector = page.get_by_role("dialog", name="What the model saw")
+    await expect(inspector.locator(".timeline li")).to_contain_text(
+        ["Request 1", "add", "Request 2"]
+    )
+    for key in ["Tab", "Enter", "Tab", "Tab", "Enter"]:
+        await page.keyboard.press(key)
+    await expect(inspector.locator("section").first.locator(".verbatim")).to_have_text(
+        ["Be <b>brief</b>.", "One and two?", "Adding.", "3"]
+    )
+    await page.keyboard.press("Escape")
+    await expect(button(page, "Inspect this turn")).to_be_focused()
