@@ -18,7 +18,10 @@ def as_text(result: Any) -> str:
     if isinstance(result, str):
         return result
     if isinstance(result, bytes | bytearray):
-        return result.decode(errors="replace")
+        try:
+            return result.decode()
+        except UnicodeDecodeError:
+            return _binary(result)
     if isinstance(result, Iterator):
         # An endless generator must end: more items than this would be cut in any case.
         result = list(itertools.islice(result, MAX_RESULT_CHARACTERS))
@@ -75,5 +78,8 @@ def _named(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
 
 
 def _cells(values: Iterable[Any]) -> list[Any]:
-    """A BLOB, such as a photo, would crowd out the other rows."""
-    return [f"[{len(v):,} bytes of binary data]" if isinstance(v, bytes) else v for v in values]
+    return [as_text(value) if isinstance(value, bytes) else value for value in values]
+
+
+def _binary(data: bytes | bytearray) -> str:
+    return f"[{len(data):,} bytes of binary data]"

@@ -95,7 +95,7 @@ async def test_declared_parameters_are_offered_and_enforced(write_agent, tmp_pat
     [
         ("return None", "null", False),
         ("return 'é'.encode()", "é", False),
-        ("return 'café 3'.encode('cp1252')", "caf\ufffd 3", False),
+        ("return bytes([255, 0])", "[2 bytes of binary data]", False),
         ("return {1: {2}, 'on': datetime.date(2027, 1, 2)}", '{"1":[2],"on":"2027-01-02"}', False),
         ("return {'b': bytes([255])}", r"{'b': b'\xff'}", False),
         ("a = []; a.append(a); return a", "[[...]]", False),
