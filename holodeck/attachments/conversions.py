@@ -23,7 +23,7 @@ class _Conversions:
         # Each conversion is a process, so a crowd of uploads has to queue.
         self.slots = CapacityLimiter(MAX_CONVERSIONS_AT_ONCE)
         # An OpenAI client sends a conversation's files again with every message.
-        self.recent = TTLCache[Hashable, Document](
+        self.recent: TTLCache[Hashable, Document] = TTLCache(
             REMEMBERED_CHARACTERS, REMEMBERED_SECONDS, getsizeof=_size
         )
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raised whenever some file reads differently, so that an index of the old reading is rebuilt."""
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"

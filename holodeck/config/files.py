@@ -28,7 +28,8 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist.") from None
     except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        kind = '"CSV UTF-8"' if Path(path).suffix.lower() == ".csv" else "UTF-8"
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as {kind}.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
 

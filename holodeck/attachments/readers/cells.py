@@ -1,14 +1,16 @@
 """Streams the visible cells of a sheet with openpyxl, each as Excel shows it."""
 
-import datetime
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
-from xlfmt import format_value
 
+from holodeck.attachments.readers.number_formats import Stored, shown
 from holodeck.attachments.readers.omissions import Omissions
+
+_ROWS_AT_ONCE = 1000
 
 
 class Cell(NamedTuple):
@@ -37,8 +39,32 @@ class _Sheet(WorkSheetParser):  # type: ignore[misc]
         return cell
 
 
-def visible_rows(sheet: Any, omissions: Omissions) -> Iterator[Row]:
-    """The rows that show something."""
+class Merge(NamedTuple):
+    """A cell that reaches down over several rows."""
+
+    column: int
+    top: int
+    bottom: int
+
+
+def visible_rows(sheet: Any, omissions: Omissions, merges: list[Merge]) -> Iterator[Row]:
+    """The rows that show something. A sheet lists its `merges` last, so they are added then."""
+    stored = _stored_rows(sheet, omissions, merges)
+    while batch := list(islice(stored, _ROWS_AT_ONCE)):
+        texts = iter(shown(cell for _, cells in batch for cell in cells.values()))
+        for number, cells in batch:
+            filled = {
+                column: Cell(text, cell.value)
+                for column, cell in cells.items()
+                if (text := next(texts))
+            }
+            if filled:
+                yield Row(number, filled)
+
+
+def _stored_rows(
+    sheet: Any, omissions: Omissions, merges: list[Merge]
+) -> Iterator[tuple[int, dict[int, Stored]]]:
     book, location = sheet.parent, f"sheet {sheet.title}"
     with sheet._get_source() as source:
         parser = _Sheet(
@@ -65,29 +91,12 @@ def visible_rows(sheet: Any, omissions: Omissions) -> Iterator[Row]:
             ):
                 if is_hidden or cell.column in hidden_columns:
                     omissions.add("hidden rows" if is_hidden else "hidden columns", location)
-                elif text := _shown(cell.value, cell.number_format):
-                    cells[cell.column] = Cell(text, cell.value)
-            if cells:
-                yield Row(number, cells)
+                else:
+                    cells[cell.column] = Stored(cell.value, cell.number_format)
+            yield number, cells
+    areas = parser.merged_cells.mergeCell if parser.merged_cells else ()
+    merges += (Merge(a.min_col, a.min_row, a.max_row) for a in areas if a.min_row < a.max_row)
 
 
 def _is_hidden(attributes: dict[str, str]) -> bool:
     return attributes.get("hidden") in ("1", "true")
-
-
-def _shown(value: Any, pattern: str) -> str:
-    if isinstance(value, str):
-        return value.strip()
-    if isinstance(value, bool):
-        return str(value).upper()
-    if pattern.lower() in ("general", "@"):
-        # How many digits Excel shows depends on the column's width. It keeps fifteen.
-        return f"{value:.15g}" if isinstance(value, float) else str(value)
-    if isinstance(value, datetime.datetime) and _is_in_digits(pattern.lower()):
-        return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
-    return str(format_value(value, pattern)).strip()
-
-
-def _is_in_digits(date_pattern: str) -> bool:
-    """01/03 is read differently from one country to the next, and Excel shows it differently."""
-    return "d" in date_pattern and "ddd" not in date_pattern and "mmm" not in date_pattern

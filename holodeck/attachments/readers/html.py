@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from bs4 import BeautifulSoup
+from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
@@ -48,4 +48,17 @@ def read(job: Job, omissions: Omissions) -> Iterator[Part]:
         elif tag.name in _LEFT_OUT:
             omissions.add(_LEFT_OUT[tag.name])
             tag.replace_with(f"![{tag['alt']}]()" if tag.get("alt") else "")
+        elif tag.name in ("input", "select"):
+            tag.replace_with(f" [{value}] " if (value := _value(tag)) else "")
     yield Part(_MARKDOWN.convert_soup(page))
+
+
+def _value(field: Tag) -> str:
+    """What a form's field shows."""
+    if field.name == "select":
+        options = field.select("option[selected]") or field.select("option", limit=1)
+        return ", ".join(option.get_text(strip=True) for option in options)
+    kind = str(field.get("type", "")).lower()
+    if kind in ("checkbox", "radio"):
+        return "x" if field.has_attr("checked") else " "
+    return "" if kind in ("hidden", "password") else str(field.get("value", ""))

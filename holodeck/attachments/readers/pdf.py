@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from holodeck.attachments.document import Part
 from holodeck.attachments.jobs import Job, RefusalError
 from holodeck.attachments.readers.omissions import Omissions
 
-# PDFium marks the hyphen of a word that it joined across two lines.
-_CLEANED = str.maketrans("", "", "\r\0\x02\ufffe")
+_CLEANED = str.maketrans({"\r": "", "\0": "", "\x02": "\ufffe"})
+_BROKEN_WORD = re.compile(r"\b(\w*+)\ufffe(\w*)")
+"""PDFium joins a word that a hyphen broke across two lines, and marks the place."""
 _CAPTION_CHARACTERS = 200
 """A scanner's stamp or a page number is text too, but no more than this."""
 
@@ -35,13 +37,13 @@ def read(job: Job, omissions: Omissions) -> Iterator[Part]:
         for number in job.page_numbers(len(pdf)):
             location = f"page {number}"
             with closing(pdf[number - 1]) as page:
-                fields = []
+                fields: list[tuple[_Box, str]] = []
                 for annotation in _annotations(page):
                     if raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_WIDGET:
                         fields += _field(pdf.formenv, annotation)
                     elif _is_comment(annotation):
                         omissions.add("comments", location)
-                text = _text(page.get_textpage(), fields).translate(_CLEANED).strip()
+                text = _rejoined(_text(page.get_textpage(), fields).translate(_CLEANED)).strip()
                 if len(text) < _CAPTION_CHARACTERS and _is_picture(page, has_text=bool(text)):
                     omissions.add("scanned pages or pictures", location)
             yield Part(text, location)
@@ -83,7 +85,9 @@ def _field(form: Any, widget: Any) -> Iterator[tuple[_Box, str]]:
     """Where a form's field is and what it shows, unless it shows no value."""
     kind = raw.FPDFAnnot_GetFormFieldType(form, widget)
     if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
-        value = "x" if raw.FPDFAnnot_IsChecked(form, widget) else " "
+        # LibreOffice can name a state that has no picture, which PDFium takes for unchecked.
+        is_on = _string(raw.FPDFAnnot_GetStringValue, widget, b"AS") not in ("", "Off")
+        value = "x" if is_on or raw.FPDFAnnot_IsChecked(form, widget) else " "
     elif kind in (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX):
         value = ", ".join(
             _string(raw.FPDFAnnot_GetOptionLabel, form, widget, index)
@@ -130,6 +134,19 @@ def _text(page: Any, fields: list[tuple[_Box, str]]) -> str:
     text = "".join(map("".join, zip(before, [*letters, ""], after, strict=True)))
     # PDFium gives a character beyond the basic plane as two halves.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _rejoined(text: str) -> str:
+    """The hyphen stays in `A-17`, and in a word that has it elsewhere on the page."""
+    hyphenated = set(re.findall(r"\b\w++-\w+", text.lower())) if "\ufffe" in text else ()
+
+    def joined(found: re.Match[str]) -> str:
+        start, end = found.groups()
+        is_own = f"{start}-{end}".lower() in hyphenated or end[:1].isdigit()
+        is_own |= start[-1:].islower() and end[:1].isupper()
+        return f"{start}-{end}" if is_own else start + end
+
+    return _BROKEN_WORD.sub(joined, text).replace("\ufffe", "")
 
 
 def _is_level(field: _Box, letter: _Box) -> bool:

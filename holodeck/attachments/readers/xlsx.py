@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 from collections.abc import Iterable, Iterator
+from statistics import multimode
 from typing import Any
 from zipfile import ZipFile
 
@@ -13,7 +14,7 @@ from openpyxl.utils import get_column_letter, range_boundaries
 
 from holodeck.attachments.document import Part
 from holodeck.attachments.jobs import Job, RefusalError
-from holodeck.attachments.readers.cells import Cell, Row, visible_rows
+from holodeck.attachments.readers.cells import Cell, Merge, Row, visible_rows
 from holodeck.attachments.readers.omissions import Omissions
 
 _LEFT_OUT = {"comments": "comments", "drawing": "charts, pictures or text boxes"}
@@ -32,12 +33,17 @@ def read(job: Job, omissions: Omissions) -> Iterator[Part]:
             continue
         for kind in _other_content(job.data, sheet):
             omissions.add(kind, f"sheet {sheet.title}")
-        rows = []
-        for row in _within(visible_rows(sheet, omissions), job.selection.range):
+        rows: list[Row] = []
+        merges: list[Merge] = []
+        for row in _within(visible_rows(sheet, omissions, merges), job.selection.range):
             job.check_length(length := length + sum(len(c.text) + 1 for c in row.cells.values()))
             rows.append(row)
-        if rows:
-            yield from _records(sheet.title, rows) if job.by_row else [_table(sheet.title, rows)]
+        if rows and job.by_row:
+            for cell in _repeat_merged_cells(rows, merges):
+                job.check_length(length := length + len(cell.text) + 1)
+            yield from _records(sheet.title, rows)
+        elif rows:
+            yield _table(sheet.title, rows)
 
 
 def _other_content(data: bytes, sheet: Any) -> list[str]:
@@ -55,7 +61,7 @@ def _within(rows: Iterable[Row], area: str | None) -> Iterator[Row]:
     for number, cells in rows:
         if bottom and number > bottom:
             return
-        if left:
+        if left and right:
             cells = {column: cell for column, cell in cells.items() if left <= column <= right}
         if cells and number >= (top or 0):
             yield Row(number, cells)
@@ -72,14 +78,26 @@ def _table(title: str, rows: list[Row]) -> Part:
     return Part(f"## {title}\n\n{text.getvalue()}")
 
 
+def _repeat_merged_cells(rows: list[Row], merges: list[Merge]) -> Iterator[Cell]:
+    """A row has to say what stands beside it, such as its region. Yields each copy."""
+    positions = {row.number: position for position, row in enumerate(rows)}
+    for column, top, bottom in merges:
+        if top in positions and (cell := rows[positions[top]].cells.get(column)):
+            for position in range(positions[top] + 1, len(rows)):
+                if rows[position].number > bottom:
+                    break
+                cells = rows[position].cells | {column: cell}
+                rows[position] = Row(rows[position].number, dict(sorted(cells.items())))
+                yield cell
+
+
 def _records(title: str, rows: list[Row]) -> Iterator[Part]:
     """A title or a header is a part too, so a row that is mistaken for one is still found."""
-    width = max(len(row.cells) for row in rows[:_SAMPLE_ROWS])
-    header = next((row for row in rows if 2 * len(row.cells) > width), None)
+    header = _header(rows[:_SAMPLE_ROWS])
     names: dict[int, Cell] = {}
     previous = rows[0]
     for row in rows:
-        if (row is header and _has_names(row)) or _starts_a_table(row, previous):
+        if row is header or _starts_a_table(row, previous):
             names, text = row.cells, _line(row)
         elif names:
             text = "\n".join(
@@ -92,6 +110,19 @@ def _records(title: str, rows: list[Row]) -> Iterator[Part]:
         if len(row.cells) > 1:
             previous = row
         yield Part(text, f"sheet {title}, row {row.number}", is_record=True)
+
+
+def _header(rows: list[Row]) -> Row | None:
+    """The row that names the columns, below any title or `label, value` lines."""
+    usual = max(multimode(len(row.cells) for row in rows if len(row.cells) > 1), default=1)
+    full = next(row for row in rows if len(row.cells) >= usual)
+    above = rows[: rows.index(full)]
+    if above and _has_names(last := above[-1]):
+        unnamed = full.cells.keys() - last.cells.keys()
+        # A header may leave its corner empty, or more if the row below it cannot be one.
+        if unnamed == {min(full.cells)} or (not _has_names(full) and 2 * len(unnamed) < usual):
+            return last
+    return full if _has_names(full) else None
 
 
 def _line(row: Row) -> str:

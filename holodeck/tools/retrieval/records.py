@@ -86,14 +86,18 @@ def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, lis
         raise UnreadableError(f"is not valid CSV on line {reader.line_num}: {error}") from None
 
 
-def _fit(text: str, delimiter: str, wanted: set[str]) -> tuple[bool, bool, int, int]:
-    """Greatest for the delimiter that finds the wanted fields, and then an even table."""
-    sample = _rows(text[:100_000], delimiter, strict=False)
-    rows = [cells for _, cells in islice(sample, _SAMPLE_ROWS)] or [[]]
-    top = _header_row(rows, wanted)
-    width = len(rows[top])
-    names_them = wanted <= set(map(_key, rows[top]))
-    return names_them, width > 1, sum(len(row) == width for row in rows[top:]), width
+def _fit(text: str, delimiter: str, wanted: set[str]) -> tuple[bool, float]:
+    """Greatest for the delimiter that finds the wanted fields, and then the most even table."""
+    # It takes a tenth of a second to load, and most agents have no CSV.
+    from clevercsv.detect_pattern import pattern_score
+    from clevercsv.dialect import SimpleDialect
+
+    sample = text[:100_000]
+    rows = [cells for _, cells in islice(_rows(sample, delimiter, strict=False), _SAMPLE_ROWS)]
+    header = rows[_header_row(rows, wanted)] if rows else []
+    evenness = pattern_score(sample, SimpleDialect(delimiter, '"', ""))
+    # A single column is read best by the delimiter that splits it least.
+    return wanted <= set(map(_key, header)), evenness if len(header) > 1 else -evenness
 
 
 def _header_row(rows: list[list[str]], wanted: set[str]) -> int:

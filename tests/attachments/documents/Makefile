@@ -1,10 +1,10 @@
 # Makes the sample documents from their sources, with LibreOffice and LaTeX.
-all: columns.pdf form.pdf contract.docx contract.pdf prices.xlsx plan.pptx
+all: columns.pdf form.pdf order.pdf contract.docx prices.xlsx plan.pptx
 
 %.pdf: %.tex
 	pdflatex -interaction=batchmode $< && rm -f $*.aux $*.log $*.out
-%.pdf: %.fodt
-	soffice --headless --convert-to pdf $<
+%.pdf: %.html
+	soffice --headless --convert-to pdf:writer_web_pdf_Export $<
 %.docx: %.fodt
 	soffice --headless --convert-to docx $<
 %.xlsx: %.fods

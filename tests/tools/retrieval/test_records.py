@@ -105,7 +105,7 @@ async def test_a_missing_field_is_an_error_that_lists_those_found(start, docs, n
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("ansi.csv", "q\ncafé".encode("cp1252"), "Save it as UTF-8"),
+        ("ansi.csv", "q\ncafé".encode("cp1252"), 'Save it as "CSV UTF-8"'),
         ("wide.txt", "words".encode("utf-16-le"), "Save it as UTF-8"),
         ("ragged.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "3 values on line 4"),
         ("open.csv", b'a,b\n1,"2\n3,4\n', "not valid CSV"),
@@ -121,3 +121,26 @@ async def test_a_source_that_cannot_be_read_names_the_cause(start, docs, name, d
     (docs / name).write_bytes(data)
     with pytest.raises(ConfigError, match=f"{name} .*{cause}"):
         await start(source=f"docs/{name}")
+
+
+@pytest.mark.parametrize(
+    ("text", "contents"),
+    [
+        ("q\nWhere, when?\nHow\nWhy\n", ["q: Where, when?", "q: How", "q: Why"]),
+        (
+            "Prices, in full\nid;eur\n" + "1;3,50\n2;4\n3;5\n",
+            [f"id: {r}" for r in ("1\neur: 3,50", "2\neur: 4", "3\neur: 5")],
+        ),
+        (
+            "q;a\nWho, me?;Yes, you, too.\nNow, here?;No, later, there.\n",
+            ["q: Who, me?\na: Yes, you, too.", "q: Now, here?\na: No, later, there."],
+        ),
+    ],
+    ids=["one column", "decimals", "prose"],
+)
+async def test_commas_inside_values_are_not_taken_for_the_delimiter(
+    start, docs, embedded, text, contents
+):
+    (docs / "a.csv").write_text(text)
+    await start()
+    assert sorted(embedded()) == sorted(contents)
