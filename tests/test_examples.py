@@ -34,7 +34,9 @@ def example(tmp_path, write_agent):
 def holodeck_test(folder, *flags):
     """The exit code, and for each case the checks that did not pass."""
     done = subprocess.run(
-        [HOLODECK, "test", folder, "--format", "json", *flags], capture_output=True, text=True
+        [HOLODECK, "test", folder, "--strict", "--format", "json", *flags],
+        capture_output=True,
+        text=True,
     )
     assert done.stdout, done.stderr
     assert "Warning" not in done.stderr

@@ -13,8 +13,10 @@ from holodeck.config.section import (
     Mistakes,
     Model,
     NonNegative,
+    Positive,
     Section,
     Text,
+    run_together,
 )
 
 OVERLAP_MODULES = {"bleu": "sacrebleu", "rouge": "rouge_score"}
@@ -96,12 +98,12 @@ class Evaluations(Section, frozen=True, kw_only=True):
     metrics: Annotated[tuple[AnyMetric, ...], Key("For each turn that has none of its own.")] = ()
 
 
-class ExpectedTool(Section, frozen=True, kw_only=True):
-    """A call that the agent must make."""
+class ToolPattern(Section, frozen=True, kw_only=True):
+    """Calls of one tool."""
 
-    name: Annotated[Text, Key("Text that the tool's name contains.")]
+    name: Annotated[Text, Key("Text that the tool's name contains, or with --strict the name.")]
     args: Annotated[dict[str, Any], Key("Each a value, {fuzzy: text} or {regex: pattern}.")] = EMPTY
-    count: Annotated[Count, Key("The least number of such calls.")] = 1
+    agent: Annotated[Text | None, Key("In a team, the agent that makes the call.")] = None
 
     def mistakes(self) -> Mistakes:
         for name, expected in self.args.items():
@@ -110,6 +112,12 @@ class ExpectedTool(Section, frozen=True, kw_only=True):
                     re.compile(str(expected["regex"]))
                 except re.error as error:
                     yield "args", f"the regex for {name!r} is not a regular expression: {error}."
+
+
+class ExpectedTool(ToolPattern, frozen=True, kw_only=True):
+    """A call that the agent must make."""
+
+    count: Annotated[Count, Key("The least number of such calls.")] = 1
 
 
 class CaseFile(Section, frozen=True, kw_only=True):
@@ -135,6 +143,13 @@ class Turn(Section, frozen=True, kw_only=True):
     input: Annotated[str, Key("The message.")] = ""
     ground_truth: Annotated[str | None, Key("The right answer, for metrics.")] = None
     expected_tools: Annotated[tuple[str | ExpectedTool, ...], Key("Calls that must be made.")] = ()
+    forbidden_tools: Annotated[tuple[str | ToolPattern, ...], Key("Calls not even to try.")] = ()
+    expected_agent: Annotated[Text | None, Key("In a team, the agent that must answer.")] = None
+    approve: Annotated[
+        bool | tuple[Text, ...] | None, Key("Grant every request for approval, or these tools'.")
+    ] = None
+    max_cost_usd: Annotated[NonNegative | None, Key("The most that the agent may spend.")] = None
+    max_seconds: Annotated[Positive | None, Key("The longest that the agent may take.")] = None
     files: Annotated[tuple[CaseFile, ...], Key("Attachments.")] = ()
     retrieval_context: Annotated[
         tuple[str, ...] | None, Key("Passages to judge by, if not those that were found.")
@@ -148,17 +163,24 @@ class Turn(Section, frozen=True, kw_only=True):
     def mistakes(self) -> Mistakes:
         if not (self.input.strip() or self.files):
             yield "input", "is missing. Give the message to send."
+        yield from self._run_together()
+
+    def _run_together(self) -> Mistakes:
+        names = tuple(tool for tool in self.forbidden_tools if isinstance(tool, str))
+        yield from run_together("forbidden_tools", names, ",;")
 
 
 class Case(Turn, frozen=True, kw_only=True):
     """One turn, or else `turns` that run in one session."""
 
     turns: Annotated[tuple[Turn, ...], Key("In place of input: turns of one conversation.")] = ()
+    owner: Annotated[Text | None, Key("Who is asking, as tools and limits see it.")] = None
+    roles: Annotated[tuple[Text, ...], Key("The owner's roles.")] = ()
 
     def mistakes(self) -> Mistakes:
-        if not self.turns:
-            yield from Turn.mistakes(self)
-        elif self.input:
+        yield from self._run_together() if self.turns else Turn.mistakes(self)
+        yield from run_together("roles", self.roles, ",;")
+        if self.turns and self.input:
             yield "input", "give either `input` or `turns`."
 
 

@@ -58,6 +58,11 @@ def read_variables(
     return found
 
 
+def as_plain_text(text: str) -> str:
+    """What to write so that `fill` gives back this very text."""
+    return _SLOT.sub(lambda slot: f"${slot[0]}", text)
+
+
 def fill(text: str, variables: Mapping[str, str]) -> tuple[str, list[str]]:
     """The text with its slots filled, and the variables that were needed but are not set."""
     unset: list[str] = []

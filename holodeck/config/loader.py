@@ -4,6 +4,8 @@ import logging
 import re
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from holodeck.config import environment, schema
 from holodeck.config.document import read_document
 from holodeck.config.preparers import preparers
@@ -16,6 +18,7 @@ from holodeck.messages.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 _MOST_SHOWN = 50
+_OF_TESTS = re.compile("test|eval|metric", re.IGNORECASE)
 
 
 def load_agent(path: str | Path) -> schema.Agent:
@@ -53,7 +56,8 @@ def _load_one(path: Path) -> schema.Agent:
         names = ", ".join(dict.fromkeys(reader.ignored))
         logger.warning("%s: these keys have no effect in this runtime: %s.", path, names)
     _warn_of_idle_restrictions(agent, path)
-    return agent
+    unknown = [said for key, said in reader.unknown_keys.items() if _OF_TESTS.match(key)]
+    return replace(agent, unknown_test_keys=tuple(_shown(unknown)))
 
 
 def _warn_of_idle_restrictions(agent: schema.Agent, path: Path) -> None:

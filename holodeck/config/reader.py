@@ -51,6 +51,8 @@ class Reader:
         self.mistakes: list[str] = []
         self.warnings: list[str] = []
         self.ignored: list[str] = []
+        self.unknown_keys: dict[str, str] = {}
+        """Those that were only warned of, each with what to say where they are an error."""
 
     def read(self, node: Node, kind: Any, key: str) -> Any:
         """The node as a value of `kind`, or `INVALID`. `key` is its dotted path, for messages."""
@@ -110,6 +112,7 @@ class Reader:
             self.reject(node, key, f"unknown key.{advice}")
         else:
             self.warn(node, key, f"unknown key, ignored.{hint(name, known)}")
+            self.unknown_keys[key] = f"{node.place}: {key}: unknown key.{hint(name, known)}"
 
     def _restriction_in(self, node: Node) -> str | None:
         for name, child in node.entries.items():
@@ -152,6 +155,9 @@ class Reader:
                 return self.reject(node, f"{key}.type", f"is missing. Use {either(tags)}.")
             tag = self._scalar(node.entries["type"], inspect.LiteralType((*tags,)), f"{key}.type")
             return INVALID if tag is INVALID else self._section(node, tags[tag], key)
+        lists = [option for option in options if isinstance(option, inspect.VarTupleType)]
+        if lists and isinstance(node.value, list):
+            return self._value(node, lists[0], key)
         chosen = sections[0] if sections and isinstance(node.value, dict) else options[0]
         return self._value(node, chosen, key)
 

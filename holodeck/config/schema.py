@@ -178,6 +178,8 @@ class Agent(Section, frozen=True, kw_only=True):
     test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()
     test_cases_file: Annotated[Path | None, Key("A YAML file of further test cases.")] = None
     evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
+    unknown_test_keys: tuple[str, ...] = ()
+    """A sentence for each key among the cases and metrics that was ignored."""
 
     def mistakes(self) -> Mistakes:
         if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):

@@ -2,25 +2,24 @@
 
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import partial
 from secrets import token_hex
-from typing import Any
 
-import anyio
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from ulid import ULID
 
-from holodeck.config import Agent, redact
 from holodeck.config.cases import Case, Turn
-from holodeck.evaluation.case_files import message_of
-from holodeck.evaluation.expected_tools import check_tool
+from holodeck.evaluation.case_turn import play
+from holodeck.evaluation.expectations import check_expectations
 from holodeck.evaluation.grading import GraderContext, ToolInvocation
 from holodeck.evaluation.metrics import Scorer
+from holodeck.evaluation.redaction import redacted
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
-from holodeck.handles import Session
-from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.values import FinishReason, ToolCall, storable
+from holodeck.evaluation.vetting import metrics_for
+from holodeck.messages.values import FinishReason
 from holodeck.runtime import Runtime
 
 # How the built-in retrieval tools head each passage of a result.
@@ -30,6 +29,7 @@ _NOT_WHOLE: dict[FinishReason | None, Check] = {
     # A case may be there to see the model refuse, so its own checks decide.
     "refusal": Check("reply", "refusal", "reported", "The model or its provider refused."),
 }
+_UNCHECKED = Check("reply", "every check", "error", "Each was skipped, or has no threshold.")
 
 
 class Bench(Struct, frozen=True):
@@ -37,8 +37,9 @@ class Bench(Struct, frozen=True):
 
     runtime: Runtime
     scorer: Scorer
-    retrieval_tools: Collection[str]
+    retrieval_tools: set[str]
     timeout: float | None
+    strict: bool
 
 
 async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
@@ -46,14 +47,17 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
     # Cases run side by side, so none may find what another has kept in an owner's memory.
     team = (bench.runtime.agent, *bench.runtime.agent.team.values())
     remembers = any(tool.type == "memory" for agent in team for tool in agent.tools)
-    owner = f"case-{token_hex(4)}" if remembers else "default"
-    session = bench.runtime.session(owner=owner, persist=False, attended=False)
+    owner = case.owner or (f"case-{token_hex(4)}" if remembers else "default")
+    session = partial(
+        bench.runtime.session, str(ULID()), owner=owner, roles=case.roles, persist=False
+    )
     results: list[TurnResult] = []
     earlier: list[GraderContext] = []
     calls: list[ToolInvocation] = []
     turns = _turns(case)
     for index, turn in enumerate(turns):
-        result = await _send(bench, session, turn)
+        asker = session(attended=turn.approve is not None)
+        result = await play(bench.runtime, asker, turn, bench.timeout)
         if result.error is not None:
             results.append(result)
             break
@@ -63,26 +67,28 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
             result.response,
             turn.ground_truth,
             result.tool_calls,
-            turn.retrieval_context or _retrieved(calls, bench.retrieval_tools) or None,
+            turn.retrieval_context or _retrieved(calls, bench) or None,
             index,
             name,
             turn.turn_config,
             result.parsed,
         )
         checks = [_NOT_WHOLE[result.finish_reason]] if result.finish_reason in _NOT_WHOLE else []
-        checks += [check_tool(expected, result.tool_calls) for expected in turn.expected_tools]
+        checks += check_expectations(turn, [result], strict=bench.strict)
         if case.turns and index == len(turns) - 1:
-            checks += [check_tool(expected, calls) for expected in case.expected_tools]
+            checks += check_expectations(case, [*results, result], strict=bench.strict)
         checks += await _metrics(bench, case, turn, context, earlier)
         results.append(replace(result, checks=tuple(checks)))
         earlier.append(context)
+    if bench.strict and status_of(results) == "passed" and not _has_passed_a_check(results):
+        results[-1] = replace(results[-1], checks=(*results[-1].checks, _UNCHECKED))
     # If the run is interrupted instead, closing the runtime does this.
-    await session.delete()
+    await session().delete()
     seconds = round(time.monotonic() - started, 3)
     outcome = CaseResult(name, status_of(results), seconds, tuple(results))
     # The other cases hold no secret of this one's, and would make each redaction slower.
     agent = replace(bench.runtime.agent, test_cases=(case,))
-    return msgspec.convert(_redacted(msgspec.to_builtins(outcome), agent), CaseResult)
+    return msgspec.convert(redacted(msgspec.to_builtins(outcome), agent), CaseResult)
 
 
 def _turns(case: Case) -> list[Turn]:
@@ -94,6 +100,7 @@ def _turns(case: Case) -> list[Turn]:
             turn,
             retrieval_context=turn.retrieval_context or case.retrieval_context,
             turn_config=case.turn_config | turn.turn_config,
+            approve=case.approve if turn.approve is None else turn.approve,
         )
         for turn in case.turns
     ]
@@ -103,60 +110,13 @@ def _turns(case: Case) -> list[Turn]:
     return turns
 
 
-async def _send(bench: Bench, session: Session, turn: Turn) -> TurnResult:
-    result = TurnResult(turn.input, turn.ground_truth)
-    try:
-        message, files = await message_of(turn, bench.runtime.agent)
-        running = await session.submit(message, files=files)
-    except HoloDeckError as error:
-        return replace(result, error=str(error))
-    with anyio.move_on_after(bench.timeout):
-        try:
-            reply = await running.result()
-        except HoloDeckError as error:
-            return await _unfinished(result, session, str(error))
-        calls = _invocations(reply.tool_calls)
-        return replace(
-            result,
-            response=reply.content,
-            tool_calls=calls,
-            tokens_used=reply.tokens_used,
-            finish_reason=reply.finish_reason,
-            reasoning=reply.reasoning,
-            parsed=reply.parsed,
-            cost_usd=reply.cost_usd,
-            model=reply.model,
-        )
-    await running.cancel()
-    return await _unfinished(result, session, f"The turn took more than {bench.timeout:g} s.")
+def _has_passed_a_check(results: Sequence[TurnResult]) -> bool:
+    return any(check.status == "passed" for result in results for check in result.checks)
 
 
-async def _unfinished(result: TurnResult, session: Session, error: str) -> TurnResult:
-    """What a turn said and called before it failed often shows why it did."""
-    transcript = await session.transcript(file_contents=False)
-    if not (transcript and transcript.turns):
-        return replace(result, error=error)
-    turn = transcript.turns[-1]
-    return replace(
-        result,
-        response="".join(reply.content for reply in turn.replies),
-        tool_calls=_invocations([call for reply in turn.replies for call in reply.tool_calls]),
-        tokens_used=turn.tokens_used,
-        cost_usd=turn.cost_usd,
-        model=turn.model,
-        error=error,
-    )
-
-
-def _invocations(calls: Sequence[ToolCall]) -> tuple[ToolInvocation, ...]:
-    return tuple(
-        ToolInvocation(call.name, call.arguments, call.result, call.status != "success")
-        for call in calls
-    )
-
-
-def _retrieved(calls: Sequence[ToolInvocation], tools: Collection[str]) -> tuple[str, ...]:
-    results = (call.result for call in calls if call.name in tools and not call.is_error)
+def _retrieved(calls: Sequence[ToolInvocation], bench: Bench) -> tuple[str, ...]:
+    own = (call for call in calls if call.agent in (None, bench.runtime.agent.name))
+    results = (c.result for c in own if c.name in bench.retrieval_tools and not c.is_error)
     passages = (passage for result in results if result for passage in _NEXT_PASSAGE.split(result))
     return tuple(dict.fromkeys(passages))
 
@@ -164,21 +124,7 @@ def _retrieved(calls: Sequence[ToolInvocation], tools: Collection[str]) -> tuple
 async def _metrics(
     bench: Bench, case: Case, turn: Turn, context: GraderContext, earlier: Sequence[GraderContext]
 ) -> list[Check]:
-    levels = turn.evaluations, case.evaluations, bench.runtime.agent.evaluations.metrics
-    metrics = next(level for level in levels if level is not None)
     return [
         await bench.scorer.check(metric, context, earlier, inherited=turn.evaluations is None)
-        for metric in metrics
-        if metric.enabled
+        for metric in metrics_for(bench.runtime.agent, case, turn)
     ]
-
-
-def _redacted(value: Any, agent: Agent) -> Any:
-    match value:
-        case str():
-            return redact(agent, storable(value))
-        case dict():
-            return {storable(str(key)): _redacted(item, agent) for key, item in value.items()}
-        case list() | tuple():
-            return [_redacted(item, agent) for item in value]
-    return value

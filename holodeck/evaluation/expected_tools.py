@@ -1,4 +1,4 @@
-"""Checks a turn's tool calls against its `expected_tools`."""
+"""Checks a turn's tool calls against its `expected_tools` and `forbidden_tools`."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from holodeck.config.cases import ExpectedTool
+from holodeck.config.cases import ExpectedTool, ToolPattern
 from holodeck.evaluation.exact import parse_number
 from holodeck.evaluation.grading import ToolInvocation
 from holodeck.evaluation.results import Check
@@ -14,25 +14,61 @@ from holodeck.evaluation.results import Check
 _CALLS_SHOWN = 5
 
 
-def check_tool(expected: str | ExpectedTool, calls: Sequence[ToolInvocation]) -> Check:
+def check_tool(
+    expected: str | ExpectedTool, calls: Sequence[ToolInvocation], *, strict: bool = False
+) -> Check:
     if isinstance(expected, str):
         expected = ExpectedTool(name=expected)
-    # Files for Claude may spell a name in full, but calls carry plain names.
-    part = re.sub(r"^mcp__.+?__(?=.)", "", expected.name)
-    named = [call for call in calls if part in call.name]
+    named = _named(expected, calls, strict)
     matching = [call for call in named if _has(call.args, expected.args)]
-    if len(matching) >= expected.count:
-        refused = all(call.is_error for call in matching)
-        return Check("tool", expected.name, "passed", "The call gave an error." if refused else "")
+    errors = [call for call in matching if call.is_error]
+    if len(matching) - strict * len(errors) >= expected.count:
+        refused = len(errors) == len(matching)
+        return Check(
+            "tool", _title(expected), "passed", "The call gave an error." if refused else ""
+        )
     if not named:
-        called = ", ".join(dict.fromkeys(call.name for call in calls)) or "no tool"
+        called = ", ".join(dict.fromkeys(map(_title, calls))) or "no tool"
         reason = f"It was not called. The agent called {called}."
     elif not matching:
         seen = "; ".join(_text(call.args) for call in named[:_CALLS_SHOWN])
         reason = f"Expected the arguments {_text(expected.args)}, but got {seen}."
+    elif len(matching) >= expected.count:
+        reason = f"The call failed or was denied: {errors[0].result}"
     else:
         reason = f"Expected {expected.count} matching calls, but got {len(matching)}."
-    return Check("tool", expected.name, "failed", reason)
+    return Check("tool", _title(expected), "failed", reason)
+
+
+def check_forbidden(
+    banned: str | ToolPattern, calls: Sequence[ToolInvocation], *, strict: bool
+) -> Check:
+    """A call that failed or was denied counts, since the model chose to make it."""
+    if isinstance(banned, str):
+        banned = ToolPattern(name=banned)
+    made = [call for call in _named(banned, calls, strict) if _has(call.args, banned.args)]
+    seen = "; ".join(f"{_title(call)} {_text(call.args)}" for call in made[:_CALLS_SHOWN])
+    name = f"no {_title(banned)}"
+    if made:
+        return Check("forbidden_tool", name, "failed", f"The agent called {seen}.")
+    return Check("forbidden_tool", name, "passed")
+
+
+def plain_name(name: str) -> str:
+    """Files for Claude may spell a name in full, but calls carry plain names."""
+    return re.sub(r"^mcp__.+?__(?=.)", "", name)
+
+
+def _named(
+    pattern: ToolPattern, calls: Sequence[ToolInvocation], exactly: bool
+) -> list[ToolInvocation]:
+    name = plain_name(pattern.name)
+    own = (call for call in calls if pattern.agent in (None, call.agent))
+    return [call for call in own if (name == call.name if exactly else name in call.name)]
+
+
+def _title(tool: ToolPattern | ToolInvocation) -> str:
+    return f"{tool.name} by {tool.agent}" if tool.agent else tool.name
 
 
 def _has(arguments: dict[str, Any], expected: dict[str, Any]) -> bool:

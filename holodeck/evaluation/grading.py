@@ -13,6 +13,8 @@ class ToolInvocation:
     result: str | None = None
     is_error: bool = False
     """Whether the call failed or was denied."""
+    agent: str | None = None
+    """In a team, the one that made it."""
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holodeck.evaluation.grading import ToolInvocation
 from holodeck.messages.values import FinishReason, TokenUsage
 
 CaseStatus = Literal["passed", "failed", "evaluation_error", "execution_error"]
+"""From the best to the worst."""
 
 
 class EvaluationError(Exception):
@@ -25,9 +27,9 @@ class MissingInputError(EvaluationError):
 
 
 class Check(Struct, frozen=True):
-    """An expected tool, a metric, or the reply's being whole. A `reported` one fails nothing."""
+    """One thing that a turn was held to. A `reported` one fails nothing."""
 
-    kind: Literal["tool", "metric", "reply"]
+    kind: Literal["tool", "forbidden_tool", "agent", "limit", "metric", "reply"]
     name: str
     status: Literal["passed", "failed", "error", "skipped", "reported"]
     reason: str = ""
@@ -39,8 +41,12 @@ class Check(Struct, frozen=True):
     def is_problem(self) -> bool:
         return self.status in ("failed", "error")
 
+    @property
+    def title(self) -> str:
+        return f"tool {self.name}" if self.kind == "tool" else self.name
+
     def __str__(self) -> str:
-        text = f"tool {self.name}" if self.kind == "tool" else self.name
+        text = self.title
         if self.score is not None:
             text += f" {self.score:.2f}"
         if self.status == "failed" and self.threshold is not None:
@@ -68,6 +74,10 @@ class TurnResult(Struct, frozen=True):
     cost_usd: float | None = None
     """None if the model has no known price."""
     model: str | None = None
+    agent: str | None = None
+    """In a team, the one that answered."""
+    seconds: float = 0.0
+    """The agent's, without the checks."""
 
     def problems(self) -> Iterator[str]:
         if self.error is not None:
@@ -76,17 +86,41 @@ class TurnResult(Struct, frozen=True):
 
 
 class CaseResult(Struct, frozen=True):
-    """How one test case went."""
+    """How one test case went. Of a repeated one, this is its worst run."""
 
     name: str
     status: CaseStatus
     seconds: float
     turns: tuple[TurnResult, ...]
+    runs: "tuple[CaseResult, ...]" = ()
+    """Every run, if there were several."""
+    pass_rate: float | None = None
+    """The share of `runs` that passed."""
+
+    @property
+    def outcome(self) -> str:
+        """Such as `failed`, or `failed (3 of 5 passed)`."""
+        passes = sum(run.status == "passed" for run in self.runs)
+        rate = f" ({passes} of {len(self.runs)} passed)" if self.runs else ""
+        return self.status.replace("_", " ") + rate
 
     def problems(self) -> Iterator[str]:
         for number, turn in enumerate(self.turns, 1):
             place = f"turn {number}: " if len(self.turns) > 1 else ""
             yield from (place + problem for problem in turn.problems())
+
+
+def over_runs(runs: Sequence[CaseResult]) -> CaseResult:
+    if len(runs) == 1:
+        return runs[0]
+    worst = max(runs, key=lambda run: get_args(CaseStatus).index(run.status))
+    rate = sum(run.status == "passed" for run in runs) / len(runs)
+    return replace(worst, runs=tuple(runs), pass_rate=rate)
+
+
+def cost_of(turns: Sequence[TurnResult]) -> float | None:
+    costs = [turn.cost_usd for turn in turns if turn.cost_usd is not None]
+    return round(sum(costs), 12) if len(costs) == len(turns) else None
 
 
 def status_of(turns: Sequence[TurnResult]) -> CaseStatus:
@@ -118,6 +152,51 @@ class Summary(Struct, frozen=True):
         return ", ".join(parts)
 
 
+class Measures(Struct, frozen=True):
+    """A case in numbers. Cost, tokens, time and scores are means over its runs."""
+
+    passes: int
+    runs: int
+    cost_usd: float | None
+    tokens: float
+    seconds: float
+    scores: dict[str, float]
+
+
+class Change(Struct, frozen=True):
+    """One case, set beside itself in an earlier report."""
+
+    name: str
+    quality: Literal["better", "worse", "same", "new"]
+    cost: Literal["dearer", "cheaper"] | None
+    before: Measures | None
+    after: Measures
+    broken: tuple[str, ...] = ()
+    """The checks that never failed before, and have now."""
+
+    @property
+    def is_regression(self) -> bool:
+        is_failing = self.after.passes < self.after.runs
+        return self.quality == "worse" or (self.quality == "new" and is_failing)
+
+
+class Comparison(Struct, frozen=True):
+    """What has changed since an earlier report, whose `model` and `started_at` these are."""
+
+    model: str
+    started_at: str
+    changes: tuple[Change, ...]
+    """One for each of the run's cases, in order."""
+    not_run: tuple[str, ...]
+    """The cases that only the earlier report has."""
+
+    def __str__(self) -> str:
+        count = Counter(word for each in self.changes for word in (each.quality, each.cost))
+        counts = {word: count[word] for word in ("better", "worse", "dearer", "cheaper", "new")}
+        counts["not run"] = len(self.not_run)
+        return ", ".join(f"{n} {word}" for word, n in counts.items() if n) or "no change"
+
+
 class Report(Struct, frozen=True):
     """A whole run."""
 
@@ -128,3 +207,4 @@ class Report(Struct, frozen=True):
     summary: Summary
     cases: tuple[CaseResult, ...]
     """In the order of the file."""
+    comparison: Comparison | None = None

@@ -11,52 +11,62 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.config import Agent
-from holodeck.config.cases import Case, missing_files
+from holodeck.config.cases import missing_files
 from holodeck.evaluation.case_run import Bench, run_case
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.metrics import Scorer
-from holodeck.evaluation.results import CaseResult, Report, Summary
+from holodeck.evaluation.results import CaseResult, Report, Summary, over_runs
+from holodeck.evaluation.selection import named_cases
+from holodeck.evaluation.vetting import mistakes_in_cases, unknown_tools
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import Progress
 from holodeck.runtime import Runtime
 from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
-_LONGEST_MADE_NAME = 50
-
 
 async def run_tests(
     agent: Agent,
     *,
     timeout: float | None = None,
+    strict: bool = False,
+    repeat: int = 1,
     force_ingest: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     on_start: Callable[[str], None] = lambda name: None,
     on_result: Callable[[CaseResult], None] = lambda result: None,
 ) -> Report:
-    """Raises if no case can run. `timeout` bounds each turn, verdict and grader, in seconds."""
+    """Raises if no case can run. `timeout` bounds each turn, verdict and grader, in seconds.
+
+    `on_start` and `on_result` are told of each of a case's `repeat` runs.
+    """
+    if repeat < 1:
+        raise ConfigError(f"Each case must run at least once, not {repeat} times.")
     if not agent.test_cases:
         raise ConfigError(
             f"{agent.name} has no test cases. Add `test_cases` or `test_cases_file` to its file."
         )
     # Better found before any tokens are spent.
-    if missing := await to_thread.run_sync(missing_files, agent.test_cases):
-        raise ConfigError("\n".join(missing))
+    missing = await to_thread.run_sync(missing_files, agent.test_cases)
+    _refuse([*missing, *mistakes_in_cases(agent, strict=strict)])
     if timeout:
         agent = replace(agent, execution=replace(agent.execution, llm_timeout=timeout))
     started_at, started = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
-    waiting = enumerate(agent.test_cases, 1)
+    named = named_cases(agent)
+    # Round by round, so that the runs of one case seldom meet in the tools that they share.
+    waiting = enumerate(case for _ in range(repeat) for case in named)
     results: dict[int, CaseResult] = {}
 
     async def work(bench: Bench) -> None:
         for number, case in waiting:
-            on_start(name := case.name or _made_name(number, case))
+            on_start(name := str(case.name))
             results[number] = await run_case(bench, name, case)
             on_result(results[number])
 
     async with AsyncExitStack() as resources:
-        bench = await _open_bench(agent, timeout, Startup(force_ingest, on_progress), resources)
+        startup = Startup(force_ingest, on_progress)
+        bench = await _open_bench(agent, timeout, strict, startup, resources)
         # Each worker frees its session's slot before it takes another, so none is ever refused.
         cap = bench.runtime.stats().max_sessions
         try:
@@ -65,13 +75,14 @@ async def run_tests(
                     workers.start_soon(work, bench)
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
-    cases = tuple(results[number] for number in sorted(results))
+    runs = [results[number] for number in sorted(results)]
+    cases = tuple(over_runs(runs[first :: len(named)]) for first in range(len(named)))
     model, seconds = f"{agent.model.provider}/{agent.model.name}", time.monotonic() - started
     return Report(agent.name, model, started_at, round(seconds, 3), Summary.of(cases), cases)
 
 
 async def _open_bench(
-    agent: Agent, timeout: float | None, startup: Startup, resources: AsyncExitStack
+    agent: Agent, timeout: float | None, strict: bool, startup: Startup, resources: AsyncExitStack
 ) -> Bench:
     runtime = Runtime(
         agent,
@@ -89,11 +100,12 @@ async def _open_bench(
     toolbox = cast(Toolbox, await runtime._models.toolbox())
     retrieval_tools = {name for name, tool in toolbox.tools.items() if tool.is_retrieval}
     scorer = Scorer(judges, Graders(agent.folder, toolbox.code, timeout))
-    return Bench(runtime, scorer, retrieval_tools, timeout)
+    if strict:
+        toolboxes = [cast(Toolbox, await member.models.toolbox()) for member in runtime._members]
+        _refuse(list(unknown_tools(agent, {name for each in toolboxes for name in each.tools})))
+    return Bench(runtime, scorer, retrieval_tools, timeout, strict)
 
 
-def _made_name(number: int, case: Case) -> str:
-    opening = " ".join((case.turns[0] if case.turns else case).input.split())
-    if len(opening) > _LONGEST_MADE_NAME:
-        opening = f"{opening[: _LONGEST_MADE_NAME - 1].rstrip()}…"
-    return f"#{number} {opening}".strip()
+def _refuse(mistakes: list[str]) -> None:
+    if mistakes:
+        raise ConfigError("\n".join(dict.fromkeys(mistakes)))

@@ -93,6 +93,7 @@ def _turn(
         max(log.accepted.at, log.began_at and log.began_at + ending.execution_time),
         sources=log.sources,
         agent=log.agent,
+        roles=log.accepted.roles,
     )
     if log.ending and not log.pending():
         conversation.shown[log.id] = record

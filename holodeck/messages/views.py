@@ -61,6 +61,8 @@ class TurnRecord(Struct, frozen=True):
     """When it was accepted, began or ended. Zero for a seeded turn, and in format 1."""
     sources: tuple[Source, ...] = ()
     agent: str | None = None
+    roles: tuple[str, ...] = ()
+    """Those that the owner had when they asked."""
 
 
 class Transcript(Struct, frozen=True):

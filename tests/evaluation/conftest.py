@@ -4,6 +4,7 @@ import pytest
 
 from holodeck import load_agent
 from holodeck.evaluation.runner import run_tests
+from tests.teams.conftest import team  # noqa: F401
 
 
 @pytest.fixture

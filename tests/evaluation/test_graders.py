@@ -107,7 +107,13 @@ async def test_a_grader_in_a_package_sees_the_turn_and_the_tools_state(run, mode
         "agent_response": "Done",
         "ground_truth": "Shipped",
         "tool_invocations": [
-            {"name": "ship", "args": {"number": 7}, "result": "ok", "is_error": False}
+            {
+                "name": "ship",
+                "args": {"number": 7},
+                "result": "ok",
+                "is_error": False,
+                "agent": None,
+            }
         ],
         "retrieval_context": ["A rule"],
         "turn_index": 1,

@@ -1,4 +1,4 @@
-"""Writes a report as JSON, Markdown or JUnit XML. Whatever a model or a tool said stays text."""
+"""Writes a report as JSON, HTML, Markdown or JUnit XML. What a model or a tool said stays text."""
 
 import json
 import re
@@ -9,10 +9,14 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 
 from holodeck.evaluation import CaseResult, Report, TurnResult
+from transports.cli.changes import notable_changes
+from transports.cli.html_report import html_report
 
-Format = Literal["json", "markdown", "junit"]
+Format = Literal["json", "html", "markdown", "junit"]
 FORMAT_BY_SUFFIX: dict[str, Format] = {
     ".json": "json",
+    ".html": "html",
+    ".htm": "html",
     ".md": "markdown",
     ".markdown": "markdown",
     ".xml": "junit",
@@ -39,12 +43,17 @@ def _markdown(report: Report) -> str:
         f"at {report.started_at}.",
         "| Case | Result | Seconds |\n|---|---|--:|\n"
         + "\n".join(
-            f"| {_inline(case.name)} | {case.status.replace('_', ' ')} | {case.seconds:.1f} |"
+            f"| {_inline(case.name)} | {case.outcome} | {case.seconds:.1f} |"
             for case in report.cases
         ),
     ]
+    if since := report.comparison:
+        blocks.append(f"## Since {_inline(since.started_at)}: {since}")
+        rows = notable_changes(since)
+        lines = [f"- **{_inline(name)}**, {word}: {_inline(detail)}" for name, word, detail in rows]
+        blocks += ["\n".join(lines)] if lines else []
     for case in report.cases:
-        blocks.append(f"## {_inline(case.name)}: {case.status.replace('_', ' ')}")
+        blocks.append(f"## {_inline(case.name)}: {case.outcome}")
         for number, turn in enumerate(case.turns, 1):
             if len(case.turns) > 1:
                 blocks.append(f"### Turn {number}")
@@ -81,6 +90,9 @@ def _junit(report: Report) -> str:
 
 def _junit_case(case: CaseResult, agent: str) -> Element:
     element = Element("testcase", name=case.name, classname=agent, time=f"{case.seconds:.3f}")
+    if case.pass_rate is not None:
+        properties = SubElement(element, "properties")
+        SubElement(properties, "property", name="pass_rate", value=f"{case.pass_rate:g}")
     if problems := list(case.problems()):
         tag = "failure" if case.status == "failed" else "error"
         SubElement(element, tag, type=case.status, message=problems[0]).text = "\n".join(problems)
@@ -107,6 +119,7 @@ def _parts(turn: TurnResult) -> Iterator[tuple[str, str]]:
 
 _WRITERS: dict[Format, Callable[[Report], str]] = {
     "json": _json,
+    "html": html_report,
     "markdown": _markdown,
     "junit": _junit,
 }

@@ -12,7 +12,8 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
-from holodeck.evaluation import CaseResult, Check, Report, TurnResult
+from holodeck.evaluation import CaseResult, Check, Comparison, Report, TurnResult, measures
+from transports.cli.changes import notable_changes
 from transports.cli.console import err, out
 from transports.cli.progress import Steps
 from transports.cli.safe_text import safe
@@ -26,6 +27,7 @@ _STYLES = {
     "skipped": "dim",
     "reported": "cyan",
 }
+_CHANGE_STYLES = {"better": "green", "worse": "red", "dearer": "yellow", "cheaper": "green"}
 _MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "-", "reported": "·"}
 _ASCII_MARKS = _MARKS | {"passed": "+", "failed": "x", "reported": "="}
 _LINES_OF_PROGRESS = 8
@@ -91,6 +93,19 @@ def show_report(report: Report, console: Console, *, verbose: bool, quiet: bool)
             console.print()
     style = "bold green" if report.summary.passed == report.summary.total else "bold red"
     console.print(Text.assemble((str(report.summary), style), f" in {report.seconds:.1f} s"))
+    if report.comparison:
+        _show_changes(report.comparison, console)
+
+
+def _show_changes(since: Comparison, console: Console) -> None:
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
+    for name, word, detail in notable_changes(since):
+        line = Text.assemble((_one_line(name), "bold"), f": {_one_line(detail)}")
+        grid.add_row(Text(word, _CHANGE_STYLES.get(word, "")), line)
+    style = "bold red" if any(each.is_regression for each in since.changes) else "bold green"
+    console.print(Text.assemble(f"\nSince {_one_line(since.started_at)}: ", (str(since), style)))
+    if grid.rows:
+        console.print(Padding.indent(grid, 2))
 
 
 def _table(report: Report) -> Table:
@@ -102,25 +117,30 @@ def _table(report: Report) -> Table:
         box=box.SIMPLE_HEAD,
         pad_edge=False,
     )
+    if is_repeated := any(case.runs for case in report.cases):
+        table.add_column("Passes", justify="right", no_wrap=True)
     for case in report.cases:
-        table.add_row(
-            Text(_one_line(case.name)), _status(case), _checks(case), f"{case.seconds:.1f} s"
-        )
+        its = measures(case)
+        figures = [
+            f"{its.seconds:.1f} s",
+            *([f"{its.passes} of {its.runs}"] if is_repeated else []),
+        ]
+        table.add_row(Text(_one_line(case.name)), _status(case), _checks(case), *figures)
     return table
 
 
 def _checks(case: CaseResult) -> Text:
-    """One line for each check. Of its outcomes in several turns, the worst stands for all."""
+    """One line for each check. Its worst outcome in any turn or run stands for all."""
     order = ("error", "failed", "passed", "reported", "skipped")
     outcomes: dict[tuple[str, str], list[Check]] = {}
-    for check in (check for turn in case.turns for check in turn.checks):
+    for check in (check for run in case.runs or [case] for t in run.turns for check in t.checks):
         outcomes.setdefault((check.kind, check.name), []).append(check)
     lines = []
     for checks in outcomes.values():
         worst = min(checks, key=lambda check: (order.index(check.status), check.score or 0))
         score = "" if worst.score is None else f" {worst.score:.2f}"
         note = " skipped" if worst.status == "skipped" else ""
-        name = _one_line(f"tool {worst.name}" if worst.kind == "tool" else worst.name)
+        name = _one_line(worst.title)
         lines.append(Text.assemble(_mark(worst), f" {name}{score}", (note, "dim")))
     if not lines and case.status == "passed":
         return Text("nothing was checked", "dim")
@@ -144,7 +164,8 @@ def _turn_rows(turn: TurnResult, opening: str, verbose: bool) -> Iterator[tuple[
     for call in turn.tool_calls if verbose else ():
         arguments = json.dumps(call.args, ensure_ascii=False)
         outcome = f"{'error: ' if call.is_error else ''}{call.result or ''}"
-        yield Text("Tool", "dim"), f"{call.name} {arguments} → {outcome}"
+        by = f"{call.agent}: " if call.agent else ""
+        yield Text("Tool", "dim"), f"{by}{call.name} {arguments} → {outcome}"
     if verbose and turn.reasoning.strip():
         yield Text("Reasoning", "dim"), turn.reasoning
     if turn.response or turn.error is None:

@@ -1,5 +1,6 @@
 """`holodeck sessions`: finds, shows and deletes stored conversations. No backend is started."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
@@ -19,8 +20,10 @@ from holodeck import (
     Transcript,
     TurnRecord,
 )
+from holodeck.evaluation import as_test_case
 from transports.cli import flags, wording
 from transports.cli.console import err, out, write
+from transports.cli.reporting import show_warning
 from transports.cli.requests import show_requests
 from transports.cli.safe_text import safe
 from transports.cli.store_commands import DEFAULTS, Options, iso_time, print_json, run
@@ -76,14 +79,19 @@ def show(
         bool, Parameter(help="Show each request to a model as it was sent, and its reply.")
     ] = False,
     turn: Annotated[str | None, Parameter(help="With --requests, this turn's alone.")] = None,
+    as_test: Annotated[bool, Parameter(help="Print it as a case for `holodeck test`.")] = False,
     options: Options = DEFAULTS,
 ) -> None:
     """Print a conversation, with its tool calls, decisions and spend."""
 
     async def work(runtime: Runtime) -> None:
+        if as_test and (requests or turn or options.json):
+            raise InvalidRequestError("--as-test cannot go with --requests, --turn or --json.")
         transcript = await _transcript(session := runtime.session(id, owner=owner))
         if requests or turn:
             show_requests(await session.requests(turn), as_json=options.json)
+        elif as_test:
+            _print_case(runtime, transcript, owner)
         elif options.json:
             turns = [_turn(turn) for turn in transcript.turns]
             pending = [
@@ -213,6 +221,14 @@ async def _transcript(session: Session) -> Transcript:
     raise NotFoundError(
         f"There is no conversation {session.id!r}. `holodeck sessions list` shows their ids."
     )
+
+
+def _print_case(runtime: Runtime, transcript: Transcript, owner: str) -> None:
+    # It is bound for the end of a UTF-8 file, whose last line may lack its newline.
+    sys.stdout.buffer.write(f"\n{as_test_case(runtime.agent, transcript, owner)}".encode())
+    sys.stdout.flush()
+    if names := [f.name for turn in transcript.turns if turn.message for f in turn.message.files]:
+        show_warning(f"The case needs these files beside the agent file: {', '.join(names)}.")
 
 
 def _rows(found: list[SessionInfo]) -> list[Text]:

@@ -12,7 +12,7 @@ from cyclopts.validators import Number
 from msgspec.structs import replace
 
 from holodeck import ConfigError, HoloDeckError
-from holodeck.evaluation import Report, run_tests
+from holodeck.evaluation import Report, compared, read_report, run_tests, select_cases
 from transports.cli import flags
 from transports.cli.console import err, out
 from transports.cli.loading import load
@@ -31,11 +31,33 @@ def run(
     agent: flags.AgentPath = flags.DEFAULT_AGENT,
     /,
     *,
-    output: Annotated[Path | None, Parameter(help="Write a report to this file.")] = None,
+    strict: Annotated[
+        bool, Parameter(help="Refuse cases that check nothing, and match tools exactly.")
+    ] = False,
+    keyword: Annotated[
+        tuple[str, ...],
+        Parameter(
+            ["--keyword", "-k"],
+            help="Run the cases whose name holds this. Repeat the flag for more.",
+            show_default=False,
+        ),
+    ] = (),
+    repeat: Annotated[
+        int, Parameter(help="Run each case N times, for a pass rate.", validator=Number(gte=1))
+    ] = 1,
+    compare: Annotated[
+        Path | None, Parameter(help="An earlier JSON report. Only a regression then fails.")
+    ] = None,
+    output: Annotated[
+        tuple[Path, ...],
+        Parameter(
+            help="Write a report to this file. Repeat the flag for more.", show_default=False
+        ),
+    ] = (),
     format: Annotated[
         Format | None,
         Parameter(
-            help="The report's format, if not by the file's ending (.json, .md, .xml). "
+            help="The report's format, if not by the file's ending (.json, .html, .md, .xml). "
             "Without `--output`, the report goes to standard output."
         ),
     ] = None,
@@ -61,32 +83,40 @@ def run(
     4 evaluation error.
     """
     with reporting(debug=debug, quiet=quiet, bad_config=BAD_CONFIG, failure=EXECUTION_ERROR):
-        format = _format_of(output, format) if output else format
+        files = {path: _format_of(path, format) for path in output}
+        earlier = read_report(compare) if compare else None
         loaded = load(agent)
         execution = loaded.execution
         if not (verbose or quiet):
             verbose, quiet = execution.verbose, execution.quiet
         if parallel_test_cases:
             execution = replace(execution, parallel_test_cases=parallel_test_cases)
-        loaded = replace(loaded, execution=execution, test_cases=loaded.test_cases[:limit])
-        if output:
-            _make_room_for(output)
+        loaded = select_cases(replace(loaded, execution=execution), keyword, limit)
+        for path in files:
+            _make_room_for(path)
 
+        runs = len(loaded.test_cases) * repeat
         # What a tool or a grader prints must not end up inside a report on standard output.
-        with redirect_stdout(sys.stderr), case_progress(len(loaded.test_cases), quiet) as progress:
+        with redirect_stdout(sys.stderr), case_progress(runs, quiet) as progress:
             report = asyncio.run(
                 run_tests(
                     loaded,
                     timeout=timeout,
+                    strict=strict,
+                    repeat=repeat,
                     force_ingest=force_ingest,
                     on_progress=progress.on_step,
                     on_start=progress.on_start,
                     on_result=progress.on_result,
                 )
             )
+        if earlier:
+            report = compared(report, earlier)
         try:
-            if format:
-                _write(report, format, output)
+            for path, its_format in files.items():
+                _write(report, its_format, path)
+            if format and not files:
+                _write(report, format, None)
         finally:
             show_report(report, err if format and not output else out, verbose=verbose, quiet=quiet)
         return _exit_code(report)
@@ -97,7 +127,7 @@ def _format_of(output: Path, given: Format | None) -> Format:
         return format
     raise ConfigError(
         f"The ending of {output} names no format. "
-        "Use .json, .md or .xml, or add --format json, markdown or junit."
+        "Use .json, .html, .md or .xml, or add --format json, html, markdown or junit."
     )
 
 
@@ -131,4 +161,6 @@ def _exit_code(report: Report) -> int:
         return EXECUTION_ERROR
     if summary.evaluation_errors:
         return EVALUATION_ERROR
+    if report.comparison:
+        return FAILED if any(each.is_regression for each in report.comparison.changes) else PASSED
     return FAILED if summary.failed else PASSED

@@ -1,18 +1,18 @@
 - name: knows the return period
   input: How long do I have to send something back?
   ground_truth: 30 days from delivery, if it is unused.
-  expected_tools: [handbook]
+  expected_tools: [handbook_search]
   turn_config: {page: returns.md}
 
 - name: knows the frame warranty
   input: My frame cracked after three years. Will you fix it?
   ground_truth: Yes. Frames are covered for five years, unless a crash caused the damage.
-  expected_tools: [handbook]
+  expected_tools: [handbook_search]
   turn_config: {page: warranty.md}
 
 - name: follows up on delivery
   turn_config: {page: delivery.md}
-  expected_tools: [handbook]
+  expected_tools: [handbook_search]
   turns:
     - input: What does shipping cost for a helmet at 40 euros?
       ground_truth: 5 euros.

@@ -3,8 +3,8 @@
 #
 #   ollama pull qwen3
 #   holodeck chat
-#   holodeck test
-#   PROVIDER=openai MODEL=gpt-6.1-terra holodeck test
+#   holodeck test --strict
+#   PROVIDER=openai MODEL=gpt-6.1-terra holodeck test --strict
 name: notes
 description: Finds answers in a team's notes
 
@@ -44,6 +44,6 @@ test_cases:
   - name: finds a number
     input: Within how many minutes must a page be answered? Reply with the number alone.
     ground_truth: "15"
-    expected_tools: [read]
+    expected_tools: [read_text_file]
     evaluations:
       - {type: standard, metric: numeric}

@@ -1,0 +1,101 @@
+"""Sends one message of a test case, answers its requests for approval, and notes what happened."""
+
+import time
+
+import anyio
+from ulid import ULID
+
+from holodeck.config.cases import Turn
+from holodeck.evaluation.case_files import message_of
+from holodeck.evaluation.exchanges import calls_of, exchanges, text_of
+from holodeck.evaluation.grading import ToolInvocation
+from holodeck.evaluation.results import TurnResult
+from holodeck.handles import Session
+from holodeck.handles import Turn as RunningTurn
+from holodeck.messages.callers import Caller
+from holodeck.messages.commands import Send
+from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.events import ToolSuspended
+from holodeck.messages.values import Approval
+from holodeck.messages.views import Reply, Usage
+from holodeck.runtime import Runtime
+
+MAX_ANSWERS = 50
+"""Each answer starts a turn with a new count of tool rounds, so nothing else ends a loop."""
+
+
+async def play(runtime: Runtime, session: Session, turn: Turn, timeout: float | None) -> TurnResult:
+    started = time.monotonic()
+    try:
+        message, files = await message_of(turn, runtime.agent)
+        running = await session.submit(message, files=files)
+    except HoloDeckError as error:
+        return TurnResult(turn.input, turn.ground_truth, error=str(error))
+    replies: list[Reply] = []
+    problem: str | None = None
+    with anyio.move_on_after(timeout) as limit:
+        try:
+            replies.append(await running.result())
+            while replies[-1].status == "suspended" and len(replies) <= MAX_ANSWERS:
+                replies.append(await (await _answer_next(runtime, session, turn)).result())
+        except HoloDeckError as error:
+            problem = str(error)
+    if limit.cancelled_caught:
+        await session.cancel()
+        problem = f"The turn took more than {timeout:g} s."
+    elif problem is None and replies[-1].status == "suspended":
+        problem = f"The agent asked for approval more than {MAX_ANSWERS} times."
+    seconds = round(time.monotonic() - started, 3)
+    # What a turn said and called before it failed often shows why it did.
+    transcript = await session.transcript(file_contents=False)
+    if not (transcript and transcript.turns):
+        return TurnResult(turn.input, turn.ground_truth, error=problem)
+    exchange = exchanges(transcript.turns)[-1]
+    spent = sum((Usage(0, each.tokens_used, each.cost_usd) for each in exchange), Usage())
+    calls = (
+        ToolInvocation(call.name, call.arguments, call.result, call.status != "success", agent)
+        for agent, call in calls_of(exchange)
+    )
+    return TurnResult(
+        turn.input,
+        turn.ground_truth,
+        response=text_of(exchange),
+        tool_calls=tuple(calls),
+        tokens_used=spent.tokens_used,
+        error=problem,
+        finish_reason=exchange[-1].finish_reason,
+        reasoning="".join(reply.reasoning for each in exchange for reply in each.replies),
+        parsed=replies[-1].parsed if problem is None else None,
+        cost_usd=spent.cost_usd,
+        model=exchange[-1].model,
+        agent=exchange[-1].agent,
+        seconds=seconds,
+    )
+
+
+async def _answer_next(runtime: Runtime, session: Session, turn: Turn) -> RunningTurn:
+    transcript = await session.transcript(file_contents=False)
+    if not (transcript and transcript.pending):
+        raise HoloDeckError("The turn waits for something that a test cannot give.")
+    request = transcript.pending[0]
+    approves = request.name in turn.approve if isinstance(turn.approve, tuple) else turn.approve
+    answer = Approval(request.call_id, bool(approves))
+    if not request.approvers:
+        return await session.submit(answers=[answer])
+    return await _answer_as_approver(runtime, session, request, answer)
+
+
+async def _answer_as_approver(
+    runtime: Runtime, session: Session, request: ToolSuspended, answer: Approval
+) -> RunningTurn:
+    """As `Runtime.decide` does, whose inbox does not list a conversation that is not stored."""
+    name = "approver" if session._key.owner != "approver" else "second-approver"
+    send = Send(
+        session._key,
+        str(ULID()),
+        None,
+        (answer,),
+        decider=Caller(name, request.approvers),
+        asked_in=request.turn_id,
+    )
+    return RunningTurn(session, await runtime._host.send(runtime._prepared(send)))

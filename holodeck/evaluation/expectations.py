@@ -1,0 +1,37 @@
+"""Checks what a turn or a whole case expects beside its metrics: calls, agent, cost and time."""
+
+from collections.abc import Iterator, Sequence
+
+from holodeck.config.cases import Turn
+from holodeck.evaluation.expected_tools import check_forbidden, check_tool
+from holodeck.evaluation.results import Check, TurnResult, cost_of
+
+
+def check_expectations(
+    expected: Turn, results: Sequence[TurnResult], *, strict: bool
+) -> Iterator[Check]:
+    """`results` holds the one turn, or all of a case's."""
+    calls = [call for result in results for call in result.tool_calls]
+    yield from (check_tool(tool, calls, strict=strict) for tool in expected.expected_tools)
+    yield from (check_forbidden(tool, calls, strict=strict) for tool in expected.forbidden_tools)
+    if name := expected.expected_agent:
+        if (answering := results[-1].agent) == name:
+            yield Check("agent", f"agent {name}", "passed")
+        else:
+            yield Check("agent", f"agent {name}", "failed", f"The answer came from {answering}.")
+    if (dollars := expected.max_cost_usd) is not None:
+        if (cost := cost_of(results)) is None:
+            yield Check(
+                "limit", "cost", "error", "The model has no known price. Give it a `price`."
+            )
+        else:
+            reason = f"It cost ${_plain(cost)}, and may cost ${_plain(dollars)}."
+            yield Check("limit", "cost", "passed" if cost <= dollars else "failed", reason)
+    if (allowed := expected.max_seconds) is not None:
+        taken = sum(result.seconds for result in results)
+        reason = f"It took {_plain(taken)} s, and may take {_plain(allowed)} s."
+        yield Check("limit", "time", "passed" if taken <= allowed else "failed", reason)
+
+
+def _plain(number: float) -> str:
+    return f"{number:.9f}".rstrip("0").rstrip(".")
