@@ -2,19 +2,27 @@
 
 import re
 
-from holodeck import InvalidRequestError
+from holodeck import Agent, InvalidRequestError
 
-MAX_MESSAGE_LENGTH = 10_000
+_USUAL_LONGEST = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
-def check_text(text: str) -> None:
-    if len(text) > MAX_MESSAGE_LENGTH:
+def longest_message(agent: Agent) -> int:
+    return agent.execution.max_message_chars or _USUAL_LONGEST
+
+
+def check_length(text: str, agent: Agent) -> None:
+    if len(text) > (longest := longest_message(agent)):
         raise InvalidRequestError(
-            f"The message is over {MAX_MESSAGE_LENGTH:,} characters, so it was not sent. "
+            f"The message is over {longest:,} characters, so it was not sent. "
             "Shorten it, or attach it as a file."
         )
+
+
+def check_text(text: str, agent: Agent) -> None:
+    check_length(text, agent)
     if _SURROGATE.search(text):
         raise InvalidRequestError("The message is not valid UTF-8, so it was not sent.")
     if control := _CONTROL.search(text):

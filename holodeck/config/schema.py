@@ -38,6 +38,10 @@ class Execution(Section, frozen=True, kw_only=True):
     llm_timeout: Annotated[Positive, Key("Seconds for which the model may be silent.")] = 60
     file_timeout: Annotated[Positive, Key("Seconds to convert an attached file.")] = 30
     download_timeout: Annotated[Positive, Key("Seconds to download an attached file.")] = 30
+    max_message_chars: Annotated[
+        Annotated[int, Meta(ge=1, le=10_000_000)] | None,
+        Key("The longest message: 10,000 characters if unset, and on /v1 no limit."),
+    ] = None
     cache_enabled: Annotated[bool, Key("No effect: downloads are not cached.")] = True
     cache_dir: Annotated[Path | None, Key("No effect: downloads are not cached.")] = None
     verbose: Annotated[bool, Key("As the flag --verbose.")] = False

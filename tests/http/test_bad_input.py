@@ -29,7 +29,7 @@ def test_a_bad_message_is_named_and_leaves_the_session_usable(api):
         (b'{"message": 7}', "message"),
         (b'{"message": " "}', "empty"),
         (b'{"message": "a\\u0000"}', "control"),
-        (b'{"message": "%b"}' % (b"a" * 10_001), "10000"),
+        (b'{"message": "%b"}' % (b"a" * 10_001), "over 10,000 characters, so it was"),
         (b'{"message": "Hi", "session_id": "a\\n"}', "session id"),
         (b'{"message": "Hi", "on_busy": "wait"}', "on_busy"),
         (b'{"message": "Hi", "files": [{}]}', "content"),

@@ -99,7 +99,7 @@ class Dialogue:
 
     async def run(self, earlier: Transcript | None) -> None:
         """Talk until the user leaves or the input ends."""
-        source = self._keyboard or Pipe()
+        source = self._keyboard or Pipe(self._runtime)
         pending: list[ToolSuspended] = []
         while True:
             try:
@@ -188,7 +188,7 @@ class Dialogue:
 
     async def _take(self, line: str) -> list[ToolSuspended]:
         """Act on one line, and give the calls that wait afterwards."""
-        check_text(line)
+        check_text(line, self._runtime.agent)
         match line.strip().split(maxsplit=1):
             case []:
                 self._screen.show(Text("That message is empty. Type one, or /help.", "dim"))
@@ -246,7 +246,7 @@ class Dialogue:
             if not (text := await self._keyboard.edit(asked.message.content)).strip():
                 self.note("The message stays as it was.")
                 return []
-            check_text(text)
+            check_text(text, self._runtime.agent)
         return await self._send_again(asked, text)
 
     async def _send_again(self, asked: _Asked, text: str = "") -> list[ToolSuspended]:

@@ -4,13 +4,15 @@ import asyncio
 import threading
 from concurrent.futures import Future
 
-from transports.messages import MAX_MESSAGE_LENGTH
+from holodeck import Runtime
+from transports.messages import longest_message
 
 
 class Pipe:
     """Standard input, when it is no terminal."""
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         # Not `sys.stdin`: Python aborts if it exits while a thread is waiting on that.
         self._file = open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False)  # noqa: SIM115
 
@@ -37,7 +39,8 @@ class Pipe:
 
     def _line(self) -> str:
         """A line, of which no more is kept than shows that it is too long."""
-        line = rest = self._file.readline(MAX_MESSAGE_LENGTH + 1)
+        longest = longest_message(self._runtime.agent)
+        line = rest = self._file.readline(longest + 1)
         while rest and not rest.endswith("\n"):
-            rest = self._file.readline(MAX_MESSAGE_LENGTH)
+            rest = self._file.readline(longest)
         return line

@@ -20,9 +20,10 @@ class Form:
     files: list[File]
 
 
-async def read_form(request: Request, files_field: str) -> Form:
-    form = Form({}, [])
-    async for part, data in _parts(request, files_field):
+async def read_form(request: Request, files_field: str, characters: int = 0) -> Form:
+    """A text field has room for so many `characters` at least, of four bytes each."""
+    form, field_bytes = Form({}, []), MAX_FIELD_BYTES * (1 + 4 * characters // MAX_FIELD_BYTES)
+    async for part, data in _parts(request, files_field, field_bytes):
         name, filename = _utf8(part.name or ""), _utf8(part.filename or "")
         if name == files_field:
             if part.filename is None:
@@ -40,7 +41,7 @@ async def read_form(request: Request, files_field: str) -> Form:
 
 
 async def _parts(
-    request: Request, files_field: str
+    request: Request, files_field: str, field_bytes: int
 ) -> AsyncIterator[tuple[MultipartSegment, bytes]]:
     content_type = request.get_first_header(b"content-type") or b""
     kind, options = parse_options_header(content_type.decode("latin-1"))
@@ -56,7 +57,8 @@ async def _parts(
                         _check_count(count)
                     elif event:
                         data += event
-                        _check_size(part, len(data), files_field)
+                        is_file = part.name == files_field
+                        _check_size(part, len(data), MAX_FILE_BYTES if is_file else field_bytes)
                     else:
                         yield part, bytes(data)
     except MultipartError as error:
@@ -68,8 +70,8 @@ def _check_count(parts: int) -> None:
         raise TooLargeError(f"A form takes at most {MAX_PARTS} parts and {MAX_FILES} files.")
 
 
-def _check_size(part: MultipartSegment, size: int, files_field: str) -> None:
-    if size > (limit := MAX_FILE_BYTES if part.name == files_field else MAX_FIELD_BYTES):
+def _check_size(part: MultipartSegment, size: int, limit: int) -> None:
+    if size > limit:
         name = _utf8(part.filename or part.name or "")
         raise TooLargeError(f"{name} is larger than {limit >> 20} MB.")
 

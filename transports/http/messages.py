@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from holodeck import File, InvalidRequestError, TooLargeError, TurnRecord
+from holodeck import Agent, File, InvalidRequestError, TooLargeError, TurnRecord
 from holodeck.hosting import check_count
 from transports.http.bodies import parse_json
 from transports.messages import check_text
@@ -14,10 +14,10 @@ MAX_NAMED_FILES = 100
 """A few bytes of id or URL can stand for megabytes, so a body's size does not bound them."""
 
 
-def check_message(text: str, files: int) -> None:
+def check_message(text: str, files: int, agent: Agent) -> None:
     if not (files or text.strip()):
         raise InvalidRequestError("The message is empty.")
-    check_text(text)
+    check_text(text, agent)
     check_count(files)
 
 

@@ -15,6 +15,7 @@ from holodeck import Agent
 from holodeck.hosting import MAX_ID_LENGTH
 from transports.http.operations import Operation
 from transports.http.problems import PROBLEM_TYPE, STATUSES, Problem
+from transports.messages import longest_message
 
 Json = dict[str, Any]
 _REFERENCE = "#/components/schemas/"
@@ -38,8 +39,12 @@ def document(agents: list[Agent], operations: Sequence[Operation], *, secured: b
 
     paths: dict[str, Json] = {}
     names = [agent.name for agent in agents]
+    longest = max(map(longest_message, agents))
     for operation in operations:
         described = _operation(operation, names, schema, secured=secured and operation.needs_key)
+        for content in described.get("requestBody", {}).get("content", {}).values():
+            named = content["schema"].get("$ref", "").removeprefix(_REFERENCE)
+            _limit_message(components.get(named, content["schema"]), longest)
         paths.setdefault(operation.path, {})[operation.method.lower()] = described
     keys = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}} if secured else {}
     return {
@@ -52,6 +57,12 @@ def document(agents: list[Agent], operations: Sequence[Operation], *, secured: b
         "paths": paths,
         "components": {"schemas": components, **keys},
     }
+
+
+def _limit_message(body: Json, longest: int) -> None:
+    """The limit is a setting, so no type can carry it."""
+    if (text := body.get("properties", {}).get("message", {})).get("type") == "string":
+        body["properties"] = body["properties"] | {"message": text | {"maxLength": longest}}
 
 
 def _operation(

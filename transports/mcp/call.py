@@ -10,6 +10,7 @@ import msgspec
 from mcp import types
 
 from holodeck import (
+    Agent,
     Approval,
     HoloDeckError,
     InvalidRequestError,
@@ -65,7 +66,7 @@ class Call:
             self._progress.stop()
 
     async def _converse(self) -> types.CallToolResult:
-        arguments = _checked(self._arguments)
+        arguments = _checked(self._arguments, self._runtime.agent)
         session = self.client.open_session(self._runtime, arguments.session_id or None)
         self._progress.report("Working")
         if arguments.message.strip():
@@ -108,14 +109,14 @@ class Call:
         return None
 
 
-def _checked(given: object) -> tool.Arguments:
+def _checked(given: object, agent: Agent) -> tool.Arguments:
     try:
         arguments = msgspec.convert(given, tool.Arguments)
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The arguments are not valid: {error}") from None
     if not (arguments.message.strip() or arguments.session_id):
         raise InvalidRequestError("The message is empty.")
-    check_text(arguments.message)
+    check_text(arguments.message, agent)
     return arguments
 
 

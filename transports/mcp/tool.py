@@ -9,25 +9,8 @@ from msgspec import Struct
 
 from holodeck import HoloDeckError, Reply, Runtime, ToolSuspended
 from holodeck.hosting import MAX_ID_LENGTH, storable
-from transports.messages import MAX_MESSAGE_LENGTH
+from transports.messages import longest_message
 
-_INPUT = {
-    "type": "object",
-    "required": ["message"],
-    "additionalProperties": False,
-    "properties": {
-        "message": {
-            "type": "string",
-            "maxLength": MAX_MESSAGE_LENGTH,
-            "description": "What to say. Empty, with a session_id, it fetches the latest reply.",
-        },
-        "session_id": {
-            "type": "string",
-            "maxLength": MAX_ID_LENGTH,
-            "description": "The conversation to go on with. Leave it out to start one.",
-        },
-    },
-}
 _OUTPUT = {
     "type": "object",
     "required": ["session_id", "status", "content", "pending_approvals"],
@@ -73,7 +56,7 @@ def described(name: str, runtime: Runtime) -> types.Tool:
         name=name,
         title=agent.name,
         description=agent.description or f"Send a message to the agent {agent.name}.",
-        inputSchema=_INPUT,
+        inputSchema=_input(longest_message(agent)),
         outputSchema=_OUTPUT,
     )
 
@@ -107,6 +90,26 @@ def failure(error: HoloDeckError, session_id: str | None) -> types.CallToolResul
     texts = _texts(storable(str(error)), f"session_id: {session_id}" if session_id else "")
     details = {"error": error.code, "retriable": error.retriable, "retry_after": error.retry_after}
     return types.CallToolResult(content=texts, isError=True, _meta={"holodeck/error": details})
+
+
+def _input(longest: int) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": ["message"],
+        "additionalProperties": False,
+        "properties": {
+            "message": {
+                "type": "string",
+                "maxLength": longest,
+                "description": "What to say. Empty, with a session_id, it gets the latest reply.",
+            },
+            "session_id": {
+                "type": "string",
+                "maxLength": MAX_ID_LENGTH,
+                "description": "The conversation to go on with. Leave it out to start one.",
+            },
+        },
+    }
 
 
 def _texts(*texts: str) -> list[types.ContentBlock]:

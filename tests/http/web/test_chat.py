@@ -242,3 +242,13 @@ async def test_theme_follows_the_system_until_it_is_chosen(page, serve):
     await button(page, "Dark theme").click()
     await page.reload()
     await expect(body).to_have_css("background-color", light)
+
+
+async def test_a_message_past_the_limit_stays_in_the_box_and_is_told_why(page, serve, model):
+    await page.goto(serve(execution={"max_message_chars": 12_000}).url)
+    await say(page, "a" * 12_001)
+    await expect(page.locator("#notice")).to_contain_text("over 12,000 characters, so it was not")
+    await expect(box(page)).to_have_value("a" * 12_001)
+    model.reply("Taken.")
+    await say(page, "a" * 12_000)
+    await expect_replies(page, "Taken.")

@@ -32,7 +32,7 @@ async def submit(exchange: Exchange, message: wire.Message) -> tuple[Session, Tu
     if len(texts) + len(attached) != len(message.parts):
         raise InvalidRequestError("Each part must have one of `text`, `raw`, `url` and `data`.")
     check_count(len(attached))
-    check_message(text := "\n\n".join(texts), len(attached))
+    check_message(text := "\n\n".join(texts), len(attached), exchange.runtime.agent)
     # Some clients give every message the same id, so a repeat must have the same content too.
     request_id = hashlib.sha256(msgspec.json.encode(message)).hexdigest()
     files = [await _file(part) for part in attached]

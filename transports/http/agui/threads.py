@@ -6,6 +6,7 @@ from typing import Any
 from ag_ui import core
 
 from holodeck import (
+    Agent,
     Answer,
     ClientResult,
     InvalidFileError,
@@ -76,17 +77,19 @@ async def _turn(
     parent = _parent(before, known, transcript) if is_new else known[asked[-1].id].parent
     options |= {"parent": parent, "answers": answers}
     try:
-        return await _ask(session, asked, **options)
+        return await _ask(exchange.runtime.agent, session, asked, **options)
     except (InvalidFileError, InvalidRequestError, TooLargeError):
         if len(asked) == 1:
             raise
     # A client keeps a message that was refused, and that must not spoil the thread.
-    return await _ask(session, asked[-1:], **options)
+    return await _ask(exchange.runtime.agent, session, asked[-1:], **options)
 
 
-async def _ask(session: Session, asked: Sequence[core.UserMessage], **options: Any) -> Turn:
+async def _ask(
+    agent: Agent, session: Session, asked: Sequence[core.UserMessage], **options: Any
+) -> Turn:
     text = "\n\n".join(filter(None, (inputs.text_of(message.content) for message in asked)))
-    check_message(text, sum(inputs.count_files(message.content) for message in asked))
+    check_message(text, sum(inputs.count_files(message.content) for message in asked), agent)
     files = [file for message in asked for file in await inputs.files_of(message.content)]
     return await session.submit(text, files=files, message_id=asked[-1].id or None, **options)
 

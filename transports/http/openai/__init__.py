@@ -14,6 +14,7 @@ from transports.http.openai.inputs import CompletionRequest, history_of, text_of
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.streams import EventStream, while_connected
+from transports.messages import check_length
 
 _LOADED_AT = int(time.time())
 
@@ -51,6 +52,9 @@ async def complete(exchange: Exchange) -> Response:
         text, files = text_of(said[-1]), history.pop()["files"]
         if not (text.strip() or files):
             raise InvalidRequestError("The last of `messages` is empty.")
+        # These clients put whole documents in a message, so only a limit that was set holds here.
+        if exchange.runtime.agent.execution.max_message_chars:
+            check_length(text, exchange.runtime.agent)
     context = "\n\n".join(text_of(m) for m in body.messages if m.role in ("system", "developer"))
     session = exchange.session(None, history=history, persist=False, attended=False)
     turn = await session.submit(text, files=files, context=context)

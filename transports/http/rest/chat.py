@@ -16,10 +16,10 @@ from transports.http.messages import check_message
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
 from transports.http.rest.replies import EVENTS, bookmark, streamed, wants_progress
-from transports.messages import MAX_MESSAGE_LENGTH
+from transports.messages import longest_message
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-Text = Annotated[str, Meta(max_length=MAX_MESSAGE_LENGTH, examples=["Hello"])]
+Text = Annotated[str, Meta(examples=["Hello"])]
 TURN_ERRORS = (400, 404, 409, 413, 422, 429, 502, 503, 504)
 
 
@@ -87,12 +87,13 @@ async def upload(exchange: Exchange) -> Response:
 
 async def _from_json(exchange: Exchange) -> Turn:
     body = await read_json(exchange.request, ChatRequest)
-    check_message(body.message, len(body.files or ()))
+    check_message(body.message, len(body.files or ()), exchange.runtime.agent)
     return await _submit(exchange, body, [await _source(file) for file in body.files or ()])
 
 
 async def _from_form(exchange: Exchange) -> Turn:
-    form = await read_form(exchange.request, "files")
+    agent = exchange.runtime.agent
+    form = await read_form(exchange.request, "files", longest_message(agent))
     # A browser sends a field that was left blank.
     fields = {name: text for name, text in form.fields.items() if text or name == "message"}
     # It also turns each line end into CRLF.
@@ -101,7 +102,7 @@ async def _from_form(exchange: Exchange) -> Turn:
         body = msgspec.convert(fields, ChatRequest)
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The form is not valid: {error}") from None
-    check_message(body.message, len(form.files))
+    check_message(body.message, len(form.files), agent)
     return await _submit(exchange, body, [*form.files])
 
 
