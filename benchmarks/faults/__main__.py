@@ -1,6 +1,7 @@
 """Runs real servers under random faults, and checks what their clients were told.
 
-    python -m benchmarks.faults [--seed N] [--turns N] [--claude-turns N] [--cluster] [--recovery]
+    python -m benchmarks.faults [--seed N] [--turns N] [--claude-turns N] [--recovery]
+                                [--cluster [nats|postgres]]
 
 The seed fixes what the users, the model and the kills try to do. Where each fault lands also
 depends on timing. A run that fails keeps its stores and logs.
@@ -18,6 +19,13 @@ from pathlib import Path
 
 from benchmarks.faults.report import report
 from benchmarks.faults.run import run
+from tests.support.postgres import WITH_PGVECTOR
+
+_FLEETS = {
+    None: "one server on SQLite",
+    "nats": "three nodes on three NATS servers",
+    "postgres": "three nodes on PostgreSQL",
+}
 
 
 def main():
@@ -27,23 +35,25 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--turns", type=int, default=5000, help="at least so many in all")
     parser.add_argument("--claude-turns", type=int, help="of those; by default a fifth")
-    parser.add_argument("--cluster", action="store_true", help="three nodes on three NATS servers")
+    parser.add_argument(
+        "--cluster", nargs="?", const="nats", choices=["nats", "postgres"], help="three nodes"
+    )
     parser.add_argument("--recovery", action="store_true", help="execution.recovery: resume")
     options = parser.parse_args()
     if options.claude_turns is None:
         options.claude_turns = options.turns // 5
     if options.turns < 1 or not 0 <= options.claude_turns <= options.turns:
         parser.error("--turns must be at least 1, and --claude-turns from 0 to --turns.")
-    if options.cluster and not shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin"):
-        parser.error("--cluster needs nats-server, which is not installed.")
+    server = {"nats": "nats-server", "postgres": "postgres"}.get(options.cluster)
+    if server and not shutil.which(server, path=f"{os.environ['PATH']}:/usr/sbin:{WITH_PGVECTOR}"):
+        parser.error(f"--cluster needs {server}, which is not installed.")
     folder, began = Path(tempfile.mkdtemp(prefix="faults-")), time.monotonic()
     # No key, proxy or setting of the user's may reach a server.
     for name in os.environ.keys() - {"PATH", "PYTHONPATH", "LANG"}:
         del os.environ[name]
     logging.getLogger("aiohttp.server").addFilter(_is_news)
     text, passed = report(asyncio.run(_run_backends(folder, options)))
-    where = "three nodes on three NATS servers" if options.cluster else "one server on SQLite"
-    where += ", with recovery" if options.recovery else ""
+    where = _FLEETS[options.cluster] + (", with recovery" if options.recovery else "")
     print(f"Seed {options.seed}, {where}, {time.monotonic() - began:.0f} s\n{text}")
     if not passed:
         sys.exit(f"The stores and logs are in {folder}")

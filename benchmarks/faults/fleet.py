@@ -1,5 +1,6 @@
 """The processes of a run: starts them, kills them, and sees what they leave behind."""
 
+import re
 import time
 from contextlib import ExitStack, suppress
 
@@ -8,20 +9,25 @@ import psutil
 
 from holodeck.store.sqlite import SqliteStore
 from tests.support.nats import Nats
+from tests.support.postgres import Postgres
 from tests.support.server import ServeProcess
 
+_AWAY = re.compile(r"NATS at|PostgreSQL at \S+ is out of reach")
 _SETTLING = 30
 """For how many seconds a process or a turn may linger before it counts as left running."""
 
 
 class Fleet:
-    """One server on SQLite, or three on three NATS servers. Its methods block."""
+    """One server on SQLite, or three on a `cluster` of `nats` or `postgres`. Its methods block."""
 
     def __init__(self, agent, model_url, records, *, max_sessions, cluster):
         self._folder = folder = agent.parent
         self._records = records
-        self._nats = Nats(folder, servers=3) if cluster else None
-        self._store = f"{self._nats.url}?replicas=3" if cluster else folder / "sessions.db"
+        self._nats = Nats(folder, servers=3) if cluster == "nats" else None
+        self._postgres = Postgres() if cluster == "postgres" else None
+        self._store = folder / "sessions.db"
+        if cluster:
+            self._store = f"{self._nats.url}?replicas=3" if self._nats else self._postgres.url
         self._descendants = set()
         self._stack = ExitStack()
         environment = {
@@ -38,7 +44,7 @@ class Fleet:
         ]
 
     def start(self):
-        for part in filter(None, [self._nats, *self.nodes]):
+        for part in filter(None, [self._nats, self._postgres, *self.nodes]):
             self._stack.enter_context(part)
 
     def close(self):
@@ -53,15 +59,16 @@ class Fleet:
         node = dice.choice(self.nodes)
         self._children(node)
         node.kill()
-        # A server exits if NATS stays leaderless while it starts. A service manager tries again.
+        # A server exits if its store stays away while it starts. A service manager tries again.
         for attempts_left in reversed(range(5)):
             try:
                 node.start()
                 break
             except AssertionError:
-                if not (attempts_left and "NATS at" in node.output.strip().rpartition("\n")[2]):
+                if not (attempts_left and _AWAY.search(node.output.strip().rpartition("\n")[2])):
                     raise
-                self._records.struck["start refused for want of NATS"] += 1
+                self._records.struck["start refused for want of the store"] += 1
+                time.sleep(3)
         return True
 
     def kill_subprocess(self, dice):
@@ -74,8 +81,8 @@ class Fleet:
                     return True
         return False
 
-    def kill_nats_server(self, dice):
-        server = dice.choice([self._nats.leader(), *self._nats.servers])
+    def kill_store_server(self, dice):
+        server = self._postgres or dice.choice([self._nats.leader(), *self._nats.servers])
         server.kill()
         time.sleep(dice.uniform(1, 10))
         server.start()
@@ -92,12 +99,16 @@ class Fleet:
             self._records.surprises += [
                 f"{node.url} logged {line}"
                 for line in node.output.splitlines()
-                if line.startswith(("Error", "Traceback")) and "NATS at" not in line
+                if line.startswith(("Error", "Traceback")) and not _AWAY.search(line)
             ]
         left += map(str, _lasting(self._survivors))
         left += map(str, _lasting(lambda: list(self._folder.glob("holodeck-claude-*"))))
 
     async def open_store(self):
+        if self._postgres:
+            from holodeck.store.postgres import PostgresStore
+
+            return await PostgresStore.open(self._store, {})
         if not self._nats:
             return await SqliteStore.open(self._store)
         from holodeck.store.nats import NatsStore

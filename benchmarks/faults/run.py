@@ -16,15 +16,15 @@ from tests.support.model import ScriptedModel
 
 _USERS = {"openai": 40, "anthropic": 6}
 _TURNS_BETWEEN_KILLS = {
-    "openai": {"server kill": 400, "NATS server kill": 1000},
-    "anthropic": {"server kill": 200, "NATS server kill": 500, "subprocess kill": 25},
+    "openai": {"server kill": 400, "store server kill": 1000},
+    "anthropic": {"server kill": 200, "store server kill": 500, "subprocess kill": 25},
 }
 _TURNS_BETWEEN_KILLS_WITH_RECOVERY = 170
 _MOST_QUESTIONS = 30
 _MOST_SURPRISES = 20
 
 
-async def run(folder, provider, turns, seed, *, cluster=False, recovery=False):
+async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
     records = Records(recovery=recovery)
     records.struck.update(dict.fromkeys(["disconnect", "cancel", "provider error"], 0))
     users = min(_USERS[provider], max(2, turns // 8))
@@ -39,7 +39,7 @@ async def run(folder, provider, turns, seed, *, cluster=False, recovery=False):
         if provider == "anthropic":
             kills["subprocess kill"] = fleet.kill_subprocess
         if cluster:
-            kills["NATS server kill"] = fleet.kill_nats_server
+            kills["store server kill"] = fleet.kill_store_server
         try:
             await asyncio.to_thread(fleet.start)
             load = _Load(turns, seed, records)

@@ -28,7 +28,7 @@ from tests.support.programs import is_alive, program
 
 USER, PASSWORD = "tester", "dummy-pg-password"
 PATIENCE = 60
-_WITH_PGVECTOR = "/opt/postgresql/bin"
+WITH_PGVECTOR = "/opt/postgresql/bin"
 """Where `.ci/run` installs it. Without that, any PostgreSQL on the path will do."""
 _ACCOUNT = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 """Neither program runs as root."""
@@ -63,9 +63,11 @@ def vector_database(shared_postgres, database):
 class _Server:
     """A program with a port and a folder of its own, which its account can reach."""
 
-    def __enter__(self):
+    def __init__(self):
         self.port, self.process = free_port(), None
         self.url = self.url_of("postgres")
+
+    def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="holodeck-postgres-"))
         with ExitStack() as undo:
             undo.push(self)
@@ -126,7 +128,8 @@ class Postgres(_Server):
     """`config` is added to `postgresql.conf`."""
 
     def __init__(self, config=""):
-        found = shutil.which("postgres", path=_WITH_PGVECTOR) or program("postgres")
+        super().__init__()
+        found = shutil.which("postgres", path=WITH_PGVECTOR) or program("postgres")
         self.programs = Path(found).resolve().parent
         self._config = config
 
@@ -171,6 +174,7 @@ class PgBouncer(_Server):
     """In transaction mode, in front of all the server's databases."""
 
     def __init__(self, server):
+        super().__init__()
         self._program = program("pgbouncer")
         self._server = server
 

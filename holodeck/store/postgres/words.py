@@ -1,10 +1,11 @@
 """The index of words, as PostgreSQL's full-text index over words that are already split.
 
-A session's words are one `tsvector`, or several parts if they outgrow one. Two lexemes that are
-no words go with them: the scope, which stands for the owner, and the mark of a session in parts.
+Each lexeme begins with a scope that stands for its owner, so a search reads no other owner's part
+of the index. A session's words are one `tsvector`, or several parts if they outgrow one.
 """
 
 import hashlib
+from base64 import b64encode
 from collections.abc import Collection
 
 from holodeck.store.postgres.columns import ENTRY, as_entries, position
@@ -14,6 +15,7 @@ from holodeck.store.protocol import Entry, Key, Query, Unindexed
 _FEW = 1000
 """Up to so many matches are sorted by time. More are picked out of the owner's listing."""
 _SPLIT = "+"
+"""No word, but the mark of a session in parts."""
 
 
 class PostgresWords:
@@ -38,10 +40,11 @@ class PostgresWords:
         self, session: Unindexed, seq: int, words: Collection[str], *, replace: bool = False
     ) -> None:
         key = session.key
+        mark = scope(key.agent, key.owner)
         await self._database.fetch(
-            "SELECT holodeck.add_words($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-            *(key.agent, key.owner, key.id, session.after, seq, list(words), replace),
-            *(_scope(key.agent, key.owner), _SPLIT),
+            "SELECT holodeck.add_words($1, $2, $3, $4, $5, $6, $7, $8)",
+            *(key.agent, key.owner, key.id, session.after, seq),
+            *([mark + word for word in words], replace, mark + _SPLIT),
         )
 
     async def find(
@@ -52,8 +55,10 @@ class PostgresWords:
         limit: int,
         before: tuple[float, str] | None = None,
     ) -> list[Entry]:
-        terms = [*map(_quoted, query.words), *(f"{_quoted(p)}:*" for p in query.prefixes)]
-        likely = f"{_quoted(_scope(agent, owner))} & ({' & '.join(terms)} | {_quoted(_SPLIT)})"
+        mark = scope(agent, owner)
+        terms = [_quoted(mark + word) for word in query.words]
+        terms += [f"{_quoted(mark + prefix)}:*" for prefix in query.prefixes]
+        likely = f"{' & '.join(terms)} | {_quoted(mark + _SPLIT)}"
         rows = await self._database.fetch(
             f"""SELECT session.* FROM unnest(holodeck.find_words(
                 $1, $2, $3::text[]::tsquery[], $4::text::tsquery, $5, $6, $7, $8
@@ -66,8 +71,9 @@ class PostgresWords:
         return as_entries(rows)
 
 
-def _scope(agent: str, owner: str) -> str:
-    return "@" + hashlib.blake2s(f"{agent}\n{owner}".encode(), digest_size=8).hexdigest()
+def scope(agent: str, owner: str) -> str:
+    """Two owners that share one only search more slowly."""
+    return b64encode(hashlib.blake2s(f"{agent}\n{owner}".encode()).digest()).decode()[:5]
 
 
 def _quoted(word: str) -> str:

@@ -216,10 +216,10 @@ BEGIN
 END $$;
 
 -- Adds the words of a session's batches after _after and up to _seq, unless someone else has.
--- Each part carries the lexeme _scope, and each but the first also _split.
+-- Each part but the first also has the lexeme _split.
 CREATE FUNCTION holodeck.add_words(
     _agent text, _owner text, _id text, _after bigint, _seq bigint,
-    _words text[], _replace boolean, _scope text, _split text
+    _words text[], _replace boolean, _split text
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _journal bigint;
@@ -241,13 +241,13 @@ BEGIN
         DELETE FROM holodeck.words WHERE journal = _journal;
     END IF;
 
-    -- A tsvector holds 1 MB, and 2,500 words take at most 400 kB.
+    -- A tsvector holds 1 MB, and 2,500 words take at most 420 kB.
     FOR i IN 1 .. cardinality(_words) BY 2500 LOOP
         SELECT part, octet_length(lexemes::text) > 600000 INTO _part, _is_full
         FROM holodeck.words WHERE journal = _journal ORDER BY part DESC LIMIT 1;
         _part := coalesce(_part + _is_full::int, 0);
         INSERT INTO holodeck.words VALUES (_journal, _part, array_to_tsvector(
-            _words[i : i + 2499] || _scope || CASE _part WHEN 0 THEN _scope ELSE _split END
+            _words[i : i + 2499] || CASE WHEN _part > 0 THEN ARRAY[_split] END
         )) ON CONFLICT (journal, part) DO UPDATE SET lexemes = words.lexemes || excluded.lexemes;
     END LOOP;
 END $$;
