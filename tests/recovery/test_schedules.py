@@ -10,15 +10,16 @@ from holodeck.config.schema import Schedule
 from holodeck.sessions import schedules
 from holodeck.sessions.schedules import Ticker, next_tick
 from tests.support.deaths import Death
+from tests.support.stores import location as location
 from tests.support.turns import first
 from tests.support.waiting import until
 
 HOUR = 3600
 
 
-async def ticker(start, **keys):
+async def ticker(start, store=None, **keys):
     """A server's ticker for an hourly schedule, which has seen the present hour."""
-    runtime = await start()
+    runtime = await start(store=store)
     schedule = Schedule(**{"name": "hourly", "cron": "0 * * * *", "message": "tick"} | keys)
     made = Ticker(schedule, "demo", runtime._store, runtime._host)
     await made.step(time.time())
@@ -57,9 +58,10 @@ def test_ticks_across_daylight_saving(cron, start, ticks):
 
 
 @pytest.mark.parametrize("session", [None, "digest"])
-async def test_each_tick_is_sent_once_among_three_servers(start, session, monkeypatch):
+@pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
+async def test_each_tick_is_sent_once_among_three_servers(location, start, session, monkeypatch):
     monkeypatch.setattr(schedules, "_TICKS_KEPT", 3)
-    servers = [await ticker(start, session=session, owner="ann") for _ in range(3)]
+    servers = [await ticker(start, location, session=session, owner="ann") for _ in range(3)]
     for hour in range(1, 6):
         await asyncio.gather(*(each.step(later(hour)) for _, each in servers))
         await until(lambda: not any(runtime.stats().busy for runtime, _ in servers))

@@ -2,9 +2,11 @@
 
 The files in `released/` are named by their format's version. Add one for a new format, and never
 write an old one again. Those of one version hold the same conversations: as an SQLite file, as an
-export, and as a NATS server's data folder. In the first, the larger records lie in parts.
+export, as a NATS server's data folder, and from version 2 on as a dump of PostgreSQL. In the first
+on NATS, the larger records lie in parts.
 """
 
+import gzip
 import shutil
 import tarfile
 from contextlib import ExitStack
@@ -24,11 +26,21 @@ def look(number: int):
 def refund(number: int):
     return f"refunded {number}"
 """
+KINDS = {
+    1: ["db", "jsonl.gz", "nats.tar.gz"],
+    2: ["db", "jsonl.gz", "nats.tar.gz", "postgres.sql.gz"],
+}
 
 
-@pytest.fixture(params=["db", "jsonl.gz", "nats.tar.gz"])
-async def runtime(request, version, write_agent, provider, tmp_path):
-    kind, store = request.param, tmp_path / "store.db"
+def each_file(version):
+    return pytest.mark.parametrize(
+        ("version", "kind"), [(version, kind) for kind in KINDS[version]]
+    )
+
+
+@pytest.fixture
+async def runtime(request, version, kind, write_agent, provider, tmp_path):
+    store = tmp_path / "store.db"
     released = RELEASED / f"{version}.{kind}"
     path = write_agent(provider, functions=TOOLS, gated=["refund"])
     with ExitStack() as servers:
@@ -39,13 +51,17 @@ async def runtime(request, version, write_agent, provider, tmp_path):
             with tarfile.open(released) as archive:
                 archive.extractall(nats.servers[0].folder, filter="data")
             store = servers.enter_context(nats).url
+        elif kind == "postgres.sql.gz":
+            store = request.getfixturevalue("database")
+            dump = gzip.decompress(released.read_bytes()).decode()
+            request.getfixturevalue("shared_postgres").sql(dump, store)
         async with Runtime(path, store=store) as runtime:
             if kind == "jsonl.gz":
                 await runtime.import_sessions(released)
             yield runtime
 
 
-@pytest.mark.parametrize("version", [1])
+@each_file(1)
 async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, model, provider):
     session = runtime.session(provider)
     transcript = await session.transcript()
@@ -61,7 +77,8 @@ async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, m
     assert request.texts("tool") == ["order 7 has shipped", "refunded 7"]
 
 
-@pytest.mark.parametrize(("version", "provider"), [(1, "openai")])
+@each_file(1)
+@pytest.mark.parametrize("provider", ["openai"])
 async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model):
     eventful = await runtime.session("eventful", owner="ann").transcript()
     notes, image = (await runtime.session("openai").transcript()).turns[0].message.files
@@ -77,7 +94,7 @@ async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model
     assert [info.id for info in (await runtime.sessions()).sessions][1:] == ["anthropic", "openai"]
 
 
-@pytest.mark.parametrize("version", [2])
+@each_file(2)
 async def test_reasoning_blobs_and_a_resumed_turn_read_as_written(runtime, model, provider):
     session = runtime.session(provider)
     transcript = await session.transcript()
@@ -97,3 +114,9 @@ async def test_reasoning_blobs_and_a_resumed_turn_read_as_written(runtime, model
     assert "Grüße" in model.requests[-1].texts("user")[0]
     cut, left_open = (await runtime.session("eventful", owner="ann").transcript()).turns
     assert (cut.finish_reason, left_open.status) == ("length", "interrupted")
+
+
+@pytest.mark.parametrize(("version", "kind", "provider"), [(2, "postgres.sql.gz", "openai")])
+async def test_the_index_of_words_reads_as_written(runtime):
+    found = await runtime.search_sessions("shipped")
+    assert [info.id for info in found.sessions] == ["anthropic", "openai"]
