@@ -283,7 +283,10 @@ SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan 
 DECLARE
     _found bigint[] := holodeck.walk_listing(_agent, _owner, _terms, _at, _id, _few / 4, _limit);
 BEGIN
-    -- Common words fill the page from the top of the listing.
+    -- Common words fill the page from the top of the listing, however long that is.
+    IF cardinality(_found) BETWEEN 2 AND _limit - 1 THEN
+        _found := holodeck.walk_listing(_agent, _owner, _terms, _at, _id, _few * 10, _limit);
+    END IF;
     IF cardinality(_found) = _limit THEN
         RETURN _found;
     END IF;
