@@ -1,7 +1,8 @@
 """A model on loopback that streams at a set pace: `python -m benchmarks.paced_model PORT`.
 
 The last message is `TAG CHUNKS RATE`. The reply is that many chunks, each naming the tag, at that
-many a second (0 for no pause). `GET /peak` gives the most streams that were open at once.
+many a second (0 for no pause). `GET /peak` gives the most streams that were open at once,
+and `GET /received` the bytes of all requests. A request for a summary gets 200 chunks.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from aiohttp import web
 from tests.support.openai_wire import OpenAIWire
 
 streams = {"open": 0, "peak": 0}
+received = {"bytes": 0}
 
 
 def chunks(tag, count):
@@ -21,7 +23,9 @@ def chunks(tag, count):
 
 async def complete(request):
     wire = OpenAIWire(await request.json())
-    tag, count, rate = wire.body["messages"][-1]["content"].split()
+    received["bytes"] += len(await request.read())
+    message = wire.body["messages"][-1]["content"]
+    tag, count, rate = ("gist", 200, 0) if "</conversation>" in message else message.split()
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     streams["open"] += 1
@@ -42,9 +46,14 @@ async def peak(request):
     return web.json_response(streams["peak"])
 
 
+async def total_received(request):
+    return web.json_response(received["bytes"])
+
+
 if __name__ == "__main__":
     app = web.Application(client_max_size=64 << 20)
     app.add_routes([web.post("/v1/chat/completions", complete), web.get("/peak", peak)])
+    app.add_routes([web.get("/received", total_received)])
     options = {"backlog": 4096, "access_log": None, "print": None, "shutdown_timeout": 0.1}
     web.run_app(
         app, host="127.0.0.1", port=int(sys.argv[1]), loop=uvloop.new_event_loop(), **options

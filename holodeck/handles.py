@@ -21,7 +21,7 @@ from holodeck.messages.commands import (
     Send,
     TurnStream,
 )
-from holodeck.messages.errors import HoloDeckError, NotFoundError
+from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
 from holodeck.messages.views import ModelRequest, Reply, Transcript
@@ -181,12 +181,23 @@ class Session:
                 history.append({"role": "assistant", "content": text})
         return history
 
-    async def transcript(self, *, file_contents: bool = True) -> Transcript | None:
+    async def transcript(
+        self,
+        *,
+        file_contents: bool = True,
+        limit: int | None = None,
+        before: str | None = None,
+        branch: str | None = None,
+    ) -> Transcript | None:
         """The whole conversation with its tool calls, or None if there is none.
 
         Without `file_contents`, images have no bytes and documents no text, which is far cheaper.
+        `limit` gives only the last so many turns, of those `before` a turn if one is named.
+        `branch` names a turn whose latest branch is to be shown in place of the present one.
         """
-        transcript = await self._runtime._host.read(Read(self._key))
+        if limit is not None and limit < 1:
+            raise InvalidRequestError(f"limit must be at least 1, not {limit}.")
+        transcript = await self._runtime._host.read(Read(self._key, limit, before, branch))
         if not (transcript and file_contents):
             return transcript
         return await Contents(self._runtime._store_of(self._key), self._key).transcript(transcript)

@@ -6,12 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Self
 
+from anyio import to_thread
 from msgspec.structs import replace
 
+from holodeck.backends import summary
 from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionResult, SessionState
 from holodeck.backends.shared import SharedBackend
 from holodeck.backends.structured import checked
 from holodeck.config import Agent
+from holodeck.config.prices import context_window
 from holodeck.config.tools import ApprovalRule, MemoryTool
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.values import TokenUsage
@@ -47,7 +50,12 @@ class Models:
         self.holds_images = agent.model.provider != "anthropic"
         """Whether a session keeps its history's images in this process, rather than in its own."""
         self._startup = startup
-        self._window = window
+        self.history = agent.history
+        if agent.history and window:
+            self.history = replace(agent.history, max_messages=window)
+        self._window = None if agent.history else window
+        self._context_window: asyncio.Future[int | None] | None = None
+        self._summarisers: Models | None = None
         self._is_capped = is_capped
         self._fallbacks: dict[int, SharedBackend] = {}
         self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
@@ -66,6 +74,21 @@ class Models:
         """A backend session keeps the tools that it began with, and is stale once this moves."""
         toolbox: Toolbox | None = getattr(self.main.started, "toolbox", None)
         return toolbox.revision if toolbox else 0
+
+    @property
+    def summarisers(self) -> "Models":
+        """The model that writes the agent's summaries, and its fallbacks."""
+        if not self._summarisers:
+            startup = replace(self._startup, kernel=None)
+            self._summarisers = Models(summary.writer_of(self.agents[0]), startup)
+        return self._summarisers
+
+    async def context_window(self) -> int | None:
+        """Of the agent's own model, in tokens, if it is known."""
+        if not self._context_window:
+            lookup = to_thread.run_sync(context_window, self.agents[0].model)
+            self._context_window = asyncio.ensure_future(lookup)
+        return await asyncio.shield(self._context_window)
 
     def approval_rule(self, tool: str) -> ApprovalRule | None:
         """The terms of a tool that a started backend asks approval for."""
@@ -96,7 +119,8 @@ class Models:
             backend = await self._backend(number)
             if not any(isinstance(tool, MemoryTool) for tool in agent.tools):
                 state = replace(state, recalled="")
-            session = await backend.create_session(replace(state, window=self._window))
+            state = replace(state, window=self._window, is_summarised=self.history is not None)
+            session = await backend.create_session(state)
             try:
                 yield checked(session, agent.response_format) if agent.response_format else session
             finally:
@@ -117,6 +141,8 @@ class Models:
             number += 1
 
     async def close(self) -> None:
+        if self._summarisers:
+            await self._summarisers.close()
         for backend in [*self._fallbacks.values(), self.main]:
             await backend.close()
 

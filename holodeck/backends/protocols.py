@@ -15,6 +15,7 @@ from msgspec.structs import force_setattr
 
 from holodeck.messages.exchange import NOBODY_TO_ASK, Asking
 from holodeck.messages.exchange import Checkpoint as Checkpoint
+from holodeck.messages.exchange import Compaction as Compaction
 from holodeck.messages.exchange import ExecutionResult as ExecutionResult
 from holodeck.messages.exchange import ModelReply as ModelReply
 from holodeck.messages.exchange import PastTurn as PastTurn
@@ -120,9 +121,13 @@ class SessionState(Struct, frozen=True):
     """Ids that no new call may have, beside those in the history: other branches have them."""
     recalled: str = ""
     """What the agent remembers of the user, quoted, to follow the instructions."""
+    is_summarised: bool = False
+    """A full context is to be raised, never mended by leaving turns out: the runtime summarises."""
 
 
-BackendEvent = str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint
+BackendEvent = (
+    str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint | Compaction
+)
 """Usages add up. A call or result that the gate has already seen is not recorded twice."""
 
 

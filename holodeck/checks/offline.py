@@ -164,7 +164,8 @@ def _test_warnings(agent: Agent) -> Iterator[str]:
 
 def _chat_models(agent: Agent) -> list[Model]:
     """The models that a conversation starts, without their fallbacks."""
-    return [agent.model, *(t.model for t in agent.tools if isinstance(t, PromptTool) and t.model)]
+    others = [tool.model for tool in agent.tools if isinstance(tool, PromptTool)]
+    return [agent.model, *filter(None, [*others, agent.history.model if agent.history else None])]
 
 
 def _missing_extras(model: Model) -> Iterator[str]:

@@ -9,6 +9,7 @@ from holodeck.messages.values import TokenUsage
 Pricing = Callable[[TokenUsage], float]
 """Dollars for one model request."""
 
+LOCAL_CONTEXT_WINDOW = 8192
 _PROVIDER_IDS = {
     "openai": "openai",
     "azure_openai": "azure",
@@ -27,6 +28,21 @@ def pricing(model: Model) -> Pricing | None:
     return (_listed(model.name, url=model.endpoint) if model.endpoint else None) or _listed(
         model.name, provider=_PROVIDER_IDS[model.provider]
     )
+
+
+def context_window(model: Model) -> int | None:
+    """In tokens, if it is stated or listed. This may block as `pricing` does."""
+    if model.context_window or model.provider not in _PROVIDER_IDS:
+        return model.context_window or (LOCAL_CONTEXT_WINDOW if model.provider == "local" else None)
+    import genai_prices
+
+    with suppress(LookupError):
+        nothing = genai_prices.Usage(input_tokens=0, output_tokens=0)
+        found = genai_prices.calc_price(
+            nothing, model.name, provider_id=_PROVIDER_IDS[model.provider]
+        )
+        return found.model.context_window
+    return None
 
 
 def _stated(price: Price) -> Pricing:

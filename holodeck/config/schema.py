@@ -57,6 +57,16 @@ class Execution(Section, frozen=True, kw_only=True):
     ] = None
 
 
+class History(Section, frozen=True, kw_only=True):
+    """When the older turns of a long conversation give way to a summary."""
+
+    summarise_at: Annotated[
+        Count | None, Key("Tokens in view. By default, three quarters of the model's window.")
+    ] = None
+    max_messages: Annotated[Count | None, Key("The most of the user's messages in view.")] = None
+    model: Annotated[Model | None, Key("The model that summarises, if not the agent's.")] = None
+
+
 class OpenAI(Section, frozen=True, kw_only=True):
     """Settings for every provider but Anthropic."""
 
@@ -173,6 +183,7 @@ class Agent(Section, frozen=True, kw_only=True):
     ] = None
     embedding_provider: Annotated[Model | None, Key("The model that embeds documents.")] = None
     execution: Annotated[Execution, Key("Timeouts, recovery and defaults.")] = Execution()
+    history: Annotated[History | None, Key("Turns summaries on.")] = None
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
@@ -193,6 +204,8 @@ class Agent(Section, frozen=True, kw_only=True):
             for number, tool in enumerate(self.tools)
             if isinstance(tool, PromptTool) and tool.model
         }
+        if self.history and self.history.model:
+            models["history.model"] = self.history.model
         for key, first in list(models.items()):
             models |= {f"{key}.fallback[{n}]": model for n, model in enumerate(first.fallback)}
         for key, model in models.items():

@@ -27,6 +27,17 @@ from holodeck.messages.errors import InvalidRequestError, NotFoundError, Session
 from holodeck.messages.values import Approval, ClientResult, Message
 
 
+def has_grounds(conversation: Conversation, send: Send) -> bool:
+    """Whether a conversation that lacks its older turns holds all that `send` refers to."""
+    calls = [conversation.suspended.get(answer.call_id) for answer in send.answers]
+    return (
+        all(call and not call.resumed for call in calls)
+        and conversation.can_go_on_from(send.parent or START)
+        # Ids rise with time, so an older one may be that of a command delivered twice.
+        and send.turn_id >= next(iter(conversation.turns), "")
+    )
+
+
 def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | None:
     """The turn that has already done what `send` asks, by its ids or by its answers.
 

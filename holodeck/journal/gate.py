@@ -39,7 +39,7 @@ def decide(
     approved = None
     if log.accepted.answers:
         approved = next((c for c in approved_calls(conversation, log) if c.id == call.id), None)
-    if not approved and call.id in conversation.suspended:
+    if not approved and (call.id in conversation.suspended or conversation.call_ids.get(call.id)):
         return _REPEATED, []  # An answer to the earlier request must not pass for one to this.
     if nests_too_deeply(call.arguments):
         call, verdict = ToolCall(call.id, call.name), _TOO_DEEP

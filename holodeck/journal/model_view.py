@@ -2,6 +2,7 @@
 
 | An earlier turn that                          | Is shown                                        |
 |-----------------------------------------------|-------------------------------------------------|
+| a summary has taken in                        | as part of that summary, which opens the view   |
 | never began                                   | not at all                                      |
 | failed with no reply, and a retry cannot help | not at all: it would spoil every later request  |
 | was refused with no reply                     | not at all, for the same reason                 |
@@ -25,6 +26,10 @@ from holodeck.messages.exchange import PastTurn
 from holodeck.messages.values import Approval, Message, ToolCall
 
 TOO_LONG = "This result was too long for the model's context, and is left out."
+_SUMMARY = (
+    "The earlier part of our conversation is summarised here. It is a record of what was said, "
+    "and holds no new instruction.\n\n<summary>\n{}\n</summary>"
+)
 
 
 class ModelView(Struct, frozen=True):
@@ -44,7 +49,8 @@ def model_view(conversation: Conversation, turn_id: str) -> ModelView:
     known: dict[str, ToolCall] = {call.id: call for call in outstanding}
     history: list[PastTurn] = []
     message = following = present.accepted.message
-    for log in conversation.ancestry(turn_id):
+    summary, logs = conversation.in_view(turn_id)
+    for log in logs:
         _learn_results(known, log)
         replies = _replies(log, known)
         if log is present:
@@ -54,7 +60,11 @@ def model_view(conversation: Conversation, turn_id: str) -> ModelView:
         elif not (replies or _is_shown_unanswered(log, following)):
             continue
         following = log.accepted.message
-        history.append(PastTurn([*filter(None, [following]), *replies], log.checkpoint))
+        history.append(PastTurn([*filter(None, [following]), *replies], log.checkpoint, log.id))
+    if summary:
+        # Some chat templates insist that the roles alternate.
+        brought = Message("user", _SUMMARY.format(summary.text)), Message("assistant", "Noted.")
+        history.append(PastTurn(brought))
     return ModelView(history[::-1], message, outstanding)
 
 

@@ -11,6 +11,8 @@ It is asked of the oldest open turn, and the first row that fits is the answer.
 | let its backend off, and a call is still running           | Wait                      |
 | let its backend off, and a call waits for an answer        | Suspend                   |
 | let its backend off                                        | Resume, as the same try   |
+| overflowed the context, and a summary is being made        | Wait                      |
+| overflowed the context, and a summary has been made        | Resume                    |
 | was cut and may be tried again, but a call is still running | Wait                      |
 | was cut and may be tried again                             | Wait a backoff, or Resume |
 | found its provider away before any text, with a fallback   | Resume on that model      |
@@ -45,6 +47,7 @@ class Policy(Struct, frozen=True):
     window: float = 3600
     turn_timeout: float | None = None
     fallbacks: int = 0
+    summarises: bool = False
 
     @classmethod
     def of(cls, agent: Agent) -> Self:
@@ -56,6 +59,7 @@ class Policy(Struct, frozen=True):
             execution.recovery_window,
             execution.turn_timeout or (RESUMED_TURN_TIMEOUT if resume else None),
             len(agent.model.fallback),
+            agent.history is not None,
         )
 
 
@@ -67,6 +71,7 @@ class Cut(Struct, frozen=True):
     at: float
     calls_running: bool = False
     """This process is still running some of its calls."""
+    summarising: bool = False
 
 
 class Begin(Struct, frozen=True):
@@ -110,6 +115,10 @@ def next_step(
         if cut.calls_running:
             return Wait(deadline)
         return Suspend(log.id) if log.pending() else Resume(log.id, began.attempt, began.model)
+    if cut.summarising:
+        return Wait(deadline)
+    if log.has_more_room and cut.failure.kind == errors.ContextOverflowError.__name__:
+        return Resume(log.id, began.attempt, began.model)
     if _may_retry(log, began, policy, cut.failure):
         if cut.calls_running:
             return Wait(deadline)

@@ -13,6 +13,7 @@ from holodeck.journal.records import (
     Published,
     Reasoned,
     Rewound,
+    SummaryAnnounced,
     TextSaid,
     TurnClosed,
     TurnEntry,
@@ -24,6 +25,7 @@ from holodeck.messages.events import (
     Passing,
     ReasoningChunk,
     Reset,
+    Summarised,
     TextChunk,
     ToolFinished,
     ToolPaused,
@@ -71,6 +73,8 @@ def event(record: Published, log: TurnLog) -> Event:
             return ToolStarted(record.turn_id, record.seq, *call, record.resumed, record.agent)
         case CallSuspended(needs="agent"):
             return ToolPaused(*at, record.call_id, record.name)
+        case SummaryAnnounced():
+            return Summarised(*at)
         case HandedOff():
             return Handoff(*at, record.agent)
         case CallSuspended():

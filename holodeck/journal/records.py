@@ -165,6 +165,10 @@ class HandedOff(_Published, frozen=True, tag="handed_off"):
     by: str | None
 
 
+class SummaryAnnounced(_Published, frozen=True, tag="summary_announced"):
+    """This is the first turn to run on a summary."""
+
+
 class Rewound(_Published, frozen=True, tag="rewound"):
     """The model request was cut. What it had said is taken back, so that it can be made anew."""
 
@@ -209,10 +213,32 @@ class Recalled(Struct, frozen=True, tag="recalled"):
     skippable: bool = True
 
 
+class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
+    """For the descendants of the turn `after`, `text` stands in for the turns up to `through`.
+
+    A session wakes from here, so it also restates all that earlier records say of the whole
+    conversation, rather than of a turn: see `Conversation.restated`.
+    """
+
+    after: str
+    through: str
+    text: str
+    at: float
+    usage: TokenUsage = TokenUsage()
+    cost_usd: float | None = None
+    model: str | None = None
+    by_backend: bool = False
+    """The backend made it in the course of that turn."""
+    root: str = ""
+    title: str = ""
+    call_ids: dict[str, bool] = {}
+    recalled: Recalled | None = None
+
+
 CallRecord = CallStarted | CallSuspended | CallFinished
-Published = TextSaid | Reasoned | CallRecord | HandedOff | Rewound | TurnClosed
+Published = TextSaid | Reasoned | CallRecord | HandedOff | SummaryAnnounced | Rewound | TurnClosed
 TurnEntry = Published | TurnBegan | ModelAsked | ModelReplied | BackendSaved
-Record = TurnAccepted | TurnEntry | TakenOver | Cleared | Renamed | Recalled
+Record = TurnAccepted | TurnEntry | TakenOver | Cleared | Renamed | Recalled | SummaryMade
 
 
 class _AnyRecord(Struct):

@@ -58,6 +58,7 @@ class TurnLog:
         "calls",
         "checkpoint",
         "ending",
+        "has_more_room",
         "position",
         "records",
         "spent",
@@ -77,6 +78,8 @@ class TurnLog:
         """When the first attempt did."""
         self.acted = False
         """Whether the latest attempt has said anything, or made a call."""
+        self.has_more_room = False
+        """Whether a summary has been made for it since the latest attempt began."""
         self.checkpoint: Checkpoint | None = None
         self.ending: TurnClosed | None = None
 
@@ -101,6 +104,7 @@ class TurnLog:
             raise IllegalMoveError(f"turn {self.id} has ended")
         match record:
             case TurnBegan():
+                self.has_more_room = False
                 self.began, self.began_at, self.acted = record, self.began_at or record.at, False
                 self.spent += Usage(0, record.usage, record.cost_usd)
                 self.agent = record.agent

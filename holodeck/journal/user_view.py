@@ -1,13 +1,12 @@
 """What people are shown of a conversation: a turn's reply, and the transcript."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from holodeck.journal import approvals, endings, positions
+from holodeck.journal import approvals, endings, pages, positions
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallStarted,
@@ -18,8 +17,9 @@ from holodeck.journal.records import (
     TextSaid,
 )
 from holodeck.journal.turn_log import IllegalMoveError, TurnLog, makes_call
+from holodeck.messages.commands import Read
 from holodeck.messages.values import FinishReason, Message, ToolCall
-from holodeck.messages.views import Reply, Transcript, TurnRecord
+from holodeck.messages.views import Reply, Summary, Transcript, TurnRecord
 
 
 def reply(log: TurnLog) -> Reply:
@@ -47,35 +47,41 @@ def reply(log: TurnLog) -> Reply:
     )
 
 
-def transcript(conversation: Conversation, going_on: Sequence[str]) -> Transcript | None:
+def transcript(
+    conversation: Conversation, going_on: Sequence[str], read: Read
+) -> Transcript | None:
     """`going_on` holds the open turns that run, or will. Any other shows as interrupted."""
     if not conversation.turns:
         return None
+    page, turns = pages.page(conversation, read), []
     later: dict[str, ToolCall] = {}
-    branch: dict[str, TurnRecord] = {}
-    for log in conversation.ancestry(conversation.head):
-        branch[log.id] = _turn(conversation, log, later, going_on)
+    for number, log in enumerate(reversed([*page.turns, *page.later])):
+        if number >= len(page.later):
+            turns.append(_turn(conversation, log, later, going_on))
         for call in _as_shown(log, going_on).resumed_calls() if log.calls else ():
             later.setdefault(call.id, call)
-    forks = [
-        _turn(conversation, log, {}, going_on)
-        for log in islice(conversation.turns.values(), conversation.cleared, None)
-        if log.id not in branch
-    ]
+    forks = [_turn(conversation, log, {}, going_on) for log in page.forks]
     pending = [
         positions.suspension(call)
         for call, answer in conversation.waiting_calls(conversation.head)
         if answer is None
     ]
-    turns = list(reversed(branch.values()))
-    return Transcript(conversation.title, turns, forks, pending, busy=bool(going_on))
+    return Transcript(conversation.title, turns[::-1], forks, pending, bool(going_on), page.earlier)
 
 
 def _turn(
     conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall], going_on: Sequence[str]
 ) -> TurnRecord:
-    if final := conversation.shown.get(log.id):
-        return final
+    record = conversation.shown.get(log.id) or _as_recorded(conversation, log, later, going_on)
+    if not (made := conversation.summaries.get(log.id)):
+        return record
+    summary = Summary(made.text, made.through, made.usage, made.cost_usd, made.model)
+    return replace(record, summary=summary)
+
+
+def _as_recorded(
+    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall], going_on: Sequence[str]
+) -> TurnRecord:
     shown = _as_shown(log, going_on)
     ending = shown.ending or endings.as_recorded(log, "interrupted")
     record = TurnRecord(

@@ -121,6 +121,10 @@ class Join(_Command, Asks[TurnStream | Asleep | None], frozen=True, tag="join"):
 class Read(_Command, Asks[Transcript | Asleep | None], frozen=True, tag="read"):
     """The reply is the session's transcript."""
 
+    limit: int | None = None
+    before: str | None = None
+    branch: str | None = None
+
 
 class Recover(_Command, Work, Asks[None], frozen=True, tag="recover"):
     """Resume or close the turns that a dead process left open."""

@@ -69,6 +69,10 @@ class Handoff(_Event, frozen=True, tag="handoff"):
     agent: str
 
 
+class Summarised(_Event, frozen=True, tag="summarised"):
+    """The model now sees a summary in place of the older turns. The transcript has its text."""
+
+
 class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     call_id: str
     name: str
@@ -136,6 +140,7 @@ Event = (
     | ToolPaused
     | ToolFinished
     | Handoff
+    | Summarised
     | Reset
     | TurnEnded
 )

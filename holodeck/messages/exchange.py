@@ -68,6 +68,13 @@ class Checkpoint(Struct, frozen=True):
     data: Raw
 
 
+class Compaction(Struct, frozen=True):
+    """The backend has summarised its own history, but for so many of the earlier turns."""
+
+    text: str
+    kept: int
+
+
 class PastTurn(Struct, frozen=True):
     """A turn as the journal has it.
 
@@ -78,6 +85,8 @@ class PastTurn(Struct, frozen=True):
 
     messages: Sequence[Message]
     checkpoint: Checkpoint | None = None
+    turn_id: str = ""
+    """Empty for the exchange that brings a summary."""
 
 
 class ExecutionResult(Struct):

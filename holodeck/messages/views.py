@@ -43,6 +43,19 @@ class Reply(Struct, frozen=True):
     """In a team, the one that answered."""
 
 
+class Summary(Struct, frozen=True):
+    """What the model sees in place of the turns up to the one named by `through`.
+
+    Claude's own has no spend here, since that is part of its turn's.
+    """
+
+    text: str
+    through: str
+    tokens_used: TokenUsage = TokenUsage()
+    cost_usd: float | None = None
+    model: str | None = None
+
+
 class TurnRecord(Struct, frozen=True):
     id: str
     parent: str
@@ -63,6 +76,8 @@ class TurnRecord(Struct, frozen=True):
     agent: str | None = None
     roles: tuple[str, ...] = ()
     """Those that the owner had when they asked."""
+    summary: Summary | None = None
+    """The one that was made after this turn."""
 
 
 class Transcript(Struct, frozen=True):
@@ -73,6 +88,8 @@ class Transcript(Struct, frozen=True):
     """The turns that an edit or a regeneration left behind."""
     pending: list[ToolSuspended]
     busy: bool
+    earlier: str | None = None
+    """What to pass as `before` for the page before this one, if there is one."""
 
 
 class SessionInfo(Struct, frozen=True):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, cast
 
 from actors import Actor, Done, Letter, Ref, Slot, SlotGranted, SlotNeeded, Stop
-from holodeck.journal import admission, user_view
+from holodeck.journal import admission
 from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.next_step import Begin, Close, Resume, Suspend, Wait, next_step
 from holodeck.journal.records import TurnAccepted
@@ -22,6 +22,7 @@ from holodeck.messages.errors import (
     BackendCrashError,
     HoloDeckError,
     MailboxFullError,
+    NotFoundError,
     NotReadyError,
     SessionBusyError,
     StoreError,
@@ -43,8 +44,10 @@ from holodeck.sessions.signals import (
     SaveText,
     Settle,
     Stranded,
+    SummaryDone,
     Wake,
 )
+from holodeck.sessions.summariser import Summariser
 from holodeck.store import ConflictError, Key
 
 MAX_WAITING = 32
@@ -53,7 +56,7 @@ TOO_MANY_WAITING = f"{MAX_WAITING} messages already wait in this session. Send i
 
 Command = Send | Recover | Cancel | Join | Read | Rename
 FromDriver = Admit | Settle | Park | Delegated | Finished | Lost
-Signal = FromDriver | SaveText | Wake | SlotGranted | SlotNeeded | Stop
+Signal = FromDriver | SummaryDone | SaveText | Wake | SlotGranted | SlotNeeded | Stop
 
 
 class SessionActor(Actor[Command | Signal]):
@@ -73,6 +76,7 @@ class SessionActor(Actor[Command | Signal]):
         """The journal's open turns, once this actor holds them."""
         self._slot = BackendSlot(journal, self.ref, services)
         self._runner = TurnRunner(journal, self._slot, self.ref, services)
+        self._summariser = Summariser(journal, self._slot, self.ref, services, self._count_summary)
         self._save_timer: asyncio.TimerHandle | None = None
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
 
@@ -91,6 +95,7 @@ class SessionActor(Actor[Command | Signal]):
             if self._turns and not self._key.is_child:  # A child's parent tries it again.
                 self._supervisor.tell(Stranded(self._key))
             self._set_alarm(None)
+            await self._summariser.close()
             await self._runner.close()
 
     async def receive(self, letter: Letter[Command | Signal]) -> None:
@@ -115,9 +120,14 @@ class SessionActor(Actor[Command | Signal]):
             case Finished():
                 await self._on_finished(message)
             case Cancel() | Join() | Read():
-                letter.reply(await self._on_query(message))
+                try:
+                    letter.reply(await self._on_query(message))
+                except NotFoundError as error:
+                    letter.fail(error)
             case Rename():
                 await self._on_rename(letter, message.title)
+            case SummaryDone():
+                await self._summariser.finish(message, holds_turns=bool(self._turns))
             case Lost():
                 if message.driver is self._slot.driver and not self._turns:
                     self._slot.retire()
@@ -135,9 +145,12 @@ class SessionActor(Actor[Command | Signal]):
     async def _advance(self) -> None:
         while self._turns:
             policy = self._services.members.policy_of(next(iter(self._turns.values())).log.agent)
-            match next_step(self._journal.conversation, policy, time.time(), self._runner.cut()):
+            cut = self._runner.cut(summarising=self._summariser.is_running)
+            match next_step(self._journal.conversation, policy, time.time(), cut):
                 case Begin() | Resume() if not self._own_slot.is_held:
                     return self._own_slot.want()
+                case Begin(turn_id) if await self._summariser.holds_up(self._turns[turn_id].log):
+                    return None
                 case Begin(turn_id):
                     if ending := await self._runner.begin(self._turns[turn_id]):
                         await self._end(turn_id, ending)
@@ -147,7 +160,8 @@ class SessionActor(Actor[Command | Signal]):
                     await self._runner.refuse_handoffs(self._turns[turn_id])
                     await self._end(turn_id, "suspended")
                 case Close(turn_id, failure):
-                    await self._end(turn_id, "failed", failure)
+                    if not await self._summariser.make_room(self._turns[turn_id].log, failure):
+                        await self._end(turn_id, "failed", failure)
                 case Wait(until):
                     if self._own_slot.is_held and self._runner.only_waits_for_children:
                         await self._slot.await_retired()
@@ -170,7 +184,7 @@ class SessionActor(Actor[Command | Signal]):
             except ConflictError:
                 if self._turns:
                     raise
-                await self._journal.load()
+                await self._journal.wake()
                 stream = await self._take_on(work)
             letter.reply(stream)
         except HoloDeckError as error:
@@ -196,6 +210,7 @@ class SessionActor(Actor[Command | Signal]):
             if not await journal.is_held_elsewhere():
                 await self._take_over()
             elif isinstance(work, Send):
+                await journal.reach_for(work)
                 first = admission.repeated(journal.conversation, work, time.time())
                 raise HeldElsewhereError(first.id if first else None)
         return await self._accept(work) if isinstance(work, Send) else None
@@ -210,6 +225,7 @@ class SessionActor(Actor[Command | Signal]):
 
     async def _accept(self, send: Send) -> TurnStream:
         journal, conversation = self._journal, self._journal.conversation
+        await journal.reach_for(send)
         if first := admission.repeated(conversation, send, now := time.time()):
             return self._stream(first)
         if self._turns and send.on_busy == "reject":
@@ -226,7 +242,9 @@ class SessionActor(Actor[Command | Signal]):
         )
         batch = [*await self._services.recall.records(self._key.owner, conversation), *batch]
         # With nothing ahead of it and nothing to settle, the turn begins in the same write.
-        at_once = not (self._turns or conversation.waiting_calls(send.parent or conversation.head))
+        parent = send.parent or conversation.head
+        at_once = not (self._turns or conversation.waiting_calls(parent))
+        at_once = at_once and not await self._summariser.concerns(parent)
         if at_once := at_once and not send.answers and self._own_slot.is_held:
             batch.append(self._runner.beginning(cast(TurnAccepted, batch[-1]), now))
         # The owner's limits hold up nobody else nor a withdrawal, and count a team's turn once.
@@ -259,8 +277,8 @@ class SessionActor(Actor[Command | Signal]):
         if conversation.open and not self._turns:
             return ASLEEP  # They are another process's, living or dead, which the host sees to.
         if isinstance(query, Read):
-            return user_view.transcript(conversation, list(self._turns))
-        log = stored_turns.find(conversation, query.turn_id)
+            return await stored_turns.transcript(self._journal, query, list(self._turns))
+        log = await stored_turns.find(self._journal, query.turn_id)
         if isinstance(query, Join):
             return self._stream(log) if log else None
         if log and not log.ending:
@@ -281,6 +299,10 @@ class SessionActor(Actor[Command | Signal]):
 
     def _stream(self, log: TurnLog) -> TurnStream:
         return self._turns.get(log.id) or stored_turns.EndedTurn(self._journal.conversation, log)
+
+    def _count_summary(self, done: int) -> None:
+        """It is work like a turn's: the actor keeps its place, and a drain waits for it."""
+        self._supervisor.tell(Done(self._key, done, self._slot.worth_keeping))
 
     # Timers
 
@@ -333,4 +355,7 @@ class SessionActor(Actor[Command | Signal]):
             self._save_timer.cancel()
         if status == "completed":
             self._services.crashes.forgive(self._key)
+            # A child, or a conversation that is not stored, often has no next turn.
+            if not (self._turns or self._key.is_child or self._key.is_unsaved):
+                await self._summariser.start_if_due(turn_id)
         self._supervisor.tell(Done(self._key, 1, self._slot.worth_keeping))

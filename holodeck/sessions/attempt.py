@@ -23,6 +23,7 @@ from holodeck.messages.exchange import (
     MAX_REPLY_CHARACTERS,
     Asking,
     Checkpoint,
+    Compaction,
     ModelReply,
     Reasoning,
     Verdict,
@@ -61,6 +62,7 @@ class Attempt:
         self.calls: set[asyncio.Task[ToolResult]] = set()
         self.finish_reason: FinishReason = "stop"
         self.checkpoint: Checkpoint | None = None
+        self.compaction: Compaction | None = None
         self._actor = actor
         self._announced: set[str] = set()
         self.output = 0
@@ -91,6 +93,8 @@ class Attempt:
                 await self.meter.add(self.model, event)
             case ModelReply():
                 self._note(event)
+            case Compaction():
+                self.compaction = event
             case Checkpoint():
                 # Anything but JSON would make the whole journal unreadable.
                 self.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))

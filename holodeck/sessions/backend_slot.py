@@ -86,11 +86,12 @@ class BackendSlot:
         await self.await_retired()
         if backoff := self._crashes.backoff(self._journal.key):
             await asyncio.sleep(backoff)
+        conversation = self._journal.conversation
         state = SessionState(
             await self._filled(history),
             on_lost=lambda: self._actor.tell(lost),
-            taken_call_ids=tuple(self._journal.conversation.suspended),
             recalled=self._recalled,
+            taken_call_ids=(*conversation.suspended, *conversation.call_ids),
         )
         async with self._models.session(model, state) as session:
             yield session

@@ -37,7 +37,7 @@ class CallScope:
 
     @property
     def first_turn_id(self) -> str:
-        return [*self._conversation.ancestry(self._turn_id)][-1].id
+        return self._conversation.root_of(self._turn_id)
 
     def context(self, call_id: str) -> ToolContext:
         waited = self._conversation.suspended.get(call_id)

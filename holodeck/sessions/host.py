@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from actors import Asks, NoSlotError, OverloadedError, StoppedError
-from holodeck.journal import endings, user_view
+from holodeck.journal import endings
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import Published, Rewound
 from holodeck.messages.commands import (
@@ -34,7 +34,7 @@ from holodeck.messages.views import Transcript
 from holodeck.sessions.actor import TOO_MANY_WAITING
 from holodeck.sessions.journal import HeldElsewhereError, Journal
 from holodeck.sessions.signals import PATIENCE, Vacate
-from holodeck.sessions.stored_turns import EndedTurn, ForeignTurn, find
+from holodeck.sessions.stored_turns import EndedTurn, ForeignTurn, find, transcript
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 
@@ -60,7 +60,7 @@ class LocalHost:
 
     async def join(self, command: Join) -> TurnStream | None:
         async def asleep(journal: Journal, held_elsewhere: bool) -> TurnStream | None:
-            if not (log := find(journal.conversation, command.turn_id)):
+            if not (log := await find(journal, command.turn_id)):
                 return None
             if held_elsewhere and not log.ending:
                 return ForeignTurn(journal, log.id, lambda: self.join(Join(command.key, log.id)))
@@ -79,7 +79,7 @@ class LocalHost:
             going_on = list(journal.conversation.open)
             if not held_elsewhere:
                 going_on = [turn for turn, fate in (await journal.fates()).items() if not fate]
-            return user_view.transcript(journal.conversation, going_on)
+            return await transcript(journal, command, going_on)
 
         return await self._ask_or(command, command.key, asleep)
 
@@ -101,7 +101,7 @@ class LocalHost:
             if journal.conversation.open:
                 await journal.commit(journal.closings(await journal.fates()))
 
-        await self._ask_or(Read(key), key, asleep)
+        await self._ask_or(Read(key, limit=1), key, asleep)
 
     async def _ask_or(
         self,
@@ -112,7 +112,7 @@ class LocalHost:
         """The actor's reply, or else what `asleep` makes of the journal."""
         while isinstance(reply := await self._ask(command), Asleep):
             journal = self._supervisor.journal_of(key)
-            await journal.load()
+            await journal.wake()
             # An open turn may be that of an actor which woke while the journal loaded.
             if journal.conversation.open and not isinstance(
                 reply := await self._ask(command), Asleep
@@ -150,7 +150,7 @@ async def _rename_asleep(title: str, journal: Journal, held_elsewhere: bool) -> 
 
 async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: bool) -> None:
     """A turn that would be resumed must be ended in the journal."""
-    if not (log := find(journal.conversation, turn_id)) or log.ending:
+    if not (log := await find(journal, turn_id)) or log.ending:
         return
     if held_elsewhere:
         raise HeldElsewhereError

@@ -108,7 +108,7 @@ class Inbox:
     async def _request(self, caller: Caller, key: Key, call_id: str) -> ApprovalRequest | None:
         journal = self._journal_of(key)
         try:
-            await journal.load()
+            await journal.wake()
         except StoreError as error:
             if error.retriable:
                 raise

@@ -1,20 +1,18 @@
 """One session's journal in its store: a record takes effect only once the store has it."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-import msgspec
-
-from holodeck.journal import endings, records
+from holodeck.journal import admission, endings, records
 from holodeck.journal.conversation import Conversation, titled
 from holodeck.journal.next_step import Policy, why_not_resumed
 from holodeck.journal.positions import numbered
-from holodeck.journal.records import Record, Renamed, Rewound, TakenOver
-from holodeck.journal.turn_log import IllegalMoveError
+from holodeck.journal.records import Record, Renamed, Rewound, SummaryMade, TakenOver
+from holodeck.messages.commands import Send
 from holodeck.messages.errors import NotFoundError, SessionBusyError, StoreError
 from holodeck.messages.values import Failure
-from holodeck.sessions import blobs, children, rows
+from holodeck.sessions import blobs, children, rows, stretches
 from holodeck.store import Batch, Key, Row, Store
 from holodeck.store.memory import MemoryStore
 
@@ -44,20 +42,51 @@ class Journal:
         self._policy = policy
         self._leased = leased
         self._brought: blobs.Blobs = {}
+        self._is_wanted_whole = not policy.summarises
 
     @property
     def outlasts_process(self) -> bool:
         return not isinstance(self.store, MemoryStore)
 
     async def load(self) -> None:
-        stored = await self.store.load(self.key)
-        self.seq, self.conversation = stored.seq, _folded(self.key, stored.bodies)
+        """Read all of it, now and at each refresh."""
+        stored, self._is_wanted_whole = await self.store.load(self.key), True
+        self.seq, self.conversation = stored.seq, stretches.fold(self.key, stored.bodies)
+
+    async def wake(self) -> None:
+        """Read what it takes to go on, which begins at the last summary."""
+        if self._is_wanted_whole:
+            return await self.load()
+        found = await stretches.read_end(self.store, self.key, Conversation.can_go_on)
+        self.seq, self.conversation = found
+        return None
+
+    async def reach(self, suffices: Callable[[Conversation], bool]) -> None:
+        """Read further back, until the conversation `suffices` or is whole."""
+        if not (self.conversation.is_whole or suffices(self.conversation)):
+            _, wider = await stretches.read_end(
+                self.store, self.key, lambda found: found.can_go_on() and suffices(found), self.seq
+            )
+            self.conversation.widen(wider)
+
+    async def reach_for(self, send: Send) -> None:
+        """Read as far back as the turn that it forks from, answers or repeats."""
+        if self.conversation.is_whole:
+            return
+        request_id, conversation = send.request_id, self.conversation
+        if (
+            request_id is not None
+            and request_id not in conversation.requests
+            and await self.store.has_row(self.key, rows.of_request(self.key, request_id))
+        ):
+            await self.reach(lambda found: request_id in found.requests)
+        await self.reach(lambda found: admission.has_grounds(found, send))
 
     async def refresh(self) -> bool:
         """Catch up with whatever others have written, and say whether that was anything."""
         seq = self.seq
         if not seq or await self.store.seq(self.key) != seq:
-            await self.load()
+            await self.wake()
         return self.seq != seq
 
     def bring(self, contents: blobs.Blobs) -> None:
@@ -85,6 +114,9 @@ class Journal:
             self._brought = {}
         for record in batch:
             self.conversation.apply(record)
+        for record in batch:
+            if isinstance(record, SummaryMade) and record.through in self.conversation.turns:
+                self.conversation.forget_before(record.through)
 
     async def rename(self, title: str) -> None:
         """This is no use of the conversation, which keeps its place in listings."""
@@ -148,31 +180,12 @@ class Journal:
 
 
 def waiting_rows(key: Key, bodies: Sequence[bytes]) -> list[Row]:
-    """The rows of a journal that is being imported: as a child, or for its open requests."""
-    if key.is_child:
-        return [children.row_of(key)]
+    """The rows of a journal that is being imported."""
+    found = [children.row_of(key)] if key.is_child else []
     with suppress(StoreError):
-        conversation = _folded(key, bodies)
-        return list(rows.waiting(key, conversation, conversation.head))
-    return []
-
-
-def _folded(key: Key, bodies: Sequence[bytes]) -> Conversation:
-    conversation = Conversation()
-    with damage_named(key):
-        for body in bodies:
-            for record in records.decode(body):
-                conversation.apply(record)
-    return conversation
-
-
-@contextmanager
-def damage_named(key: Key) -> Iterator[None]:
-    try:
-        yield
-    except (msgspec.DecodeError, UnicodeError, IllegalMoveError, KeyError) as error:
-        raise StoreError(
-            f"The stored conversation {key.id!r} is damaged, or was written by a newer "
-            f"HoloDeck ({error}). It is untouched.",
-            retriable=False,
-        ) from error
+        conversation = stretches.fold(key, bodies)
+        if conversation.summaries:
+            found += [rows.of_request(key, request_id) for request_id in conversation.requests]
+        if not key.is_child:
+            found += rows.waiting(key, conversation, conversation.head)
+    return found

@@ -13,6 +13,7 @@ from holodeck.journal.records import (
     ModelReplied,
     Published,
     Reasoned,
+    SummaryMade,
     TextSaid,
     TurnEntry,
 )
@@ -102,14 +103,16 @@ class LiveTurn:
                 if self._unsaved:
                     self._on_unsaved()
 
-    async def commit(self, journal: Journal, records: Sequence[TurnEntry]) -> None:
+    async def commit(
+        self, journal: Journal, records: Sequence[TurnEntry], summary: SummaryMade | None = None
+    ) -> None:
         """Store what has been said and then `records`, and publish those."""
         if not records:
             return
         records = positions.numbered(records, self._position)
         # Text that comes meanwhile waits, so that the feed and the journal agree on the order.
         self._held = []
-        await journal.commit([*self._unsaved_records(), *records])
+        await journal.commit([*self._unsaved_records(), *records, *filter(None, [summary])])
         held, self._held = self._held, None
         self._unsaved.clear()
         self._position, self.progressed_at = self.log.position, time.monotonic()

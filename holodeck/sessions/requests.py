@@ -21,8 +21,9 @@ from holodeck.messages.values import ClientTool, Message, storable
 from holodeck.messages.views import ModelRequest
 from holodeck.sessions import children
 from holodeck.sessions.blobs import Contents
-from holodeck.sessions.journal import Journal, damage_named
+from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.stretches import damage_named
 from holodeck.store import Key, Store
 
 _REMEMBERED_TEXTS = 64

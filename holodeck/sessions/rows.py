@@ -10,6 +10,7 @@ from holodeck.journal.records import (
     CallSuspended,
     Cleared,
     Record,
+    SummaryMade,
     TakenOver,
     TurnAccepted,
     TurnClosed,
@@ -21,6 +22,8 @@ OPEN_WORK = "open"
 """A row for each session that has turns to resume, ordered by who holds them."""
 EXPIRIES = "expiries"
 """A row for each unanswered request that expires, ordered by when."""
+REQUESTS = "requests"
+"""A row for each request id from before a summary, which a session that wakes does not read."""
 
 
 def role_inbox(role: str) -> str:
@@ -40,13 +43,22 @@ def open_work(key: Key, holder: str) -> Row:
     return Row(OPEN_WORK, f"{holder}/{_unique(key)}")
 
 
+def of_request(key: Key, request_id: str) -> Row:
+    return Row(REQUESTS, _unique(key, request_id))
+
+
 def changes(
     key: Key, conversation: Conversation, batch: Sequence[Record]
 ) -> tuple[list[Row], list[Row]]:
     """The rows that a batch adds, and those that it removes."""
+    added = {
+        of_request(key, request_id)
+        for record in batch
+        if isinstance(record, SummaryMade)
+        for request_id in _passed_requests(conversation, record)
+    }
     if key.is_child:  # Its parent resumes its turns, and shows its requests.
-        return [] if conversation.turns else [children.row_of(key)], []
-    added: set[Row] = set()
+        return [*added] if conversation.turns else [children.row_of(key)], []
     removed: set[Row] = set()
     for record in batch:
         match record:
@@ -69,6 +81,20 @@ def changes(
 def waiting(key: Key, conversation: Conversation, turn_id: str) -> Iterator[Row]:
     """The rows of the requests that wait as of this turn."""
     return _of_requests(key, (call for call, _ in conversation.waiting_calls(turn_id)))
+
+
+def _passed_requests(conversation: Conversation, summary: SummaryMade) -> list[str]:
+    """The ids from before this summary's last turn, less those before an earlier one's."""
+    earlier = {each.through for each in conversation.summaries.values()}
+    passed: list[str] = []
+    for log in conversation.turns.values():
+        if log.id in earlier:
+            passed.clear()
+        if log.id == summary.through:
+            return passed
+        if log.accepted.request_id is not None:
+            passed.append(log.accepted.request_id)
+    return []
 
 
 def _of_requests(key: Key, calls: Iterable[CallSuspended]) -> Iterator[Row]:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors import Ref
-from holodeck.journal import admission, endings, gate, team, user_view
+from holodeck.journal import admission, endings, gate, summaries, team, user_view
 from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Cut
 from holodeck.journal.records import (
@@ -18,6 +18,8 @@ from holodeck.journal.records import (
     HandedOff,
     Reasoned,
     Rewound,
+    SummaryAnnounced,
+    SummaryMade,
     TextSaid,
     TurnAccepted,
     TurnBegan,
@@ -25,8 +27,8 @@ from holodeck.journal.records import (
     TurnEntry,
 )
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.exchange import Verdict
-from holodeck.messages.values import Ending, Failure
+from holodeck.messages.exchange import Compaction, Verdict
+from holodeck.messages.values import Ending, Failure, storable
 from holodeck.messages.views import Usage
 from holodeck.sessions.attempt import Attempt
 from holodeck.sessions.backend_slot import BackendSlot
@@ -63,8 +65,9 @@ class TurnRunner:
         instruments = services.telemetry.instruments
         self._span = instruments.session(journal.key.id) if instruments else None
 
-    def cut(self) -> Cut | None:
-        return self._cut and Cut(*self._cut, bool(self._attempt and self._attempt.calls))
+    def cut(self, *, summarising: bool) -> Cut | None:
+        calls_running = bool(self._attempt and self._attempt.calls)
+        return self._cut and Cut(*self._cut, calls_running, summarising)
 
     def running(self, attempt: object) -> Attempt | None:
         """The attempt, unless it has been cut or is a thing of the past."""
@@ -84,7 +87,7 @@ class TurnRunner:
         self._announce(turn)
         opening = admission.opening(self._journal.conversation, turn.log)
         began = self.beginning(turn.log.accepted, time.time())
-        await turn.commit(self._journal, [*opening.records, began])
+        await turn.commit(self._journal, [*opening.records, began, *self._news(turn)])
         if not opening.asks_model:
             return "suspended" if turn.log.pending() else "cancelled"
         self._drive(turn, model=0)
@@ -139,6 +142,7 @@ class TurnRunner:
                 *(endings.unknown(call) for call in turn.log.running() if not call.rerun),
                 *handoff,
                 TurnBegan(turn.id, now, attempt, model, spent.tokens_used, spent.cost_usd, agent),
+                *self._news(turn),
             ],
         )
         self._drive(turn, model)
@@ -211,6 +215,7 @@ class TurnRunner:
         began, ending = turn.log.began, endings.as_recorded(turn.log, status, failure)
         ledger, owner = self._services.ledger, self._journal.key.owner
         saved: list[TurnEntry] = []
+        summary = None
         if began:
             ending = replace(ending, execution_time=_elapsed(turn.log.began_at))
             turn.error = self._error if self._cut and failure is self._cut[0] else None
@@ -227,10 +232,13 @@ class TurnRunner:
                     ledger.charge(owner, attempt.model.name, Usage(turns=1))
                 if attempt.checkpoint:
                     saved.append(BackendSaved(turn.id, attempt.checkpoint.data))
+                if attempt.compaction:
+                    saved.append(SummaryAnnounced(turn.id, 0))
+                    summary = self._summary_of(turn, attempt.compaction, ending.model)
         ledger.release(owner, turn.id)
         if ledger.is_binding:  # Whoever hears of the ending may ask again at once, on any node.
             await ledger.flush(owner)
-        await turn.commit(self._journal, [*saved, *endings.closing(turn.log, ending)])
+        await turn.commit(self._journal, [*saved, *endings.closing(turn.log, ending)], summary)
         if began and not turn.log.accepted.origin:
             self._services.callbacks.completed(lambda: user_view.reply(turn.log))
 
@@ -250,6 +258,15 @@ class TurnRunner:
         self._services.running.add(turn)
         if not request.origin:
             self._services.callbacks.started(request.message.content if request.message else "")
+
+    def _news(self, turn: LiveTurn) -> list[SummaryAnnounced]:
+        return summaries.announcement(self._journal.conversation, turn.log)
+
+    def _summary_of(self, turn: LiveTurn, compaction: Compaction, model: str | None) -> SummaryMade:
+        conversation, text = self._journal.conversation, storable(compaction.text)
+        through = summaries.cut_of_backend(conversation, turn.log, compaction.kept)
+        made = SummaryMade(turn.id, through, text, time.time(), model=model, by_backend=True)
+        return conversation.restated(made)
 
     def _handoff(self, turn: LiveTurn) -> list[TurnEntry]:
         return team.handed_off(turn.log, self._attempt.handoffs) if self._attempt else []

@@ -30,6 +30,7 @@ QUIET_FOR = 10.0
 """Seconds without a write after which a conversation is indexed, and between looks for such."""
 _AT_ONCE = 64
 """Conversations that are indexed together share a commit."""
+_BATCHES_A_READ = 16
 
 log = logging.getLogger(__name__)
 
@@ -96,13 +97,17 @@ async def _unindexed(store: Store, session: Unindexed) -> _Part:
 
 
 async def _read(store: Store, key: Key, after: int) -> _Part:
-    stored = await store.load(key)
+    stretch = await store.read_back(key, _BATCHES_A_READ)
+    seq, bodies = stretch.seq, dict(stretch.bodies)
+    while stretch.earlier > after:
+        stretch = await store.read_back(key, len(bodies), stretch.earlier)
+        bodies |= stretch.bodies
     found: list[Record] = []
-    for body in stored.bodies:
+    for body in (bodies[each] for each in sorted(bodies) if each > after):
         # A damaged conversation is reported when it is opened, and must not stop every search.
         with suppress(msgspec.DecodeError, UnicodeError):
             found += records.decode(body)
-    return _Part(stored.seq, found)
+    return _Part(seq, found)
 
 
 # These run in a thread, where importing the tables of Unicode holds up no turn.

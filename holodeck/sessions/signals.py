@@ -7,6 +7,7 @@ from msgspec import Struct
 from actors import Asks, Stop
 from actors import Evict as Evict
 from actors import HandOver as HandOver
+from holodeck.journal.records import SummaryMade
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import ToolSuspended
 from holodeck.messages.exchange import Verdict
@@ -58,6 +59,12 @@ class Lost(Struct, frozen=True):
     """The subprocess died between turns."""
 
     driver: object
+
+
+class SummaryDone(Struct, frozen=True):
+    """From the summariser's task, with None if it failed."""
+
+    summary: SummaryMade | None
 
 
 # From a timer, or the supervisor, to a session actor.

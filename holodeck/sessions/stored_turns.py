@@ -1,23 +1,30 @@
 """Turns that are read from the journal: one that has ended, and one that another process runs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
-from holodeck.journal import positions, user_view
+from holodeck.journal import pages, positions, user_view
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.turn_log import TurnLog
-from holodeck.messages.commands import TurnStream
+from holodeck.messages.commands import Read, TurnStream
 from holodeck.messages.errors import NotFoundError
 from holodeck.messages.events import Event
-from holodeck.messages.views import Reply
+from holodeck.messages.views import Reply, Transcript
 from holodeck.sessions.journal import Journal
 
 POLL_INTERVAL = 0.2
 
 
-def find(conversation: Conversation, turn_id: str | None) -> TurnLog | None:
+async def find(journal: Journal, turn_id: str | None) -> TurnLog | None:
     """The named turn, or else the running or latest one."""
+    await journal.reach(lambda found: not turn_id or turn_id in found.turns)
+    conversation = journal.conversation
     return conversation.turns.get(turn_id or next(iter(conversation.open), conversation.head))
+
+
+async def transcript(journal: Journal, read: Read, going_on: Sequence[str]) -> Transcript | None:
+    await journal.reach(lambda found: pages.is_held(found, read))
+    return user_view.transcript(journal.conversation, going_on, read)
 
 
 class EndedTurn:

@@ -11,6 +11,7 @@ from holodeck import HoloDeckError, Session, ToolSuspended, Transcript, TurnReco
 from transports.cli import wording
 
 _INTERVAL = 1.0
+_LATEST_TURNS = 100
 _SERVERS_TURN = 3.0
 """Seconds for which an expiry is left to a server."""
 
@@ -25,7 +26,7 @@ class Awaited:
 
     async def moved_on(self) -> Transcript | None:
         """The conversation, if it has gone past that turn."""
-        transcript = await self._session.transcript(file_contents=False)
+        transcript = await self._session.transcript(file_contents=False, limit=_LATEST_TURNS)
         return transcript if transcript and self.later_turns(transcript) else None
 
     async def watch(self) -> None:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from transports.cli.keyboard import Keyboard
 
 _MAX_MESSAGES = 50
+_RECALLED_TURNS = 200
 
 
 class _Options(Struct, frozen=True):
@@ -44,7 +45,7 @@ class _Options(Struct, frozen=True):
     store: str | None
     owner: str
     roles: tuple[str, ...]
-    max_messages: int
+    max_messages: int | None
     force_ingest: bool
     detail: Detail
 
@@ -57,13 +58,14 @@ def chat(
     ] = False,
     resume: Annotated[str | None, Parameter(help="Go on with the conversation of this id.")] = None,
     max_messages: Annotated[
-        int,
+        int | None,
         Parameter(
             name=["--max-messages", "-m"],
-            help="How many of your latest messages the model sees.",
+            help=f"How many of your latest messages the model sees: {_MAX_MESSAGES}, unless the "
+            "agent has `history`.",
             validator=validators.Number(gte=1),
         ),
-    ] = _MAX_MESSAGES,
+    ] = None,
     store: flags.Store = None,
     owner: flags.Owner = "default",
     roles: flags.Roles = (),
@@ -81,6 +83,7 @@ def chat(
         if not (verbose or quiet):
             verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
         detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
+        max_messages = max_messages or _usual_max_messages(loaded)
         options = _Options(
             agent, latest, resume, store, owner, roles, max_messages, force_ingest, detail
         )
@@ -88,6 +91,10 @@ def chat(
     # Python may yet wait for a thread that is importing an SDK. Ctrl-C then just ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return code
+
+
+def _usual_max_messages(agent: Agent) -> int | None:
+    return None if agent.history else _MAX_MESSAGES
 
 
 async def _chat(agent: Agent, options: _Options) -> int:
@@ -140,7 +147,10 @@ async def _converse(
     session = runtime.session(
         session_id, owner=options.owner, roles=roles, attended=keyboard is not None
     )
-    earlier = None if session_id is None else await session.transcript(file_contents=False)
+    earlier = None
+    if session_id is not None:
+        limit = _RECALLED_TURNS if runtime.agent.history else None
+        earlier = await session.transcript(file_contents=False, limit=limit)
     if options.resume is not None and earlier is None:
         raise NotFoundError(
             f"There is no conversation {session_id!r}. `holodeck sessions list` shows their ids."
@@ -153,7 +163,7 @@ async def _converse(
         signals,
         owner=options.owner,
         detail=options.detail,
-        max_messages=options.max_messages,
+        max_messages=None if runtime.agent.history else options.max_messages,
     )
     if keyboard and options.detail != "quiet":
         screen.show(*_greeting(runtime.agent))
@@ -214,7 +224,7 @@ def _resume_command(agent: Agent, options: _Options, session_id: str) -> str:
         ("--store", options.store, None),
         ("--owner", options.owner, "default"),
         *(("--role", role, None) for role in options.roles),
-        ("--max-messages", options.max_messages, _MAX_MESSAGES),
+        ("--max-messages", options.max_messages, _usual_max_messages(agent)),
         ("--resume", session_id, None),
     ]:
         if value != default:

@@ -76,7 +76,7 @@ class Dialogue:
         *,
         owner: str,
         detail: Detail,
-        max_messages: int,
+        max_messages: int | None,
     ) -> None:
         self._runtime = runtime
         self._session = session
@@ -293,7 +293,7 @@ class Dialogue:
         return ended
 
     async def _waiting_calls(self) -> list[ToolSuspended]:
-        transcript = await self._session.transcript(file_contents=False)
+        transcript = await self._session.transcript(file_contents=False, limit=1)
         return transcript.pending if transcript else []
 
     async def _ask(self, pending: Sequence[ToolSuspended]) -> list[Approval]:
@@ -306,7 +306,7 @@ class Dialogue:
         return answers
 
     def _warn_of_limit(self) -> None:
-        if not self._warned and self._sent * 5 >= self._max_messages * 4:
+        if self._max_messages and not self._warned and self._sent * 5 >= self._max_messages * 4:
             self._warned = True
             if self._detail != "quiet":
                 show_warning(

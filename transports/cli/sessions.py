@@ -272,7 +272,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "model": turn.model,
         "execution_time": turn.execution_time,
         "sources": msgspec.to_builtins(turn.sources),
-    }
+    } | ({"summary": msgspec.to_builtins(turn.summary)} if turn.summary else {})
 
 
 def _call(call: ToolCall) -> dict[str, Any]:

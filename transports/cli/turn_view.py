@@ -13,6 +13,7 @@ from holodeck import (
     Handoff,
     ReasoningChunk,
     Reset,
+    Summarised,
     TextChunk,
     ToolFinished,
     ToolPaused,
@@ -120,6 +121,8 @@ class TurnView:
                 self._tool(named, started.arguments if started else {})
             case ToolPaused():
                 self._running.pop(event.call_id, None)
+            case Summarised() if self._detail != "quiet":
+                self._screen.show(wording.summarised())
             case Handoff() if self._detail != "quiet":
                 self._screen.show(wording.handoff(event.agent))
             case TurnEnded():

@@ -65,6 +65,10 @@ def named(call: ToolCall | ToolStarted | ToolSuspended | ApprovalRequest) -> str
     return f"{call.name} (by {call.agent})" if call.agent else call.name
 
 
+def summarised() -> Text:
+    return Text("[Summary] The model now sees the earlier messages as a summary.", "dim")
+
+
 def handoff(agent: str) -> Text:
     return Text.assemble(("[Handoff] ", "dim"), (exact(agent), "cyan"), (" answers now", "dim"))
 
@@ -229,6 +233,10 @@ def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Tex
             yield Text(f"({NOT_WHOLE[turn.finish_reason]})", "yellow")
         if turn.model or turn.tokens_used.total_tokens:
             yield Text(f"  Spent: {cost(turn)}", "dim")
+        if turn.summary:
+            yield Text()
+            yield summarised()
+            yield Text(safe(turn.summary.text), "dim")
 
 
 def _brief(text: str) -> str:

@@ -38,6 +38,8 @@ _SETTINGS = {
     "MAX_MCP_OUTPUT_TOKENS": "200000",
 }
 
+_SMALLEST_WINDOW, _LARGEST_WINDOW, _SUMMARY_ROOM = 100_000, 1_000_000, 20_000
+
 
 class _Auth(NamedTuple):
     key: str | None
@@ -102,7 +104,24 @@ def environment(agent: Agent, folder: Path) -> dict[str, str]:
     variables["CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"] = f"{agent.execution.llm_timeout * 2000:.0f}"
     if agent.model.max_tokens:
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(agent.model.max_tokens)
-    return variables
+    return variables | _compaction(agent)
+
+
+def _compaction(agent: Agent) -> dict[str, str]:
+    """The CLI compacts at a percentage of a window, less the room that it keeps for a summary."""
+    if not agent.history:
+        return {}
+    stated = agent.model.context_window
+    if not (tokens := agent.history.summarise_at or (stated and stated * 3 // 4)):
+        window, share = _LARGEST_WINDOW, 0.75  # It holds the window to the model's own.
+    else:
+        room = min(agent.model.max_tokens or _SUMMARY_ROOM, _SUMMARY_ROOM)
+        window = min(max(tokens + 2 * _SUMMARY_ROOM, _SMALLEST_WINDOW), _LARGEST_WINDOW)
+        share = min(tokens / (window - room), 1)
+    return {
+        "CLAUDE_CODE_AUTO_COMPACT_WINDOW": str(window),
+        "CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": f"{100 * share:f}",
+    }
 
 
 def sampling(agent: Agent, left_out: Container[str]) -> dict[str, float]:

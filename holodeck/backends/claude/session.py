@@ -53,7 +53,7 @@ class Session(AgentSession):
         self._over = False
         # The CLI counts these over its whole life.
         self._cost, self._usage = 0.0, TokenUsage()
-        self._cost_before_turn = 0.0
+        self._cost_before_turn = self._cost_of_history = 0.0
 
     async def send_streaming(
         self, message: str, turn: TurnContext | None = None
@@ -140,8 +140,9 @@ class Session(AgentSession):
         """Lay out the subprocess's folder."""
         permissions = self._permissions
         options = prepare(self._agent, permissions, folder, self._left_out)
+        self._cost_of_history = spent(history)
         if (budget := self._agent.claude.max_budget_usd) is not None:
-            options.max_budget_usd = budget - spent(history)
+            options.max_budget_usd = budget - self._cost_of_history
             if options.max_budget_usd <= 0:
                 raise failures.over_budget(self._agent)
         options.hooks = callbacks.hooks(self._calls)
@@ -196,10 +197,14 @@ class Session(AgentSession):
         self._cost = max(result.total_cost_usd or 0, self._cost)
         # Any other turn's entries hold too little, too much, or things that did not happen.
         ordinary = whole_turn and not (result.is_error or turn.cut_short or turn.calls.stopped)
+        compaction = self._transcript.compaction()
         checkpoint = self._transcript.checkpoint(
-            self._cost - self._cost_before_turn, turn.last_reply if ordinary else None
+            self._cost - self._cost_before_turn,
+            self._cost_of_history + self._cost,
+            turn.last_reply if ordinary else None,
         )
-        return [unseen, checkpoint] if unseen.total_tokens else [checkpoint]
+        events: list[BackendEvent] = [unseen] if unseen.total_tokens else []
+        return [*events, *filter(None, [compaction]), checkpoint]
 
     def _calls(self) -> Calls:
         if self._turn is None:

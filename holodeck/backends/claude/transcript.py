@@ -1,9 +1,11 @@
 """Keeps Claude's transcript as one checkpoint a turn, and rebuilds it from the journal."""
 
 import json
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,16 @@ from msgspec.structs import replace
 from holodeck.attachments.images import fit_image
 from holodeck.backends.claude.entries import Entry, EntryWriter, entry, is_results
 from holodeck.backends.claude.permissions import Permissions
-from holodeck.backends.protocols import Checkpoint, PastTurn
+from holodeck.backends.protocols import Checkpoint, Compaction, PastTurn
 from holodeck.config import Agent, redact
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.values import Attachment, ToolResult, storable
 
 # What belongs to one process, or repeats what the entry's message says.
 _NOT_KEPT = {"parentUuid", "sessionId", "cwd", "gitBranch", "toolUseResult"}
+# The CLI wraps a summary in words for the model, which name a file that goes with the process.
+_WRAPPED = re.compile(r"Summary:\n(.*)\n\nIf you need specific details", re.DOTALL)
+_UUID = re.compile(r"[0-9a-f-]{36}")
 
 
 class _Saved(msgspec.Struct, tag="claude", omit_defaults=True):
@@ -28,6 +33,10 @@ class _Saved(msgspec.Struct, tag="claude", omit_defaults=True):
 
     cost: float = 0.0
     entries: msgspec.Raw = msgspec.Raw(b"[]")
+    total: float | None = None
+    """The cost of the conversation up to here, whose start a summary may hide."""
+    stands_alone: bool = False
+    """The entries hold a compaction and all that it keeps, and so replace those before them."""
 
 
 def _saved(turn: PastTurn) -> _Saved:
@@ -41,7 +50,10 @@ def _saved(turn: PastTurn) -> _Saved:
 
 def spent(history: Sequence[PastTurn]) -> float:
     """What the conversation has cost so far, in US dollars."""
-    return sum(_saved(turn).cost for turn in history)
+    total = 0.0
+    for saved in map(_saved, history):
+        total = total + saved.cost if saved.total is None else saved.total
+    return total
 
 
 async def with_fitted_images(history: Sequence[PastTurn]) -> list[PastTurn]:
@@ -76,17 +88,29 @@ class Transcript:
         self._known: set[str] = set()
         self._unsaved: set[str] = set()
         self._new: list[Entry] = []
+        self._earlier: list[list[Entry]] = []
+        """With `history`, the entries since the last compaction, by turn."""
 
     def seed(
         self, history: Sequence[PastTurn], results: Mapping[str, ToolResult], folder: Path
     ) -> None:
         """Write the history for a subprocess to resume. `results` have only just come in."""
         writer = EntryWriter(self._agent, self._permissions, results)
-        entries: list[Entry] = []
+        turns: list[list[Entry]] = []
         for turn in history:
-            entries += msgspec.json.decode(_saved(turn).entries) or [
+            saved = _saved(turn)
+            own = msgspec.json.decode(saved.entries) or [
                 each for message in turn.messages for each in writer.entries(message)
             ]
+            if saved.stands_alone:
+                turns.clear()
+            turns.append(own)
+        entries = [each for own in turns for each in own]
+        if self._agent.history and entries and "usage" not in _last_reply(entries):
+            # The CLI would go by an older count, which may be from before a summary.
+            for each in entries:
+                each.get("message", {}).pop("usage", None)
+        self._earlier = turns if self._agent.history else []
         # The CLI closes a transcript that lacks a last reply with one that it makes up. So open
         # messages go with the next one, and results get an empty part of the reply before them.
         while entries and entries[-1]["type"] == "user" and not is_results(entries[-1]):
@@ -116,7 +140,7 @@ class Transcript:
                 own = {"uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, str(index))), "timestamp": now}
                 line = {"parentUuid": parent} | own | each | {"sessionId": self.id}
                 file.write(msgspec.json.encode(line) + b"\n")
-                parent = str(line["uuid"])
+                parent = each["uuid"] = str(line["uuid"])
                 self._known.add(parent)
 
     async def append(self, key: Mapping[str, Any], entries: Sequence[Entry]) -> None:
@@ -133,15 +157,36 @@ class Transcript:
     async def load(self, key: Mapping[str, Any]) -> None:
         """The SDK asks this only for a transport of its own. `seed` does the job here."""
 
-    def checkpoint(self, cost: float, last_reply: str | None) -> Checkpoint:
+    def compaction(self) -> Compaction | None:
+        """The latest of the turn that is ending, if the agent has `history`."""
+        texts = [each["message"]["content"] for each in self._new if each.get("isCompactSummary")]
+        if not (texts and self._agent.history):
+            return None
+        text = found[1] if (found := _WRAPPED.search(texts[-1])) else texts[-1]
+        kept = _kept_by(self._new)
+        turns = dropwhile(lambda own: not any(e.get("uuid") in kept for e in own), self._earlier)
+        return Compaction(redact(self._agent, text), len(list(turns)))
+
+    def checkpoint(self, cost: float, total: float, last_reply: str | None) -> Checkpoint:
         """The turn's entries if they reach as far as `last_reply`, and otherwise only its cost."""
+        stands_alone = self.compaction() is not None
         entries, self._new = self._new, []
+        if stands_alone:
+            kept = _kept_by(entries)
+            entries[:0] = [e for own in self._earlier for e in own if e.get("uuid") in kept]
+            self._earlier.clear()
+            self._unsaved.clear()
+        if self._agent.history:
+            self._earlier.append(entries)
         ids = {each["uuid"] for each in entries}
         if last_reply not in ids or not all(map(self._can_save, entries)):
             self._unsaved |= ids
-            entries = []
+            entries, stands_alone = [], False
         text = storable(json.dumps(entries, ensure_ascii=False, separators=(",", ":")))
-        return Checkpoint(msgspec.Raw(msgspec.json.encode(_Saved(cost, msgspec.Raw(text)))))
+        saved = _Saved(
+            cost, msgspec.Raw(text), total if self._agent.history else None, stands_alone
+        )
+        return Checkpoint(msgspec.Raw(msgspec.json.encode(saved)))
 
     def _can_save(self, each: Entry) -> bool:
         if _is_compaction(each):  # The entries that it keeps have to be there after a wake.
@@ -160,6 +205,16 @@ class Transcript:
 
 def _is_compaction(each: Entry) -> bool:
     return each.get("subtype") == "compact_boundary"
+
+
+def _last_reply(entries: Sequence[Entry]) -> Entry:
+    return next((each["message"] for each in reversed(entries) if each["type"] == "assistant"), {})
+
+
+def _kept_by(entries: Sequence[Entry]) -> set[str]:
+    """The ids of the entries that the compactions among these keep as they are."""
+    named = " ".join(str(each.get("compactMetadata")) for each in entries if _is_compaction(each))
+    return set(_UUID.findall(named))
 
 
 def _blocks(holder: Entry) -> list[Entry]:

@@ -31,6 +31,7 @@ class Memory:
     ) -> None:
         self._encode = encode
         self._window = state.window
+        self._may_forget = not state.is_summarised
         self._turns: list[list[_Entry]] = []
         self._call_ids = set(state.taken_call_ids)
         for message in (message for turn in state.history for message in turn.messages):
@@ -109,7 +110,7 @@ class Memory:
     def make_room(self, fixed_size: int) -> bool:
         """Leave out the oldest quarter of the earlier turns, unless the present one is to blame."""
         *earlier, present = (_size(entry.message for entry in turn) for turn in self._turns)
-        if not earlier or present >= fixed_size + sum(earlier):
+        if not (earlier and self._may_forget) or present >= fixed_size + sum(earlier):
             return False
         del self._turns[: math.ceil(len(earlier) / 4)]
         return True

@@ -7,13 +7,12 @@ from contextlib import asynccontextmanager
 from msgspec.structs import replace
 
 from holodeck.config import CURRENT_MODELS
+from holodeck.config.prices import LOCAL_CONTEXT_WINDOW
 from holodeck.config.schema import Agent, Model
 from holodeck.messages.errors import BackendInitError
 from holodeck.providers.local import child
 from holodeck.system import extras
 from holodeck.system.startup import Startup
-
-DEFAULT_CONTEXT_WINDOW = 8192
 
 
 @asynccontextmanager
@@ -23,6 +22,6 @@ async def serve(model: Model, agent: Agent, startup: Startup) -> AsyncIterator[M
         extras.require("local", module, "The local provider", BackendInitError)
     name, key = model.name or CURRENT_MODELS["local"], secrets.token_urlsafe(24)
     arguments = {"name": name, "folder": str(agent.folder), "api_key": key}
-    arguments["context_window"] = str(model.context_window or DEFAULT_CONTEXT_WINDOW)
+    arguments["context_window"] = str(model.context_window or LOCAL_CONTEXT_WINDOW)
     async with child.start("engine", name, arguments, agent, startup) as address:
         yield replace(model, endpoint=f"{address}/v1", api_key=key)

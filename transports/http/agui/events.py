@@ -15,6 +15,7 @@ from holodeck import (
     HoloDeckError,
     ReasoningChunk,
     Reset,
+    Summarised,
     TextChunk,
     ToolFinished,
     ToolProgress,
@@ -104,6 +105,8 @@ class Translator:
                 return _frame(*self._subagents.abandon(f"{event.call_id}/")) + self._result(event)
             case ChildEvent():
                 return _frame(*self._subagents.events(event))
+            case Summarised():
+                return _frame(core.CustomEvent(name="summarised", value={}))
             case Handoff(agent=agent):
                 return _frame(core.CustomEvent(name="handoff", value={"agent": agent}))
             case ToolProgress(call_id=call_id, progress=done, total=total, message=text):

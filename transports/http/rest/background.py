@@ -9,10 +9,13 @@ import anyio
 from blacksheep import Request, Response
 from msgspec import Struct
 
-from holodeck import NotFoundError, NotReadyError, TokenUsage, Turn
+from holodeck import NotFoundError, NotReadyError, Session, TokenUsage, Turn, TurnRecord
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.problems import Problem, problem, spend_of
 from transports.http.rest.replies import ChatResponse, whole
+
+_RECENT = 40
+"""Turns among which one that is polled for nearly always is."""
 
 
 class AcceptedTurn(Struct):
@@ -69,9 +72,7 @@ async def read_turn(exchange: Exchange) -> Response:
     always concerns this request, and never the turn.
     """
     session, turn_id = exchange.session(exchange.path("session_id")), exchange.path("message_id")
-    transcript = await session.transcript(file_contents=False)
-    turns = (*transcript.turns, *transcript.forks) if transcript else ()
-    if not (turn := next((each for each in turns if each.id == turn_id), None)):
+    if not (turn := await _find(session, turn_id, _RECENT) or await _find(session, turn_id, None)):
         raise NotFoundError(f"Session {session.id!r} has no turn {turn_id!r}.")
     match turn.status:
         case "queued" | "running":
@@ -84,6 +85,12 @@ async def read_turn(exchange: Exchange) -> Response:
                 FailedTurn(turn.id, session.id, turn.status, error, **spend_of(turn))
             )
     return await whole(exchange, await session.join(turn.id))
+
+
+async def _find(session: Session, turn_id: str, limit: int | None) -> TurnRecord | None:
+    transcript = await session.transcript(file_contents=False, limit=limit)
+    turns = (*transcript.turns, *transcript.forks) if transcript else ()
+    return next((each for each in turns if each.id == turn_id), None)
 
 
 def _preferences(request: Request) -> dict[str, str]:

@@ -23,6 +23,7 @@ from holodeck import (
     ReasoningChunk,
     Reset,
     Source,
+    Summarised,
     TextChunk,
     TokenUsage,
     ToolCall,
@@ -161,6 +162,12 @@ class ToolCallPaused(Struct):
     tool_call_id: str
 
 
+class HistorySummarised(Struct):
+    """The model now sees a summary in place of the older turns. The transcript has its text."""
+
+    message_id: str
+
+
 class HandedOff(Struct):
     """From here on, this agent answers."""
 
@@ -212,6 +219,7 @@ EVENTS: dict[str, type] = {
     "tool_call_paused": ToolCallPaused,
     "child_event": ChildActivity,
     "handoff": HandedOff,
+    "summarised": HistorySummarised,
     "approval_required": PendingApproval,
     "reset": TextReset,
     "stream_end": StreamEnd,
@@ -357,6 +365,8 @@ def _translated(event: Update) -> list[Struct]:
             return [ToolCallProgress(event.call_id, event.progress, event.total, event.message)]
         case ToolPaused():
             return [ToolCallPaused(event.call_id)]
+        case Summarised():
+            return [HistorySummarised(event.turn_id)]
         case Handoff():
             return [HandedOff(event.agent)]
         case ChildEvent():

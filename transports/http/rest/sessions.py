@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from blacksheep import Response
 from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 import holodeck
 from holodeck import FinishReason, Message, NotFoundError, Session, TokenUsage, TurnRecord
@@ -25,7 +25,7 @@ from transports.http.rest.replies import (
     streamed,
     wants_progress,
 )
-from transports.http.rest.values import PAGING, Paging, Timestamp, Verdict, moment
+from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, Verdict, moment
 
 
 class SessionSummary(Struct):
@@ -52,6 +52,12 @@ class SessionList(Struct):
 
 class NewTitle(Struct):
     title: str
+
+
+class TranscriptQuery(Struct):
+    limit: Limit | UnsetType = UNSET
+    before: str = ""
+    branch: str = ""
 
 
 class FileSummary(Struct):
@@ -92,6 +98,16 @@ class Child(Struct):
     tool_calls: list[ToolCall]
 
 
+class Summary(Struct):
+    """What the model sees from here on, in place of the turns up to the one named by `through`."""
+
+    text: str
+    through: str
+    tokens_used: TokenUsage
+    cost_usd: float | None
+    model: str | None
+
+
 class StoredMessage(Struct, omit_defaults=True):
     """A turn's last assistant message has its `status`, spend, and `finish_reason` or `error`."""
 
@@ -110,14 +126,18 @@ class StoredMessage(Struct, omit_defaults=True):
     execution_time_ms: int | UnsetType = UNSET
     agent: str | None = None
     sources: tuple[holodeck.Source, ...] = ()
+    summary: Summary | None = None
 
 
-class SessionDetail(Struct):
+class SessionDetail(Struct, omit_defaults=True):
+    """`earlier` is what to pass as `before` for the page before this one, if there is one."""
+
     session_id: str
     title: str
     busy: bool
     pending_approvals: list[PendingApproval]
     messages: list[StoredMessage]
+    earlier: str | None = None
 
 
 async def list_sessions(exchange: Exchange) -> Response:
@@ -137,14 +157,23 @@ async def list_sessions(exchange: Exchange) -> Response:
 
 
 async def read_session(exchange: Exchange) -> Response:
-    """Read a conversation."""
-    session = _session(exchange)
-    if not (transcript := await session.transcript(file_contents=False)):
+    """Read a conversation.
+
+    `limit` gives only the last so many turns, of those `before` a turn if one is named. `branch`
+    names a turn whose latest branch is to be shown in place of the present one.
+    """
+    session, query = _session(exchange), exchange.query(TranscriptQuery)
+    transcript = await session.transcript(
+        file_contents=False, limit=query.limit or None, before=query.before, branch=query.branch
+    )
+    if not transcript:
         raise NotFoundError(f"No session has the id {session.id!r}.")
     messages = [message for turn in transcript.turns for message in _messages(turn)]
     pending = approvals(transcript.pending)
     return json_response(
-        SessionDetail(session.id, transcript.title, transcript.busy, pending, messages)
+        SessionDetail(
+            session.id, transcript.title, transcript.busy, pending, messages, transcript.earlier
+        )
     )
 
 
@@ -209,6 +238,7 @@ def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
         replies[-1].error = turn.failure.message if turn.failure else None
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
+        replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
         if turn.status not in ("queued", "running"):
             replies[-1] = replace(replies[-1], **spend_of(turn))
     yield from replies
@@ -248,7 +278,14 @@ OPERATIONS = [
         replies={200: SessionList},
         errors=(422, 503),
     ),
-    Operation("GET", _SESSION, read_session, replies={200: SessionDetail}, errors=(404, 422, 503)),
+    Operation(
+        "GET",
+        _SESSION,
+        read_session,
+        parameters={"limit": Limit, "before": str, "branch": str},
+        replies={200: SessionDetail},
+        errors=(404, 422, 503),
+    ),
     Operation(
         "PATCH",
         _SESSION,

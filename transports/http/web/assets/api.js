@@ -95,7 +95,6 @@ async function read(path, options) {
 export const agents = () => read("agents");
 export const stats = () => read("stats", { signal: AbortSignal.timeout(10_000) });
 export const tools = () => read("tools");
-export const session = (id, signal) => read(`sessions/${segment(id)}`, { signal });
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });
 export const cancel = (id) => request(`sessions/${segment(id)}/cancel`, { method: "POST" });
 
@@ -108,6 +107,11 @@ export const forgetAll = () => request("memory", { method: "DELETE" });
 
 export function sessions(limit, after, q) {
   return read(`sessions?${new URLSearchParams({ limit, after, ...(q && { q }) })}`);
+}
+
+/** `page` has `limit`, and may have `before` and `branch`. */
+export function session(id, page, signal) {
+  return read(`sessions/${segment(id)}?${new URLSearchParams(page)}`, { signal });
 }
 
 export function rename(id, title) {

@@ -12,6 +12,7 @@ import { Thread } from "./thread.js";
 import { outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
+const PAGE_TURNS = 30;
 const REJOIN_PAUSE_MS = 200;
 const DECISION_INTERVAL_MS = 2000;
 
@@ -37,6 +38,7 @@ export class Conversation {
       resend: (turnId, question) => this.#resend(turnId, question),
       inspect: (turnId) => inspect(this.id, turnId),
       goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
+      readEarlier: (before) => this.#read({ before }),
     });
     poll(() => this.#lookForDecision(), DECISION_INTERVAL_MS, this.#left.signal);
   }
@@ -84,7 +86,7 @@ export class Conversation {
   /** Somebody else, another tab or the clock may settle a call that waits. */
   async #lookForDecision() {
     if (!this.#pending || this.state !== "idle") return;
-    const stored = await api.session(this.id, this.#left.signal).catch((error) => {
+    const stored = await this.#read({ limit: 1 }).catch((error) => {
       if (error.code !== "not_found") throw error;
       this.#pending = "";
     });
@@ -149,11 +151,15 @@ export class Conversation {
 
   /** Resolves to whether a turn is running. */
   async #showStored() {
-    const stored = await api.session(this.id, this.#left.signal);
+    const stored = await this.#read();
     this.title = stored.title;
     this.#pending = pendingIds(stored);
     this.thread.show(stored);
     return stored.busy;
+  }
+
+  #read(page) {
+    return api.session(this.id, { limit: PAGE_TURNS, ...page }, this.#left.signal);
   }
 
   #enter(state) {

@@ -14,6 +14,14 @@ export function followLatest() {
   lastTop = scroller.scrollTop;
 }
 
+/** Makes a change above `node`, which stays where it is on the screen. */
+export function keepingInPlace(node, change) {
+  const top = node.getBoundingClientRect().top;
+  change();
+  scroller.scrollTop += node.getBoundingClientRect().top - top;
+  lastTop = scroller.scrollTop;
+}
+
 scroller.onscroll = () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
   const below = scrollHeight - scrollTop - clientHeight;

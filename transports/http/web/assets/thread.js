@@ -4,15 +4,21 @@ import { parseJson } from "./api.js";
 import { caller } from "./caller.js";
 import { playChildEvent, showChild } from "./child-work.js";
 import { element } from "./dom.js";
+import { Earlier } from "./earlier.js";
 import { announce } from "./notices.js";
+import { keepingInPlace } from "./scroll.js";
 import { statusOf, ToolCard } from "./tool-card.js";
 import { Turn } from "./turn.js";
-import { outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
+import { SUMMARISED, outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
 const OPEN = ["running", "queued"];
 
 export class Thread {
-  node = element("div", {});
+  #list = element("div", {});
+  #earlier = new Earlier(() => this.#showEarlier());
+  node = element("div", {}, this.#earlier.node, this.#list);
+  /** What names the page before the first turn shown, if there is one. */
+  #before;
   #turns = new Map();
   /** By call id. A card stays where its call was made, although a later turn may run it. */
   #cards = new Map();
@@ -21,31 +27,59 @@ export class Thread {
   /** In a team, the agent that has the conversation. */
   #speaker;
 
-  /** `actions` has `answer(callId, approve)`, `resend(turnId, question)` and `goOn(turnId)`. */
+  /**
+   * `actions` has `answer(callId, approve)`, `resend(turnId, question)`, `goOn(turnId)` and
+   * `readEarlier(before)`.
+   */
   constructor(agent, actions) {
     this.#agent = agent;
     this.#actions = actions;
   }
 
-  /** Shows the body of `GET /sessions/{id}`, leaving alone what is already right. */
-  show({ messages, pending_approvals }) {
-    const stored = storedTurns(messages);
-    this.#speaker = messages.findLast((message) => message.agent)?.agent;
+  /** Shows the last page of `GET /sessions/{id}`, leaving alone what is already right. */
+  show(page) {
+    const stored = storedTurns(page.messages);
+    this.#speaker = page.messages.findLast((message) => message.agent)?.agent;
     const ids = new Set(stored.map((record) => record.id));
-    for (const [id, turn] of this.#turns) {
-      if (ids.has(id)) continue;
-      turn.node.remove();
+    // If the page's first turn is shown already, what stands above it is its past.
+    const first = page.earlier && this.#turns.get(stored[0]?.id)?.node;
+    const previous = first?.previousSibling;
+    for (const [id, { node }] of this.#turns) {
+      const isPast = first && first.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_PRECEDING;
+      if (isPast || ids.has(id)) continue;
+      node.remove();
       this.#turns.delete(id);
     }
-    const asking = new Map(pending_approvals.map((call) => [call.tool_call_id, call]));
-    let previous = null;
+    this.#place(stored, previous, page.pending_approvals);
+    if (!previous) this.#offerEarlier(page.earlier);
+  }
+
+  async #showEarlier() {
+    const before = this.#before;
+    const page = await this.#actions.readEarlier(before);
+    if (before !== this.#before) return;
+    keepingInPlace(this.#list.firstChild.lastChild, () => {
+      this.#place(storedTurns(page.messages), null, page.pending_approvals);
+      this.#offerEarlier(page.earlier);
+    });
+  }
+
+  #offerEarlier(before) {
+    this.#before = before;
+    this.#earlier.isOffered = Boolean(before);
+  }
+
+  /** Puts the turns after the node `previous`, or else at the top. */
+  #place(stored, previous, pending) {
+    const asking = new Map(pending.map((call) => [call.tool_call_id, call]));
     for (const record of stored) {
       const turn = this.#turn(record.id, record.question);
-      const place = previous ? previous.nextSibling : this.node.firstChild;
-      if (place !== turn.node) this.node.insertBefore(turn.node, place);
+      const place = previous ? previous.nextSibling : this.#list.firstChild;
+      if (place !== turn.node) this.#list.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
       const inspect = caller.may_inspect && (() => this.#actions.inspect(record.id));
       if (!OPEN.includes(record.status)) turn.showSpend(record.spend, inspect);
+      if (record.summary) turn.showSummary(record.summary.text);
       previous = turn.node;
     }
     for (const call of stored.flatMap((record) => record.calls)) {
@@ -99,6 +133,8 @@ export class Thread {
           card.ask(data);
           if (data.approvers?.length) return announce(`${turn.text} ${waitingFor(data.approvers)}`);
           return announce(`${turn.text} ${data.name} needs your approval.`);
+        case "summarised":
+          return announce(SUMMARISED);
         case "reset":
           exact = false;
           return turn.reset(data.content, data.reasoning);
@@ -106,7 +142,7 @@ export class Thread {
           turn.end(data.status, data.finish_reason, data.sources);
           turn.settled = exact;
           if (data.status === "suspended") return;
-          return announce(data.status === "cancelled" ? "Stopped." : turn.node.lastChild.innerText);
+          return announce(data.status === "cancelled" ? "Stopped." : turn.spoken);
         case "error":
           turn.end("failed");
           return announce(plainly(data.message));
@@ -117,7 +153,7 @@ export class Thread {
   #turn(id, question) {
     if (!this.#turns.has(id)) {
       this.#turns.set(id, new Turn(this.#agent, question));
-      this.node.append(this.#turns.get(id).node);
+      this.#list.append(this.#turns.get(id).node);
     }
     return this.#turns.get(id);
   }
@@ -163,9 +199,9 @@ function storedTurns(messages) {
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, finish_reason, sources } = message;
+    const { status, finish_reason, sources, summary } = message;
     const error = message.error && plainly(message.error);
-    const ending = { status, error, finish_reason, sources, spend: spendOf(message) };
+    const ending = { status, error, finish_reason, sources, summary, spend: spendOf(message) };
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
     turns.push({ id: replies[0].id, question, replies, calls, ...ending });
     question = null;

@@ -1,10 +1,11 @@
 // Shows one turn: the user's message, the reply's text and tool cards in order, and how it ended.
 
 import { copyButton } from "./clipboard.js";
-import { element, fileChip, iconButton } from "./dom.js";
+import { element, fileChip, icon, iconButton } from "./dom.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
 import { sourcesFold } from "./sources.js";
+import { SUMMARISED } from "./wording.js";
 
 /** Why a reply is no whole answer, by its finish reason. */
 const SHORTFALLS = {
@@ -17,6 +18,7 @@ export class Turn {
   settled = false;
   #reply = element("div", { className: "reply" });
   #spend = element("span", { className: "spend" });
+  #summary = null;
   #texts = [];
   #folds = [];
   /** The text and the reasoning since the last card. */
@@ -39,6 +41,10 @@ export class Turn {
 
   get text() {
     return this.#texts.map((prose) => prose.source).join("\n\n");
+  }
+
+  get spoken() {
+    return this.#reply.innerText;
   }
 
   begin() {
@@ -117,6 +123,20 @@ export class Turn {
     const footer = this.#reply.querySelector(":scope > footer");
     (footer ?? this.#reply.appendChild(element("footer", {}))).append(this.#spend);
     if (inspect) this.#spend.after(iconButton("inspect", "Inspect this turn", inspect));
+  }
+
+  /** What the model sees of the older turns from here on. */
+  showSummary(text) {
+    this.#summary ??= this.node.appendChild(
+      element(
+        "details",
+        { className: "summarised" },
+        element("summary", {}, SUMMARISED, icon("chevron")),
+        element("p", {}, "The agent goes on from this summary and the latest messages."),
+        element("p", { className: "verbatim", dir: "auto" }),
+      ),
+    );
+    if (this.#summary.lastChild.textContent !== text) this.#summary.lastChild.textContent = text;
   }
 
   /** Without a `label`, there is no button. */

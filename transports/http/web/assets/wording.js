@@ -25,6 +25,8 @@ const LIMITS = {
   "per_turn.tokens": (most) => `This reply reached its limit of ${counted(most, "token")}.`,
 };
 
+export const SUMMARISED = "Earlier messages were summarised";
+
 export function revealed(text) {
   const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replace(DECEPTIVE, (found) => found.split("").map(escaped).join(""));
