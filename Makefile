@@ -26,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev .venv/peers/agno .venv/peers/pydantic_ai
+bench: .venv/.dev .venv/peers/agno .venv/peers/pydantic_ai .venv/peers/langgraph
 	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done
 
 lock: $(UV)

@@ -1,41 +1,65 @@
-"""HoloDeck beside Agno, Pydantic AI and a bare relay: `python -m benchmarks.cost [--plot PNG]`.
+"""HoloDeck beside its peers and a bare relay: `python -m benchmarks.cost [--plot PNG]`.
 
-All four are up together and take the load in turns, three times over. Figures are medians.
+All are up together and take each kind of work in turns, three times over. Figures are medians.
 """
 
 import argparse
 import asyncio
+from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from statistics import median
 
 from benchmarks import load, servers
 
 ROUNDS = 3
+PEERS = ["Agno", "Pydantic AI", "LangGraph"]
+OURS, FLOOR = "HoloDeck", "Bare relay"
+OURS_RESPONSES, FLOOR_RESPONSES = f"{OURS}, Responses", f"{FLOOR}, Responses"
+WORK = {
+    "Streamed": ([], [FLOOR, FLOOR_RESPONSES, OURS, OURS_RESPONSES, *PEERS]),
+    "One call": (["add"], [OURS, *PEERS]),
+    "Ten calls": (["add"] * 10, [OURS, *PEERS]),
+    "Delegation": (["helper"], [OURS]),
+}
+"""The calls that come before a turn's text, and the servers that take it."""
 
 
-async def measure(running):
-    cpu, first = {name: [] for name in running}, {name: [] for name in running}
+def starters(model):
+    return {
+        FLOOR: partial(servers.peer, FLOOR, model),
+        FLOOR_RESPONSES: partial(servers.peer, FLOOR, model, "responses"),
+        OURS: partial(servers.holodeck_with_tools, model, "chat_completions"),
+        OURS_RESPONSES: partial(servers.holodeck_with_tools, model, "responses"),
+        **{name: partial(servers.peer, name, model) for name in PEERS},
+    }
+
+
+async def measure(running, figures):
     async with load.client() as http:
-        for server in running.values():
-            await load.side_by_side(lambda _, s=server: load.turn(http, s, count=10), 40)
+
+        def turns(name, **options):
+            return lambda _: load.turn(http, running[name], **options)
+
+        for calls, names in WORK.values():
+            for name in names:
+                await load.side_by_side(turns(name, count=10, calls=calls), 20)
         for _ in range(ROUNDS):
-            for name, server in running.items():
-                cpu[name].append(
-                    await load.cpu_per_turn(lambda _, s=server: load.turn(http, s), server.process)
-                )
-                first[name] += [await load.turn(http, server, count=5) for _ in range(20)]
-    return (
-        {name: median(figures) for name, figures in cpu.items()},
-        {name: median(figures) * 1000 for name, figures in first.items()},
-    )
+            for kind, (calls, names) in WORK.items():
+                for name in names:
+                    cpu = await load.cpu_per_turn(turns(name, calls=calls), running[name].process)
+                    figures[kind][name].append(cpu)
+            for name in running:
+                firsts = [await turns(name, count=5)(None) for _ in range(20)]
+                figures["First text"][name] += [seconds * 1000 for seconds in firsts]
 
 
 def plot(path, cpu, first):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 2.4), layout="constrained")
-    names = sorted(cpu, key=cpu.get, reverse=True)
-    colours = ["#2563eb" if name == "HoloDeck" else "#b8bec9" for name in names]
+    names = sorted([FLOOR, OURS, *PEERS], key=cpu.get, reverse=True)
+    colours = ["#2563eb" if name == OURS else "#b8bec9" for name in names]
     titles = ["Server CPU for a streamed turn (ms)", "Time to first text (ms)"]
     for axes, title, figures in zip(figure.subplots(1, 2), titles, [cpu, first], strict=True):
         bars = axes.barh(names, [figures[name] for name in names], color=colours)
@@ -46,27 +70,43 @@ def plot(path, cpu, first):
     figure.savefig(path, dpi=110)
 
 
+def judge(figures):
+    def ratio(kind, ours, others, limit, words):
+        share = figures[kind][ours] / min(figures[kind][other] for other in others)
+        load.verdict(f"{kind}, {ours}: at most {limit} {words}", f"{share:.2f}", share <= limit)
+
+    ratio("Streamed", OURS, [FLOOR], 1.5, "times the relay's CPU")
+    ratio("Streamed", OURS_RESPONSES, [FLOOR_RESPONSES], 1.5, "times the relay's CPU")
+    for kind in ("One call", "Ten calls"):
+        ratio(kind, OURS, PEERS, 0.2, "of the cheapest peer's CPU")
+    ratio("First text", OURS, PEERS, 0.6, "of the fastest peer's time")
+    ratio("Start", OURS, PEERS, 0.7, "of the fastest peer's time")
+    plain = figures["Streamed"][OURS]
+    share = (figures["Delegation"][OURS] - plain) / plain
+    load.verdict("A delegation adds at most twice a plain turn's CPU", f"{share:.2f}", share <= 2)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot")
     options = parser.parse_args()
+    samples = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        model = stack.enter_context(servers.model())
-        running = {name: stack.enter_context(servers.peer(name, model)) for name in servers.PEERS}
-        running["HoloDeck"] = stack.enter_context(servers.holodeck(model))
-        cpu, first = asyncio.run(measure(running))
-        print(f"{'':12} {'CPU a turn':>12} {'First text':>12} {'Memory':>9} {'Start':>7}")
-        for name, server in running.items():
-            print(
-                f"{name:12} {cpu[name]:9.1f} ms {first[name]:9.1f} ms "
-                f"{server.megabytes():6.0f} MB {server.start_seconds:5.1f} s"
-            )
-    share = cpu["HoloDeck"] / min(cpu["Agno"], cpu["Pydantic AI"])
-    load.verdict("CPU, at most 1/3 of the cheaper peer's", f"{share:.2f}", share <= 1 / 3)
-    share = first["HoloDeck"] / min(first["Agno"], first["Pydantic AI"])
-    load.verdict("First text, no later than the faster peer's", f"{share:.2f}", share <= 1)
+        starts = starters(stack.enter_context(servers.model()))
+        for name, start in [*starts.items()] * ROUNDS:
+            with start() as server:
+                samples["Start"][name].append(server.start_seconds * 1000)
+        running = {name: stack.enter_context(start()) for name, start in starts.items()}
+        asyncio.run(measure(running, samples))
+        samples["Memory, MB"] = {name: [server.megabytes()] for name, server in running.items()}
+    figures = {kind: {n: median(s) for n, s in each.items()} for kind, each in samples.items()}
+    print(f"{'In ms':22}", *(f"{kind:>11}" for kind in figures))
+    for name in running:
+        cells = (f"{each[name]:11.1f}" if name in each else " " * 11 for each in figures.values())
+        print(f"{name:22}", *cells)
+    judge(figures)
     if options.plot:
-        plot(options.plot, cpu, first)
+        plot(options.plot, figures["Streamed"], figures["First text"])
 
 
 if __name__ == "__main__":

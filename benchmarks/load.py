@@ -20,11 +20,12 @@ def client():
     )
 
 
-async def turn(http, server, *, count=100, rate=50, thread=None, messages=None):
+async def turn(http, server, *, count=100, rate=50, calls=(), thread=None, messages=None):
     """Seconds to the first text. `messages` is the thread so far, and grows by this turn."""
     tag = uuid.uuid4().hex[:6]
     messages = [] if messages is None else messages
-    messages.append({"id": f"u-{tag}", "role": "user", "content": f"{tag} {count} {rate}"})
+    content = " ".join([tag, str(count), str(rate), *calls])
+    messages.append({"id": f"u-{tag}", "role": "user", "content": content})
     run = {"threadId": thread or uuid.uuid4().hex, "runId": tag, "messages": messages}
     run |= {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
     headers = {"content-type": "application/json", "accept": "text/event-stream"}
@@ -34,11 +35,15 @@ async def turn(http, server, *, count=100, rate=50, thread=None, messages=None):
         async for line in response.content:
             if line.startswith(b"data:"):
                 events.append(event := json.decode(line[5:]))
-                if first_text is None and event.get("delta"):
+                if first_text is None and event["type"] == "TEXT_MESSAGE_CONTENT":
                     first_text = time.perf_counter() - began
-    said = [event for event in events if event["type"] == "TEXT_MESSAGE_CONTENT"]
+    own = [event for event in events if "subagentRunId" not in event]
+    said = [event for event in own if event["type"] == "TEXT_MESSAGE_CONTENT"]
+    results = [event["content"] for event in own if event["type"] == "TOOL_CALL_RESULT"]
     text = "".join(event["delta"] for event in said)
-    if text != "".join(chunks(tag, count)) or events[-1]["type"] != "RUN_FINISHED":
+    whole = "".join(chunks(tag, count))
+    expected = whole, ["3" if call == "add" else whole for call in calls], "RUN_FINISHED"
+    if (text, results, events[-1]["type"]) != expected:
         raise RuntimeError(f"{server.url} gave a wrong reply: {response.status} {events[-2:]}")
     messages.append({"id": said[0]["messageId"], "role": "assistant", "content": text})
     return first_text

@@ -1,17 +1,23 @@
 """A model on loopback that streams at a set pace: `python -m benchmarks.paced_model PORT`.
 
-The last message is `TAG CHUNKS RATE`. The reply is that many chunks, each naming the tag, at that
-many a second (0 for no pause). `GET /peak` gives the most streams that were open at once,
-and `GET /received` the bytes of all requests. A request for a summary gets 200 chunks.
+The user's message is `TAG CHUNKS RATE`, and then the names of any tools to call, one after another.
+The reply is that many chunks, each naming the tag, at that many a second (0 for no pause). An agent
+that is called is asked for the same. A request for a summary gets 200 chunks.
+
+`GET /peak` gives the most streams that were open at once, and `GET /received` the bytes of all
+requests.
 """
 
 import asyncio
 import sys
+from itertools import takewhile
 
 import uvloop
 from aiohttp import web
 
+from tests.support.model import Call
 from tests.support.openai_wire import OpenAIWire
+from tests.support.responses_wire import ResponsesWire
 
 streams = {"open": 0, "peak": 0}
 received = {"bytes": 0}
@@ -22,20 +28,26 @@ def chunks(tag, count):
 
 
 async def complete(request):
-    wire = OpenAIWire(await request.json())
+    speaks = ResponsesWire if request.path.endswith("responses") else OpenAIWire
+    wire = speaks(await request.json())
     received["bytes"] += len(await request.read())
-    message = wire.body["messages"][-1]["content"]
-    tag, count, rate = ("gist", 200, 0) if "</conversation>" in message else message.split()
+    _, messages, _ = wire.read()
+    results = [*takewhile(lambda each: each["role"] != "user", reversed(messages))][::2]
+    message = messages[-1 - 2 * len(results)]["text"]
+    tag, count, rate, *tools = ("gist", 200, 0) if "</conversation>" in message else message.split()
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     streams["open"] += 1
     streams["peak"] = max(streams.values())
     try:
         await response.write(wire.start())
-        for text in chunks(tag, int(count)):
+        for tool in (due := tools[len(results) :][:1]):
+            arguments = {"a": 1, "b": 2} if tool == "add" else {"message": f"{tag} {count} {rate}"}
+            await response.write(wire.call(Call(tool, arguments)))
+        for text in () if due else chunks(tag, int(count)):
             await response.write(wire.text(text))
-            if int(rate):
-                await asyncio.sleep(1 / int(rate))
+            if float(rate):
+                await asyncio.sleep(1 / float(rate))
         await response.write_eof(wire.end())
     finally:
         streams["open"] -= 1
@@ -52,8 +64,8 @@ async def total_received(request):
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=64 << 20)
-    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/peak", peak)])
-    app.add_routes([web.get("/received", total_received)])
+    app.add_routes([web.post(f"/v1/{api}", complete) for api in ("chat/completions", "responses")])
+    app.add_routes([web.get("/peak", peak), web.get("/received", total_received)])
     options = {"backlog": 4096, "access_log": None, "print": None, "shutdown_timeout": 0.1}
     web.run_app(
         app, host="127.0.0.1", port=int(sys.argv[1]), loop=uvloop.new_event_loop(), **options

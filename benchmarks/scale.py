@@ -16,6 +16,27 @@ def database(server):
     return server.folder / ".holodeck/sessions.db"
 
 
+async def ten_thousand_streams(http, count=10_000):
+    """They begin over half a minute, and each lasts a whole one."""
+
+    async def stream(number):
+        await asyncio.sleep(30 * number / count)
+        await load.turn(http, server, count=30, rate=0.5)
+
+    with servers.model() as model, servers.holodeck(model, "--max-sessions", count) as server:
+        streams, most = asyncio.gather(*map(stream, range(count))), 0
+        while not streams.done():
+            most = max(most, server.megabytes())
+            await asyncio.wait([streams], timeout=1)
+        await streams
+        peak = await (await http.get(f"{model.url}/peak")).json()
+    load.verdict(
+        f"{count:,} streams at once, at a chunk every two seconds, all whole in under 1.5 GB",
+        f"{peak} open at the model together, {most:.0f} MB",
+        peak == count and most < 1500,
+    )
+
+
 async def thousand_streams(http):
     with servers.model() as model, servers.holodeck(model) as server:
         waits = await asyncio.gather(
@@ -131,6 +152,7 @@ async def main():
     with servers.model() as model:
         async with load.client() as http:
             await thousand_streams(http)
+            await ten_thousand_streams(http)
             for measure in (memory, stored_sessions, long_conversations):
                 await measure(http, model)
 

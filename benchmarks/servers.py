@@ -23,10 +23,15 @@ model: {{provider: openai, name: {CURRENT_MODELS["openai"]}}}
 instructions: {{inline: Be brief.}}
 execution: {{recovery: resume}}
 """
+_TOOLS = f"""tools:
+  - {{name: add, type: function, file: {ROOT / "benchmarks/peers/tools.py"}, function: add}}
+  - {{name: helper, type: agent, file: helper.yaml}}
+"""
 PEERS = {
     "Bare relay": ("relay_app", Path(sys.executable)),
     "Agno": ("agno_app", ROOT / ".venv/peers/agno/bin/python"),
     "Pydantic AI": ("pydantic_ai_app", ROOT / ".venv/peers/pydantic_ai/bin/python"),
+    "LangGraph": ("langgraph_app", ROOT / ".venv/peers/langgraph/bin/python"),
 }
 
 
@@ -54,9 +59,9 @@ def family_cpu_seconds(process):
 
 @contextmanager
 def model():
-    # A thousand streams need more descriptors than the usual limit, here and in each child.
+    # Many streams need more descriptors than the usual limit, here and in each child.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 10_240), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
     with _serving([sys.executable, "-m", "benchmarks.paced_model"], "", None) as server:
         yield server
 
@@ -65,18 +70,26 @@ def holodeck(model, *flags):
     return _serving([HOLODECK, "serve", *map(str, flags), "--port"], "/awp", model)
 
 
-def peer(name, model):
+def holodeck_with_tools(model, api):
+    """It has the peers' tool, and an agent to delegate to."""
+    plain = AGENT.replace("provider: openai", f"provider: openai, api: {api}")
+    files = {"agent.yaml": plain + _TOOLS, "helper.yaml": plain.replace("bench", "helper")}
+    return _serving([HOLODECK, "serve", "--port"], "/awp", model, files=files)
+
+
+def peer(name, model, api="chat_completions"):
     module, python = PEERS[name]
     command = [python, "-m", "uvicorn", f"{module}:app", "--app-dir", ROOT / "benchmarks/peers"]
-    return _serving([*command, "--no-access-log", "--port"], "/agui", model)
+    return _serving([*command, "--no-access-log", "--port"], "/agui", model, API=api)
 
 
 @contextmanager
-def _serving(command, route, model):
+def _serving(command, route, model, files=None, **variables):
     with tempfile.TemporaryDirectory() as scratch:
         folder, port = Path(scratch), free_port()
-        (folder / "agent.yaml").write_text(AGENT)
-        env = {"PATH": os.environ["PATH"], "HOME": scratch, "PYTHONPATH": str(ROOT)}
+        for name, text in (files or {"agent.yaml": AGENT}).items():
+            (folder / name).write_text(text)
+        env = {"PATH": os.environ["PATH"], "HOME": scratch, "PYTHONPATH": str(ROOT), **variables}
         if model:
             env |= {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{model.url}/v1"}
         began = time.perf_counter()

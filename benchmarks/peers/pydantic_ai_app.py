@@ -5,8 +5,9 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 from starlette.applications import Starlette
 from starlette.routing import Route
+from tools import add
 
-agent = Agent(OpenAIChatModel("scripted"), instructions="Be brief.")
+agent = Agent(OpenAIChatModel("scripted"), instructions="Be brief.", tools=[add])
 
 
 async def run(request):
