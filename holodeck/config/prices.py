@@ -2,9 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING
 
 from holodeck.config.section import Model, Price
 from holodeck.messages.values import TokenUsage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 Pricing = Callable[[TokenUsage], float]
 """Dollars for one model request."""
@@ -45,6 +51,21 @@ def context_window(model: Model) -> int | None:
     return None
 
 
+def listed_cost(model: "ModelInfo", used: TokenUsage) -> float:
+    """The package's own sum checks the whole price list anew, at a fifth of a tool call's CPU."""
+    from genai_prices.types import calc_unit_price
+
+    prices, sent = model.get_prices(datetime.now(UTC)), used.prompt_tokens
+    cached = 0 if prices.cache_read_mtok is None else min(used.cached_tokens, sent)
+    parts = [
+        (prices.input_mtok, sent - cached, 10**6),
+        (prices.cache_read_mtok, cached, 10**6),
+        (prices.output_mtok, used.completion_tokens, 10**6),
+        (prices.requests_kcount, 1, 1000),
+    ]
+    return float(sum(calc_unit_price(price, count, sent, per) for price, count, per in parts))
+
+
 def _stated(price: Price) -> Pricing:
     return lambda used: (
         (used.prompt_tokens * price.input + used.completion_tokens * price.output) / 1e6
@@ -61,15 +82,7 @@ def _listed(name: str, *, provider: str | None = None, url: str | None = None) -
             if url
             else genai_prices.calc_price(nothing, name, provider_id=provider)
         )
-
-        def cost(used: TokenUsage) -> float:
-            usage = genai_prices.Usage(
-                input_tokens=used.prompt_tokens,
-                cache_read_tokens=min(used.cached_tokens, used.prompt_tokens),
-                output_tokens=used.completion_tokens,
-            )
-            return float(found.model.calc_price(usage, found.provider).total_price)
-
+        cost = partial(listed_cost, found.model)
         # The package lists some models without a price.
         return cost if cost(TokenUsage(1000, 1000, 2000)) else None
     return None

@@ -12,7 +12,7 @@ from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.approval import check_unless
 from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.containment import contained, tasks_contained
-from holodeck.tools.results import as_text
+from holodeck.tools.results import as_text, is_small
 from holodeck.tools.signature import Signature
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError
@@ -42,8 +42,8 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
                     result = await result if inspect.isawaitable(result) else result
                     if isinstance(result, AsyncIterator):
                         result = await _collected(result)
-            if isinstance(result, str):
-                return result
+            if is_small(result):
+                return as_text(result)
             return await in_daemon_thread(lambda: as_text(result))
 
     description = config.description or (signature.docstring.description or "").strip()

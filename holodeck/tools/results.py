@@ -11,6 +11,20 @@ from holodeck.tools.tool import MAX_RESULT_CHARACTERS
 
 # The `str` of an array or a table leaves out its middle. numpy, polars and Arrow have one of these.
 _EXPORTS = ("_asdict", "tolist", "to_dicts", "to_pylist", "to_list")
+_SCALARS = (str, int, float, bool, type(None))
+_FEW_VALUES = 100
+
+
+def is_small(result: Any) -> bool:
+    """Whether it is text, or so little plain data that `as_text` needs no thread."""
+    if isinstance(result, str):
+        return True
+    for value in (found := [result]):
+        if type(value) in (dict, list, tuple) and len(found) + len(value) <= _FEW_VALUES:
+            found += [*value, *value.values()] if type(value) is dict else value
+        elif type(value) not in _SCALARS or sys.getsizeof(value) > MAX_RESULT_CHARACTERS:
+            return False
+    return True
 
 
 def as_text(result: Any) -> str:

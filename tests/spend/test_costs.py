@@ -1,11 +1,14 @@
+import itertools
 from datetime import UTC, datetime, timedelta
 
+import genai_prices
 import pytest
+from genai_prices import data as price_data
 
 from holodeck import TokenUsage, Usage
 from holodeck.backends import BackendError
 from holodeck.config import CURRENT_MODELS
-from holodeck.config.prices import pricing
+from holodeck.config.prices import listed_cost, pricing
 from holodeck.config.schema import Model
 from tests.support.model import Call, Hold, Refuse
 from tests.support.turns import text_so_far
@@ -90,3 +93,18 @@ async def test_the_ledger_has_no_content_counts_unsaved_turns_and_refunds_nothin
         assert (await runtime.usage(**window)).total == Usage()
     ((key, _), *_) = await runtime._store.rows("demo", "spend/ann")
     assert b"secret" not in b"".join((await runtime._store.load(key)).bodies)
+
+
+@pytest.mark.slow
+def test_every_listed_model_costs_what_the_price_package_says():
+    uses = [TokenUsage(1234, 56, 1290, 200), TokenUsage(300_000, 7000, 307_000, 100_000)]
+    listed = [(provider, model) for provider in price_data.providers for model in provider.models]
+    for (provider, model), used in itertools.product(listed, uses):
+        usage = genai_prices.Usage(
+            input_tokens=used.prompt_tokens,
+            cache_read_tokens=used.cached_tokens,
+            output_tokens=used.completion_tokens,
+        )
+        theirs = float(model.calc_price(usage, provider).total_price)
+        assert listed_cost(model, used) == pytest.approx(theirs), model.id
+    assert len(listed) > 1000
