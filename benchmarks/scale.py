@@ -1,7 +1,9 @@
 """How `holodeck serve` grows with streams, sessions and turns: `python -m benchmarks.scale`."""
 
 import asyncio
+import math
 import random
+import resource
 import sqlite3
 import tempfile
 import time
@@ -17,22 +19,29 @@ def database(server):
 
 
 async def ten_thousand_streams(http, count=10_000):
-    """They begin over half a minute, and each lasts a whole one."""
+    """They begin over half a minute, and each lasts a whole one.
+
+    A stream takes two descriptors. If one process may not have so many, several share the store.
+    """
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    processes = math.ceil((2 * count + 100) / descriptors)
 
     async def stream(number):
         await asyncio.sleep(30 * number / count)
-        await load.turn(http, server, count=30, rate=0.5)
+        await load.turn(http, running[number % processes], count=30, rate=0.5)
 
-    with servers.model() as model, servers.holodeck(model, "--max-sessions", count) as server:
+    with servers.model() as model, tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        flags = "--max-sessions", count, "--store", Path(folder, "sessions.db")
+        running = [stack.enter_context(servers.holodeck(model, *flags)) for _ in range(processes)]
         streams, most = asyncio.gather(*map(stream, range(count))), 0
         while not streams.done():
-            most = max(most, server.megabytes())
+            most = max(most, sum(server.megabytes() for server in running))
             await asyncio.wait([streams], timeout=1)
         await streams
         peak = await (await http.get(f"{model.url}/peak")).json()
     load.verdict(
         f"{count:,} streams at once, at a chunk every two seconds, all whole in under 1.5 GB",
-        f"{peak} open at the model together, {most:.0f} MB",
+        f"{peak} open at the model together, {most:.0f} MB in {processes} process(es)",
         peak == count and most < 1500,
     )
 

@@ -20,6 +20,8 @@ from transports.http.connection import Connection
 
 GRACE_SECONDS = 30
 _BACKLOG = 4096
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""At the default of 700, most collections only look at turns that are still running."""
 _OPEN_FILES = 65_536
 _IDLE_CONNECTION_SECONDS = 75
 """Longer than proxies keep theirs, so that none sends a request into a closing connection."""
@@ -49,6 +51,7 @@ def run(
 ) -> int:
     """Open the runtimes and serve them until a signal comes. Gives the signal's number."""
     _raise_file_limit()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = uvicorn.Config(
         app,
         interface="asgi3",

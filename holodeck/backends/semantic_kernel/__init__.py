@@ -1,8 +1,8 @@
 """The backend for every provider but Anthropic, on Semantic Kernel."""
 
-from holodeck.backends.semantic_kernel.handlebars import import_without_handlebars
+from holodeck.backends.semantic_kernel.slow_imports import import_kernel
 
-import_without_handlebars()
+import_kernel()
 
 from holodeck.backends.semantic_kernel.backend import Backend  # noqa: E402
 

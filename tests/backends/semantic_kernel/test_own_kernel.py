@@ -327,3 +327,27 @@ print(rendered("{{#if 1}}yes{{/if}}"))
 def test_handlebars_loads_only_when_a_template_needs_it():
     run = subprocess.run([sys.executable, "-c", HANDLEBARS], capture_output=True, text=True)
     assert run.stdout.split() == ["False", "HandlebarsTemplateSyntaxError", "yes"], run.stderr
+
+
+USAGE = """
+import sys
+import holodeck.backends.semantic_kernel
+assert "openai" not in sys.modules
+
+from semantic_kernel.connectors.ai import CompletionUsage
+from semantic_kernel.connectors.ai.open_ai.services import open_ai_chat_completion_base as user
+from semantic_kernel.utils.telemetry.model_diagnostics import decorators
+
+assert user.CompletionUsage is CompletionUsage
+assert isinstance(CompletionUsage(prompt_tokens=1), decorators.CompletionUsage)
+assert not isinstance({}, decorators.CompletionUsage)
+for name, module in list(sys.modules.items()):
+    if name.startswith("semantic_kernel") and module is not decorators:
+        assert vars(module).get("CompletionUsage", CompletionUsage) is CompletionUsage, name
+"""
+
+
+@pytest.mark.slow
+def test_the_openai_package_loads_only_when_a_connector_needs_it():
+    run = subprocess.run([sys.executable, "-c", USAGE], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
