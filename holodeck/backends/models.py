@@ -13,11 +13,13 @@ from holodeck.backends import summary
 from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionResult, SessionState
 from holodeck.backends.shared import SharedBackend
 from holodeck.backends.structured import checked
+from holodeck.backends.taped import TapedSession
 from holodeck.config import Agent
 from holodeck.config.prices import context_window
 from holodeck.config.tools import ApprovalRule, MemoryTool
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.values import TokenUsage
+from holodeck.recordings.tape import current_tape
 from holodeck.system.startup import Startup
 from holodeck.tools.scope import turn_scope
 
@@ -38,6 +40,7 @@ class Models:
         window: int | None = None,
         *,
         is_capped: bool = True,
+        summarises: bool = False,
     ) -> None:
         claude_follows = any(model.provider == "anthropic" for model in agent.model.fallback)
         if claude_follows and startup.kernel is not None:
@@ -57,6 +60,7 @@ class Models:
         self._context_window: asyncio.Future[int | None] | None = None
         self._summarisers: Models | None = None
         self._is_capped = is_capped
+        self._summarises = summarises
         self._fallbacks: dict[int, SharedBackend] = {}
         self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
 
@@ -80,7 +84,7 @@ class Models:
         """The model that writes the agent's summaries, and its fallbacks."""
         if not self._summarisers:
             startup = replace(self._startup, kernel=None)
-            self._summarisers = Models(summary.writer_of(self.agents[0]), startup)
+            self._summarisers = Models(summary.writer_of(self.agents[0]), startup, summarises=True)
         return self._summarisers
 
     async def context_window(self) -> int | None:
@@ -122,7 +126,12 @@ class Models:
             state = replace(state, window=self._window, is_summarised=self.history is not None)
             session = await backend.create_session(state)
             try:
-                yield checked(session, agent.response_format) if agent.response_format else session
+                used = checked(session, agent.response_format) if agent.response_format else session
+                if tape := current_tape.get():
+                    used = TapedSession(
+                        used, tape, agent, state.recalled, is_summary=self._summarises
+                    )
+                yield used
             finally:
                 await _close(session)
 

@@ -30,6 +30,7 @@ from holodeck.messages.values import (
     ToolCall,
     ToolResult,
 )
+from holodeck.recordings.tape import Take
 
 
 class Gate(Protocol):
@@ -105,6 +106,8 @@ class TurnContext(Struct, frozen=True):
     gate: Gate = field(default_factory=_Unattended)
     on_request: Callable[[Asking], None] = lambda asking: None
     """Told of each request before it is made, so that it can be inspected later."""
+    take: Take | None = None
+    """Where the built-in backends record their replies, or find them in a replay."""
 
     def __post_init__(self) -> None:
         if not hasattr(self.gate, "run"):

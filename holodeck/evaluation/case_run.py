@@ -20,7 +20,9 @@ from holodeck.evaluation.redaction import redacted
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
 from holodeck.evaluation.vetting import metrics_for
 from holodeck.messages.values import FinishReason
+from holodeck.recordings.tape import share_tape
 from holodeck.runtime import Runtime
+from holodeck.sessions.children import family_of
 
 # How the built-in retrieval tools head each passage of a result.
 _NEXT_PASSAGE = re.compile(r"\n\n(?=\[\d+\] .* \(score -?\d\.\d\d\)\n)")
@@ -51,6 +53,7 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
     session = partial(
         bench.runtime.session, str(ULID()), owner=owner, roles=case.roles, persist=False
     )
+    share_tape(family_of(session()._key))
     results: list[TurnResult] = []
     earlier: list[GraderContext] = []
     calls: list[ToolInvocation] = []

@@ -1,9 +1,12 @@
 """Runs an agent's test cases, several at a time, and gathers the report."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import cast
 
 import anyio
@@ -16,6 +19,7 @@ from holodeck.evaluation.case_run import Bench, run_case
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.metrics import Scorer
+from holodeck.evaluation.recorded import Recordings
 from holodeck.evaluation.results import CaseResult, Report, Summary, over_runs
 from holodeck.evaluation.selection import named_cases
 from holodeck.evaluation.vetting import mistakes_in_cases, unknown_tools
@@ -32,6 +36,8 @@ async def run_tests(
     timeout: float | None = None,
     strict: bool = False,
     repeat: int = 1,
+    record: str | os.PathLike[str] | None = None,
+    replay: str | os.PathLike[str] | None = None,
     force_ingest: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     on_start: Callable[[str], None] = lambda name: None,
@@ -39,8 +45,13 @@ async def run_tests(
 ) -> Report:
     """Raises if no case can run. `timeout` bounds each turn, verdict and grader, in seconds.
 
-    `on_start` and `on_result` are told of each of a case's `repeat` runs.
+    `on_start` and `on_result` are told of each of a case's `repeat` runs. `record` names a folder
+    to keep the models' replies in, and `replay` one to take them from.
     """
+    if record and (replay or repeat > 1):
+        raise ConfigError(
+            "--record keeps one live run of each case, so it takes no --replay or --repeat."
+        )
     if repeat < 1:
         raise ConfigError(f"Each case must run at least once, not {repeat} times.")
     if not agent.test_cases:
@@ -57,14 +68,20 @@ async def run_tests(
     # Round by round, so that the runs of one case seldom meet in the tools that they share.
     waiting = enumerate(case for _ in range(repeat) for case in named)
     results: dict[int, CaseResult] = {}
+    recordings = None
+    if folder := record or replay:
+        recordings = Recordings(Path(folder), agent, named, is_replay=not record)
 
     async def work(bench: Bench) -> None:
         for number, case in waiting:
             on_start(name := str(case.name))
-            results[number] = await run_case(bench, name, case)
+            run = partial(run_case, bench, name, case)
+            results[number] = await (recordings.run(case, run) if recordings else run())
             on_result(results[number])
 
     async with AsyncExitStack() as resources:
+        if recordings:
+            await resources.enter_async_context(recordings.opened(force_ingest=force_ingest))
         startup = Startup(force_ingest, on_progress)
         bench = await _open_bench(agent, timeout, strict, startup, resources)
         # Each worker frees its session's slot before it takes another, so none is ever refused.

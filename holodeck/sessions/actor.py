@@ -28,8 +28,10 @@ from holodeck.messages.errors import (
     StoreError,
 )
 from holodeck.messages.values import Ending, Failure
+from holodeck.recordings.tape import join_tape
 from holodeck.sessions import stored_turns
 from holodeck.sessions.backend_slot import BackendSlot
+from holodeck.sessions.children import family_of
 from holodeck.sessions.journal import HeldElsewhereError, Journal
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.runner import TurnRunner
@@ -81,6 +83,7 @@ class SessionActor(Actor[Command | Signal]):
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
 
     async def run(self) -> None:
+        join_tape(family_of(self._key))
         cause: HoloDeckError = NotReadyError("The session stopped unexpectedly.")
         try:
             await super().run()

@@ -13,7 +13,7 @@ TABLE = "children"
 def child_key(parent: Key, *names: str) -> Key:
     """The same parent and names give the same child, so starting it twice is one start."""
     kind: Kind = "unsaved_child" if parent.is_unsaved else "child"
-    return Key(parent.agent, parent.owner, f"{_family(parent)}{_digest(parent.id, *names)}", kind)
+    return Key(parent.agent, parent.owner, f"{family_of(parent)}{_digest(parent.id, *names)}", kind)
 
 
 def row_of(child: Key) -> Row:
@@ -21,7 +21,7 @@ def row_of(child: Key) -> Row:
 
 
 async def descendants(store: Store, top: Key) -> AsyncIterator[Key]:
-    after = family = _family(top)
+    after = family = family_of(top)
     while rows := await store.rows(top.agent, TABLE, after=after):
         for key, row in rows:
             if not row.order.startswith(family):
@@ -30,7 +30,7 @@ async def descendants(store: Store, top: Key) -> AsyncIterator[Key]:
             yield key
 
 
-def _family(key: Key) -> str:
+def family_of(key: Key) -> str:
     return f"{key.id.partition('-')[0] if key.is_child else _digest(key.owner, key.id)}-"
 
 

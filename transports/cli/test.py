@@ -48,6 +48,12 @@ def run(
     compare: Annotated[
         Path | None, Parameter(help="An earlier JSON report. Only a regression then fails.")
     ] = None,
+    record: Annotated[
+        Path | None, Parameter(help="Keep the models' replies in this folder.")
+    ] = None,
+    replay: Annotated[
+        Path | None, Parameter(help="Run on the replies in this folder, with no key or provider.")
+    ] = None,
     output: Annotated[
         tuple[Path, ...],
         Parameter(
@@ -104,6 +110,8 @@ def run(
                     timeout=timeout,
                     strict=strict,
                     repeat=repeat,
+                    record=record,
+                    replay=replay,
                     force_ingest=force_ingest,
                     on_progress=progress.on_step,
                     on_start=progress.on_start,

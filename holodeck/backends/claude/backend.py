@@ -15,6 +15,7 @@ from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
 from holodeck.providers.failures import LeftOut
+from holodeck.recordings.tape import is_replaying
 from holodeck.system.startup import Startup
 from holodeck.tools.toolbox import Toolbox
 
@@ -32,7 +33,8 @@ class Backend(AgentBackend, Diagnosable):
     async def initialize(self) -> None:
         if self._initialised:
             return
-        require_credentials(self._agent)
+        if not is_replaying():
+            require_credentials(self._agent)
         if not (folder := working_directory(self._agent)).is_dir():
             raise BackendInitError(f"claude.working_directory is not a folder: {folder}")
         built_ins = Permissions(self._agent).built_ins

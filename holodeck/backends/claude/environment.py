@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from holodeck.backends.claude import scratch
 from holodeck.config import Agent
+from holodeck.recordings.tape import is_replaying
 
 _BASICS = (
     "PATH HOME USER LOGNAME SHELL LANG LC_* TZ TMPDIR "
@@ -102,6 +103,12 @@ def environment(agent: Agent, folder: Path) -> dict[str, str]:
         variables[name] = str(folder)
     # Only the CLI sees a subagent's stream, and the pings that come while a model thinks.
     variables["CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"] = f"{agent.execution.llm_timeout * 2000:.0f}"
+    if is_replaying():
+        others = variables.get("no_proxy") or variables.get("NO_PROXY")
+        variables["no_proxy"] = variables["NO_PROXY"] = ",".join(
+            filter(None, ["127.0.0.1", others])
+        )
+        variables["DISABLE_AUTO_COMPACT"] = "1"  # Its request is not in the recording.
     if agent.model.max_tokens:
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(agent.model.max_tokens)
     return variables | _compaction(agent)

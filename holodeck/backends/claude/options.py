@@ -10,6 +10,7 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
 from holodeck.backends.claude.environment import credentials, environment, sampling
 from holodeck.backends.claude.permissions import ANSWER_TOOL, PRIVATE, Permissions
 from holodeck.config import Agent
+from holodeck.recordings.tape import current_deck
 
 DEFAULT_MAX_TURNS = 100
 
@@ -71,6 +72,7 @@ def prepare(
         max_turns=claude.max_turns or DEFAULT_MAX_TURNS,
         include_partial_messages=True,
         verbatim_prompts=True,
+        forward_subagent_text=current_deck.get() is not None,
     )
 
 

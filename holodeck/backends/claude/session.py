@@ -3,7 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 from anyio import to_thread
@@ -18,6 +18,7 @@ from holodeck.backends.claude.open_calls import OpenCalls
 from holodeck.backends.claude.options import prepare, system_prompt
 from holodeck.backends.claude.permissions import SERVER, Permissions
 from holodeck.backends.claude.process import Subprocess, command_line
+from holodeck.backends.claude.recorder import Recorder
 from holodeck.backends.claude.transcript import Transcript, spent, with_fitted_images
 from holodeck.backends.claude.turn import Turn
 from holodeck.backends.protocols import (
@@ -34,7 +35,11 @@ from holodeck.messages.exchange import Asking
 from holodeck.messages.values import ClientTool, Message, TokenUsage, ToolResult
 from holodeck.providers.failures import LeftOut, RejectionError
 from holodeck.providers.protocol import as_json
+from holodeck.recordings.tape import is_replaying
 from holodeck.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from holodeck.backends.claude.player import Player
 
 _GO_ON = "<system-reminder>\nGo on from here.\n</system-reminder>"
 
@@ -50,6 +55,7 @@ class Session(AgentSession):
         self._folder: Path | None = None
         self._connection: Connection | None = None
         self._turn: Turn | None = None
+        self._player: Player | None = None
         self._over = False
         # The CLI counts these over its whole life.
         self._cost, self._usage = 0.0, TokenUsage()
@@ -65,6 +71,13 @@ class Session(AgentSession):
             if self._folder is None:
                 self._folder = scratch.create()
                 self._permissions = Permissions(self._agent, self._tools, context.client_tools)
+                if is_replaying():
+                    from holodeck.backends.claude import player  # aiohttp is slow to import.
+
+                    self._player = player.Player(self._agent.instructions)
+                    self._agent = await self._player.start(self._agent)
+            if self._player:
+                self._player.take = context.take
             open_calls = OpenCalls(self._agent, self._permissions, self._folder, context.gate)
             for event in await open_calls.run(context.approved):
                 yield event
@@ -92,7 +105,8 @@ class Session(AgentSession):
             self._turn = turn = Turn(self._agent, calls, follows_result=follows_result)
             context.on_request(self._asking(message))
             connection.say(content + user_content(_GO_ON) if follows_result else content)
-            async for event in self._follow(turn, connection):
+            recorder = Recorder(context.take) if context.take and not self._player else None
+            async for event in self._follow(turn, connection, recorder):
                 yield event
             assert turn.result  # noqa: S101
             # Settings are fixed when a subprocess starts, so only a new one can leave one out.
@@ -153,11 +167,16 @@ class Session(AgentSession):
         options.resume = self._transcript.id if self._transcript.is_seeded else None
         return options
 
-    async def _follow(self, turn: Turn, connection: Connection) -> AsyncIterator[BackendEvent]:
+    async def _follow(
+        self, turn: Turn, connection: Connection, recorder: Recorder | None
+    ) -> AsyncIterator[BackendEvent]:
         try:
             while turn.result is None:
                 was_cut_short = turn.cut_short
-                async for event in turn.read(await connection.receive(turn.patience)):
+                message = await connection.receive(turn.patience)
+                if recorder and not turn.cut_short:
+                    recorder.hear(message)
+                async for event in turn.read(message):
                     if isinstance(event, TokenUsage):
                         self._usage += event
                     yield event
@@ -235,6 +254,8 @@ class Session(AgentSession):
                     )
             if self._connection:
                 await self._connection.wait_closed()
+            if self._player:
+                await self._player.close()
 
 
 def _total_usage(result: ResultMessage, *, less: TokenUsage) -> TokenUsage:

@@ -19,9 +19,11 @@ from holodeck.backends.semantic_kernel.gate_filter import GateFilter
 from holodeck.backends.semantic_kernel.kernels import without_chat_services, working_copy
 from holodeck.backends.semantic_kernel.session import Engine, Session
 from holodeck.backends.semantic_kernel.stock import StockModel
+from holodeck.backends.semantic_kernel.taped import Unplugged
 from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
+from holodeck.recordings.tape import is_replaying
 from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.tool import Tool
@@ -48,7 +50,7 @@ class Backend(AgentBackend):
             return
         agent, kernel = self._agent, working_copy(self._given_kernel)
         has_service = bool(kernel.get_services_by_type(ChatCompletionClientBase))
-        if not has_service:
+        if not (has_service or is_replaying()):
             require_credentials(agent)
         async with AsyncExitStack() as resources:
             await self.toolbox.open()
@@ -62,6 +64,8 @@ class Backend(AgentBackend):
                 service, settings = kernel.select_ai_service(type=ChatCompletionClientBase)
                 model = StockModel(agent, kernel, cast(ChatCompletionClientBase, service), settings)
                 name = service.ai_model_id
+            elif is_replaying():
+                model, name = Unplugged(), agent.model.name
             else:
                 connect = self._add_gemini if agent.model.provider == "google" else self._add_ours
                 model, name = await connect(kernel, resources), agent.model.name

@@ -16,6 +16,7 @@ from holodeck.backends.protocols import (
     SessionState,
     TurnContext,
 )
+from holodeck.backends.semantic_kernel import taped
 from holodeck.backends.semantic_kernel.chat_history import chat_history
 from holodeck.backends.semantic_kernel.connector import ChatModel
 from holodeck.backends.semantic_kernel.functions import Offer
@@ -102,7 +103,7 @@ class _Turn:
             while completion is None:
                 request = memory.request(self._turn.context)
                 self._turn.on_request(Asking(*briefing, *memory.census()))
-                stream = engine.model.stream(engine.instructions, request, [*self._tools.values()])
+                stream = self._ask(request)
                 try:
                     async with aclosing(stream):
                         async for event in stream:
@@ -126,6 +127,13 @@ class _Turn:
                 return
             if not sound:
                 yield ""  # Shows whoever waits for the final reply that this was not it.
+
+    def _ask(self, request: Sequence[Any]) -> taped.Stream:
+        engine, take = self._engine, self._turn.take
+        if take and take.is_replay:
+            return taped.replayed(take)
+        stream = engine.model.stream(engine.instructions, request, [*self._tools.values()])
+        return taped.recorded(stream, take) if take else stream
 
     def _accept(self, completion: Completion, text: str, reasoning: str) -> tuple[ToolCall, ...]:
         """Remember the reply and give its calls, or raise if the turn cannot go on with it."""

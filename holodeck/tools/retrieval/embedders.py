@@ -6,6 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -20,9 +21,11 @@ from holodeck.config.model_names import EMBEDDING_MODELS
 from holodeck.config.schema import Agent, Model
 from holodeck.messages.errors import BackendError, BackendInitError, ConfigError
 from holodeck.providers.local import child
+from holodeck.recordings.tape import Deck, current_deck
 from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import splitting
+from holodeck.tools.retrieval.taped import taped
 from holodeck.tools.threads import in_daemon_thread
 
 Vectors = NDArray[np.float32]
@@ -42,6 +45,8 @@ class Embedder(Struct, frozen=True):
     embed: Callable[[list[str]], Awaitable[Vectors]]
     batch_size: int
     max_tokens: int
+    scratch: Path | None = None
+    """While tests are recorded or replayed, the folder for an index that lasts for that run."""
 
 
 class _Embedding(Struct):
@@ -65,7 +70,10 @@ async def open_embedder(
     model = chosen or agent.model
     if model.provider in EMBEDDING_MODELS and model.provider != "local":
         name = name or (chosen and chosen.name) or EMBEDDING_MODELS[model.provider]
-        return await _remote(replace(model, name=name, fallback=()), dimensions, agent, exit_stack)
+        model = replace(model, name=name, fallback=())
+        if deck := current_deck.get():
+            return await _taped(deck, model, dimensions, agent, exit_stack)
+        return await _remote(model, dimensions, agent, exit_stack)
     if chosen and chosen.provider != "local":
         raise ConfigError(
             f"The {chosen.provider} provider has no embeddings. "
@@ -75,6 +83,16 @@ async def open_embedder(
         logger.warning("%s needs an embedding_provider, so a local model is used instead.", name)
         name = None
     return await _local(name or (chosen and chosen.name) or LOCAL_MODEL, agent, startup)
+
+
+async def _taped(
+    deck: Deck, model: Model, dimensions: int | None, agent: Agent, exit_stack: AsyncExitStack
+) -> Embedder:
+    live = None if deck.is_replay else await _remote(model, dimensions, agent, exit_stack)
+    name = f"{model.provider}/{model.name}" + (f"/{dimensions}" if dimensions else "")
+    embed = taped(deck.vectors, name, live.embed if live else None)
+    batch_size = live.batch_size if live else 1000
+    return Embedder(name, embed, batch_size, REMOTE_TOKENS, deck.vectors.scratch)
 
 
 async def _remote(

@@ -32,6 +32,8 @@ class LocalIndex:
         agent = ingestion.agent
         key = hashlib.sha256(ascii((FORMAT, agent.name, self._name)).encode()).hexdigest()[:16]
         self._path = agent.folder / state_folder.NAME / "index" / f"{key}.db"
+        if ingestion.embedder and ingestion.embedder.scratch:
+            self._path = ingestion.embedder.scratch / self._path.name
         self._stamp = self._path.with_suffix(".edition")
         self._seen = ""
 
