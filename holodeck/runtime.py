@@ -120,7 +120,7 @@ class Runtime:
         self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
         self._opened: tuple[Store, Host] | None = None
         self._taking_work = False
-        self._hand_over: Callable[[], None] = lambda: None
+        self._hand_over: Callable[[], asyncio.Event | None] = lambda: None
         self._cleanup = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -280,10 +280,12 @@ class Runtime:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
         self._taking_work = False
         await self._stop_background()
-        self._hand_over()
+        relays_ended = self._hand_over()
         await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.
         with anyio.move_on_after(timeout):
             await self._supervisor.quiet.wait()
+            if relays_ended:
+                await relays_ended.wait()
 
     def stats(self) -> Stats:
         return self._supervisor.stats()

@@ -70,9 +70,13 @@ class ClusterHost:
             cleanup.push_async_callback(shared.calls.close)
             yield host
 
-    def hand_over(self) -> None:
-        """Give up idle sessions now, and the others as their turns end."""
+    def hand_over(self) -> asyncio.Event:
+        """Give up idle sessions now, and the others as their turns end.
+
+        The event is set while this node relays no turn.
+        """
         self._responder.hand_over()
+        return self._peers.quiet
 
     async def send(self, command: Send) -> TurnStream:
         return await self._place(command, self._local.send)

@@ -1,7 +1,8 @@
 """Puts the cluster's messages into bytes for the store's calls, and reads them back."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
 
 import msgspec
 
@@ -24,7 +25,22 @@ class Peers:
     """The other nodes, as this one talks to them."""
 
     def __init__(self, calls: shared.Calls) -> None:
+        self.quiet = asyncio.Event()
+        """Set while nobody here follows a turn of another node's."""
+        self.quiet.set()
         self._calls = calls
+        self._followers = 0
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        self._followers += 1
+        self.quiet.clear()
+        try:
+            yield
+        finally:
+            self._followers -= 1
+            if not self._followers:
+                self.quiet.set()
 
     async def serve(self, answer: Callable[[Request, Respond], Awaitable[None]]) -> None:
         async def handle(body: bytes, send: shared.Respond) -> None:

@@ -52,28 +52,31 @@ class RemoteTurn:
         self, after: int | None, *, progress: bool = False
     ) -> AsyncGenerator[Sequence[Update]]:
         """Ends with the turn, once `_reply` is set."""
-        while True:
-            request, response = Request(Follow(self._key, self.id, after, progress)), None
-            with suppress(NoAnswerError):
-                async with aclosing(self._peers.call(self._node, request)) as responses:
-                    while isinstance(response := await anext(responses), Events):
-                        after = response.events[-1].seq
-                        yield response.events
-            if isinstance(response, Failed):
-                raise response.failure.exception()
-            if isinstance(response, Done):
-                if response.reply:
-                    self._reply = response.reply
+        with self._peers.following():
+            while True:
+                request, response = Request(Follow(self._key, self.id, after, progress)), None
+                with suppress(NoAnswerError):
+                    async with aclosing(self._peers.call(self._node, request)) as responses:
+                        while isinstance(response := await anext(responses), Events):
+                            after = response.events[-1].seq
+                            yield response.events
+                if isinstance(response, Failed):
+                    raise response.failure.exception()
+                if isinstance(response, Done):
+                    if response.reply:
+                        self._reply = response.reply
+                        return
+                elif not isinstance(found := await self._find(), RemoteTurn):
+                    if after is not None:
+                        read = (
+                            found.updates
+                            if progress and isinstance(found, ReportsProgress)
+                            else None
+                        )
+                        async for batch in (read or found.batches)(after):
+                            yield batch
+                    self._reply = await found.reply()
                     return
-            elif not isinstance(found := await self._find(), RemoteTurn):
-                if after is not None:
-                    read = (
-                        found.updates if progress and isinstance(found, ReportsProgress) else None
-                    )
-                    async for batch in (read or found.batches)(after):
-                        yield batch
-                self._reply = await found.reply()
-                return
 
     async def _find(self) -> TurnStream:
         if not (found := await self._join(Join(self._key, self.id))):

@@ -288,6 +288,21 @@ async def test_a_draining_node_gives_up_idle_sessions_at_once_and_others_as_turn
     assert actors(leaving, staying) == [0, 2]
 
 
+async def test_a_draining_node_waits_for_the_turns_that_it_relays(pair, model):
+    here, there = pair
+    model.reply("Half", hold := Hold(), " and the rest.")
+    relayed = asyncio.create_task(there.session("s").send("go"))
+    await hold.reached
+    await until(lambda: not there._host._peers.quiet.is_set())
+    draining = asyncio.create_task(there.drain(60))
+    await here.session("other").send("Meanwhile")
+    assert not draining.done()
+
+    hold.release.set()
+    await draining
+    assert (await relayed).content == "Half and the rest."
+
+
 async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
     node, shared, write_agent, model
 ):

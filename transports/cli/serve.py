@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 import webbrowser
@@ -19,7 +20,7 @@ from rich.text import Text
 from holodeck import Agent, ConfigError, Runtime
 from holodeck.checks import check_agent
 from holodeck.config import require_credentials
-from holodeck.hosting import default_store
+from holodeck.hosting import default_store, is_shared, named_store
 from transports.cli import flags
 from transports.cli.console import out
 from transports.cli.loading import load_all
@@ -31,6 +32,8 @@ from transports.http.agents import by_name, sign_in_settings
 from transports.http.jwt_settings import ISSUER_VARIABLE, jwt_settings
 from transports.http.keys import KEYS_VARIABLE, api_keys
 from transports.http.loopback import is_loopback
+from transports.http.worker import this_worker
+from transports.http.workers import Workers
 
 
 def serve(
@@ -70,6 +73,13 @@ def serve(
         Parameter(help="How many sessions may be awake.", validator=validators.Number(gte=1)),
     ] = None,
     store: flags.Store = None,
+    workers: Annotated[
+        int,
+        Parameter(
+            help="How many processes serve the port. Several need a PostgreSQL or NATS store.",
+            validator=validators.Number(gte=1, lte=256),
+        ),
+    ] = 1,
     verbose: flags.Verbose = False,
     quiet: flags.Quiet = False,
     observability: flags.Observability = False,
@@ -84,11 +94,29 @@ def serve(
                 "--stdio opens no port, so it goes with neither --protocol nor --open."
             )
         pipes = _take_standard_streams() if stdio else None
+        worker = this_worker()
+        parent = Workers(workers) if workers > 1 and not worker else None
         loaded = load_all([agent, *more], observability=observability)
         first = loaded[0]
         if not (verbose or quiet):
             verbose, quiet = first.execution.verbose, first.execution.quiet
-        _check(loaded, host, no_auth=no_auth or stdio, quiet=quiet)
+        _check(loaded, host, no_auth=no_auth or stdio, quiet=quiet or bool(worker))
+
+        def announce(listener: socket.socket) -> None:
+            url = _url(host, listener.getsockname()[1])
+            if not quiet:
+                out.print(*_display(loaded, url, protocol), sep="\n", soft_wrap=True)
+            if open_browser:
+                page = f"{url}/docs" if protocol == "ag-ui" else f"{url}/"
+                threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+
+        if parent:
+            _check_workers(loaded, store, stdio=stdio)
+            with server.bind(host, port) as listener:
+                return parent.run(listener, lambda: announce(listener))
+        if worker:
+            loaded = worker.with_own_metrics_port(loaded)
+            first, force_ingest = loaded[0], force_ingest and worker.is_first
         _start_log(verbose=verbose, quiet=quiet, debug=debug)
         runtimes = [
             Runtime(
@@ -115,20 +143,19 @@ def serve(
             debug=debug,
             private=is_loopback(host),
         )
-        with server.bind(host, port) as listener:
-            url = _url(host, listener.getsockname()[1])
+        with worker.listener if worker else server.bind(host, port) as listener:
 
             def on_state(state: server.State) -> None:
                 line = {"timestamp": datetime.now(UTC), "state": state}
+                line |= {"worker": worker.number} if worker else {}
                 request_log.logger.info("%s", msgspec.json.encode(line).decode())
                 if state == "RUNNING":
                     for runtime in runtimes:
                         runtime.run_schedules()
-                if state == "RUNNING" and not quiet:
-                    out.print(*_display(loaded, url, protocol), sep="\n", soft_wrap=True)
-                if state == "RUNNING" and open_browser:
-                    page = f"{url}/docs" if protocol == "ag-ui" else f"{url}/"
-                    threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+                    if worker:
+                        worker.report_running()
+                    else:
+                        announce(listener)
 
             return 130 if server.run(runtimes, app, listener, on_state) == signal.SIGINT else 0
 
@@ -154,6 +181,16 @@ def _check(agents: list[Agent], host: str, *, no_auth: bool, quiet: bool) -> Non
         require_credentials(agent)
         for warning in () if quiet else warnings:
             show_warning(f"{agent.name}: {warning}" if len(agents) > 1 else warning)
+
+
+def _check_workers(agents: list[Agent], store: str | None, *, stdio: bool) -> None:
+    if stdio or os.name != "posix":
+        raise ConfigError("--workers needs a port, on Linux or macOS.")
+    if not is_shared(named_store(store, agents[0])):
+        raise ConfigError(
+            "Several workers need a store through which they can reach each other. Set "
+            "HOLODECK_STORE or --store to a postgresql:// or nats:// URL."
+        )
 
 
 def _credentials(agents: list[Agent]) -> str:

@@ -18,6 +18,7 @@ from holodeck import InvalidRequestError, NotFoundError, Runtime, Session
 from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation
 from transports.http.streams import EventStream
+from transports.http.worker import this_worker
 
 if TYPE_CHECKING:
     from transports.mcp.client import Client
@@ -53,8 +54,18 @@ class _Endpoint:
         """
         if not self._server:
             module = await to_thread.run_sync(import_module, "transports.mcp.server")
-            self._server = self._server or module.Server()
+            self._server = self._server or _hearing_other_workers(module.Server())
         return await _respond(self._server, exchange)
+
+
+def _hearing_other_workers(server: "Server") -> "Server":
+    """Workers share a port, so a cancel or an answer may reach another than its call's."""
+    if worker := this_worker():
+        loop = asyncio.get_running_loop()
+        worker.on_message = lambda told: loop.call_soon_threadsafe(
+            server.hear, tuple(told[0]), told[1]
+        )
+    return server
 
 
 async def _respond(server: "Server", exchange: Exchange) -> Response:
@@ -84,6 +95,8 @@ async def _respond(server: "Server", exchange: Exchange) -> Response:
     if running:
         return _streamed(client, running, outbox)
     response = Response(202) if outbox.empty() else _whole(outbox, 200)
+    if response.status == 202 and (worker := this_worker()):
+        worker.tell_others([client.id, value])
     if is_hello:
         session_id = uuid4().hex + ("-elicits" if client.can_elicit else "")
         response.add_header(b"mcp-session-id", session_id.encode())

@@ -17,6 +17,7 @@ import uvicorn
 from holodeck import HoloDeckError, Runtime
 from transports.http.app import AsgiApp
 from transports.http.connection import Connection
+from transports.http.worker import OUTSIDE_SIGNALS, STOP, this_worker
 
 GRACE_SECONDS = 30
 _BACKLOG = 4096
@@ -83,7 +84,7 @@ class _Signals:
         self.first = 0
         self._step = anyio.CancelScope()
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in [STOP] if this_worker() else OUTSIDE_SIGNALS:
             signal.signal(number, lambda got, _: loop.call_soon_threadsafe(self._receive, got))
 
     @contextmanager

@@ -28,15 +28,21 @@ class Server:
 
         Raises `InvalidRequestError` for what is no message, and so has no id to reply to.
         """
-        calls = self._calls.get(client.id, {})
+        if not isinstance(message := _message(value), types.JSONRPCRequest):
+            self.hear(client.id, value)
+            return None
+        try:
+            return self._request(client, message)
+        except McpError as error:
+            client.reply(message.id, error.error)
+        except ValidationError as error:
+            client.reply(message.id, _invalid_params(error))
+        return None
+
+    def hear(self, client_id: tuple[str, str], value: object) -> None:
+        """Pass a cancel, or the answer to a question, to its call if that runs here."""
+        calls = self._calls.get(client_id, {})
         match message := _message(value):
-            case types.JSONRPCRequest():
-                try:
-                    return self._request(client, message)
-                except McpError as error:
-                    client.reply(message.id, error.error)
-                except ValidationError as error:
-                    client.reply(message.id, _invalid_params(error))
             case types.JSONRPCNotification(method="notifications/cancelled"):
                 with suppress(ValidationError):
                     params = types.CancelledNotificationParams.model_validate(message.params)
@@ -46,7 +52,6 @@ class Server:
                 result = message.result if isinstance(message, types.JSONRPCResponse) else None
                 for call in calls.values():
                     call.client.answered(message.id, result)
-        return None
 
     def _request(self, client: Client, request: types.JSONRPCRequest) -> Running | None:
         match request.method:
