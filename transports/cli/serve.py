@@ -146,7 +146,7 @@ def serve(
         with worker.listener if worker else server.bind(host, port) as listener:
 
             def on_state(state: server.State) -> None:
-                line = {"timestamp": datetime.now(UTC), "state": state}
+                line: dict[str, object] = {"timestamp": datetime.now(UTC), "state": state}
                 line |= {"worker": worker.number} if worker else {}
                 request_log.logger.info("%s", msgspec.json.encode(line).decode())
                 if state == "RUNNING":

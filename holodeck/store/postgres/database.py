@@ -62,9 +62,13 @@ class Database:
                 max_cached_statement_lifetime=0,
                 server_settings=limit if self.is_direct else None,
             )
+        except ssl.SSLCertVerificationError as error:
+            raise asyncpg.InterfaceError(
+                f"its certificate is refused: {error.verify_message}"
+            ) from None
         except (ValueError, OverflowError):  # Their text may quote the URL.
             raise asyncpg.InterfaceError(
-                "an option of the URL, or a PG* variable, has a wrong value or names no file"
+                "an option of the URL or a PG* variable is wrong, or `sslmode` needs `sslrootcert`"
             ) from None
 
     async def fetch(self, statement: str, *values: object) -> list[Any]:

@@ -4,6 +4,7 @@ No error repeats any of the URL, since a mistyped one may hold a password anywhe
 """
 
 import re
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlencode
@@ -53,6 +54,9 @@ def read(url: str, environment: Mapping[str, str]) -> Settings:
         )
     if not re.fullmatch(r"[1-9][0-9]?", pool_size):
         raise ConfigError("The PostgreSQL store's `pool_size` must be from 1 to 99.")
+    if options.get("sslrootcert") == "system":  # libpq's word, which asyncpg takes for a file.
+        options["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
+        options["sslmode"] = "verify-full"
     if len(servers) > 1:
         options["target_session_attrs"] = "primary"
     password = options.pop("password", environment.get("PGPASSWORD"))
