@@ -29,6 +29,7 @@ from holodeck.sessions import inputs, requests
 from holodeck.sessions.blobs import Contents
 from holodeck.sessions.host import Host
 from holodeck.sessions.inputs import FileSource
+from holodeck.sessions.shared_state import storable_state
 from holodeck.store import Key, Store
 
 
@@ -130,12 +131,17 @@ class Session:
         context: str = "",
         client_tools: Sequence[ClientTool] = (),
         answers: Sequence[Answer] = (),
+        state: dict[str, Any] | None = None,
+        response_format: dict[str, Any] | None = None,
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
         A `request_id` or `answers` that the session has had before give the earlier turn. `parent`
-        forks after that turn, or at `START`. `context` and `client_tools` hold for this turn alone.
+        forks after that turn, or at `START`. `context`, `client_tools` and `response_format`, a
+        JSON Schema, hold for this turn alone. `state` replaces the conversation's.
         """
+        if response_format is not None:
+            await inputs.check_response_format(response_format)
         send = Send(
             self._key,
             str(ULID()),
@@ -148,6 +154,8 @@ class Session:
             tuple(client_tools),
             self._attended,
             await self._seed(),
+            state=None if state is None else storable_state(state),
+            response_format=response_format,
         )
         return await self._submit(send)
 

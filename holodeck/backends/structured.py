@@ -39,7 +39,14 @@ class Repair(str):
 
 def checked(session: AgentSession, schema: dict[str, Any]) -> AgentSession:
     """A session whose only text is JSON that fits `schema`. Wrapping twice changes nothing."""
-    return session if isinstance(session, _CheckedSession) else _CheckedSession(session, schema)
+    is_checked = isinstance(session, _CheckedSession) and session._schema == schema
+    return session if is_checked else _CheckedSession(session, schema)
+
+
+def asking_for(schema: dict[str, Any]) -> str:
+    """What tells the model of a schema that its backend was not started with."""
+    encoded = msgspec.json.encode(schema).decode()
+    return f"Your final reply must be nothing but JSON that fits this schema:\n{encoded}"
 
 
 class _CheckedSession(AgentSession):
@@ -149,11 +156,7 @@ def _unfenced(text: str) -> str:
 
 def _flaw(answer: str, schema: dict[str, Any]) -> str:
     """Why the answer does not fit, or nothing if it does."""
-    # These are slow to import, and few agents need them.
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
+    from holodeck.backends.schema_check import mistake_in  # Few agents need its slow imports.
 
     nested = f"it is nested more than {MAX_NESTING} levels deep."
     try:
@@ -164,10 +167,8 @@ def _flaw(answer: str, schema: dict[str, Any]) -> str:
         return f"it is not JSON ({error})."
     if nests_too_deeply(value):
         return nested
-    # With a registry of its own, a validator fetches no `$ref` from the network.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     try:
-        mistake = best_match(validator.iter_errors(value))
+        mistake = mistake_in(value, schema)
     except Exception as error:
         cause = " ".join(str(error).split())[:_LONGEST_QUOTE]
         raise BackendSessionError(f"response_format is not a usable JSON Schema: {cause}") from None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck.journal import approvals, endings
-from holodeck.journal.conversation import Conversation
+from holodeck.journal.conversation import Conversation, is_same_state
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import (
     CallFinished,
@@ -86,6 +86,9 @@ def acceptance(
     timed = () if send.origin else answers
     late = tuple(a.call_id for a in timed if approvals.has_expired(waiting[a.call_id], now))
     caller = send.caller or Caller(send.key.owner)
+    is_news = send.state is not None and not is_same_state(
+        send.state, {} if seed else conversation.state_at(parent)
+    )
     accepted = TurnAccepted(
         send.turn_id,
         parent,
@@ -105,6 +108,8 @@ def acceptance(
         decided_by=(send.decider or caller).owner if answers and not send.expires else None,
         expired=tuple(a.call_id for a in answers) if send.expires else late,
         origin=send.origin,
+        state=send.state if is_news else None,
+        response_format=send.response_format,
     )
     if send.decider or send.expires:
         accepted = _as_requester(accepted, conversation.turns[waiting[answers[0].call_id].turn_id])
@@ -120,6 +125,7 @@ def _as_requester(accepted: TurnAccepted, asking: TurnLog) -> TurnAccepted:
         claims=asked.claims,
         context=asked.context,
         client_tools=asked.client_tools,
+        response_format=asked.response_format,
     )
 
 

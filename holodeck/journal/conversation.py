@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from holodeck.journal.records import (
@@ -120,6 +122,7 @@ class Conversation:
             title=self.title,
             call_ids=dict(self.call_ids),
             recalled=self.recalled,
+            state=self.state_at(summary.after),
         )
 
     def is_first(self, turn_id: str) -> bool:
@@ -181,6 +184,15 @@ class Conversation:
             logs.update({k: self.open[log.id] for k, log in logs.items() if log.id in self.open})
         vars(self).update(vars(wider))
 
+    def state_at(self, turn_id: str) -> dict[str, Any]:
+        """What the client and the tools share, as of this turn."""
+        for log in self.ancestry(turn_id):
+            if (state := log.state) is not None:
+                return state
+            if summary := self.summaries.get(log.id):
+                return summary.state
+        return {}
+
     def waiting_calls(self, turn_id: str) -> list[tuple[CallSuspended, Answer | None]]:
         """The calls that are suspended as of this turn, each with the answer that it has had.
 
@@ -203,6 +215,11 @@ class Conversation:
                 answers.update((answer.call_id, answer) for answer in log.accepted.answers)
         answers |= {id_: Approval(id_, True) for id_, c in calls.items() if c.needs == "agent"}
         return [(call, answers.get(call_id)) for call_id, call in calls.items()]
+
+
+def is_same_state(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """As JSON, where `1` is not `true`."""
+    return msgspec.json.encode(one) == msgspec.json.encode(other)
 
 
 def titled(title: str, records: Iterable[Record]) -> str:

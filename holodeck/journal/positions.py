@@ -1,6 +1,7 @@
 """Turns a turn's records into the events that listeners get, each at its position."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -88,6 +89,7 @@ def event(record: Published, log: TurnLog) -> Event:
                 record.is_error,
                 duration=record.duration,
                 outcome_unknown=record.outcome_unknown,
+                state=deepcopy(record.state),
             )
         case Rewound():
             kept = [r for r in log.records if isinstance(r, TextSaid | Reasoned) and r.seq < at[1]]

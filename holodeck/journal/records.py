@@ -64,6 +64,9 @@ class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
     expired: tuple[str, ...] = ()
     """The calls whose answer is a denial because their time was up."""
     origin: Origin | None = None
+    state: dict[str, Any] | None = None
+    """The conversation's whole state, if the request changes it."""
+    response_format: dict[str, Any] | None = None
 
 
 class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
@@ -156,6 +159,8 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     child: Child | None = None
     usage: Usage | None = None
     """What the child used."""
+    state: dict[str, Any] | None = None
+    """The conversation's whole state, if it has changed."""
 
 
 class HandedOff(_Published, frozen=True, tag="handed_off"):
@@ -233,6 +238,7 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     title: str = ""
     call_ids: dict[str, bool] = {}
     recalled: Recalled | None = None
+    state: dict[str, Any] = {}
 
 
 CallRecord = CallStarted | CallSuspended | CallFinished

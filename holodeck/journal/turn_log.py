@@ -5,6 +5,7 @@ of its calls moves along `_MOVES`.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -98,6 +99,12 @@ class TurnLog:
     @property
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(each for call in self.calls.values() for each in call.sources))
+
+    @property
+    def state(self) -> dict[str, Any] | None:
+        """The conversation's as this turn leaves it, if it has changed that."""
+        ends = (each for each in reversed(self.records) if isinstance(each, CallFinished))
+        return next((end.state for end in ends if end.state is not None), self.accepted.state)
 
     def apply(self, record: TurnEntry) -> None:
         if self.ending:

@@ -1,6 +1,7 @@
 """What people are shown of a conversation: a turn's reply, and the transcript."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Literal
 
 import msgspec
@@ -66,7 +67,10 @@ def transcript(
         for call, answer in conversation.waiting_calls(conversation.head)
         if answer is None
     ]
-    return Transcript(conversation.title, turns[::-1], forks, pending, bool(going_on), page.earlier)
+    state = deepcopy(conversation.state_at(conversation.head))
+    return Transcript(
+        conversation.title, turns[::-1], forks, pending, bool(going_on), page.earlier, state
+    )
 
 
 def _turn(

@@ -33,3 +33,5 @@ class ToolContext(Struct, frozen=True):
     call_id: str
     idempotency_key: str
     """A UUID that no other call has, in any conversation."""
+    state: dict[str, Any] = {}
+    """The conversation's. Change it in place: it is stored with the call's result."""

@@ -1,7 +1,7 @@
 """What a session handle asks of whoever hosts the session: plain data, fit to cross a network."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -104,6 +104,8 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     """The answers are the clock's, and the turn goes on likewise."""
     origin: Origin | None = None
     """For a child. Its parent has checked the owner's limits, and who gave the answers."""
+    state: dict[str, Any] | None = None
+    response_format: dict[str, Any] | None = None
 
 
 class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):

@@ -81,6 +81,8 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     duration: float = 0.0
     outcome_unknown: bool = False
     """The call was cut off, and may have taken effect. `is_error` is set too."""
+    state: dict[str, Any] | None = None
+    """The conversation's whole state, if it has changed."""
 
 
 class ToolProgress(_Event, frozen=True, tag="tool_progress"):

@@ -90,6 +90,8 @@ class Transcript(Struct, frozen=True):
     busy: bool
     earlier: str | None = None
     """What to pass as `before` for the page before this one, if there is one."""
+    state: dict[str, Any] = {}
+    """That of the present branch, whichever is shown."""
 
 
 class SessionInfo(Struct, frozen=True):

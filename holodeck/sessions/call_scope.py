@@ -9,6 +9,7 @@ from holodeck.messages.callers import ToolContext
 from holodeck.messages.keys import Key
 from holodeck.messages.values import TokenUsage
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.shared_state import SharedState
 from holodeck.sessions.teamwork import Teamwork
 from holodeck.spend.meter import Meter
 from holodeck.store.facts import Memory
@@ -34,6 +35,7 @@ class CallScope:
         self._meter = meter
         self.report = turn.report
         self._team = team
+        self.state = SharedState(lambda: conversation.state_at(turn.id))
 
     @property
     def first_turn_id(self) -> str:
@@ -46,7 +48,7 @@ class CallScope:
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"holodeck:{asked.turn_id}/{call_id}")
         who = self._key.owner, asked.roles, deepcopy(asked.claims)
         session_id = asked.origin.session_id if asked.origin else self._key.id
-        return ToolContext(*who, session_id, asked.turn_id, call_id, str(key))
+        return ToolContext(*who, session_id, asked.turn_id, call_id, str(key), self.state.live)
 
     async def spend(self, model: Model, usage: TokenUsage) -> None:
         await self._meter.add(model, usage)

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from actors import Ref
 from holodeck.backends.protocols import AgentSession, TurnContext
+from holodeck.backends.structured import asking_for, checked
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.values import Message, ToolCall
 from holodeck.sessions.attempt import Attempt
@@ -82,9 +83,12 @@ class Driver:
     async def _relay(self, session: AgentSession, job: Job) -> None:
         attempt, request = job.attempt, job.attempt.turn.log.accepted
         message = await job.contents.message(job.message or Message("user"))
+        told = request.context
+        if (schema := request.response_format) is not None:
+            session, told = checked(session, schema), f"{told}\n\n{asking_for(schema)}".lstrip()
         context = TurnContext(
             message.files,
-            request.context,
+            told,
             request.client_tools,
             job.outstanding,
             attempt,

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
+from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.messages.callers import Caller
@@ -58,6 +59,15 @@ def check_send(send: Send) -> None:
         raise InvalidRequestError(
             f"The request cannot be stored: it nests over {MAX_NESTING} deep."
         )
+
+
+async def check_response_format(schema: dict[str, Any]) -> None:
+    def check() -> None:
+        from holodeck.backends.schema_check import check_callers_schema  # It is slow to import.
+
+        check_callers_schema(schema)
+
+    await to_thread.run_sync(check)
 
 
 async def seed(

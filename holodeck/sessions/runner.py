@@ -36,6 +36,7 @@ from holodeck.sessions.call_scope import CallScope
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.services import Services
+from holodeck.sessions.shared_state import SharedState
 from holodeck.sessions.signals import Admit, Park, Settle
 from holodeck.sessions.teamwork import Teamwork
 from holodeck.spend.meter import Meter, TeamSpend
@@ -59,6 +60,7 @@ class TurnRunner:
         self._services = services
         self._attempt: Attempt | None = None
         self._teamwork: Teamwork | None = None
+        self._state = SharedState(dict)
         self._cut: tuple[Failure | None, float] | None = None
         self._error: HoloDeckError | None = None
         self._cancelled_calls: set[asyncio.Task[Any]] = set()
@@ -180,12 +182,13 @@ class TurnRunner:
         now = time.monotonic()
         if result.images:
             self._slot.saw_images()
+        content, state = self._state.settle(result.content)
         finished = CallFinished(
             settle.turn_id,
             0,
             call.id,
             call.name,
-            result.content,
+            content,
             result.is_error,
             round(now - attempt.admitted.get(call.id, now), 3),
             result.outcome_unknown,
@@ -194,6 +197,7 @@ class TurnRunner:
             sources=result.sources,
             child=child,
             usage=usage,
+            state=state,
         )
         await attempt.turn.commit(self._journal, [finished])
         if usage:
@@ -292,7 +296,8 @@ class TurnRunner:
         self._attempt = attempt = Attempt(self._actor, turn, asked, meter)
         self._teamwork = Teamwork(key, conversation, attempt, services)
         memory = services.recall.memory(key.owner)
-        attempt.scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
+        attempt.scope = scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
+        self._state = scope.state
         attempt.on_request = partial(member.requests.note, self._journal, turn)
         self._slot.run(attempt, model)
 
@@ -319,7 +324,7 @@ class TurnRunner:
 
     def _let_go(self) -> Attempt | None:
         attempt, self._attempt, self._cut, self._error = self._attempt, None, None, None
-        self._teamwork = None
+        self._teamwork, self._state = None, SharedState(dict)
         if attempt:
             attempt.cancel_calls()
             for task in attempt.calls:

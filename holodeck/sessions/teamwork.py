@@ -118,6 +118,7 @@ class Teamwork:
                 self._attempt.meter.of_team,
                 tool.remember,
             ),
+            state=self._conversation.state_at(log.id),
         )
 
     async def _relay(self, call_id: str, agent: str, raised: set[str], event: Update) -> None:

@@ -124,6 +124,7 @@ class Frontend:
         outcome = json.loads(self._process.stdout.readline())
         assert (outcome["error"], outcome["warnings"]) == (None, [])
         self.events, self.messages = outcome["events"], outcome["messages"]
+        self.state = outcome["state"]
         self.said = [(message["role"], message.get("content")) for message in self.messages]
         return self.events[-1]
 

@@ -39,8 +39,8 @@ def connect(driver):
     """Gives the official AG-UI client, whose verifier checks every run."""
     with ExitStack() as stack:
 
-        def start(server):
-            command = [program("node"), driver, f"{server.url}/awp"]
+        def start(server, *options):
+            command = [program("node"), driver, f"{server.url}/awp", *options]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
             process = stack.enter_context(subprocess.Popen(command, **pipes))
             stack.callback(process.kill)

@@ -100,7 +100,7 @@ def test_capacity_is_a_run_error(serve, write_agent, model):
 
 def test_an_unclear_answer_to_an_interrupt_approves_nothing(serve, write_agent):
     api = serve(write_agent())
-    for payload in (None, "yes", {"approved": "false"}, {"approved": True, "editedArgs": {}}):
+    for payload in (None, "maybe", {"approved": "false"}, {"approved": True, "editedArgs": {}}):
         resume = [{"interruptId": "c1", "status": "resolved", "payload": payload}]
         problem(api.post("/awp", json=run_input(resume=resume)), 422, "invalid_request")
 

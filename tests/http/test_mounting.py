@@ -30,8 +30,8 @@ def test_the_fastapi_example_serves_the_agent_beside_its_own_route(write_agent, 
             assert text_of(frames(api.post("/agent/shop/chat/stream", json=body))).endswith("More")
             assert len(api.messages("order-7")) == 4
             assert api.get("/openapi.json").json()["servers"] == [{"url": "/assistant"}]
-            links = re.findall(r'"(/assistant/[^"]+)"', api.get("/docs").text)
-            assert [httpx.get(url + link).status_code for link in links] == [200] * 4
+            links = re.findall(r'"([\w/-]+\.\w+)"', api.get("/docs").text)
+            assert [api.get(link).status_code for link in links] == [200] * 4
             problem(api.get("/nowhere"), 404, "not_found")
     finally:
         server.terminate()

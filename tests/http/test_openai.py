@@ -4,6 +4,7 @@ import http.client
 
 import openai
 import pytest
+from pydantic import BaseModel
 
 from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds
@@ -87,3 +88,60 @@ def test_errors_have_openais_shape_and_a_failed_turn_is_not_run_again(
     assert len(model.requests) == 1
     with pytest.raises(openai.APIError, match="The model is down"):
         list(create(model="demo", messages=HI, stream=True))
+
+
+def test_a_model_is_read_by_its_id(serve, write_agent):
+    client = client_of(serve(write_agent(name="help desk")))
+    assert client.models.retrieve("help desk") == client.models.list().data[0]
+    with pytest.raises(openai.NotFoundError, match="'gpt-6'"):
+        client.models.retrieve("gpt-6")
+
+
+class Sum(BaseModel):
+    total: int
+
+
+def test_a_requests_response_format_is_honoured(serve, write_agent, provider, model):
+    completions = client_of(serve(write_agent(provider, functions=TOOLS))).chat.completions
+    model.reply("Adding.", Call("add", {"a": 2, "b": 3}))
+    model.reply('{"total": "five"}')
+    model.reply('```json\n{"total": 5}\n```')
+    reply = completions.parse(model="demo", messages=HI, response_format=Sum)
+    assert reply.choices[0].message.parsed == Sum(total=5)
+    assert '"total"' in model.requests[0].system + str(model.requests[0].texts("user"))
+    assert "is not of type 'integer'" in model.requests[-1].messages[-1]["text"]
+
+    model.reply("Hello")
+    model.reply("[]")
+    with pytest.raises(openai.InternalServerError, match="does not fit response_format"):
+        completions.create(model="demo", messages=HI, response_format={"type": "json_object"})
+    plain = completions.create(model="demo", messages=HI, response_format={"type": "text"})
+    assert plain.choices[0].message.content == "You said: Hi"
+
+
+def test_a_reply_fits_the_agents_own_format_as_well(serve, write_agent, model):
+    api = serve(write_agent(response_format={"type": "object", "required": ["unit"]}))
+    for answer in ('{"total": 5}', '{"unit": "kg"}', '{"total": 5, "unit": "kg"}'):
+        model.reply(answer)
+    asked = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"required": ["total"]}}}
+    reply = client_of(api).chat.completions.create(model="demo", messages=HI, response_format=asked)
+    assert reply.choices[0].message.content == '{"total": 5, "unit": "kg"}'
+
+
+def test_a_schema_that_is_bad_or_slow_is_refused(serve, write_agent, model, monkeypatch):
+    monkeypatch.setattr("holodeck.backends.schema_check.CHECK_SECONDS", 0.1)
+    api = serve(write_agent())
+    model.otherwise = lambda _: [f'"{"a" * 60}!"']
+    doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+    for schema, status, cause in [
+        ({"type": "text"}, 400, "$.type"),
+        ({"$schema": []}, 400, "not a JSON Schema"),
+        ({"patternProperties": {"a": {}}}, 400, "patternProperties"),
+        ({"title": "x" * 70_000}, 413, "64 KB"),
+        ({"pattern": "^(a|aa)+$"}, 502, "timed out"),
+        ({"$ref": "#/$defs/d0", "$defs": doubling | {"d40": {}}}, 502, "took over"),
+    ]:
+        asked = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+        response = api.post("/v1/chat/completions", json={"messages": HI, "response_format": asked})
+        assert (response.status_code, cause in response.text) == (status, True), response.text
+    assert len(model.requests) == 2

@@ -23,7 +23,7 @@ expected-statuses = ["400", "401", "404", "405", "413", "422"]
 
 # Walking all of AG-UI's own schema takes over a thousand requests, and only tests its models.
 [[operations]]
-include-path = "/awp"
+include-path-regex = "^/awp"
 phases.coverage.enabled = false
 """
 

@@ -52,7 +52,9 @@ ROUTES = {
     "GET /.well-known/agent-card.json": (OPEN, {}),
     "POST /a2a": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}}),
     "POST /mcp": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, **MCP_CALL}}),
+    "POST /awp/connect": (SIGNED_IN, {"json": run_input()}),
     "GET /v1/models": (SIGNED_IN, {}),
+    "GET /v1/models/{model}": (SIGNED_IN, {}),
     "POST /v1/chat/completions": (SIGNED_IN, {"json": {"messages": [user("1", "Hi")]}}),
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),
 }
@@ -78,6 +80,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
+    names["model"] = "demo"
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]

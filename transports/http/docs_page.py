@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from html import escape
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,18 @@ _PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>API documentation</title>
 <link rel="icon" href="data:,">
-<link rel="stylesheet" href="{root}/docs/swagger-ui.css">
-<div id="docs" data-url="{root}/openapi.json"></div>
-<script src="{root}/docs/swagger-ui-bundle.js"></script>
-<script src="{root}/docs/start.js"></script>
+<link rel="stylesheet" href="{up}docs/swagger-ui.css">
+<div id="docs" data-url="{up}openapi.json"></div>
+<script src="{up}docs/swagger-ui-bundle.js"></script>
+<script src="{up}docs/start.js"></script>
 """
 _START = b"""const domNode = document.getElementById("docs");
-SwaggerUIBundle({ domNode, url: domNode.dataset.url, validatorUrl: null });
+const url = new URL(domNode.dataset.url, location);
+fetch(url).then((response) => response.json()).then((spec) => {
+  // The server may not know of a proxy's prefix.
+  spec.servers = [{ url: new URL(".", url).href }];
+  SwaggerUIBundle({ domNode, spec, validatorUrl: null });
+});
 """
 _POLICY = (
     b"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
@@ -48,7 +52,8 @@ def routes(router: Router, describe: Callable[[], dict[str, Any]], *, at_root: b
 
 
 async def _page(request: Request) -> Response:
-    page = _PAGE.format(root=escape(mount_path(request))).encode()
+    """Its links are relative, so that it works under any prefix."""
+    page = _PAGE.format(up="../" if request.scope["path"].endswith("/docs/") else "").encode()
     content = Content(b"text/html; charset=utf-8", page)
     return Response(200, [(b"content-security-policy", _POLICY)], content)
 

@@ -26,7 +26,7 @@ async def read_form(request: Request, files_field: str, characters: int = 0) -> 
     async for part, data in _parts(request, files_field, field_bytes):
         name, filename = _utf8(part.name or ""), _utf8(part.filename or "")
         if name == files_field:
-            if part.filename is None:
+            if part.filename is None and data:
                 raise InvalidRequestError(f"`{name}` holds text, and not a file with a name.")
             if filename or data:  # A file input that was left empty still sends a part.
                 form.files.append(File(filename or "attachment", data, part.content_type))

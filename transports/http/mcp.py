@@ -36,6 +36,7 @@ def operation() -> Operation:
         "/mcp",
         _Endpoint().post,
         body=json,
+        example={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
         replies={200: json, 202: None, 400: json},
         events={},
         errors=(404, 413),

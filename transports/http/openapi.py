@@ -69,7 +69,8 @@ def _operation(
     operation: Operation, names: list[str], schema: Callable[[object], Json], *, secured: bool
 ) -> Json:
     summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
-    not_ids = {"name": {"type": "string", "enum": names}, "approval_id": {"type": "string"}}
+    agent = {"type": "string", "enum": names}
+    not_ids = {"name": agent, "model": agent, "approval_id": {"type": "string"}}
     in_path = [
         {"name": name, "in": "path", "required": True}
         | {"schema": not_ids.get(name) or schema(_ID)}
@@ -88,7 +89,8 @@ def _operation(
         "responses": _responses(operation, schema, secured=secured),
     }
     if operation.body:
-        content = {"application/json": {"schema": schema(operation.body)}}
+        example = {"example": operation.example} if operation.example else {}
+        content = {"application/json": {"schema": schema(operation.body), **example}}
         described["requestBody"] = {"required": True, "content": content}
     elif operation.form:
         content = {"multipart/form-data": {"schema": dict(operation.form)}}

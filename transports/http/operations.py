@@ -80,6 +80,8 @@ class Operation:
     handler: Callable[[Exchange], Awaitable[Response]]
     body: object = None
     """The type of a JSON body."""
+    example: Mapping[str, Any] | None = None
+    """A body that works as it is, for `/docs` to offer."""
     form: Mapping[str, Any] | None = None
     """The schema of a multipart body."""
     parameters: Mapping[str, object] = field(default_factory=dict)

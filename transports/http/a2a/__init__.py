@@ -44,6 +44,7 @@ def operations(*, secured: bool) -> list[Operation]:
             "/a2a",
             call,
             body=RpcRequest,
+            example={"jsonrpc": "2.0", "id": 1, "method": "ListTasks"},
             replies={200: RpcResult | RpcFailure, 400: RpcFailure},
             events={},
             errors=(409, 413, 429, 503),

@@ -1,4 +1,4 @@
-"""The AG-UI route."""
+"""The AG-UI routes."""
 
 from contextlib import suppress
 
@@ -17,7 +17,8 @@ from holodeck import (
 )
 from transports.http.agui.events import refusal, run_events
 from transports.http.agui.inputs import read_input
-from transports.http.agui.threads import start_turn
+from transports.http.agui.run import Run, is_early_client
+from transports.http.agui.threads import restore, start_turn
 from transports.http.operations import Exchange, Operation
 from transports.http.streams import EventStream
 
@@ -39,24 +40,50 @@ async def run_agent(exchange: Exchange) -> Response:
     cancels the run. Bad input, an answer that is not the caller's to give and an owner's limit get
     a problem, and any other failure a `RUN_ERROR` event.
     """
-    run = await read_input(exchange.request)
+    run = await _read(exchange)
     try:
-        turn, caught_up = await start_turn(exchange, run)
+        turn = await start_turn(exchange, run)
     except _REFUSED_BY_STATUS:
         raise
     except HoloDeckError as error:
-        return EventStream(refusal(run, error))
+        return EventStream(refusal(run.input, error))
 
     async def cancel_if_left(client_left: bool) -> None:
         if client_left:
             with suppress(HoloDeckError):
                 await turn.cancel()
 
-    return EventStream(run_events(run, turn, caught_up), cancel_if_left)
+    return EventStream(run_events(run, turn), cancel_if_left)
 
 
+async def connect(exchange: Exchange) -> Response:
+    """Give an AG-UI client its stored thread.
+
+    The events hold the messages and the state, and then a turn that still runs or waits. It runs
+    nothing new, and disconnecting cancels nothing.
+    """
+    run = await _read(exchange)
+    return EventStream(run_events(run, await restore(exchange, run)))
+
+
+async def _read(exchange: Exchange) -> Run:
+    given = await read_input(exchange.request)
+    return Run(given, is_early_client(exchange.request, given))
+
+
+_HELLO = {"id": "m1", "role": "user", "content": "Hello"}
 OPERATIONS = [
     Operation(
-        "POST", "/awp", run_agent, body=RunAgentInput, events={}, errors=(400, 409, 413, 422, 429)
+        "POST",
+        path,
+        handler,
+        body=RunAgentInput,
+        example={"threadId": "s1", "runId": "r1", "messages": messages},
+        events={},
+        errors=errors,
     )
+    for path, handler, messages, errors in [
+        ("/awp", run_agent, [_HELLO], (400, 409, 413, 422, 429)),
+        ("/awp/connect", connect, [], (413, 422, 503)),
+    ]
 ]

@@ -7,10 +7,10 @@ So it has to name even those that were never its user's to answer.
 from collections.abc import Iterator
 from itertools import takewhile
 
-import msgspec
 from ag_ui import core
 
 from holodeck import AlreadyDecidedError, Approval, ToolCall, Transcript, TurnRecord
+from transports.http.agui.history import replies_of, results_of
 from transports.http.agui.inputs import approval_of
 
 
@@ -41,6 +41,11 @@ class Resume:
         own = [answer for answer in given if answer.approve or answer.call_id not in of_others]
         return own if own or brings_more or settled else given
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the conversation has gone on without this client."""
+        return bool(self._sequel())
+
     def turn_to_tell(self) -> TurnRecord | None:
         """The turn that went on from the others' answers, if there were any."""
         if not self._settled:
@@ -65,27 +70,6 @@ class Resume:
         held = {call.id for reply in replies for call in reply.tool_calls or ()}
         if not (calls := [call for call in self._settled if call.id in held]):
             return
-        yield from _results(calls)
+        yield from results_of(calls)
         for turn in self._sequel():
-            for reply in turn.replies:
-                yield core.AssistantMessage(
-                    id=reply.id or turn.id,
-                    content=reply.content or None,
-                    tool_calls=[*map(_call, reply.tool_calls)] or None,
-                )
-                yield from _results([*reply.tool_calls])
-
-
-def _call(call: ToolCall) -> core.ToolCall:
-    arguments = msgspec.json.encode(call.arguments).decode()
-    return core.ToolCall(
-        id=call.id, function=core.FunctionCall(name=call.name, arguments=arguments)
-    )
-
-
-def _results(calls: list[ToolCall]) -> Iterator[core.ToolMessage]:
-    for call in calls:
-        if call.result is not None:
-            yield core.ToolMessage(
-                id=f"{call.id}-result", tool_call_id=call.id, content=call.result
-            )
+            yield from replies_of(turn)

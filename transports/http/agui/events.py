@@ -25,7 +25,8 @@ from holodeck import (
     TurnEnded,
     Update,
 )
-from transports.http.agui.messages import ClientMessages
+from transports.http.agui.messages import ClientMessages, result_id
+from transports.http.agui.run import Run
 from transports.http.agui.subagents import Subagents
 from transports.http.problems import presentable, retry_after
 
@@ -40,14 +41,19 @@ _encoder = EventEncoder()
 _encode = msgspec.json.Encoder().encode
 
 
-async def run_events(
-    run: core.RunAgentInput, turn: Turn, caught_up: list[core.Message] | None
-) -> AsyncGenerator[bytes, None]:
-    """`caught_up` replaces the client's messages, if it has missed some."""
-    if caught_up:
-        run = run.model_copy(update={"messages": caught_up})
-    translator = Translator(run, turn.id)
-    yield translator.opening(is_behind=bool(caught_up))
+async def run_events(run: Run, turn: Turn | None) -> AsyncGenerator[bytes, None]:
+    """Without a turn, the run only brings its client up to date."""
+    given = run.input
+    if run.caught_up is not None:
+        given = given.model_copy(update={"messages": run.caught_up})
+    state = b"" if run.state is None else _frame(core.StateSnapshotEvent(snapshot=run.state))
+    if not turn:
+        messages = core.MessagesSnapshotEvent(messages=given.messages)
+        finished = core.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id)
+        yield _started(given) + state + _frame(messages, finished)
+        return
+    translator = Translator(given, turn.id, is_early_client=run.is_early_client)
+    yield translator.opening(is_behind=bool(run.caught_up)) + state
     try:
         async for batch in turn.updates():
             yield b"".join(map(translator.frames, batch))
@@ -62,8 +68,11 @@ async def refusal(run: core.RunAgentInput, error: HoloDeckError) -> AsyncGenerat
 class Translator:
     """Gives each event's frames, with at most one message of text or reasoning open at a time."""
 
-    def __init__(self, run: core.RunAgentInput, turn_id: str) -> None:
+    def __init__(
+        self, run: core.RunAgentInput, turn_id: str, *, is_early_client: bool = False
+    ) -> None:
         self._run = run
+        self._is_early_client = is_early_client
         self._messages = ClientMessages(run.messages, turn_id)
         self._open_id = ""
         self._pieces: list[str] = []
@@ -102,8 +111,11 @@ class Translator:
                     self._waiting.append(event)
                 return b"" if event.resumed else self.close() + self._call(event)
             case ToolFinished():
-                return _frame(*self._subagents.abandon(f"{event.call_id}/")) + self._result(event)
-            case ChildEvent():
+                before = [*self._subagents.abandon(f"{event.call_id}/")]
+                if event.state is not None:
+                    before.append(core.StateSnapshotEvent(snapshot=event.state))
+                return _frame(*before) + self._result(event)
+            case ChildEvent() if not self._is_early_client:
                 return _frame(*self._subagents.events(event))
             case Summarised():
                 return _frame(core.CustomEvent(name="summarised", value={}))
@@ -170,7 +182,7 @@ class Translator:
         call_id = result.call_id
         if self._messages.brought_result(call_id):
             return b""  # The client ran this call itself.
-        message_id = f"{call_id}-result"
+        message_id = result_id(call_id)
         fields: dict[str, Any] = {"tool_call_id": call_id, "content": result.result, "role": "tool"}
         if result.outcome_unknown:
             fields["metadata"] = {"outcomeUnknown": True}
@@ -185,6 +197,8 @@ class Translator:
             outcome = core.RunFinishedInterruptOutcome(interrupts=asking)
         elif pending := [call.call_id for call in self._waiting if not call.resumed]:
             outcome = core.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)
+        if self._is_early_client and not isinstance(outcome, core.RunFinishedInterruptOutcome):
+            outcome = None
         run, agent = self._run, {"agent": ending.agent} if ending.agent else {}
         return _frame(
             core.RunFinishedEvent(

@@ -1,8 +1,10 @@
 """Reads a `RunAgentInput`, and translates its parts into the runtime's values."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from ag_ui import core
 from anyio import to_thread
 from blacksheep import Request
@@ -22,6 +24,9 @@ from transports.http.bodies import inline_file, read_json
 from transports.http.messages import check_history, past_call
 
 _QUICK_MESSAGES = 500
+_YES = ["yes", "true", "ok", "allow", "approve", "approved", "accept", "accepted", "confirm"]
+_NO = ["no", "false", "cancel", "deny", "denied", "reject", "rejected", "decline", "declined"]
+_VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 Content = str | list[core.ContentPart]
 
@@ -84,6 +89,11 @@ def context_of(run: core.RunAgentInput) -> str:
     return "\n\n".join([*told, *(f"{c.description}:\n{c.value}" for c in run.context or ())])
 
 
+def state_of(run: core.RunAgentInput) -> dict[str, Any] | None:
+    """A client that has just started sends `{}`, which must not wipe what is stored."""
+    return run.state if isinstance(run.state, dict) and run.state else None
+
+
 def tools_of(run: core.RunAgentInput) -> list[ClientTool]:
     return [
         ClientTool(t.name, t.description, t.parameters or {"type": "object", "properties": {}})
@@ -100,6 +110,11 @@ def approval_of(entry: core.ResumeEntry) -> Approval:
     if entry.status == "cancelled":
         return Approval(entry.interrupt_id, False)
     answer, reason = entry.payload, None
+    if isinstance(answer, str):
+        with suppress(ValueError, RecursionError):
+            answer = msgspec.json.decode(answer)
+    if isinstance(answer, str):
+        answer = _VERDICTS.get(answer.strip().lower())
     if isinstance(answer, dict):
         if answer.get("editedArgs") is not None:
             raise InvalidRequestError(
@@ -108,7 +123,9 @@ def approval_of(entry: core.ResumeEntry) -> Approval:
         reason = answer.get("reason")
         answer = answer.get("approved", answer.get("approve"))
     if not isinstance(answer, bool):
-        raise InvalidRequestError('A resume payload is {"approved": true} or {"approved": false}.')
+        raise InvalidRequestError(
+            'A resume payload is {"approved": true} or {"approved": false}, or else "yes" or "no".'
+        )
     return Approval(entry.interrupt_id, answer, reason if isinstance(reason, str) else "")
 
 

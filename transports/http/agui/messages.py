@@ -94,6 +94,22 @@ class ClientMessages:
                 )
 
 
+def result_id(call_id: str) -> str:
+    return f"{call_id}-result"
+
+
+def without_stand_ins(run: core.RunAgentInput) -> list[core.Message]:
+    """CopilotKit adds its answer to an interrupt as the call's result, which hides the real one."""
+    answered = {entry.interrupt_id for entry in run.resume or ()}
+    return [
+        m
+        for m in run.messages
+        if not (
+            m.role == "tool" and m.tool_call_id in answered and m.id != result_id(m.tool_call_id)
+        )
+    ]
+
+
 def belongs_to(message: core.Message, turn_id: str) -> bool:
     """Whether the message is one of the turn's replies, or the reasoning of one."""
     return message.role in ("assistant", "reasoning") and message.id.startswith(turn_id)

@@ -19,21 +19,43 @@ from holodeck import (
 )
 from transports.http.agui import inputs
 from transports.http.agui.decisions import Resume
-from transports.http.agui.messages import belongs_to
+from transports.http.agui.history import question_of, replies_of
+from transports.http.agui.messages import belongs_to, without_stand_ins
+from transports.http.agui.run import Run
 from transports.http.messages import check_message, question_id
 from transports.http.operations import Exchange
 
 _NO_THREAD = Transcript("", [], [], [], busy=False)
 
 
-async def start_turn(
-    exchange: Exchange, run: core.RunAgentInput
-) -> tuple[Turn, list[core.Message] | None]:
-    """The run's turn, and the messages that must first replace the client's, if any."""
-    session = exchange.session(run.thread_id)
+async def start_turn(exchange: Exchange, run: Run) -> Turn:
+    """The run's turn. What the client has missed is noted in `run`."""
+    given = run.input
+    if len(kept := without_stand_ins(given)) < len(given.messages):
+        given.messages = run.caught_up = kept
+    session = exchange.session(given.thread_id)
     transcript = await session.transcript(file_contents=False) or _NO_THREAD
-    resume = Resume(run, transcript, exchange.caller.owner)
-    return await _turn(exchange, run, transcript, resume), resume.caught_up()
+    resume = Resume(given, transcript, exchange.caller.owner)
+    if resume.is_behind and transcript.state:
+        given.state = None  # It would undo what the tools have done meanwhile.
+    turn = await _turn(exchange, given, transcript, resume)
+    run.caught_up = resume.caught_up() or run.caught_up
+    if transcript.state and not inputs.state_of(given):
+        # It is read again, since the turn may have forked.
+        run.state = (await session.transcript(file_contents=False) or _NO_THREAD).state
+    return turn
+
+
+async def restore(exchange: Exchange, run: Run) -> Turn | None:
+    """Note the stored thread in `run`. Its last turn is told anew if it runs or waits."""
+    session = exchange.session(run.input.thread_id)
+    transcript = await session.transcript(file_contents=False) or _NO_THREAD
+    last = transcript.turns[-1] if transcript.turns else None
+    told = last if last and last.status in ("queued", "running", "suspended") else None
+    run.state, run.caught_up = transcript.state, []
+    for turn in transcript.turns:
+        run.caught_up += [*question_of(turn), *(() if turn is told else replies_of(turn))]
+    return await session.join(told.id) if told else None
 
 
 async def _turn(
@@ -54,6 +76,7 @@ async def _turn(
     options: dict[str, Any] = {
         "context": inputs.context_of(run),
         "client_tools": inputs.tools_of(run),
+        "state": inputs.state_of(run),
     }
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"

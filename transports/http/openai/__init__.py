@@ -10,7 +10,7 @@ from msgspec import Struct
 from holodeck import HoloDeckError, InvalidRequestError
 from transports.http import agents
 from transports.http.bodies import read_json
-from transports.http.openai.inputs import CompletionRequest, history_of, text_of
+from transports.http.openai.inputs import CompletionRequest, history_of, schema_of, text_of
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.streams import EventStream, while_connected
@@ -35,6 +35,12 @@ async def list_models(exchange: Exchange) -> Response:
     return json_response(ModelList(listed))
 
 
+async def read_model(exchange: Exchange) -> Response:
+    """Describe one agent as a model."""
+    name = agents.find(exchange.addressed, exchange.path("model")).agent.name
+    return json_response(Model(name, _LOADED_AT, "holodeck"))
+
+
 async def complete(exchange: Exchange) -> Response:
     """Run the agent, with its own tools, on the history in the request.
 
@@ -57,7 +63,7 @@ async def complete(exchange: Exchange) -> Response:
             check_length(text, exchange.runtime.agent)
     context = "\n\n".join(text_of(m) for m in body.messages if m.role in ("system", "developer"))
     session = exchange.session(None, history=history, persist=False, attended=False)
-    turn = await session.submit(text, files=files, context=context)
+    turn = await session.submit(text, files=files, context=context, response_format=schema_of(body))
 
     async def forget(*_: object) -> None:
         with suppress(HoloDeckError):
@@ -93,10 +99,20 @@ OPERATIONS = [
         refuse=refuse,
     ),
     Operation(
+        "GET",
+        "/v1/models/{model}",
+        read_model,
+        replies={200: Model},
+        errors=(404,),
+        error_type=OpenAIError,
+        refuse=refuse,
+    ),
+    Operation(
         "POST",
         "/v1/chat/completions",
         complete,
         body=CompletionRequest,
+        example={"messages": [{"role": "user", "content": "Hello"}]},
         replies={200: Completion},
         events={},
         errors=(400, 413, 429, 502, 503, 504),

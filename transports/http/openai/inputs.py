@@ -53,6 +53,22 @@ class StreamOptions(Struct):
     include_usage: bool = False
 
 
+class TextFormat(Struct, tag="text"):
+    pass
+
+
+class ObjectFormat(Struct, tag="json_object"):
+    pass
+
+
+class NamedSchema(Struct):
+    schema: dict[str, Any] = {}
+
+
+class SchemaFormat(Struct, tag="json_schema"):
+    json_schema: NamedSchema
+
+
 class CompletionRequest(Struct):
     """Other fields, such as `temperature` and `tools`, are the agent file's to decide."""
 
@@ -62,6 +78,16 @@ class CompletionRequest(Struct):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None
+    response_format: TextFormat | ObjectFormat | SchemaFormat | None = None
+
+
+def schema_of(request: CompletionRequest) -> dict[str, Any] | None:
+    match request.response_format:
+        case SchemaFormat(NamedSchema(schema)):
+            return schema
+        case ObjectFormat():
+            return {"type": "object"}
+    return None
 
 
 async def history_of(said: Sequence[InputMessage]) -> list[dict[str, Any]]:

@@ -129,9 +129,9 @@ _FORM = {
     "required": ["message"],
     "properties": {
         "message": msgspec.json.schema(Text),
-        "session_id": {"type": "string", "maxLength": MAX_ID_LENGTH},
+        "session_id": {"type": "string", "maxLength": MAX_ID_LENGTH, "examples": ["s1"]},
         "on_busy": msgspec.json.schema(OnBusy),
-        "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES},
+        "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES, "default": []},
     },
 }
 _ONCE: dict[str, object] = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
@@ -142,6 +142,7 @@ OPERATIONS = [
         f"/agent/{{name}}/chat{path}",
         handler,
         body=None if "multipart" in path else ChatRequest,
+        example={"message": "Hello"},
         form=_FORM if "multipart" in path else None,
         parameters=_ONCE | ({"progress": bool} if "stream" in path else {"Prefer": str}),
         replies={} if "stream" in path else REPLIES,

@@ -138,6 +138,7 @@ class SessionDetail(Struct, omit_defaults=True):
     pending_approvals: list[PendingApproval]
     messages: list[StoredMessage]
     earlier: str | None = None
+    state: dict[str, Any] | UnsetType = UNSET
 
 
 async def list_sessions(exchange: Exchange) -> Response:
@@ -169,10 +170,16 @@ async def read_session(exchange: Exchange) -> Response:
     if not transcript:
         raise NotFoundError(f"No session has the id {session.id!r}.")
     messages = [message for turn in transcript.turns for message in _messages(turn)]
-    pending = approvals(transcript.pending)
+    pending, state = approvals(transcript.pending), transcript.state or UNSET
     return json_response(
         SessionDetail(
-            session.id, transcript.title, transcript.busy, pending, messages, transcript.earlier
+            session.id,
+            transcript.title,
+            transcript.busy,
+            pending,
+            messages,
+            transcript.earlier,
+            state,
         )
     )
 
