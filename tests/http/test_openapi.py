@@ -25,6 +25,12 @@ expected-statuses = ["400", "401", "404", "405", "413", "422"]
 [[operations]]
 include-path-regex = "^/awp"
 phases.coverage.enabled = false
+
+# The scripted model echoes, which fits no `response_format`.
+[[operations]]
+include-path = "/v1/chat/completions"
+checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "502"]
+checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "413", "502"]
 """
 
 
