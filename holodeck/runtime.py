@@ -19,7 +19,6 @@ from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
-from holodeck.journal.next_step import Policy
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Send
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
@@ -46,6 +45,7 @@ from holodeck.sessions.live_turn import stuck_turns
 from holodeck.sessions.members import Members
 from holodeck.sessions.recall import Recall
 from holodeck.sessions.services import Services
+from holodeck.sessions.succession import Succession
 from holodeck.sessions.supervisor import Limits, Supervisor
 from holodeck.sessions.sweep import Sweep
 from holodeck.spend.ledger import Ledger
@@ -57,6 +57,7 @@ from holodeck.system.startup import Startup
 from holodeck.telemetry import Telemetry
 
 DEFAULT_MAX_SESSIONS = 1000
+_SCHEDULE = "holodeck-schedule-"
 RESTARTS = RestartPolicy()
 STUCK_AFTER = 5
 """How many times `llm_timeout` a turn may show no sign of life before health names it."""
@@ -99,21 +100,21 @@ class Runtime:
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
         self._location = named_store(store, self.agent)
         self._recover = recover
-        startup = Startup(force_ingest, on_progress, kernel)
-        self._models = Models(self.agent, startup, backend, max_messages)
-        self._members = Members(self._models, startup, max_messages)
+        self._startup = startup = Startup(force_ingest, on_progress, kernel)
+        self._has_own_backend = backend is not None
+        self._max_messages, self._max_sessions = max_messages, max_sessions
+        self._runs_schedules = False
         self._telemetry = Telemetry(self.agent, self.stats)
         self._services = Services(
-            self._models,
             Callbacks(on_execution_start, on_execution_complete),
             self._telemetry,
-            Policy.of(self.agent),
             CrashBook(RESTARTS),
             Ledger(self.agent.name, self.agent.limits, lambda: self._store),
-            self._members,
+            Members(Models(self.agent, startup, backend, max_messages), startup, max_messages),
             lambda: self._host,
             Recall(self.agent, lambda: self._store),
         )
+        self._succession = Succession(self._services)
         limits = _limits(self.agent, max_sessions, idle_timeout)
         self._supervisor = Supervisor(limits, self._services, self._journal_of)
         self._background: dict[str, asyncio.Task[None]] = {}
@@ -134,7 +135,7 @@ class Runtime:
             cleanup.push_async_callback(store.close)
             cleanup.push_async_callback(self._services.ledger.close)
             cleanup.push_async_callback(self._services.prices.close)
-            cleanup.push_async_callback(self._members.close)
+            cleanup.push_async_callback(self._succession.close)
             cleanup.push_async_callback(self._services.callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
@@ -264,17 +265,56 @@ class Runtime:
     async def start_backend(self) -> None:
         """Start the backend now, rather than at the first turn."""
         self._require_ready()
-        await self._members.start()
+        members = self._members
+        try:
+            await members.start()
+        except NotReadyError:
+            if members is self._members:  # Otherwise a reload has overtaken this start.
+                raise
         self._services.prices.look_up(self.agent.model)
+
+    async def reload(self, agent: Agent) -> None:
+        """Start a new edition of the agent, which answers the turns that begin from then on.
+
+        Running turns end as they began. If this raises, nothing has changed.
+        """
+        self._require_ready()
+        if self._has_own_backend:
+            raise ConfigError("A runtime that was given its backend cannot reload.")
+        if agent.name != self.agent.name:
+            raise ConfigError(
+                f"The name cannot change from {self.agent.name!r} to {agent.name!r} without a "
+                "restart, since conversations are stored under it."
+            )
+        startup, window = replace(self._startup, force_ingest=False), self._max_messages
+        members = Members(Models(agent, startup, None, window), startup, window)
+        try:
+            await members.start()
+            self._require_ready()
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await members.close()
+            raise
+        self.agent = agent
+        self._succession.hand_to(members, Recall(agent, lambda: self._store))
+        self._supervisor.set_limits(
+            _limits(agent, self._max_sessions, self._supervisor.idle_timeout)
+        )
+        self._start_chores(self._store, self._host)
+        if self._runs_schedules:
+            for name in [name for name in self._background if name.startswith(_SCHEDULE)]:
+                self._background.pop(name).cancel()
+            self.run_schedules()
 
     def run_schedules(self) -> None:
         """Send the messages of the agent's `schedules`, until the runtime drains or closes."""
         self._require_ready()
+        self._runs_schedules = True
         for schedule in self.agent.schedules:
             from holodeck.sessions.schedules import Ticker
 
             ticker = Ticker(schedule, self.agent.name, self._store, self._host)
-            self._start_background(f"holodeck-schedule-{schedule.name}", ticker.run)
+            self._start_background(_SCHEDULE + schedule.name, ticker.run)
 
     async def drain(self, timeout: float) -> None:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
@@ -314,6 +354,14 @@ class Runtime:
         )
         self._hand_over = host.hand_over
         return host
+
+    @property
+    def _members(self) -> Members:
+        return self._services.members
+
+    @property
+    def _models(self) -> Models:
+        return self._services.models
 
     @property
     def _store(self) -> Store:

@@ -11,7 +11,7 @@ from dotenv.parser import parse_stream
 
 from holodeck.config.files import MAX_FILE_BYTES, read_text
 from holodeck.messages.errors import ConfigError
-from holodeck.system import state_folder
+from holodeck.system import read_files, state_folder
 
 logger = logging.getLogger(__name__)
 
@@ -22,13 +22,15 @@ def user_folder() -> Path:
     return Path.home() / state_folder.NAME
 
 
-def gather_variables(agent_folder: Path) -> dict[str, str]:
+def gather_variables(agent_folder: Path, shell: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The shell over `.env` beside the agent, over `./.env`, over the user's own."""
-    shell = {name: value for name, value in os.environ.items() if value}
+    shell = {name: value for name, value in shell.items() if value}
     found: dict[str, str] = {}
     for folder in reversed(dict.fromkeys([agent_folder, Path.cwd(), user_folder()])):
-        # A folder named .env is a virtual environment.
-        if (path := folder / ".env").exists() and not path.is_dir():
+        if (path := folder / ".env").is_dir():  # A virtual environment.
+            continue
+        read_files.note(path)
+        if path.exists():
             found |= read_variables(path, shell, found)
     return found | shell
 

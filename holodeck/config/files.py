@@ -8,6 +8,7 @@ from typing import Any
 
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import MAX_NESTING, nests_too_deeply
+from holodeck.system import read_files
 
 MAX_FILE_BYTES = 4 << 20
 
@@ -17,8 +18,13 @@ _FRONT_MATTER = re.compile(
 )
 
 
-def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
-    """The text of a UTF-8 file of at most `limit` bytes, with `\\n` for every line ending."""
+def read_text(path: str | Path, limit: int = MAX_FILE_BYTES, *, is_data: bool = False) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes, with `\\n` for every line ending.
+
+    Unless it `is_data`, the file is part of an agent, which is outdated once the file is edited.
+    """
+    if not is_data:
+        read_files.note(path)
     try:
         with Path(path).open("rb") as file:
             data = file.read(limit + 1)

@@ -1,7 +1,10 @@
 """Loads an agent file: joins it with the settings, the environment and the files that it names."""
 
 import logging
+import os
 import re
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,12 +24,15 @@ _MOST_SHOWN = 50
 _OF_TESTS = re.compile("test|eval|metric", re.IGNORECASE)
 
 
-def load_agent(path: str | Path) -> schema.Agent:
-    """The agent that the file describes. `ConfigError` lists all of its mistakes."""
+def load_agent(path: str | Path, *, shell: Mapping[str, str] = os.environ) -> schema.Agent:
+    """The agent that the file describes. `ConfigError` lists all of its mistakes.
+
+    `shell` holds the variables that outrank those of `.env` files.
+    """
     path = Path(path).expanduser()
     if path.is_dir():
         path /= "agent.yaml"
-    agent = with_team(_load_one(path), path, _load_one)
+    agent = with_team(_load_one(path, shell), path, partial(_load_one, shell=shell))
     for member in agent.team.values():
         if member.schedules or member.limits.per_owner != schema.Limits().per_owner:
             message = "%s: in this team, %s's schedules and limits.per_owner have no effect."
@@ -34,13 +40,13 @@ def load_agent(path: str | Path) -> schema.Agent:
     return agent
 
 
-def _load_one(path: Path) -> schema.Agent:
+def _load_one(path: Path, shell: Mapping[str, str]) -> schema.Agent:
     mistakes: list[str] = []
     root = read_document(path, mistakes)
     if not root.entries:
         raise ConfigError(f"{path} describes no agent. It needs name, model and instructions.")
     folder = path.parent.resolve()
-    reader = Reader(folder, environment.gather_variables(folder), restrictions(schema.Agent))
+    reader = Reader(folder, environment.gather_variables(folder, shell), restrictions(schema.Agent))
     reader.mistakes = mistakes
     reader.preparers = preparers(read_settings(reader))
     try:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,6 +19,7 @@ _MOST_ALTERNATIVES = 100
 _HIDDEN = (".", "~$")
 
 logger = logging.getLogger(__name__)
+_Warn = Callable[..., None]
 
 
 class _Found(Struct, frozen=True):
@@ -27,12 +28,14 @@ class _Found(Struct, frozen=True):
     """The source that led to it, or of a glob, the folder in which that starts."""
 
 
-def source_files(tool: RetrievalTool, agent_folder: Path) -> dict[str, Path]:
+def source_files(
+    tool: RetrievalTool, agent_folder: Path, warn: _Warn = logger.warning
+) -> dict[str, Path]:
     """Each file once, whatever its type, by the name that results give it. This blocks."""
     found: dict[Path, _Found] = {}
     for source in tool.sources:
         root, pattern = _parted(source, tool)
-        paths = _matches(root, pattern, tool) if pattern else _files_in(root, tool)
+        paths = _matches(root, pattern, tool, warn) if pattern else _files_in(root, tool, warn)
         for path in paths:
             found.setdefault(path, _Found(path, root))
     if len(tool.sources) == 1:
@@ -58,27 +61,27 @@ def _parted(source: Path, tool: RetrievalTool) -> tuple[Path, str]:
     return root, "/".join(rest)
 
 
-def _matches(root: Path, pattern: str, tool: RetrievalTool) -> Iterator[Path]:
+def _matches(root: Path, pattern: str, tool: RetrievalTool, warn: _Warn) -> Iterator[Path]:
     try:
         names = glob.glob(pattern, flags=_GLOBS, root_dir=root, limit=_MOST_ALTERNATIVES)
     except Exception as error:  # wcmatch does not export the error of its limit.
         raise ConfigError(f"{root / pattern}, the source of {tool.name}: {error}.") from None
     if not names:
-        logger.warning("%s finds no file that matches %s.", tool.name, root / pattern)
+        warn("%s finds no file that matches %s.", tool.name, root / pattern)
     matched = {root / name for name in names}
     for path in sorted(matched):
         if matched.isdisjoint(path.parents) and not path.name.startswith("~$"):
-            yield from _files_in(path, tool)
+            yield from _files_in(path, tool, warn)
 
 
-def _files_in(source: Path, tool: RetrievalTool) -> Iterator[Path]:
-    def warn(error: OSError) -> None:
-        logger.warning("%s skips %s: %s.", tool.name, error.filename, error.strerror)
+def _files_in(source: Path, tool: RetrievalTool, warn: _Warn) -> Iterator[Path]:
+    def skip(error: OSError) -> None:
+        warn("%s skips %s: %s.", tool.name, error.filename, error.strerror)
 
     if not source.is_dir():
         yield source
         return
-    for parent, folders, files in os.walk(source, onerror=warn):
+    for parent, folders, files in os.walk(source, onerror=skip):
         folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
         yield from (Path(parent, file) for file in sorted(files) if not file.startswith(_HIDDEN))
 

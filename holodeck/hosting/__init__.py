@@ -1,14 +1,16 @@
-"""What a transport needs beside `holodeck`: limits on input, safe text, and logins."""
+"""What a transport needs beside `holodeck`: limits on input, safe text, logins and edits."""
 
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact
+from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import nests_too_deeply, storable
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store
+from holodeck.tools.threads import in_daemon_thread
 
 __all__ = [
     "MASK",
@@ -16,10 +18,13 @@ __all__ = [
     "MAX_FILE_BYTES",
     "MAX_ID_LENGTH",
     "MAX_PAGE",
+    "Edit",
+    "Edits",
     "check_count",
     "check_id",
     "default_store",
     "dropping_conversions",
+    "in_daemon_thread",
     "is_shared",
     "log_in",
     "log_out",

@@ -40,7 +40,8 @@ def words_of(text: str) -> set[str]:
 
 def sought(query: str) -> tuple[list[str], list[str]]:
     """The words that a text must have to match, and the beginnings of words."""
-    words, prefixes = set(), set()
+    words: set[str] = set()
+    prefixes: set[str] = set()
     for run, size in _runs(query):
         if size:
             letters = _LETTER.findall(run)

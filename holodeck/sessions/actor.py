@@ -147,7 +147,7 @@ class SessionActor(Actor[Command | Signal]):
 
     async def _advance(self) -> None:
         while self._turns:
-            policy = self._services.members.policy_of(next(iter(self._turns.values())).log.agent)
+            policy = self._runner.members[next(iter(self._turns.values())).log.agent].policy
             cut = self._runner.cut(summarising=self._summariser.is_running)
             match next_step(self._journal.conversation, policy, time.time(), cut):
                 case Begin() | Resume() if not self._own_slot.is_held:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors import Ref
+from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentSession, SessionState
 from holodeck.journal.model_view import model_view
 from holodeck.messages.exchange import PastTurn
@@ -25,13 +26,12 @@ class BackendSlot:
     def __init__(self, journal: Journal, actor: Ref[Any], services: Services) -> None:
         self.driver: Driver | None = None
         self._journal = journal
-        self._members = services.members
         self._models = services.models
         """Those of the agent that answered last."""
         self._actor = actor
         self._crashes = services.crashes
         self._reusable_for: object = None
-        """The driver is reused only if the next turn has this parent, tools and memory."""
+        """The driver is reused only if the next turn has this parent, agent, tools and memory."""
         self._has_images = False
         self._retired: list[Driver] = []
 
@@ -44,11 +44,11 @@ class BackendSlot:
     def _recalled(self) -> str:
         return recalled.text if (recalled := self._journal.conversation.recalled) else ""
 
-    def run(self, attempt: Attempt, model: int) -> None:
+    def run(self, attempt: Attempt, models: Models, model: int) -> None:
         log = attempt.turn.log
-        self._models = self._members[log.agent].models
+        self._models = models
         request, contents = log.accepted, Contents(self._journal.store, self._journal.key)
-        tools = request.client_tools, self._models.tools_revision, self._recalled
+        tools = request.client_tools, models, models.tools_revision, self._recalled
         if self.driver and self._reusable_for == (request.parent, tools):
             job = Job(attempt, request.message, (), contents)
         else:

@@ -50,11 +50,8 @@ class Members:
         return iter(self._by_name.values())
 
     def __getitem__(self, name: str | None) -> Member:
-        return self._by_name[name] if name else self.top
-
-    def policy_of(self, name: str | None) -> Policy:
-        """A turn that a dead process left may name an agent that is no longer there."""
-        return self._by_name.get(name or "", self.top).policy
+        """A turn may name an agent that a restart or a reload has taken away."""
+        return self._by_name.get(name or "", self.top)
 
     def first_known(self, *names: str | None) -> str | None:
         """The name to record for a turn. An agent that has left the file is passed over."""

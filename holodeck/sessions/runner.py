@@ -35,6 +35,7 @@ from holodeck.sessions.backend_slot import BackendSlot
 from holodeck.sessions.call_scope import CallScope
 from holodeck.sessions.journal import Journal
 from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.members import Members
 from holodeck.sessions.services import Services
 from holodeck.sessions.shared_state import SharedState
 from holodeck.sessions.signals import Admit, Park, Settle
@@ -58,6 +59,7 @@ class TurnRunner:
         self._slot = slot
         self._actor = actor
         self._services = services
+        self._began_with: Members | None = None
         self._attempt: Attempt | None = None
         self._teamwork: Teamwork | None = None
         self._state = SharedState(dict)
@@ -66,6 +68,11 @@ class TurnRunner:
         self._cancelled_calls: set[asyncio.Task[Any]] = set()
         instruments = services.telemetry.instruments
         self._span = instruments.session(journal.key.id) if instruments else None
+
+    @property
+    def members(self) -> Members:
+        """A reload does not reach a turn that has begun."""
+        return self._began_with or self._services.members
 
     def cut(self, *, summarising: bool) -> Cut | None:
         calls_running = bool(self._attempt and self._attempt.calls)
@@ -81,7 +88,7 @@ class TurnRunner:
 
     def beginning(self, request: TurnAccepted, now: float) -> TurnBegan:
         before = team.answering(self._journal.conversation, request.parent)
-        agent = self._services.members.first_known(before, _asked_of(request))
+        agent = self.members.first_known(before, _asked_of(request))
         return TurnBegan(request.turn_id, now, agent=agent)
 
     async def begin(self, turn: LiveTurn) -> Ending | None:
@@ -120,7 +127,7 @@ class TurnRunner:
         if self._attempt and self._teamwork and self._teamwork.children:
             log = self._attempt.turn.log
             model = log.began.model if log.began else 0
-            if is_needed or self._services.members[log.agent].models.is_rationed(model):
+            if is_needed or self.members[log.agent].models.is_rationed(model):
                 self._attempt.let_off()
 
     async def resume(self, turn: LiveTurn, attempt: int, model: int) -> None:
@@ -135,7 +142,7 @@ class TurnRunner:
         handoff = self._handoff(turn)
         asked, now = _asked_of(turn.log.accepted), time.time()
         successor = next((each.agent for each in handoff if isinstance(each, HandedOff)), None)
-        agent = self._services.members.first_known(successor, turn.log.agent, asked)
+        agent = self.members.first_known(successor, turn.log.agent, asked)
         model = model if agent == turn.log.agent else 0
         await turn.commit(
             self._journal,
@@ -153,7 +160,7 @@ class TurnRunner:
         attempt, call = self._attempt, admit.call
         if not attempt or attempt is not admit.attempt or attempt.over:
             return gate.TURN_OVER
-        needs, rule, member = admit.needs, None, self._services.members[attempt.turn.log.agent]
+        needs, rule, member = admit.needs, None, self.members[attempt.turn.log.agent]
         if needs == "approval" and (rule := member.models.approval_rule(call.name)):
             needs = None if is_waived(rule.unless, call.arguments) else needs
         verdict, records = gate.decide(
@@ -243,6 +250,8 @@ class TurnRunner:
         if ledger.is_binding:  # Whoever hears of the ending may ask again at once, on any node.
             await ledger.flush(owner)
         await turn.commit(self._journal, [*saved, *endings.closing(turn.log, ending)], summary)
+        if began:
+            self._began_with = None
         if began and not turn.log.accepted.origin:
             self._services.callbacks.completed(lambda: user_view.reply(turn.log))
 
@@ -260,6 +269,7 @@ class TurnRunner:
         if self._span:
             turn.span = self._span.turn(turn.log, request.traceparent)
         self._services.running.add(turn)
+        self._began_with = self._services.members
         if not request.origin:
             self._services.callbacks.started(request.message.content if request.message else "")
 
@@ -276,14 +286,14 @@ class TurnRunner:
         return team.handed_off(turn.log, self._attempt.handoffs) if self._attempt else []
 
     def _keeps_backend(self, turn: LiveTurn) -> bool:
-        origin, models = turn.log.accepted.origin, self._services.members[turn.log.agent].models
+        origin, models = turn.log.accepted.origin, self.members[turn.log.agent].models
         return (not origin or origin.remembered) and not models.is_rationed(0)
 
     def _drive(self, turn: LiveTurn, model: int) -> None:
         self._let_go()
         services, key = self._services, self._journal.key
         conversation, log = self._journal.conversation, turn.log
-        member = services.members[log.agent]
+        member = self.members[log.agent]
         services.prices.look_up(asked := member.models.agents[model].model)
         if turn.span:
             turn.span.on_asking(asked)
@@ -299,7 +309,7 @@ class TurnRunner:
         attempt.scope = scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
         self._state = scope.state
         attempt.on_request = partial(member.requests.note, self._journal, turn)
-        self._slot.run(attempt, model)
+        self._slot.run(attempt, member.models, model)
 
     def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:
         total = attempt.meter.total
@@ -316,7 +326,7 @@ class TurnRunner:
         if attempt.output and self._services.ledger.has_budget:
             view = model_view(self._journal.conversation, attempt.turn.id)
             messages = [*(m for turn in view.history for m in turn.messages), view.message]
-            read = len(self._services.members[attempt.turn.log.agent].agent.instructions) + sum(
+            read = len(self.members[attempt.turn.log.agent].agent.instructions) + sum(
                 len(m.content) + sum(len(call.result or "") for call in m.tool_calls)
                 for m in filter(None, messages)
             )

@@ -22,12 +22,12 @@ FRAME = 1 / 25
 """Text that comes faster than the eye can follow reaches listeners a frame at a time."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Services:
-    models: Models
+    """A reload replaces `members` and `recall`."""
+
     callbacks: Callbacks
     telemetry: Telemetry
-    policy: Policy
     crashes: CrashBook
     ledger: Ledger
     members: Members
@@ -40,3 +40,11 @@ class Services:
     pacer: Pacer = field(default_factory=lambda: Pacer(FRAME))
     running: set[LiveTurn] = field(default_factory=set)
     """The turns that have begun and not ended, for health to look at."""
+
+    @property
+    def models(self) -> Models:
+        return self.members.top.models
+
+    @property
+    def policy(self) -> Policy:
+        return self.members.top.policy

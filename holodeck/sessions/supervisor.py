@@ -49,6 +49,9 @@ class Supervisor(actors.Supervisor[Key]):
         self._services = services
         self._journals: WeakValueDictionary[Key, Journal] = WeakValueDictionary()
 
+    def set_limits(self, limits: Limits) -> None:
+        self.limits, self.max_children = limits, limits.max_sessions
+
     def stats(self) -> Stats:
         busy, idle, waiting = self.load()
         return Stats(

@@ -40,13 +40,16 @@ class Ledger:
     """One agent's. `store` gives the store once the runtime is open."""
 
     def __init__(self, agent: str, limits: Limits, store: Callable[[], Store]) -> None:
-        self.limits = limits
-        self.is_binding = limits.per_owner != PerOwner()
-        self.has_budget = bool(limits.per_owner.usd_per_day or limits.per_owner.tokens_per_day)
+        self.set_limits(limits)
         self._agent = agent
         self._store = store
         self._accounts: dict[str, _Account] = {}
         self._updates: set[asyncio.Task[None]] = set()
+
+    def set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        self.is_binding = limits.per_owner != PerOwner()
+        self.has_budget = bool(limits.per_owner.usd_per_day or limits.per_owner.tokens_per_day)
 
     def charge(self, owner: str, model: str, usage: Usage) -> None:
         self._account(owner).charges.append((model, usage))

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.messages.views import Stats
@@ -26,6 +27,11 @@ class Telemetry:
             self.instruments = await to_thread.run_sync(
                 module.Instruments, self._agent, self._stats
             )
+
+    def follow(self, agent: Agent) -> None:
+        """Take up a reloaded agent's secrets. What is exported, and where to, stays."""
+        if self.instruments:
+            self.instruments.agent = replace(agent, observability=self._agent.observability)
 
     async def close(self) -> None:
         if instruments := self.instruments:

@@ -18,6 +18,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from holodeck.messages.errors import ConfigError
+from holodeck.system import read_files
 
 _numbers = itertools.count()
 
@@ -32,6 +33,7 @@ class AgentCode:
 
     def load(self, file: Path) -> ModuleType:
         """The file's module, run once. `ConfigError` names the file, the line and the cause."""
+        read_files.note(file)
         if not file.is_file():
             raise ConfigError(f"{file} does not exist.")
         file = file.resolve()
@@ -126,6 +128,7 @@ class _Loader(SourceFileLoader):
         self._importer = importer
 
     def get_code(self, fullname: str) -> CodeType:
+        read_files.note(self.path)
         # Cached bytecode would litter the agent's folder, and can miss a quick edit.
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 

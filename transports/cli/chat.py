@@ -15,13 +15,14 @@ from rich.text import Text
 
 from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Progress, Runtime
 from holodeck.config import require_credentials
-from holodeck.hosting import redact
+from holodeck.hosting import Edits, redact
 from transports.cli import flags
 from transports.cli.asides import asides_to
 from transports.cli.console import out
 from transports.cli.dialogue import Dialogue
-from transports.cli.loading import load
+from transports.cli.loading import Loader
 from transports.cli.progress import Steps
+from transports.cli.reloading import Reloader
 from transports.cli.reporting import reporting
 from transports.cli.roles import local_caller
 from transports.cli.safe_text import safe
@@ -78,8 +79,9 @@ def chat(
     with reporting(debug=debug, quiet=quiet):
         if latest and resume is not None:
             raise InvalidRequestError("Give either --continue or --resume, not both.")
-        loaded = load(agent, observability=observability)
-        require_credentials(loaded)
+        edits = Edits()
+        loader = Loader([agent], observability=observability)
+        require_credentials(loaded := loader.agents[0])
         if not (verbose or quiet):
             verbose, quiet = loaded.execution.verbose, loaded.execution.quiet
         detail: Detail = "quiet" if quiet else "verbose" if verbose else "normal"
@@ -87,7 +89,7 @@ def chat(
         options = _Options(
             agent, latest, resume, store, owner, roles, max_messages, force_ingest, detail
         )
-        code = asyncio.run(_chat(loaded, options))
+        code = asyncio.run(_chat(edits, loader, options))
     # Python may yet wait for a thread that is importing an SDK. Ctrl-C then just ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return code
@@ -97,7 +99,7 @@ def _usual_max_messages(agent: Agent) -> int | None:
     return None if agent.history else _MAX_MESSAGES
 
 
-async def _chat(agent: Agent, options: _Options) -> int:
+async def _chat(edits: Edits, loader: Loader, options: _Options) -> int:
     quiet = options.detail == "quiet"
     live = sys.stdin.isatty() and sys.stdout.isatty() and not out.is_dumb_terminal
     steps = Steps(announce=not (live or quiet))
@@ -115,24 +117,34 @@ async def _chat(agent: Agent, options: _Options) -> int:
         screen.aside(line)
 
     runtime = Runtime(
-        agent,
+        loader.agents[0],
         store=options.store,
         max_messages=options.max_messages,
         force_ingest=options.force_ingest,
         on_progress=on_progress,
         recover=False,
     )
+
+    def tell(news: str) -> None:
+        if not quiet:
+            aside(Text(safe(news), "dim"))
+
+    reloader = Reloader(edits, loader, [runtime], tell, on_progress)
     with ExitStack() as terminal:
         terminal.enter_context(asides_to(aside, quiet=quiet))
         if keyboard:
             terminal.enter_context(keyboard.held())
         signals = Signals(attended=keyboard is not None)
         async with runtime:
-            return await _converse(runtime, options, screen, keyboard, signals)
+            try:
+                return await _converse(runtime, reloader, options, screen, keyboard, signals)
+            finally:
+                await reloader.stop()
 
 
 async def _converse(
     runtime: Runtime,
+    reloader: Reloader,
     options: _Options,
     screen: Screen,
     keyboard: "Keyboard | None",
@@ -157,6 +169,7 @@ async def _converse(
         )
     dialogue = Dialogue(
         runtime,
+        reloader,
         session,
         screen,
         keyboard,
@@ -169,7 +182,7 @@ async def _converse(
         screen.show(*_greeting(runtime.agent))
     if options.latest and earlier is None:
         dialogue.note("There is no conversation to continue, so this is a new one.")
-    starting = asyncio.create_task(_start(runtime, signals))
+    starting = asyncio.create_task(_start(runtime, reloader, signals))
     try:
         with signals.stoppable():
             if not keyboard:
@@ -191,8 +204,9 @@ async def _converse(
     return code
 
 
-async def _start(runtime: Runtime, signals: Signals) -> None:
+async def _start(runtime: Runtime, reloader: Reloader, signals: Signals) -> None:
     try:
+        await reloader.start()
         await runtime.start_backend()
     except HoloDeckError as error:
         signals.stop(error)

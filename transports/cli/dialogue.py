@@ -27,6 +27,7 @@ from transports.cli import passages, wording
 from transports.cli.awaited import Awaited
 from transports.cli.dropped_path import attachment_path
 from transports.cli.pipe import Pipe
+from transports.cli.reloading import Reloader
 from transports.cli.reporting import show_error, show_warning
 from transports.cli.safe_text import safe
 from transports.cli.screen import Screen
@@ -69,6 +70,7 @@ class Dialogue:
     def __init__(
         self,
         runtime: Runtime,
+        reloader: Reloader,
         session: Session,
         screen: Screen,
         keyboard: "Keyboard | None",
@@ -79,6 +81,7 @@ class Dialogue:
         max_messages: int | None,
     ) -> None:
         self._runtime = runtime
+        self._reloader = reloader
         self._session = session
         self._screen = screen
         self._keyboard = keyboard
@@ -188,6 +191,9 @@ class Dialogue:
 
     async def _take(self, line: str) -> list[ToolSuspended]:
         """Act on one line, and give the calls that wait afterwards."""
+        if not await self._takes_up_edits():
+            self.note("Your line was not sent. The reload goes on.")
+            return []
         check_text(line, self._runtime.agent)
         match line.strip().split(maxsplit=1):
             case []:
@@ -220,6 +226,14 @@ class Dialogue:
                 self._warn_of_limit()
                 return pending
         return []
+
+    async def _takes_up_edits(self) -> bool:
+        """Says no if the user will not wait for that."""
+        if not await self._reloader.look():
+            return True
+        with self._screen.working("Reloading…"), self._signals.interruptible() as step:
+            await self._reloader.catch_up()
+        return not step.cancel_called
 
     async def _attach(self, typed: str) -> None:
         check_count(len(self._files) + 1)

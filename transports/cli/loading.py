@@ -11,23 +11,47 @@ from transports.cli.reporting import hide_secrets_of, show_warning
 
 
 def load(path: Path, *, observability: bool = False) -> Agent:
-    """The agent, with its variables exported so that its tools see those of `.env`."""
-    return load_all([path], observability=observability)[0]
+    return Loader([path], observability=observability).agents[0]
 
 
-def load_all(paths: Sequence[Path], *, observability: bool = False) -> list[Agent]:
-    """Nothing is exported until all are read, or one's `.env` would outrank the next one's."""
-    agents = [load_agent(path) for path in paths]
-    hide_secrets_of(*agents)
-    exported: dict[str, str] = {}
-    for agent in agents:
-        own = agent.environment.items()
-        if lost := [name for name, value in own if exported.setdefault(name, value) != value]:
-            show_warning(
-                f"The Python tools of {agent.name} see an earlier agent's {', '.join(lost)}, "
-                "since one process has one environment."
-            )
-    os.environ.update(exported)
-    if observability:
-        return [replace(a, observability=replace(a.observability, enabled=True)) for a in agents]
-    return agents
+class Loader:
+    """Loads agents, and exports their variables so that their tools see those of `.env`."""
+
+    def __init__(self, paths: Sequence[Path], *, observability: bool = False) -> None:
+        self._paths = paths
+        self._observability = observability
+        self._shell = dict(os.environ)
+        """From before any export, which would outrank another agent's `.env`, or an edited one."""
+        self._exported: dict[str, str] = {}
+        self.agents = [*map(self._read, paths)]
+        self._earlier: list[Agent] = []
+        self._export()
+
+    def load_again(self, number: int) -> Agent:
+        agent = self._read(self._paths[number])
+        if agent != self.agents[number]:
+            self._earlier.append(self.agents[number])  # It may go on running, with its secrets.
+            self.agents[number] = agent
+            self._export()
+        return agent
+
+    def _read(self, path: Path) -> Agent:
+        agent = load_agent(path, shell=self._shell)
+        if self._observability:
+            return replace(agent, observability=replace(agent.observability, enabled=True))
+        return agent
+
+    def _export(self) -> None:
+        hide_secrets_of(*self.agents, *self._earlier)
+        exported: dict[str, str] = {}
+        for agent in self.agents:
+            own = agent.environment.items()
+            if lost := [name for name, value in own if exported.setdefault(name, value) != value]:
+                show_warning(
+                    f"The Python tools of {agent.name} see an earlier agent's {', '.join(lost)}, "
+                    "since one process has one environment."
+                )
+        for name in self._exported.keys() - exported.keys():
+            os.environ.pop(name, None)
+        os.environ.update(exported)
+        self._exported = exported

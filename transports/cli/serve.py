@@ -9,6 +9,7 @@ import sys
 import threading
 import webbrowser
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 from urllib.parse import quote
@@ -20,20 +21,25 @@ from rich.text import Text
 from holodeck import Agent, ConfigError, Runtime
 from holodeck.checks import check_agent
 from holodeck.config import require_credentials
-from holodeck.hosting import default_store, is_shared, named_store
+from holodeck.hosting import Edits, default_store, is_shared, named_store
 from transports.cli import flags
-from transports.cli.console import out
-from transports.cli.loading import load_all
+from transports.cli.console import err, out
+from transports.cli.loading import Loader
 from transports.cli.progress import progress_display
+from transports.cli.reloading import Reloader
 from transports.cli.reporting import reporting, show_warning
 from transports.cli.safe_text import safe
 from transports.http import create_app, request_log, server
 from transports.http.agents import by_name, sign_in_settings
+from transports.http.app import AsgiApp
 from transports.http.jwt_settings import ISSUER_VARIABLE, jwt_settings
 from transports.http.keys import KEYS_VARIABLE, api_keys
 from transports.http.loopback import is_loopback
+from transports.http.streams import Message, Receive, Send
 from transports.http.worker import this_worker
 from transports.http.workers import Workers
+
+_RELOAD_PATIENCE = 10.0
 
 
 def serve(
@@ -58,6 +64,9 @@ def serve(
         str, Parameter(help="The origins of the web pages that may call, separated by commas.")
     ] = "http://localhost:3000",
     open_browser: Annotated[bool, Parameter(name="--open", help="Open the browser.")] = False,
+    reload: Annotated[
+        bool, Parameter(help="Take up edits to the agent's files and documents as they are saved.")
+    ] = False,
     no_auth: Annotated[
         bool, Parameter(help="Allow a host other than loopback without API keys or JWTs.")
     ] = False,
@@ -93,10 +102,14 @@ def serve(
             raise ConfigError(
                 "--stdio opens no port, so it goes with neither --protocol nor --open."
             )
+        if reload and workers > 1:
+            raise ConfigError("--reload is for one process. Leave out --workers.")
         pipes = _take_standard_streams() if stdio else None
         worker = this_worker()
         parent = Workers(workers) if workers > 1 and not worker else None
-        loaded = load_all([agent, *more], observability=observability)
+        edits = Edits() if reload else None
+        loader = Loader([agent, *more], observability=observability)
+        loaded = loader.agents
         first = loaded[0]
         if not (verbose or quiet):
             verbose, quiet = first.execution.verbose, first.execution.quiet
@@ -129,10 +142,19 @@ def serve(
             )
             for each in loaded
         ]
+        reloader = None
+        if edits:
+            edits.include(*loaded)
+            reloader = Reloader(edits, loader, runtimes, partial(_tell, quiet=quiet), on_progress)
+
+        def on_started() -> None:
+            if reloader:
+                reloader.watch()
+
         if pipes:
             from transports.mcp.stdio import serve as serve_pipes
 
-            ended_by = asyncio.run(serve_pipes(by_name(runtimes), *pipes))
+            ended_by = asyncio.run(serve_pipes(by_name(runtimes), *pipes, on_started))
             return 130 if ended_by == signal.SIGINT else 0
         origins = cors_origins.replace(",", " ").split()
         app = create_app(
@@ -143,6 +165,8 @@ def serve(
             debug=debug,
             private=is_loopback(host),
         )
+        if reloader:
+            app = _after_edits(app, reloader)
         with worker.listener if worker else server.bind(host, port) as listener:
 
             def on_state(state: server.State) -> None:
@@ -150,6 +174,7 @@ def serve(
                 line |= {"worker": worker.number} if worker else {}
                 request_log.logger.info("%s", msgspec.json.encode(line).decode())
                 if state == "RUNNING":
+                    on_started()
                     for runtime in runtimes:
                         runtime.run_schedules()
                     if worker:
@@ -158,6 +183,22 @@ def serve(
                         announce(listener)
 
             return 130 if server.run(runtimes, app, listener, on_state) == signal.SIGINT else 0
+
+
+def _after_edits(app: AsgiApp, reloader: Reloader) -> AsgiApp:
+    """Whoever saves a file and sends a message at once expects the message to meet the edit."""
+
+    async def serve_request(scope: Message, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and not scope["path"].endswith("/cancel"):
+            await reloader.catch_up(_RELOAD_PATIENCE)
+        await app(scope, receive, send)
+
+    return serve_request
+
+
+def _tell(news: str, *, quiet: bool) -> None:
+    if not quiet:
+        err.print(Text(safe(news), "dim"), soft_wrap=True)
 
 
 def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:

@@ -23,7 +23,9 @@ GRACE_SECONDS = 30
 _OWNER = "default"
 
 
-async def serve(runtimes: dict[str, Runtime], source: BinaryIO, sink: BinaryIO) -> int:
+async def serve(
+    runtimes: dict[str, Runtime], source: BinaryIO, sink: BinaryIO, on_started: Callable[[], None]
+) -> int:
     """Serve until the input ends or a signal comes. Gives the signal's number, or else 0."""
     loop, received = asyncio.get_running_loop(), 0
     server, ended, serving = Server(), asyncio.Event(), anyio.CancelScope()
@@ -53,6 +55,7 @@ async def serve(runtimes: dict[str, Runtime], source: BinaryIO, sink: BinaryIO) 
             _in_thread(read)  # A client gives up on a server that indexes before it says hello.
             for runtime in runtimes.values():
                 await runtime.start_backend()
+            on_started()
             await ended.wait()
             client.leave()
             if server.running:

@@ -34,7 +34,7 @@ def find(config: RetrievalTool, agent_folder: Path) -> dict[str, Path]:
     """The files to index, by the names that results give them."""
     found, unsupported = {}, []
     for name, path in source_files(config, agent_folder).items():
-        if (path.suffix.lower() in _SUFFIXES or path in config.sources) and path.is_file():
+        if is_indexed(path, config) and path.is_file():
             found[name] = path
         else:
             unsupported.append(name)
@@ -43,6 +43,10 @@ def find(config: RetrievalTool, agent_folder: Path) -> dict[str, Path]:
         listed = ", ".join(unsupported[:10]) + more
         logger.warning("%s skips files of types that it cannot read: %s.", config.name, listed)
     return found
+
+
+def is_indexed(path: Path, config: RetrievalTool) -> bool:
+    return path.suffix.lower() in _SUFFIXES or path in config.sources
 
 
 async def read(
@@ -55,7 +59,7 @@ async def read(
         chunks = await in_daemon_thread(lambda: list(_of_document(document, config, max_tokens)))
         return Contents(chunks, document.notices)
     try:
-        text = await in_daemon_thread(lambda: read_text(path, MAX_SOURCE_BYTES))
+        text = await in_daemon_thread(lambda: read_text(path, MAX_SOURCE_BYTES, is_data=True))
     except ConfigError as error:
         raise InvalidFileError(str(error)) from None
     if "\0" in text:

@@ -1,0 +1,41 @@
+"""Replaces a runtime's agents while it runs. Each turn ends with those that it began with."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from holodeck.messages.errors import HoloDeckError
+from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions.members import Members
+from holodeck.sessions.recall import Recall
+from holodeck.sessions.services import Services
+
+
+class Succession:
+    """Closes each edition of the agents: an earlier one after its last turn, and all at the end."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._leaving: dict[Members, asyncio.Task[None]] = {}
+
+    def hand_to(self, members: Members, recall: Recall) -> None:
+        """`members` have started."""
+        services = self._services
+        old, services.members, services.recall = services.members, members, recall
+        services.ledger.set_limits(members.top.agent.limits)
+        services.telemetry.follow(members.top.agent)
+        self._leaving[old] = asyncio.create_task(self._close_after(old, [*services.running]))
+
+    async def close(self) -> None:
+        leaving = dict(self._leaving)
+        for task in leaving.values():
+            task.cancel()
+        await asyncio.gather(*leaving.values(), return_exceptions=True)
+        await asyncio.gather(*(members.close() for members in (*leaving, self._services.members)))
+
+    async def _close_after(self, members: Members, turns: Sequence[LiveTurn]) -> None:
+        for turn in turns:
+            with suppress(HoloDeckError):
+                await turn.reply()
+        await members.close()
+        del self._leaving[members]
