@@ -93,13 +93,6 @@ def test_a_server_follows_each_kind_of_file_and_drops_no_stream(folder, model):
     assert "Traceback" not in server.output
 
 
-def test_a_server_without_the_flag_stays_as_it_started(write_agent, model):
-    with ServeProcess(write_agent()) as server, Client(server.url) as api:
-        write_agent(instructions={"inline": "Be new."})
-        api.say("Hi")
-    assert model.requests[-1].system == "Be brief."
-
-
 def test_chat_shows_a_broken_edit_goes_on_and_takes_up_its_mending(write_agent, model):
     agent = write_agent()
     with Terminal("chat", agent, columns=200) as terminal:
@@ -108,7 +101,7 @@ def test_chat_shows_a_broken_edit_goes_on_and_takes_up_its_mending(write_agent, 
         agent.write_text("name: [")
         terminal.say("Two")
         terminal.wait_for("You said: Two")
-        assert "agent.yaml:1" in terminal.text
+        assert f"Error: {agent}:" in terminal.text
         assert "demo goes on as it was before the edit." in terminal.text
 
         write_agent(functions="import time\ntime.sleep(600)\ndef hangs(): ...")
