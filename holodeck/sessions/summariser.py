@@ -127,7 +127,8 @@ class Summariser:
 
     async def _bounds(self, after: str) -> Bounds:
         models = self._models(after)
-        assert models.history  # noqa: S101
+        if not models.history:  # A reload has just taken it away.
+            return Bounds(math.inf, math.inf)
         model, tokens = models.agents[0].model, math.inf
         if model.provider == "anthropic":
             pass  # Its own compaction keeps the tokens down.

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.model import Refuse
+from tests.support.model import Call, Refuse
 from tests.support.terminal import CTRL_C, UP, Terminal, holodeck
 
 PRICED = {"price": {"input": 1000, "output": 1000}}
@@ -23,6 +23,17 @@ def test_retry_and_edit_replace_the_last_exchange_and_keep_its_files(
     assert "zanzibar" in edited.texts("user")[-1]
     assert "Two" not in str(edited.messages)
     assert retried.texts("assistant") == edited.texts("assistant") == ["Fine."]
+
+
+def test_retry_goes_back_past_the_answer_to_an_approval(write_agent, model):
+    model.reply(Call("pay"))
+    with Terminal("chat", write_agent(functions="def pay(): ...", gated=["pay"])) as terminal:
+        terminal.say("Pay")
+        terminal.wait_for_prompt("Allow it? [y/N]")
+        terminal.press("n\r")
+        terminal.say("/retry")
+        terminal.wait_for("You said: Pay")
+    assert model.requests[-1].texts("user") == ["Pay"]
 
 
 def test_cost_counts_replaced_replies_and_is_known_past_a_failure(write_agent, model):

@@ -243,14 +243,13 @@ class Dialogue:
             self.note(f"Attached {path.name}. It goes with your next message.")
 
     async def _last_asked(self) -> _Asked:
-        for file_contents in (False, True):  # Reading every file is slow, and seldom needed.
-            transcript = await self._session.transcript(file_contents=file_contents)
-            turns = transcript.turns if transcript else []
-            if not (asked := [_Asked(t.parent, t.message) for t in turns if t.message]):
-                raise InvalidRequestError("There is no message yet to send again.")
-            if not asked[-1].message.files:
-                break
-        return asked[-1]
+        limit = 1
+        # The turns after a message only bring answers, so no other message's files are read.
+        while (shown := await self._session.transcript(limit=limit)) and len(shown.turns) == limit:
+            if message := shown.turns[0].message:
+                return _Asked(shown.turns[0].parent, message)
+            limit += 1
+        raise InvalidRequestError("There is no message yet to send again.")
 
     async def _edit(self, text: str) -> list[ToolSuspended]:
         asked = await self._last_asked()

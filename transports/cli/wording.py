@@ -158,12 +158,15 @@ def cost(ended: TurnEnded | TurnRecord) -> str:
 
 
 def spent(transcript: Transcript | None) -> list[Text]:
-    """The total counts the replies that were replaced, since they were paid for."""
+    """The total counts summaries and the replies that were replaced, since they were paid for."""
     if not (transcript and transcript.turns):
         return [Text("Nothing has been spent yet.")]
     total = Usage()
     for turn in (*transcript.turns, *transcript.forks):
-        total += Usage(1, turn.tokens_used, turn.cost_usd if turn.tokens_used.total_tokens else 0)
+        total += Usage(turns=1)
+        for part in (turn, turn.summary):
+            if part and part.tokens_used.total_tokens:
+                total += Usage(0, part.tokens_used, part.cost_usd)
     in_all = f"{_tokens(total.tokens_used)}, {_price(total.cost_usd)}, {count(total.turns, 'turn')}"
     return [
         Text.assemble(("Last turn:    ", "dim"), cost(transcript.turns[-1])),
