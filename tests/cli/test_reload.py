@@ -5,7 +5,7 @@ import pytest
 from tests.http.client import CHAT, Client, frames, text_of
 from tests.support.model import Call, Hold
 from tests.support.server import ServeProcess
-from tests.support.terminal import CTRL_C, Terminal
+from tests.support.terminal import CTRL_C, Terminal, holodeck
 from tests.support.waiting import block_until
 
 pytestmark = pytest.mark.slow
@@ -91,6 +91,11 @@ def test_a_server_follows_each_kind_of_file_and_drops_no_stream(folder, model):
         assert result_of("which") == "two Bern 1"
         assert server.stop() == 0
     assert "Traceback" not in server.output
+
+
+def test_reload_does_not_go_with_workers(write_agent):
+    done = holodeck("serve", write_agent(), "--reload", "--workers", "2")
+    assert (done.returncode, "Leave out --workers" in done.stderr) == (1, True)
 
 
 def test_chat_shows_a_broken_edit_goes_on_and_takes_up_its_mending(write_agent, model):
