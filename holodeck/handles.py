@@ -23,6 +23,7 @@ from holodeck.messages.commands import (
 )
 from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError
 from holodeck.messages.events import Event, Update
+from holodeck.messages.keys import check_id
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
 from holodeck.messages.views import ModelRequest, Reply, Transcript
 from holodeck.sessions import inputs, requests
@@ -133,15 +134,22 @@ class Session:
         answers: Sequence[Answer] = (),
         state: dict[str, Any] | None = None,
         response_format: dict[str, Any] | None = None,
+        replaces: str | None = None,
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
         A `request_id` or `answers` that the session has had before give the earlier turn. `parent`
         forks after that turn, or at `START`. `context`, `client_tools` and `response_format`, a
         JSON Schema, hold for this turn alone. `state` replaces the conversation's.
+        `replaces` forks beside that turn, with its files, and its text unless there is another.
         """
         if response_format is not None:
             await inputs.check_response_format(response_format)
+        if replaces is not None:
+            if parent is not None:
+                raise InvalidRequestError("Give either parent or replaces, not both.")
+            parent, asked = await self._asked_in(replaces)
+            message, files = message or asked.content, [*asked.files, *files]
         send = Send(
             self._key,
             str(ULID()),
@@ -234,6 +242,16 @@ class Session:
 
     async def _cancel(self, turn_id: str | None) -> None:
         await self._runtime._host.perform(Cancel(self._key, turn_id))
+
+    async def _asked_in(self, turn_id: str) -> tuple[str, Message]:
+        """A turn's parent, and its message with the files' contents."""
+        page = await self._runtime._host.read(
+            Read(self._key, limit=1, last=check_id(turn_id, "A turn id"))
+        )
+        if not (page and page.turns and (asked := page.turns[0].message)):
+            raise NotFoundError(f"This conversation has no turn {turn_id!r} with a message.")
+        contents = Contents(self._runtime._store_of(self._key), self._key)
+        return page.turns[0].parent, await contents.message(asked)
 
     async def _message(
         self, text: str, files: Sequence[FileSource], message_id: str | None = None

@@ -27,7 +27,9 @@ class Page(Struct, frozen=True):
 def page(conversation: Conversation, read: Read) -> Page:
     uncleared = list(islice(conversation.turns.values(), conversation.cleared, None))
     tip = _latest_below(uncleared, read.branch) if read.branch else conversation.head
-    branch = list(conversation.ancestry(tip))[::-1]
+    if read.last and read.last not in (log.id for log in uncleared):
+        raise NotFoundError(f"This conversation has no turn {read.last!r}.")
+    branch = list(conversation.ancestry(read.last or tip))[::-1]
     ids = [log.id for log in branch]
     if read.before and read.before not in ids:
         raise NotFoundError(f"This branch of the conversation has no turn {read.before!r}.")

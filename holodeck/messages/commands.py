@@ -126,6 +126,8 @@ class Read(_Command, Asks[Transcript | Asleep | None], frozen=True, tag="read"):
     limit: int | None = None
     before: str | None = None
     branch: str | None = None
+    last: str | None = None
+    """The turn to end with, on whichever branch."""
 
 
 class Recover(_Command, Work, Asks[None], frozen=True, tag="recover"):

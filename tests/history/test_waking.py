@@ -11,7 +11,7 @@ from holodeck.sessions import stretches
 from holodeck.sessions.journal import Journal
 from holodeck.store import Key
 from tests.history.talking import at_rest, talk
-from tests.support.model import Call
+from tests.support.model import Call, Hold
 from tests.support.stores import location  # noqa: F401
 
 KEY = Key("demo", "default", "s")
@@ -62,6 +62,21 @@ async def test_a_wake_reads_from_the_last_summary(location, agent, model):  # no
         assert len(model.requests) == 19
         await asleep(runtime)
         assert (await (await runtime.session("s").join(turns[2].id)).result()).content == "Fine."
+
+
+async def test_turns_that_a_stop_left_open_are_resumed_on_the_summary(write_agent, model, writer):
+    agent = write_agent(history={"max_messages": 4}, execution={"recovery": "resume"})
+    async with Runtime(agent) as runtime:
+        await talk(runtime, range(8))
+        model.reply(hold := Hold())
+        await runtime.session("s").submit("Cut off")
+        queued = await runtime.session("s").submit("Queued")
+        await hold.reached
+    async with Runtime(agent) as runtime:
+        assert (await (await runtime.session("s").join(queued.id)).result()).content == "Fine."
+    summary, *said = model.requests[-1].texts("user")
+    assert "Gist 2" in summary
+    assert said == ["Message 6.", "Message 7.", "Cut off", "Queued"]
 
 
 async def test_an_import_keeps_summaries_and_request_ids(agent, model, writer, tmp_path):

@@ -8,7 +8,7 @@ from blacksheep import Response
 from msgspec import Meta, Struct
 from ulid import ULID
 
-from holodeck import File, FileId, InvalidRequestError, OnBusy, Turn
+from holodeck import Agent, File, FileId, InvalidRequestError, OnBusy, Turn
 from holodeck.hosting import MAX_FILES, MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
@@ -37,12 +37,18 @@ class FileContent(Struct):
 
 
 class ChatRequest(Struct):
-    """`on_busy` says what to do when the session is running a turn."""
+    """`on_busy` says what to do when the session is running a turn.
+
+    `parent` forks after that turn. `replaces` forks beside that turn and keeps its files: an edit,
+    or with an empty `message` another reply to the same one.
+    """
 
     message: Text
     session_id: Id | None = None
     files: list[FileContent] | None = None
     on_busy: OnBusy = "enqueue"
+    parent: Id | None = None
+    replaces: Id | None = None
 
 
 class Upload(Struct):
@@ -87,7 +93,7 @@ async def upload(exchange: Exchange) -> Response:
 
 async def _from_json(exchange: Exchange) -> Turn:
     body = await read_json(exchange.request, ChatRequest)
-    check_message(body.message, len(body.files or ()), exchange.runtime.agent)
+    _check(body, len(body.files or ()), exchange.runtime.agent)
     return await _submit(exchange, body, [await _source(file) for file in body.files or ()])
 
 
@@ -102,8 +108,13 @@ async def _from_form(exchange: Exchange) -> Turn:
         body = msgspec.convert(fields, ChatRequest)
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The form is not valid: {error}") from None
-    check_message(body.message, len(form.files), agent)
+    _check(body, len(form.files), agent)
     return await _submit(exchange, body, [*form.files])
+
+
+def _check(body: ChatRequest, files: int, agent: Agent) -> None:
+    if body.message or files or not body.replaces:
+        check_message(body.message, files, agent)
 
 
 async def _source(file: FileContent) -> File | FileId:
@@ -120,7 +131,14 @@ async def _submit(exchange: Exchange, body: ChatRequest, files: list[File | File
         digest = hashlib.sha256(f"{exchange.caller.owner}\n{key}".encode()).digest()
         session_id = session_id or str(ULID.from_bytes(digest[:16]))
     session = exchange.session(session_id)
-    return await session.submit(body.message, files=files, request_id=key, on_busy=body.on_busy)
+    return await session.submit(
+        body.message,
+        files=files,
+        request_id=key,
+        on_busy=body.on_busy,
+        parent=body.parent,
+        replaces=body.replaces,
+    )
 
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
@@ -130,6 +148,8 @@ _FORM = {
     "properties": {
         "message": msgspec.json.schema(Text),
         "session_id": {"type": "string", "maxLength": MAX_ID_LENGTH, "examples": ["s1"]},
+        "parent": {"type": "string", "maxLength": MAX_ID_LENGTH, "default": ""},
+        "replaces": {"type": "string", "maxLength": MAX_ID_LENGTH, "default": ""},
         "on_busy": msgspec.json.schema(OnBusy),
         "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES, "default": []},
     },

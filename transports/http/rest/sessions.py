@@ -1,6 +1,7 @@
 """The REST routes of stored conversations: find, read, rename, join, cancel, approve, delete."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -109,7 +110,10 @@ class Summary(Struct):
 
 
 class StoredMessage(Struct, omit_defaults=True):
-    """A turn's last assistant message has its `status`, spend, and `finish_reason` or `error`."""
+    """A turn's last assistant message has its `status`, spend, and `finish_reason` or `error`.
+
+    A user's message that was edited or answered anew has `versions`: each one's turn, oldest first.
+    """
 
     id: str
     role: Literal["user", "assistant"]
@@ -127,6 +131,7 @@ class StoredMessage(Struct, omit_defaults=True):
     agent: str | None = None
     sources: tuple[holodeck.Source, ...] = ()
     summary: Summary | None = None
+    versions: tuple[str, ...] = ()
 
 
 class SessionDetail(Struct, omit_defaults=True):
@@ -169,8 +174,12 @@ async def read_session(exchange: Exchange) -> Response:
     )
     if not transcript:
         raise NotFoundError(f"No session has the id {session.id!r}.")
-    messages = [message for turn in transcript.turns for message in _messages(turn)]
     pending, state = approvals(transcript.pending), transcript.state or UNSET
+    asked_after = defaultdict(list)
+    for turn in sorted((*transcript.turns, *transcript.forks), key=lambda turn: turn.id):
+        if turn.message:
+            asked_after[turn.parent].append(turn.id)
+    messages = [m for turn in transcript.turns for m in _messages(turn, asked_after[turn.parent])]
     return json_response(
         SessionDetail(
             session.id,
@@ -231,10 +240,16 @@ def _session(exchange: Exchange) -> Session:
     return exchange.session(exchange.path("session_id"))
 
 
-def _messages(turn: TurnRecord) -> Iterator[StoredMessage]:
+def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessage]:
     if turn.message:
         files = tuple(FileSummary(file.name, file.mime_type) for file in turn.message.files)
-        yield StoredMessage(question_id(turn), "user", turn.message.content, files=files)
+        yield StoredMessage(
+            question_id(turn),
+            "user",
+            turn.message.content,
+            files=files,
+            versions=(*versions,) if len(versions) > 1 else (),
+        )
     replies = [_reply(turn, reply) for reply in turn.replies]
     # A turn that has said nothing still needs a message to carry its status, unless it only
     # passed an answer on.

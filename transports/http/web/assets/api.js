@@ -96,7 +96,6 @@ export const agents = () => read("agents");
 export const stats = () => read("stats", { signal: AbortSignal.timeout(10_000) });
 export const tools = () => read("tools");
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });
-export const cancel = (id) => request(`sessions/${segment(id)}/cancel`, { method: "POST" });
 
 export const requests = (id, turnId) =>
   read(`sessions/${segment(id)}/turns/${segment(turnId)}/requests`);
@@ -114,6 +113,11 @@ export function session(id, page, signal) {
   return read(`sessions/${segment(id)}?${new URLSearchParams(page)}`, { signal });
 }
 
+export function cancel(id) {
+  const signal = AbortSignal.timeout(10_000);
+  return request(`sessions/${segment(id)}/cancel`, { method: "POST", signal });
+}
+
 export function rename(id, title) {
   const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify({ title })];
   return request(`sessions/${segment(id)}`, { method: "PATCH", headers, body });
@@ -128,15 +132,16 @@ export const decide = (id, approve, reason) => post(`approvals/${segment(id)}`, 
 
 // The calls below answer with a stream of events.
 
-export function send(agent, id, { text, files, key }, signal) {
+/** `fork` may have `parent` or `replaces`. */
+export function send(agent, id, { text, files, key, fork }) {
   const path = `agent/${segment(agent)}/chat/stream`;
   const headers = { ...STREAM, "Idempotency-Key": key };
-  const fields = { message: text, ...(id && { session_id: id }) };
-  if (!files.length) return post(path + PROGRESS, fields, headers, signal);
+  const fields = { message: text, ...(id && { session_id: id }), ...fork };
+  if (!files.length) return post(path + PROGRESS, fields, headers);
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) body.append(name, value);
   for (const file of files) body.append("files", file);
-  return request(`${path}/multipart${PROGRESS}`, { method: "POST", headers, body, signal });
+  return request(`${path}/multipart${PROGRESS}`, { method: "POST", headers, body });
 }
 
 export function answer(id, callId, approve, signal) {

@@ -4,27 +4,29 @@ import { addressedAgent } from "./agents.js";
 import { Attachments } from "./attachments.js";
 import { DRAFTS } from "./caller.js";
 import { byId } from "./dom.js";
+import { asMessage, asksToSend, fitToText, newKey, touchOnly } from "./typing.js";
 
 const box = byId("message");
-const touchOnly = matchMedia("(hover: none) and (pointer: coarse)");
 
 export class Composer {
   #conversation = null;
   #attachments = new Attachments(() => this.update());
   /** The latest message that may or may not have arrived: its `fingerprint` and its `key`. */
   #attempt = null;
+  /** The files of the other conversations' drafts, by name. They last as long as the page. */
+  #setAside = new Map();
 
   constructor() {
     byId("composer").onsubmit = (event) => {
       event.preventDefault();
       this.#submit();
     };
-    byId("stop").onclick = () => this.#conversation.stop();
+    // The two buttons take each other's place, so the second click of two would hit the other.
+    byId("send").onclick = (event) => event.detail < 2;
+    byId("stop").onclick = (event) => event.detail < 2 && this.#conversation.stop();
     box.oninput = () => this.#edited();
     box.onkeydown = (event) => {
-      // Safari ends a composition before its Enter arrives, and only the key code tells.
-      const composing = event.isComposing || event.keyCode === 229;
-      if (event.key !== "Enter" || event.shiftKey || composing || touchOnly.matches) return;
+      if (!asksToSend(event)) return;
       event.preventDefault();
       this.#submit();
     };
@@ -39,13 +41,31 @@ export class Composer {
   open(conversation) {
     // What was typed while the page was loading belongs to the first conversation.
     const early = this.#conversation ? "" : box.value;
-    if (this.#conversation) this.#attachments.set([]);
+    const files = this.#attachments.files;
+    const isFirst = !this.#conversation;
+    if (!isFirst) {
+      this.#edited();
+      this.#setAside.set(this.#draftName, files);
+    }
     this.#conversation = conversation;
+    if (!isFirst) this.#attachments.set(this.#setAside.get(this.#draftName) ?? []);
+    this.#setAside.delete(this.#draftName);
     const draft = JSON.parse(sessionStorage.getItem(this.#draftName));
     box.value = early || (draft?.text ?? "");
     this.#attempt = draft?.attempt;
     this.#edited();
     this.focus();
+  }
+
+  /** Empties the draft, and gives the function that adds it to the one that is open by then. */
+  takeDraft() {
+    const [text, { files }] = [box.value, this.#attachments];
+    box.value = "";
+    this.#attachments.set([]);
+    return () => {
+      this.#attachments.set([...files, ...this.#attachments.files]);
+      if (text) this.offer(text);
+    };
   }
 
   offer(text) {
@@ -75,8 +95,7 @@ export class Composer {
   }
 
   #edited() {
-    box.style.height = "auto";
-    box.style.height = `${box.scrollHeight}px`;
+    fitToText(box);
     this.update();
     if (!this.#conversation) return;
     const draft = JSON.stringify({ text: box.value, attempt: this.#attempt });
@@ -91,25 +110,28 @@ export class Composer {
     const fingerprint = JSON.stringify([typed, files.map((file) => [file.name, file.size])]);
     if (this.#attempt?.fingerprint !== fingerprint) this.#attempt = { fingerprint, key: newKey() };
     this.#edited();
-    const message = { text: typed.trim(), files, key: this.#attempt.key };
+    const message = { text: asMessage(typed), files, key: this.#attempt.key };
+    const name = this.#draftName;
     this.#conversation.send(
       message,
       () => this.#submit(),
-      () => this.#accepted(typed, files),
+      () => this.#accepted(name, typed, files),
     );
   }
 
-  #accepted(typed, files) {
-    this.#attempt = null;
-    // The user may already be typing the next message.
-    if (box.value.startsWith(typed)) box.value = box.value.slice(typed.length);
-    sessionStorage.removeItem(this.#draftName);
-    box.style.height = "auto";
-    this.#attachments.remove(files);
+  /** The user may already be typing the next message, or be in another conversation. */
+  #accepted(name, typed, files) {
+    const rest = (text) => (text.startsWith(typed) ? text.slice(typed.length) : text);
+    const text = rest(JSON.parse(sessionStorage.getItem(name))?.text ?? "");
+    sessionStorage.removeItem(name);
+    if (name === this.#draftName) {
+      this.#attempt = null;
+      box.value = rest(box.value);
+      fitToText(box);
+      return this.#attachments.remove(files);
+    }
+    if (text) sessionStorage.setItem(name, JSON.stringify({ text }));
+    const unsent = this.#setAside.get(name)?.filter((file) => !files.includes(file));
+    this.#setAside.set(name, unsent);
   }
-}
-
-/** Not `randomUUID`, which plain HTTP does not have beyond localhost. */
-function newKey() {
-  return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }

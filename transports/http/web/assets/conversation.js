@@ -6,14 +6,16 @@
 import * as api from "./api.js";
 import { turnEvents } from "./events.js";
 import { inspect } from "./inspector.js";
-import { clearNotice, showError } from "./notices.js";
+import { announce, clearNotice, showError } from "./notices.js";
 import { pause, poll } from "./polling.js";
+import { holdAt } from "./scroll.js";
 import { Thread } from "./thread.js";
 import { outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
 const PAGE_TURNS = 30;
 const REJOIN_PAUSE_MS = 200;
+const STOP_PAUSE_MS = 500;
 const DECISION_INTERVAL_MS = 2000;
 
 export class Conversation {
@@ -27,8 +29,15 @@ export class Conversation {
   #lastFiles = new Map();
   /** The ids of the calls that wait for an answer, as last shown. */
   #pending = "";
+  /** A turn on the branch that is shown, once the reader has stepped to one. */
+  #branch = "";
+  /** Stands for the turn that is streaming, and says whether a stop is on its way to it. */
+  #playing = null;
 
-  /** `id` is empty until the first message. `page` has `changed()`, `turned()` and `offer(text)`. */
+  /**
+   * `id` is empty until the first message. `page` has `changed()`, `turned()`, `offer(text)`,
+   * `focus()`, `gone()` and `touched(id)`.
+   */
   constructor(agent, id, page) {
     this.id = id;
     this.#agent = agent;
@@ -38,6 +47,8 @@ export class Conversation {
       resend: (turnId, question) => this.#resend(turnId, question),
       inspect: (turnId) => inspect(this.id, turnId),
       goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
+      replace: (turnId, text, key) => this.#replace(turnId, text, key),
+      step: (...where) => this.#step(...where),
       readEarlier: (before) => this.#read({ before }),
     });
     poll(() => this.#lookForDecision(), DECISION_INTERVAL_MS, this.#left.signal);
@@ -52,14 +63,69 @@ export class Conversation {
     if (this.id) this.#work();
   }
 
-  /** `onAccepted` is called once the server has stored the message. */
+  /** `onAccepted` is called once the server has stored the message, even if the reader has left. */
   send(message, retry, onAccepted) {
-    const start = (signal) => api.send(this.#agent, this.id, message, signal);
-    this.#work({ start, retry, message, onAccepted });
+    const fork = message.fork ?? (this.#branch && { parent: this.thread.lastTurnId });
+    const start = async (signal) => {
+      const response = await api.send(this.#agent, this.id, { ...message, fork }).catch((error) => {
+        if (signal.aborted) showError(`Your last message is still a draft. ${error.message}`);
+        throw error;
+      });
+      this.#branch = "";
+      onAccepted?.();
+      if (!signal.aborted) return response;
+      response.body.cancel().catch(() => {});
+      this.#page.touched(this.id);
+      throw signal.reason;
+    };
+    this.#work({ start, retry, message });
   }
 
-  stop() {
-    api.cancel(this.id).catch((error) => showError(error.message, () => this.stop()));
+  /** While the server is out of reach, it is tried again for as long as the turn may be running. */
+  async stop() {
+    const playing = this.#playing;
+    if (!playing || playing.isStopping) return;
+    playing.isStopping = true;
+    for (let tries = 0; this.#playing === playing; tries++) {
+      try {
+        await api.cancel(this.id);
+        break;
+      } catch (error) {
+        if (!error.retriable) {
+          showError(error.message);
+          break;
+        }
+        if (!tries) this.thread.remark("This will stop once the server can be reached.");
+        await pause(Math.max(STOP_PAUSE_MS, error.waitMs ?? 0));
+      }
+    }
+    playing.isStopping = false;
+    this.thread.remark("");
+  }
+
+  /** An edit, or with no text another reply. The server brings the message's files along. */
+  #replace(turnId, text, key) {
+    const message = { text, files: [], key, fork: { replaces: turnId } };
+    this.send(message, () => this.#replace(turnId, text, key));
+  }
+
+  #step(turnId, direction, top) {
+    const start = async () => {
+      const page = await this.#read({ branch: turnId });
+      // That branch may have gone on for many pages.
+      while (page.earlier && !page.messages.some((message) => message.id === turnId)) {
+        const earlier = await this.#read({ branch: turnId, before: page.earlier });
+        page.messages.unshift(...earlier.messages);
+        page.earlier = earlier.earlier;
+      }
+      this.#branch = turnId;
+      this.thread.show(page);
+      const question = this.thread.questionOf(turnId);
+      holdAt(question.controls, top);
+      question.focusStep(direction);
+      announce(`Version ${question.version}: ${question.text}`);
+    };
+    this.#work({ start, retry: () => this.#step(turnId, direction, top) });
   }
 
   #answer(callId, approve) {
@@ -69,6 +135,7 @@ export class Conversation {
 
   /** A late answer gets the first answer's turn, or a 404: only the stored decision tells. */
   async #sendAnswer(callId, approve, signal) {
+    this.#branch = "";
     const answered = await api.answer(this.id, callId, approve, signal).catch((error) => {
       if (error.retriable) throw error;
       return error;
@@ -123,6 +190,9 @@ export class Conversation {
       }
     } catch (error) {
       if (signal.aborted) return;
+      // What is missing may be the conversation itself, which the page then leaves.
+      if (error.code === "not_found") await this.#showStored().catch(() => {});
+      if (signal.aborted) return;
       showError(error.message, error.retriable && (retry ?? (() => this.refresh())));
       if (!(error instanceof api.ApiError)) reportError(error);
     } finally {
@@ -130,28 +200,49 @@ export class Conversation {
     }
   }
 
-  async #follow(response, { message, onAccepted } = {}) {
+  async #follow(response, { message } = {}) {
     let take;
     for await (const [name, data] of turnEvents(response, this.#left.signal)) {
       if (name !== "stream_start") {
         take(name, data);
         continue;
       }
-      onAccepted?.();
       if (message) this.#lastFiles = new Map([[data.message_id, message.files]]);
       this.id = data.session_id;
       this.title ||= message?.text ?? "";
-      take = this.thread.play(data.message_id, message);
+      take = this.thread.play(data.message_id, this.#asked(message));
+      this.#playing = { isStopping: false };
       this.#enter("streaming");
       this.#page.turned();
     }
+    this.#playing = null;
     this.#enter("waiting");
     this.#page.turned();
   }
 
+  /** What to show of a message that has been accepted, in place of any that it replaces. */
+  #asked(message) {
+    const replaced = this.thread.questionOf(message?.fork?.replaces);
+    if (!replaced) return message;
+    this.thread.cutAt(message.fork.replaces);
+    this.#page.focus();
+    return { text: message.text || replaced.text, files: replaced.files };
+  }
+
   /** Resolves to whether a turn is running. */
   async #showStored() {
-    const stored = await this.#read();
+    const stored = await this.#read().catch((error) => {
+      if (error.code !== "not_found") throw error;
+    });
+    // Somebody has gone on elsewhere, or has cleared the conversation.
+    if (this.#branch && (!stored || stored.busy)) {
+      this.#branch = "";
+      return this.#showStored();
+    }
+    if (!stored) {
+      this.#page.gone();
+      this.#left.signal.throwIfAborted();
+    }
     this.title = stored.title;
     this.#pending = pendingIds(stored);
     this.thread.show(stored);
@@ -159,7 +250,8 @@ export class Conversation {
   }
 
   #read(page) {
-    return api.session(this.id, { limit: PAGE_TURNS, ...page }, this.#left.signal);
+    const query = { limit: PAGE_TURNS, ...(this.#branch && { branch: this.#branch }), ...page };
+    return api.session(this.id, query, this.#left.signal);
   }
 
   #enter(state) {

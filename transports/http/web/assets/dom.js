@@ -21,6 +21,10 @@ export function iconButton(name, ariaLabel, onclick) {
   return element("button", { type: "button", className: "icon", ariaLabel, onclick }, icon(name));
 }
 
+export function titledButton(name, label, onclick) {
+  return Object.assign(iconButton(name, label, onclick), { title: label });
+}
+
 /** Shows a dialog that Escape does not dismiss, and gives the function that does. */
 export function showInsistently(dialog) {
   dialog.onclose = () => dialog.open || dialog.showModal();

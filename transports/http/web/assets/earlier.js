@@ -10,13 +10,13 @@ export class Earlier {
   #load;
   #isLoading = false;
   #observer = new IntersectionObserver(
-    (entries) => entries.at(-1).isIntersecting && this.#press(),
+    (entries) => entries.at(-1).isIntersecting && this.press(),
     { root: byId("scroller"), rootMargin: "400px 0px 0px" },
   );
 
   constructor(load) {
     this.#load = load;
-    this.node.onclick = () => this.#press();
+    this.node.onclick = () => this.press();
   }
 
   set isOffered(offered) {
@@ -27,14 +27,14 @@ export class Earlier {
     if (offered) requestAnimationFrame(() => this.#observer.observe(this.node));
   }
 
-  async #press() {
+  async press() {
     if (this.#isLoading) return;
     this.#isLoading = true;
     this.node.textContent = "Loading…";
     try {
       await this.#load();
     } catch (error) {
-      if (this.node.isConnected) showError(error.message, () => this.#press());
+      if (this.node.isConnected) showError(error.message, () => this.press());
     } finally {
       this.#isLoading = false;
       this.node.textContent = LABEL;

@@ -18,6 +18,7 @@ const INBOX_INTERVAL_MS = 5000;
 const composer = new Composer();
 const conversations = new History(deleted, renamed);
 const inbox = new Inbox(() => conversation.refresh());
+const otherTabs = new BroadcastChannel(`holodeck.deleted:${location.pathname}`);
 let agent;
 let conversation;
 
@@ -28,6 +29,9 @@ function open() {
     changed,
     turned,
     offer: (text) => composer.offer(text),
+    focus: () => composer.focus(),
+    gone,
+    touched,
   });
   byId("thread").replaceChildren(conversation.thread.node);
   composer.open(conversation);
@@ -54,7 +58,29 @@ function changed() {
   }
 }
 
+/** The open conversation is not on the server. What was typed for it moves to a new one. */
+function gone() {
+  const wasShown = Boolean(conversation.thread.lastTurnId);
+  const putBack = composer.takeDraft();
+  history.replaceState(null, "", "#");
+  open();
+  putBack();
+  turned();
+  showError(
+    wasShown
+      ? "That conversation has been deleted. This is a new one."
+      : "That conversation has been deleted, or the link is wrong. This is a new one.",
+  );
+}
+
+/** Another tab has deleted a conversation, or a message has reached one that the reader had left. */
+function touched(id) {
+  if (id === conversation.id) conversation.refresh();
+  turned();
+}
+
 function deleted(id) {
+  otherTabs.postMessage(id);
   if (id === conversation.id) location.replace("#");
   else composer.focus();
 }
@@ -100,6 +126,7 @@ async function start() {
   inbox.refresh().catch(() => {});
   poll(checkCallerAndInbox, INBOX_INTERVAL_MS);
   addEventListener("hashchange", open);
+  otherTabs.onmessage = ({ data: id }) => touched(id);
   // The conversation may have gone on in another tab or in the terminal.
   document.addEventListener("visibilitychange", async () => {
     if (document.hidden) return;

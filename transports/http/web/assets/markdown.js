@@ -6,18 +6,19 @@
 import { copyButton } from "./clipboard.js";
 import { element } from "./dom.js";
 import hljs from "./vendor/highlight.min.js";
-import { Marked } from "./vendor/marked.esm.js";
+import { Marked, Tokenizer } from "./vendor/marked.esm.js";
 import "./vendor/purify.min.js";
 
 const LONGEST_HIGHLIGHTED = 20_000;
+const LONGEST_UNBROKEN_CELL = 24;
 const TAGS = `a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong
   table tbody td th thead tr ul`.split(/\s+/);
 const STRICT = { RETURN_DOM_FRAGMENT: true, ALLOW_ARIA_ATTR: false, ALLOW_DATA_ATTR: false };
 const PROSE = {
   ...STRICT,
   ALLOWED_TAGS: TAGS,
-  ALLOWED_ATTR: ["align", "class", "href", "start"],
-  ADD_URI_SAFE_ATTR: ["align", "start"],
+  ALLOWED_ATTR: ["align", "class", "href", "start", "value"],
+  ADD_URI_SAFE_ATTR: ["align", "start", "value"],
   ALLOWED_URI_REGEXP: /^(?:https?:\/\/|mailto:)/i,
 };
 const CODE = { ...STRICT, ALLOWED_TAGS: ["span"], ALLOWED_ATTR: ["class"] };
@@ -28,8 +29,34 @@ const marked = new Marked({
     // To marked, `undefined` is no match and `false` asks for its own rule. Tables need <br>.
     html: () => undefined,
     tag: (source) => (/^<br ?\/?>/i.test(source) ? false : undefined),
+    // The rest keep what Markdown would swallow: the signs in `10~20` and `2*3*4`, and spare cells.
+    del: (source) => (source.startsWith("~~") ? false : undefined),
+    emStrong(source, _, before) {
+      const [raw] = (/[A-Za-z\d)]/.test(before) && /^\*(?!\*)|^\*\*(?=[\d(-])/.exec(source)) || [];
+      return raw ? { type: "text", raw, text: raw } : false;
+    },
+    table(source) {
+      const table = Tokenizer.prototype.table.call(this, source);
+      const fits = (line) => cellsIn(line) <= table.header.length;
+      return table?.raw.split("\n").every(fits) ? table : undefined;
+    },
   },
   renderer: {
+    def({ raw }) {
+      return `<p>${this.parser.parseInline(marked.Lexer.lexInline(raw.trim(), marked.defaults))}</p>`;
+    },
+    /** A browser counts on from the first number, which is right only if they are all the same. */
+    list({ ordered, items }) {
+      const numbers = items.map(({ raw }) => Number.parseInt(raw, 10));
+      if (!ordered || numbers.every((n, at) => n === numbers[0] || n === numbers[0] + at)) return false;
+      const item = (each, at) => this.listitem(each).replace("<li", `<li value="${numbers[at]}"`);
+      return `<ol>${items.map(item).join("")}</ol>`;
+    },
+    /** A file's name is no address to open, but it is a source. */
+    link({ href, text, tokens }) {
+      if (!href || href === text || /^(?:#|[a-z][\w+.-]*:)/i.test(href)) return false;
+      return this.parser.parseInline([...tokens, { type: "text", raw: href, text: ` (${href})` }]);
+    },
     checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
     image({ href, text }) {
       const label = `Image: ${text || href}`;
@@ -66,12 +93,19 @@ export function renderMarkdown(source) {
   each("a", openElsewhere);
   each("pre > code", frameCode);
   each("table", (table) => (table.tabIndex = 0));
+  each("th, td", (cell) => {
+    if (cell.textContent.length > LONGEST_UNBROKEN_CELL) cell.className = "wordy";
+  });
   return fragment;
 }
 
 export function highlight(code, language) {
   if (code.length > LONGEST_HIGHLIGHTED || !hljs.getLanguage(language)) return code;
   return DOMPurify.sanitize(hljs.highlight(code, { language }).value, CODE);
+}
+
+function cellsIn(line) {
+  return line.replace(/\\./g, "x").replace(/^\s*\||[|\s]+$/g, "").split("|").length;
 }
 
 function openElsewhere(link) {

@@ -6,6 +6,7 @@
 
 import { element } from "./dom.js";
 import { renderMarkdown, splitBlocks } from "./markdown.js";
+import { morph } from "./morph.js";
 
 const LONG_BLOCK = 3000;
 const GROWTH = 1.1;
@@ -28,9 +29,7 @@ export class Prose {
   /** Renders the whole, since a later line, such as a link's definition, can change a block. */
   finish() {
     cancelAnimationFrame(this.#frame);
-    const whole = element("div", { className: "prose" }, renderMarkdown(this.source));
-    // Leaving equal nodes in place keeps what the reader has selected.
-    if (!whole.isEqualNode(this.node)) this.node.replaceChildren(...whole.childNodes);
+    morph(this.node, [...this.node.childNodes], rendered(this.source));
   }
 
   #show() {
@@ -47,16 +46,20 @@ export class Prose {
   }
 
   #renderOpen() {
-    for (const node of this.#openNodes) node.remove();
     const blocks = splitBlocks(this.#open);
     // Until its first line is whole, the last block may turn out to belong to the one before.
     const closed = blocks.slice(0, blocks.at(-1)?.includes("\n") ? -1 : -2).join("");
+    let final = [];
     if (closed && this.#open.startsWith(closed)) {
-      this.node.append(renderMarkdown(closed));
+      final = rendered(closed);
       this.#open = this.#open.slice(closed.length);
     }
-    this.#openNodes = [...element("div", {}, renderMarkdown(this.#open)).childNodes];
-    this.node.append(...this.#openNodes);
+    const fresh = [...final, ...rendered(this.#open)];
+    this.#openNodes = morph(this.node, this.#openNodes, fresh).slice(final.length);
     this.#renderedLength = this.#open.length;
   }
+}
+
+function rendered(source) {
+  return [...element("div", {}, renderMarkdown(source)).childNodes];
 }

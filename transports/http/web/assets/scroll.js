@@ -22,6 +22,14 @@ export function keepingInPlace(node, change) {
   lastTop = scroller.scrollTop;
 }
 
+/** Scrolls `node` to this distance from the top of the window, and stays there. */
+export function holdAt(node, top) {
+  following = false;
+  scroller.scrollTop += node.getBoundingClientRect().top - top;
+  lastTop = scroller.scrollTop;
+  scroller.onscroll();
+}
+
 scroller.onscroll = () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
   const below = scrollHeight - scrollTop - clientHeight;

@@ -6,9 +6,11 @@ import { playChildEvent, showChild } from "./child-work.js";
 import { element } from "./dom.js";
 import { Earlier } from "./earlier.js";
 import { announce } from "./notices.js";
+import { Question } from "./question.js";
 import { keepingInPlace } from "./scroll.js";
 import { statusOf, ToolCard } from "./tool-card.js";
 import { Turn } from "./turn.js";
+import { newKey } from "./typing.js";
 import { SUMMARISED, outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
 const OPEN = ["running", "queued"];
@@ -16,7 +18,8 @@ const OPEN = ["running", "queued"];
 export class Thread {
   #list = element("div", {});
   #earlier = new Earlier(() => this.#showEarlier());
-  node = element("div", {}, this.#earlier.node, this.#list);
+  #remark = element("p", { className: "remark", hidden: true });
+  node = element("div", {}, this.#earlier.node, this.#list, this.#remark);
   /** What names the page before the first turn shown, if there is one. */
   #before;
   #turns = new Map();
@@ -28,8 +31,8 @@ export class Thread {
   #speaker;
 
   /**
-   * `actions` has `answer(callId, approve)`, `resend(turnId, question)`, `goOn(turnId)` and
-   * `readEarlier(before)`.
+   * `actions` has `answer(callId, approve)`, `resend(turnId, question)`, `goOn(turnId)`,
+   * `inspect(turnId)`, `readEarlier(before)` and those of a `Question`.
    */
   constructor(agent, actions) {
     this.#agent = agent;
@@ -79,6 +82,7 @@ export class Thread {
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
       const inspect = caller.may_inspect && (() => this.#actions.inspect(record.id));
       if (!OPEN.includes(record.status)) turn.showSpend(record.spend, inspect);
+      turn.question?.showVersions(record.question?.versions);
       if (record.summary) turn.showSummary(record.summary.text);
       previous = turn.node;
     }
@@ -91,6 +95,28 @@ export class Thread {
       if (asking.has(call.id)) card.ask(asking.get(call.id));
       else card.setStatus(statusOf(call), call.result);
     }
+  }
+
+  get lastTurnId() {
+    return this.#idOf(this.#list.lastChild);
+  }
+
+  /** Shows a line under the last turn, until it is given none. */
+  remark(text) {
+    Object.assign(this.#remark, { textContent: text, hidden: !text });
+    if (text) announce(text);
+  }
+
+  questionOf(turnId) {
+    return this.#turns.get(turnId)?.question;
+  }
+
+  /** Removes a turn and all after it. */
+  cutAt(turnId) {
+    const first = this.#turns.get(turnId)?.node;
+    while (first?.nextSibling) first.nextSibling.remove();
+    first?.remove();
+    for (const [id, { node }] of this.#turns) if (!node.parentNode) this.#turns.delete(id);
   }
 
   decisionOf(callId) {
@@ -150,9 +176,24 @@ export class Thread {
     };
   }
 
+  #idOf(node) {
+    return [...this.#turns].find(([, turn]) => turn.node === node)?.[0];
+  }
+
+  /** A turn that went on after an approval is part of the reply to an earlier message. */
+  async #regenerate(turnId) {
+    while (turnId && !this.questionOf(turnId)) {
+      const { node } = this.#turns.get(turnId);
+      if (!node.previousSibling && this.#before) await this.#earlier.press();
+      turnId = this.#idOf(node.previousSibling);
+    }
+    if (turnId) this.#actions.replace(turnId, "", newKey());
+  }
+
   #turn(id, question) {
     if (!this.#turns.has(id)) {
-      this.#turns.set(id, new Turn(this.#agent, question));
+      const asked = question && new Question(id, question, this.#actions);
+      this.#turns.set(id, new Turn(this.#agent, asked, () => this.#regenerate(id)));
       this.#list.append(this.#turns.get(id).node);
     }
     return this.#turns.get(id);
@@ -194,7 +235,7 @@ function storedTurns(messages) {
   for (const message of messages) {
     if (message.role === "user") {
       const files = (message.files ?? []).map((file) => ({ name: file.filename }));
-      question = { text: message.content, files };
+      question = { text: message.content, files, versions: message.versions };
       continue;
     }
     replies.push(message);

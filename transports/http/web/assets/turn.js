@@ -1,7 +1,7 @@
 // Shows one turn: the user's message, the reply's text and tool cards in order, and how it ended.
 
 import { copyButton } from "./clipboard.js";
-import { element, fileChip, icon, iconButton } from "./dom.js";
+import { element, icon, iconButton, titledButton } from "./dom.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
 import { sourcesFold } from "./sources.js";
@@ -26,14 +26,17 @@ export class Turn {
   #thinking = null;
   #agent;
   #speaker;
+  #regenerate;
 
   /** A turn that goes on after an approval has no `question`. */
-  constructor(agent, question) {
+  constructor(agent, question, regenerate) {
+    this.question = question;
+    this.#regenerate = regenerate;
     this.#agent = agent;
     this.node = element(
       "article",
       { className: "turn" },
-      question && asked(question),
+      question?.node,
       element("h2", { className: "unseen" }, agent),
       this.#reply,
     );
@@ -111,6 +114,7 @@ export class Turn {
         "footer",
         {},
         this.text && copyButton("Copy reply", () => this.text),
+        titledButton("again", "Regenerate reply", this.#regenerate),
         remark && element("span", {}, remark),
       ),
     );
@@ -162,15 +166,4 @@ function keepMatching(pieces, whole) {
   }
   for (const piece of pieces.splice(kept)) piece.node.remove();
   return whole.slice(offset);
-}
-
-function asked({ text, files }) {
-  const chips = files.map((file) => fileChip(file.name));
-  return element(
-    "div",
-    { className: "asked" },
-    element("h2", { className: "unseen" }, "You"),
-    chips.length > 0 && element("ul", { className: "files" }, ...chips),
-    text && element("p", { className: "verbatim", dir: "auto" }, text),
-  );
 }
