@@ -39,6 +39,7 @@ def test_schemathesis_finds_no_difference_between_the_document_and_the_server(
     serve, write_agent, provider, model, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("HOLODECK_API_KEYS", "web:the-right-key")
+    monkeypatch.setenv("HOLODECK_ROLES", "web:admin")
     api = serve(write_agent(provider, functions=TOOLS, gated=["refund"]))
 
     def varied(request):

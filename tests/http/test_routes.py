@@ -40,6 +40,7 @@ ROUTES = {
     "GET /sessions/{session_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/stream": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/turns/{message_id}": (NOT_FOUND, {}),
+    "GET /sessions/{session_id}/turns/{message_id}/requests": ((401, 403, 403, 404), {}),
     "POST /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, YES),
     "POST /sessions/{session_id}/cancel": (NOTHING_TO_DO, {}),
     "DELETE /sessions/{session_id}": (NOTHING_TO_DO, {}),
