@@ -1,7 +1,7 @@
 # Every target sets up what it needs, given Python 3.11 or later.
 PYTHON ?= python3
 AGENT ?= docs/examples/hello/agent.yaml
-BENCHMARKS ?= cost scale recovery claude cluster postgres workers startup documents retrieval search history
+BENCHMARKS ?= cost scale recovery claude cluster postgres workers startup documents retrieval vector_databases search history
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \

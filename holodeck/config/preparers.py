@@ -17,6 +17,7 @@ from holodeck.config.reader import INVALID, Preparer, Reader
 from holodeck.config.scalars import BOOLEANS
 from holodeck.config.section import Text
 from holodeck.config.settings import Settings
+from holodeck.config.tools import Database
 from holodeck.config.unknown_keys import hint
 
 Prepared = tuple[dict[str, Node], dict[str, Any]]
@@ -211,20 +212,44 @@ def _mcp_tool(reader: Reader, node: Node, key: str) -> Prepared:
 
 def _retrieval_tool(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
     entries = node.entries
-    if database := entries.pop("database", None):
-        reader.ignored.append("database (the built-in index serves every retrieval tool)")
-        if (name := reader.peek(database)) and name not in settings.vectorstores:
-            advice = hint(name, settings.vectorstores)
-            message = f"config.yaml has no {name!r} under `vectorstores`.{advice}"
-            reader.warn(database, f"{key}.database", message)
+    values = {"database": _database(settings, reader, node, entries, key)}
     if "source" not in entries or not isinstance(entries["source"].value, list):
-        return entries, {}
+        return entries, values
     paths = reader.read(listed := entries.pop("source"), tuple[Path, ...], f"{key}.source")
     if not paths:
         paths = reader.reject(listed, f"{key}.source", "is empty. Name a file, folder or glob.")
     if paths is INVALID:
-        return entries, {"source": INVALID}
-    return entries, {"source": paths[0], "further_sources": paths[1:]}
+        return entries, values | {"source": INVALID}
+    return entries, values | {"source": paths[0], "further_sources": paths[1:]}
+
+
+def _database(
+    settings: Settings, reader: Reader, tool: Node, entries: dict[str, Node], key: str
+) -> Any:
+    """Only with `index: database` is it read, so that no file starts to write to one unasked."""
+    given, index = entries.pop("database", None), entries.get("index")
+    wish = loose(reader.peek(index))
+    is_on = wish == "database"
+    if index and not is_on and wish != "builtin":
+        del entries["index"]
+        if wish or reader.unset(index) or not isinstance(index.value, str):
+            reader.warn(index, f"{key}.index", "is ignored. It must be builtin or database.")
+    key = f"{key}.database"
+    if not given:
+        problem = "is missing. Give {provider, connection_string}, or a name from config.yaml."
+        return reader.reject(tool, key, problem) if is_on else None
+    if (name := reader.peek(given)) and name not in settings.vectorstores:
+        advice = hint(name, settings.vectorstores)
+        problem = f"config.yaml has no {name!r} under `vectorstores`.{advice}"
+        if "://" in name:  # It may hold a password.
+            problem = "is a URL. Write {provider: ..., connection_string: ...}."
+        if is_on:
+            return reader.reject(given, key, problem)
+        reader.warn(given, key, problem)
+    if is_on:
+        return reader.read(settings.vectorstores[name] if name else given, Database, key)
+    reader.ignored.append("database (the built-in index serves a tool without `index: database`)")
+    return None
 
 
 def _observability(reader: Reader, node: Node, key: str) -> Prepared:

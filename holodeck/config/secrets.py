@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from holodeck.config.placeholders import PLACEHOLDER
 from holodeck.config.schema import Agent, AgentTool, McpTool, Model, OpenApiTool, PromptTool
+from holodeck.config.tools import RetrievalTool
 
 MASK = "[redacted]"
 _SHORTEST = 7
@@ -72,6 +73,8 @@ def _own_secrets(agent: Agent) -> Iterator[str]:
             yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
         elif isinstance(tool, OpenApiTool):
             yield from _in_address(f"{tool.spec} {tool.url or ''}")
+        elif isinstance(tool, RetrievalTool) and tool.database:
+            yield from _in_address(tool.database.connection_string)
         elif isinstance(tool, AgentTool):
             yield from _in_headers(tool.headers)
             yield from _in_address(tool.url or "")

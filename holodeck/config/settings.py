@@ -16,7 +16,7 @@ class Settings(Struct):
 
     providers: list[dict[str, Node]] = []
     """Each file's model blocks, the user's own first."""
-    vectorstores: set[str] = set()
+    vectorstores: dict[str, Node] = {}
     execution: dict[str, Node] = {}
     mcp_servers: dict[str, Node] = {}
 

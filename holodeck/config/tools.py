@@ -236,12 +236,40 @@ class MemoryTool(ToolConfig, frozen=True, kw_only=True, tag="memory"):
     max_facts: Annotated[int, Meta(ge=1, le=MOST_FACTS), Key("The most for one owner.")] = 50
 
 
+class Database(Section, frozen=True, kw_only=True):
+    """A vector database, and how to reach it."""
+
+    provider: Annotated[Literal["postgres", "chromadb"], Key("Its kind, and the extra's name.")]
+    connection_string: Annotated[Text, Key("Its URL.")]
+
+    @property
+    def client(self) -> str:
+        """The module that the extra brings."""
+        return "asyncpg" if self.provider == "postgres" else "chromadb"
+
+    def __repr__(self) -> str:
+        # The URL holds a password.
+        return f"Database(provider={self.provider!r})"
+
+
 class _Searching(ToolConfig, frozen=True, kw_only=True):
     """What the retrieval tools have in common."""
 
     source: Annotated[Path, _SOURCE]
     further_sources: tuple[Path, ...] = ()
     """Where the file gives a list, all but the first."""
+    index: Annotated[
+        Literal["builtin", "database"],
+        Key("Where the index is: beside the agent, or in `database`."),
+    ] = "builtin"
+    database: Annotated[
+        Database | None,
+        Key(
+            "A provider and connection_string, or a name in config.yaml. Needs `index: database`.",
+            typed=dict[str, Any] | str,
+        ),
+    ] = None
+    """None unless `index` is `database`."""
 
     @property
     def sources(self) -> tuple[Path, ...]:

@@ -73,7 +73,8 @@ def test_keys_without_effect_share_one_notice_and_need_no_variables(load, caplog
     """)
     [notice] = caplog.messages
     assert notice.endswith(
-        "deployment, database (the built-in index serves every retrieval tool), defer_loading."
+        "deployment, database (the built-in index serves a tool without `index: database`), "
+        "defer_loading."
     )
 
 

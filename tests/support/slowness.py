@@ -17,7 +17,7 @@ SLOW_WORDS = {
     "subprocess",
     "create_subprocess_exec",
 }
-SLOW_CHOICES = {"anthropic", "local", "mcp", "nats", "pgbouncer", "postgres"}
+SLOW_CHOICES = {"anthropic", "chromadb", "local", "mcp", "nats", "pgbouncer", "postgres"}
 """The providers, the kind of tool and the store that run as a program of their own."""
 CONVERTED = (".docx", ".pdf", ".pptx", ".xlsx")
 """Files that a worker process reads."""

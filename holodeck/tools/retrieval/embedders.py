@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -143,14 +144,23 @@ async def _local(name: str, agent: Agent, startup: Startup) -> Embedder:
     wanted = {"repository": entry["sources"]["hf"], "files": files}
     async with child.start("hub", name, wanted, agent, startup) as folder:
         pass
-    engine = await in_daemon_thread(
-        lambda: TextEmbedding(entry["model"], cache_dir=folder, specific_model_path=folder)
-    )
+
+    @lru_cache(1)
+    def engine(threads: int | None) -> TextEmbedding:
+        return TextEmbedding(entry["model"], folder, threads, specific_model_path=folder)
+
+    def run(texts: list[str]) -> Vectors:
+        # A query gets one thread: the others would spin for far longer than it takes.
+        with loading:
+            loaded = engine(1 if len(texts) == 1 else None)
+        return _unit(list(loaded.embed(texts)))
 
     async def embed(texts: list[str]) -> Vectors:
         # Not a daemon thread: an exit in the middle of native code would abort the process.
-        return await to_thread.run_sync(lambda: _unit(list(engine.embed(texts))))
+        return await to_thread.run_sync(run, texts)
 
+    loading = threading.Lock()
+    await in_daemon_thread(lambda: engine(1))
     return Embedder(f"local {entry['model']}", embed, 16, LOCAL_TOKENS)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from holodeck.messages.values import Source
 from holodeck.tools.retrieval import keywords
-from holodeck.tools.retrieval.chunk import Contents
+from holodeck.tools.retrieval.chunk import Chunk, Contents
 from holodeck.tools.retrieval.embedders import Vectors
 
 FORMAT = 1
@@ -47,8 +47,9 @@ Neighbours = dict[bytes, float]
 class Index:
     """A source's chunks in SQLite, searched by vector or by keyword."""
 
-    def __init__(self, path: Path, embedder: str, *, afresh: bool) -> None:
-        if afresh:
+    def __init__(self, path: Path | None, embedder: str, *, afresh: bool) -> None:
+        """Without a `path` it is private, and what memory does not hold is in a temporary file."""
+        if path and afresh:
             for suffix in ("-wal", "-shm", ""):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
         self.size = 0
@@ -56,7 +57,7 @@ class Index:
         self._digests: list[bytes] = []
         self._vectors: Vectors = np.empty((0, 0), np.float32)
         self._matches = lru_cache(4096)(self._count_matches)
-        self._db = sqlite3.connect(path)
+        self._db = sqlite3.connect(path or "")
         try:
             self._db.executescript(_TABLES)
         except sqlite3.Error:
@@ -72,6 +73,12 @@ class Index:
     def notices(self) -> tuple[str, ...]:
         rows = self._db.execute("SELECT file, notice FROM notices ORDER BY file, rowid")
         return tuple(f"{file} {notice}." for file, notice in rows)
+
+    def contents(self, file: str) -> Contents:
+        query = "SELECT place, text, searched FROM chunks WHERE file = ? ORDER BY id"
+        chunks = [Chunk(*row) for row in self._db.execute(query, (file,))]
+        rows = self._db.execute("SELECT notice FROM notices WHERE file = ? ORDER BY rowid", (file,))
+        return Contents(chunks, tuple(notice for (notice,) in rows))
 
     def edition(self) -> str:
         """Changes when a file does, and when the index is built afresh."""
@@ -129,7 +136,7 @@ class Index:
         """Keep to what the file holds now, and load its vectors."""
         db = self._db
         db.execute("BEGIN")
-        self.size = db.execute("SELECT count(*) FROM chunks").fetchone()[0]
+        self.recount()
         count = db.execute("SELECT count(*) FROM vectors").fetchone()[0]
         for row, (digest, vector) in enumerate(db.execute("SELECT digest, vector FROM vectors")):
             if not row:
@@ -138,6 +145,11 @@ class Index:
                 raise sqlite3.DataError("its vectors differ in length")
             self._vectors[row] = np.frombuffer(vector, np.float32)
             self._digests.append(digest)
+
+    def recount(self) -> None:
+        """After a change, and before a search."""
+        self.size = self._db.execute("SELECT count(*) FROM chunks").fetchone()[0]
+        self._matches.cache_clear()
 
     def nearest(self, query: Vectors, count: int) -> Neighbours:
         if not self._digests:

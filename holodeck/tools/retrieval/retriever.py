@@ -10,9 +10,10 @@ from contextlib import AsyncExitStack
 from msgspec import Struct
 
 from holodeck.config.schema import Agent, HierarchicalTool, RetrievalTool, VectorstoreTool
-from holodeck.messages.errors import BackendError
+from holodeck.messages.errors import BackendError, StoreError
 from holodeck.messages.values import Source, storable
 from holodeck.system.startup import Startup
+from holodeck.tools.retrieval.databases.shared import SharedIndex
 from holodeck.tools.retrieval.embedders import open_embedder
 from holodeck.tools.retrieval.index import Neighbours, Ranking
 from holodeck.tools.retrieval.ingestion import Ingestion
@@ -52,7 +53,7 @@ class IndexReport(Struct, frozen=True):
 class Retriever:
     """One tool's index, up to date and ready to search."""
 
-    def __init__(self, ingestion: Ingestion, home: LocalIndex) -> None:
+    def __init__(self, ingestion: Ingestion, home: LocalIndex | SharedIndex) -> None:
         self._ingestion = ingestion
         self._config = ingestion.config
         self._home = home
@@ -67,14 +68,16 @@ class Retriever:
     async def search(self, query: str) -> list[Hit]:
         """The best passages, the best first. Raises `BackendError` if it cannot search."""
         query = unicodedata.normalize("NFC", storable(query.strip()[:MAX_QUERY_CHARACTERS]))
+        embedder = self._ingestion.embedder
+        vector = (await embedder.embed([query]))[0] if embedder else None
         try:
             await self._home.refresh()
             if not self._home.index.size:
                 return []
-            near: Neighbours = {}
-            if embedder := self._ingestion.embedder:
-                near = await self._home.nearest((await embedder.embed([query]))[0], self._depth)
+            near = {} if vector is None else await self._home.nearest(vector, self._depth)
             return await self._ingestion.run(self._hits, query, near)
+        except StoreError as error:
+            raise BackendError(str(error)) from None
         except sqlite3.Error as error:
             reason = f"The index needs rebuilding with --force-ingest: {error}."
             raise BackendError(reason) from None
@@ -109,7 +112,7 @@ async def open_retriever(
         embedder = await open_embedder(None, None, agent, startup, exit_stack)
     ingestion = Ingestion(config, embedder, agent, startup)
     exit_stack.callback(ingestion.close)
-    home = LocalIndex(ingestion)
+    home = SharedIndex(ingestion, config.database) if config.database else LocalIndex(ingestion)
     await home.open(exit_stack)
     if not home.index.size:
         sources = ", ".join(map(str, config.sources))

@@ -1,0 +1,176 @@
+"""Publishes a tool's index to a database as whole editions, and follows those of other processes.
+
+The database holds the vectors, each file's chunks as a blob, and each edition's list of files.
+All are named by their content, so an update only adds, until it points `current` at its edition.
+A process mirrors the chunks in a private `Index`, and so ranks keywords as the built-in one does.
+"""
+
+import asyncio
+import hashlib
+import re
+import zlib
+from contextlib import AsyncExitStack
+from importlib import import_module
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from holodeck.config import redact
+from holodeck.config.tools import Database
+from holodeck.messages.errors import BackendInitError, StoreError
+from holodeck.system import extras
+from holodeck.tools.retrieval.chunk import Contents
+from holodeck.tools.retrieval.databases.protocol import VectorDatabase
+from holodeck.tools.retrieval.embedders import Vectors
+from holodeck.tools.retrieval.index import FORMAT, Index, Neighbours
+from holodeck.tools.retrieval.ingestion import Ingestion
+from holodeck.tools.threads import in_daemon_thread
+
+T = TypeVar("T")
+Manifest = dict[str, bytes]
+"""An edition's files, each with its fingerprint."""
+
+_CURRENT = "current"
+_MODULES = {"postgres": "pgvector", "chromadb": "chroma"}
+_MOST_NEIGHBOURS = 20_000
+
+
+class SharedIndex:
+    """Keeps `index`, the mirror, at the database's current edition."""
+
+    index: Index
+    _database: VectorDatabase
+
+    def __init__(self, ingestion: Ingestion, config: Database) -> None:
+        self._ingestion = ingestion
+        self._config = config
+        self._run = ingestion.run
+        self._edition: str | None = None
+        self._refreshing = asyncio.Lock()
+
+    async def open(self, exit_stack: AsyncExitStack) -> None:
+        """Bring the index up to date. If it already is, nothing is locked or written."""
+        ingestion = self._ingestion
+        files = await ingestion.find()
+        self.index = await self._run(Index, None, ingestion.identity, afresh=False)
+        exit_stack.push_async_callback(self._run, self.index.close)
+        try:
+            self._database = await self._client()
+            exit_stack.push_async_callback(self._database.close)
+            await self._database.connect()
+            await self._update(files, afresh=ingestion.startup.force_ingest)
+        except StoreError as error:
+            reason = f"Cannot index {ingestion.config.name}: {error}"
+            raise BackendInitError(redact(ingestion.agent, reason)) from None
+
+    async def refresh(self) -> None:
+        """Take up what another process has published since."""
+        if (edition := await self._current()) is None:
+            raise StoreError(
+                "The index is being built afresh, or was deleted. `holodeck index` completes it."
+            )
+        if edition != self._edition:
+            async with self._refreshing:
+                await self._pull(await self._current())
+
+    async def nearest(self, query: Vectors, count: int) -> Neighbours:
+        """The vectors of an unfinished update belong to no chunk yet, and must crowd none out."""
+        asked = count
+        while True:
+            near = await self._database.nearest(query, asked)
+            known = await self._run(self.index.chunks_of, near, count)
+            if len(known) == count or len(near) < asked or asked >= _MOST_NEIGHBOURS:
+                return near
+            asked = min(asked * 8, _MOST_NEIGHBOURS)
+
+    async def _client(self) -> VectorDatabase:
+        config, agent = self._config, self._ingestion.agent
+        extras.require(config.provider, config.client, "`index: database`", BackendInitError)
+        name = f"{__package__}.{_MODULES[config.provider]}"
+        module = await in_daemon_thread(lambda: import_module(name))
+        client: VectorDatabase = module.Client(config.connection_string, self._name(), agent)
+        return client
+
+    def _name(self) -> str:
+        """Each embedding model has an index of its own, so that a rollout can change the model."""
+        names = self._ingestion.agent.name, self._ingestion.config.name
+        key = hashlib.sha256(ascii((FORMAT, names, self._ingestion.kind)).encode()).hexdigest()
+        words = re.findall(r"[a-z0-9]+", " ".join(names).lower())
+        return f"{'_'.join(words)[:32].rstrip('_') or 'index'}_{key[:12]}"
+
+    async def _update(self, files: dict[str, Path], *, afresh: bool) -> None:
+        if not afresh:
+            await self._pull(await self._current())
+        await self._ingestion.read(self.index, files)
+        await self._run(self.index.recount)
+        manifest = await self._run(self.index.fingerprints)
+        self._edition = edition = _key(sorted(manifest.items()))
+        if afresh or edition != await self._current():
+            await self._publish(edition, manifest, afresh=afresh)
+
+    async def _publish(self, edition: str, manifest: Manifest, *, afresh: bool) -> None:
+        database, index = self._database, self.index
+        async with database.lock() as is_held:
+            if afresh:
+                await database.delete([_CURRENT])
+                await database.drop_vectors()
+                await database.delete(list(await database.keys()))
+            elif edition == await self._current():
+                return  # Another replica has done it meanwhile.
+            needed, stored = await self._run(index.unembedded), await database.digests()
+            missing = {digest: size for digest, size in needed.items() if digest not in stored}
+            await self._ingestion.embed(index, missing, database.add)
+            keys = await database.keys()
+            files = {_key(file): file[0] for file in manifest.items()}
+            for key in files.keys() - keys:
+                contents = await self._run(index.contents, files[key])
+                await database.put(key, await self._run(_packed, contents))
+            await database.put(edition, await self._run(_packed, manifest))
+            if not await is_held():
+                raise StoreError("its lock was lost, so the update was not published. Try again.")
+            await database.put(_CURRENT, edition.encode())
+            await database.remove(list(stored - needed.keys()))
+            await database.delete(list(keys - files.keys() - {edition, _CURRENT}))
+
+    async def _current(self) -> str | None:
+        edition = await self._database.get(_CURRENT)
+        return edition.decode() if edition else None
+
+    async def _pull(self, edition: str | None) -> None:
+        """Mirror it, all or nothing. If a part has gone, a newer edition has replaced it."""
+        if edition in (None, self._edition) or not (listing := await self._database.get(edition)):
+            return
+        manifest = await self._run(_unpacked, listing, Manifest)
+        known = await self._run(self.index.fingerprints)
+        changed = {}
+        for name, fingerprint in manifest.items():
+            if known.get(name) != fingerprint:
+                if not (blob := await self._database.get(_key((name, fingerprint)))):
+                    return
+                changed[name] = blob
+
+        def apply() -> None:
+            self.index.forget(known.keys() - manifest.keys())
+            for name, blob in changed.items():
+                contents = _unpacked(blob, Contents)
+                self.index.put(name, manifest[name], contents, words=self._ingestion.words)
+            self.index.recount()
+
+        await self._run(apply)
+        self._edition = edition
+
+
+def _key(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]
+
+
+def _packed(value: object) -> bytes:
+    return zlib.compress(msgspec.json.encode(value))
+
+
+def _unpacked(blob: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(zlib.decompress(blob), type=kind)
+    except (zlib.error, msgspec.DecodeError):
+        raise StoreError("The index is damaged. `holodeck index -f` builds it anew.") from None
