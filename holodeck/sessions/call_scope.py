@@ -13,6 +13,7 @@ from holodeck.sessions.shared_state import SharedState
 from holodeck.sessions.teamwork import Teamwork
 from holodeck.spend.meter import Meter
 from holodeck.store.facts import Memory
+from holodeck.tools.output import Output
 
 
 class CallScope:
@@ -53,5 +54,5 @@ class CallScope:
     async def spend(self, model: Model, usage: TokenUsage) -> None:
         await self._meter.add(model, usage)
 
-    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         return await self._team.call(tool, self.context(call_id), message)

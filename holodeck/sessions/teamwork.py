@@ -18,7 +18,7 @@ from holodeck.sessions.attempt import Attempt
 from holodeck.sessions.child_turn import ChildTurn, usage_of
 from holodeck.sessions.children import child_key
 from holodeck.sessions.services import Services
-from holodeck.tools.tool import ToolError
+from holodeck.tools.tool import Output, ToolError
 
 CANCEL_DEADLINE = 2.0
 
@@ -37,7 +37,7 @@ class Teamwork:
         self.children: dict[str, ChildTurn] = {}
         """Those under way, by the id of their call."""
 
-    async def call(self, tool: AgentTool, context: ToolContext, message: str) -> str:
+    async def call(self, tool: AgentTool, context: ToolContext, message: str) -> str | Output:
         if tool.handoff:
             return await self._hand_off(tool, context.call_id)
         return await self._delegate(tool, context, message)
@@ -61,7 +61,7 @@ class Teamwork:
         self._attempt.let_off()
         return ""
 
-    async def _delegate(self, tool: AgentTool, context: ToolContext, message: str) -> str:
+    async def _delegate(self, tool: AgentTool, context: ToolContext, message: str) -> str | Output:
         call_id = context.call_id
         if tool.remember and not await self._is_next_in_line(call_id):
             await self._attempt.park(call_id, Child(tool.agent), None, ())
@@ -134,7 +134,7 @@ class Teamwork:
 
     async def _conclude(
         self, call_id: str, tool: AgentTool, child: ChildTurn, reply: Reply, raised: set[str]
-    ) -> str:
+    ) -> str | Output:
         raised |= {request.call_id for request in reply.pending}
         calls = [call for call in reply.tool_calls if call.id not in raised]
         done = team.child_so_far(self._conversation, self._log, call_id, tool.agent, calls)
@@ -147,4 +147,4 @@ class Teamwork:
             await self._attempt.park(call_id, done, usage_of(reply), reply.pending)
             return ""
         self._attempt.children[call_id] = done, usage_of(reply)
-        return child.answer(reply)
+        return Output(child.answer(reply), sources=reply.sources)

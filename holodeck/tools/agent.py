@@ -4,7 +4,7 @@ from typing import Any
 
 from holodeck.config.tools import AgentTool
 from holodeck.tools.scope import running_call, turn_scope
-from holodeck.tools.tool import Tool, ToolError
+from holodeck.tools.tool import Output, Tool, ToolError
 
 _MESSAGE = {
     "type": "string",
@@ -13,7 +13,7 @@ _MESSAGE = {
 
 
 def agent_tool(config: AgentTool) -> Tool:
-    async def invoke(arguments: dict[str, Any]) -> str:
+    async def invoke(arguments: dict[str, Any]) -> str | Output:
         message = arguments.get("message", "")
         if not (config.handoff or (isinstance(message, str) and message.strip())):
             raise ToolError("Invalid arguments. `message` must be the task, as text.")

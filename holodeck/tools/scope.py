@@ -10,6 +10,7 @@ from holodeck.config.schema import AgentTool, Model
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.values import TokenUsage
 from holodeck.store.facts import Memory
+from holodeck.tools.output import Output
 
 
 class TurnScope(Protocol):
@@ -35,7 +36,7 @@ class TurnScope(Protocol):
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         """Tell the turn's listeners how far a call has come."""
 
-    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         """Delegate to an agent of the team, or hand the conversation over to it."""
 
 
@@ -55,7 +56,7 @@ class _NoRuntime:
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         pass
 
-    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str:
+    async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         raise RuntimeError("Only a Runtime's sessions can call another agent.")
 
 

@@ -11,14 +11,13 @@ from holodeck.config.tools import ApprovalRule
 from holodeck.messages.exchange import ExecutionResult
 from holodeck.messages.values import (
     MAX_NESTING,
-    Attachment,
-    Source,
     ToolCall,
     ToolResult,
     nests_too_deeply,
     storable,
 )
 from holodeck.system.startup import Startup
+from holodeck.tools.output import Output as Output
 from holodeck.tools.scope import running_call
 
 MAX_RESULT_CHARACTERS = 50_000
@@ -31,14 +30,6 @@ class ToolError(Exception):
 
 class OutcomeUnknownError(ToolError):
     """The call was under way when it was cut off, so it may have taken effect."""
-
-
-class Output(Struct, frozen=True):
-    """What a tool returns when it has more than text to show."""
-
-    text: str
-    images: tuple[Attachment, ...] = ()
-    sources: tuple[Source, ...] = ()
 
 
 Invoke = Callable[[dict[str, Any]], Awaitable[str | Output]]

@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from holodeck import Runtime, load_agent
 from holodeck.messages.errors import BackendInitError, ConfigError
@@ -227,7 +228,7 @@ async def test_pgvector_searches_by_hnsw_where_it_can(
     assert f"{operators}_ip_ops" in definition
     nearest = f"holodeck_index.{hnsw.removesuffix('_hnsw')}_nearest"
     rows_and_scans = sql(
-        "BEGIN; SET LOCAL enable_seqscan = off;"  # noqa: S608
+        "BEGIN; SET LOCAL enable_seqscan = off;"
         f"SELECT count(*) FROM {nearest}(array_fill(1::real, ARRAY[{length}]), 5);"
         f"SELECT pg_stat_get_xact_numscans('holodeck_index.{hnsw}'::regclass); COMMIT"
     )
@@ -246,6 +247,21 @@ async def test_pgvector_works_through_a_pooler_and_for_a_role_that_only_reads(
     shared_postgres.sql(f"CREATE USER {name} PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
     search = await start(**keys("postgres", vector_database.replace(USER, name)))
     assert (await search("dogs")).startswith("[1] dogs.md")
+
+
+@pytest.mark.parametrize(
+    ("login", "header"), [(":dummy%2Ftoken", "Bearer dummy/token"), ("ann:pw", "Basic YW5uOnB3")]
+)
+async def test_chroma_is_sent_the_credentials_and_its_refusal_is_shown(start, login, header):
+    async def refuse(request):
+        sent.append(request.headers["Authorization"])
+        return web.json_response({"error": "AuthError", "message": "Forbidden"}, status=403)
+
+    sent = []
+    async with RawTestServer(refuse) as server:
+        with pytest.raises(BackendInitError, match="Forbidden"):
+            await start(**keys("chromadb", f"http://{login}@127.0.0.1:{server.port}"))
+    assert sent == [header]
 
 
 async def test_chroma_keeps_nothing_of_old_editions(start, docs, pets, chroma_server):

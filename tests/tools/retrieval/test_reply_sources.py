@@ -33,6 +33,16 @@ async def test_each_passage_is_there_once_and_is_stored(write_agent, model, prov
     assert [turn.sources for turn in transcript.turns] == [expected, ()]
 
 
+async def test_those_of_an_agent_that_was_asked_come_up_with_its_answer(write_agent, model):
+    path = write_agent(name="expert", tools=[TOOL])
+    path.rename(path.with_name("expert.yaml"))
+    model.reply(Call("ask", {"message": "Refunds?"}))
+    model.reply(SEARCH)
+    lead = write_agent(tools=[{"name": "ask", "type": "agent", "file": "expert.yaml"}])
+    async with Runtime(lead) as runtime:
+        assert (await runtime.session().send("Refunds?")).sources == (Source(**REFUNDS),)
+
+
 async def test_what_was_cut_from_the_result_is_no_source(write_agent, model, docs):
     records = [{"text": f"refunds {n}", "more": "x" * 30_000} for n in range(3)]
     (docs / "big.json").write_text(json.dumps(records))

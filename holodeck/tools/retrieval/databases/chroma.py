@@ -4,7 +4,7 @@ import base64
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from chromadb.api import ClientAPI
@@ -67,7 +67,7 @@ class Client:
                 ids=[f"{key} {start // _PIECE}" for start in some],
                 documents=[text[start : start + _PIECE] for start in some],
                 metadatas=[{"key": key, "pieces": len(starts)}] * len(some),
-                embeddings=np.zeros((len(some), 1)),  # Every record needs one.
+                embeddings=np.zeros((len(some), 1), np.float32),  # Every record needs one.
             )
             await self._use(self._blobs, upsert)
 
@@ -77,7 +77,8 @@ class Client:
     async def delete(self, keys: Sequence[str]) -> None:
         for some in _in_slices(keys, _WRITTEN):
             await self._use(self._blobs, partial(Collection.delete, ids=[f"{k} 0" for k in some]))
-            await self._use(self._blobs, partial(Collection.delete, where={"key": {"$in": some}}))
+            rest: Any = {"key": {"$in": some}}
+            await self._use(self._blobs, partial(Collection.delete, where=rest))
 
     async def digests(self) -> set[bytes]:
         return set(map(bytes.fromhex, await self._ids(self._vectors)))

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import chromadb
 from chromadb.api import ClientAPI
+from chromadb.config import Settings
 from chromadb.errors import ChromaError
 
 from holodeck.messages.errors import ConfigError, StoreError
@@ -52,7 +53,7 @@ class Connection:
     async def open(self) -> None:
         def dial() -> ClientAPI:
             # Or it would take its settings from a `.env` of the working directory.
-            settings = chromadb.Settings(  # type: ignore[call-arg]
+            settings = Settings(  # type: ignore[call-arg]
                 _env_file=None,
                 anonymized_telemetry=False,
                 chroma_otel_granularity=None,
