@@ -12,6 +12,7 @@ from holodeck.evaluation import run_tests
 from tests.conftest import KEY
 from tests.support.gemini_wire import GeminiWire
 from tests.support.model import Call, Finish, Refuse, Think
+from tests.support.ports import free_port
 from transports.cli import main
 
 TOOLS = '''
@@ -334,3 +335,18 @@ def test_the_command_records_and_replays(write_agent, provider, model, offline, 
         assert (code, "instructions: - Be brief. + Be long." in said) == (1, True)
         code, said = holodeck("--replay", tapes, cases=[HELLO, {"name": "new", "input": "Ho"}])
         assert (code, "--record" in said, "1 passed, 1 failed" in said) == (1, True, True)
+
+
+async def test_a_recorded_run_leaves_a_vector_database_alone(
+    write_agent, model, record, replay, tmp_path
+):
+    (tmp_path / "tea.md").write_text("Tea costs three euros.")
+    away = {
+        "provider": "postgres",
+        "connection_string": f"postgresql://a:dummy@127.0.0.1:{free_port()}",
+    }
+    tool = {"name": "faq", "type": "vectorstore", "source": "tea.md", "index": "database"}
+    path = write_agent(tools=[tool | {"database": away}], test_cases=[HELLO])
+    model.reply(Call("faq_search", {"query": "tea"}))
+    for (case,) in (await record(path), await replay(path)):
+        assert "three euros" in case.turns[0].tool_calls[0].result

@@ -12,6 +12,7 @@ from msgspec import Struct
 from holodeck.config.schema import Agent, HierarchicalTool, RetrievalTool, VectorstoreTool
 from holodeck.messages.errors import BackendError, StoreError
 from holodeck.messages.values import Source, storable
+from holodeck.recordings.tape import current_deck
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval.databases.shared import SharedIndex
 from holodeck.tools.retrieval.embedders import open_embedder
@@ -112,7 +113,9 @@ async def open_retriever(
         embedder = await open_embedder(None, None, agent, startup, exit_stack)
     ingestion = Ingestion(config, embedder, agent, startup)
     exit_stack.callback(ingestion.close)
-    home = SharedIndex(ingestion, config.database) if config.database else LocalIndex(ingestion)
+    # A replay needs no server, and its stand-ins for vectors must reach no shared index.
+    database = None if current_deck.get() else config.database
+    home = SharedIndex(ingestion, database) if database else LocalIndex(ingestion)
     await home.open(exit_stack)
     if not home.index.size:
         sources = ", ".join(map(str, config.sources))
