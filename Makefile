@@ -1,13 +1,14 @@
 # Every target sets up what it needs, given Python 3.11 or later.
 PYTHON ?= python3
 AGENT ?= docs/examples/hello/agent.yaml
+BASE ?= docker.io/library/python:3.11-slim
 BENCHMARKS ?= cost scale recovery claude cluster postgres workers startup documents retrieval vector_databases search history
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraints requirements.lock
 
-.PHONY: chat cluster test test-quick lint bench lock
+.PHONY: chat cluster test test-quick test-image lint bench lock
 
 chat: .venv/.chat
 	@$(BIN)/holodeck chat $(AGENT) $(ARGS)
@@ -20,6 +21,9 @@ test: .venv/.dev
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-image: .venv/.dev
+	PYTEST_BASE_IMAGE=$(BASE) $(BIN)/pytest tests/deploy/test_image.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

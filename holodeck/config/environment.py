@@ -65,6 +65,10 @@ def as_plain_text(text: str) -> str:
     return _SLOT.sub(lambda slot: f"${slot[0]}", text)
 
 
+def variables_in(text: str) -> set[str]:
+    return {name for escaped, name, _ in _SLOT.findall(text) if not escaped}
+
+
 def fill(text: str, variables: Mapping[str, str]) -> tuple[str, list[str]]:
     """The text with its slots filled, and the variables that were needed but are not set."""
     unset: list[str] = []

@@ -63,7 +63,8 @@ def _load_one(path: Path, shell: Mapping[str, str]) -> schema.Agent:
         logger.warning("%s: these keys have no effect in this runtime: %s.", path, names)
     _warn_of_idle_restrictions(agent, path)
     unknown = [said for key, said in reader.unknown_keys.items() if _OF_TESTS.match(key)]
-    return replace(agent, unknown_test_keys=tuple(_shown(unknown)))
+    paths = tuple(dict.fromkeys(reader.paths))
+    return replace(agent, paths=paths, unknown_test_keys=tuple(_shown(unknown)))
 
 
 def _warn_of_idle_restrictions(agent: schema.Agent, path: Path) -> None:

@@ -53,6 +53,7 @@ class Reader:
         self.ignored: list[str] = []
         self.unknown_keys: dict[str, str] = {}
         """Those that were only warned of, each with what to say where they are an error."""
+        self.paths: list[Path] = []
 
     def read(self, node: Node, kind: Any, key: str) -> Any:
         """The node as a value of `kind`, or `INVALID`. `key` is its dotted path, for messages."""
@@ -244,7 +245,9 @@ class Reader:
         if (text := self._text(node, key)) is INVALID:
             return INVALID
         try:
-            return convert(text, kind, self.folder)
+            if isinstance(value := convert(text, kind, self.folder), Path):
+                self.paths.append(convert(text, kind, Path()))
+            return value
         except (KeyError, ValueError, RuntimeError):
             # The message shows what was typed, never what a variable holds.
             choices = map(str, kind.values) if isinstance(kind, inspect.LiteralType) else ()

@@ -173,6 +173,8 @@ class Agent(Section, frozen=True, kw_only=True):
     """Where the agent file lies."""
     environment: Mapping[str, str] = {}
     """The shell's variables over those of the `.env` files, without empty values."""
+    paths: tuple[Path, ...] = ()
+    """Each file and folder that the agent file names, as it does: relative ones stay so."""
     team: Mapping[str, "Agent"] = {}
     """The other agents that its tools can reach, at any depth, by name. They have none."""
     description: Annotated[str, Key("What the agent is for.")] = ""

@@ -11,6 +11,7 @@ _COMMANDS = {
     "check": "Validate an agent file and what it refers to.",
     "chat": "Talk to an agent in the terminal.",
     "serve": "Serve agents over HTTP, or to an MCP client.",
+    "deploy": "Build a container image of an agent.",
     "test": "Run an agent's test cases.",
     "search": "Show what an agent's retrieval tools find for a query.",
     "index": "Bring the retrieval indexes up to date.",

@@ -1,0 +1,154 @@
+"""Chooses the files that go into an image, and keeps secrets and stored conversations out."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+from pathspec import GitIgnoreSpec
+
+from holodeck.config import Agent, read_text
+from holodeck.config.schema import FunctionTool, McpTool, OpenApiTool, RetrievalTool
+from holodeck.config.source_files import source_files
+from holodeck.deploy.needs import members, models_of
+from holodeck.messages.errors import ConfigError
+from holodeck.system import state_folder
+
+MAX_FILES = 100_000
+MARKER = ".holodeck-build-context"
+"""In each folder that `deploy build` wrote."""
+
+_PRIVATE = re.compile(rf"\.env(\..*|rc)?|.*\.env|{re.escape(state_folder.NAME)}", re.IGNORECASE)
+
+
+class AgentFiles:
+    """The team's folders, and what their agent files name outside them.
+
+    All keep their places under `root`, so that relative paths hold in the image.
+    """
+
+    def __init__(self, agent: Agent, file: Path) -> None:
+        self.found: set[Path] = set()
+        self.empty_folders: set[Path] = set()
+        self.warnings: list[str] = []
+        team = members(agent)
+        self._folders = {member.folder for member in team}
+        self._ignored = {folder: _ignore_rules(folder) for folder in self._folders}
+        self._env_files = {
+            tool.env_file.resolve()
+            for member in team
+            for tool in member.tools
+            if isinstance(tool, McpTool) and tool.env_file
+        }
+        store = agent.environment.get("HOLODECK_STORE", "").strip()
+        self._store = Path(store).expanduser().resolve() if store and "://" not in store else None
+        for folder in self._folders:
+            self._add(folder)
+        for member in team:
+            for typed in dict.fromkeys([*member.paths, *_other_paths(member)]):
+                self._add_named(member, typed)
+        self._add(file)
+        places = [*self._folders, *self.empty_folders, *(each.parent for each in self.found)]
+        self.root = Path(os.path.commonpath(places))
+
+    def _add_named(self, member: Agent, typed: Path) -> None:
+        path = Path(os.path.normpath(member.folder / typed))
+        if typed.is_absolute():
+            problem = "is an absolute path, so it is not copied. Mount it, or make it relative"
+        elif not path.exists() and (matches := _matches(member, member.folder / typed)) is not None:
+            for match in (Path(os.path.normpath(each)) for each in matches):
+                if not self._is_left_out(match):
+                    self._add(match)
+            return
+        elif not path.exists():
+            problem = "does not exist"
+        elif self._is_private(path):
+            problem = "may hold secrets, so it is not copied. Mount it, or use `env` with ${NAME}"
+        elif self._is_ignored(path):
+            problem = "is in .dockerignore, so it is not copied. Mount it"
+        else:
+            self._add(path)
+            if path.suffix == ".py" and not any(map(path.is_relative_to, self._folders)):
+                self._add(path.parent, only=".py")  # It may import its neighbours.
+            return
+        if path != member.execution.cache_dir:
+            self.warnings.append(f"{member.name} names {typed}, which {problem}.")
+
+    def _add(self, path: Path, above: tuple[Path, ...] = (), only: str = "") -> None:
+        """Links are followed, as the agent would follow them, but not in a circle."""
+        if path.is_file() and path.name.endswith(only):
+            self.found.add(path)
+            if len(self.found) > MAX_FILES:
+                raise ConfigError(
+                    f"The image would have over {MAX_FILES:,} of the agent's files. Give the agent "
+                    "a folder of its own, or list what it does not need in .dockerignore."
+                )
+        elif path.is_dir() and (real := path.resolve()) not in above:
+            children = [child for child in path.iterdir() if not self._is_left_out(child)]
+            if not (children or only):
+                self.empty_folders.add(path)
+            for child in children:
+                self._add(child, (*above, real), only)
+
+    def _is_left_out(self, path: Path) -> bool:
+        if path.name.startswith(".") or path.name == "__pycache__":
+            return True
+        if path.is_symlink() and any(part.startswith(".") for part in self._own_parts(path)):
+            return True
+        is_made = path.is_dir() and any((path / sign).exists() for sign in ("pyvenv.cfg", MARKER))
+        return is_made or self._is_private(path) or self._is_ignored(path)
+
+    def _is_private(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        is_store = self._store and (real == self._store or str(real).startswith(f"{self._store}-"))
+        names = (path.name, *self._own_parts(path))
+        return bool(is_store) or real in self._env_files or any(map(_PRIVATE.fullmatch, names))
+
+    def _own_parts(self, path: Path) -> tuple[str, ...]:
+        """Those of its real path, less the ones that it shares with an agent's folder."""
+        real = Path(os.path.realpath(path))
+        shared = (len(Path(os.path.commonpath([real, each])).parts) for each in self._folders)
+        return real.parts[max(shared) :]
+
+    def _is_ignored(self, path: Path) -> bool:
+        ending = "/" if path.is_dir() else ""
+        return any(
+            rules.match_file(path.relative_to(folder).as_posix() + ending)
+            for folder, rules in self._ignored.items()
+            if folder in path.parents
+        )
+
+
+def _ignore_rules(folder: Path) -> GitIgnoreSpec:
+    """Unlike git's, each of Docker's patterns counts from the top."""
+    text = read_text(path) if (path := folder / ".dockerignore").is_file() else ""
+    lines = (line.strip() for line in text.split("\n") if not line.startswith("#"))
+    try:
+        return GitIgnoreSpec.from_lines(re.sub(r"^(!?)(\.?/)?", r"\1/", x) for x in lines if x)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _matches(agent: Agent, path: Path) -> list[Path] | None:
+    """The files of a source that is a glob. Raises if a tool cannot do without the path."""
+    for tool in agent.tools:
+        if isinstance(tool, RetrievalTool) and path in tool.sources:
+            alone = replace(tool, source=path, further_sources=())
+            return [*source_files(alone, agent.folder).values()]
+        if isinstance(tool, FunctionTool) and path == tool.file:
+            raise ConfigError(f"{path}, the file of {tool.name}, does not exist.")
+    return None
+
+
+def _other_paths(agent: Agent) -> Iterator[Path]:
+    """What is a path only if it exists."""
+    texts = [model.name for model in models_of(agent) if model.provider == "local"]
+    if agent.claude.setting_sources:
+        texts += [".claude"]
+    yield from (Path(text) for text in texts if os.path.exists(agent.folder / text))  # noqa: PTH110
+    for tool in agent.tools:
+        texts = [tool.spec] if isinstance(tool, OpenApiTool) else []
+        if isinstance(tool, McpTool) and tool.transport == "stdio":
+            texts = [tool.command or "", *tool.args]
+        yield from (Path(text) for text in texts if os.path.isfile(agent.folder / text))  # noqa: PTH113

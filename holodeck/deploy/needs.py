@@ -1,0 +1,102 @@
+"""What an agent and its team need around them: extras, programs, packages and variables."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from holodeck.attachments.document import DOCUMENT_TYPES
+from holodeck.checks.offline import embeds
+from holodeck.config import Agent, read_text
+from holodeck.config.credentials import VARIABLES
+from holodeck.config.environment import read_variables, variables_in
+from holodeck.config.schema import AgentTool, McpTool, Model, PromptTool
+from holodeck.messages.errors import ConfigError
+
+_DEBIAN_PACKAGES = {"tini": "tini", "node": "nodejs", "npx": "npm", "npm": "npm", "git": "git"}
+_FROM_PYPI = {"uv": "uv", "uvx": "uv"}
+_SIGN_IN = ("API_KEYS", "ROLES", "JWT_ISSUER", "JWT_AUDIENCE", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM")
+_SECOND_NAMES = {"google": "GOOGLE_API_KEY", "anthropic": "CLAUDE_CODE_OAUTH_TOKEN"}
+_NOT_PASSED_ON = {"HOLODECK_STORE", "PGPASSWORD", "POSTGRES_PASSWORD", "HOME", "PATH"}
+_OTHER_HOLODECK = re.compile(r"^\s*(holodeck([-_.]ai)?)\s*([\[<>=!~;@#]|$)", re.I | re.M)
+_NAMES_FILES = re.compile(r"^\s*(-[rcef]|--(req|con|edi|find)|[./]|[\w-]+/)|file:|\.whl\b", re.M)
+
+
+def members(agent: Agent) -> list[Agent]:
+    return [agent, *agent.team.values()]
+
+
+def models_of(agent: Agent) -> Iterator[Model]:
+    """Those that a served agent may ask."""
+    of_tools = (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
+    for model in filter(None, (agent.model, agent.embedding_provider, *of_tools)):
+        yield from (model, *model.fallback)
+
+
+def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
+    """The Compose file needs `postgres`. Any user may attach a document, if they can here."""
+    found = {"postgres"}
+    if find_spec("anydoc") or any(file.suffix.lower() in DOCUMENT_TYPES for file in files):
+        found.add("documents")
+    if agent.environment.get("HOLODECK_STORE", "").startswith(("nats:", "tls:")):
+        found.add("nats")
+    exporters = agent.observability.exporters
+    if exporters.otlp.enabled or exporters.prometheus.enabled:
+        found.add("otel")
+    for member in members(agent):
+        found |= {model.provider for model in models_of(member)} & {"local", "google"}
+        embedder = member.embedding_provider or member.model
+        for tool in member.tools:
+            if isinstance(tool, AgentTool) and tool.url:
+                found.add("a2a")
+            if embeds(tool) and embedder.provider == "anthropic":
+                found.add("local")
+    return found
+
+
+def programs(agent: Agent) -> list[str]:
+    """Those that are looked for on `PATH`. `tini` reaps what the tools' subprocesses orphan."""
+    commands = {
+        (tool.command or "").strip()
+        for member in members(agent)
+        for tool in member.tools
+        if isinstance(tool, McpTool) and tool.transport == "stdio" and tool.load_tools
+    }
+    return sorted({"tini", *(command for command in commands if os.sep not in command)})
+
+
+def debian_packages(names: Iterable[str]) -> dict[str, str]:
+    return {name: _DEBIAN_PACKAGES[name] for name in names if name in _DEBIAN_PACKAGES}
+
+
+def python_packages(names: Iterable[str]) -> list[str]:
+    return sorted({_FROM_PYPI[name] for name in names if name in _FROM_PYPI})
+
+
+def requirements(agent: Agent) -> dict[Path, bool]:
+    """Each `requirements.txt`, and whether it names other files of the agent's."""
+    found = {}
+    for member in members(agent):
+        if (path := member.folder / "requirements.txt").is_file():
+            if other := _OTHER_HOLODECK.search(text := read_text(path)):
+                raise ConfigError(
+                    f"{path} names {other[1]}, another package, which would overwrite this "
+                    "runtime in the image. Remove that line."
+                )
+            found[path] = bool(_NAMES_FILES.search(text))
+    return found
+
+
+def variables(agent: Agent, settings_files: Iterable[Path]) -> list[str]:
+    """The names, and never the values, of what a container should be handed."""
+    names = {f"HOLODECK_{name}" for name in _SIGN_IN}
+    for file in settings_files:
+        names |= variables_in(read_text(file))
+    for member in members(agent):
+        for model in models_of(member):
+            names |= {*VARIABLES.get(model.provider, {}).values()}
+            names |= {_SECOND_NAMES[model.provider]} if model.provider in _SECOND_NAMES else set()
+        if (path := member.folder / ".env").is_file():
+            names |= read_variables(path, member.environment).keys()
+    return sorted(name for name in names - _NOT_PASSED_ON if name.isidentifier())

@@ -1,0 +1,216 @@
+"""`holodeck deploy build`, up to the builder. `test_image.py` has the image itself."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+
+from holodeck import ConfigError, load_agent
+from holodeck.deploy import files, write_context
+from tests.http.client import TOOLS, Client
+from tests.support.model import Call
+from tests.support.server import ServeProcess
+from tests.support.terminal import holodeck
+from transports.http.server import GRACE_SECONDS
+
+SECRET = "a-secret-of-the-developers"
+
+
+def lay(folder, contents):
+    for name, text in contents.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def build(path, **options):
+    return write_context(load_agent(path), path, **options)
+
+
+def copied(context):
+    root = context.folder / "agent"
+    return {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()}
+
+
+def test_no_secret_and_no_conversation_reaches_the_context(write_agent, tmp_path, monkeypatch):
+    server = {"name": "m", "type": "mcp", "command": "python", "env_file": "server.conf"}
+    agent = write_agent(functions=TOOLS, tools=[server])
+    private = [
+        ".env",
+        ".env.production",
+        "docs/.env",
+        "docs/PROD.ENV",
+        "server.conf",
+        ".git/config",
+    ]
+    private += [".holodeck/sessions.db", "docs/.holodeck/x", ".ssh/id", "chats.db", "chats.db-wal"]
+    private += ["venv/pyvenv.cfg", "venv/lib/x.py", "__pycache__/x", "keys/a.pem", "top.key"]
+    lay(tmp_path, dict.fromkeys(private, f"SHOP_TOKEN={SECRET}\n"))
+    lay(tmp_path, {"docs/a b.md": "A", "docs/kept.key": "A", "keys/ca.pem": "A"})
+    lay(tmp_path, {".dockerignore": "\ufeff# Ours\r\n./keys/*\r\n!keys/ca.pem \r\n*.key\r\n"})
+    links = {"a": ".env", "b": ".ssh", "c": ".git/config", "loop": ".", "gone": "no", "ok": "docs"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "tools.py").chmod(0o600)
+    monkeypatch.setenv("HOLODECK_STORE", str(tmp_path / "chats.db"))
+
+    build(agent, folder=tmp_path / "out")
+    context = build(agent, folder=tmp_path / "out")
+    documents = {f"{folder}/{name}" for folder in ("docs", "ok") for name in ("a b.md", "kept.key")}
+    assert copied(context) == {"agent.yaml", "tools.py", "keys/ca.pem", *documents}
+    for path in context.folder.rglob("*"):
+        assert path.is_dir() or SECRET.encode() not in path.read_bytes()
+    assert (context.folder / "agent/tools.py").stat().st_mode & 0o777 == 0o644
+    assert ["server.conf" in warning for warning in context.warnings] == [True]
+    compose = yaml.safe_load((context.folder / "compose.yaml").read_text())
+    assert compose["services"]["agent"]["environment"]["SHOP_TOKEN"] is None
+
+
+def test_a_team_keeps_its_layout_and_brings_the_needs_of_all(write_agent, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAR_KEY", SECRET)
+    lay(tmp_path, {"lib/tools.py": TOOLS, "lib/db.py": "", "lib/notes.txt": "", "unrelated.md": ""})
+    lay(tmp_path, {"kb/a.md": "A", "kb/b.txt": "B", "prompts/desk.md": "Be kind."})
+    lay(tmp_path, {"desk/requirements.txt": "cowsay\n", "billing/requirements.txt": "-r more.txt"})
+    theirs = [
+        {"name": "add", "type": "function", "file": "../lib/tools.py", "function": "add"},
+        {"name": "kb", "type": "vectorstore", "source": "../kb/*.md"},
+        {"name": "far", "type": "agent", "url": "http://far", "headers": {"Key": "${FAR_KEY}"}},
+        *({"name": name, "type": "mcp", "command": name} for name in ("npx", "uvx", "own-server")),
+    ]
+    write_agent("anthropic", name="billing", tools=theirs).rename(tmp_path / "billing/agent.yaml")
+    top = write_agent(
+        model={"fallback": [{"provider": "google", "name": "gemini-3-flash"}]},
+        instructions={"file": "../prompts/desk.md"},
+        tools=[{"name": "billing", "type": "agent", "file": "../billing"}],
+    ).rename(tmp_path / "desk/desk.yaml")
+    context = build(top, extras=["nats"])
+    assert copied(context) == {
+        *("desk/desk.yaml", "desk/requirements.txt", "prompts/desk.md", "kb/a.md"),
+        *("billing/agent.yaml", "billing/requirements.txt", "lib/tools.py", "lib/db.py"),
+    }
+    assert load_agent(context.folder / "agent/desk/desk.yaml").instructions == "Be kind."
+    assert context.extras == ["a2a", "documents", "google", "local", "nats", "postgres"]
+    assert (context.programs, context.warnings) == (["npx", "own-server", "tini", "uvx"], [])
+    text = (context.folder / "Dockerfile").read_text()
+    order = ["npm tini", "postgres]' uv", "cd /app/desk", "COPY agent/ ", "cd /app/billing"]
+    assert sorted(order, key=text.index) == order
+    compose = yaml.safe_load((context.folder / "compose.yaml").read_text())
+    passed = compose["services"]["agent"]["environment"].keys()
+    assert {"FAR_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "HOLODECK_API_KEYS"} <= passed
+
+
+def test_what_would_not_work_in_the_image_is_a_warning(write_agent, tmp_path):
+    lay(Path.home(), {".holodeck/config.yaml": "execution: {llm_timeout: 5}", "p.md": "Be kind."})
+    context = build(write_agent(model={"api_key": SECRET}, instructions={"file": "~/p.md"}))
+    expected = ["is an absolute path", "seems to hold a secret", "config.yaml is not copied"]
+    assert all(map(str.__contains__, context.warnings, expected))
+    assert (len(context.warnings), copied(context)) == (3, {"agent.yaml"})
+
+
+def test_bad_input_is_refused_and_nothing_is_lost(write_agent, tmp_path, monkeypatch):
+    agent = write_agent(functions=TOOLS)
+    lay(tmp_path, {"mine/agent/notes.md": "Mine"})
+    for options, words in [
+        ({"folder": tmp_path / "mine"}, "holds other files"),
+        ({"base": "python\nRUN true"}, "--base must name an image"),
+        ({"tag": "--push"}, "--tag must name an image"),
+        ({"extras": ["nuts"]}, "no extra 'nuts'"),
+    ]:
+        with pytest.raises(ConfigError, match=words):
+            build(agent, **options)
+    assert (tmp_path / "mine/agent/notes.md").read_text() == "Mine"
+    lay(tmp_path, {"requirements.txt": "cowsay\r\nHoloDeck_AI[all]>=0.3\r\n"})
+    with pytest.raises(ConfigError, match="would overwrite this runtime"):
+        build(agent)
+    (tmp_path / "tools.py").unlink()
+    with pytest.raises(ConfigError, match=r"tools\.py, the file of add, does not exist"):
+        build(agent)
+    monkeypatch.setattr(files, "MAX_FILES", 2)
+    with pytest.raises(ConfigError, match="over 2 of the agent's files"):
+        build(agent)
+
+
+def test_the_wheel_installs_and_serves_the_copied_agent(write_agent, model, tmp_path_factory):
+    context = build(agent := write_agent(functions=TOOLS))
+    [wheel] = (context.folder / "runtime").glob("*.whl")
+    packed = wheel.read_bytes()
+    build(agent)
+    assert wheel.read_bytes() == packed
+    assert not any("__pycache__" in name for name in zipfile.ZipFile(wheel).namelist())
+    pins = wheel.with_name("constraints.txt").read_text().split()
+    assert {f"{name}=={version(name)}" for name in ("asyncpg", "anyio", "h11")} <= {*pins}
+    assert not any(pin.startswith(("holodeck", "pytest", "fastembed")) for pin in pins)
+
+    site, uv = tmp_path_factory.mktemp("site"), Path(sys.executable).with_name("uv")
+    options = ["--offline", "--no-cache", "--no-deps", "--python", sys.executable]
+    subprocess.run([uv, "pip", "install", "-q", *options, "--target", site, wheel], check=True)
+    assert (site / "bin/holodeck").is_file()
+    with (
+        ServeProcess(context.folder / "agent", env={"PYTHONPATH": str(site)}) as server,
+        Client(server.url) as api,
+    ):
+        model.reply(Call("add", {"a": 1, "b": 2}))
+        assert api.say("Add")["content"] == "The tool said: 3"
+        probes = next(yaml.safe_load_all((context.folder / "kubernetes.yaml").read_text()))
+        [container] = probes["spec"]["template"]["spec"]["containers"]
+        for kind in ("startup", "readiness", "liveness"):
+            assert api.get(container[f"{kind}Probe"]["httpGet"]["path"]).status_code == 200
+        assert api.get("/").status_code == 200
+    assert (site / "transports/http/__pycache__").is_dir()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Help Desk: 24/7", "1", "no", "客服"])
+def test_the_manifests_are_valid_and_leave_time_to_drain(write_agent, name):
+    import kubernetes_validate
+
+    context = build(write_agent(name=name), tag="registry.example:5000/team/a:1.2")
+    resources = [*yaml.safe_load_all((context.folder / "kubernetes.yaml").read_text())]
+    for resource in resources:
+        kubernetes_validate.validate(resource, "1.34", strict=True)
+        assert resource["metadata"]["name"].replace("-", "_").isidentifier()
+    pod = resources[0]["spec"]["template"]["spec"]
+    pause = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] >= pause + GRACE_SECONDS + 10
+    compose = yaml.safe_load((context.folder / "compose.yaml").read_text())
+    service = compose["services"]["agent"]
+    assert compose["name"] == resources[0]["metadata"]["name"]
+    assert int(service["stop_grace_period"].removesuffix("s")) >= GRACE_SECONDS + 10
+    assert service["image"] == pod["containers"][0]["image"] == context.tag
+
+
+def test_the_first_builder_that_works_builds(write_agent, tmp_path, tmp_path_factory, monkeypatch):
+    agent, programs = write_agent(), tmp_path_factory.mktemp("programs")
+    lay(tmp_path, {".env": f"SHOP_TOKEN={SECRET}"})
+    monkeypatch.setenv("PATH", str(programs))
+    done = holodeck("deploy", "build", agent)
+    assert (done.returncode, "No image was built" in done.stderr) == (0, True)
+
+    for name, code in {"docker": 1, "podman": 0}.items():
+        lay(
+            programs,
+            {name: f'#!/bin/sh\necho {name} "$@" $SHOP_TOKEN >> {programs}/log\nexit {code}'},
+        )
+        (programs / name).chmod(0o755)
+    assert (
+        "docker build --tag demo:latest" in holodeck("deploy", "build", agent, "--dry-run").stdout
+    )
+    assert not (programs / "log").exists()
+    done = holodeck("deploy", "build", agent, "--tag", "shop:2", "--base", "mine:1")
+    folder = tmp_path / ".holodeck/deploy"
+    assert (done.returncode, (programs / "log").read_text().splitlines()) == (
+        0,
+        [
+            "docker info",
+            "podman info",
+            f"podman build --format docker --layers --tag shop:2 {folder}",
+        ],
+    )
+    assert (folder / "Dockerfile").read_text().startswith("FROM mine:1\n")
+    done = holodeck("deploy", "build", agent, "--builder", "docker")
+    assert (done.returncode, "docker failed with exit code 1" in done.stderr) == (2, True)
