@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import sys
 import zipfile
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -47,20 +49,35 @@ def known_extras() -> list[str]:
 
 
 def constraints(extras: Iterable[str]) -> list[str]:
-    """The version here of each library that the runtime needs with these extras."""
-    pins: dict[str, str] = {}
+    """The version here of each library that the runtime needs with these extras.
+
+    They hold together or not at all, so on a Python that one of them may refuse, none applies.
+    """
+    libraries = _libraries(extras)
+    minor = f"3.{sys.version_info.minor}"
+    rules = (each.metadata.get_all("Requires-Python") or [""] for each in libraries.values())
+    floors = [s.version for rule in rules for s in SpecifierSet(rule[0]) if s.operator == ">="]
+    oldest = max([minor, *floors], key=Version)
+    marker = f'python_version == "{minor}" and python_full_version >= "{oldest}"'
+    return [
+        f"{name}=={each.version} ; {marker}"
+        for name, each in sorted(libraries.items())
+        # No index has what was installed from a folder, or built for this machine.
+        if not (name == DISTRIBUTION or each.read_text("direct_url.json") or "+" in each.version)
+    ]
+
+
+def _libraries(extras: Iterable[str]) -> dict[str, metadata.Distribution]:
+    found = {}
     needed = [(DISTRIBUTION, extra) for extra in ("", *extras)]
     for name, extra in needed:
         with suppress(metadata.PackageNotFoundError):
-            found = metadata.distribution(name)
-            # No index has what was installed from a folder, or built for this machine.
-            if not (found.read_text("direct_url.json") or Version(found.version).local):
-                pins[name] = found.version
-            for each in map(Requirement, found.requires or ()):
+            found[name] = metadata.distribution(name)
+            for each in map(Requirement, found[name].requires or ()):
                 if not each.marker or each.marker.evaluate({"extra": extra}):
                     wanted = ((str(canonicalize_name(each.name)), e) for e in ("", *each.extras))
                     needed += [pair for pair in wanted if pair not in needed]
-    return [f"{name}=={pins[name]}" for name in sorted(pins.keys() - {DISTRIBUTION})]
+    return found
 
 
 def _stem() -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from holodeck import ConfigError, load_agent
 from holodeck.deploy import files, write_context
@@ -142,7 +143,11 @@ def test_the_wheel_installs_and_serves_the_copied_agent(write_agent, model, tmp_
     build(agent)
     assert wheel.read_bytes() == packed
     assert not any("__pycache__" in name for name in zipfile.ZipFile(wheel).namelist())
-    pins = wheel.with_name("constraints.txt").read_text().split()
+    lines = wheel.with_name("constraints.txt").read_text().splitlines()
+    markers = {f"{each.name}{each.specifier}": each.marker for each in map(Requirement, lines)}
+    pins = [pin for pin, marker in markers.items() if marker.evaluate()]
+    assert len(pins) == len(lines)
+    assert not markers[f"anyio=={version('anyio')}"].evaluate({"python_full_version": "3.6.0"})
     assert {f"{name}=={version(name)}" for name in ("asyncpg", "anyio", "h11")} <= {*pins}
     assert not any(pin.startswith(("holodeck", "pytest", "fastembed")) for pin in pins)
 
