@@ -20,7 +20,7 @@ def find_builder() -> Builder | None:
 
 def build_command(builder: Builder, context: BuildContext) -> list[str]:
     # The OCI format, which these two default to, has no place for a health check.
-    options = [] if builder == "docker" else ["--format", "docker", "--layers"]
+    options = [] if builder == "docker" else ["--format", "docker"]
     return [builder, "build", *options, "--tag", context.tag, str(context.folder)]
 
 

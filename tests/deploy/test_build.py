@@ -213,7 +213,7 @@ def test_the_first_builder_that_works_builds(write_agent, tmp_path, tmp_path_fac
         [
             "docker info",
             "podman info",
-            f"podman build --format docker --layers --tag shop:2 {folder}",
+            f"podman build --format docker --tag shop:2 {folder}",
         ],
     )
     assert (folder / "Dockerfile").read_text().startswith("FROM mine:1\n")
