@@ -30,7 +30,7 @@ def members(agent: Agent) -> list[Agent]:
 def models_of(agent: Agent) -> Iterator[Model]:
     """Those that a served agent may ask."""
     of_tools = (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
-    summariser = agent.history and agent.history.model
+    summariser = agent.history.model if agent.history else None
     for model in filter(None, (agent.model, agent.embedding_provider, summariser, *of_tools)):
         yield from (model, *model.fallback)
 
