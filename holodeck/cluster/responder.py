@@ -134,7 +134,8 @@ class Responder:
             stream = await self._local.join(join)
         if not stream:
             raise deleted()
-        deadline, room = asyncio.get_running_loop().time() + WINDOW, WINDOW_SIZE
+        loop = asyncio.get_running_loop()
+        deadline, room = loop.time() + WINDOW, WINDOW_SIZE
         read = stream.updates if follow.progress and isinstance(stream, ReportsProgress) else None
         batches = None if follow.after is None else (read or stream.batches)(follow.after)
         while room > 0:
@@ -147,8 +148,9 @@ class Responder:
             await respond(Events([*batch]))
             room -= sum(map(_rough_size, batch))
             if isinstance(batch[-1], TextChunk | ReasoningChunk):
+                # All streams go on at the same tick, so that their responses travel together.
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(GATHER):
+                    async with asyncio.timeout_at((loop.time() // GATHER + 1) * GATHER):
                         await stream.reply()
         return Done()
 
