@@ -81,8 +81,10 @@ def test_two_replicas_share_a_conversation_and_one_drains(image, model, database
         "IN": config["WorkingDir"],
         "HOLODECK_STORE": database,
         "HOLODECK_API_KEYS": "ann:ann-key",
-        "OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{model.url}/v1",
-        "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": model.url,
+        "OPENAI_API_KEY": KEY,
+        "OPENAI_BASE_URL": f"{model.url}/v1",
+        "ANTHROPIC_API_KEY": KEY,
+        "ANTHROPIC_BASE_URL": model.url,
     }
     with ExitStack() as stack:
 
