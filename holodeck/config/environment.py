@@ -22,9 +22,11 @@ def user_folder() -> Path:
     return Path.home() / state_folder.NAME
 
 
-def gather_variables(agent_folder: Path, shell: Mapping[str, str] = os.environ) -> dict[str, str]:
+def gather_variables(agent_folder: Path, shell: Mapping[str, str] | None = None) -> dict[str, str]:
     """The shell over `.env` beside the agent, over `./.env`, over the user's own."""
-    shell = {name: value for name, value in shell.items() if value}
+    # As a default argument, `help` would print the environment, with its keys.
+    given = os.environ if shell is None else shell
+    shell = {name: value for name, value in given.items() if value}
     found: dict[str, str] = {}
     for folder in reversed(dict.fromkeys([agent_folder, Path.cwd(), user_folder()])):
         if (path := folder / ".env").is_dir():  # A virtual environment.

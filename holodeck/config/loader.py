@@ -1,7 +1,6 @@
 """Loads an agent file: joins it with the settings, the environment and the files that it names."""
 
 import logging
-import os
 import re
 from collections.abc import Mapping
 from functools import partial
@@ -24,10 +23,10 @@ _MOST_SHOWN = 50
 _OF_TESTS = re.compile("test|eval|metric", re.IGNORECASE)
 
 
-def load_agent(path: str | Path, *, shell: Mapping[str, str] = os.environ) -> schema.Agent:
+def load_agent(path: str | Path, *, shell: Mapping[str, str] | None = None) -> schema.Agent:
     """The agent that the file describes. `ConfigError` lists all of its mistakes.
 
-    `shell` holds the variables that outrank those of `.env` files.
+    `shell` holds the variables that outrank those of `.env` files: by default, `os.environ`.
     """
     path = Path(path).expanduser()
     if path.is_dir():
@@ -40,7 +39,7 @@ def load_agent(path: str | Path, *, shell: Mapping[str, str] = os.environ) -> sc
     return agent
 
 
-def _load_one(path: Path, shell: Mapping[str, str]) -> schema.Agent:
+def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
     mistakes: list[str] = []
     root = read_document(path, mistakes)
     if not root.entries:

@@ -1,11 +1,12 @@
 """Variables, settings files, credentials and secrets."""
 
 import os
+import pydoc
 from pathlib import Path
 
 import pytest
 
-from holodeck.config import redact, require_credentials
+from holodeck.config import gather_variables, load_agent, redact, require_credentials
 from holodeck.messages.errors import BackendInitError
 
 
@@ -193,3 +194,9 @@ def test_secrets_are_redacted_and_other_text_is_kept(load, tmp_path, monkeypatch
     assert redact(agent, "nats://me:p@ss@host:1/") == "nats://me:[redacted]@host:1/"
     assert redact(agent, kept := "ollama 1000000 welcome http://host:80/a@b") == kept
     assert "secret" not in repr(agent) + repr(agent.model)
+
+
+@pytest.mark.parametrize("function", [load_agent, gather_variables])
+def test_help_shows_no_variable(function, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-the-screen")
+    assert "sk-not-for-the-screen" not in pydoc.render_doc(function)
