@@ -19,7 +19,7 @@ class Paging(Struct):
     after: str = ""
 
 
-class Verdict(Struct):
+class Decision(Struct):
     """An answer to a request for approval. The model is told the `reason` of a denial."""
 
     approve: bool
