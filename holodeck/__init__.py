@@ -39,7 +39,6 @@ from holodeck.messages.events import (
     Update,
 )
 from holodeck.messages.values import (
-    MAX_NESTING,
     Answer,
     Approval,
     Attachment,
@@ -83,7 +82,6 @@ from holodeck.sessions.inputs import FileSource
 from holodeck.store.transfer import Exported, Imported, Skipped
 
 __all__ = [
-    "MAX_NESTING",
     "START",
     "Agent",
     "AlreadyDecidedError",

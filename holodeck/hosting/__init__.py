@@ -6,7 +6,7 @@ from holodeck.config.secrets import MASK, redact
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
-from holodeck.messages.values import nests_too_deeply, storable
+from holodeck.messages.values import MAX_NESTING, nests_too_deeply, storable
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store
@@ -17,6 +17,7 @@ __all__ = [
     "MAX_FILES",
     "MAX_FILE_BYTES",
     "MAX_ID_LENGTH",
+    "MAX_NESTING",
     "MAX_PAGE",
     "Edit",
     "Edits",

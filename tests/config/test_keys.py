@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from holodeck import MAX_NESTING
+from holodeck.hosting import MAX_NESTING
 
 API = "tools: [{name: a, type: openapi, spec: api.yaml, %s}]"
 

@@ -4,7 +4,7 @@ import http.client
 
 import pytest
 
-from holodeck import MAX_NESTING
+from holodeck.hosting import MAX_NESTING
 from tests.http.client import CHAT, problem
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ from anyio import to_thread
 from blacksheep import Request
 from blacksheep.exceptions import MessageAborted
 
-from holodeck import MAX_NESTING, File, InvalidFileError, InvalidRequestError, TooLargeError
-from holodeck.hosting import nests_too_deeply
+from holodeck import File, InvalidFileError, InvalidRequestError, TooLargeError
+from holodeck.hosting import MAX_NESTING, nests_too_deeply
 
 MAX_BODY_BYTES = 100 << 20
 MAX_INLINE_BYTES = 10 << 20
