@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from holodeck import Runtime
-from holodeck.store import sqlite_file
+from holodeck.store.sqlite import file as sqlite_file
 from tests.support.puppet import Puppet
 
 

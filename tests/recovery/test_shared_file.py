@@ -8,7 +8,7 @@ import pytest
 from holodeck import Reset, SessionBusyError, TextChunk, ToolCall, ToolStarted
 from holodeck.sessions import actor, stored_turns
 from holodeck.sessions.live_turn import LiveTurn
-from holodeck.store import sqlite_file
+from holodeck.store.sqlite import file as sqlite_file
 from tests.support.deaths import kill
 from tests.support.turns import first, text_so_far
 from tests.support.waiting import until

@@ -6,9 +6,10 @@ import random
 
 import pytest
 
-from holodeck.store import Key, sqlite_words
+from holodeck.store import Key
 from holodeck.store.postgres import words as postgres_words
 from holodeck.store.protocol import Query
+from holodeck.store.sqlite import words as sqlite_words
 from tests.store.journals import KEY, write
 
 

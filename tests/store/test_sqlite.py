@@ -14,8 +14,10 @@ import psutil
 import pytest
 
 from holodeck import StoreError
-from holodeck.store import ConflictError, Key, Row, sqlite_file, sqlite_threads
+from holodeck.store import ConflictError, Key, Row
 from holodeck.store.sqlite import SqliteStore
+from holodeck.store.sqlite import file as sqlite_file
+from holodeck.store.sqlite import threads as sqlite_threads
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.waiting import until
 
@@ -232,7 +234,7 @@ def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
     program = """if True:
         import os, sqlite3, sys
         from pathlib import Path
-        from holodeck.store import sqlite_file
+        from holodeck.store.sqlite import file as sqlite_file
         def connect(*arguments, connect=sqlite3.connect, **options):
             db = connect(*arguments, **options)
             db.execute("PRAGMA cache_size = 1")
@@ -306,7 +308,7 @@ def test_processes_that_open_a_new_file_at_once_all_succeed(tmp_path):
     program = """if True:
         import sys
         from pathlib import Path
-        from holodeck.store import sqlite_file
+        from holodeck.store.sqlite import file as sqlite_file
         sqlite_file.LOCK_PATIENCE = 60
         for line in sys.stdin:
             sqlite_file.connect(Path(line.strip())).close()

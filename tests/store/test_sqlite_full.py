@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from holodeck import StoreError
-from holodeck.store import Key, sqlite_threads
+from holodeck.store import Key
+from holodeck.store.sqlite import threads as sqlite_threads
 from tests.store.journals import blobs, bodies, holding, write
 from tests.store.test_sqlite import opened
 from tests.support.programs import ROOT, program

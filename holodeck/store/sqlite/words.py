@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Collection
 
 from holodeck.store.protocol import Entry, Key, Query, Unindexed
-from holodeck.store.sqlite_threads import Worker, Writer
+from holodeck.store.sqlite.threads import Worker, Writer
 
 _FEW = 2000
 """Up to so many matches are sorted by time. More are picked out of the owner's listing."""

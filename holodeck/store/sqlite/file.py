@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from holodeck.messages.errors import StoreError
-from holodeck.store.sqlite_reserve import Reserve
+from holodeck.store.sqlite.reserve import Reserve
 
 APPLICATION_ID = 0x484F4C4F  # "HOLO"
 LOCK_PATIENCE = 5.0
@@ -78,7 +78,7 @@ MIGRATIONS = [
         END""",
     ),
     (
-        # The index of words: see `sqlite_words`.
+        # The index of words: see `words`.
         """CREATE TABLE words (
             block INTEGER NOT NULL,
             word TEXT NOT NULL,

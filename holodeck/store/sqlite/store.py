@@ -1,4 +1,4 @@
-"""The store in one SQLite file: its queries. A batch, its blobs and its rows commit together."""
+"""The SQLite store: its queries. A batch, its blobs and its rows commit together."""
 
 import sqlite3
 from contextlib import ExitStack
@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from anyio import to_thread
 
-from holodeck.store import sqlite_file
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
-from holodeck.store.sqlite_presence import FilePresence
-from holodeck.store.sqlite_threads import Worker, Writer
-from holodeck.store.sqlite_words import SqliteWords
+from holodeck.store.sqlite import file
+from holodeck.store.sqlite.presence import FilePresence
+from holodeck.store.sqlite.threads import Worker, Writer
+from holodeck.store.sqlite.words import SqliteWords
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
 _ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
@@ -36,13 +36,13 @@ class SqliteStore:
     async def open(cls, path: Path) -> Self:
         with ExitStack() as undo:
             try:
-                writing = await to_thread.run_sync(sqlite_file.connect, path)
+                writing = await to_thread.run_sync(file.connect, path)
                 undo.callback(writing.close)
-                reading = await to_thread.run_sync(sqlite_file.connect, path)
+                reading = await to_thread.run_sync(file.connect, path)
                 undo.callback(reading.close)
                 presence = await to_thread.run_sync(FilePresence, path)
             except (sqlite3.Error, OSError) as error:
-                raise sqlite_file.explain(error, path) from error
+                raise file.explain(error, path) from error
             undo.pop_all()
         return cls(Writer(writing, path), Worker(reading, path), presence)
 

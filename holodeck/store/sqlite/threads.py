@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 from anyio import to_thread
 
 from holodeck.messages.errors import StoreError
-from holodeck.store import sqlite_file
-from holodeck.store.sqlite_reserve import STEP, Reserve, wanted_for
+from holodeck.store.sqlite import file
+from holodeck.store.sqlite.reserve import STEP, Reserve, wanted_for
 
 RETRY_INTERVAL = 1.0
 """Seconds between tries to empty a log that is being read, or to write to a disk that was full."""
@@ -89,7 +89,7 @@ class Worker:
         self._db.close()
 
     def _explain(self, error: Exception) -> Exception:
-        return sqlite_file.explain(error, self._path) if isinstance(error, sqlite3.Error) else error
+        return file.explain(error, self._path) if isinstance(error, sqlite3.Error) else error
 
 
 class Writer(Worker):
@@ -152,9 +152,9 @@ class Writer(Worker):
                 return self._try_alone(group[0])
             return self._commit([job.work for job in group])
         except Exception as error:
-            if len(group) > 1 and not sqlite_file.is_locked(error):
+            if len(group) > 1 and not file.is_locked(error):
                 return [self._try_together([job])[0] for job in group]
-            if sqlite_file.is_full(error):
+            if file.is_full(error):
                 self.outage = str(self._explain(error))
                 self._empty_log()  # It has grown by the write that did not fit.
             return [self._explain(error) for _ in group]
@@ -163,7 +163,7 @@ class Writer(Worker):
         try:
             return self._commit([job.work])
         except sqlite3.Error as error:
-            if not sqlite_file.is_full(error):
+            if not file.is_full(error):
                 raise
         if job.deletes:
             return self._delete_on_a_full_disk(job.work)
@@ -180,7 +180,7 @@ class Writer(Worker):
             if size // STEP > self._size // STEP and not self._reserve.covers(
                 size, unwritten=min(size - self._size, _CACHE_SIZE)
             ):
-                raise sqlite_file.NoRoomError
+                raise file.NoRoomError
         self._size = size
         if self._db.total_changes > changes:
             self.outage = None
@@ -189,7 +189,7 @@ class Writer(Worker):
     def _empty_log(self) -> None:
         """Gives up if a backup or the like is reading, since to wait would stall every writer."""
         patience = 0 if self._log_is_being_read else _READER_PATIENCE
-        with suppress(sqlite3.Error), sqlite_file.patience(self._db, patience):
+        with suppress(sqlite3.Error), file.patience(self._db, patience):
             busy, *_ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
             self._log_is_being_read = bool(busy)
             self._log_has_deleted_text &= self._log_is_being_read
@@ -219,7 +219,7 @@ class Writer(Worker):
         try:
             return self._commit([work])
         except sqlite3.Error as error:
-            if attempts == 1 or not sqlite_file.is_full(error):
+            if attempts == 1 or not file.is_full(error):
                 raise
         time.sleep(_READER_PATIENCE)
         return self._commit_in_the_reserve(work, attempts - 1)
