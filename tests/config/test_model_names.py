@@ -24,7 +24,8 @@ def test_each_provider_has_a_model_that_its_sdk_lists():
 
 
 def test_manual_and_examples_name_current_models():
-    pages = [path for end in ("md", "yaml", "py") for path in ROOT.glob(f"docs/**/*.{end}")]
+    found = [path for end in ("md", "yaml", "py") for path in ROOT.glob(f"docs/**/*.{end}")]
+    pages = [path for path in found if "node_modules" not in path.parts]
     named = {
         (str(page.relative_to(ROOT)), name)
         for page in (ROOT / "README.md", *pages)
