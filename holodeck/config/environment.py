@@ -42,8 +42,6 @@ def read_variables(
 ) -> dict[str, str]:
     """A `.env` file's values. Its slots are filled from `above`, its own lines, then `below`."""
     text = read_text(path)
-    if "\0" in text:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     found: dict[str, str] = {}
     known = {**below, **above}
     room = MAX_FILE_BYTES

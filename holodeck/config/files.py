@@ -30,10 +30,12 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES, *, is_data: bool = 
             data = file.read(limit + 1)
         if len(data) > limit:
             raise ConfigError(f"{path} is larger than {limit / (1 << 20):g} MB, the limit.")
+        if b"\0" in data:  # UTF-16 with no mark at its start can be valid UTF-8 as well.
+            raise UnicodeError
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist.") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         kind = '"CSV UTF-8"' if Path(path).suffix.lower() == ".csv" else "UTF-8"
         raise ConfigError(f"{path} is not UTF-8 text. Save it as {kind}.") from None
     except OSError as error:
@@ -43,8 +45,6 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES, *, is_data: bool = 
 def read_prose(path: Path) -> str:
     """The text of instructions or a prompt, without its front matter."""
     text = _FRONT_MATTER.sub("", read_text(path), 1).strip()
-    if "\0" in text:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if not text:
         raise ConfigError(f"{path} is empty.")
     return text

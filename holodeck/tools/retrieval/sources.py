@@ -62,8 +62,6 @@ async def read(
         text = await in_daemon_thread(lambda: read_text(path, MAX_SOURCE_BYTES, is_data=True))
     except ConfigError as error:
         raise InvalidFileError(str(error)) from None
-    if "\0" in text:
-        raise InvalidFileError(f"{path} holds NUL bytes, so it is not text. Save it as UTF-8.")
     try:
         return Contents(await in_daemon_thread(lambda: _of_text(text, path, config, max_tokens)))
     except UnreadableError as error:
