@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
-from pathspec import GitIgnoreSpec
 
-from holodeck.config import Agent, read_text
+from holodeck.config import Agent
 from holodeck.config.schema import FunctionTool, McpTool, OpenApiTool, RetrievalTool
 from holodeck.config.source_files import source_files
+from holodeck.deploy.ignoring import IgnoreRules
 from holodeck.deploy.needs import members, models_of
 from holodeck.messages.errors import ConfigError
 from holodeck.system import state_folder
@@ -34,7 +34,7 @@ class AgentFiles:
         self.warnings: list[str] = []
         team = members(agent)
         self._folders = {member.folder for member in team}
-        self._ignored = {folder: _ignore_rules(folder) for folder in self._folders}
+        self._ignored = {folder: IgnoreRules(folder) for folder in self._folders}
         self._env_files = {
             tool.env_file.resolve()
             for member in team
@@ -86,7 +86,7 @@ class AgentFiles:
                 )
         elif path.is_dir() and (real := path.resolve()) not in above:
             children = [child for child in path.iterdir() if not self._is_left_out(child)]
-            if not (children or only):
+            if not (children or only or self._is_ignored(path, wholly=False)):
                 self.empty_folders.add(path)
             for child in children:
                 self._add(child, (*above, real), only)
@@ -111,23 +111,15 @@ class AgentFiles:
         shared = (len(Path(os.path.commonpath([real, each])).parts) for each in self._folders)
         return real.parts[max(shared) :]
 
-    def _is_ignored(self, path: Path) -> bool:
-        ending = "/" if path.is_dir() else ""
-        return any(
-            rules.match_file(path.relative_to(folder).as_posix() + ending)
-            for folder, rules in self._ignored.items()
-            if folder in path.parents
-        )
-
-
-def _ignore_rules(folder: Path) -> GitIgnoreSpec:
-    """Unlike git's, each of Docker's patterns counts from the top."""
-    text = read_text(path) if (path := folder / ".dockerignore").is_file() else ""
-    lines = (line.strip() for line in text.split("\n") if not line.startswith("#"))
-    try:
-        return GitIgnoreSpec.from_lines(re.sub(r"^(!?)(\.?/)?", r"\1/", x) for x in lines if x)
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}") from None
+    def _is_ignored(self, path: Path, *, wholly: bool = True) -> bool:
+        """A folder is ignored `wholly` unless an exception may lie inside it."""
+        for folder, rules in self._ignored.items():
+            if folder in path.parents:
+                name = path.relative_to(folder).as_posix()
+                is_open = wholly and path.is_dir() and rules.may_keep_inside(name)
+                if rules.leave_out(name) and not is_open:
+                    return True
+        return False
 
 
 def _matches(agent: Agent, path: Path) -> list[Path] | None:
