@@ -13,6 +13,7 @@ VARIABLES = {
     "ollama": {"endpoint": "OLLAMA_HOST"},
     "anthropic": {"api_key": "ANTHROPIC_API_KEY", "endpoint": "ANTHROPIC_BASE_URL"},
 }
+SECOND_NAMES = {"GEMINI_API_KEY": "GOOGLE_API_KEY"}
 
 # Each way of reaching Claude needs one variable from each of its groups.
 _CLAUDE_NEEDS: dict[str, list[tuple[str, ...]]] = {
@@ -30,6 +31,25 @@ _CLAUDE_NEEDS: dict[str, list[tuple[str, ...]]] = {
     ],
     "foundry": [("ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL")],
 }
+# A cloud may know the machine instead, so none of these is demanded.
+_SERVICE_PRINCIPAL = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+_CLOUD_KEYS = {
+    "bedrock": (
+        *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+        "AWS_BEARER_TOKEN_BEDROCK",
+    ),
+    "foundry": ("ANTHROPIC_FOUNDRY_API_KEY", *_SERVICE_PRINCIPAL),
+    "entra_id": _SERVICE_PRINCIPAL,
+}
+
+
+def variables_of(model: Model) -> set[str]:
+    """The usual names of all that says where the model is, and signs in to it."""
+    names = set(VARIABLES.get(model.provider, {}).values())
+    names |= {SECOND_NAMES[name] for name in names if name in SECOND_NAMES}
+    if model.provider == "anthropic":
+        names = names.union(*_CLAUDE_NEEDS.get(model.auth_provider or "oauth_token", ()))
+    return names.union(_CLOUD_KEYS.get(model.auth_provider or "", ()))
 
 
 def require_credentials(agent: Agent, model: Model | None = None) -> None:

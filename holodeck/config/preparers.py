@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from holodeck.config import environment, schema
 from holodeck.config.cases import Case
-from holodeck.config.credentials import VARIABLES
+from holodeck.config.credentials import SECOND_NAMES, VARIABLES
 from holodeck.config.document import Node, read_document
 from holodeck.config.files import read_json_object, read_prose
 from holodeck.config.keys import keys_of, loose
@@ -24,7 +24,6 @@ Prepared = tuple[dict[str, Node], dict[str, Any]]
 
 # Other frameworks' names for `approval: required`, as `loose` spells them.
 _CONFIRMATION = re.compile(r"(requires?|needs?|ask)?(user|human)?confirm(ation)?(required)?")
-_SECOND_NAMES = {"GEMINI_API_KEY": "GOOGLE_API_KEY"}
 
 
 def preparers(settings: Settings) -> dict[type, Preparer]:
@@ -194,7 +193,7 @@ def _fallback_objection(key: str) -> str | None:
 
 
 def _variable(reader: Reader, name: str) -> str | None:
-    value = reader.variables.get(name) or reader.variables.get(_SECOND_NAMES.get(name, ""), "")
+    value = reader.variables.get(name) or reader.variables.get(SECOND_NAMES.get(name, ""), "")
     return value.strip() or None
 
 

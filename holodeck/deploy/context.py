@@ -13,7 +13,7 @@ from string import Template
 from msgspec import Struct
 
 from holodeck.config import Agent, read_text, redact
-from holodeck.config.environment import user_folder
+from holodeck.config.environment import fill, user_folder
 from holodeck.config.schema import AgentTool, McpTool
 from holodeck.deploy import needs, wheel
 from holodeck.deploy.dockerfile import APP, DATA, PORT, USER, Image, dockerfile
@@ -151,6 +151,7 @@ def _settings_files(agent: Agent, file: Path) -> list[Path]:
     found = [file]
     for member in needs.members(agent):
         found += [member.folder / name for name in _SETTINGS]
+        found += filter(None, [member.test_cases_file])
         for tool in member.tools:
             if isinstance(tool, AgentTool) and tool.file:
                 found.append(tool.file / "agent.yaml" if tool.file.is_dir() else tool.file)
@@ -160,7 +161,7 @@ def _settings_files(agent: Agent, file: Path) -> list[Path]:
 def _warnings(agent: Agent, settings: Sequence[Path]) -> Iterator[str]:
     team = needs.members(agent)
     for file in settings:
-        text = read_text(file)
+        text, _ = fill(read_text(file), {})  # A variable in a URL is no password.
         if any(redact(member, text) != text for member in team):
             yield f"{file} goes into the image, and seems to hold a secret. Write ${{NAME}} for it."
     for path in (user_folder() / name for name in _SETTINGS):

@@ -9,16 +9,15 @@ from pathlib import Path
 from holodeck.attachments.document import DOCUMENT_TYPES
 from holodeck.checks.offline import embeds
 from holodeck.config import Agent, read_text
-from holodeck.config.credentials import VARIABLES
+from holodeck.config.credentials import variables_of
 from holodeck.config.environment import read_variables, variables_in
-from holodeck.config.schema import AgentTool, McpTool, Model, PromptTool
+from holodeck.config.schema import AgentTool, McpTool, Model, PromptTool, RetrievalTool
 from holodeck.messages.errors import ConfigError
 
 _DEBIAN_PACKAGES = {"tini": "tini", "node": "nodejs", "npx": "npm", "npm": "npm", "git": "git"}
 _FROM_PYPI = {"uv": "uv", "uvx": "uv"}
 _SIGN_IN = ("API_KEYS", "ROLES", "JWT_ISSUER", "JWT_AUDIENCE", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM")
-_SECOND_NAMES = {"google": "GOOGLE_API_KEY", "anthropic": "CLAUDE_CODE_OAUTH_TOKEN"}
-_NOT_PASSED_ON = {"HOLODECK_STORE", "PGPASSWORD", "POSTGRES_PASSWORD", "HOME", "PATH"}
+_NOT_PASSED_ON = {"HOLODECK_STORE", "PGPASSWORD", "HOME", "PATH"}
 _OTHER_HOLODECK = re.compile(r"^\s*(holodeck([-_.]ai)?)\s*([\[<>=!~;@#]|$)", re.I | re.M)
 _NAMES_FILES = re.compile(r"^\s*(-[rcef]|--(req|con|edi|find)|[./]|[\w-]+/)|file:|\.whl\b", re.M)
 
@@ -51,6 +50,8 @@ def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
         for tool in member.tools:
             if isinstance(tool, AgentTool) and tool.url:
                 found.add("a2a")
+            if isinstance(tool, RetrievalTool) and tool.database:
+                found.add(tool.database.provider)
             if embeds(tool) and embedder.provider == "anthropic":
                 found.add("local")
     return found
@@ -96,8 +97,7 @@ def variables(agent: Agent, settings_files: Iterable[Path]) -> list[str]:
         names |= variables_in(read_text(file))
     for member in members(agent):
         for model in models_of(member):
-            names |= {*VARIABLES.get(model.provider, {}).values()}
-            names |= {_SECOND_NAMES[model.provider]} if model.provider in _SECOND_NAMES else set()
+            names |= variables_of(model)
         if (path := member.folder / ".env").is_file():
-            names |= read_variables(path, member.environment).keys()
+            names |= read_variables(path, member.environment).keys() - {"POSTGRES_PASSWORD"}
     return sorted(name for name in names - _NOT_PASSED_ON if name.isidentifier())

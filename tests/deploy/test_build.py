@@ -100,9 +100,76 @@ def test_a_team_keeps_its_layout_and_brings_the_needs_of_all(write_agent, tmp_pa
     text = (context.folder / "Dockerfile").read_text()
     order = ["npm tini", "postgres]' uv", "cd /app/desk", "COPY agent/ ", "cd /app/billing"]
     assert sorted(order, key=text.index) == order
+    wanted = {"FAR_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "HOLODECK_API_KEYS"}
+    assert wanted <= passed_on(context)
+
+
+def passed_on(context):
     compose = yaml.safe_load((context.folder / "compose.yaml").read_text())
-    passed = compose["services"]["agent"]["environment"].keys()
-    assert {"FAR_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "HOLODECK_API_KEYS"} <= passed
+    return compose["services"]["agent"]["environment"].keys()
+
+
+def test_an_index_in_a_database_brings_its_client_and_its_variables(
+    write_agent, tmp_path, monkeypatch
+):
+    for name in ("CHROMA_TOKEN", "POSTGRES_PASSWORD"):
+        monkeypatch.setenv(name, SECRET)
+    chroma = {"provider": "chromadb", "connection_string": "http://:${CHROMA_TOKEN}@chroma:8000"}
+    url = "postgresql://holodeck:${POSTGRES_PASSWORD}@postgres/holodeck"
+    lay(tmp_path, {"a.md": "A", "config.yaml": yaml.safe_dump({"vectorstores": {"main": chroma}})})
+    tool = {"name": "kb", "type": "vectorstore", "source": "a.md", "database": "main"}
+    assert "chromadb" not in build(write_agent(tools=[tool])).extras
+    tool["index"] = "database"
+    other = tool | {"name": "pg", "database": {"provider": "postgres", "connection_string": url}}
+    context = build(write_agent(tools=[tool, other]))
+    assert ("chromadb" in context.extras, context.warnings) == (True, [])
+    assert f"\nchromadb=={version('chromadb')} " in (
+        (context.folder / "runtime/constraints.txt").read_text()
+    )
+    assert {"CHROMA_TOKEN", "POSTGRES_PASSWORD"} <= passed_on(context)
+
+
+@pytest.mark.parametrize(
+    ("provider", "auth", "names"),
+    [
+        ("anthropic", "bedrock", {"AWS_REGION", "AWS_SECRET_ACCESS_KEY"}),
+        ("anthropic", "custom", {"ANTHROPIC_AUTH_TOKEN"}),
+        ("azure_openai", "entra_id", {"AZURE_CLIENT_SECRET"}),
+    ],
+)
+def test_a_container_is_handed_what_it_needs_to_load_and_to_sign_in(
+    write_agent, tmp_path, monkeypatch, provider, auth, names
+):
+    monkeypatch.setenv("ORDER", "7")
+    lay(tmp_path, {"cases.yaml": "- input: Where is ${ORDER}?"})
+    agent = write_agent(provider, model={"auth_provider": auth}, test_cases_file="cases.yaml")
+    assert {"ORDER", *names} <= passed_on(build(agent))
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [
+        ("keys\n!keys/ca.pem", "keys/ca.pem lib/a.py lib/a.log"),
+        ("!keys/ca.pem\nkeys/", "lib/a.py lib/a.log"),
+        ("*\n! **/*.py\n!agent.yaml", "lib/a.py"),
+        ("keys\\own.pem\n**.log", "keys/ca.pem lib/a.py"),
+        ("/keys//./[^c]*\nlib/a.log/", "keys/ca.pem lib/a.py"),
+        ("*.pem\n#lib\nlib/a.{py,log}", "keys/ca.pem keys/own.pem lib/a.py lib/a.log"),
+    ],
+)
+def test_dockerignore_is_read_as_docker_reads_it(write_agent, tmp_path, rules, kept):
+    names = ["keys/ca.pem", "keys/own.pem", "lib/a.py", "lib/a.log"]
+    lay(tmp_path, dict.fromkeys(names, "") | {".dockerignore": rules})
+    context = build(write_agent())
+    assert copied(context) == {"agent.yaml", *kept.split()}
+    assert (context.folder / "agent/keys").exists() == ("keys" in kept)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_dockerignore_that_cannot_be_read_stops_the_build(write_agent, tmp_path, encoding):
+    (tmp_path / ".dockerignore").write_text("keys\n", encoding)
+    with pytest.raises(ConfigError, match=r"\.dockerignore is not UTF-8 text"):
+        build(write_agent())
 
 
 def test_what_would_not_work_in_the_image_is_a_warning(write_agent, tmp_path):
