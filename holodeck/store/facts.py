@@ -29,9 +29,10 @@ class Memory:
         entries = await self._store().sessions(self._agent, self.owner, ALL, kind="memory")
         return [Fact(entry.key.id, entry.title, entry.created_at) for entry in reversed(entries)]
 
-    async def keep(self, text: str) -> Fact:
+    async def keep(self, text: str, digits: str = "") -> Fact:
+        """Its id is made of `digits`, by default random ones."""
         # With a letter first, no model takes the id for a number.
-        fact = Fact(f"f{token_hex(4)}", text, time.time())
+        fact = Fact(f"f{digits or token_hex(4)}", text, time.time())
         await self._store().append(
             self._key(fact.id), 0, Batch(text.encode(), text, fact.created_at)
         )

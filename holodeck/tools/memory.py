@@ -4,12 +4,14 @@ A call that runs twice does no more than one that runs once.
 """
 
 import asyncio
+import hashlib
 from typing import Any
 from weakref import WeakValueDictionary
 
 from holodeck.config.secrets import mask
 from holodeck.config.tools import MemoryTool
 from holodeck.messages.values import storable
+from holodeck.recordings.tape import current_deck
 from holodeck.store.facts import LONGEST_FACT, Memory, quoted
 from holodeck.tools.arguments import checker
 from holodeck.tools.caller_headers import token_forms
@@ -68,7 +70,9 @@ async def _keep(memory: Memory, text: str, replaces: str | None, most: int) -> s
             raise ToolError(await _not_found(memory, replaces))
         if not replaces and len(facts) >= most:
             raise ToolError(f"The memory is full, at {most} facts. Correct or forget one first.")
-        kept = await memory.keep(text)
+        # A replayed call names a fact by the id that it had in the recording.
+        digits = hashlib.sha256(text.encode()).hexdigest()[:8] if current_deck.get() else ""
+        kept = await memory.keep(text, digits)
     # The old fact goes last, so that a crash loses neither.
     if replaces and replaces != kept.id:
         await memory.forget(replaces)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -281,6 +282,20 @@ async def test_a_summary_may_be_of_other_results(write_agent, model, record, rep
     assert any("summary" in request.system for request in model.requests)
     (tmp_path / "count").write_text("4")
     assert [case.status for case in await replay(path)] == ["passed"]
+
+
+async def test_a_replayed_call_finds_the_fact_that_it_names(write_agent, model, record, replay):
+    def answer(request):
+        if not (results := request.texts("tool")):
+            return [Call("notes", {"action": "keep", "fact": "Likes tea."})]
+        if found := re.search(r"the id (\w+)", results[-1]):
+            return [Call("notes", {"action": "forget", "id": found[1]})]
+        return ["Done."]
+
+    model.otherwise = answer
+    path = write_agent(tools=[{"name": "notes", "type": "memory"}], test_cases=[HELLO])
+    for (case,) in (await record(path), await replay(path)):
+        assert case.turns[0].tool_calls[-1].result == "Forgotten."
 
 
 async def test_a_failed_request_leaves_the_old_recording(write_agent, model, record, replay):
