@@ -9,9 +9,9 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import ClientSession, McpError, types
-from mcp.shared.session import ProgressFnT
 
 from holodeck.tools.mcp_messages import CLOSED, Received, Streams, or_refusal
+from holodeck.tools.progress import Report
 from holodeck.tools.tool import OutcomeUnknownError, ToolError
 
 PING_INTERVAL = 10
@@ -77,7 +77,7 @@ class Connection:
             call.cancel()
 
     async def call(
-        self, tool: str, arguments: dict[str, Any], report: ProgressFnT
+        self, tool: str, arguments: dict[str, Any], report: Report
     ) -> types.CallToolResult:
         # The package neither tells a server of a cancel nor gives out a request's id.
         request_id = self._session._request_id

@@ -187,7 +187,8 @@ class Toolbox:
             return await self._prompts.open(config)
         if isinstance(config, AgentTool):
             extras.require("a2a", "a2a", f"The tool {config.name}", ConfigError)
-            remote: Tool = await (await _module("a2a")).open_tool(config, self._resources)
+            open_remote = (await _module("a2a")).open_tool
+            remote: Tool = await open_remote(config, self._agent, self._resources)
             return remote
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool

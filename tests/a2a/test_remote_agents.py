@@ -17,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from holodeck import Runtime
+from holodeck import Runtime, ToolProgress
 from holodeck.tools.a2a import connection
 from tests.http.client import RESUME, TOOLS, Client, refunds
 from tests.http.shop import ANN, decide, inbox, open_shop
@@ -57,6 +57,7 @@ class Shipping(AgentExecutor):
         updater = TaskUpdater(event_queue, task.id, task.context_id)
         if text == "ship":
             return await updater.requires_input(updater.new_agent_message([types.Part(text="To?")]))
+        await updater.start_work(updater.new_agent_message([types.Part(text=text * 100)]))
         await updater.add_artifact([types.Part(text="Sent to ")], "a")
         await updater.add_artifact([types.Part(text=text)], "a", append=True)
         await updater.add_artifact([new_data_part({"parcel": 7})], "b")
@@ -125,6 +126,18 @@ async def test_only_the_tools_own_headers_go_and_only_to_its_own_origin(caller_o
     assert {(each["x-api-key"], each["x-user"]) for each in seen} == {("far-secret-key", "ann")}
     assert strayed == []
     assert not any("authorization" in each or "anns-own-token" in str(each) for each in seen)
+
+
+async def test_a_note_of_progress_is_short_and_holds_no_secret(caller_of, model):
+    model.reply(Call("far", {"message": "far-secret-key anns-own-token "}))
+    async with (
+        serving(official()) as (url, _),
+        Runtime(caller_of(url, headers={"X-Api-Key": "far-secret-key"})) as runtime,
+    ):
+        turn = await runtime.session(token="anns-own-token").submit("Go")
+        heard = [update async for batch in turn.updates() for update in batch]
+    (note,) = (each.message for each in heard if isinstance(each, ToolProgress))
+    assert note == ("[redacted] " * 50)[:500]
 
 
 @pytest.mark.parametrize("remember", [False, True])

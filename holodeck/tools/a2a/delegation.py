@@ -20,7 +20,7 @@ from a2a.utils.errors import A2AError, InternalError
 from holodeck.tools.a2a import outcomes
 from holodeck.tools.a2a.connection import Connection, is_outage, is_unsent, reason, status_of
 from holodeck.tools.library_logs import silenced
-from holodeck.tools.scope import running_call, turn_scope
+from holodeck.tools.progress import Report
 from holodeck.tools.tool import OutcomeUnknownError, Output, ToolError
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0
@@ -33,10 +33,11 @@ _UNDER_WAY = {
 
 
 class Delegation:
-    def __init__(self, connection: Connection, timeout: float) -> None:
+    def __init__(self, connection: Connection, timeout: float, report: Report) -> None:
         self._connection = connection
         self._context = connection.context
         self._timeout = timeout
+        self._report = report
         self._task = Task()
         self._is_sent = False
 
@@ -73,7 +74,7 @@ class Delegation:
         try:
             async with aclosing(updates):  # type: ignore[type-var]
                 async for update in updates:
-                    self._take(update)
+                    await self._take(update)
                     # The task that opens a stream may still be as the message found it.
                     if update.HasField("status_update") and not self._is_under_way:
                         return
@@ -85,7 +86,7 @@ class Delegation:
         if self._is_under_way and not self._task.id:
             raise ToolError("its response held neither a task nor a message")
 
-    def _take(self, update: StreamResponse) -> None:
+    async def _take(self, update: StreamResponse) -> None:
         task = self._task
         match update.WhichOneof("payload"):
             case "task":
@@ -98,7 +99,7 @@ class Delegation:
                 task.status.CopyFrom(update.status_update.status)
                 task.metadata.MergeFrom(update.status_update.metadata)
                 if self._is_under_way and (note := outcomes.words(task.status.message)):
-                    turn_scope.get().report(running_call.get(), 0, None, note)
+                    await self._report(0, None, note)
             case "artifact_update":
                 piece = update.artifact_update.artifact
                 same = (a for a in reversed(task.artifacts) if a.artifact_id == piece.artifact_id)

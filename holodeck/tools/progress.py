@@ -1,8 +1,7 @@
-"""Takes an MCP server's progress notifications to the turn whose call they are about."""
+"""Takes what another server says of a call's progress to the turn that made the call."""
 
 import math
-
-from mcp.shared.session import ProgressFnT
+from collections.abc import Awaitable, Callable
 
 from holodeck.config import Agent, redact
 from holodeck.config.secrets import mask
@@ -12,9 +11,12 @@ from holodeck.tools.scope import running_call, turn_scope
 
 MAX_MESSAGE_CHARACTERS = 500
 
+Report = Callable[[float, float | None, str | None], Awaitable[None]]
+"""Takes the progress, the total and a message."""
 
-def progress_reporter(agent: Agent) -> ProgressFnT:
-    """For the call that this task is running. The connection's own task is the one that reports."""
+
+def progress_reporter(agent: Agent) -> Report:
+    """For the call that this task is running. Another, such as a connection's, may report."""
     scope, call_id, tokens = turn_scope.get(), running_call.get(), token_forms()
 
     async def report(progress: float, total: float | None, message: str | None) -> None:
