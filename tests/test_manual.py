@@ -43,7 +43,7 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in TOPICS} <= set(links(README))
 
 
-@pytest.mark.parametrize("name", ["guarantees.md"])
+@pytest.mark.parametrize("name", ["guarantees.md", "architecture.md"])
 def test_the_tests_that_a_page_names_exist(name):
     source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     named = re.findall(r"`(test_\w+)[`…]", (ROOT / "docs" / name).read_text())
