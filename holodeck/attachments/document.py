@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raised whenever some file reads differently, so that an index of the old reading is rebuilt."""
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
@@ -14,6 +14,7 @@ DOCUMENT_TYPES = {
     ".html": "text/html",
     ".htm": "text/html",
 }
+NOT_WHAT_IT_CLAIMS = "is damaged, has a password, or is not the type of file that it claims to be"
 
 
 class Part(Struct, frozen=True):

@@ -11,12 +11,12 @@ from anyio import open_file, to_thread
 
 from holodeck.attachments.conversions import MAX_TEXT_CHARACTERS, convert
 from holodeck.attachments.converter import NoTextError, is_html
-from holodeck.attachments.document import DOCUMENT_TYPES, Document
+from holodeck.attachments.document import DOCUMENT_TYPES, NOT_WHAT_IT_CLAIMS, Document
 from holodeck.attachments.images import fit_image
 from holodeck.attachments.jobs import Selection
 from holodeck.config import Agent
 from holodeck.messages.errors import InvalidFileError, TooLargeError
-from holodeck.messages.values import Attachment, File, storable
+from holodeck.messages.values import Attachment, File, storable, utf8_text
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
 
@@ -115,24 +115,19 @@ def _text_type(name: str, label: str | None) -> str:
     label = (label or "").partition(";")[0].strip().lower()
     claimed = _TYPE_BY_SUFFIX.get(PurePath(name).suffix.lower(), label)
     if claimed in _TYPE_BY_SUFFIX.values() and not claimed.startswith("text/"):
-        raise InvalidFileError(
-            f"{name} is damaged, has a password, or is not the type of file that it claims to be."
-        )
+        raise InvalidFileError(f"{name} {NOT_WHAT_IT_CLAIMS}.")
     return claimed if claimed in ("text/csv", "text/markdown") else "text/plain"
 
 
 def _decode(name: str, data: bytes, mime_type: str) -> str:
-    advice = 'save it as "CSV UTF-8"' if mime_type == "text/csv" else "save it as UTF-8"
-    not_text = InvalidFileError(
-        f"{name} is of an unsupported type or encoding. If it is text, {advice}. "
-        f"These work: {_SUPPORTED}."
-    )
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise not_text from None
-    if "\0" in text:
-        raise not_text
+        text = utf8_text(data)
+    except UnicodeError:
+        kind = '"CSV UTF-8"' if mime_type == "text/csv" else "UTF-8"
+        raise InvalidFileError(
+            f"{name} is of an unsupported type or encoding. If it is text, save it as {kind}. "
+            f"These work: {_SUPPORTED}."
+        ) from None
     if len(text) > MAX_TEXT_CHARACTERS:
         raise TooLargeError(f"{name} holds more than {MAX_TEXT_CHARACTERS:,} characters of text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text

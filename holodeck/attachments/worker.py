@@ -13,7 +13,7 @@ import zipfile
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from holodeck.attachments.document import DOCUMENT_TYPES, Document
+from holodeck.attachments.document import DOCUMENT_TYPES, NOT_WHAT_IT_CLAIMS, Document
 from holodeck.attachments.jobs import LENGTH, Job, RefusalError, Refused, frame
 from holodeck.attachments.readers.omissions import Omissions
 from holodeck.messages.values import storable
@@ -49,7 +49,11 @@ def _read(job: Job) -> Document:
 
 def _format(job: Job) -> str:
     if not job.data.startswith(b"PK"):
-        return "html" if job.is_html and not job.data.startswith(b"%PDF-") else "pdf"
+        if job.is_html and not job.data.startswith(b"%PDF-"):
+            return "html"
+        if b"%PDF-" in job.data[:1024]:
+            return "pdf"
+        raise RefusalError(NOT_WHAT_IT_CLAIMS)  # Office keeps a file with a password in no ZIP.
     with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
         members = archive.infolist()
     # zipfile gives a reader no more of a member than the size that is declared here.

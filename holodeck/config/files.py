@@ -1,13 +1,12 @@
 """Reads the text files that users write."""
 
-import io
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from holodeck.messages.errors import ConfigError
-from holodeck.messages.values import MAX_NESTING, nests_too_deeply
+from holodeck.messages.values import MAX_NESTING, nests_too_deeply, utf8_text
 from holodeck.system import read_files
 
 MAX_FILE_BYTES = 4 << 20
@@ -30,9 +29,7 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES, *, is_data: bool = 
             data = file.read(limit + 1)
         if len(data) > limit:
             raise ConfigError(f"{path} is larger than {limit / (1 << 20):g} MB, the limit.")
-        if b"\0" in data:  # UTF-16 with no mark at its start can be valid UTF-8 as well.
-            raise UnicodeError
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        return utf8_text(data)
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist.") from None
     except UnicodeError:

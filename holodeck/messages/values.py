@@ -206,6 +206,13 @@ class Progress(Struct, frozen=True):
     unit: Literal["bytes", "items"] = "items"
 
 
+def utf8_text(data: bytes) -> str:
+    """A file's text, with `\\n` for every line ending. Raises `UnicodeError` if it is no UTF-8."""
+    if b"\0" in data:  # UTF-16 with no mark at its start can be valid UTF-8 as well.
+        raise UnicodeError
+    return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def storable(text: str) -> str:
     """The text with each lone surrogate, which UTF-8 cannot hold, replaced."""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -209,7 +209,7 @@ PAGE = """<html><head>{}<title>Shop</title><style>p {{}}</style></head><body>
 
 @pytest.mark.parametrize(
     ("declared", "encoding"),
-    [("", "utf-8"), ("", "utf-8-sig"), ("utf-8", "utf-8-sig"), ("windows-1252", "cp1252")],
+    [("", "utf-8"), ("", "utf-8-sig"), ("utf-8", "utf-8-sig"), ("windows-1252", "utf-8")],
 )
 def test_a_web_page_is_what_a_browser_shows(declared, encoding):
     source = PAGE.format(declared and f'<meta charset="{declared}">')
@@ -220,7 +220,33 @@ def test_a_web_page_is_what_a_browser_shows(declared, encoding):
     assert left_out(document) == ["passages of hidden text", "pictures"]
 
 
-def test_a_page_in_an_encoding_that_it_does_not_name_is_refused():
-    assert read(PAGE.format("").encode("cp1252"), is_html=True) == Refused(
-        "is not in UTF-8 or the encoding it names. Save it as UTF-8"
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_page_that_is_not_utf8_is_refused(encoding):
+    source = PAGE.format(f'<meta charset="{encoding}">')
+    assert read(source.encode(encoding), is_html=True) == Refused(
+        "is not UTF-8 text. Save it as UTF-8"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        (
+            "<table><tr><th>Region<th>Item<th>Fee<tr><td rowspan=3>North<td>Tea<td rowspan=2>3"
+            "<tr><td>Cups<tr><td>Pots<td>4<tr><td>South<td>a|b<!-- | --><td>5</table>",
+            "| Region | Item | Fee | | --- | --- | --- | | North | Tea | 3 | | North | Cups | 3 | "
+            r"| North | Pots | 4 | | South | a\|b | 5 |",
+        ),
+        (
+            "<header>1</header><main>2|3</main><details><summary>4</summary>5</details>",
+            "1 2|3 4 5",
+        ),
+    ],
+    ids=["tall cells", "blocks"],
+)
+def test_values_of_a_page_stay_in_their_columns_and_apart(source, shown):
+    assert words(read(source.encode(), is_html=True)) == shown
+
+
+def test_an_office_file_with_a_password_is_not_taken_for_a_pdf():
+    assert "has a password" in read(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(504)).reason

@@ -117,7 +117,7 @@ async def test_documents_are_read_and_unreadable_files_named_and_skipped(start, 
     assert (await search("soup")).startswith("[1] menu.pdf > page 1 (")
     unsupported, unreadable = caplog.messages
     assert unsupported.endswith("cannot read: logo.png.")
-    assert "broken.pdf cannot be read" in unreadable
+    assert "broken.pdf is damaged" in unreadable
 
 
 async def test_a_file_that_turns_unreadable_is_forgotten(start, docs, caplog):
