@@ -13,11 +13,11 @@ from holodeck.messages.commands import (
     Cancel,
     Clear,
     Delete,
+    Host,
     Join,
     OnBusy,
     Read,
     Rename,
-    ReportsProgress,
     Send,
     TurnStream,
 )
@@ -28,7 +28,6 @@ from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, M
 from holodeck.messages.views import ModelRequest, Reply, Transcript
 from holodeck.sessions import inputs, requests
 from holodeck.sessions.blobs import Contents
-from holodeck.sessions.host import Host
 from holodeck.sessions.inputs import FileSource
 from holodeck.sessions.shared_state import storable_state
 from holodeck.store import Key, Store
@@ -71,9 +70,7 @@ class Turn:
 
     def updates(self, after: int = 0) -> AsyncIterator[Sequence[Update]]:
         """The same batches, with the progress of running calls and child agents among them."""
-        if isinstance(self._stream, ReportsProgress):
-            return self._stream.updates(after)
-        return self._stream.batches(after)
+        return self._stream.updates(after)
 
     async def result(self) -> Reply:
         """The reply, once the turn has ended. A failed or interrupted turn raises."""

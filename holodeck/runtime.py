@@ -20,7 +20,7 @@ from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Send
+from holodeck.messages.commands import Host, Send
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, Progress
@@ -37,7 +37,7 @@ from holodeck.messages.views import (
 from holodeck.sessions import pruning, search, uploads
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.crashes import CrashBook
-from holodeck.sessions.host import Host, LocalHost
+from holodeck.sessions.host import LocalHost
 from holodeck.sessions.inbox import Inbox
 from holodeck.sessions.inputs import FileSource, check_send, checked_caller
 from holodeck.sessions.journal import Journal, waiting_rows

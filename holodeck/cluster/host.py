@@ -29,11 +29,11 @@ from holodeck.messages.commands import (
     Recover,
     Rename,
     Send,
+    TurnStream,
 )
 from holodeck.messages.errors import RESTARTING, CapacityError, NotReadyError, StoreError
 from holodeck.messages.views import Transcript
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.live_turn import TurnStream
 from holodeck.sessions.signals import PATIENCE
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError, Key, Store

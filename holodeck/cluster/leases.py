@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
+from actors import Evict
 from holodeck.messages.errors import StoreError
-from holodeck.sessions.signals import Evict
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import Key
 from holodeck.store.shared import LeaseTable, Roster

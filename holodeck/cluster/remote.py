@@ -8,10 +8,9 @@ from typing import cast
 from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Request
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.responder import deleted
-from holodeck.messages.commands import Join, ReportsProgress
+from holodeck.messages.commands import Join, TurnStream
 from holodeck.messages.events import Event, Update
 from holodeck.messages.views import Reply
-from holodeck.sessions.live_turn import TurnStream
 from holodeck.store import Key
 from holodeck.store.shared import NoAnswerError
 
@@ -68,12 +67,7 @@ class RemoteTurn:
                         return
                 elif not isinstance(found := await self._find(), RemoteTurn):
                     if after is not None:
-                        read = (
-                            found.updates
-                            if progress and isinstance(found, ReportsProgress)
-                            else None
-                        )
-                        async for batch in (read or found.batches)(after):
+                        async for batch in (found.updates if progress else found.batches)(after):
                             yield batch
                     self._reply = await found.reply()
                     return

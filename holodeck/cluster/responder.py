@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from actors import HandOver
 from holodeck.cluster.leases import Leases
 from holodeck.cluster.messages import (
     Done,
@@ -18,13 +19,18 @@ from holodeck.cluster.messages import (
     Seized,
 )
 from holodeck.cluster.peers import Respond
-from holodeck.messages.commands import Command, Join, Read, Recover, ReportsProgress, Send
+from holodeck.messages.commands import (
+    Command,
+    Join,
+    Read,
+    Recover,
+    Send,
+    TurnStream,
+)
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
 from holodeck.messages.events import ReasoningChunk, TextChunk, Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.live_turn import TurnStream
-from holodeck.sessions.signals import HandOver
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 from holodeck.store.shared import CALL_TIMEOUT, NoAnswerError
@@ -136,8 +142,8 @@ class Responder:
             raise deleted()
         loop = asyncio.get_running_loop()
         deadline, room = loop.time() + WINDOW, WINDOW_SIZE
-        read = stream.updates if follow.progress and isinstance(stream, ReportsProgress) else None
-        batches = None if follow.after is None else (read or stream.batches)(follow.after)
+        read = stream.updates if follow.progress else stream.batches
+        batches = None if follow.after is None else read(follow.after)
         while room > 0:
             try:
                 async with asyncio.timeout_at(deadline):

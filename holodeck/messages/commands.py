@@ -1,7 +1,7 @@
 """What a session handle asks of whoever hosts the session: plain data, fit to cross a network."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -22,7 +22,7 @@ START = "start"
 class TurnStream(Protocol):
     """A turn, whether it runs here, runs elsewhere or has ended.
 
-    Both methods raise if the turn's ending could not be stored, or is left to another process.
+    Its methods raise if the turn's ending could not be stored, or is left to another process.
     """
 
     @property
@@ -37,14 +37,10 @@ class TurnStream(Protocol):
 
     def batches(self, after: int) -> AsyncIterator[list[Event]]: ...
 
+    def updates(self, after: int) -> AsyncIterator[Sequence[Update]]:
+        """The same, with what passes unstored, if this stream is in touch with the running turn."""
+
     async def reply(self) -> Reply: ...
-
-
-@runtime_checkable
-class ReportsProgress(Protocol):
-    """A `TurnStream` that is in touch with the running turn, rather than with its journal."""
-
-    def updates(self, after: int) -> AsyncIterator[Sequence[Update]]: ...
 
 
 class Asleep:

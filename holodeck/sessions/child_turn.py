@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from holodeck.messages.commands import Cancel, Host, ReportsProgress, Send, TurnStream
+from holodeck.messages.commands import Cancel, Host, Send, TurnStream
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Reset, TextChunk, ToolFinished, Update
 from holodeck.messages.views import Reply, Usage
@@ -32,8 +32,7 @@ class ChildTurn:
         while True:
             try:
                 stream = self._stream = await self._host.send(self._send)
-                read = stream.updates if isinstance(stream, ReportsProgress) else stream.batches
-                async for batch in read(self._position):
+                async for batch in stream.updates(self._position):
                     self._position, lost_at = batch[-1].seq, None
                     for event in batch:
                         if isinstance(event, TextChunk):

@@ -21,7 +21,6 @@ from holodeck.messages.commands import (
     Send,
     TurnStream,
 )
-from holodeck.messages.commands import Host as Host
 from holodeck.messages.errors import (
     RESTARTING,
     CapacityError,

@@ -12,13 +12,12 @@ from ulid import ULID
 
 from holodeck.journal import approvals
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Send
+from holodeck.messages.commands import Host, Send
 from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError, StoreError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Approval
 from holodeck.messages.views import ApprovalPage, ApprovalRequest
 from holodeck.sessions import rows
-from holodeck.sessions.host import Host
 from holodeck.sessions.journal import Journal
 from holodeck.store import Key, Row, Store
 from holodeck.store.listing import MAX_PAGE

@@ -18,7 +18,6 @@ from holodeck.journal.records import (
     TurnEntry,
 )
 from holodeck.journal.turn_log import TurnLog
-from holodeck.messages.commands import TurnStream as TurnStream
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import (
     ChildEvent,

@@ -4,10 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
-from holodeck.messages.commands import Delete
+from holodeck.messages.commands import Delete, Host
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.views import Erased
-from holodeck.sessions.host import Host
 from holodeck.store import Key, Store
 from holodeck.store.protocol import ALL, CONTENT
 

@@ -17,10 +17,9 @@ from msgspec import Struct
 from ulid import ULID
 
 from holodeck.config.schema import Schedule
-from holodeck.messages.commands import Send
+from holodeck.messages.commands import Host, Send
 from holodeck.messages.errors import BudgetExceededError, HoloDeckError, SessionBusyError
 from holodeck.messages.values import Message
-from holodeck.sessions.host import Host
 from holodeck.store import Batch, ConflictError, Key, Store
 
 LONGEST_SLEEP = 30.0

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from actors import Asks, Stop
-from actors import Evict as Evict
-from actors import HandOver as HandOver
 from holodeck.journal.records import SummaryMade
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import ToolSuspended

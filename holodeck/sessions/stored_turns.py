@@ -41,6 +41,8 @@ class EndedTurn:
         if events := positions.replay(self._log, after):
             yield events
 
+    updates = batches
+
     async def reply(self) -> Reply:
         return user_view.reply(self._log)
 
@@ -66,6 +68,8 @@ class ForeignTurn:
             await asyncio.sleep(POLL_INTERVAL)
         async for batch in (await self._successor()).batches(after):
             yield batch
+
+    updates = batches
 
     async def reply(self) -> Reply:
         while await self._still_foreign():  # noqa: ASYNC110  No event crosses processes.

@@ -7,9 +7,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 
-from holodeck.messages.commands import Recover
+from holodeck.messages.commands import Host, Recover
 from holodeck.messages.errors import CapacityError, HoloDeckError
-from holodeck.sessions.host import Host
 from holodeck.sessions.rows import OPEN_WORK
 from holodeck.store import Key, Row, Store
 
