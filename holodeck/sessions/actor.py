@@ -22,16 +22,15 @@ from holodeck.messages.errors import (
     BackendCrashError,
     HoloDeckError,
     MailboxFullError,
-    NotFoundError,
     NotReadyError,
     SessionBusyError,
     StoreError,
 )
+from holodeck.messages.keys import family_of
 from holodeck.messages.values import Ending, Failure
 from holodeck.recordings.tape import join_tape
 from holodeck.sessions import stored_turns
 from holodeck.sessions.backend_slot import BackendSlot
-from holodeck.sessions.children import family_of
 from holodeck.sessions.journal import HeldElsewhereError, Journal
 from holodeck.sessions.live_turn import LiveTurn
 from holodeck.sessions.runner import TurnRunner
@@ -123,10 +122,7 @@ class SessionActor(Actor[Command | Signal]):
             case Finished():
                 await self._on_finished(message)
             case Cancel() | Join() | Read():
-                try:
-                    letter.reply(await self._on_query(message))
-                except NotFoundError as error:
-                    letter.fail(error)
+                await self._on_query(letter, message)
             case Rename():
                 await self._on_rename(letter, message.title)
             case SummaryDone():
@@ -275,17 +271,24 @@ class SessionActor(Actor[Command | Signal]):
 
     # Looking at them
 
-    async def _on_query(self, query: Cancel | Join | Read) -> object:
+    async def _on_query(
+        self, letter: Letter[Command | Signal], query: Cancel | Join | Read
+    ) -> None:
         await self._catch_up()
         conversation = self._journal.conversation
         if conversation.open and not self._turns:
-            return ASLEEP  # They are another process's, living or dead, which the host sees to.
-        if isinstance(query, Read):
-            return await stored_turns.transcript(self._journal, query, list(self._turns))
-        log = await stored_turns.find(self._journal, query.turn_id)
+            # They are another process's, living or dead, which the host sees to.
+            return letter.reply(ASLEEP)
+        try:
+            if isinstance(query, Read):
+                going_on = list(self._turns)
+                return letter.reply(await stored_turns.transcript(self._journal, query, going_on))
+            log = await stored_turns.find(self._journal, query.turn_id)
+        except HoloDeckError as error:  # Older turns that cannot be read are no harm to this one.
+            return letter.fail(error)
         if isinstance(query, Join):
-            return self._stream(log) if log else None
-        if log and not log.ending:
+            letter.reply(self._stream(log) if log else None)
+        elif log and not log.ending:
             await self._end(log.id, "cancelled")
         return None
 

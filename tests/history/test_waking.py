@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from holodeck import START, InvalidRequestError, NotFoundError, Runtime
+from holodeck import START, InvalidRequestError, NotFoundError, Runtime, StoreError
 from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Policy
 from holodeck.sessions import stretches
@@ -171,3 +171,24 @@ async def test_any_history_wakes_to_the_view_of_the_whole(agent, model, seed):
             assert part.root_of(turn.id) == [*whole.ancestry(turn.id)][-1].id
         assert whole.summaries
     assert model.objections == []
+
+
+async def test_older_turns_that_cannot_be_read_do_not_end_the_running_one(
+    agent, model, monkeypatch
+):
+    async def away(*_):
+        raise StoreError("The store is away.")
+
+    async with Runtime(agent) as runtime:
+        first, *_ = await talk(runtime, range(10))
+        model.reply(hold := Hold(), "Whole.")
+        turn = await (session := runtime.session("s")).submit("Go on")
+        await hold.reached
+        with monkeypatch.context() as patch:
+            patch.setattr(runtime._store, "read_back", away)
+            for ask in (session.transcript, lambda: session.join(first.id), first.cancel):
+                with pytest.raises(StoreError):
+                    await ask()
+        hold.release.set()
+
+        assert (await turn.result()).content == "Whole."
