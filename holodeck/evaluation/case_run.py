@@ -19,10 +19,10 @@ from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.redaction import redacted
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
 from holodeck.evaluation.vetting import metrics_for
+from holodeck.messages.keys import family_of
 from holodeck.messages.values import FinishReason
 from holodeck.recordings.tape import share_tape
 from holodeck.runtime import Runtime
-from holodeck.sessions.children import family_of
 
 # How the built-in retrieval tools head each passage of a result.
 _NEXT_PASSAGE = re.compile(r"\n\n(?=\[\d+\] .* \(score -?\d\.\d\d\)\n)")

@@ -1,5 +1,6 @@
 """How a conversation, an upload or a schedule is named."""
 
+import hashlib
 from typing import Literal
 
 from msgspec import Struct
@@ -34,3 +35,18 @@ def check_id(value: str, what: str) -> str:
     if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
         raise InvalidRequestError(f"{what} must be 1 to {MAX_ID_LENGTH} printable characters.")
     return value
+
+
+def child_key(parent: Key, *names: str) -> Key:
+    """The same parent and names give the same child, so starting it twice is one start."""
+    kind: Kind = "unsaved_child" if parent.is_unsaved else "child"
+    return Key(parent.agent, parent.owner, f"{family_of(parent)}{_digest(parent.id, *names)}", kind)
+
+
+def family_of(key: Key) -> str:
+    """What a conversation shares with its children at every depth, and begins their ids."""
+    return f"{key.id.partition('-')[0] if key.is_child else _digest(key.owner, key.id)}-"
+
+
+def _digest(*names: str) -> str:
+    return hashlib.blake2s("\n".join(names).encode(), digest_size=12).hexdigest()

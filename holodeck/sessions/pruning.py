@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from holodeck.messages.commands import Delete, Host
 from holodeck.messages.errors import SessionBusyError
+from holodeck.messages.keys import family_of
 from holodeck.messages.views import Erased
 from holodeck.store import Key, Store
 from holodeck.store.protocol import ALL, CONTENT
@@ -25,13 +26,16 @@ async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff:
             await host.perform(Delete(key, unused_since=cutoff))
         except SessionBusyError:
             return False
-        return True
+        return not key.is_child
 
+    entries = await store.entries(agent)
+    families = {family_of(entry.key) for entry in entries if entry.key.kind == "session"}
     keys = [
-        entry.key
-        for entry in await store.entries(agent)
-        if entry.updated_at < cutoff and owner in (None, entry.key.owner)
-        if entry.key.kind in ("session", "upload")
+        key
+        for key in (entry.key for entry in entries if entry.updated_at < cutoff)
+        if owner in (None, key.owner)
+        # A conversation goes before its children, so a prune that was cut short has left some.
+        if key.kind in ("session", "upload") or (key.is_child and family_of(key) not in families)
     ]
     return await _in_groups(delete, keys)
 

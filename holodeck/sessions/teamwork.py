@@ -11,12 +11,11 @@ from holodeck.messages.callers import Caller, ToolContext
 from holodeck.messages.commands import Origin, Send
 from holodeck.messages.errors import BackendSessionError
 from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended, Update
-from holodeck.messages.keys import Key
+from holodeck.messages.keys import Key, child_key
 from holodeck.messages.values import Child, Message, ToolResult
 from holodeck.messages.views import Reply
 from holodeck.sessions.attempt import Attempt
 from holodeck.sessions.child_turn import ChildTurn, usage_of
-from holodeck.sessions.children import child_key
 from holodeck.sessions.services import Services
 from holodeck.tools.tool import Output, ToolError
 

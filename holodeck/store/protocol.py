@@ -191,7 +191,10 @@ class Store(Protocol):
     async def rows(
         self, agent: str, table: str, *, after: str = "", limit: int = 100
     ) -> list[tuple[Key, Row]]:
-        """The first rows whose order is above `after`. Paging needs orders to be unique."""
+        """The first rows whose order is above `after`. Paging needs orders to be unique.
+
+        With `after`, a row that another process has added in the last second may be missing.
+        """
 
     async def has_row(self, key: Key, row: Row) -> bool: ...
 

@@ -9,7 +9,7 @@ import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -20,7 +20,7 @@ from anyio import to_thread
 from msgspec import Meta, Struct
 
 from holodeck.messages.errors import InvalidFileError, InvalidRequestError
-from holodeck.messages.keys import check_id
+from holodeck.messages.keys import check_id, family_of
 from holodeck.store import Batch, ConflictError, Entry, Key, Row, Store
 
 FORMAT = "holodeck-sessions"
@@ -102,30 +102,38 @@ async def import_(
     rows_of: RowsOf = lambda key, bodies: (),
 ) -> Imported:
     """The whole file is checked before any of it is stored."""
-    await to_thread.run_sync(lambda: sum(1 for _ in _read(path, agent)))
-    imported = Imported()
-    with closing(_read(path, agent)) as journals:
-        while journal := await to_thread.run_sync(next, journals, None):
-            skipped = Skipped(journal.owner, journal.id, journal.kind)
-            match await _merge(store, agent, journal, restore_deleted, rows_of):
-                case "added":
-                    _count(imported, journal)
-                case _ if journal.kind == "child":
-                    pass  # What is said of its parent stands for it too.
-                case "present":
-                    imported.present += 1
-                case "deleted":
-                    imported.deleted.append(skipped)
-                case "different":
-                    imported.different.append(skipped)
+    kinds = await to_thread.run_sync(lambda: {journal.kind for journal in _read(path, agent)})
+    imported, left_out = Imported(), set()
+    async for key, journal in _journals(path, agent, kinds - {"child"}):
+        match outcome := await _merge(store, key, journal, restore_deleted, rows_of):
+            case "added":
+                _count(imported, journal)
+            case "present":
+                imported.present += 1
+            case _:
+                skipped = imported.deleted if outcome == "deleted" else imported.different
+                skipped.append(Skipped(journal.owner, journal.id, journal.kind))
+                left_out.update([family_of(key)] if key.kind == "session" else ())
+    # Children come last, or they would join whatever else has their conversation's id.
+    async for key, journal in _journals(path, agent, kinds & {"child"}):
+        if family_of(key) not in left_out:
+            await _merge(store, key, journal, restore_deleted, rows_of)
     return imported
 
 
+async def _journals(
+    path: Path, agent: str, kinds: Collection[str]
+) -> AsyncIterator[tuple[Key, _Journal]]:
+    with closing(_read(path, agent)) as journals:
+        while kinds and (journal := await to_thread.run_sync(next, journals, None)):
+            if journal.kind in kinds:
+                yield Key(agent, journal.owner, journal.id, journal.kind), journal
+
+
 async def _merge(
-    store: Store, agent: str, journal: _Journal, restore_deleted: bool, rows_of: RowsOf
+    store: Store, key: Key, journal: _Journal, restore_deleted: bool, rows_of: RowsOf
 ) -> _Outcome:
     """Only ever appends, so an import that was cut short is finished by the next."""
-    key = Key(agent, journal.owner, journal.id, journal.kind)
     while True:
         stored = await store.load(key)
         if stored.seq and not stored.bodies and not restore_deleted:
@@ -141,7 +149,10 @@ async def _merge(
         with suppress(ConflictError):
             for number in range(len(stored.bodies), len(journal.batches)):
                 at = journal.updated_at if number else journal.created_at
-                is_last = number == len(journal.batches) - 1 and journal.kind != "upload"
+                is_last = number == len(journal.batches) - 1 and journal.kind in (
+                    "session",
+                    "child",
+                )
                 rows = rows_of(key, journal.batches) if is_last else ()
                 batch = Batch(journal.batches[number], journal.title, at, blobs, rows)
                 seq, blobs = await store.append(key, seq, batch), {}

@@ -1,6 +1,10 @@
-"""A team's memory, and its children in search and in erasing."""
+"""A team's memory, and its children in search, erasing, pruning and imports."""
+
+import pytest
 
 from holodeck import Erased, Runtime
+from holodeck.store import Key
+from tests.support.model import Hold
 from tests.support.stores import location  # noqa: F401
 from tests.teams.scripts import agent, ask, calls
 
@@ -18,3 +22,48 @@ async def test_children_remember_are_not_found_and_are_erased(location, team):  
         assert "child" in {entry.key.kind for entry in await runtime._store.entries("top")}
         assert await runtime.erase("ann") == Erased(conversations=2, uploads=0, facts=1)
         assert await runtime._store.entries("top") == []
+
+
+def remembering(team):
+    team.add("low", lambda request: [" ".join(request.texts("user"))])
+
+    def top(request):
+        return calls(ask("low", request.texts("user")[-1]))(request)
+
+    return team.add("top", top, tools=[agent("low", remember=True)])
+
+
+@pytest.mark.parametrize("fate", ["deleted", "different"])
+async def test_an_import_that_leaves_a_conversation_out_leaves_its_children_out(
+    team, model, tmp_path, fate
+):
+    top, backup = remembering(team), tmp_path / "backup.gz"
+    async with Runtime(top, store="memory") as runtime:
+        await runtime.session("chat").send("secret")
+        await runtime.export_sessions(backup)
+
+    async with Runtime(top) as runtime:
+        session = runtime.session("chat")
+        model.reply("I need no help.")
+        await session.send("Hello")
+        if fate == "deleted":
+            await session.delete()
+        imported = await runtime.import_sessions(backup)
+
+        assert [each.id for each in getattr(imported, fate)] == ["chat"]
+        assert (await session.send("mine")).content == "(mine)"
+
+
+async def test_a_prune_removes_the_children_that_an_earlier_one_was_cut_off_from(team, model):
+    async with Runtime(remembering(team)) as runtime:
+        await runtime.session("cut").send("old")
+        await runtime.session("kept").send("old")
+        await runtime._store.delete(Key("top", "default", "cut"))  # As a prune begins.
+        model.reply(hold := Hold())
+        await runtime.session("kept").submit("Busy")
+        await hold.reached
+
+        assert await runtime.prune(0) == 0
+        await runtime.session("kept").cancel()
+        assert (await runtime.session("cut").send("new")).content == "(new)"
+        assert (await runtime.session("kept").send("new")).content == "(old new)"

@@ -87,7 +87,11 @@ class Rows:
         """NATS lists subjects whole and unordered, so the pages of a scan share one listing."""
         now, listing = time.monotonic(), self._listings.get(prefix)
         if fresh or not listing or now > listing.made_at + _LISTING_LIFETIME:
-            self._listings.pop(prefix, None)
+            self._listings = {
+                table: other
+                for table, other in self._listings.items()
+                if table != prefix and now <= other.made_at + _LISTING_LIFETIME
+            }
             listed = await self._stream.subjects(f"{prefix}.>")
             listing = self._listings[prefix] = _Listing(now, sorted(listed))
         return listing.subjects
