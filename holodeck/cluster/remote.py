@@ -9,7 +9,7 @@ from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Requ
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.responder import deleted
 from holodeck.messages.commands import Join, TurnStream
-from holodeck.messages.events import Event, Update
+from holodeck.messages.events import ChildEvent, Event, Update
 from holodeck.messages.views import Reply
 from holodeck.store import Key
 from holodeck.store.shared import NoAnswerError
@@ -51,13 +51,19 @@ class RemoteTurn:
         self, after: int | None, *, progress: bool = False
     ) -> AsyncGenerator[Sequence[Update]]:
         """Ends with the turn, once `_reply` is set."""
+        heard: ChildEvent | None = None
         with self._peers.following():
             while True:
-                request, response = Request(Follow(self._key, self.id, after, progress)), None
+                request, response = (
+                    Request(Follow(self._key, self.id, after, progress, heard)),
+                    None,
+                )
                 with suppress(NoAnswerError):
                     async with aclosing(self._peers.call(self._node, request)) as responses:
                         while isinstance(response := await anext(responses), Events):
                             after = response.events[-1].seq
+                            below = (e for e in response.events[::-1] if isinstance(e, ChildEvent))
+                            heard = next(below, heard)
                             yield response.events
                 if isinstance(response, Failed):
                     raise response.failure.exception()

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
 from actors import HandOver
@@ -28,7 +28,7 @@ from holodeck.messages.commands import (
     TurnStream,
 )
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.messages.events import ReasoningChunk, TextChunk, Update
+from holodeck.messages.events import ChildEvent, ReasoningChunk, TextChunk, Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.supervisor import Supervisor
@@ -143,7 +143,7 @@ class Responder:
         loop = asyncio.get_running_loop()
         deadline, room = loop.time() + WINDOW, WINDOW_SIZE
         read = stream.updates if follow.progress else stream.batches
-        batches = None if follow.after is None else read(follow.after)
+        batches = None if follow.after is None else _past(follow.heard, read(follow.after))
         while room > 0:
             try:
                 async with asyncio.timeout_at(deadline):
@@ -153,7 +153,7 @@ class Responder:
                 break
             await respond(Events([*batch]))
             room -= sum(map(_rough_size, batch))
-            if isinstance(batch[-1], TextChunk | ReasoningChunk):
+            if _text(batch[-1]):
                 # All streams go on at the same tick, so that their responses travel together.
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at((loop.time() // GATHER + 1) * GATHER):
@@ -165,8 +165,27 @@ def deleted() -> NotFoundError:
     return NotFoundError("The conversation has been deleted.")
 
 
+async def _past(
+    heard: ChildEvent | None, batches: AsyncIterator[Sequence[Update]]
+) -> AsyncIterator[Sequence[Update]]:
+    """The first batch has all that children have done since the turn's position last moved."""
+    async for batch in batches:
+        news = batch
+        while heard and heard in news:
+            news = news[news.index(heard) + 1 :]
+        heard = None
+        if news:
+            yield news
+
+
+def _text(event: Update) -> str:
+    if isinstance(event, ChildEvent):
+        return _text(event.event)
+    return event.text if isinstance(event, TextChunk | ReasoningChunk) else ""
+
+
 def _rough_size(event: Update) -> int:
-    return 100 + len(event.text) if isinstance(event, TextChunk | ReasoningChunk) else 4096
+    return 100 + len(text) if (text := _text(event)) else 4096
 
 
 def _opened(stream: TurnStream | None) -> Response:
