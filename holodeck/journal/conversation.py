@@ -123,6 +123,7 @@ class Conversation:
             call_ids=dict(self.call_ids),
             recalled=self.recalled,
             state=self.state_at(summary.after),
+            agent=self.agent_at(summary.after),
         )
 
     def is_first(self, turn_id: str) -> bool:
@@ -192,6 +193,15 @@ class Conversation:
             if summary := self.summaries.get(log.id):
                 return summary.state
         return {}
+
+    def agent_at(self, turn_id: str) -> str | None:
+        """In a team, who had the conversation when this turn ended."""
+        for log in self.ancestry(turn_id) if turn_id in self.turns else ():
+            if log.began:
+                return log.agent
+            if summary := self.summaries.get(log.id):
+                return summary.agent
+        return None
 
     def waiting_calls(self, turn_id: str) -> list[tuple[CallSuspended, Answer | None]]:
         """The calls that are suspended as of this turn, each with the answer that it has had.

@@ -239,6 +239,7 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     call_ids: dict[str, bool] = {}
     recalled: Recalled | None = None
     state: dict[str, Any] = {}
+    agent: str | None = None
 
 
 CallRecord = CallStarted | CallSuspended | CallFinished

@@ -34,13 +34,6 @@ LONGEST_KEPT_RESULT = 2000
 """Of a child's call, in its parent's journal. The child's own has all of it."""
 
 
-def answering(conversation: Conversation, turn_id: str) -> str | None:
-    """The agent that had the conversation when this turn ended."""
-    if turn_id not in conversation.turns:
-        return None
-    return next((log.agent for log in conversation.ancestry(turn_id) if log.began), None)
-
-
 def handoffs(log: TurnLog) -> int:
     return sum(isinstance(record, HandedOff) for record in log.records)
 

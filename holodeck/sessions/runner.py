@@ -87,7 +87,7 @@ class TurnRunner:
         return bool(self._cut and self._teamwork and self._teamwork.children)
 
     def beginning(self, request: TurnAccepted, now: float) -> TurnBegan:
-        before = team.answering(self._journal.conversation, request.parent)
+        before = self._journal.conversation.agent_at(request.parent)
         agent = self.members.first_known(before, _asked_of(request))
         return TurnBegan(request.turn_id, now, agent=agent)
 

@@ -12,7 +12,7 @@ from actors import Ref
 from holodeck.backends.models import Models
 from holodeck.backends.protocols import ModelReply, SessionState
 from holodeck.backends.summary import summarise
-from holodeck.journal import summaries, team
+from holodeck.journal import summaries
 from holodeck.journal.records import SummaryMade
 from holodeck.journal.summaries import Bounds
 from holodeck.journal.turn_log import TurnLog
@@ -22,7 +22,7 @@ from holodeck.messages.errors import (
     ContextOverflowError,
     StoreError,
 )
-from holodeck.messages.exchange import PastTurn
+from holodeck.messages.exchange import ENDLESS_REPLY, MAX_REPLY_CHARACTERS, PastTurn
 from holodeck.messages.values import Failure, Message, TokenUsage, storable
 from holodeck.messages.views import Usage
 from holodeck.sessions.backend_slot import BackendSlot
@@ -122,7 +122,7 @@ class Summariser:
 
     def _models(self, after: str) -> Models:
         members = self._services.members
-        answering = team.answering(self._journal.conversation, after)
+        answering = self._journal.conversation.agent_at(after)
         return members[members.first_known(answering)].models
 
     async def _bounds(self, after: str) -> Bounds:
@@ -174,7 +174,8 @@ class Summariser:
         except Exception as error:
             cause = as_holodeck_error(error)
             log.warning("The conversation could not be summarised, and nothing is lost: %s", cause)
-        self._actor.tell(SummaryDone(summary))
+        finally:  # A backend can also raise a cancellation of its own.
+            self._actor.tell(SummaryDone(summary))
 
 
 class _Writer:
@@ -193,11 +194,13 @@ class _Writer:
         return await self._ask(last, request)
 
     async def _ask(self, number: int, request: str) -> str:
-        model, pieces, ending = self._models.agents[number].model, [], "stop"
+        model, pieces, size, ending = self._models.agents[number].model, [], 0, "stop"
         async with self._models.session(number, SessionState()) as session:
             async for event in session.send_streaming(request):
                 if isinstance(event, str):
                     pieces.append(event)
+                    if (size := size + len(event)) > MAX_REPLY_CHARACTERS:
+                        raise BackendSessionError(ENDLESS_REPLY)
                 elif isinstance(event, TokenUsage):
                     await self.meter.add(model, event)
                 elif isinstance(event, ModelReply):

@@ -7,6 +7,7 @@ import pytest
 
 from holodeck import Runtime
 from holodeck.messages.errors import ContextOverflowError
+from holodeck.sessions import summariser
 from tests.history.talking import at_rest, is_told, talk
 from tests.support import openai_wire
 from tests.support.model import Call, Finish, Hold, Refuse
@@ -174,6 +175,15 @@ async def test_a_failed_summary_loses_nothing(write_agent, model, writer, failur
         assert [summary.text for summary in await summaries(runtime)] == ["Gist 2"]
     assert model.requests[-1].texts("user") == ["Message 0.", "Message 1.", "Message 2."]
     assert "could not be summarised" in caplog.text
+
+
+async def test_a_writer_that_never_stops_is_cut_off(write_agent, writer, monkeypatch, caplog):
+    monkeypatch.setattr(summariser, "MAX_REPLY_CHARACTERS", 10)
+    writer.script.append(["On and ", "on and on", Hold()])
+    async with Runtime(write_agent(history={"max_messages": 2})) as runtime:
+        await talk(runtime, range(3))
+        assert [summary.text for summary in await summaries(runtime)] == ["Gist 2"]
+    assert "went on past" in caplog.text
 
 
 async def test_a_full_context_is_summarised_and_the_turn_goes_on(write_agent, model, writer):

@@ -7,7 +7,7 @@ import pytest
 from holodeck import Handoff, HoloDeckError, Runtime
 from holodeck.journal.team import MAX_HANDOFFS
 from tests.support.deaths import Death
-from tests.support.model import Call
+from tests.support.model import Call, Hold
 from tests.teams.scripts import RESUME, agent, calls, pay, send_once
 
 
@@ -97,3 +97,22 @@ async def test_a_kill_at_any_commit_hands_over_once(team):
         assert (reply.agent, reply.content) == ("sales", "One moment. Sales here."), name
 
     assert commit > 4
+
+
+async def test_a_handoff_outlasts_a_summary_of_every_turn_that_ran(team, model):
+    one = {"history": {"max_messages": 1}}
+    team.add("sales", **one)
+    top = team.add("triage", tools=[agent("sales", handoff=True)], **one)
+    model.reply(Call("sales"))
+    model.reply("Sales here.")
+    model.reply(hold := Hold(), "The first summary.")
+    model.reply("The second summary.")
+
+    async with Runtime(top) as runtime:
+        session = runtime.session()
+        await session.send("Buy")
+        await hold.reached
+        await (await session.submit("Never mind")).cancel()
+        hold.release.set()
+
+        assert (await session.send("And now?")).agent == "sales"
