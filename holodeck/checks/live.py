@@ -18,7 +18,8 @@ from holodeck.checks.offline import embeds
 from holodeck.checks.probe import Probe, http_status
 from holodeck.config import CURRENT_MODELS, redact, require_credentials
 from holodeck.config.credentials import VARIABLES
-from holodeck.config.schema import Agent, HierarchicalTool, Model, PromptTool, VectorstoreTool
+from holodeck.config.schema import Agent, Model, PromptTool, RetrievalTool, VectorstoreTool
+from holodeck.config.tools import Database
 from holodeck.messages.errors import BackendInitError, HoloDeckError, ProviderUnavailableError
 from holodeck.messages.values import Progress
 from holodeck.system.startup import Startup
@@ -29,7 +30,7 @@ from holodeck.tools.toolbox import Toolbox
 class Finding(Struct, frozen=True):
     """Whether one part works. It `warns` if it does not, and the agent can do without it."""
 
-    part: Literal["key", "model", "tools", "schema", "embeddings"]
+    part: Literal["key", "model", "tools", "schema", "embeddings", "database"]
     outcome: Literal["works", "warns", "fails"]
     explanation: str
 
@@ -66,6 +67,9 @@ async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
             checks[_named(role, model)] = _model(agent, model, startup, None, None)
     if any(map(embeds, agent.tools)):
         checks["Retrieval"] = _embeddings(agent, startup)
+    for tool in agent.tools:
+        if isinstance(tool, RetrievalTool) and tool.database:
+            checks[f"Tool {tool.name}: {tool.database.provider}"] = _database(agent, tool.database)
     found |= zip(checks, await asyncio.gather(*checks.values()), strict=True)
     return {
         heading: [replace(each, explanation=redact(agent, each.explanation)) for each in findings]
@@ -75,7 +79,7 @@ async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
 
 async def _tools(agent: Agent, startup: Startup) -> list[Tool]:
     """Retrieval tools are left out: opening one would index its documents."""
-    configs = (t for t in agent.tools if not isinstance(t, VectorstoreTool | HierarchicalTool))
+    configs = (t for t in agent.tools if not isinstance(t, RetrievalTool))
     toolbox = Toolbox(replace(agent, tools=tuple(configs)), startup, Models.started)
     await toolbox.open()
     tools = list(toolbox.tools.values())
@@ -203,6 +207,17 @@ async def _embeddings(agent: Agent, startup: Startup) -> list[Finding]:
             advice = f"Check embedding_provider, and any embedding_model of {', '.join(tools)}."
             findings.append(Finding("embeddings", "fails", f"{error}\n{advice}"))
     return findings
+
+
+async def _database(agent: Agent, config: Database) -> list[Finding]:
+    from holodeck.tools.retrieval.databases.shared import connect  # This loads numpy.
+
+    try:
+        async with AsyncExitStack() as resources:
+            await connect(config, "check", agent, resources)
+    except HoloDeckError as error:
+        return [Finding("database", "fails", str(error))]
+    return [Finding("database", "works", "It answered.")]
 
 
 def _named(role: str, model: Model) -> str:

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from holodeck import Runtime, load_agent
+from holodeck.checks import check_live
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval.databases import chroma, chroma_lock
@@ -192,6 +193,15 @@ async def test_a_server_that_is_away_or_of_another_kind_is_an_error_at_start(
         await start(**keys(kind, other.url))
     assert "dummy" not in str(error.value)
     assert model.embedded == []
+
+
+async def test_a_live_check_tries_each_database(write_agent, pets, in_database):
+    tool = {"type": "hierarchical_document", "source": "docs", "search_mode": "keyword"}
+    away = keys("chromadb", f"http://:{TOKEN}@127.0.0.1:{free_port()}")
+    tools = [tool | in_database | {"name": "here"}, tool | away | {"name": "away"}]
+    _, [here], [gone] = (await check_live(load_agent(write_agent(tools=tools)))).values()
+    assert (here.part, here.outcome, gone.outcome) == ("database", "works", "fails")
+    assert "out of reach" in gone.explanation
 
 
 @pytest.mark.parametrize("kind", ["postgres", "chromadb"])

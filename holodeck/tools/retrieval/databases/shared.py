@@ -16,7 +16,7 @@ from typing import TypeVar
 
 import msgspec
 
-from holodeck.config import redact
+from holodeck.config import Agent, redact
 from holodeck.config.tools import Database
 from holodeck.messages.errors import BackendInitError, StoreError
 from holodeck.system import extras
@@ -56,9 +56,7 @@ class SharedIndex:
         self.index = await self._run(Index, None, ingestion.identity, afresh=False)
         exit_stack.push_async_callback(self._run, self.index.close)
         try:
-            self._database = await self._client()
-            exit_stack.push_async_callback(self._database.close)
-            await self._database.connect()
+            self._database = await connect(self._config, self._name(), ingestion.agent, exit_stack)
             await self._update(files, afresh=ingestion.startup.force_ingest)
         except StoreError as error:
             reason = f"Cannot index {ingestion.config.name}: {error}"
@@ -83,14 +81,6 @@ class SharedIndex:
             if len(known) == count or len(near) < asked or asked >= _MOST_NEIGHBOURS:
                 return near
             asked = min(asked * 8, _MOST_NEIGHBOURS)
-
-    async def _client(self) -> VectorDatabase:
-        config, agent = self._config, self._ingestion.agent
-        extras.require(config.provider, config.client, "`index: database`", BackendInitError)
-        name = f"{__package__}.{_MODULES[config.provider]}"
-        module = await in_daemon_thread(lambda: import_module(name))
-        client: VectorDatabase = module.Client(config.connection_string, self._name(), agent)
-        return client
 
     def _name(self) -> str:
         """Each embedding model has an index of its own, so that a rollout can change the model."""
@@ -159,6 +149,19 @@ class SharedIndex:
 
         await self._run(apply)
         self._edition = edition
+
+
+async def connect(
+    config: Database, name: str, agent: Agent, exit_stack: AsyncExitStack
+) -> VectorDatabase:
+    """The part of the database that is the index `name`'s. This writes nothing."""
+    extras.require(config.provider, config.client, "`index: database`", BackendInitError)
+    path = f"{__package__}.{_MODULES[config.provider]}"
+    module = await in_daemon_thread(lambda: import_module(path))
+    client: VectorDatabase = module.Client(config.connection_string, name, agent)
+    exit_stack.push_async_callback(client.close)
+    await client.connect()
+    return client
 
 
 def _key(value: object) -> str:
