@@ -17,7 +17,7 @@ cluster: .venv/.dev
 	@$(BIN)/python docs/examples/cluster.py $(AGENT) $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --cov $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --cov $(ARGS)
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow" $(ARGS)

@@ -30,7 +30,6 @@ _KEPT = (
     "TMPDIR",
     "CI",
     "HF_",
-    "COVERAGE",
     "PYTEST",
     "PIP_",
     "UV_",

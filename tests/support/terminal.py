@@ -41,7 +41,10 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
-        self.process.close(force=True)
+        # On a busy machine even a killed child outlasts pexpect's tenth of a second.
+        self.process.terminate(force=True)
+        self.process.wait()
+        self.process.close()
 
     @property
     def text(self):
