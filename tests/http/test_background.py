@@ -95,6 +95,32 @@ def test_forms_and_approvals_lead_to_their_owners_address_under_a_prefix(
     problem(api.get(location, headers={"Authorization": "Bearer the-ops-key"}), 404, "not_found")
 
 
+@pytest.mark.parametrize(
+    ("mount", "prefix", "root"),
+    [
+        ("", "/help desk/", "/help%20desk"),
+        ("", "//a%20b, /inner", "/a%20b"),
+        ("", "/", ""),
+        ("/bot", "/b", "/b/bot"),
+        ("/bot", "/bot", "/bot"),
+    ],
+)
+def test_every_address_has_a_proxys_prefix_once(serve, write_agent, mount, prefix, root):
+    def mounted(runtime):
+        outer = FastAPI(openapi_url=None)
+        outer.mount(mount, create_app(runtime))
+        return outer
+
+    api = serve(write_agent(), app=mounted)
+    api.headers["X-Forwarded-Prefix"] = prefix
+    accepted = api.post(mount + CHAT, json={"message": "Hi", "session_id": "s"}, headers=ASYNC)
+    assert address(accepted) == f"{root}/sessions/s/turns/{accepted.json()['message_id']}"
+    assert state(api, f"{mount}/agents")["agents"][0]["path"] == f"{root}/agent/demo"
+    assert state(api, f"{mount}/openapi.json")["servers"] == [{"url": root or "/"}]
+    card = state(api, f"{mount}/.well-known/agent-card.json")
+    assert card["supportedInterfaces"][0]["url"] == f"{api.url}{root}/a2a"
+
+
 def test_accepted_turns_finish_unasked_after_kill_9_and_any_process_tells_of_them(
     serve, write_agent, model
 ):

@@ -10,7 +10,7 @@ from anyio import to_thread
 from blacksheep import Content, Request, Response, Router
 
 from holodeck import NotFoundError
-from transports.http.operations import json_response, mount_path
+from transports.http.operations import json_response, root_path
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -43,7 +43,7 @@ def routes(router: Router, describe: Callable[[], dict[str, Any]], *, at_root: b
 
     async def specification(request: Request) -> Response:
         document = await to_thread.run_sync(described)
-        return json_response(document | {"servers": [{"url": mount_path(request) or "/"}]})
+        return json_response(document | {"servers": [{"url": root_path(request) or "/"}]})
 
     router.add_get("/openapi.json", specification)
     router.add_get("/docs/{name}", _asset)

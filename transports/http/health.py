@@ -8,7 +8,7 @@ from urllib.parse import quote
 from blacksheep import Response
 from msgspec import Struct
 
-from transports.http.operations import Exchange, Operation, json_response, mount_path
+from transports.http.operations import Exchange, Operation, json_response, root_path
 
 _LOADED_AT = time.monotonic()
 # A folder's name may hold spaces, so a path runs on to the last separator in its clause.
@@ -109,7 +109,7 @@ async def list_agents(exchange: Exchange) -> Response:
 
     The first also answers the routes that name no agent.
     """
-    root = mount_path(exchange.request)
+    root = root_path(exchange.request)
     listed = [
         AgentSummary(name, runtime.agent.description, f"{root}/agent/{quote(name, safe='')}")
         for name, runtime in exchange.served.items()

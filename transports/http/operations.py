@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
 import msgspec
 from blacksheep import Content, Request, Response
@@ -37,7 +37,7 @@ class Exchange:
     def base_path(self) -> str:
         """What precedes the path of another of this agent's routes, in an address for a client."""
         own = f"/agent/{quote(self.runtime.agent.name, safe='')}" if len(self.served) > 1 else ""
-        return mount_path(self.request) + own
+        return root_path(self.request) + own
 
     def path(self, name: str) -> str:
         return (self.request.route_values or {})[name] or ""
@@ -99,9 +99,18 @@ class Operation:
     needs_key: bool = True
 
 
-def mount_path(request: Request) -> str:
-    """The prefix under which an outer app has mounted this one, or else nothing."""
-    return quote(request.scope.get("root_path", "").rstrip("/"))
+def root_path(request: Request) -> str:
+    """What precedes every route for this client: a proxy's prefix, and then an outer app's."""
+    mount = quote(request.scope.get("root_path", "").rstrip("/"))
+    prefix = quote(f"/{unquote(forwarded(request, b'prefix')).strip('/')}".rstrip("/"))
+    # An ASGI server may have been told of the same prefix, as by uvicorn's `--root-path`.
+    return mount if f"{mount}/".startswith(f"{prefix}/") else prefix + mount
+
+
+def forwarded(request: Request, name: bytes) -> str:
+    """What the outermost proxy says in `X-Forwarded-<name>`, or else nothing."""
+    value = request.get_first_header(b"x-forwarded-" + name) or b""
+    return value.decode(errors="replace").partition(",")[0].strip()
 
 
 def json_response(body: object, status: int = 200) -> Response:

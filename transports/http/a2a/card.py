@@ -6,7 +6,7 @@ from typing import Any
 from blacksheep import Response
 
 from transports.http.a2a import wire
-from transports.http.operations import Exchange, json_response
+from transports.http.operations import Exchange, forwarded, json_response
 
 _VERSION = version("holodeck-runtime")
 _INPUT_MODES = [
@@ -23,7 +23,7 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
     """Anybody may read it, so it names neither tools nor model."""
     agent = exchange.runtime.agent
     about = {"name": agent.name, "description": agent.description or f"The agent {agent.name}."}
-    url = f"{_public_root(exchange)}{exchange.base_path}/a2a"
+    url = f"{_origin(exchange)}{exchange.base_path}/a2a"
     card: dict[str, Any] = about | {
         "version": _VERSION,
         "supportedInterfaces": [
@@ -37,12 +37,8 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
     return json_response(card | (_BEARER if secured else {}))
 
 
-def _public_root(exchange: Exchange) -> str:
-    """The address as this client knows it. The card is never cached, so it misleads no other."""
-
-    def forwarded(name: bytes) -> str:
-        return (exchange.header(b"x-forwarded-" + name) or "").partition(",")[0].strip()
-
-    scheme = forwarded(b"proto") or exchange.request.scope.get("scheme", "http")
-    host = forwarded(b"host") or exchange.header(b"host") or "localhost"
-    return f"{scheme}://{host}{forwarded(b'prefix').rstrip('/')}"
+def _origin(exchange: Exchange) -> str:
+    """The server as this client knows it. The card is never cached, so it misleads no other."""
+    request = exchange.request
+    scheme = forwarded(request, b"proto") or request.scope.get("scheme", "http")
+    return f"{scheme}://{forwarded(request, b'host') or exchange.header(b'host') or 'localhost'}"
