@@ -143,7 +143,7 @@ def test_an_answer_as_copilotkit_sends_it(
 def test_a_client_from_before_1_0(serve, write_agent, model, connect, tmp_path):
     write_agent(name="clerk", functions=TOOLS, gated=["refund"]).rename(tmp_path / "clerk.yaml")
     tool = {"name": "clerk", "type": "agent", "file": "clerk.yaml", "description": "Refunds"}
-    client = connect(api := serve(write_agent(tools=[tool])), "early")
+    client = connect(serve(write_agent(tools=[tool])), "early")
     model.reply(Think("Ask."), call := Call("pick"))
     client.run(user("1", "Pick"), tools=[PICK])
     client.run({"id": "2", "role": "tool", "toolCallId": call.id, "content": "red"}, tools=[PICK])
@@ -155,6 +155,18 @@ def test_a_client_from_before_1_0(serve, write_agent, model, connect, tmp_path):
     client.run(resume=[{"interruptId": asked["id"], "status": "resolved", "payload": True}])
     assert refunds(tmp_path) == [7]
 
-    model.reply(Call("pick"))
-    by_hand = run_input(user("1", "Pick"), thread="t", tools=[PICK], forwardedProps={})
-    assert "pendingToolCallIds" in api.post("/awp", json=by_hand).text
+
+@pytest.mark.parametrize(
+    ("keys", "headers"),
+    [
+        ("threadId runId state messages tools context forwardedProps", {"Sec-Fetch-Mode": "cors"}),
+        ("threadId runId tools forwardedProps messages", {"Sec-Fetch-Mode": "cors"}),
+        ("threadId runId tools context forwardedProps state messages", {}),
+    ],
+)
+def test_a_program_that_names_no_version_keeps_all_of_1_0(serve, write_agent, model, keys, headers):
+    model.reply(call := Call("pick"))
+    whole = run_input(user("1", "Pick"), tools=[PICK], context=[], state={}, forwardedProps={})
+    body = {key: whole[key] for key in keys.split()}
+    *_, last = frames(serve(write_agent()).post("/awp", json=body, headers=headers))
+    assert last.data["outcome"] == {"type": "success", "pendingToolCallIds": [call.id]}

@@ -16,8 +16,7 @@ from holodeck import (
     TooLargeError,
 )
 from transports.http.agui.events import refusal, run_events
-from transports.http.agui.inputs import read_input
-from transports.http.agui.run import Run, is_early_client
+from transports.http.agui.inputs import read_run
 from transports.http.agui.threads import restore, start_turn
 from transports.http.operations import Exchange, Operation
 from transports.http.streams import EventStream
@@ -40,7 +39,7 @@ async def run_agent(exchange: Exchange) -> Response:
     cancels the run. Bad input, an answer that is not the caller's to give and an owner's limit get
     a problem, and any other failure a `RUN_ERROR` event.
     """
-    run = await _read(exchange)
+    run = await read_run(exchange.request)
     try:
         turn = await start_turn(exchange, run)
     except _REFUSED_BY_STATUS:
@@ -62,13 +61,8 @@ async def connect(exchange: Exchange) -> Response:
     The events hold the messages and the state, and then a turn that still runs or waits. It runs
     nothing new, and disconnecting cancels nothing.
     """
-    run = await _read(exchange)
+    run = await read_run(exchange.request)
     return EventStream(run_events(run, await restore(exchange, run)))
-
-
-async def _read(exchange: Exchange) -> Run:
-    given = await read_input(exchange.request)
-    return Run(given, is_early_client(exchange.request, given))
 
 
 _HELLO = {"id": "m1", "role": "user", "content": "Hello"}

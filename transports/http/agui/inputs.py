@@ -20,10 +20,12 @@ from holodeck import (
     InvalidFileError,
     InvalidRequestError,
 )
+from transports.http.agui.run import Run
 from transports.http.bodies import inline_file, read_json
 from transports.http.messages import check_history, past_call
 
 _QUICK_MESSAGES = 500
+_EARLY_KEYS = ["threadId", "runId", "tools", "context", "forwardedProps", "state", "messages"]
 _YES = ["yes", "true", "ok", "allow", "approve", "approved", "accept", "accepted", "confirm"]
 _NO = ["no", "false", "cancel", "deny", "denied", "reject", "rejected", "decline", "declined"]
 _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
@@ -31,11 +33,12 @@ _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 Content = str | list[core.ContentPart]
 
 
-async def read_input(request: Request) -> core.RunAgentInput:
+async def read_run(request: Request) -> Run:
     body = await read_json(request, dict[str, Any])
+    is_early_client = _is_early_client(request, body)
     if isinstance(messages := body.get("messages"), list) and len(messages) > _QUICK_MESSAGES:
-        return await to_thread.run_sync(_validated, body)
-    return _validated(body)
+        return Run(await to_thread.run_sync(_validated, body), is_early_client)
+    return Run(_validated(body), is_early_client)
 
 
 def text_of(content: Content) -> str:
@@ -127,6 +130,16 @@ def approval_of(entry: core.ResumeEntry) -> Approval:
             'A resume payload is {"approved": true} or {"approved": false}, or else "yes" or "no".'
         )
     return Approval(entry.interrupt_id, answer, reason if isinstance(reason, str) else "")
+
+
+def _is_early_client(request: Request, body: dict[str, Any]) -> bool:
+    """Whether the request is just what the JavaScript client before 1.0 writes.
+
+    It names no version, but nor do programs that write their own requests, and those must keep
+    all of 1.0. Only the order of its keys, which is not the protocol's, sets it apart.
+    """
+    by_fetch = any(map(request.get_first_header, (b"sec-fetch-mode", b"origin")))
+    return by_fetch and [*body] in (_EARLY_KEYS, [*_EARLY_KEYS, "resume"])
 
 
 def _validated(body: dict[str, Any]) -> core.RunAgentInput:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ag_ui import core
-from blacksheep import Request
 
 
 @dataclass(slots=True)
@@ -16,13 +15,3 @@ class Run:
     """What replaces the client's messages."""
     state: dict[str, Any] | None = None
     """What replaces its state."""
-
-
-def is_early_client(request: Request, run: core.RunAgentInput) -> bool:
-    """Whether this may be the JavaScript client before 1.0, which names no version.
-
-    Nor do programs that write their own requests, and those keep all of 1.0. That client is told
-    from most of them by its `forwardedProps`, and by the headers that `fetch` adds.
-    """
-    by_fetch = any(map(request.get_first_header, (b"sec-fetch-mode", b"origin")))
-    return by_fetch and not run.protocol_version and run.forwarded_props is not None
