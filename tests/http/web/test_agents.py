@@ -26,6 +26,9 @@ async def test_each_agent_has_its_own_conversations_and_draft_behind_one_key(
         await box(page).fill("For sales")
 
         await page.get_by_title("Switch agent").press("Enter")
+        await page.get_by_role("link", name="sales").press("Escape")
+        await expect(page.locator("#agents")).to_be_hidden()
+        await page.keyboard.press("Enter")
         await page.get_by_role("link", name="help desk #2 Gives <b>refunds</b>").press("Enter")
         await expect(page.get_by_role("heading", name="Talk to help desk #2")).to_be_visible()
         await settled(page)
@@ -50,3 +53,15 @@ async def test_one_agent_has_no_switch(page, serve):
     await page.goto(serve().url)
     await expect(page.locator("#brand")).to_have_text("demo")
     await expect(page.get_by_title("Switch agent")).to_be_hidden()
+
+
+async def test_a_first_message_to_an_agent_that_has_gone_stays_a_draft(page, serve, relay):
+    relay.target = serve().url
+    await page.goto(relay.url)
+    await settled(page)
+    relay.target = serve(name="renamed").url
+    relay.cut()
+    await say(page, "Hello")
+    await expect(page.locator("#notice")).to_contain_text("The agent here is 'renamed'")
+    await settled(page)
+    await expect(box(page)).to_have_value("Hello")

@@ -4,8 +4,8 @@ import httpx
 import pytest
 from playwright.async_api import expect
 
-from tests.http.web.driving import button, settled
-from tests.support.model import Call
+from tests.http.web.driving import button, expect_replies, say, settled
+from tests.support.model import Call, Hold
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -39,6 +39,26 @@ async def test_conversations_are_searched_and_renamed(page, serve, model):
     await page.reload()
     await expect(page.locator("#title")).to_have_text("<b>Post</b>")
     await expect(button(page, "Memory")).to_be_hidden()
+
+
+async def test_searching_during_a_reply_neither_stops_it_nor_loses_the_focus(page, serve, model):
+    url = serve().url
+    await stored(url, a="Parcel")
+    model.reply("One ", hold := Hold(), "whole.")
+    await page.goto(url)
+    await say(page, "Hello")
+    await expect(page.locator(".prose")).to_have_text("One")
+    links, box = page.locator("#conversations a"), page.get_by_role("searchbox")
+    await box.fill("Parcel")
+    await expect(links).to_have_count(1)
+    await box.press("Escape")
+    await expect(links).to_have_count(2)
+    await button(page, "Rename Parcel").focus()
+    await stored(url, b="Another")
+    hold.release.set()
+    await expect_replies(page, "One whole.")
+    await expect(links).to_have_count(3)
+    await expect(button(page, "Rename Parcel")).to_be_focused()
 
 
 async def test_memory_is_read_and_deleted(page, serve, model):

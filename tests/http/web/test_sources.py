@@ -30,3 +30,15 @@ async def test_sources_open_by_keyboard_as_text_and_fit_a_phone(page, serve, mod
         await expect(quote).to_have_text(text)
         assert await page.locator(".sources").evaluate("e => e.scrollWidth <= 360")
         await page.reload()
+
+
+async def test_what_opens_at_the_foot_of_the_page_comes_into_view(page, serve, model, tmp_path):
+    (tmp_path / "refunds.md").write_text("# Refunds\n" + "Five days. " * 20)
+    model.reply(Call("kb_search", {"query": "refunds"}))
+    model.reply("A line\n" * 40)
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(serve(tools=[TOOL]).url)
+    await say(page, "When?")
+    await page.get_by_text("1 source", exact=True).click()
+    await page.locator(".sources .place").click()
+    await expect(page.locator(".sources blockquote")).to_be_in_viewport(ratio=1)

@@ -5,6 +5,15 @@ import { byId, element, icon } from "./dom.js";
 /** Empty for the first agent, whose routes need no name. */
 export const addressedAgent = new URLSearchParams(location.search).get("agent") ?? "";
 
+byId("switch").onkeydown = (event) => {
+  if (event.key !== "Escape" || !byId("switch").open) return;
+  // The key must neither stop a reply nor close a phone's drawer.
+  event.stopPropagation();
+  event.preventDefault();
+  byId("switch").open = false;
+  byId("switch").firstElementChild.focus();
+};
+
 /** Takes the list of `GET /agents`, and gives the name of the page's agent, if it is there. */
 export function showAgents(agents) {
   const current = addressedAgent ? agents.find(({ name }) => name === addressedAgent) : agents[0];

@@ -191,7 +191,7 @@ export class Conversation {
     } catch (error) {
       if (signal.aborted) return;
       // What is missing may be the conversation itself, which the page then leaves.
-      if (error.code === "not_found") await this.#showStored().catch(() => {});
+      if (error.code === "not_found" && this.id) await this.#showStored().catch(() => {});
       if (signal.aborted) return;
       showError(error.message, error.retriable && (retry ?? (() => this.refresh())));
       if (!(error instanceof api.ApiError)) reportError(error);

@@ -25,6 +25,10 @@ export class History {
       clearTimeout(this.#typing);
       this.#typing = setTimeout(() => this.#search(), TYPING_PAUSE_MS);
     };
+    // Escape empties the box, and must not also stop a reply.
+    byId("search").onkeydown = (event) => {
+      if (event.target.value) event.stopPropagation();
+    };
     byId("older").onclick = async () => {
       const count = list.querySelectorAll("a").length;
       this.#pages += 1;
@@ -67,13 +71,14 @@ export class History {
   #show(entries) {
     if (this.#shown === JSON.stringify(entries)) return;
     this.#shown = JSON.stringify(entries);
-    const focused = list.contains(document.activeElement) && document.activeElement.hash;
+    const row = document.activeElement.closest("#conversations li");
+    const place = row && [...row.children].indexOf(document.activeElement);
     const groups = [...Map.groupBy(entries, (entry) => entry.age)].flatMap(([name, group]) => [
       element("h2", {}, name),
       element("ul", {}, ...group.map((entry) => this.#item(entry))),
     ]);
     list.replaceChildren(...groups);
-    [...list.querySelectorAll("a")].find((link) => link.hash === focused)?.focus();
+    if (row) linkTo(row.firstChild.hash)?.parentNode.children[place].focus();
     this.select(this.#currentId);
   }
 
@@ -105,13 +110,15 @@ export class History {
       }
       dialog.close();
       announce("Renamed.");
-      [...list.querySelectorAll("a")].find((link) => link.hash === address(id))?.focus();
+      // With its new title, it may no longer be among what the search finds.
+      (linkTo(address(id)) ?? byId("search")).focus();
     };
     // On a phone, a modal dialog closes the sidebar, so the focus cannot return to the list.
     const inPopover = byId("sidebar").matches(":popover-open");
     dialog.onclose = () => inPopover && byId("menu").focus();
     dialog.showModal();
     field.select();
+    field.scrollLeft = 0;
   }
 
   #confirm(id, title) {
@@ -136,6 +143,10 @@ export class History {
 
 export const address = (id) => `#${new URLSearchParams({ session: id })}`;
 export const addressedId = () => new URLSearchParams(location.hash.slice(1)).get("session") ?? "";
+
+function linkTo(hash) {
+  return [...list.querySelectorAll("a")].find((link) => link.hash === hash);
+}
 
 function found(count, hasMore, titlesOnly) {
   const amount = count ? `${count}${hasMore ? "+" : ""} found.` : "Nothing found.";

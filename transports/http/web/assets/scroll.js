@@ -38,9 +38,14 @@ scroller.onscroll = () => {
   lastTop = scrollTop;
   byId("latest").hidden = following;
 };
-// A card that the reader opens should stay where it is.
+// A fold that the reader opens moves only as far as it takes to show what it holds.
 scroller.addEventListener("click", (event) => {
-  if (event.target.closest("details:not([open]) > summary")) following = false;
+  const fold = event.target.closest("details:not([open]) > summary")?.parentNode;
+  if (!fold) return;
+  following = false;
+  // Near the end of a reply that is growing, any scroll would begin to follow it again.
+  if (fold.closest('[aria-busy="true"]')) return;
+  fold.addEventListener("toggle", () => fold.scrollIntoView({ block: "nearest" }), { once: true });
 });
 byId("latest").onclick = followLatest;
 
