@@ -3,18 +3,16 @@
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import anyio
 from rich.text import Text
 
 from holodeck import (
     Approval,
-    Attachment,
     FileId,
     HoloDeckError,
     InvalidRequestError,
-    Message,
     Runtime,
     Session,
     ToolSuspended,
@@ -52,13 +50,6 @@ _HELP = {
     "Alt-Enter": "Start a new line",
     "Up, Ctrl-R": "Recall or search earlier messages",
 }
-
-
-class _Asked(NamedTuple):
-    """A user's message, and the turn that it followed."""
-
-    parent: str
-    message: Message
 
 
 class Dialogue:
@@ -206,7 +197,7 @@ class Dialogue:
                 self._files, self._sent, self._warned, self._awaited = [], 0, False, None
                 self.note("The history is cleared.")
             case ["/sources"]:
-                transcript = await self._session.transcript(file_contents=False)
+                transcript = await self._session.transcript(file_contents=False, limit=1)
                 sources = transcript.turns[-1].sources if transcript and transcript.turns else ()
                 self._screen.show(*passages.all_whole(sources))
             case ["/cost"]:
@@ -214,7 +205,8 @@ class Dialogue:
                     *wording.spent(await self._session.transcript(file_contents=False))
                 )
             case ["/retry"]:
-                return await self._send_again(await self._last_asked())
+                turn_id, _ = await self._last_asked()
+                return await self._turn(replaces=turn_id)
             case ["/edit", *text]:
                 return await self._edit("".join(text))
             case ["/attach", *path]:
@@ -242,48 +234,38 @@ class Dialogue:
             self._files.append(await self._runtime.upload(path, owner=self._owner))
             self.note(f"Attached {path.name}. It goes with your next message.")
 
-    async def _last_asked(self) -> _Asked:
-        limit = 1
-        # The turns after a message only bring answers, so no other message's files are read.
-        while (shown := await self._session.transcript(limit=limit)) and len(shown.turns) == limit:
-            if message := shown.turns[0].message:
-                return _Asked(shown.turns[0].parent, message)
-            limit += 1
+    async def _last_asked(self) -> tuple[str, str]:
+        """The id of the last turn that has a message, and its text."""
+        for limit in (1, None):  # A long conversation is read only after an approval.
+            transcript = await self._session.transcript(file_contents=False, limit=limit)
+            for turn in reversed(transcript.turns if transcript else ()):
+                if turn.message:
+                    return turn.id, turn.message.content
         raise InvalidRequestError("There is no message yet to send again.")
 
     async def _edit(self, text: str) -> list[ToolSuspended]:
-        asked = await self._last_asked()
+        turn_id, asked = await self._last_asked()
         if not text:
             if not self._keyboard:
                 raise InvalidRequestError("Give the new message after /edit.")
-            if not (text := await self._keyboard.edit(asked.message.content)).strip():
+            if not (text := await self._keyboard.edit(asked)).strip():
                 self.note("The message stays as it was.")
                 return []
             check_text(text, self._runtime.agent)
-        return await self._send_again(asked, text)
-
-    async def _send_again(self, asked: _Asked, text: str = "") -> list[ToolSuspended]:
-        """The conversation forks, so the earlier reply stays in the store."""
-        message = asked.message
-        return await self._turn(text or message.content, parent=asked.parent, files=message.files)
+        return await self._turn(text, replaces=turn_id)
 
     async def _turn(
-        self,
-        message: str = "",
-        answers: Sequence[Approval] = (),
-        *,
-        parent: str | None = None,
-        files: Sequence[Attachment] = (),
+        self, message: str = "", answers: Sequence[Approval] = (), *, replaces: str | None = None
     ) -> list[ToolSuspended]:
         with self._working():
             # Ctrl-C waits until there is a turn to cancel.
             with self._signals.interruptible() as step, anyio.CancelScope(shield=True):
                 turn = await self._session.submit(
-                    message, files=[*files, *self._files], parent=parent, answers=answers
+                    message, files=self._files, replaces=replaces, answers=answers
                 )
             self._open.append(turn)
             self._files, self.stored, self._awaited = [], True, None
-            self._sent += bool(message) and parent is None
+            self._sent += bool(message) and replaces is None
             if step.cancel_called:
                 await turn.cancel()
             ended = await self._follow(turn)
