@@ -127,7 +127,7 @@ def _own_request(reply: Reply) -> ToolSuspended | None:
 
 async def _still_waits(session: Session, asked: ToolSuspended) -> bool:
     """While its user thought, the request may have been answered elsewhere, or replaced."""
-    transcript = await session.transcript(file_contents=False)
+    transcript = await session.transcript(file_contents=False, limit=1)
     return any(
         (call.call_id, call.name, call.arguments) == (asked.call_id, asked.name, asked.arguments)
         for call in (transcript.pending if transcript else ())
