@@ -113,6 +113,16 @@ def test_the_terminal_indents_children_and_asks_for_their_approvals(top):
 
 
 @pytest.mark.slow
+def test_a_stored_conversations_json_names_who_spoke_and_who_asks(top, serve):
+    serve(top).say("Go")
+
+    shown = json.loads(holodeck("sessions", "show", "s", "--json", "--agent", top).stdout)
+
+    assert [message.get("agent") for message in shown["turns"][0]["messages"]] == [None, "demo"]
+    assert [(call["name"], call["agent"]) for call in shown["pending"]] == [("pay", "low")]
+
+
+@pytest.mark.slow
 def test_the_terminal_says_who_answers(team):
     team.add("sales", lambda _: ["Sales here."])
     top = team.add("demo", lambda _: [Call("sales")], tools=[agent("sales", handoff=True)])

@@ -102,6 +102,7 @@ def show(
                     "approvers": call.approvers,
                     "expires_at": call.expires_at and iso_time(call.expires_at),
                 }
+                | _agent(call.agent)
                 for call in transcript.pending
             ]
             print_json({"id": id, "title": transcript.title, "turns": turns, "pending": pending})
@@ -258,6 +259,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
             "files": [file.name for file in message.files],
             "tool_calls": [_call(call) for call in message.tool_calls],
         }
+        | _agent(message.agent)
         for message in filter(None, [turn.message, *turn.replies])
     ]
     error = turn.failure.message if turn.failure else None
@@ -273,6 +275,11 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "execution_time": turn.execution_time,
         "sources": msgspec.to_builtins(turn.sources),
     } | ({"summary": msgspec.to_builtins(turn.summary)} if turn.summary else {})
+
+
+def _agent(name: str | None) -> dict[str, str]:
+    """Only a team names its agents."""
+    return {"agent": name} if name else {}
 
 
 def _call(call: ToolCall) -> dict[str, Any]:
