@@ -148,7 +148,7 @@ async def test_format_1_is_upgraded_once_its_nodes_have_stopped(store, nats):
     await write(store, KEY, b"one")
     config = (await api(store, "INFO"))["config"] | {"description": "HoloDeck, format 1"}
     await api(store, "UPDATE", config)
-    nodes = store.presence._bucket
+    nodes = store.presence._table._bucket
     heartbeat = await nodes.publish("$KV.holodeck_nodes.ZGVtbw==.OLDER", b"alive")
     with pytest.raises(StoreError, match="older HoloDeck are running"):
         await NatsStore.open(nats.url, {})
