@@ -1,7 +1,7 @@
 """Takes what another server says of a call's progress to the turn that made the call."""
 
 import math
-from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from holodeck.config import Agent, redact
 from holodeck.config.secrets import mask
@@ -11,8 +11,11 @@ from holodeck.tools.scope import running_call, turn_scope
 
 MAX_MESSAGE_CHARACTERS = 500
 
-Report = Callable[[float, float | None, str | None], Awaitable[None]]
-"""Takes the progress, the total and a message."""
+
+class Report(Protocol):
+    """Tells a turn how far one of its calls has come."""
+
+    async def __call__(self, progress: float, total: float | None, message: str | None) -> None: ...
 
 
 def progress_reporter(agent: Agent) -> Report:

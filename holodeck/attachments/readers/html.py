@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from copy import copy
 
-from bs4 import BeautifulSoup, NavigableString, Tag
+from bs4 import BeautifulSoup, Tag
+from bs4.element import NavigableString
 from markdownify import MarkdownConverter
 
 from holodeck.attachments.document import Part
