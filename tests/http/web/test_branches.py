@@ -62,6 +62,19 @@ async def test_regenerating_goes_back_to_the_message_and_keeps_its_file(page, se
     await expect(page.locator(".decision")).to_contain_text("Approved")
 
 
+async def test_a_request_on_a_branch_that_was_left_does_not_seem_to_wait(page, serve, model):
+    model.reply(Call("refund"))
+    await page.goto(serve(functions="def refund(): return 'Done.'", gated=["refund"]).url)
+    await say(page, "Refund")
+    await expect(button(page, "Approve")).to_be_visible()
+    await settled(page)
+    await button(page, "Edit message").press("Enter")
+    await page.keyboard.type(" nothing\n")
+    await expect_replies(page, "You said: Refund nothing")
+    await button(page, "Previous version").click()
+    await expect(page.locator(".tool .state")).to_have_text("Unanswered")
+
+
 async def test_stepping_to_a_long_branch_keeps_the_message_in_view(page, serve):
     url = serve().url
     async with httpx.AsyncClient(base_url=url, timeout=60) as client:
