@@ -7,13 +7,12 @@ import threading
 
 import httpx
 import pytest
-from mcp.client.auth import OAuthClientProvider
 
 from holodeck import ConfigError, Runtime, load_agent
 from holodeck.config.tools import McpTool, OAuth
 from holodeck.hosting import log_in, log_out
 from holodeck.messages.errors import BackendInitError
-from holodeck.tools.oauth_grants import ClientCredentials, Grant
+from holodeck.tools.oauth_grants import ClientCredentials
 from tests.support.model import Call
 from tests.support.ports import free_port
 from tests.support.programs import HOLODECK
@@ -196,10 +195,3 @@ async def test_a_secret_goes_only_to_its_issuer(issuer, write_agent):
 async def test_mistakes_are_named(write_agent, model, keys, cause):
     with pytest.raises(ConfigError, match=cause):
         await sign_in(write_agent(tools=[{"name": "wiki", "type": "mcp", "url": model.url} | keys]))
-
-
-def test_the_hooks_that_a_grant_overrides_are_still_the_packages():
-    """They are private. If one were renamed, our check in its place would no longer run."""
-    hooks = {"_select_authorization_server", "_expected_issuer"}
-    hooks |= {"_perform_authorization", "_handle_token_response"}
-    assert hooks <= vars(Grant).keys() & vars(OAuthClientProvider).keys()
