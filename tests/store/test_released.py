@@ -1,9 +1,9 @@
 """Stores and exports that released versions wrote, which every later version must open whole.
 
-The files in `released/` are named by their format's version. Add one for a new format, and never
-write an old one again. Those of one version hold the same conversations: as an SQLite file, as an
-export, as a NATS server's data folder, and from version 2 on as a dump of PostgreSQL. In the first
-on NATS, the larger records lie in parts.
+The files in `released/` are numbered in sets. Add a set for a new format or new kinds of record,
+and never write an old one again. The files of a set hold the same conversations: as an SQLite file,
+as an export, as a NATS server's data folder, and from the second on as a dump of PostgreSQL. In the
+first on NATS, the larger records lie in parts. The third is a team's.
 """
 
 import gzip
@@ -14,8 +14,10 @@ from pathlib import Path
 
 import pytest
 
-from holodeck import FileId, Runtime
+from holodeck import Caller, Erased, FileId, Runtime
 from tests.support.nats import Nats
+from tests.teams.conftest import team  # noqa: F401
+from tests.teams.scripts import agent, ask, calls
 
 RELEASED = Path(__file__).with_name("released")
 UPLOAD = FileId("01MAPMA9RFH2Q0C158QEPPK2D4")
@@ -26,23 +28,37 @@ def look(number: int):
 def refund(number: int):
     return f"refunded {number}"
 """
-KINDS = {
-    1: ["db", "jsonl.gz", "nats.tar.gz"],
-    2: ["db", "jsonl.gz", "nats.tar.gz", "postgres.sql.gz"],
-}
+KINDS = ["db", "jsonl.gz", "nats.tar.gz", "postgres.sql.gz"]
 
 
 def each_file(version):
-    return pytest.mark.parametrize(
-        ("version", "kind"), [(version, kind) for kind in KINDS[version]]
-    )
+    kinds = KINDS[:-1] if version == 1 else KINDS
+    return pytest.mark.parametrize(("version", "kind"), [(version, kind) for kind in kinds])
 
 
 @pytest.fixture
-async def runtime(request, version, kind, write_agent, provider, tmp_path):
+def lone_agent(write_agent, provider):
+    return write_agent(provider, functions=TOOLS, gated=["refund"])
+
+
+@pytest.fixture
+def top_agent(team):  # noqa: F811
+    memory = {"name": "notes", "type": "memory"}
+    team.add("low", lambda request: [" / ".join(request.texts("user") + request.texts("tool"))])
+    team.add("sales", tools=[memory], history={})
+    tools = [agent("low", remember=True), agent("sales", handoff=True), memory]
+    return team.add("top", calls(ask("low")), tools=tools, history={})
+
+
+@pytest.fixture
+def agent_file(request, version):
+    return request.getfixturevalue("top_agent" if version == 3 else "lone_agent")
+
+
+@pytest.fixture
+async def runtime(request, version, kind, agent_file, tmp_path):
     store = tmp_path / "store.db"
     released = RELEASED / f"{version}.{kind}"
-    path = write_agent(provider, functions=TOOLS, gated=["refund"])
     with ExitStack() as servers:
         if kind == "db":
             shutil.copy(released, store)
@@ -55,7 +71,7 @@ async def runtime(request, version, kind, write_agent, provider, tmp_path):
             store = request.getfixturevalue("database")
             dump = gzip.decompress(released.read_bytes()).decode()
             request.getfixturevalue("shared_postgres").sql(dump, store)
-        async with Runtime(path, store=store) as runtime:
+        async with Runtime(agent_file, store=store) as runtime:
             if kind == "jsonl.gz":
                 await runtime.import_sessions(released)
             yield runtime
@@ -79,7 +95,7 @@ async def test_a_suspended_conversation_goes_on_with_all_that_it_knew(runtime, m
 
 @each_file(1)
 @pytest.mark.parametrize("provider", ["openai"])
-async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model):
+async def test_every_other_kind_of_record_reads_as_it_was_written(runtime, model, provider):
     eventful = await runtime.session("eventful", owner="ann").transcript()
     notes, image = (await runtime.session("openai").transcript()).turns[0].message.files
     await runtime.session().send("Read it", files=[UPLOAD])
@@ -117,6 +133,58 @@ async def test_reasoning_blobs_and_a_resumed_turn_read_as_written(runtime, model
 
 
 @pytest.mark.parametrize(("version", "kind", "provider"), [(2, "postgres.sql.gz", "openai")])
-async def test_the_index_of_words_reads_as_written(runtime):
+async def test_the_index_of_words_reads_as_written(runtime, provider):
     found = await runtime.search_sessions("shipped")
     assert [info.id for info in found.sessions] == ["anthropic", "openai"]
+
+
+@each_file(3)
+async def test_a_childs_request_is_answered_and_the_child_remembers(runtime, team):  # noqa: F811
+    boss, session = Caller("bo", ("finance",)), runtime.session("team", owner="ann")
+    asked = await session.requests((await session.transcript()).turns[1].id)
+    [request] = (await runtime.approvals(boss)).approvals
+    await runtime.decide(request.id, boss, True)
+    reply = await (await session.join()).result()
+
+    assert [each.agent for each in asked] == ["top", "low", "low", "top"]
+    assert "You are <<low>>." in asked[1].instructions
+    assert [tool.name for tool in asked[1].tools] == ["note", "pay", "whoami"]
+    assert [message.content for message in asked[1].messages] == ["Note order 7"]
+    assert (request.name, request.agent, team.effects()) == ("pay", "low", ["p"])
+    assert reply.content == "(Note order 7 / Pay for it / did n / did p)"
+
+    await session.delete()
+    assert "child" not in {entry.key.kind for entry in await runtime._store.entries("top")}
+
+
+@each_file(3)
+async def test_a_summarised_conversation_wakes_with_all_that_outlasts_a_turn(runtime, model):
+    session = runtime.session("long", owner="ann")
+    reply = await session.send("And now?")
+    repeat = await (await session.submit("again", request_id="first")).result()
+    transcript = await session.transcript()
+
+    (request,) = model.requests
+    assert (reply.agent, repeat.content) == ("sales", "Sales here.")
+    assert "Likes tea." in request.system
+    assert "Gist 2" in request.texts("user")[0]
+    assert request.texts("user")[1:] == ["Message 4.", "Last of all, a paddle", "And now?"]
+    assert (transcript.title, transcript.state) == ("Boats", {"basket": ["kayak"]})
+    assert [turn.summary.text for turn in transcript.turns if turn.summary] == ["Gist 1", "Gist 2"]
+    assert [turn.message.content for turn in transcript.forks] == ["A typo"]
+    assert (await (await session.join(transcript.turns[1].id)).result()).parsed == {"n": 1}
+
+
+@each_file(3)
+async def test_an_owners_words_memory_and_spend_are_found_and_erased(runtime, kind):
+    async def found(query):
+        return [info.id for info in (await runtime.search_sessions(query, owner="ann")).sessions]
+
+    assert await found("boats") == ["long"]
+    if kind != "nats.tar.gz":  # The last turn was not yet indexed, and another kayak was deleted.
+        assert (await found("kayak paddle"), await found("kayak")) == (["long"], ["long"])
+        assert await found("zurich") == ["team"]
+    assert [fact.text for fact in await runtime.memory(owner="ann")] == ["Likes tea."]
+    assert (await runtime.usage(owner="ann")).total.turns == (0 if kind == "jsonl.gz" else 13)
+    assert await runtime.erase("ann") == Erased(conversations=2, uploads=0, facts=1)
+    assert await runtime._store.entries("top") == []
