@@ -401,8 +401,10 @@ class Runtime:
         return Inbox(self.agent.name, self._store, self._host, self._journal_of)
 
     def _start_chores(self, store: Store, host: Host) -> None:
-        of_others = self._recover and self._services.policy.resume
-        sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others=of_others)
+        def of_others() -> bool:
+            return self._recover and self._services.policy.resume  # A reload can change it.
+
+        sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others)
         self._start_background("holodeck-recovery", sweep.run)
         self._start_background("holodeck-ledger", self._services.ledger.run)
         if self._recover:

@@ -5,7 +5,7 @@ Only sessions with open, resumable turns have a row, so its cost does not grow w
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from holodeck.messages.commands import Host, Recover
 from holodeck.messages.errors import CapacityError, HoloDeckError
@@ -19,10 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class Sweep:
-    """Looks after this process's `stranded` sessions, and with `of_others` after dead ones'."""
+    """Looks after this process's `stranded` sessions, and while `of_others` after dead ones'."""
 
     def __init__(
-        self, store: Store, agent: str, host: Host, stranded: set[Key], *, of_others: bool
+        self,
+        store: Store,
+        agent: str,
+        host: Host,
+        stranded: set[Key],
+        of_others: Callable[[], bool],
     ) -> None:
         self._store = store
         self._agent = agent
@@ -48,7 +53,7 @@ class Sweep:
                 await self._recover(key)
             except HoloDeckError:
                 self._stranded.add(key)
-        if self._of_others:
+        if self._of_others():
             async for page in self._rows_of_the_dead():
                 outcomes = await asyncio.gather(
                     *(self._recover(key, row) for key, row in page), return_exceptions=True

@@ -98,3 +98,19 @@ async def test_an_old_mcp_server_ends_with_its_last_turn(write_agent, model):
         await until(lambda: servers().isdisjoint(old))
         assert servers()
     assert not servers()
+
+
+async def test_a_reload_that_turns_recovery_on_resumes_the_turns_of_the_dead(write_agent, model):
+    resuming = edition(write_agent, "new", execution={"recovery": "resume"})
+    model.reply(hold := Hold())
+    async with Runtime(resuming) as runtime:
+        await runtime.session("s").submit("One")
+        await hold.reached
+
+    replies = []
+    async with Runtime(
+        edition(write_agent, "old"), on_execution_complete=replies.append
+    ) as runtime:
+        await runtime.reload(resuming)
+        await until(lambda: replies)
+    assert replies[0].content == "You said: One"
