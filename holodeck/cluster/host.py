@@ -156,7 +156,9 @@ class ClusterHost:
 
     async def _running_turn(self, node: str, key: Key) -> str | None:
         """Its id, or that of the turn which is about to run. To join it instead could resume it."""
-        found: Transcript | None = await self._ask(node, Request(Read(key)))
+        found: Transcript | None = await self._ask(node, Request(Read(key, limit=1)))
+        if found and found.busy and all(turn.status != "running" for turn in found.turns):
+            found = await self._ask(node, Request(Read(key)))
         turns = [*found.turns, *found.forks] if found else []
         ids = (t.id for status in ("running", "queued") for t in turns if t.status == status)
         return next(ids, None)

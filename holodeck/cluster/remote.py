@@ -54,10 +54,8 @@ class RemoteTurn:
         heard: ChildEvent | None = None
         with self._peers.following():
             while True:
-                request, response = (
-                    Request(Follow(self._key, self.id, after, progress, heard)),
-                    None,
-                )
+                request = Request(Follow(self._key, self.id, after, progress, heard))
+                response = None
                 with suppress(NoAnswerError):
                     async with aclosing(self._peers.call(self._node, request)) as responses:
                         while isinstance(response := await anext(responses), Events):

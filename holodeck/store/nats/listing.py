@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 from holodeck.store.nats.connection import ANSWER_PATIENCE, LOST
 from holodeck.store.nats.layout import HEADER, label_of
 from holodeck.store.nats.stream import Stream, key_of
-from holodeck.store.protocol import Entry
+from holodeck.store.protocol import ALL, Entry
 from holodeck.store.shared import NoAnswerError
 
 _FIRST_STRETCH = 512
@@ -38,7 +38,8 @@ async def latest(
 ) -> list[Entry]:
     page: list[Entry] = []
     seen: set[str] = set()
-    end, length = await _last_seq(stream, pattern), _FIRST_STRETCH
+    end = await _last_seq(stream, pattern)
+    length = end if limit == ALL else _FIRST_STRETCH  # Each stretch costs a consumer.
     while end > 0:
         start = max(1, end - length + 1)
         labels, began_at = await _read(stream, pattern, start, end)
