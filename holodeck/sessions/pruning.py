@@ -53,6 +53,7 @@ async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
             e.key for kind in CONTENT for e in await store.sessions(agent, owner, ALL, kind=kind)
         ]
 
+    await store.finish_deletions(agent, owner)
     keys = await owned()
     await _in_groups(delete, [key for key in keys if key.kind == "session"])
     # Listed again: until its conversation was gone, a running turn could keep another fact.

@@ -105,6 +105,9 @@ class MemoryStore:
             self._release(key)
             self._journals[key] = _Journal(journal.seq + 1, expiry=journal.expiry)
 
+    async def finish_deletions(self, agent: str, owner: str) -> None:
+        """Each is whole or not begun."""
+
     async def blob(self, key: Key, digest: str) -> bytes | None:
         return blob.content if (blob := self._blobs.get((key.agent, key.owner, digest))) else None
 

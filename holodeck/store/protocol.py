@@ -182,6 +182,9 @@ class Store(Protocol):
         removing nothing, if `expected_seq` is given and the seq is another.
         """
 
+    async def finish_deletions(self, agent: str, owner: str) -> None:
+        """Remove what is left of this owner's journals whose `delete` was cut short."""
+
     async def blob(self, key: Key, digest: str) -> bytes | None:
         """A blob that any journal of the key's agent and owner has brought."""
 

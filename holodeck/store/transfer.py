@@ -103,7 +103,7 @@ async def import_(
 ) -> Imported:
     """The whole file is checked before any of it is stored."""
     kinds = await to_thread.run_sync(lambda: {journal.kind for journal in _read(path, agent)})
-    imported, left_out = Imported(), set()
+    imported, left_out = Imported(), set[str]()
     async for key, journal in _journals(path, agent, kinds - {"child"}):
         match outcome := await _merge(store, key, journal, restore_deleted, rows_of):
             case "added":

@@ -10,10 +10,11 @@ from contextlib import suppress
 import nats as nats_py
 import pytest
 
-from holodeck import ConfigError, Runtime, StoreError
+from holodeck import ConfigError, File, Runtime, StoreError
 from holodeck.store import ConflictError, Key, Row
 from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
+from holodeck.store.nats.stream import Stream
 from holodeck.system import extras
 from tests.store.journals import KEY, batch, blobs, bodies, holding, write
 from tests.support.nats import Nats
@@ -85,6 +86,26 @@ async def test_deleting_leaves_a_tombstone_alone_and_no_text_on_the_disk(store, 
     reopened = await NatsStore.open(nats.url, {})
     assert (await bodies(reopened), await bodies(reopened, other)) == ([], [b"kept"])
     await reopened.close()
+
+
+async def test_a_second_erase_removes_the_text_of_one_that_was_cut_short(
+    nats, write_agent, monkeypatch
+):
+    async def away(*_, **__):
+        raise StoreError("NATS is away.")
+
+    async with Runtime(write_agent(), store=nats.url) as runtime:
+        await runtime.session(owner="ann").send("my secret", files=[File("a.txt", b"a secret")])
+        await runtime.session("kept", owner="bo").send("Hello")
+        with monkeypatch.context() as patch:
+            patch.setattr(Stream, "erase", away)
+            with pytest.raises(StoreError):
+                await runtime.erase("ann")
+        assert holding(nats.servers[0].folder, b" secret")
+
+        await runtime.erase("ann")
+        assert holding(nats.servers[0].folder, b" secret") == []
+        assert len(await runtime.session("kept", owner="bo").history()) == 2
 
 
 async def test_waking_and_listing_do_not_read_the_whole_stream(store, monkeypatch):

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from secrets import token_urlsafe
 
 from msgspec.structs import replace
 
 from holodeck.messages.errors import StoreError
 from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, label_in
-from holodeck.store.nats.stream import Message, Stream, tokens
+from holodeck.store.nats.stream import Message, Stream, key_of, token, tokens
 from holodeck.store.protocol import Batch, ConflictError, Key, Stretch
 
 _REMEMBERED_HEADS = 4096
@@ -60,20 +61,24 @@ class Journals:
     async def seq(self, key: Key) -> int:
         return head.seq if (head := await self._stream.last(_subject(key))) else 0
 
-    async def delete(self, key: Key, expected_seq: int | None) -> int:
+    async def bury(self, key: Key, expected_seq: int | None) -> int:
         """The tombstone's seq, or 0 if the key is unknown."""
         while True:
             if expected_seq not in (None, seq := await self.seq(key)):
                 raise ConflictError
             if not seq:
                 return 0
-            try:
-                tombstone = await self._write(key, seq, Label(token_urlsafe(9), deleted=True), b"")
-            except ConflictError:
-                continue
-            for subject in (_subject(key), _parts_subject(key)):
-                await self._stream.erase(subject, before=tombstone)
-            return tombstone
+            with suppress(ConflictError):
+                return await self._write(key, seq, Label(token_urlsafe(9), deleted=True), b"")
+
+    async def erase(self, key: Key, tombstone: int) -> None:
+        for subject in (_subject(key), _parts_subject(key)):
+            await self._stream.erase(subject, before=tombstone)
+
+    async def tombstones(self, agent: str, owner: str) -> AsyncIterator[tuple[Key, int]]:
+        for subject in await self._stream.subjects(f"{BATCHES}.{token(agent)}.{token(owner)}.*.*"):
+            if (head := await self._stream.last(subject)) and label_in(head.hdrs).deleted:
+                yield key_of(subject), head.seq
 
     async def _write(self, key: Key, after: int, label: Label, body: bytes) -> int:
         subject = _subject(key)

@@ -103,9 +103,12 @@ class NatsStore:
         return await self._journals.seq(key)
 
     async def delete(self, key: Key, expected_seq: int | None = None) -> None:
-        if tombstone := await self._journals.delete(key, expected_seq):
-            await self._blobs.release_all(key, tombstone)
-            await self._rows.remove_all(key, tombstone)
+        if tombstone := await self._journals.bury(key, expected_seq):
+            await self._erase(key, tombstone)
+
+    async def finish_deletions(self, agent: str, owner: str) -> None:
+        async for key, tombstone in self._journals.tombstones(agent, owner):
+            await self._erase(key, tombstone)
 
     async def blob(self, key: Key, digest: str) -> bytes | None:
         return await self._blobs.read(key, digest)
@@ -146,6 +149,11 @@ class NatsStore:
     async def close(self) -> None:
         await self.presence.leave()
         await self.connection.close()
+
+    async def _erase(self, key: Key, tombstone: int) -> None:
+        await self._journals.erase(key, tombstone)
+        await self._blobs.release_all(key, tombstone)
+        await self._rows.remove_all(key, tombstone)
 
 
 async def _upgrade(stream: Stream, nodes: NatsNodes) -> None:

@@ -93,6 +93,9 @@ class PostgresStore:
         if not await self.database.value(statement, *columns(key), expected_seq, nonce()):
             raise ConflictError
 
+    async def finish_deletions(self, agent: str, owner: str) -> None:
+        """Each is whole or not begun."""
+
     async def blob(self, key: Key, digest: str) -> bytes | None:
         query = "SELECT content FROM holodeck.blobs WHERE (agent, owner, digest) = ($1, $2, $3)"
         content: bytes | None = await self.database.value(query, key.agent, key.owner, digest)

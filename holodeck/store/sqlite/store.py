@@ -119,6 +119,9 @@ class SqliteStore:
         if not await self._writer.run(bury, deletes=True):
             raise ConflictError
 
+    async def finish_deletions(self, agent: str, owner: str) -> None:
+        """Each is whole or not begun."""
+
     async def blob(self, key: Key, digest: str) -> bytes | None:
         query = "SELECT content FROM blobs WHERE agent = ? AND owner = ? AND digest = ?"
         rows = await self._select(query, key.agent, key.owner, digest)
