@@ -7,7 +7,7 @@ import pytest
 
 from tests.http.client import take_until, user
 from tests.http.conftest import connect, driver, serve  # noqa: F401
-from tests.support.model import Call, Hold
+from tests.support.model import Call, Cut, Hold
 from tests.support.terminal import Terminal, holodeck
 from tests.teams.scripts import agent, ask, calls, note, pay
 
@@ -91,6 +91,20 @@ def test_an_ag_ui_run_that_is_cancelled_closes_its_subagents(team, serve, connec
     kinds = [event["type"] for event in frontend.events]
     assert ending.result()["outcome"] == {"type": "cancelled"}
     assert kinds.count("SUBAGENT_STARTED") == kinds.count("SUBAGENT_ERROR")
+
+
+@pytest.mark.slow
+def test_a_childs_second_try_is_an_ag_ui_message_of_its_own(team, serve, connect):
+    resume = {"recovery": "resume"}
+    tries = iter([["Brok", Cut()], ["Whole"]])
+    team.add("billing", lambda _: next(tries), execution=resume)
+    top = team.add("demo", calls(ask("billing")), tools=[agent("billing")], execution=resume)
+    frontend = connect(serve(top))
+    frontend.run(user("u1", "Go"))
+
+    said = [e for e in frontend.events if "subagentRunId" in e and "delta" in e]
+    assert [event["delta"] for event in said] == ["Brok", "Whole"]
+    assert said[0]["messageId"] != said[1]["messageId"]
 
 
 @pytest.mark.slow

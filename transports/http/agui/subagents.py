@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
-from holodeck import ChildEvent, TextChunk, ToolFinished, ToolStarted, TurnEnded
+from holodeck import ChildEvent, Reset, TextChunk, ToolFinished, ToolStarted, TurnEnded
 from transports.teams import Below, Children
 
 
@@ -67,6 +67,8 @@ class Subagents:
                 yield core.ToolCallResultEvent(
                     message_id=f"{call}-result", content=event.result, role="tool", **own
                 )
+            case Reset():  # Text cannot be taken back, so the next try is a message of its own.
+                yield from self._end_message(run)
             case TurnEnded():
                 yield from self._end_message(run)
                 del self._open[run]
