@@ -7,6 +7,7 @@ from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import MAX_NESTING, nests_too_deeply, storable
+from holodeck.sessions.shared_state import storable_state
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store
@@ -33,4 +34,5 @@ __all__ = [
     "nests_too_deeply",
     "redact",
     "storable",
+    "storable_state",
 ]

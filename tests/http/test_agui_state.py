@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.http.client import TOOLS, Client, frames, problem, refunds, run_input, user
+from tests.http.client import TOOLS, Client, frames, refunds, run_input, user
 from tests.http.shop import ANN, PEOPLE, decide, inbox
 from tests.support.model import Call, Hold, Think
 from tests.support.server import ServeProcess
@@ -71,11 +71,12 @@ def test_a_child_agent_gets_a_copy(serve, write_agent, model, tmp_path):
     assert api.get("/sessions/s").json()["state"] == {"cart": ["jam"]}
 
 
-def test_state_that_is_no_object_is_ignored_and_a_huge_one_refused(serve, write_agent):
+def test_state_that_is_no_object_or_huge_is_not_stored_and_fails_no_run(serve, write_agent, caplog):
     api = serve(write_agent())
     assert "RUN_FINISHED" in api.post("/awp", json=run_input(user("1", "Hi"), state=[1])).text
     huge = run_input(user("2", "Hi"), state={"text": "x" * (1 << 20)})
-    assert "over 1 MB" in problem(api.post("/awp", json=huge), 413, "too_large")
+    assert "RUN_FINISHED" in api.post("/awp", json=huge).text
+    assert "was not stored. The state takes over 1 MB" in caplog.text
     assert "state" not in api.get("/sessions/s").json()
 
 

@@ -1,5 +1,6 @@
 """Reads a `RunAgentInput`, and translates its parts into the runtime's values."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,9 +18,11 @@ from holodeck import (
     File,
     FileId,
     FileUrl,
+    HoloDeckError,
     InvalidFileError,
     InvalidRequestError,
 )
+from holodeck.hosting import storable_state
 from transports.http.agui.run import Run
 from transports.http.bodies import inline_file, read_json
 from transports.http.messages import check_history, past_call
@@ -28,6 +31,8 @@ _QUICK_MESSAGES = 500
 _EARLY_KEYS = ["threadId", "runId", "tools", "context", "forwardedProps", "state", "messages"]
 _YES = ["yes", "true", "ok", "allow", "approve", "approved", "accept", "accepted", "confirm"]
 _NO = ["no", "false", "cancel", "deny", "denied", "reject", "rejected", "decline", "declined"]
+
+logger = logging.getLogger(__name__)
 _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 Content = str | list[core.ContentPart]
@@ -95,6 +100,15 @@ def context_of(run: core.RunAgentInput) -> str:
 def state_of(run: core.RunAgentInput) -> dict[str, Any] | None:
     """A client that has just started sends `{}`, which must not wipe what is stored."""
     return run.state if isinstance(run.state, dict) and run.state else None
+
+
+def state_to_store(run: core.RunAgentInput) -> dict[str, Any] | None:
+    """A run whose state cannot be stored goes on, since no tool may want it."""
+    try:
+        return (state := state_of(run)) and storable_state(state)
+    except HoloDeckError as error:
+        logger.warning("The state of an AG-UI run was not stored. %s", error)
+        return None
 
 
 def tools_of(run: core.RunAgentInput) -> list[ClientTool]:

@@ -76,7 +76,7 @@ async def _turn(
     options: dict[str, Any] = {
         "context": inputs.context_of(run),
         "client_tools": inputs.tools_of(run),
-        "state": inputs.state_of(run),
+        "state": inputs.state_to_store(run),
     }
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"
