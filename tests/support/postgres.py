@@ -79,7 +79,7 @@ class _Server:
         return self
 
     def __exit__(self, *_):
-        self.stop(signal.SIGQUIT)
+        self.stop(self.QUIT)
         shutil.rmtree(self.folder)
 
     def url_of(self, database):
@@ -127,6 +127,8 @@ class _Server:
 class Postgres(_Server):
     """`config` is added to `postgresql.conf`."""
 
+    QUIT = signal.SIGQUIT
+
     def __init__(self, config=""):
         super().__init__()
         found = shutil.which("postgres", path=WITH_PGVECTOR) or program("postgres")
@@ -172,6 +174,9 @@ class Postgres(_Server):
 
 class PgBouncer(_Server):
     """In transaction mode, in front of all the server's databases."""
+
+    QUIT = signal.SIGKILL
+    """Before 1.23 it has no handler for SIGQUIT, which a shell's background jobs ignore."""
 
     def __init__(self, server):
         super().__init__()
