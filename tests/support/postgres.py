@@ -176,7 +176,7 @@ class PgBouncer(_Server):
     """In transaction mode, in front of all the server's databases."""
 
     QUIT = signal.SIGKILL
-    """Before 1.23 it has no handler for SIGQUIT, which a shell's background jobs ignore."""
+    """Version 1.18 has no handler for SIGQUIT, which a shell's background jobs ignore."""
 
     def __init__(self, server):
         super().__init__()
