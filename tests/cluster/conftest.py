@@ -23,7 +23,10 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def shared(request):
-    """A store's `url`, a `count` of its nodes, leases or rows, and its journals' `state`."""
+    """A store's `url`, a `count` of its nodes, leases or rows, and its sessions' `state`.
+
+    That leaves out the ledger, which a node writes up to a second after a turn.
+    """
     if request.param == "nats":
         nats = request.getfixturevalue("nats")
         streams = {"nodes": "KV_holodeck_nodes", "leases": "KV_holodeck_leases"}
@@ -31,7 +34,7 @@ def shared(request):
         return SimpleNamespace(
             url=nats.url,
             count=lambda what: nats.stream_state(streams[what])["messages"],
-            state=lambda: nats.stream_state("HOLODECK"),
+            state=lambda: nats.counts("holodeck.journal.*.*.session.*"),
         )
     server = request.getfixturevalue("shared_postgres")
     schema = (url := server.new_schema()).rpartition("=")[2]

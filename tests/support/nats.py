@@ -6,12 +6,15 @@ with Nats(tmp_path, servers=3) as nats:
     nats.servers[0].start()
 """
 
+import asyncio
 import json
 import socket
 import subprocess
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
+
+import nats
 
 from tests.support.ports import free_ports
 from tests.support.programs import program
@@ -82,6 +85,15 @@ class Nats:
         """Its `messages`, `last_seq` and so on, as the first server has them."""
         [account] = self.servers[0].monitor("jsz?streams=true")["account_details"]
         return next(s["state"] for s in account["stream_detail"] if s["name"] == stream)
+
+    def counts(self, subjects):
+        """How many messages the journals' stream has on each subject that matches."""
+
+        async def ask():
+            async with await nats.connect(self.url) as client:
+                return await client.jetstream().stream_info("HOLODECK", subjects_filter=subjects)
+
+        return asyncio.run(ask()).state.subjects
 
     def leader(self, stream="HOLODECK"):
         """The running server that leads the stream."""

@@ -42,6 +42,17 @@ async def say(page, text):
     await button(page, "Send").click()
 
 
+async def unfold(fold):
+    """Opens it by keyboard, and waits for the `toggle` event, on which the page scrolls to it."""
+    await fold.evaluate(
+        """(fold) => {
+            fold.toggled = new Promise((done) => fold.addEventListener("toggle", done));
+        }"""
+    )
+    await fold.locator("> summary").press("Enter")
+    await fold.evaluate("(fold) => fold.toggled.then(() => null)")
+
+
 async def expect_replies(page, *texts):
     """These are all the pieces of text in the conversation's replies, and no turn is running."""
     await expect(page.locator(".prose")).to_have_text(list(texts))

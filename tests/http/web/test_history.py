@@ -5,7 +5,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.history.talking import Writer
-from tests.http.web.driving import button, say, settled
+from tests.http.web.driving import button, say, settled, unfold
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -23,7 +23,7 @@ async def test_older_turns_load_above_the_reader_and_a_summary_opens(page, serve
     asked = page.locator(".asked p")
     await expect(asked).to_have_text([f"Message {number}" for number in range(35, 65)])
 
-    await page.locator(".summarised summary").press("Enter")
+    await unfold(page.locator(".summarised"))
     await expect(page.locator(".summarised .verbatim")).to_have_text("<b>Gist</b>")
     top = await page.evaluate(
         """() => {
