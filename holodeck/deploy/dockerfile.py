@@ -48,6 +48,8 @@ def _lines(image: Image) -> Iterator[str]:
     yield f'ENV PATH="{_VENV}/bin:$PATH" PYTHONUNBUFFERED=1'
     yield f"COPY runtime/ {_VENV}/dist/"
     yield f"RUN python3 -m venv {_VENV} \\"
+    # Where the constraints do not apply, Debian 12's pip tries versions without end.
+    yield f" && {_PIP} 'pip>=25.1' \\"
     yield f" && {_PIP} -c {_VENV}/dist/constraints.txt {tools}"
 
     def install(path: PurePosixPath) -> str:
