@@ -109,7 +109,7 @@ def test_two_replicas_share_a_conversation_and_one_drains(image, model, database
         (process, port, first), (_, _, second) = replica(), replica()
         model.reply(Call("look"))
         assert first.say("Look")["content"] == "The tool said: 10001 ['/data', '/tmp'] cowsay False"
-        model.reply(Call("policy", {"query": "returns"}))
+        model.reply(Call("policy_search", {"query": "returns"}))
         assert "thirty days" in second.say("Search")["content"]
         assert model.requests[-1].texts("user") == ["Look", "Search"]
         model.reply(Call("helper", {"message": "Hello, Claude"}))
