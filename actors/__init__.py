@@ -1,7 +1,7 @@
 """A small actor library on asyncio queues. It knows nothing of agents, and is not public."""
 
 from actors.actor import Actor, Ref
-from actors.feed import Cursor, Feed, LaggedError, Pacer
+from actors.feed import Cursor, Feed, LaggedError
 from actors.mailbox import Asks, Letter, OverloadedError, StoppedError, Work
 from actors.restart import CrashHistory, RestartPolicy
 from actors.slot import Slot, SlotGranted, SlotNeeded
@@ -21,7 +21,6 @@ __all__ = [
     "Letter",
     "NoSlotError",
     "OverloadedError",
-    "Pacer",
     "Ref",
     "RestartPolicy",
     "Shutdown",

@@ -4,7 +4,7 @@ The writer never waits and keeps nothing for a particular reader, so a stalled o
 """
 
 import asyncio
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -13,34 +13,8 @@ class LaggedError(Exception):
     """The feed dropped items that the cursor had not read. The cursor now stands at the end."""
 
 
-class Pacer:
-    """One clock for many feeds. It wakes the readers of those that are busy once a beat.
-
-    To wake a reader costs far more than to publish an item, most of all if it then writes to a
-    socket.
-    """
-
-    def __init__(self, beat: float) -> None:
-        self.busy: set[Feed[Any]] = set()
-        self._beat = beat
-
-    def add(self, feed: "Feed[Any]") -> None:
-        if not self.busy:
-            asyncio.get_running_loop().call_later(self._beat, self._strike)
-        self.busy.add(feed)
-
-    def _strike(self) -> None:
-        feeds, self.busy = self.busy, set()
-        for feed in feeds:
-            if feed._unannounced:
-                feed._wake()
-                self.add(feed)
-
-
 class Feed(Generic[T]):
     def __init__(self, max_bytes: int) -> None:
-        self._unannounced = 0
-        """The bytes that readers have not been woken for."""
         self._max_bytes = max_bytes
         self._items: list[T] = []
         self._sizes: list[int] = []
@@ -49,19 +23,12 @@ class Feed(Generic[T]):
         self._closed = False
         self.bytes = 0
 
-    def publish(self, item: T, size: int, pacer: Pacer | None = None) -> None:
-        """With a pacer, an item that comes close behind another may wait for the next beat."""
+    def publish(self, item: T, size: int) -> None:
         self._items.append(item)
         self._sizes.append(size)
         self.bytes += size
         if self.bytes > self._max_bytes:
             self._trim()
-        if pacer and self in pacer.busy:
-            self._unannounced += size
-            if self._unannounced < self._max_bytes // 4:  # Or else a reader could fall off.
-                return
-        elif pacer:
-            pacer.add(self)
         self._wake()
 
     def close(self) -> None:
@@ -82,7 +49,6 @@ class Feed(Generic[T]):
         self._dropped += count
 
     def _wake(self) -> None:
-        self._unannounced = 0
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)

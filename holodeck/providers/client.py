@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 import aiohttp
 from msgspec import Raw
@@ -18,6 +19,7 @@ from holodeck.providers.apis.reader import ReplyReader, UnfinishedError
 from holodeck.providers.connection import Connection
 from holodeck.providers.endpoints import chat_endpoint
 from holodeck.providers.failures import RejectionError
+from holodeck.providers.pacer import Pacer
 from holodeck.providers.protocol import Client, OfferedTool, StreamEvent
 from holodeck.providers.watchdog import SilenceError, Watchdog
 
@@ -32,6 +34,7 @@ class StreamingClient(Client):
         endpoint = chat_endpoint(model)
         self._api = APIS[endpoint.operation](model, agent, endpoint)
         self._connection = Connection(endpoint, model, agent)
+        self._pacer = Pacer()
         self._silence = agent.execution.llm_timeout
         self._thinking = self._silence * THINKING_FACTOR
         effort = agent.openai.effort
@@ -50,6 +53,7 @@ class StreamingClient(Client):
             try:
                 seconds = self._silence if self._api.answers_at_once else self._patience(reply)
                 response = await self._connection.post(request.body, seconds)
+                began = monotonic()
                 watchdog = Watchdog(response.content, self._silence, partial(self._patience, reply))
                 try:
                     while not reply.ended:
@@ -62,6 +66,8 @@ class StreamingClient(Client):
                             yield piece
                         if reply.progress != progress:
                             watchdog.waited = 0
+                            if not reply.ended:
+                                self._pacer.rest(response, monotonic() - began)
                         elif watchdog.waited > self._thinking:  # Keep-alives, and nothing else.
                             raise SilenceError(self._thinking)
                     await _drain(response)

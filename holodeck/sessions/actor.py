@@ -263,7 +263,7 @@ class SessionActor(Actor[Command | Signal]):
     def _hold(self, log: TurnLog) -> LiveTurn:
         is_first = self._journal.conversation.is_first(log.id)
         save_soon = partial(self._save_soon, log.id)
-        turn = LiveTurn(log, self._services.pacer, is_first=is_first, on_unsaved=save_soon)
+        turn = LiveTurn(log, is_first=is_first, on_unsaved=save_soon)
         self._turns[log.id] = turn
         if not log.accepted.origin:
             self._ledger.hold(self._key.owner, log.id)

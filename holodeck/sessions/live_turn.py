@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from itertools import groupby
 from typing import TYPE_CHECKING, cast
 
-from actors import Feed, LaggedError, Pacer
+from actors import Feed, LaggedError
 from holodeck.journal import positions, user_view
 from holodeck.journal.records import (
     ModelAsked,
@@ -44,9 +44,7 @@ Note = ModelAsked | ModelReplied
 class LiveTurn:
     """The feed that a turn's listeners read, and what it has said that is not stored yet."""
 
-    def __init__(
-        self, log: TurnLog, pacer: Pacer, *, is_first: bool, on_unsaved: Callable[[], None]
-    ) -> None:
+    def __init__(self, log: TurnLog, *, is_first: bool, on_unsaved: Callable[[], None]) -> None:
         self.log = log
         self.id = log.id
         self.is_first = is_first
@@ -56,7 +54,6 @@ class LiveTurn:
         self.span: TurnSpan | None = None
         self.progressed_at = time.monotonic()
         self._position = log.position
-        self._pacer = pacer
         self._on_unsaved = on_unsaved
         self._feed: Feed[Update] = Feed(FEED_BYTES)
         self._unsaved: list[Chunk | Note] = []
@@ -76,7 +73,7 @@ class LiveTurn:
                 self.span.on_text()
             self._position += len(text)
             self._unsaved.append(chunk := kind(self.id, self._position, text))
-            self._feed.publish(chunk, _EVENT_BYTES + len(text), self._pacer)
+            self._feed.publish(chunk, _EVENT_BYTES + len(text))
 
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         """Tell the listeners how far a call has come. The position stays where it is."""

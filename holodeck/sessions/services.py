@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from actors import Pacer
 from holodeck.backends.models import Models
 from holodeck.journal.next_step import Policy
 from holodeck.messages.commands import Host
@@ -17,9 +16,6 @@ from holodeck.spend.ledger import Ledger
 from holodeck.spend.meter import TeamSpend
 from holodeck.spend.prices import Prices
 from holodeck.telemetry import Telemetry
-
-FRAME = 1 / 25
-"""Text that comes faster than the eye can follow reaches listeners a frame at a time."""
 
 
 @dataclass(slots=True)
@@ -37,7 +33,6 @@ class Services:
     team_spend: WeakValueDictionary[str, TeamSpend] = field(default_factory=WeakValueDictionary)
     """By the turn at the top."""
     prices: Prices = field(default_factory=Prices)
-    pacer: Pacer = field(default_factory=lambda: Pacer(FRAME))
     running: set[LiveTurn] = field(default_factory=set)
     """The turns that have begun and not ended, for health to look at."""
 

@@ -10,7 +10,6 @@ from actors import (
     LaggedError,
     NoSlotError,
     OverloadedError,
-    Pacer,
     RestartPolicy,
     Shutdown,
     Stop,
@@ -18,7 +17,6 @@ from actors import (
     Supervisor,
     Work,
 )
-from tests.support.waiting import until
 
 
 class Job(Work):
@@ -163,29 +161,3 @@ async def test_a_supervisor_caps_its_children_and_gives_an_idle_ones_slot_away(c
     office.ref.tell(Shutdown())
     await running
     assert not bob.ref.alive
-
-
-async def test_a_paced_feed_wakes_its_reader_for_a_first_an_urgent_or_a_large_item():
-    feed, pacer = Feed(max_bytes=100), Pacer(beat=3600)
-    cursor = feed.cursor()
-
-    async def heard(*publications):
-        reading = asyncio.create_task(cursor.read())
-        for publication in publications:
-            await asyncio.sleep(0)
-            feed.publish(*publication)
-        return await reading
-
-    assert await heard(("first", 1, pacer)) == ["first"]
-    assert await heard(("a", 1, pacer), ("b", 1, pacer), ("urgent", 1)) == ["a", "b", "urgent"]
-    assert await heard(("c", 1, pacer), ("large", 25, pacer)) == ["c", "large"]
-
-
-async def test_what_waits_in_a_paced_feed_comes_with_the_next_beat():
-    feed, pacer = Feed(max_bytes=100), Pacer(beat=0.01)
-    feed.publish("first", 1, pacer)
-    await (cursor := feed.cursor()).read()
-    asyncio.get_running_loop().call_soon(feed.publish, "second", 1, pacer)
-
-    assert await cursor.read() == ["second"]
-    await until(lambda: not pacer.busy)

@@ -1,13 +1,16 @@
 """How a client's history meets the server's, and the bytes of a run."""
 
-from ag_ui.core import RunAgentInput, TextMessageContentEvent
+import json
+
+from ag_ui.core import Event, RunAgentInput, TextMessageContentEvent
 from ag_ui.encoder import EventEncoder
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from holodeck import TextChunk
 from tests.http.client import encoded, frames, problem, run_input, user
-from tests.support.model import Hold
+from tests.support.model import Call, Hold
 from transports.http.agui.events import Translator
 
 
@@ -112,3 +115,12 @@ def test_a_text_delta_has_the_official_encoders_bytes(text):
     translator.frames(TextChunk("turn", 1, "a"))
     official = EventEncoder().encode(TextMessageContentEvent(message_id="turn", delta=text))
     assert translator.frames(TextChunk("turn", 2, text)) == official.encode()
+
+
+def test_each_event_of_a_run_is_as_the_official_encoder_has_it(api, model):
+    model.reply("Adding. ", Call("add", {"a": 1, "b": 2}))
+    events = [frame.data for frame in frames(api.post("/awp", json=run_input(user("1", "Add"))))]
+
+    official = [EventEncoder().encode(TypeAdapter(Event).validate_python(each)) for each in events]
+    assert events == [json.loads(each.removeprefix("data: ")) for each in official]
+    assert len({event["type"] for event in events}) == 9

@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import struct
-import subprocess
 import traceback
 from urllib.parse import quote
 
@@ -18,9 +17,9 @@ import pytest
 from holodeck import ConfigError, StoreError
 from holodeck.store.nats import NatsStore, settings
 from tests.store.journals import KEY, bodies, write
+from tests.support.certificates import self_signed
 from tests.support.nats import Nats
 from tests.support.ports import free_port
-from tests.support.programs import program
 from tests.support.waiting import until
 
 SECRET = "s3cr@t/pass,word?"
@@ -168,10 +167,7 @@ async def test_a_creds_file_however_it_was_saved(tmp_path):
 
 
 async def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
-    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path)
     config = f"tls {{ cert_file: '{cert}', key_file: '{key}', ca_file: '{cert}', verify: true }}"
     with Nats(tmp_path, config=config) as nats:
         assert await works(f"tls://{nats.hosts}?ca={cert}", cert=cert, key=key)

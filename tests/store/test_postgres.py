@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import shutil
-import subprocess
 
 import pytest
 
@@ -12,10 +11,10 @@ from holodeck.store import ConflictError, Key
 from holodeck.store.postgres import PostgresStore, schema, settings
 from holodeck.store.postgres.mail import Mail
 from tests.store.journals import KEY, batch, blobs, bodies, files, write
+from tests.support.certificates import self_signed
 from tests.support.model import Hold
 from tests.support.ports import free_port
 from tests.support.postgres import PASSWORD, USER, Postgres
-from tests.support.programs import program
 from tests.support.terminal import holodeck
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
@@ -79,12 +78,8 @@ async def test_a_server_that_will_not_do_is_an_error_at_start(shared_postgres):
 
 async def test_tls_trusts_the_named_authority_alone(monkeypatch):
     with Postgres("fsync = off") as server:
-        cert, key = server.folder / "data/server.crt", server.folder / "data/server.key"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-        for name in ("other", "server"):
-            made = ["-out", cert.with_stem(name), "-keyout", key.with_stem(name)]
-            command = [program("openssl"), *request.split(), *made]
-            subprocess.run([*command, "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+        cert, key = self_signed(server.folder / "data", "server")
+        other, _ = self_signed(server.folder / "data", "other")
         shutil.chown(key, server.folder.owner())
         server.sql("ALTER SYSTEM SET ssl = on")
         server.stop()
@@ -92,7 +87,7 @@ async def test_tls_trusts_the_named_authority_alone(monkeypatch):
 
         url = f"{server.url}?sslmode=verify-full&sslrootcert={cert}"
         await (await PostgresStore.open(url, {})).close()
-        monkeypatch.setenv("SSL_CERT_FILE", str(cert.with_stem("other")))
+        monkeypatch.setenv("SSL_CERT_FILE", str(other))
         with pytest.raises(StoreError, match="its certificate is refused"):
             await PostgresStore.open(f"{server.url}?sslrootcert=system", {})
 

@@ -43,7 +43,6 @@ class EventStream(Response):
         """Two tasks and one timer serve the whole stream, however many chunks it has."""
         client_left = False
         try:
-            await send({"type": "http.response.start", "status": 200, "headers": [*self.headers]})
             writing = await _watched(self._write(send), receive, lambda: _keep_alive(send))
             client_left = not writing.done()
             if not client_left:
@@ -59,6 +58,7 @@ class EventStream(Response):
 
     async def _write(self, send: Send) -> None:
         async with aclosing(self._writes) as writes:
+            await send({"type": "http.response.start", "status": 200, "headers": [*self.headers]})
             async for body in writes:
                 if body:
                     await send({"type": "http.response.body", "body": body, "more_body": True})

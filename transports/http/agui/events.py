@@ -155,7 +155,7 @@ class Translator:
         reply = self._messages.reply()
         self._open_id, self._pieces = reply.id, reply.text
         self._text_delta = _TEXT_DELTA % _encode(reply.id)
-        return _frame(core.TextMessageStartEvent(message_id=reply.id, role="assistant"))
+        return _quick("TEXT_MESSAGE_START", messageId=reply.id, role="assistant")
 
     def _open_reasoning(self) -> bytes:
         reply = self._messages.reply()
@@ -170,12 +170,11 @@ class Translator:
         reply, arguments = self._messages.reply(for_call=True), _encode(call.arguments).decode()
         function = core.FunctionCall(name=call.name, arguments=arguments)
         reply.calls.append(core.ToolCall(id=call.call_id, function=function))
-        return _frame(
-            core.ToolCallStartEvent(
-                tool_call_id=call.call_id, tool_call_name=call.name, parent_message_id=reply.id
-            ),
-            core.ToolCallArgsEvent(tool_call_id=call.call_id, delta=arguments),
-            core.ToolCallEndEvent(tool_call_id=call.call_id),
+        which = {"toolCallId": call.call_id}
+        return (
+            _quick("TOOL_CALL_START", **which, toolCallName=call.name, parentMessageId=reply.id)
+            + _quick("TOOL_CALL_ARGS", **which, delta=arguments)
+            + _quick("TOOL_CALL_END", **which)
         )
 
     def _result(self, result: ToolFinished) -> bytes:
@@ -183,11 +182,11 @@ class Translator:
         if self._messages.brought_result(call_id):
             return b""  # The client ran this call itself.
         message_id = result_id(call_id)
-        fields: dict[str, Any] = {"tool_call_id": call_id, "content": result.result, "role": "tool"}
+        fields: dict[str, Any] = {"toolCallId": call_id, "content": result.result, "role": "tool"}
         if result.outcome_unknown:
             fields["metadata"] = {"outcomeUnknown": True}
         self._messages.add_result(core.ToolMessage(id=message_id, **fields))
-        return _frame(core.ToolCallResultEvent(message_id=message_id, **fields))
+        return _quick("TOOL_CALL_RESULT", messageId=message_id, **fields)
 
     def _finished(self, ending: TurnEnded) -> bytes:
         outcome: core.RunFinishedOutcome | None = None
@@ -256,7 +255,7 @@ def _interrupt(call: ToolSuspended) -> core.Interrupt:
 
 
 def _started(run: core.RunAgentInput) -> bytes:
-    return _frame(core.RunStartedEvent(thread_id=run.thread_id, run_id=run.run_id))
+    return _quick("RUN_STARTED", threadId=run.thread_id, runId=run.run_id)
 
 
 def _failed(error: HoloDeckError, ending: TurnEnded | None = None) -> bytes:
@@ -266,6 +265,11 @@ def _failed(error: HoloDeckError, ending: TurnEnded | None = None) -> bytes:
     usage = [_usage(ending)] if ending else None
     event = core.RunErrorEvent(message=str(error), code=error.code, usage=usage, metadata=details)
     return b"event: error\n" + _frame(event)
+
+
+def _quick(kind: str, **fields: Any) -> bytes:
+    """A frequent event, without the cost of a model. A test holds each against the official one."""
+    return b"data: %b\n\n" % _encode({"type": kind, **fields})
 
 
 def _frame(*events: core.BaseEvent) -> bytes:
