@@ -139,7 +139,7 @@ class CaseFile(Section, frozen=True, kw_only=True):
 class Turn(Section, frozen=True, kw_only=True):
     """One message of a test case, and what is expected of its reply."""
 
-    name: Annotated[str | None, Key("What reports call it.")] = None
+    name: Annotated[str | None, Key("What reports call a case. A turn goes by its number.")] = None
     input: Annotated[str, Key("The message.")] = ""
     ground_truth: Annotated[str | None, Key("The right answer, for metrics.")] = None
     expected_tools: Annotated[tuple[str | ExpectedTool, ...], Key("Calls that must be made.")] = ()

@@ -23,6 +23,7 @@ from holodeck.messages.keys import family_of
 from holodeck.messages.values import FinishReason
 from holodeck.recordings.tape import share_tape
 from holodeck.runtime import Runtime
+from holodeck.tools.retrieval.search import NOTHING_FOUND
 
 # How the built-in retrieval tools head each passage of a result.
 _NEXT_PASSAGE = re.compile(r"\n\n(?=\[\d+\] .* \(score -?\d\.\d\d\)\n)")
@@ -121,7 +122,7 @@ def _retrieved(calls: Sequence[ToolInvocation], bench: Bench) -> tuple[str, ...]
     own = (call for call in calls if call.agent in (None, bench.runtime.agent.name))
     results = (c.result for c in own if c.name in bench.retrieval_tools and not c.is_error)
     passages = (passage for result in results if result for passage in _NEXT_PASSAGE.split(result))
-    return tuple(dict.fromkeys(passages))
+    return tuple(each for each in dict.fromkeys(passages) if each != NOTHING_FOUND)
 
 
 async def _metrics(

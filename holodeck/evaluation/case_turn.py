@@ -8,6 +8,7 @@ from ulid import ULID
 from holodeck.config.cases import Turn
 from holodeck.evaluation.case_files import message_of
 from holodeck.evaluation.exchanges import calls_of, exchanges, text_of
+from holodeck.evaluation.expected_tools import plain_name
 from holodeck.evaluation.grading import ToolInvocation
 from holodeck.evaluation.results import TurnResult
 from holodeck.handles import Session
@@ -78,7 +79,9 @@ async def _answer_next(runtime: Runtime, session: Session, turn: Turn) -> Runnin
     if not (transcript and transcript.pending):
         raise HoloDeckError("The turn waits for something that a test cannot give.")
     request = transcript.pending[0]
-    approves = request.name in turn.approve if isinstance(turn.approve, tuple) else turn.approve
+    approves = turn.approve
+    if isinstance(approves, tuple):
+        approves = request.name in (*approves, *map(plain_name, approves))
     answer = Approval(request.call_id, bool(approves))
     if not request.approvers:
         return await session.submit(answers=[answer])

@@ -76,7 +76,8 @@ def _change(old: CaseResult | None, new: CaseResult) -> Change:
     gain = after.passes * before.runs - before.passes * after.runs
     # A case that was failing already must not hide another of its checks that has begun to.
     passing, now = _always_passing(old), _always_passing(new)
-    broken = tuple(name for name, held in now.items() if passing.get(name) and not held)
+    was_checked = old.status != "execution_error"
+    broken = tuple(n for n, held in now.items() if passing.get(n, was_checked) and not held)
     is_worse = gain < 0 or (gain == 0 and bool(broken))
     spent: tuple[float, float] = before.tokens, after.tokens
     if before.cost_usd and after.cost_usd is not None:
@@ -98,7 +99,10 @@ def _always_passing(case: CaseResult) -> dict[str, bool]:
     held: dict[str, bool] = {}
     for run in case.runs or (case,):
         for number, turn in enumerate(run.turns, 1):
+            titles: Counter[str] = Counter()
             for check in turn.checks:
-                name = f"{check.title} in turn {number}" if number > 1 else check.title
+                titles[name := check.title] += 1
+                name += f" ({titles[name]})" if titles[name] > 1 else ""
+                name += f" in turn {number}" if number > 1 else ""
                 held[name] = held.get(name, True) and not check.is_problem
     return held

@@ -17,6 +17,7 @@ _SEPARATOR = r"[,_' \u00a0\u202f]"
 # Only whole groups of three, so that a decimal comma, as in 1,5 or 0,125, is never dropped.
 _GROUPED = re.compile(rf"[+-]?[1-9]\d{{0,2}}({_SEPARATOR}\d{{3}})+(\.\d*)?")
 _LONGEST_NUMBER = 1000
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
@@ -27,7 +28,8 @@ def equality(
     if (answer := _answer(reply, metric.response_path)) is None:
         return _verdict(False, f"The reply is not JSON that has {metric.response_path}.")
     same = _normal(answer) == _normal(truth)
-    if structured and not same:
+    # Reading the value at a path has turned 19.90 into 19.9.
+    if not same and (structured or (metric.response_path and _DECIMAL.fullmatch(answer))):
         with suppress(ValueError):
             same = _canonical(answer) == _canonical(truth)
     return _verdict(same, f"Expected {_quoted(truth)}, but got {_quoted(answer)}.")

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from holodeck.config.cases import ExpectedTool, ToolPattern
@@ -91,6 +92,8 @@ def _equals(actual: Any, expected: Any) -> bool:
             return same_keys and all(_equals(actual[key], expected[key]) for key in actual)
         case list(), list():
             return len(actual) == len(expected) and all(map(_equals, actual, expected))
+        case (str(text), float(number)) | (float(number), str(text)):
+            return parse_number(text, percent=False, separators=False) == Decimal(str(number))
         case (str(), _) | (_, str()) | (bool(), _) | (_, bool()):
             # Models send an id as 7 or as "7". To Python, but not to JSON, true is 1.
             return _text(actual) == _text(expected)

@@ -1,5 +1,6 @@
 """Finds a `code` metric's function, calls it, and checks what it returns."""
 
+import asyncio
 import copy
 import inspect
 import json
@@ -43,7 +44,9 @@ class Graders:
             # With a copy, one grader cannot change what the next, or the report, sees.
             outcome = await in_daemon_thread(lambda: _call(function, copy.deepcopy(turn)))
             return await outcome if inspect.isawaitable(outcome) else outcome
-        except (Exception, SystemExit) as error:
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as `sys.exit()` and `pytest.fail()`.
             raise EvaluationError(f"{grader} raised {_described(error, function)}") from None
 
     def _find(self, grader: str) -> Callable[..., Any]:

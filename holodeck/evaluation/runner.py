@@ -62,7 +62,7 @@ async def run_tests(
     missing = await to_thread.run_sync(missing_files, agent.test_cases)
     _refuse([*missing, *mistakes_in_cases(agent, strict=strict)])
     if timeout:
-        agent = replace(agent, execution=replace(agent.execution, llm_timeout=timeout))
+        agent = _with_timeout(agent, timeout)
     started_at, started = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
     named = named_cases(agent)
     # Round by round, so that the runs of one case seldom meet in the tools that they share.
@@ -121,6 +121,11 @@ async def _open_bench(
         toolboxes = [cast(Toolbox, await member.models.toolbox()) for member in runtime._members]
         _refuse(list(unknown_tools(agent, {name for each in toolboxes for name in each.tools})))
     return Bench(runtime, scorer, retrieval_tools, timeout, strict)
+
+
+def _with_timeout(agent: Agent, seconds: float) -> Agent:
+    team = {name: _with_timeout(member, seconds) for name, member in agent.team.items()}
+    return replace(agent, execution=replace(agent.execution, llm_timeout=seconds), team=team)
 
 
 def _refuse(mistakes: list[str]) -> None:

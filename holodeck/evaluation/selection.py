@@ -20,7 +20,10 @@ def named_cases(agent: Agent) -> list[Case]:
 def select_cases(agent: Agent, words: Sequence[str] = (), limit: int | None = None) -> Agent:
     """The agent with the first `limit` cases whose name holds any of `words`, in any case."""
     wanted = [word.casefold() for word in words] or [""]
-    cases = [c for c in named_cases(agent) if any(w in str(c.name).casefold() for w in wanted)]
+    named = [(str(case.name), case) for case in named_cases(agent)]
+    # Recordings and comparisons tell namesakes apart by their order, so they run together.
+    chosen = {lasting_name(name) for name, _ in named if any(w in name.casefold() for w in wanted)}
+    cases = [case for name, case in named if lasting_name(name) in chosen]
     if agent.test_cases and not cases:
         raise ConfigError(f"No case's name holds {' or '.join(map(repr, words))}.")
     return replace(agent, test_cases=tuple(cases[:limit]))

@@ -26,6 +26,8 @@ def test_keywords_pick_cases_and_keep_their_numbers(run):
     cases = [BAD, GOOD, {"input": "Not so GOOD"}, {"input": "Other"}]
     _, out, _ = run(cases, "-k", "Good", "-k", "other", "-n", "2", "--format", "json")
     assert [case["name"] for case in json.loads(out)["cases"]] == ["good", "#3 Not so GOOD"]
+    _, out, _ = run([{"input": "Twin"}, GOOD, {"input": "Twin"}], "-k", "#3", "--format", "json")
+    assert [case["name"] for case in json.loads(out)["cases"]] == ["#1 Twin", "#3 Twin"]
     code, _, err = run(cases, "-k", "absent")
     assert (code, "No case's name holds 'absent'" in err) == (2, True)
 
@@ -54,6 +56,8 @@ def test_repeat_gives_a_pass_rate_and_shows_the_run_that_failed(run, model, tmp_
         ([GOOD], 0.5, 0, "(-50%)"),
         ([GOOD, BAD | {"name": "fresh"}], 1, 1, "fresh: failed"),
         ([BAD | {"max_seconds": 0.0001}], 1, 1, "failed → failed; now failing: time"),
+        ([BAD | {"expected_tools": ["absent"]}], 1, 1, "failed → failed; now failing:"),
+        ([BAD | {"evaluations": EQUALITY * 2}], 1, 1, "now failing: equality (2)"),
     ],
 )
 def test_compare_fails_on_a_regression_alone(run, tmp_path, cases, price, code, said):

@@ -23,7 +23,7 @@ def problems(cases):
 @pytest.mark.parametrize("approval", ["required", {"approvers": ["leads"]}])
 async def test_approve_grants_what_it_names_and_no_more(team, provider, approval):
     case = {"input": "Go", "expected_tools": [{"name": "pay", "count": 2}], "owner": "approver"}
-    cases = [case | {"approve": ["pay"]}, case | {"approve": ["note"]}, case]
+    cases = [case | {"approve": ["mcp__holodeck_tools__pay"]}, case | {"approve": ["note"]}, case]
     script = calls(pay("a"), pay("b"), note("n"))
     path = team.add("top", script, on=provider, approval=approval, test_cases=cases)
     granted, refused, unasked = await results(path, strict=True)
@@ -163,3 +163,11 @@ async def test_strict_wants_whole_names_calls_that_work_and_a_check_that_ran(tea
 async def test_mistakes_in_the_keys_are_named(run, keys, cause):
     with pytest.raises(ConfigError, match=cause):
         await run({"input": "Hi"} | keys)
+
+
+async def test_a_runs_timeout_replaces_that_of_a_delegate(team):
+    team.add("low", lambda _: [Hold()], execution={"llm_timeout": 0.01, "max_attempts": 1})
+    cases = [{"input": "Go"}]
+    path = team.add("top", calls(ask("low")), tools=[agent("low")], test_cases=cases)
+    (case,) = await results(path, timeout=2)
+    assert case.status == "execution_error"  # The delegate outwaited its own limit.

@@ -26,6 +26,8 @@ def test_a_failure_says_what_was_called_instead():
         (7, 7.0, True),
         (7, "7", True),
         (7, 8, False),
+        (19.9, "19.90", True),
+        (7, "007", False),
         (True, 1, False),
         ("Paris", "paris", False),
         (None, None, True),

@@ -52,6 +52,7 @@ async def test_a_grader_may_be_async(check, grader):
     [
         ("return {}['x']", "graders:grade", "raised KeyError on line 4: 'x'"),
         ("raise SystemExit(0)", "graders:grade", "SystemExit"),
+        ("import pytest; pytest.fail('No')", "graders:grade", "raised Failed on line 4: No"),
         ("next(iter(()))", "graders:grade", "StopIteration"),
         ("return (", "graders:grade", "graders.py:4"),
         ("pass", "graders:grad", "Did you mean grade?"),

@@ -28,6 +28,7 @@ def standard(metric, **keys):
         ("NaN", "42", {}, False),
         ("1e999999999", "42", {}, False),
         ('```json\n{"a": [{"b": 7}]}\n```', "7", {"response_path": "a[0].b"}, True),
+        ('{"a": 19.90}', "19.90", {"response_path": "a"}, True),
         ('{"a": true}', "1", {"response_path": "a"}, False),
         ("7", "7", {"response_path": "a"}, False),
     ],

@@ -207,3 +207,12 @@ async def test_a_turn_has_its_cost_even_if_it_fails(run, model):
     for [turn] in (case.turns for case in cases):
         assert (turn.model, turn.cost_usd) == ("priced", turn.tokens_used.total_tokens)
         assert turn.cost_usd
+
+
+async def test_a_search_that_finds_nothing_gives_no_context(run, model, tmp_path):
+    (tmp_path / "docs").mkdir()
+    model.reply(Call("kb_search", {"query": "returns"}))
+    metric = {"type": "rag", "metric_type": "contextual_relevancy"}
+    tool = {"name": "kb", "type": "vectorstore", "source": "docs"}
+    (case,) = await run({"input": "Returns?", "evaluations": [metric]}, tools=[tool])
+    assert case.turns[0].checks[0].status == "skipped"

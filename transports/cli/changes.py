@@ -39,7 +39,7 @@ def _news(change: Change) -> Iterator[tuple[str, str]]:
     if moved := [
         f"{name} {before.scores[name]:.2f} → {score:.2f}"
         for name, score in after.scores.items()
-        if abs(score - before.scores.get(name, score)) >= _NOTABLE_SCORE
+        if round(abs(score - before.scores.get(name, score)), 9) >= _NOTABLE_SCORE
     ]:
         yield "scores", ", ".join(moved)
 
