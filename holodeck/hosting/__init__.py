@@ -5,12 +5,13 @@ from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
+from holodeck.messages.callers import claim_at
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import MAX_NESTING, nests_too_deeply, storable
 from holodeck.sessions.shared_state import storable_state
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
-from holodeck.store.location import default_store, is_shared, named_store
+from holodeck.store.location import default_store, is_shared, named_store, store_file
 from holodeck.tools.threads import in_daemon_thread
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Edits",
     "check_count",
     "check_id",
+    "claim_at",
     "default_store",
     "dropping_conversions",
     "in_daemon_thread",
@@ -35,4 +37,5 @@ __all__ = [
     "redact",
     "storable",
     "storable_state",
+    "store_file",
 ]

@@ -35,3 +35,13 @@ class ToolContext(Struct, frozen=True):
     """A UUID that no other call has, in any conversation."""
     state: dict[str, Any] = {}
     """The conversation's. Change it in place: it is stored with the call's result."""
+
+
+def claim_at(claims: object, path: str) -> object:
+    """A dot leads into an object, unless it is part of a name, as in a URL."""
+    if not isinstance(claims, Mapping):
+        return None
+    if path in claims:
+        return claims[path]
+    inner = (claim_at(claims[k], path[len(k) + 1 :]) for k in claims if path.startswith(f"{k}."))
+    return next((value for value in inner if value is not None), None)

@@ -17,6 +17,7 @@ from holodeck.system import extras, state_folder
 VARIABLE = "HOLODECK_STORE"
 _NATS = ("nats", "tls")
 _POSTGRES = ("postgresql", "postgres")
+_LIBPQ_KEYWORDS = re.compile(r"\s*(host|hostaddr|dbname|user|password|port) ?=")
 
 Location = str | os.PathLike[str] | None
 
@@ -46,18 +47,26 @@ async def open_store(location: Location, agent: Agent, memory: MemoryStore) -> S
         from holodeck.store.postgres import PostgresStore
 
         return await PostgresStore.open(str(location), agent.environment, agent.name)
-    # libpq's `host=... password=...` would otherwise be the name of a file.
-    if scheme or re.match(r"\s*(host|hostaddr|dbname|user|password|port) ?=", str(location)):
-        raise ConfigError(
-            f"There is no {f'{scheme}://' if scheme else 'such'} store. "
-            "Give a path, memory, or a postgresql:// or nats:// URL."
-        )
     return await SqliteStore.open(await to_thread.run_sync(_path, location, agent))
 
 
 def default_store(agent: Agent) -> str | os.PathLike[str]:
     """What keeps the agent's conversations unless a store is given."""
     return named_store(None, agent) or _path(None, agent)
+
+
+def store_file(location: str | os.PathLike[str]) -> Path:
+    """The file that it names. What only resembles a path is refused, and never repeated."""
+    scheme = _scheme(location)
+    if scheme or not location or _LIBPQ_KEYWORDS.match(str(location)):
+        raise ConfigError(
+            f"There is no {f'{scheme}://' if scheme else 'such'} store. "
+            "Give a path, memory, or a postgresql:// or nats:// URL."
+        )
+    try:
+        return Path(location).expanduser().absolute()
+    except RuntimeError:
+        raise ConfigError(f"The store {location} is in the home of an unknown user.") from None
 
 
 def _scheme(location: Location) -> str | None:
@@ -67,7 +76,7 @@ def _scheme(location: Location) -> str | None:
 
 def _path(location: Location, agent: Agent) -> Path:
     if location is not None:
-        return Path(location).expanduser().absolute()
+        return store_file(location)
     try:
         return state_folder.create(agent.folder) / "sessions.db"
     except OSError as error:

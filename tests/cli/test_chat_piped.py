@@ -190,3 +190,22 @@ def test_unusable_store_exits_2_and_is_left_as_it_was(write_agent, tmp_path, fau
         assert (done.returncode, done.stdout) == (2, "")
         assert re.match(rf"Error: .*sessions\.db (is|was written by a) {fault}", done.stderr)
         assert store.read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["chat", "check", "test"])
+def test_what_a_tool_prints_has_no_secret_and_no_escape(write_agent, command):
+    tool = """
+        import os
+        print("Using \\x1b[2J" + os.environ["OPENAI_API_KEY"])
+
+        def look(): ...
+    """
+    done = holodeck(command, write_agent(functions=tool, test_cases=[{"input": "Hi"}]), stdin="Hi")
+    assert "Using [redacted]" in done.stderr
+
+
+def test_the_goodbye_names_no_login_and_no_store_that_is_gone(write_agent, database, monkeypatch):
+    done = holodeck("chat", agent := write_agent(), "--store", database, stdin="Hi")
+    assert "--store URL --resume" in done.stderr
+    monkeypatch.setenv("HOLODECK_STORE", "memory")
+    assert "--resume" not in holodeck("chat", agent, stdin="Hi").stderr

@@ -1,12 +1,15 @@
 """`holodeck sessions`, on a store that the embedding API has filled."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
 
 from holodeck import Runtime
 from tests.support.model import Call
+from tests.support.programs import HOLODECK
 from tests.support.terminal import holodeck
 
 
@@ -71,3 +74,27 @@ def test_mistyped_store_is_not_created(write_agent, tmp_path):
     done = holodeck("sessions", "list", "--agent", write_agent(), "--store", tmp_path / "no.db")
     assert done.returncode == 1
     assert not (tmp_path / "no.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["list", "--store", "host=db password=hunter2pass"], "There is no such store"),
+        (["list", "--store", ""], "There is no such store"),
+        (["list", "--store", "~nobody-at-all/x.db"], "an unknown user"),
+        (["list", "postgresql://ann:hunter2pass@db/app"], "URL"),
+        (["usage", "--since", "\x1b[2Jx"], "--since"),
+    ],
+)
+def test_a_mistaken_argument_is_explained_without_its_secrets(write_agent, arguments, said):
+    done = holodeck("sessions", *arguments, "--agent", write_agent())
+    assert (done.returncode, said in done.stderr) == (1, True), done.stderr
+    assert not re.search("hunter2pass|\x1b", done.stderr)
+
+
+def test_a_reader_that_has_left_gives_the_usual_code(write_agent):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        command = [HOLODECK, "sessions", "list", "--agent", write_agent()]
+        assert subprocess.run(command, stdout=pipe, check=False).returncode == 141

@@ -6,6 +6,8 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
+from transports.cli.safe_text import safe, without_logins
+
 _COMMANDS = {
     "init": "Write a working agent.",
     "check": "Validate an agent file and what it refers to.",
@@ -50,8 +52,9 @@ def main(arguments: list[str] | None = None) -> int:
         # A model may say anything, and not every terminal's encoding can hold it.
         sys.stdout.reconfigure(errors="replace")
     try:
-        code: int = _app()(arguments, exit_on_error=False)
-    except CycloptsError:
+        code: int = _app()(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        print(f"Error: {safe(without_logins(str(error)))}", file=sys.stderr)
         return 2 if (arguments or sys.argv[1:])[:1] == ["test"] else 1
     except KeyboardInterrupt:
         return 130

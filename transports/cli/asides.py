@@ -1,4 +1,4 @@
-"""Catches what is logged or printed during a chat, which would otherwise garble the screen."""
+"""Catches what is logged or printed while tools run, which would otherwise garble the screen."""
 
 import asyncio
 import io
@@ -11,8 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from transports.cli.console import err, out
-from transports.cli.reporting import reported_to
-from transports.cli.safe_text import safe
+from transports.cli.reporting import presentable, reported_to
 from transports.cli.wording import cut
 
 
@@ -29,12 +28,28 @@ def asides_to(show: Callable[[Text], None], *, quiet: bool) -> Iterator[None]:
 
     def printed(text: str) -> None:
         if not quiet and text.strip():
-            deliver(Text(safe(cut(text)).rstrip("\n"), "dim"))
+            deliver(Text(cut(presentable(text)).rstrip("\n"), "dim"))
 
     out.file, err.file = sys.stdout, sys.stderr
-    stream = io.TextIOWrapper(_Sink(printed), "utf-8", "replace", line_buffering=True)
+    stream = _lines_to(printed)
     with reported_to(deliver), redirect_stdout(stream), redirect_stderr(stream):
         yield
+
+
+@contextmanager
+def prints_aside() -> Iterator[None]:
+    """What tools print goes to standard error, and so stays out of a command's result."""
+    errors = sys.stderr
+    stream = _lines_to(lambda text: print(presentable(text), end="", file=errors, flush=True))
+    try:
+        with redirect_stdout(stream):
+            yield
+    finally:
+        stream.flush()
+
+
+def _lines_to(take: Callable[[str], None]) -> io.TextIOWrapper:
+    return io.TextIOWrapper(_Sink(take), "utf-8", "replace", line_buffering=True)
 
 
 class _Sink(io.BytesIO):

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Progress, Runtime
 from holodeck.config import require_credentials
-from holodeck.hosting import Edits, redact
+from holodeck.hosting import Edits, named_store, redact
 from transports.cli import flags
 from transports.cli.asides import asides_to
 from transports.cli.console import out
@@ -25,7 +25,7 @@ from transports.cli.progress import Steps
 from transports.cli.reloading import Reloader
 from transports.cli.reporting import reporting
 from transports.cli.roles import local_caller
-from transports.cli.safe_text import safe
+from transports.cli.safe_text import safe, without_logins
 from transports.cli.screen import LiveScreen, PlainScreen, Screen
 from transports.cli.signals import SignalError, Signals
 from transports.cli.turn_view import Detail
@@ -196,7 +196,7 @@ async def _converse(
     finally:
         starting.cancel()
     with suppress(OSError):  # The terminal may have been closed.
-        if dialogue.stored and options.store != "memory":
+        if dialogue.stored and named_store(options.store, runtime.agent) != "memory":
             dialogue.note("Goodbye. To go on with this conversation:")
             dialogue.note(f"  {_resume_command(runtime.agent, options, session.id)}", style="")
         else:
@@ -235,7 +235,7 @@ def _resume_command(agent: Agent, options: _Options, session_id: str) -> str:
     if options.path != flags.DEFAULT_AGENT:
         words.append(str(options.path))
     for flag, value, default in [
-        ("--store", options.store, None),
+        ("--store", options.store and without_logins(options.store), None),
         ("--owner", options.owner, "default"),
         *(("--role", role, None) for role in options.roles),
         ("--max-messages", options.max_messages, _usual_max_messages(agent)),

@@ -1,8 +1,6 @@
 """`holodeck check`: validates an agent file, and with `--live` tries its models."""
 
 import asyncio
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -11,6 +9,7 @@ from rich.text import Text
 from holodeck import Agent
 from holodeck.checks import Finding, check_agent, check_live
 from transports.cli import flags
+from transports.cli.asides import prints_aside
 from transports.cli.console import out, write
 from transports.cli.loading import load
 from transports.cli.progress import progress_display
@@ -31,7 +30,9 @@ def check(
 ) -> int:
     with reporting(debug=debug, failure=1):
         loaded = load(agent)
-        for warning in check_agent(loaded):
+        with prints_aside():
+            warnings = check_agent(loaded)
+        for warning in warnings:
             show_warning(warning)
         summary = (
             f"{agent} is valid: {loaded.name} on {loaded.model.name} ({loaded.model.provider}), "
@@ -44,7 +45,7 @@ def check(
 
 def _try_models(agent: Agent) -> int:
     write([Text("Sending each model one small turn…", "dim")])
-    with redirect_stdout(sys.stderr), progress_display() as on_progress:
+    with prints_aside(), progress_display() as on_progress:
         found = asyncio.run(check_live(agent, on_progress))
     for heading, findings in found.items():
         write([Text(f"\n{safe(heading)}", "bold")])

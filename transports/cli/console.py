@@ -6,8 +6,14 @@ from itertools import groupby
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which means a mistake here.
+
+
+out = _Console(markup=False, emoji=False, highlight=False)
+err = _Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def write(blocks: Iterable[RenderableType]) -> None:

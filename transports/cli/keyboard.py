@@ -46,7 +46,8 @@ class Keyboard:
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         has_text = Condition(lambda: self._is_editing or bool(self._messages.default_buffer.text))
         keys.add("c-c", filter=has_focus(DEFAULT_BUFFER) & has_text)(self._abandon_line)
-        commands: dict[str, Any] = dict.fromkeys(["/clear", "/cost", "/edit", "/help", "/retry"])
+        plain = ["/clear", "/cost", "/edit", "/help", "/retry", "/sources"]
+        commands: dict[str, Any] = dict.fromkeys(plain)
         commands["/attach"] = PathCompleter(expanduser=True)
         # A session that is handed its output directly no longer adapts to a dumb terminal.
         with create_app_session(output=self._output):

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import webbrowser
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -20,8 +19,8 @@ from transports.cli.wording import count
 
 def login(
     tool: Annotated[str, Parameter(help="The name of an MCP tool that has a `url`.")],
+    agent: flags.AgentPath = flags.DEFAULT_AGENT,
     *,
-    agent: Annotated[Path, Parameter(help="The agent file, or its folder.")] = flags.DEFAULT_AGENT,
     no_browser: Annotated[bool, Parameter(help="Only print the address to open.")] = False,
     logout: Annotated[bool, Parameter(help="Delete the stored login instead.")] = False,
     debug: flags.Debug = False,

@@ -32,6 +32,13 @@ def hide_secrets_of(*agents: Agent) -> None:
     _agents[:] = agents
 
 
+def presentable(text: str) -> str:
+    """Without secrets and escape sequences."""
+    for agent in _agents:
+        text = redact(agent, text)
+    return safe(text)
+
+
 def show_error(message: str) -> None:
     _show("Error: ", "bold red", message)
 
@@ -102,6 +109,4 @@ class _LogLines(logging.Handler):
 
 
 def _show(label: str, style: str, message: str) -> None:
-    for agent in _agents:
-        message = redact(agent, message)
-    _printers[-1](Text.assemble((label, style), safe(message)))
+    _printers[-1](Text.assemble((label, style), presentable(message)))

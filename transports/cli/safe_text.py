@@ -9,11 +9,17 @@ _SEQUENCE = re.compile(rf"{_STRING}(?:\x07|\x1b\\)|{_CONTROL_SEQUENCE}[@-~]|\x1b
 _UNFINISHED = re.compile(rf"(?:{_STRING}\x1b?|{_CONTROL_SEQUENCE}|\x1b[()]?)\Z")
 # Safety rests on this alone: controls, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ADDRESS_WITH_LOGIN = re.compile(r"\b\w+://[^\s@?]*[@?]\S*")
 
 
 def safe(text: str) -> str:
     """The text without escape sequences, or any control character but tab and newline."""
     return _UNSAFE.sub("", _SEQUENCE.sub("", text))
+
+
+def without_logins(text: str) -> str:
+    """The text with `URL` for each address that has a user or a query, where a secret may be."""
+    return _ADDRESS_WITH_LOGIN.sub("URL", text)
 
 
 class SafeStream:

@@ -5,17 +5,18 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Annotated
+from typing import TypeVar
 
 from cyclopts import Parameter
 
 from holodeck import NotFoundError, Reply, Runtime
-from holodeck.hosting import named_store, redact
+from holodeck.hosting import is_shared, named_store, redact, store_file
 from transports.cli import flags
 from transports.cli.loading import load
 from transports.cli.reporting import reporting
 from transports.cli.wording import LAST_MOMENT
+
+T = TypeVar("T")
 
 
 @Parameter(name="*")
@@ -23,7 +24,7 @@ from transports.cli.wording import LAST_MOMENT
 class Options:
     agent: flags.AgentPath = flags.DEFAULT_AGENT
     store: flags.Store = None
-    json: Annotated[bool, Parameter(help="Print JSON.")] = False
+    json: flags.Json = False
     debug: flags.Debug = False
 
 
@@ -32,19 +33,20 @@ DEFAULTS = Options()
 
 def runtime_for(options: Options, on_reply: Callable[[Reply], object] | None = None) -> Runtime:
     """A runtime that resumes no turn, and does not create a store whose path was mistyped."""
-    store = str(named_store(options.store, agent := load(options.agent)) or "memory")
-    if store != "memory" and "://" not in store and not Path(store).expanduser().exists():
+    store = named_store(options.store, agent := load(options.agent))
+    if store and store != "memory" and not is_shared(store) and not store_file(store).exists():
         raise NotFoundError(redact(agent, f"There is no store at {store}."))
     return Runtime(agent, store=options.store, recover=False, on_execution_complete=on_reply)
 
 
 def run(work: Callable[[Runtime], Awaitable[None]], options: Options) -> None:
-    async def opened(runtime: Runtime) -> None:
-        async with runtime:
-            await work(runtime)
-
     with reporting(debug=options.debug):
-        asyncio.run(opened(runtime_for(options)))
+        asyncio.run(opened(runtime_for(options), work))
+
+
+async def opened(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    async with runtime:
+        return await work(runtime)
 
 
 def iso_time(moment: float) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from holodeck import ConfigError, HoloDeckError
 from holodeck.evaluation import Report, compared, read_report, run_tests, select_cases
 from transports.cli import flags
+from transports.cli.asides import prints_aside
 from transports.cli.console import err, out
 from transports.cli.loading import load
 from transports.cli.reporting import reporting
@@ -102,8 +102,7 @@ def run(
             _make_room_for(path)
 
         runs = len(loaded.test_cases) * repeat
-        # What a tool or a grader prints must not end up inside a report on standard output.
-        with redirect_stdout(sys.stderr), case_progress(runs, quiet) as progress:
+        with prints_aside(), case_progress(runs, quiet) as progress:
             report = asyncio.run(
                 run_tests(
                     loaded,

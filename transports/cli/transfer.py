@@ -1,7 +1,6 @@
 """`holodeck sessions export` and `import`: a backup, and the way from one store to another."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -20,7 +19,7 @@ from holodeck import (
 from transports.cli.console import write
 from transports.cli.loading import load
 from transports.cli.reporting import reporting, show_error
-from transports.cli.store_commands import DEFAULTS, Options, runtime_for
+from transports.cli.store_commands import DEFAULTS, Options, opened, print_json, runtime_for
 from transports.cli.wording import count
 
 T = TypeVar("T", Exported, Imported)
@@ -71,12 +70,8 @@ def import_(
 
 
 def _run(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
-    async def opened() -> T:
-        async with runtime:
-            return await work(runtime)
-
     try:
-        return asyncio.run(opened())
+        return asyncio.run(opened(runtime, work))
     except InvalidFileError as error:
         raise InvalidRequestError(str(error)) from None  # The exit code for what the user named.
 
@@ -93,6 +88,6 @@ def _report(moved: Exported | Imported, lines: list[str], options: Options) -> N
         counts = msgspec.to_builtins(moved)
         if not moved.facts:
             del counts["facts"]
-        print(json.dumps(counts, indent=2), flush=True)
+        print_json(counts)
     else:
         write(map(Text, lines))
