@@ -82,13 +82,13 @@ def multiply(source, target, count):
         original.backup(db)
         with db:
             db.executemany(
-                """INSERT INTO journals SELECT ?1 + 2, agent, owner, kind, 's' || ?1, seq, title,
+                """INSERT INTO journals SELECT NULL, agent, owner, kind, 's' || ?1, seq, title,
                 created_at, updated_at + ?1 * 1e-3 FROM journals WHERE number = 1""",
                 [(number,) for number in range(count)],
             )
             db.execute(
                 """INSERT INTO batches SELECT number, batches.seq, body FROM journals, batches
-                WHERE journal = 1 AND number > 1"""
+                WHERE journal = 1 AND number > 1 AND kind = 'session'"""
             )
 
 
