@@ -1,8 +1,10 @@
 """Removes an agent's secrets from text that is bound for an error, a log or a span."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote
 
 from holodeck.config.placeholders import PLACEHOLDER
 from holodeck.config.schema import Agent, AgentTool, McpTool, Model, OpenApiTool, PromptTool
@@ -35,10 +37,19 @@ def redact(agent: Agent, text: str) -> str:
 
 def mask(text: str, secrets: Iterable[str]) -> str:
     """The text without these secrets."""
-    found = {secret for secret in secrets if len(secret) >= _SHORTEST and secret in text}
+    found = {secret for secret in echoes(secrets) if secret in text}
     for secret in sorted(found, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def echoes(secrets: Iterable[str]) -> Iterator[str]:
+    """Each as a server may repeat it: as it is, in JSON or in a URL."""
+    for secret in secrets:
+        if len(secret) >= _SHORTEST:
+            escaped = json.dumps(secret)[1:-1]
+            encoded = quote(secret, safe="", errors="replace")
+            yield from (secret, escaped, escaped.replace("/", "\\/"), encoded)
 
 
 def credentials_in(tool: OpenApiTool | AgentTool) -> Iterator[str]:

@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
-from urllib.parse import quote
 
 from holodeck.config.placeholders import PLACEHOLDER
 from holodeck.config.schema import McpTool, OpenApiTool
+from holodeck.messages.callers import claim_at
 from holodeck.tools.scope import tool_context, turn_scope
 from holodeck.tools.tool import ToolError
 
@@ -28,12 +27,9 @@ def without_caller(config: McpTool | OpenApiTool) -> dict[str, str]:
 
 
 def token_forms() -> list[str]:
-    """The running call's token as a server may echo it. A JWT's secret part is its last."""
-    if not (token := turn_scope.get().token):
-        return []
-    escaped = json.dumps(token)[1:-1]
-    encoded = quote(token, safe="", errors="replace")
-    return [token, escaped, escaped.replace("/", "\\/"), encoded, token.rpartition(".")[2]]
+    """The running call's token, and its last part, which in a JWT is the secret one."""
+    token = turn_scope.get().token
+    return [token, token.rpartition(".")[2]] if token else []
 
 
 def _filled(name: str, template: str) -> str:
@@ -59,19 +55,9 @@ def _value(field: str) -> str:
             "none, or it is gone, as a token is never stored. A new message that brings one works."
         )
     name = field.removeprefix("claims.")
-    if (claim := _claim(tool_context().claims, name)) in (None, ""):
+    if (claim := claim_at(tool_context().claims, name)) in (None, ""):
         raise ToolError(f"Nothing was sent: the caller lacks the claim {name}, which is needed.")
     return claim if isinstance(claim, str) else json.dumps(claim, separators=(",", ":"))
-
-
-def _claim(claims: Mapping[str, Any], name: str) -> Any:
-    """A name such as `https://example.com/org` is one claim, and `org.id` may be a path."""
-    if name in claims:
-        return claims[name]
-    found: Any = claims
-    for step in name.split("."):
-        found = found.get(step) if isinstance(found, Mapping) else None
-    return found
 
 
 def _flaw(value: str, separators: str) -> str | None:

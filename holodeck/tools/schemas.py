@@ -37,7 +37,7 @@ def portable(schema: Schema) -> Schema:
         plain |= {"properties": properties, "required": required}
         # A property may point into an alternative, which has just lost its place.
         plain = _with_alternatives_kept(plain, schema)
-    properties = _mapping(plain.get("properties"))
+    properties = mapping(plain.get("properties"))
     result: Schema = _with_items(plain | {"type": "object", "properties": properties})
     return result
 
@@ -84,8 +84,8 @@ def _options(schema: Any, root: Schema) -> Iterator[Schema]:
         if id(option) in seen:
             continue
         seen.add(id(option))
-        yield (option := _mapping(option))
-        waiting += [each for key in _COMBINATORS for each in _list(option.get(key))]
+        yield (option := mapping(option))
+        waiting += [each for key in _COMBINATORS for each in items(option.get(key))]
         if "$ref" in option:
             waiting.append(_target(option, root))
 
@@ -93,8 +93,8 @@ def _options(schema: Any, root: Schema) -> Iterator[Schema]:
 def _types(schema: Schema) -> set[str]:
     """The types that the schema names itself. One that is open to anything takes text."""
     if kind := schema.get("type"):
-        return {str(each) for each in _list(kind) or [kind]}
-    if values := _list(schema.get("enum")) or ([schema["const"]] if "const" in schema else []):
+        return {str(each) for each in items(kind) or [kind]}
+    if values := items(schema.get("enum")) or ([schema["const"]] if "const" in schema else []):
         return {kind for value in values for kind in _TYPES.get(type(value), {"string"})}
     return set() if any(key in schema for key in (*_COMBINATORS, "$ref")) else {"string"}
 
@@ -102,11 +102,11 @@ def _types(schema: Schema) -> set[str]:
 def _item_schemas(schema: Schema) -> list[Any]:
     if "array" not in _types(schema):
         return []
-    return [*_list(schema.get("prefixItems")), schema.get("items")]
+    return [*items(schema.get("prefixItems")), schema.get("items")]
 
 
 def _property_schemas(options: list[Schema], name: str) -> list[Any]:
-    named = [_mapping(option.get("properties")).get(name) for option in options]
+    named = [mapping(option.get("properties")).get(name) for option in options]
     others = [option.get("additionalProperties") for option in options]
     return [each for each in named if each is not None] or [each for each in others if each]
 
@@ -140,12 +140,12 @@ class _Merger:
         return self._merged[id(schema)]
 
     def _gather(self, schema: Schema, depth: int) -> tuple[Schema, list[str]]:
-        parts = [(_mapping(schema.get("properties")), _list(schema.get("required")))]
-        parts += [self.merge(each, depth) for each in _list(schema.get("allOf"))]
+        parts = [(mapping(schema.get("properties")), items(schema.get("required")))]
+        parts += [self.merge(each, depth) for each in items(schema.get("allOf"))]
         if "$ref" in schema:
             parts.append(self.merge(_target(schema, self._root), depth))
         for key in ("anyOf", "oneOf"):
-            if choices := [self.merge(each, depth) for each in _list(schema.get(key))]:
+            if choices := [self.merge(each, depth) for each in items(schema.get(key))]:
                 always = [name for name in choices[0][1] if all(name in c[1] for c in choices)]
                 parts.append((_joined([choice[0] for choice in choices], "anyOf"), always))
         required = dict.fromkeys(str(name) for part in parts for name in part[1])
@@ -167,7 +167,7 @@ def _with_alternatives_kept(plain: Schema, original: Schema) -> Schema:
     moved = {key: original[key] for key in _COMBINATORS if f'"$ref": "#/{key}/' in text}
     if not moved:
         return plain
-    text = json.dumps(plain | {"$defs": _mapping(plain.get("$defs")) | {"_whole": moved}})
+    text = json.dumps(plain | {"$defs": mapping(plain.get("$defs")) | {"_whole": moved}})
     for key in moved:
         text = text.replace(f'"$ref": "#/{key}/', f'"$ref": "#/$defs/_whole/{key}/')
     kept: Schema = json.loads(text)
@@ -181,16 +181,18 @@ def _with_items(schema: Any) -> Any:
         return schema
     result = schema | {key: _with_items(schema[key]) for key in _SCHEMAS if key in schema}
     for key in _NAMED_SCHEMAS:
-        if named := _mapping(schema.get(key)):
+        if named := mapping(schema.get(key)):
             result[key] = {name: _with_items(each) for name, each in named.items()}
     if "type" in schema and "array" in _types(schema):
         result.setdefault("items", {})
     return result
 
 
-def _mapping(value: Any) -> Schema:
+def mapping(value: Any) -> Schema:
+    """The value if it is an object, and else an empty one: real schemas leave many keys blank."""
     return value if isinstance(value, dict) else {}
 
 
-def _list(value: Any) -> list[Any]:
+def items(value: Any) -> list[Any]:
+    """Likewise for a list."""
     return value if isinstance(value, list) else []

@@ -118,3 +118,8 @@ def test_a_listed_origin_may_send_a_key_and_read_streams_and_errors(keys, serve,
     responses = [preflight, run, api.post("/awp")]
     assert [response.status_code for response in responses] == [204, 200, 401]
     assert {response.headers["access-control-allow-origin"] for response in responses} == {LISTED}
+
+
+def test_an_origin_with_a_wildcard_inside_gets_a_warning(write_agent, caplog):
+    create_app(Runtime(write_agent()), cors_origins=["*", "https://*.example.com"])
+    assert caplog.text.count("matches no page") == 1

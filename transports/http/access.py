@@ -1,5 +1,6 @@
 """Which hosts and web pages may call: CORS, and the guard against requests that a page forges."""
 
+import logging
 import re
 from collections.abc import Iterable
 
@@ -13,6 +14,8 @@ from transports.http.loopback import is_loopback
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
 _EXPOSED = b"location, mcp-session-id, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
+
+logger = logging.getLogger(__name__)
 
 
 class Access:
@@ -94,6 +97,8 @@ def _origin(given: str) -> bytes:
     origin = given.strip().lower().rstrip("/")
     if not _ORIGIN.fullmatch(origin) or origin.count("/") > 2:
         raise ConfigError(f"{given!r} is not an origin. Write one as https://app.example.com.")
+    if "*" in origin[1:]:
+        logger.warning("The origin %s matches no page: only `*` alone is a wildcard.", origin)
     return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin).encode()
 
 

@@ -92,6 +92,8 @@ class Issuer:
             self._is_down, self._paused_until = True, time.monotonic() + REFETCH_PAUSE
         else:
             self._is_down, self._stale_at = False, time.monotonic() + KEY_LIFETIME
+            if not self._keys:
+                logger.error("%s publishes no RSA, ECDSA or EdDSA signing key.", ISSUER_VARIABLE)
 
     async def _download(self) -> list[jwt.PyJWK]:
         # Making a client reads the certificate authorities from disk.

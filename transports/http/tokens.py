@@ -9,6 +9,7 @@ from typing import Any
 import jwt
 
 from holodeck import Caller
+from holodeck.hosting import claim_at
 from transports.http.issuer import ALGORITHMS, Issuer
 from transports.http.jwt_settings import JwtSettings
 from transports.http.problems import UnauthorizedError
@@ -40,7 +41,7 @@ class Tokens:
             claims = await self._verified(token)
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise _refused(_FAULTS.get(type(error), "is not a valid API key or JWT")) from None
-        roles = _roles(_claim(claims, self._settings.roles_claim))
+        roles = _roles(claim_at(claims, self._settings.roles_claim))
         return Caller(self._owner(claims), roles, claims, token)
 
     async def _verified(self, token: str) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class Tokens:
 
     def _owner(self, claims: dict[str, Any]) -> str:
         name = self._settings.owner_claim
-        found = _claim(claims, name)
+        found = claim_at(claims, name)
         if not (type(found) is int or is_name(found)) or not is_name(owner := str(found)):
             raise _refused(f"names no owner in its claim {name}")
         if owner in self._reserved_owners:
@@ -77,16 +78,6 @@ class Tokens:
         if name == "email" and claims.get("email_verified") in (False, "false"):
             raise _refused("names an email address that is not verified")
         return owner
-
-
-def _claim(claims: object, path: str) -> object:
-    """A dot leads into an object, unless it is part of a name, as in a URL."""
-    if not isinstance(claims, dict):
-        return None
-    if path in claims:
-        return claims[path]
-    inner = (_claim(claims[k], path[len(k) + 1 :]) for k in claims if path.startswith(f"{k}."))
-    return next((value for value in inner if value is not None), None)
 
 
 def _roles(value: object) -> tuple[str, ...]:

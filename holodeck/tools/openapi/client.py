@@ -9,7 +9,7 @@ import anyio
 import httpx
 
 from holodeck.attachments import MAX_FILE_BYTES, fit_image
-from holodeck.config.secrets import mask
+from holodeck.config.secrets import echoes, mask
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.tools.library_logs import silenced
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, OutcomeUnknownError, Output, ToolError
@@ -22,7 +22,7 @@ DEFAULT_HEADERS = {
 }
 
 _MAX_TEXT_BYTES = 4 * MAX_RESULT_CHARACTERS
-_TEXT = re.compile(r"|text/.*|.*(json|xml|yaml|csv|javascript|urlencoded).*")
+_TEXT = re.compile(r"|text/.*|.*(json|\bxml\b|yaml|csv|javascript|urlencoded).*")
 _IMAGE = re.compile(r"image/(png|jpe?g|gif|webp)")
 
 
@@ -96,8 +96,9 @@ class Exchange:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
 
-    async def _trace(self, event: str, _: Any) -> None:
-        self._sent |= event.endswith("send_request_headers.started")
+    async def _trace(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith("send_request_headers.started"):
+            self._sent |= details["request"].method != b"CONNECT"  # That one is for the proxy.
 
     async def _result(self, response: httpx.Response, trouble: str) -> str | Output:
         status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
@@ -125,7 +126,7 @@ class Exchange:
         # An API may echo the request, and a result is stored.
         text = mask(self._body.decode(response.encoding or "utf-8", "replace"), self._secrets)
         if is_cut:  # The cut may have gone through a secret.
-            text = text[: max(0, len(text) - max(map(len, self._secrets), default=0))]
+            text = text[: max(0, len(text) - max(map(len, echoes(self._secrets)), default=0))]
         # With room for the status, so that the result is not cut a second time.
         if is_cut or len(text) > MAX_RESULT_CHARACTERS - 1000:
             return f"{text[: MAX_RESULT_CHARACTERS - 1000]}\n[the rest of the answer was cut]"

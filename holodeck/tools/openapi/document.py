@@ -14,6 +14,7 @@ from referencing.exceptions import Unresolvable
 from holodeck.config.files import read_text
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import MAX_NESTING
+from holodeck.tools.schemas import mapping
 
 MAX_SPEC_BYTES = 32 << 20
 
@@ -80,16 +81,6 @@ class Document:
                 f"{_BUNDLE}."
             )
         return file
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    """The value if it is an object, and else an empty one: real specs leave many keys blank."""
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: Any) -> list[Any]:
-    """Likewise for a list."""
-    return value if isinstance(value, list) else []
 
 
 def _spec(root: Any, label: str) -> dict[str, Any]:

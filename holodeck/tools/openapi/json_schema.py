@@ -4,8 +4,8 @@ import re
 from collections import deque
 from typing import Any
 
-from holodeck.tools.openapi.document import Document, items, mapping
-from holodeck.tools.schemas import Schema
+from holodeck.tools.openapi.document import Document
+from holodeck.tools.schemas import Schema, items, mapping
 
 MAX_SCHEMAS = 1000
 """For one operation. In a large API each type leads to all others, and the model pays for them."""
@@ -64,7 +64,9 @@ class Converter:
     def _properties(self, given: Schema) -> Schema:
         """`properties` and `required`, without those that only a response has."""
         named = mapping(given.get("properties"))
-        read_only = {name for name, each in named.items() if mapping(each).get("readOnly")}
+        read_only = {
+            n for n, each in named.items() if self._document.resolved(each).get("readOnly")
+        }
         required = [str(name) for name in items(given.get("required"))]
         required += [name for name, each in named.items() if mapping(each).get("required") is True]
         found = {

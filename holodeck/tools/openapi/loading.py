@@ -30,8 +30,9 @@ from holodeck.tools.openapi.client import (
     origin,
     read_into,
 )
-from holodeck.tools.openapi.document import MAX_SPEC_BYTES, Document, items, mapping
+from holodeck.tools.openapi.document import MAX_SPEC_BYTES, Document
 from holodeck.tools.openapi.operations import SLOT, Listing, Operation
+from holodeck.tools.schemas import items, mapping
 from holodeck.tools.tool import Output, Tool
 
 MAX_OPERATIONS = 128
@@ -176,8 +177,6 @@ def _chosen(listings: list[Listing], wanted: tuple[str, ...] | None) -> list[Lis
         if unknown := [name for name in wanted if name not in known]:
             raise ConfigError(" ".join(_unknown(name, listings) for name in unknown))
         listings = list({known[name].route: known[name] for name in wanted}.values())
-        if not listings:
-            raise ConfigError("`operations` is empty. Leave it out to use them all.")
     if len(listings) > MAX_OPERATIONS:
         raise ConfigError(
             f"it has {len(listings):,} operations, and the limit is {MAX_OPERATIONS}. "

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from holodeck.messages.errors import ConfigError
-from holodeck.tools.openapi.document import Document, items, mapping
+from holodeck.tools.openapi.document import Document
 from holodeck.tools.openapi.json_schema import Converter
-from holodeck.tools.schemas import Schema, portable
+from holodeck.tools.schemas import Schema, items, mapping, portable
 
 SLOT = re.compile(r"\{([^{}]+)\}")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -53,10 +53,12 @@ class Body(Struct, frozen=True):
     """How a request's body is made from the arguments."""
 
     media_type: str
+    label: str
+    """For `Content-Type`. Some APIs tell their versions apart by a parameter of it."""
     argument: str | None
     """The argument that holds it, or None if its fields are arguments themselves."""
     encoding: dict[str, Any]
-    """The styles of a form's fields."""
+    """The styles and media types of a form's fields."""
     files: frozenset[str]
     """The fields that a multipart form sends as files."""
 
@@ -159,7 +161,8 @@ def _body(
     fields, needed = merged["properties"], merged.get("required", [])
     is_required = request_body.get("required") is True
     files = frozenset(name for name, field in fields.items() if _is_file(field))
-    body = Body(media_type, None, mapping(media.get("encoding")), files)
+    label = declared if JSON.match(declared) and "*" not in declared else media_type
+    body = Body(media_type, label, None, mapping(media.get("encoding")), files)
     if (
         fields
         and (is_required or not needed)

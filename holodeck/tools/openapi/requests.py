@@ -9,7 +9,6 @@ from urllib.parse import quote, unquote
 import httpx
 
 from holodeck.tools.arguments import invalid
-from holodeck.tools.openapi.document import mapping
 from holodeck.tools.openapi.operations import (
     FORM,
     JSON,
@@ -20,7 +19,7 @@ from holodeck.tools.openapi.operations import (
     Parameter,
     parameter,
 )
-from holodeck.tools.schemas import takes_null
+from holodeck.tools.schemas import mapping, takes_null
 from holodeck.tools.tool import ToolError
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -53,8 +52,8 @@ def build(
     target = f"{prefix.rstrip('/')}/{path.removeprefix('/')}{'?' if query else ''}{query}"
 
     sent = httpx.Headers({each.name: _header(each, value) for each, value in values["header"]})
-    content = _content(operation.body, given, sent) if operation.body else {}
     sent.update(headers)
+    content = _content(operation.body, given, sent) if operation.body else {}
     cookies = [f"{_encoded(each.name)}={_listed(value)}" for each, value in values["cookie"]]
     if cookies:
         sent["cookie"] = "; ".join([*sent.get_list("cookie"), *cookies])
@@ -156,27 +155,39 @@ def _listed(value: Any, delimiter: str = ",", explode: bool = False) -> str:
 
 
 def _content(body: Body, given: dict[str, Any], headers: httpx.Headers) -> dict[str, Any]:
-    """The body as keywords of a request. Its type is added to `headers`."""
+    """The body as keywords of a request. Its type goes in `headers`, where a form's prevails."""
     if body.argument and body.argument not in given:
         return {}
     value = given[body.argument] if body.argument else given
     if body.media_type in (FORM, MULTIPART) and not isinstance(value, dict):
         raise invalid([((str(body.argument),), "must be an object")])
     if body.media_type == MULTIPART:
+        headers.pop("content-type", None)  # httpx writes it, with the boundary.
         parts = [
-            (name, (name if name in body.files else None, _text(item)))
+            (name, (name if name in body.files else None, _text(item), _type_of(body, name, item)))
             for name, field in _present(value)
             for item in (field if isinstance(field, list) else [field])
         ]
         return {"files": parts}
-    headers["content-type"] = body.media_type
     if body.media_type == FORM:
-        fields = [
-            (parameter(name, "query", mapping(body.encoding.get(name))), field)
-            for name, field in _present(value)
-        ]
+        headers["content-type"] = FORM
+        fields = [_form_field(body, name, field) for name, field in _present(value)]
         return {"content": "&".join(_pairs(fields))}
+    headers.setdefault("content-type", body.label)
     return {"content": _json(value) if JSON.fullmatch(body.media_type) else _text(value)}
+
+
+def _type_of(body: Body, name: str, value: object) -> str | None:
+    """A field's media type: the first that the spec names exactly, or else OpenAPI's default."""
+    declared = str(mapping(body.encoding.get(name)).get("contentType", "")).split(",")
+    exact = (each.strip() for each in declared if each.strip() and "*" not in each)
+    return next(exact, "application/json" if isinstance(value, dict) else None)
+
+
+def _form_field(body: Body, name: str, value: Any) -> tuple[Parameter, Any]:
+    encoding = mapping(body.encoding.get(name))
+    is_json = JSON.match(str(encoding.get("contentType"))) and "style" not in encoding
+    return parameter(name, "query", encoding), _json(value) if is_json else value
 
 
 def _present(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:

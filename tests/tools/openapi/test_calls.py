@@ -46,6 +46,7 @@ async def test_each_kind_of_request_and_answer(agent, api):
             ("book", {"day": "a&b=c", "pets": ["x", "y"]}, "HTTP 204 No Content"),
             ("upload", {"title": "T", "file": "Grüße"}, '["T","Grüße"]'),
             ("photo", {"kind": "application/pdf"}, "bytes, not shown]"),
+            ("photo", {"kind": "application/vnd.openxmlformats-officedocument.x"}, "not shown]"),
             ("endless", {}, "x\n[the rest of the answer was cut]"),
         ]:
             result = await call(box, name, **arguments)
@@ -117,7 +118,7 @@ async def test_a_spec_leads_no_credential_to_another_origin(agent, api, stranger
     assert [request.headers.get("x-api-key") for request in stranger.seen] == [None] * 3
 
 
-async def test_only_a_request_that_was_sent_has_an_unknown_outcome(agent, api):
+async def test_only_a_request_that_was_sent_has_an_unknown_outcome(agent, api, monkeypatch):
     async def stall(**keys):
         async with opened(agent(**keys)) as box:
             result = await call(box, "stall")
@@ -137,3 +138,13 @@ async def test_only_a_request_that_was_sent_has_an_unknown_outcome(agent, api):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert not await stall(url=f"http://127.0.0.1:{unused.getsockname()[1]}")
+        async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as proxy:
+            monkeypatch.setenv("https_proxy", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+            monkeypatch.setenv("no_proxy", "")
+            assert not await stall(url=f"https://127.0.0.1:{unused.getsockname()[1]}")
+    assert requests[1].startswith(b"CONNECT")
+
+
+async def test_a_key_that_is_echoed_in_json_is_removed(agent):
+    async with opened(agent(headers={"X-API-Key": 'abc"def\\ghi'})) as box:
+        assert '"key":"[redacted]"' in (await call(box, "get_pet", name="Rex")).content

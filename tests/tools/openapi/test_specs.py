@@ -13,6 +13,8 @@ from tests.tools.toolboxes import call, opened
 
 KENNEL = Path(__file__).with_name("kennel.yaml").read_text()
 
+FORM = "application/x-www-form-urlencoded"
+
 
 def spec(operation=None, path="/p", **keys):
     paths = {path: {"post": {"operationId": "op"} | (operation or {})}}
@@ -94,9 +96,19 @@ async def test_each_style_is_written_as_openapi_says(agent, api):
         (body({"properties": {"a": {}}, "required": ["a"]}), {}, ""),
         (body({"oneOf": [{"properties": {"a": {}}}]}), {"body": {"a": 1}}, '{"a":1}'),
         (body({"$ref": "parts/a.yaml#/A"}), {"a": "5"}, '{"a":5}'),
+        (
+            {"requestBody": body({"$ref": "parts/a.yaml#/B"})["requestBody"] | {"required": True}},
+            {"n": 1},
+            '{"n":1}',
+        ),
+        (
+            body({}, FORM, encoding={"a": {"contentType": "application/json"}}),
+            {"body": {"a": {"b": 1}}},
+            "a=%7B%22b%22%3A1%7D",
+        ),
         (body({}, "text/csv"), {"body": "a,é"}, "a,é"),
         (
-            body({}, "application/x-www-form-urlencoded", encoding={"a": {"style": "deepObject"}}),
+            body({}, FORM, encoding={"a": {"style": "deepObject"}}),
             {"body": {"a": {"b": 1}, "c": None}},
             "a%5Bb%5D=1",
         ),
@@ -104,13 +116,29 @@ async def test_each_style_is_written_as_openapi_says(agent, api):
 )
 async def test_each_kind_of_body(agent, api, tmp_path, operation, arguments, sent):
     (tmp_path / "parts").mkdir()
-    (tmp_path / "parts" / "a.yaml").write_text("A: {properties: {a: {$ref: b.json}}}")
+    (tmp_path / "parts" / "a.yaml").write_text(
+        "A: {properties: {a: {$ref: b.json}}}\nId: {readOnly: true}\n"
+        "B: {properties: {id: {$ref: '#/Id'}, n: {}}, required: [id, n]}"
+    )
     (tmp_path / "parts" / "b.json").write_text('{"type": "integer"}')
     variables = {"base": {"default": f"{api.url}/any"}}
     text = spec(operation, servers=[{"url": "{base}/v2", "variables": variables}])
     async with opened(agent(text, url=None)) as box:
         assert (await call(box, "op", **arguments)).content == "ok"
     assert (api.seen[0].target, api.seen[0].body.decode()) == ("/any/v2/p", sent)
+
+
+async def test_a_body_and_its_parts_have_the_types_that_the_spec_gives(agent, api):
+    async with opened(agent(spec(body({}, "application/json; version=2")))) as box:
+        await call(box, "op", body={})
+    assert api.seen[0].headers["content-type"] == "application/json; version=2"
+
+    form = body({}, "multipart/form-data", encoding={"rows": {"contentType": "text/*, text/csv"}})
+    async with opened(agent(spec(form), headers={"Content-Type": "application/json"})) as box:
+        await call(box, "op", body={"meta": {"a": 1}, "rows": "a,b"})
+    assert api.seen[1].headers["content-type"].startswith("multipart/form-data; boundary=")
+    assert b'"meta"\r\nContent-Type: application/json\r\n' in api.seen[1].body
+    assert b'"rows"\r\nContent-Type: text/csv\r\n' in api.seen[1].body
 
 
 async def test_a_value_may_not_spell_a_more_exact_path(agent):
