@@ -6,6 +6,7 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
+from transports.cli import collector
 from transports.cli.safe_text import safe, without_logins
 
 _COMMANDS = {
@@ -48,6 +49,9 @@ def _app() -> App:
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command, and give its exit code."""
+    command = (arguments or sys.argv[1:])[:1]
+    if command == ["serve"]:
+        collector.starting()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A model may say anything, and not every terminal's encoding can hold it.
         sys.stdout.reconfigure(errors="replace")
@@ -55,7 +59,7 @@ def main(arguments: list[str] | None = None) -> int:
         code: int = _app()(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         print(f"Error: {safe(without_logins(str(error)))}", file=sys.stderr)
-        return 2 if (arguments or sys.argv[1:])[:1] == ["test"] else 1
+        return 2 if command == ["test"] else 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

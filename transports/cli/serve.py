@@ -22,7 +22,7 @@ from holodeck import Agent, ConfigError, Runtime
 from holodeck.checks import check_agent
 from holodeck.config import require_credentials
 from holodeck.hosting import Edits, default_store, is_shared, named_store
-from transports.cli import flags
+from transports.cli import collector, flags
 from transports.cli.console import err, out
 from transports.cli.loading import Loader
 from transports.cli.progress import progress_display
@@ -148,6 +148,7 @@ def serve(
             reloader = Reloader(edits, loader, runtimes, partial(_tell, quiet=quiet), on_progress)
 
         def on_started() -> None:
+            collector.started()
             if reloader:
                 reloader.watch()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import os
 import signal
 import socket
@@ -21,8 +20,6 @@ from transports.http.worker import OUTSIDE_SIGNALS, STOP, this_worker
 
 GRACE_SECONDS = 30
 _BACKLOG = 4096
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
-"""At the default of 700, most collections only look at turns that are still running."""
 _OPEN_FILES = 65_536
 _IDLE_CONNECTION_SECONDS = 75
 """Longer than proxies keep theirs, so that none sends a request into a closing connection."""
@@ -52,7 +49,6 @@ def run(
 ) -> int:
     """Open the runtimes and serve them until a signal comes. Gives the signal's number."""
     _raise_file_limit()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -114,7 +110,6 @@ async def _serve(
                     await runtime.start_backend()
                 with _naming_the_cause(*listener.getsockname()[:2]):
                     listener.listen(_BACKLOG)
-                gc.freeze()  # No later collection need look at the SDKs again.
                 on_state("READY")
                 serving = asyncio.create_task(server.serve([listener]))
                 on_state("RUNNING")
