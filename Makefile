@@ -1,4 +1,4 @@
-# Every target sets up what it needs, given Python 3.11 or later.
+# Every target sets up what it needs, given Python 3.11 to 3.14.
 PYTHON ?= python3
 AGENT ?= docs/examples/hello/agent.yaml
 BASE ?= docker.io/library/python:3.11-slim
