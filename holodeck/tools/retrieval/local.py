@@ -130,7 +130,9 @@ class LocalIndex:
 
     def _open_lock(self, timeout: float) -> sqlite3.Connection:
         """SQLite's lock works everywhere, and dies with its process."""
-        return sqlite3.connect(self._path.with_suffix(".lock"), timeout, isolation_level=None)
+        return sqlite3.connect(
+            self._path.with_suffix(".lock"), timeout=timeout, isolation_level=None
+        )
 
 
 def _take(lock: sqlite3.Connection) -> bool:
