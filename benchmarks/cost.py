@@ -13,6 +13,8 @@ from statistics import median
 from benchmarks import load, servers
 
 ROUNDS = 3
+STARTS = 9
+"""One start differs from the next by a tenth."""
 PEERS = ["Agno", "Pydantic AI", "LangGraph"]
 OURS, FLOOR = "HoloDeck", "Bare relay"
 OURS_RESPONSES, FLOOR_RESPONSES = f"{OURS}, Responses", f"{FLOOR}, Responses"
@@ -93,7 +95,7 @@ def main():
     samples = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         starts = starters(stack.enter_context(servers.model()))
-        for name, start in [*starts.items()] * ROUNDS:
+        for name, start in [*starts.items()] * STARTS:
             with start() as server:
                 samples["Start"][name].append(server.start_seconds * 1000)
         running = {name: stack.enter_context(start()) for name, start in starts.items()}
