@@ -60,7 +60,8 @@ class Fleet:
         self._children(node)
         node.kill()
         # A server exits if its store stays away while it starts. A service manager tries again.
-        for attempts_left in reversed(range(5)):
+        # Kills of the store can follow each other, and so keep it away for long.
+        for attempts_left in reversed(range(30)):
             try:
                 node.start()
                 break
