@@ -61,9 +61,9 @@ def _of_whole_team(top: Agent, find: Callable[[Agent], Iterator[str]]) -> list[s
 
 def _errors(agent: Agent) -> Iterator[str]:
     # These load pydantic and jsonschema, which `import holodeck.config` must not.
-    from holodeck.tools.agent_code import AgentCode
     from holodeck.tools.arguments import check_schema
-    from holodeck.tools.function import load_tool
+    from holodeck.tools.function.imports import AgentCode
+    from holodeck.tools.function.tool import load_tool
     from holodeck.tools.prompt import schema_of
 
     code = AgentCode(agent.folder)

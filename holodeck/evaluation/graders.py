@@ -19,7 +19,7 @@ from holodeck.evaluation.grading import GraderContext, GraderResult
 from holodeck.evaluation.results import EvaluationError
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import MAX_NESTING, nests_too_deeply
-from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.function.imports import AgentCode
 from holodeck.tools.threads import in_daemon_thread
 
 

@@ -33,16 +33,16 @@ from holodeck.messages.errors import ConfigError
 from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.agent import agent_tool
-from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.approval import check_unless, rule_for
 from holodeck.tools.caller_headers import token_forms
+from holodeck.tools.function.imports import AgentCode
 from holodeck.tools.schemas import portable, unquoted
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
 
 if TYPE_CHECKING:
-    from holodeck.tools.mcp_callers import PerCallerServer
-    from holodeck.tools.mcp_server import McpServer
+    from holodeck.tools.mcp.callers import PerCallerServer
+    from holodeck.tools.mcp.server import McpServer
     from holodeck.tools.prompt import PromptTools
 
 logger = logging.getLogger(__name__)
@@ -164,16 +164,16 @@ class Toolbox:
 
     async def _start(self, config: AnyTool) -> "McpServer | PerCallerServer":
         if isinstance(config, McpTool) and depends_on_caller(config.headers):
-            kind = (await _module("mcp_callers")).PerCallerServer
+            kind = (await _module("mcp.callers")).PerCallerServer
         else:
-            kind = (await _module("mcp_server")).McpServer
+            kind = (await _module("mcp.server")).McpServer
         server: McpServer | PerCallerServer = kind(config, self._agent)
         self._servers[config.name] = server
         return server
 
     async def _open(self, config: AnyTool) -> Tool:
         if isinstance(config, FunctionTool):
-            load: Callable[..., Tool] = (await _module("function")).load_tool
+            load: Callable[..., Tool] = (await _module("function.tool")).load_tool
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
         if isinstance(config, AgentTool) and config.file:
             return agent_tool(config)

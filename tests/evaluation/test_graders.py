@@ -4,7 +4,7 @@ import pytest
 
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.results import EvaluationError
-from holodeck.tools.agent_code import AgentCode
+from holodeck.tools.function.imports import AgentCode
 from tests.support.model import Call
 
 GRADER = {"type": "code", "grader": "graders:grade"}

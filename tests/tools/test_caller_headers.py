@@ -15,8 +15,8 @@ from mcp.server.fastmcp import Context, FastMCP
 from holodeck import Caller, ConfigError, Runtime, ToolContext
 from holodeck.config import load_agent, redact
 from holodeck.messages.errors import BackendInitError
-from holodeck.tools import mcp_callers
 from holodeck.tools.caller_headers import for_caller
+from holodeck.tools.mcp import callers
 from holodeck.tools.scope import turn_scope
 from holodeck.tools.tool import ToolError
 from tests.support.model import Call, Signal, echo
@@ -206,7 +206,7 @@ async def test_a_token_that_is_refused_later_ends_only_its_own_connection(write_
 async def test_connections_are_bounded_and_only_idle_ones_are_closed(
     write_agent, service, monkeypatch
 ):
-    monkeypatch.setattr(mcp_callers, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(callers, "MAX_CONNECTIONS", 3)
     async with opened(write_agent(tools=[service.tool])) as box:
         held = [ask(box, owner, {"hold": True}) for owner in ("ann", "bob", "cy")]
         await until(lambda: len(service.calls) == 3)
@@ -220,7 +220,7 @@ async def test_connections_are_bounded_and_only_idle_ones_are_closed(
         results = await asyncio.gather(*waiting)
         assert [json.loads(each.content) for each in results] == [*map(expected, owners)]
         await until(lambda: len(service.streams) <= 3)
-        monkeypatch.setattr(mcp_callers, "IDLE_SECONDS", 0.01)
+        monkeypatch.setattr(callers, "IDLE_SECONDS", 0.01)
         service.release.set()
         assert [each.is_error for each in await asyncio.gather(*held)] == [False, False]
         await until(lambda: {"ann", "bob"}.isdisjoint(service.streams))

@@ -17,7 +17,7 @@ from holodeck.backends.semantic_kernel.functions import RUNNING, Offer, Running
 from holodeck.config import Agent, redact
 from holodeck.messages.exchange import NOBODY_TO_ASK
 from holodeck.messages.values import Need, ToolCall, ToolResult
-from holodeck.tools.results import as_text
+from holodeck.tools.function.results import as_text
 from holodeck.tools.tool import Tool, ToolError, describe
 
 Next = Callable[[AutoFunctionInvocationContext], Awaitable[None]]

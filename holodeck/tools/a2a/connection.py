@@ -8,7 +8,7 @@ import httpx
 from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.types import AgentCard
 
-from holodeck.tools.openapi.client import new_client
+from holodeck.tools.http_client import new_client
 from holodeck.tools.tool import ToolError
 
 MAX_RESPONSE_BYTES = 32 << 20

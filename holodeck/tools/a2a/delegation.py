@@ -19,7 +19,7 @@ from a2a.utils.errors import A2AError, InternalError
 
 from holodeck.tools.a2a import outcomes
 from holodeck.tools.a2a.connection import Connection, is_outage, is_unsent, reason, status_of
-from holodeck.tools.library_logs import silenced
+from holodeck.tools.http_client import silenced
 from holodeck.tools.progress import Report
 from holodeck.tools.tool import OutcomeUnknownError, Output, ToolError
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import anyio
@@ -11,7 +10,7 @@ import httpx
 from holodeck.attachments import MAX_FILE_BYTES, fit_image
 from holodeck.config.secrets import echoes, mask
 from holodeck.messages.errors import InvalidFileError, TooLargeError
-from holodeck.tools.library_logs import silenced
+from holodeck.tools.http_client import origin, silenced
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, OutcomeUnknownError, Output, ToolError
 
 MAX_REDIRECTS = 5
@@ -24,21 +23,6 @@ DEFAULT_HEADERS = {
 _MAX_TEXT_BYTES = 4 * MAX_RESULT_CHARACTERS
 _TEXT = re.compile(r"|text/.*|.*(json|\bxml\b|yaml|csv|javascript|urlencoded).*")
 _IMAGE = re.compile(r"image/(png|jpe?g|gif|webp)")
-
-
-def new_client() -> httpx.AsyncClient:
-    """A client for all of an agent's users. It reads its certificates, which blocks."""
-    return httpx.AsyncClient(
-        timeout=None,  # noqa: S113 (Each call has one deadline for all of it.)
-        # One user's call must not carry a cookie from another's.
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        # A request on a connection that the server is just closing would have an unknown outcome.
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1),
-    )
-
-
-def origin(url: httpx.URL) -> str:
-    return f"{url.scheme}://{url.netloc.decode()}"
 
 
 async def read_into(data: bytearray, response: httpx.Response, limit: int) -> None:

@@ -20,14 +20,12 @@ from holodeck.config.secrets import credentials_in
 from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.tools.caller_headers import for_caller, token_forms, without_caller
-from holodeck.tools.library_logs import silenced
+from holodeck.tools.http_client import new_client, origin, silenced
 from holodeck.tools.openapi import operations, requests
 from holodeck.tools.openapi.client import (
     DEFAULT_HEADERS,
     MAX_REDIRECTS,
     Exchange,
-    new_client,
-    origin,
     read_into,
 )
 from holodeck.tools.openapi.document import MAX_SPEC_BYTES, Document

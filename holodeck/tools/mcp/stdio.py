@@ -18,7 +18,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from holodeck.tools.mcp_messages import CLOSED, EDGE, Received, Streams, refusal
+from holodeck.tools.mcp.messages import CLOSED, EDGE, Received, Streams, refusal
 
 MAX_MESSAGE_BYTES = 64 << 20
 _PATIENCE = 2

@@ -21,9 +21,9 @@ from holodeck.config import Agent, redact
 from holodeck.config.programs import server_command
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
-from holodeck.tools.mcp_connection import Connection, NotDeliveredError
-from holodeck.tools.mcp_results import output_of
-from holodeck.tools.mcp_transport import LastWords, connect
+from holodeck.tools.mcp.connection import Connection, NotDeliveredError
+from holodeck.tools.mcp.results import output_of
+from holodeck.tools.mcp.transport import LastWords, connect
 from holodeck.tools.progress import progress_reporter
 from holodeck.tools.tool import Output, Tool, ToolError
 

@@ -13,10 +13,10 @@ from holodeck.config import Agent
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
 from holodeck.tools.caller_headers import for_caller, without_caller
-from holodeck.tools.mcp_connection import Connection, NotDeliveredError
-from holodeck.tools.mcp_results import output_of
-from holodeck.tools.mcp_server import McpServer, hold_open
-from holodeck.tools.mcp_transport import LastWords
+from holodeck.tools.mcp.connection import Connection, NotDeliveredError
+from holodeck.tools.mcp.results import output_of
+from holodeck.tools.mcp.server import McpServer, hold_open
+from holodeck.tools.mcp.transport import LastWords
 from holodeck.tools.progress import progress_reporter
 from holodeck.tools.scope import tool_context
 from holodeck.tools.tool import OutcomeUnknownError, Output, Tool, ToolError

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.tools import McpTool, OAuth
-from holodeck.tools.oauth_grants import ClientCredentials, Refresh, SignInError, run_login
-from holodeck.tools.oauth_logins import LoginFile
+from holodeck.tools.oauth.grants import ClientCredentials, Refresh, SignInError, run_login
+from holodeck.tools.oauth.logins import LoginFile
 
 _RENEWAL_TIMEOUT = 30
 _machine_tokens: LRUCache[tuple[str | None, OAuth], str] = LRUCache(1000)

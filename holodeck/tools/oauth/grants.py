@@ -19,7 +19,7 @@ from pydantic import AnyUrl
 from holodeck.config.secrets import keep_secret
 from holodeck.config.tools import McpTool, OAuth
 from holodeck.messages.errors import BackendInitError
-from holodeck.tools.oauth_logins import Login
+from holodeck.tools.oauth.logins import Login
 
 REQUEST_TIMEOUT = 15
 _LONGEST_EXPLANATION = 300

@@ -1,14 +1,26 @@
 """Reads a Python function's signature: the schema that a model sees, and the call that it means."""
 
+import dataclasses
 import inspect
 import re
 import sys
+import typing
 from collections.abc import Callable
 from functools import partial
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import docstring_parser
+import typing_extensions
 from pydantic import (
     ConfigDict,
     Field,
@@ -23,7 +35,6 @@ from holodeck.messages.callers import ToolContext
 from holodeck.messages.errors import ConfigError
 from holodeck.tools.arguments import invalid
 from holodeck.tools.scope import tool_context
-from holodeck.tools.typed_dicts import make_readable
 
 _UNREADABLE = (NameError, AttributeError, SyntaxError, TypeError)
 """What evaluating an annotation raises."""
@@ -120,7 +131,7 @@ class Signature:
         try:
             kind = self._evaluated(parameter)
             if sys.version_info < (3, 12):
-                make_readable(kind, set())
+                _admit_typed_dicts(kind, set())
             TypeAdapter(list[kind]).json_schema()  # type: ignore[valid-type]
         except (*_UNREADABLE, PydanticUserError):
             return Any
@@ -153,3 +164,36 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 def _field(name: str, description: str | None) -> Any:
     return Field(alias=name, description=description) if description else Field(alias=name)
+
+
+def _admit_typed_dicts(annotation: Any, seen: set[type]) -> None:
+    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so give each a twin that it reads."""
+    for inner in filter(None, [get_origin(annotation), *get_args(annotation)]):
+        _admit_typed_dicts(inner, seen)
+    if not isinstance(annotation, type) or annotation in seen:
+        return
+    seen.add(annotation)
+    is_refused = typing.is_typeddict(annotation)
+    has_fields = dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields")
+    if not (is_refused or has_fields or typing_extensions.is_typeddict(annotation)):
+        return
+    try:
+        fields = get_type_hints(annotation, include_extras=True)
+    except NameError:
+        return  # pydantic may still know the name, or else the argument takes any value.
+    for field in fields.values():
+        _admit_typed_dicts(field, seen)
+    if is_refused:
+        _attach_twin(annotation, fields)
+
+
+def _attach_twin(original: Any, fields: dict[str, Any]) -> None:
+    def marked(name: str, field: Any) -> Any:
+        if get_origin(field) in (Required, NotRequired) or name in original.__required_keys__:
+            return field
+        return NotRequired[field]
+
+    create: Any = typing_extensions.TypedDict
+    twin = create(original.__name__, {name: marked(name, each) for name, each in fields.items()})
+    twin.__doc__ = original.__doc__
+    original.__get_pydantic_core_schema__ = lambda _, handler: handler.generate_schema(twin)

@@ -12,9 +12,9 @@ from aiohttp import web
 
 from holodeck.config import Agent
 from holodeck.config.tools import McpTool
-from holodeck.tools.library_logs import silenced
-from holodeck.tools.oauth_grants import REQUEST_TIMEOUT, AuthorizationCode, SignInError
-from holodeck.tools.oauth_logins import Login, LoginFile
+from holodeck.tools.http_client import silenced
+from holodeck.tools.oauth.grants import REQUEST_TIMEOUT, AuthorizationCode, SignInError
+from holodeck.tools.oauth.logins import Login, LoginFile
 
 PATIENCE = 300
 

@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import ClientSession, McpError, types
 
-from holodeck.tools.mcp_messages import CLOSED, Received, Streams, or_refusal
+from holodeck.tools.mcp.messages import CLOSED, Received, Streams, or_refusal
 from holodeck.tools.progress import Report
 from holodeck.tools.tool import OutcomeUnknownError, ToolError
 

@@ -16,10 +16,10 @@ from holodeck.config import Agent
 from holodeck.config.programs import server_command, server_environment
 from holodeck.config.schema import McpTool
 from holodeck.system.subprocesses import die_with_parent
-from holodeck.tools.library_logs import silenced
-from holodeck.tools.mcp_messages import Streams
-from holodeck.tools.mcp_stdio import run_server
-from holodeck.tools.oauth_bearer import bearer_for
+from holodeck.tools.http_client import silenced
+from holodeck.tools.mcp.messages import Streams
+from holodeck.tools.mcp.stdio import run_server
+from holodeck.tools.oauth.bearer import bearer_for
 
 
 class LastWords:

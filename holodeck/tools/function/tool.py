@@ -1,21 +1,25 @@
-"""Function tools: a Python function from the agent's folder."""
+"""Makes a tool of a Python function, and keeps what it raises from ending more than its call."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from holodeck.config import Agent, redact
 from holodeck.config.schema import FunctionTool
 from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import ConfigError
-from holodeck.tools.agent_code import AgentCode
 from holodeck.tools.approval import check_unless
 from holodeck.tools.arguments import checker, declared_schema
-from holodeck.tools.containment import contained, tasks_contained
-from holodeck.tools.results import as_text, is_small
-from holodeck.tools.signature import Signature
+from holodeck.tools.function.imports import AgentCode
+from holodeck.tools.function.results import as_text, is_small
+from holodeck.tools.function.signature import Signature
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError, describe
+
+_in_tool = ContextVar("in_tool", default=False)
 
 
 def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
@@ -34,11 +38,11 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
 
     async def invoke(arguments: dict[str, Any]) -> str:
         call = signature.bind(check(arguments))
-        with contained():
+        with _contained():
             is_async = inspect.iscoroutinefunction(function)
             result = call() if is_async else await in_daemon_thread(lambda: _run(call))
             if not isinstance(result, str):
-                with tasks_contained():
+                with _tasks_contained():
                     result = await result if inspect.isawaitable(result) else result
                     if isinstance(result, AsyncIterator):
                         result = await _collected(result)
@@ -95,3 +99,70 @@ async def _collected(items: AsyncIterator[Any]) -> list[Any]:
         if len(found) >= MAX_RESULT_CHARACTERS:
             break
     return found
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Makes an error result of what would end the turn or the whole process."""
+    try:
+        yield
+    except SystemExit as error:
+        raise _tried_to_exit(error) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None
+    except (Exception, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise ToolError(describe(error)) from None
+
+
+@contextmanager
+def _tasks_contained() -> Iterator[None]:
+    """Does the same for the tasks that a tool's coroutine starts.
+
+    asyncio stops the loop when any task raises `SystemExit`, before whoever awaits it can catch
+    that. Only a task factory gets in between. Ours leaves all other tasks as they are.
+    """
+    loop = asyncio.get_running_loop()
+    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
+        loop.set_task_factory(_TaskFactory(factory))
+    token = _in_tool.set(True)
+    try:
+        yield
+    finally:
+        _in_tool.reset(token)
+
+
+class _TaskFactory:
+    """Stands in front of the loop's own factory, if it has one."""
+
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+
+    def __getattr__(self, name: str) -> Any:
+        # anyio looks into a factory to tell whether it starts tasks eagerly.
+        return getattr(self._previous, name)
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
+        is_ours = _in_tool.get() and asyncio.iscoroutine(coro)
+        work = _without_exit(coro) if is_ours else coro
+        if self._previous:
+            task = self._previous(loop, work, **options)
+        else:
+            task = asyncio.Task(work, loop=loop, **options)
+        if is_ours:
+            task.add_done_callback(lambda _: coro.close())  # It may be cancelled before it starts.
+        return task
+
+
+async def _without_exit(coro: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await coro
+    except SystemExit as error:
+        raise _tried_to_exit(error) from None
+
+
+def _tried_to_exit(error: SystemExit) -> ToolError:
+    return ToolError(f"The tool tried to exit: SystemExit({error.code!r})")

@@ -1,0 +1,1 @@
+"""Function tools: Python functions from the agent's folder."""

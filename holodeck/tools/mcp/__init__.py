@@ -1,0 +1,1 @@
+"""MCP tools: those of a server that we start, or reach over HTTP."""
