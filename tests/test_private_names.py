@@ -24,12 +24,12 @@ OVERRIDES = {
         "_perform_authorization",
         "_select_authorization_server",
     ],
-    "transports.http.connection:Connection": [
+    "transports.http.server.connection:Connection": [
         "on_body",
         "on_headers_complete",
         "on_message_complete",
     ],
-    "transports.http.server:_Server": ["capture_signals"],
+    "transports.http.server.serving:_Server": ["capture_signals"],
 }
 
 

@@ -10,7 +10,7 @@ from tests.support.model import Call, Cut, Finish, Hold, Think
 from tests.support.programs import HOLODECK
 from tests.support.terminal import Terminal, holodeck
 from tests.support.waiting import block_until
-from transports.cli.screen import WITHDRAWN
+from transports.cli.chat.screen import WITHDRAWN
 
 RESUME = {"recovery": "resume"}
 TOOLS = """

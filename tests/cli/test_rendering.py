@@ -11,11 +11,11 @@ from rich.text import Text
 
 from holodeck import TokenUsage, TurnEnded
 from holodeck.messages.values import Progress
-from transports.cli import console, markdown
-from transports.cli.markdown import MarkdownStream
-from transports.cli.progress import Steps
-from transports.cli.safe_text import SafeStream, safe
-from transports.cli.wording import cost
+from transports.cli.terminal import console, markdown
+from transports.cli.terminal.markdown import MarkdownStream
+from transports.cli.terminal.progress import Steps
+from transports.cli.terminal.safe_text import SafeStream, safe
+from transports.cli.terminal.wording import cost
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 ESCAPES = [*"\x1b[]\\\x07\x9b\r\n\u202e0;ma(P", "\x1b[", "\x1b]", "\x1b\\"]

@@ -5,7 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from holodeck.evaluation.results import CaseResult, Check, Report, Summary, TurnResult, status_of
-from transports.cli.reports import render
+from transports.cli.reports.formats import render
 
 HOSTILE = (
     "a | b\n\n# Title\n````\n<script>x</script> ]]></failure> &amp; ![i](https://example.com/i)\n"

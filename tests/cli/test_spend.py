@@ -7,7 +7,7 @@ import pytest
 
 from holodeck import BudgetExceededError, CapacityError, RateLimitedError, Runtime
 from tests.support.terminal import holodeck
-from transports.cli import wording
+from transports.cli.terminal import wording
 
 PRICED = {"name": "priced", "price": {"input": 1000, "output": 1000}}
 

@@ -17,7 +17,7 @@ from tests.http.client import TOOLS, Client
 from tests.support.model import Call
 from tests.support.server import ServeProcess
 from tests.support.terminal import holodeck
-from transports.http.server import GRACE_SECONDS
+from transports.http.server.serving import GRACE_SECONDS
 
 SECRET = "a-secret-of-the-developers"
 

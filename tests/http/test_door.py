@@ -43,7 +43,7 @@ def test_a_connection_without_a_whole_head_is_closed_but_a_slow_reply_is_not(
 ):
     api = serve(write_agent())
     model.reply(hold := Hold(), "At last.")
-    monkeypatch.setattr("transports.http.connection.HEAD_SECONDS", 0.5)
+    monkeypatch.setattr("transports.http.server.connection.HEAD_SECONDS", 0.5)
     with api.streaming("Hi") as stream:
         hold.reached.wait()
         assert [answer(api, sent) for sent in (b"", b"\r\n", GET + b"X: ha")] == [b""] * 3

@@ -97,7 +97,7 @@ class ServeProcess:
 def serve_in_thread(agent, *, app=None, **options):
     """Gives `url`, `runtime` and `stop`. `app` makes the app; the runtime takes `options`."""
     from transports.http import create_app
-    from transports.http.connection import Connection
+    from transports.http.server.connection import Connection
 
     started = Future()
 

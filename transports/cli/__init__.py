@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, CycloptsError, Parameter
 
 from transports.cli import collector
-from transports.cli.safe_text import safe, without_logins
+from transports.cli.terminal.safe_text import safe, without_logins
 
 _COMMANDS = {
     "init": "Write a working agent.",
@@ -43,7 +43,9 @@ def _app() -> App:
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         # `-h` is serve's host.
         options = {"help_flags": ["--help"]} if name == "serve" else {}
-        app.command(f"transports.cli.{name}:{name}", name, help=summary, sort_key=place, **options)
+        app.command(
+            f"transports.cli.commands.{name}:{name}", name, help=summary, sort_key=place, **options
+        )
     return app
 
 

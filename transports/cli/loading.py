@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from holodeck import Agent, load_agent
-from transports.cli.reporting import hide_secrets_of, show_warning
+from transports.cli.terminal.reporting import hide_secrets_of, show_warning
 
 
 def load(path: Path, *, observability: bool = False) -> Agent:

@@ -12,7 +12,7 @@ from holodeck import Agent, HoloDeckError, NotReadyError, Progress, Runtime
 from holodeck.config import require_credentials
 from holodeck.hosting import Edit, Edits, in_daemon_thread
 from transports.cli.loading import Loader
-from transports.cli.reporting import show_error, show_warning
+from transports.cli.terminal.reporting import show_error, show_warning
 
 INTERVAL = 0.5
 _SAVING = 0.05

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from holodeck import Agent, ConfigError, NotFoundError, Runtime
-from transports.http.keys import KEYS_VARIABLE
+from transports.http.auth.keys import KEYS_VARIABLE
 from transports.roles import ROLES_VARIABLE
 
 PREFIX = "/agent/{name}"

@@ -13,16 +13,15 @@ from blacksheep.scribe import send_asgi_response
 from holodeck import ConfigError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
 from transports.http import a2a, agents, agui, docs_page, health, mcp, openai, openapi, rest, web
-from transports.http.access import Access
-from transports.http.identity import KEYLESS, Authenticate, Identity
+from transports.http.auth.access import Access
+from transports.http.auth.identity import KEYLESS, Authenticate, Identity
 from transports.http.operations import Exchange, Operation
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
 from transports.http.request_log import Recording, log_request
-from transports.http.streams import EventStream, Message, Receive, Send, until_disconnect
+from transports.http.streams import AsgiApp, EventStream, Message, Receive, Send, until_disconnect
 from transports.http.tracing import callers_trace
 
 Protocol = Literal["ag-ui", "rest"]
-AsgiApp = Callable[[Message, Receive, Send], Awaitable[None]]
 
 
 def create_app(

@@ -17,8 +17,8 @@ from blacksheep import Content, Response
 from holodeck import InvalidRequestError, NotFoundError, Runtime, Session
 from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation
+from transports.http.server.worker import this_worker
 from transports.http.streams import EventStream
-from transports.http.worker import this_worker
 
 if TYPE_CHECKING:
     from transports.mcp.client import Client

@@ -15,6 +15,7 @@ KEEPALIVE_SECONDS = 15.0
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
+AsgiApp = Callable[[Message, Receive, Send], Awaitable[None]]
 T = TypeVar("T")
 
 _HEADERS = [

@@ -1,0 +1,1 @@
+"""The results of `holodeck test`, in the terminal and as files."""

@@ -1,0 +1,1 @@
+"""How anything is written to a terminal, and how a command ends."""

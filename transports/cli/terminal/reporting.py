@@ -1,0 +1,112 @@
+"""Shows errors and logged warnings on standard error, and turns errors into exit codes."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.text import Text
+
+from holodeck import (
+    Agent,
+    AlreadyDecidedError,
+    ConfigError,
+    ForbiddenError,
+    HoloDeckError,
+    InvalidRequestError,
+    NotFoundError,
+)
+from holodeck.hosting import redact
+from transports.cli.terminal.console import err
+from transports.cli.terminal.safe_text import safe
+
+_OURS = ("actors", "holodeck", "transports")
+_MISTAKES = (ConfigError, InvalidRequestError, NotFoundError, ForbiddenError, AlreadyDecidedError)
+_agents: list[Agent] = []
+# The terminal wraps a line, so that a path or a command in it can be copied whole.
+_printers: list[Callable[[Text], None]] = [lambda line: err.print(line, soft_wrap=True)]
+
+
+def hide_secrets_of(*agents: Agent) -> None:
+    """Keep the agents' secrets out of all that is reported from now on."""
+    _agents[:] = agents
+
+
+def presentable(text: str) -> str:
+    """Without secrets and escape sequences."""
+    for agent in _agents:
+        text = redact(agent, text)
+    return safe(text)
+
+
+def show_error(message: str) -> None:
+    _show("Error: ", "bold red", message)
+
+
+def show_warning(message: str) -> None:
+    _show("Warning: ", "bold yellow", message)
+
+
+@contextmanager
+def reported_to(printer: Callable[[Text], None]) -> Iterator[None]:
+    """For a command that draws on the terminal, and must make room for each line."""
+    _printers.append(printer)
+    try:
+        yield
+    finally:
+        _printers.pop()
+
+
+@contextmanager
+def reporting(
+    *, debug: bool = False, quiet: bool = False, bad_config: int = 1, failure: int = 2
+) -> Iterator[None]:
+    """Wraps a command: shows what is logged, and ends it on an error with a line and a code.
+
+    The code is `bad_config` for what the user wrote or named, and `failure` for the rest.
+    """
+    handler = _LogLines(logging.ERROR if quiet and not debug else logging.NOTSET, debug)
+    logging.getLogger().addHandler(handler)
+    logging.captureWarnings(True)
+    for name in _OURS if debug else ():
+        logging.getLogger(name).setLevel(logging.DEBUG)
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Nobody is reading.
+    except Exception as error:
+        if debug:
+            _show("", "", traceback.format_exc())
+        if isinstance(error, HoloDeckError):
+            show_error(str(error))
+        else:
+            advice = "" if debug else "\nRun it again with --debug for the traceback."
+            show_error(f"{type(error).__name__}: {error}{advice}")
+        raise SystemExit(bad_config if isinstance(error, _MISTAKES) else failure) from None
+    finally:
+        logging.getLogger().removeHandler(handler)
+
+
+class _LogLines(logging.Handler):
+    """Other libraries log what the runtime reports anyway, so they show only with `--debug`."""
+
+    def __init__(self, level: int, debug: bool) -> None:
+        super().__init__(level)
+        self._debug = debug
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (self._debug or record.name.partition(".")[0] in _OURS):
+            return
+        message = self.format(record) if self._debug else record.getMessage()
+        if not self._debug and record.exc_info and (cause := record.exc_info[1]):
+            message += f" {type(cause).__name__}: {cause}"
+        if record.levelno >= logging.ERROR:
+            show_error(message)
+        elif record.levelno >= logging.WARNING:
+            show_warning(message)
+        else:
+            _show(f"{record.name}: ", "dim", message)
+
+
+def _show(label: str, style: str, message: str) -> None:
+    _printers[-1](Text.assemble((label, style), presentable(message)))

@@ -1,0 +1,253 @@
+"""How the parts of a conversation read in the terminal, whether live or from the store."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.text import Text
+
+from holodeck import (
+    ApprovalRequest,
+    BudgetExceededError,
+    Decision,
+    Failure,
+    FinishReason,
+    HoloDeckError,
+    RateLimitedError,
+    TokenUsage,
+    ToolCall,
+    ToolProgress,
+    ToolStarted,
+    ToolSuspended,
+    Transcript,
+    TurnEnded,
+    TurnRecord,
+    Usage,
+)
+from transports.cli.terminal.safe_text import safe
+
+MAX_TOOL_OUTPUT = 5000
+LAST_MOMENT = 253_402_000_000
+"""Late in the year 9999."""
+YOU = Text("You:", "bold green")
+AGENT = Text("Agent:", "bold magenta")
+OUTCOME_UNKNOWN = "outcome unknown"
+NOT_WHOLE: dict[FinishReason | None, str] = {
+    "length": "The reply was cut off at the limit of tokens. Raise model.max_tokens for more.",
+    "refusal": "The model refused to answer, or its provider stopped the reply.",
+}
+
+_RECAP_MESSAGES = 2
+_RECAP_LENGTH = 300
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cut(text: str) -> str:
+    more = len(text) - MAX_TOOL_OUTPUT
+    return f"{text[:MAX_TOOL_OUTPUT]}… ({count(more, 'more character')})" if more > 0 else text
+
+
+def tool_line(name: str, status: str, duration: float | None = None) -> Text:
+    colour = {"success": "green", "error": "red"}.get(status, "yellow")
+    took = "" if duration is None else f" ({duration:.1f}s)"
+    return Text.assemble(
+        ("[Tool] ", "dim"), (exact(name), "cyan"), (" → ", "dim"), (status, colour), (took, "dim")
+    )
+
+
+def named(call: ToolCall | ToolStarted | ToolSuspended | ApprovalRequest) -> str:
+    """A child's call that has come up for approval says whose it is."""
+    return f"{call.name} (by {call.agent})" if call.agent else call.name
+
+
+def summarised() -> Text:
+    return Text("[Summary] The model now sees the earlier messages as a summary.", "dim")
+
+
+def handoff(agent: str) -> Text:
+    return Text.assemble(("[Handoff] ", "dim"), (exact(agent), "cyan"), (" answers now", "dim"))
+
+
+def child_line(depth: int, agent: str, line: Text) -> Text:
+    return Text.assemble("  " * depth, (f"{exact(agent)}: ", "magenta"), line)
+
+
+def child_calls(call: ToolCall, depth: int = 1) -> Iterator[Text]:
+    if call.child:
+        for own in call.child.tool_calls:
+            status = OUTCOME_UNKNOWN if own.outcome_unknown else own.status
+            yield child_line(depth, call.child.agent, tool_line(own.name, status))
+            yield from child_calls(own, depth + 1)
+
+
+def progress(report: ToolProgress) -> str:
+    """Such as `40% Copying files`, on one line."""
+    done, total = report.progress, report.total
+    message = " ".join(safe(report.message).split())[:100]
+    if total:
+        return f"{min(max(done / total, 0), 1):.0%} {message}".rstrip()
+    return message or f"{done:g} done"
+
+
+def tool_details(arguments: dict[str, Any], result: str | None) -> list[Text]:
+    details = {"Parameters": exact(json.dumps(arguments, ensure_ascii=False)), "Result": result}
+    return [
+        Text(f"  {label}: " + safe(cut(text)).replace("\n", "\n    "), "dim")
+        for label, text in details.items()
+        if text is not None
+    ]
+
+
+def reasoning(text: str, *, first: bool = True) -> Text:
+    lines = safe(text).strip().replace("\n", "\n  ")
+    return Text(f"{'Reasoning: ' if first else '  '}{lines}", "dim italic")
+
+
+def approval_request(call: ToolSuspended) -> list[Text]:
+    return [tool_line(named(call), "needs approval"), *whole_arguments(call.arguments)]
+
+
+def whole_arguments(arguments: dict[str, Any]) -> list[Text]:
+    """Nothing is cut, since what is approved must be what was seen."""
+    lines = json.dumps(arguments, indent=2, ensure_ascii=False).split("\n")
+    return [Text(exact(line)) for line in lines[1:-1]] or [Text("  (no arguments)", "dim")]
+
+
+def waits_for(call: ToolSuspended) -> Text:
+    until = f", until {moment(call.expires_at)}" if call.expires_at else ""
+    roles = exact(" or ".join(call.approvers))
+    return tool_line(named(call), f"waits for somebody with the role {roles}{until}")
+
+
+def decided(decision: Decision) -> str:
+    by = f" by {decision.by}" if decision.by else ""
+    reason = f": {decision.reason}" if decision.reason else ""
+    return exact(f"{decision.outcome}{by} at {moment(decision.at)}{reason}")
+
+
+def moment(seconds: float) -> str:
+    """In the local time zone. An expiry can be later than any date."""
+    return f"{datetime.fromtimestamp(min(seconds, LAST_MOMENT)):%Y-%m-%d %H:%M}"
+
+
+def problem(error: HoloDeckError | Failure) -> str:
+    """The message, and for a limit that will lift, when to try again."""
+    message = error.message if isinstance(error, Failure) else str(error)
+    if error.code not in (BudgetExceededError.code, RateLimitedError.code) or not error.retry_after:
+        return message
+    if (seconds := math.ceil(error.retry_after)) < 90:
+        return f"{message} Try again in {count(seconds, 'second')}."
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    parts = [count(n, unit) for n, unit in [(hours, "hour"), (minutes, "minute")] if n]
+    return f"{message} Try again in {' and '.join(parts)}."
+
+
+def dollars(amount: float) -> str:
+    """What cost something never shows as nothing."""
+    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
+
+
+def cost(ended: TurnEnded | TurnRecord) -> str:
+    priced = f", {_price(ended.cost_usd)} on {exact(ended.model)}" if ended.model else ""
+    return f"{_tokens(ended.tokens_used)}, {ended.execution_time:.1f}s{priced}"
+
+
+def spent(transcript: Transcript | None) -> list[Text]:
+    """The total counts summaries and the replies that were replaced, since they were paid for."""
+    if not (transcript and transcript.turns):
+        return [Text("Nothing has been spent yet.")]
+    total = Usage()
+    for turn in (*transcript.turns, *transcript.forks):
+        total += Usage(turns=1)
+        for part in (turn, turn.summary):
+            if part and part.tokens_used.total_tokens:
+                total += Usage(0, part.tokens_used, part.cost_usd)
+    in_all = f"{_tokens(total.tokens_used)}, {_price(total.cost_usd)}, {count(total.turns, 'turn')}"
+    return [
+        Text.assemble(("Last turn:    ", "dim"), cost(transcript.turns[-1])),
+        Text.assemble(("Conversation: ", "dim"), in_all),
+    ]
+
+
+def _price(amount: float | None) -> str:
+    return "cost unknown" if amount is None else dollars(amount)
+
+
+def _tokens(used: TokenUsage) -> str:
+    cached = f" with {used.cached_tokens:,} cached" if used.cached_tokens else ""
+    reasoned = f" with {used.reasoning_tokens:,} of reasoning" if used.reasoning_tokens else ""
+    return (
+        f"{count(used.total_tokens, 'token')} ({used.prompt_tokens:,} in{cached}, "
+        f"{used.completion_tokens:,} out{reasoned})"
+    )
+
+
+def recap(turns: Sequence[TurnRecord]) -> Iterator[Text]:
+    """The last few exchanges, a line or two of each."""
+    starts = [number for number, turn in enumerate(turns) if turn.message]
+    for turn in turns[min(starts[-_RECAP_MESSAGES:], default=0) :]:
+        if turn.message:
+            yield Text(f"  You said: {_brief(turn.message.content)}", "dim")
+        if said := " ".join(reply.content for reply in turn.replies).strip():
+            yield Text(f"  It replied: {_brief(said)}", "dim")
+        if turn.status not in ("completed", "suspended"):
+            yield Text(f"  ({turn.status})", "dim")
+        elif turn.finish_reason in NOT_WHOLE:
+            yield Text(f"  ({'cut off' if turn.finish_reason == 'length' else 'refused'})", "dim")
+        calls = (call for reply in turn.replies for call in reply.tool_calls)
+        yield from (tool_line(call.name, OUTCOME_UNKNOWN) for call in calls if call.outcome_unknown)
+
+
+def unfinished(turn: TurnRecord) -> str:
+    return (
+        f"Finishing the turn for: {_brief(turn.message.content) if turn.message else 'your answer'}"
+    )
+
+
+def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Text]:
+    """Every message, call and result, as it was written."""
+    for turn in turns:
+        if turn.message:
+            yield Text()
+            yield Text.assemble(YOU, " ", safe(turn.message.content))
+            yield from (Text(f"  Attached: {safe(f.name)}", "dim") for f in turn.message.files)
+        for reply in turn.replies:
+            if verbose and reply.reasoning.strip():
+                yield reasoning(reply.reasoning)
+            if reply.content.strip():
+                speaker = Text(f"{exact(reply.agent)}:", AGENT.style) if reply.agent else AGENT
+                yield Text.assemble(speaker, " ", safe(reply.content).strip())
+            for call in reply.tool_calls:
+                status = OUTCOME_UNKNOWN if call.outcome_unknown else call.status
+                yield tool_line(named(call), status)
+                yield from child_calls(call)
+                yield from tool_details(call.arguments, call.result)
+                if call.decision:
+                    yield Text(f"  Decision: {decided(call.decision)}", "dim")
+        if turn.status not in ("completed", "suspended"):
+            cause = f": {safe(turn.failure.message)}" if turn.failure else ""
+            yield Text(f"({turn.status}{cause})", "yellow")
+        elif turn.finish_reason in NOT_WHOLE:
+            yield Text(f"({NOT_WHOLE[turn.finish_reason]})", "yellow")
+        if turn.model or turn.tokens_used.total_tokens:
+            yield Text(f"  Spent: {cost(turn)}", "dim")
+        if turn.summary:
+            yield Text()
+            yield summarised()
+            yield Text(safe(turn.summary.text), "dim")
+
+
+def _brief(text: str) -> str:
+    line = " ".join(safe(text).split())
+    half = _RECAP_LENGTH // 2
+    return line if len(line) <= _RECAP_LENGTH else f"{line[:half]} … {line[-half:]}"
+
+
+def exact(line: str) -> str:
+    """The line with what cannot be seen spelled out, as JSON would escape it."""
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in line)

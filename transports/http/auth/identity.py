@@ -1,0 +1,92 @@
+"""Tells who sent a request: by the embedding app's function, or else by its bearer token."""
+
+import hashlib
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from anyio import to_thread
+from blacksheep import Request
+from msgspec.structs import replace
+
+from holodeck import Caller, ConfigError
+from transports.http.auth.jwt_settings import jwt_settings
+from transports.http.auth.keys import key_holders
+from transports.http.problems import UnauthorizedError
+from transports.http.streams import Message
+from transports.roles import is_name
+
+Authenticate = Callable[[Message], Caller | Awaitable[Caller | None] | None]
+KEYLESS = Caller("default")
+
+
+class Identity:
+    """The ways in that one server has. With none, everybody is the owner `default`."""
+
+    def __init__(self, environment: Mapping[str, str], authenticate: Authenticate | None) -> None:
+        if authenticate is not None and not callable(authenticate):
+            raise ConfigError("authenticate must be a function that takes the ASGI scope.")
+        self._authenticate = authenticate
+        # Looking up a digest takes a time that tells nothing of the keys.
+        self._holders = {_digest(key): caller for key, caller in key_holders(environment).items()}
+        self._from_jwt: Callable[[str], Awaitable[Caller]] | None = None
+        if settings := jwt_settings(environment):
+            from transports.http.auth.tokens import Tokens  # Its cryptography is slow to load.
+
+            reserved = {caller.owner for caller in (KEYLESS, *self._holders.values())}
+            self._from_jwt = Tokens(settings, reserved).caller
+        self.may_rest_on_cookies = authenticate is not None or settings is not None
+        """Whether a login cookie may be all that a browser needs, as behind a proxy."""
+        self.is_required = bool(self._holders) or self.may_rest_on_cookies
+
+    async def caller(self, request: Request) -> Caller:
+        if self._authenticate is not None:
+            return await self._ask(self._authenticate, request)
+        if not self.is_required:
+            return KEYLESS
+        if holder := self._holders.get(_digest(token := _bearer(request))):
+            return holder
+        if self._from_jwt and token:
+            return await self._from_jwt(token)
+        wanted = "token" if self._from_jwt else "API key"
+        raise UnauthorizedError(f"Send a valid {wanted}, as `Authorization: Bearer KEY`.")
+
+    async def _ask(self, authenticate: Authenticate, request: Request) -> Caller:
+        scope: Message = request.scope  # type: ignore[assignment]
+        ask = partial(authenticate, scope)
+        # A plain function may wait for a database, which the loop must not.
+        found = (
+            ask() if inspect.iscoroutinefunction(authenticate) else await to_thread.run_sync(ask)
+        )
+        if inspect.isawaitable(found):
+            found = await found
+        if found is None:
+            raise UnauthorizedError("Sign in first.")
+        caller = _well_formed(found)
+        is_our_key = caller.token and _digest(caller.token) in self._holders
+        return replace(caller, token=None) if is_our_key else caller
+
+
+def _well_formed(found: object) -> Caller:
+    """A fault here is the embedding app's, so it goes to the log and the client gets a 500."""
+    if not isinstance(found, Caller):
+        raise TypeError(f"authenticate must return a Caller or None, not {type(found).__name__}.")
+    is_list = isinstance(found.roles, list | tuple | set | frozenset)
+    for holds, rule in [
+        (is_name(found.owner), "owner must be a short, printable str"),
+        (is_list and all(map(is_name, found.roles)), "roles must be a list of names"),
+        (isinstance(found.claims, Mapping), "claims must be a mapping"),
+        (isinstance(found.token, str | None), "token must be a str or None"),
+    ]:
+        if not holds:
+            raise TypeError(f"In the Caller that authenticate returned, {rule}.")
+    return replace(found, roles=tuple(found.roles))
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, token = (request.get_first_header(b"authorization") or b"").partition(b" ")
+    return token.strip().decode("latin-1") if scheme.lower() == b"bearer" else ""
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()

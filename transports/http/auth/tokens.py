@@ -1,0 +1,90 @@
+"""Checks a JWT, and turns its claims into a caller. No message quotes any part of a token."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import jwt
+
+from holodeck import Caller
+from holodeck.hosting import claim_at
+from transports.http.auth.issuer import ALGORITHMS, Issuer
+from transports.http.auth.jwt_settings import JwtSettings
+from transports.http.problems import UnauthorizedError
+from transports.roles import is_name
+
+CLOCK_SKEW = 10
+"""Seconds by which the issuer's clock may be ahead. A token's expiry gets no such grace."""
+_FAULTS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet",
+    jwt.InvalidAudienceError: "is for another audience",
+    jwt.InvalidIssuerError: "is from another issuer",
+    jwt.InvalidSignatureError: "was not signed by the issuer",
+    jwt.MissingRequiredClaimError: "lacks one of the claims exp, iss and aud",
+    jwt.InvalidAlgorithmError: "is not signed with RSA, ECDSA or EdDSA",
+}
+
+
+class Tokens:
+    """Takes one issuer's JWTs, unless their owner is one of `reserved_owners`."""
+
+    def __init__(self, settings: JwtSettings, reserved_owners: Collection[str]) -> None:
+        self._settings = settings
+        self._reserved_owners = reserved_owners
+        self._issuer = Issuer(settings.issuer)
+
+    async def caller(self, token: str) -> Caller:
+        try:
+            claims = await self._verified(token)
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise _refused(_FAULTS.get(type(error), "is not a valid API key or JWT")) from None
+        roles = _roles(claim_at(claims, self._settings.roles_claim))
+        return Caller(self._owner(claims), roles, claims, token)
+
+    async def _verified(self, token: str) -> dict[str, Any]:
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in ALGORITHMS:
+            raise jwt.InvalidAlgorithmError
+        for key in await self._issuer.keys(header.get("kid")):
+            if key.algorithm_name == header["alg"]:
+                with suppress(jwt.InvalidSignatureError):
+                    return self._decoded(token, key)
+        raise jwt.InvalidSignatureError
+
+    def _decoded(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
+        claims = jwt.decode(
+            token,
+            key,
+            ALGORITHMS,
+            options={"require": ["exp", "iss", "aud"]},
+            audience=self._settings.audience,
+            issuer=[self._settings.issuer],
+            leeway=CLOCK_SKEW,
+        )
+        if claims["exp"] <= time.time():
+            raise jwt.ExpiredSignatureError
+        return claims
+
+    def _owner(self, claims: dict[str, Any]) -> str:
+        name = self._settings.owner_claim
+        found = claim_at(claims, name)
+        if not (type(found) is int or is_name(found)) or not is_name(owner := str(found)):
+            raise _refused(f"names no owner in its claim {name}")
+        if owner in self._reserved_owners:
+            raise _refused("names an owner that this server keeps for itself or an API key")
+        if name == "email" and claims.get("email_verified") in (False, "false"):
+            raise _refused("names an email address that is not verified")
+        return owner
+
+
+def _roles(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = re.split(r"[\s,]+", value)
+    return tuple(filter(is_name, value)) if isinstance(value, list) else ()
+
+
+def _refused(fault: str) -> UnauthorizedError:
+    return UnauthorizedError(f"The bearer token {fault}.")

@@ -1,0 +1,1 @@
+"""The processes and sockets of `holodeck serve`. A mounted app needs none of them."""
