@@ -16,6 +16,8 @@ from holodeck.messages.errors import (
     BackendInitError,
     BackendSessionError,
     BackendTimeoutError,
+    MessageRejectedError,
+    ProviderSetupError,
 )
 from holodeck.messages.values import TokenUsage, ToolCall, ToolResult
 
@@ -29,7 +31,9 @@ __all__ = [
     "BackendTimeoutError",
     "Checkpoint",
     "ExecutionResult",
+    "MessageRejectedError",
     "ModelReply",
+    "ProviderSetupError",
     "Reasoning",
     "SessionState",
     "TokenUsage",

@@ -11,13 +11,20 @@ from msgspec.structs import replace
 from holodeck.backends import AgentSession, BackendSelector, ModelReply
 from holodeck.backends.models import Models
 from holodeck.config.schema import Agent, Claude, Model, bare_agent
-from holodeck.messages.errors import BackendSessionError, BackendTimeoutError, HoloDeckError
+from holodeck.messages.errors import (
+    BackendSessionError,
+    BackendTimeoutError,
+    HoloDeckError,
+    MessageRejectedError,
+    ProviderSetupError,
+)
 from holodeck.system.startup import Startup
 from holodeck.tools.tool import Tool, ToolError
 from holodeck.tools.toolbox import Toolbox
 
 PROBE_TOOL = "get_code_word"
 _MOST_ROUNDS = 4
+_REFUSALS = (BackendSessionError, MessageRejectedError, ProviderSetupError)
 _NOT_WHOLE = {
     "length": "The reply was cut off at the limit of tokens. Raise model.max_tokens.",
     "refusal": "The model, or its provider's filter, refused a harmless message.",
@@ -68,7 +75,7 @@ class Probe:
         try:
             finish_reason = await self._turn(message, offered, schema)
         except BackendSessionError as error:
-            if type(error) is not BackendSessionError or http_status(error) in (401, 403):
+            if type(error) not in _REFUSALS or http_status(error) in (401, 403):
                 raise
             if tools is None and not schema:
                 raise

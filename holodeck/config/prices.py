@@ -1,6 +1,6 @@
 """What a model's tokens cost: by its `price`, or else by the `genai-prices` package, offline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -22,33 +22,23 @@ _PROVIDER_IDS = {
     "anthropic": "anthropic",
     "google": "google",
 }
+_CLOUD_IDS = {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
 
 
 def pricing(model: Model) -> Pricing | None:
     """None if the price is unknown. The first use of the package blocks for about a second."""
     if model.price:
-        return _stated(model.price)
-    if model.provider not in _PROVIDER_IDS:
-        return None
-    # A gateway has prices of its own. Any other address is taken for a proxy to the provider.
-    return (_listed(model.name, url=model.endpoint) if model.endpoint else None) or _listed(
-        model.name, provider=_PROVIDER_IDS[model.provider]
-    )
+        return partial(_stated_cost, model.price)
+    costs = (partial(listed_cost, listed) for listed in _listings(model))
+    # The package lists some models without a price.
+    return next((cost for cost in costs if cost(TokenUsage(1000, 1000, 2000))), None)
 
 
 def context_window(model: Model) -> int | None:
     """In tokens, if it is stated or listed. This may block as `pricing` does."""
-    if model.context_window or model.provider not in _PROVIDER_IDS:
-        return model.context_window or (LOCAL_CONTEXT_WINDOW if model.provider == "local" else None)
-    import genai_prices
-
-    with suppress(LookupError):
-        nothing = genai_prices.Usage(input_tokens=0, output_tokens=0)
-        found = genai_prices.calc_price(
-            nothing, model.name, provider_id=_PROVIDER_IDS[model.provider]
-        )
-        return found.model.context_window
-    return None
+    if model.context_window or model.provider == "local":
+        return model.context_window or LOCAL_CONTEXT_WINDOW
+    return next(filter(None, (listed.context_window for listed in _listings(model))), None)
 
 
 def listed_cost(model: "ModelInfo", used: TokenUsage) -> float:
@@ -56,33 +46,41 @@ def listed_cost(model: "ModelInfo", used: TokenUsage) -> float:
     from genai_prices.types import calc_unit_price
 
     prices, sent = model.get_prices(datetime.now(UTC)), used.prompt_tokens
+    # Tokens of a kind that has no price of its own count as the wider kind.
     cached = 0 if prices.cache_read_mtok is None else min(used.cached_tokens, sent)
+    written = 0 if prices.cache_write_mtok is None else min(used.cache_write_tokens, sent - cached)
+    for_an_hour = 0 if prices.cache_write_1h_mtok is None else used.cache_write_1h_tokens
     parts = [
-        (prices.input_mtok, sent - cached, 10**6),
+        (prices.input_mtok, sent - cached - written, 10**6),
         (prices.cache_read_mtok, cached, 10**6),
+        (prices.cache_write_mtok, written - for_an_hour, 10**6),
+        (prices.cache_write_1h_mtok, for_an_hour, 10**6),
         (prices.output_mtok, used.completion_tokens, 10**6),
         (prices.requests_kcount, 1, 1000),
     ]
     return float(sum(calc_unit_price(price, count, sent, per) for price, count, per in parts))
 
 
-def _stated(price: Price) -> Pricing:
-    return lambda used: (
-        (used.prompt_tokens * price.input + used.completion_tokens * price.output) / 1e6
-    )
+def _stated_cost(price: Price, used: TokenUsage) -> float:
+    return (used.prompt_tokens * price.input + used.completion_tokens * price.output) / 1e6
 
 
-def _listed(name: str, *, provider: str | None = None, url: str | None = None) -> Pricing | None:
+def _listings(model: Model) -> Iterator["ModelInfo"]:
+    """The package's entries for the model, first that of whoever sends the bill.
+
+    A gateway or a cloud has prices of its own. Any other address is taken for a proxy.
+    """
+    if model.provider not in _PROVIDER_IDS:
+        return
     import genai_prices
 
-    with suppress(LookupError):
-        nothing = genai_prices.Usage(input_tokens=0, output_tokens=0)
-        found = (
-            genai_prices.calc_price(nothing, name, provider_api_url=url)
-            if url
-            else genai_prices.calc_price(nothing, name, provider_id=provider)
-        )
-        cost = partial(listed_cost, found.model)
-        # The package lists some models without a price.
-        return cost if cost(TokenUsage(1000, 1000, 2000)) else None
-    return None
+    nothing = genai_prices.Usage(input_tokens=0, output_tokens=0)
+    # Bedrock's profiles are also named by an ARN, and the CLI's long context by `[1m]`.
+    name = model.name.removesuffix("[1m]").rpartition("inference-profile/")[2]
+    if model.endpoint:
+        with suppress(LookupError):
+            yield genai_prices.calc_price(nothing, name, provider_api_url=model.endpoint).model
+    for seller in (_CLOUD_IDS.get(model.auth_provider or ""), _PROVIDER_IDS[model.provider]):
+        if seller:
+            with suppress(LookupError):
+                yield genai_prices.calc_price(nothing, name, provider_id=seller).model

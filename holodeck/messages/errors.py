@@ -143,7 +143,15 @@ class ProviderUnavailableError(BackendSessionError):
     retriable = True
 
 
-class ContextOverflowError(BackendSessionError):
+class ProviderSetupError(BackendSessionError):
+    """The provider refuses our key, the model's name or a setting. The message is not the cause."""
+
+
+class MessageRejectedError(BackendSessionError):
+    """The provider refuses what was said, and would refuse any later request that held it."""
+
+
+class ContextOverflowError(MessageRejectedError):
     """The request does not fit the model's context window."""
 
 

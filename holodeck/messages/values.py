@@ -24,6 +24,10 @@ class TokenUsage(Struct, frozen=True):
     """The part of `prompt_tokens` that the provider read from its cache."""
     reasoning_tokens: int = 0
     """The part of `completion_tokens` that went into reasoning."""
+    cache_write_tokens: int = 0
+    """The part of `prompt_tokens` that the provider wrote to its cache."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that Anthropic keeps for an hour, at a higher price."""
 
     def __add__(self, other: "TokenUsage") -> "TokenUsage":
         return TokenUsage(
@@ -32,6 +36,8 @@ class TokenUsage(Struct, frozen=True):
             self.total_tokens + other.total_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
         )
 
 

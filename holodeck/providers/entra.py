@@ -6,7 +6,7 @@ from azure.identity import aio as identity
 from yarl import URL
 
 from holodeck.config import Agent, redact
-from holodeck.messages.errors import BackendInitError, BackendSessionError
+from holodeck.messages.errors import BackendInitError, ProviderSetupError
 
 _SERVICE_PRINCIPAL = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
 
@@ -27,7 +27,7 @@ class EntraTokens:
             return await self._token()
         except AzureError as error:
             said = " ".join(redact(self._agent, str(error)).split())[:1000]
-            raise BackendSessionError(
+            raise ProviderSetupError(
                 f"Entra ID gave no token. Run `az login`, or set {', '.join(_SERVICE_PRINCIPAL)}. "
                 f"It said: {said}"
             ) from None

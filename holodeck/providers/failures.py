@@ -19,25 +19,53 @@ from holodeck.messages.errors import (
     BackendSessionError,
     BackendTimeoutError,
     ContextOverflowError,
+    MessageRejectedError,
+    ProviderSetupError,
     ProviderUnavailableError,
 )
 
 RETRIES = 2
 LONGEST_RETRY_AFTER = 120
 
-_OUT_OF_CREDIT = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}
 # An error inside a stream has no status of its own, but its code may stand for one.
-_STATUS_OF_CODE = {
-    "rate_limit_exceeded": 429,
-    "rate_limit_error": 429,
-    "too_many_requests": 429,
-    "insufficient_quota": 429,
-    "server_error": 500,
-    "internal_server_error": 500,
-    "overloaded_error": 503,
-    "server_is_overloaded": 503,
-    "invalid_request_error": 400,
+_CODES_OF_STATUS = {
+    400: r"invalid_request_error|invalid_prompt|\w*(image|policy|content_filter)\w*",
+    401: "authentication_error|invalid_api_key",
+    402: "billing_error",
+    403: "permission_error|data_residency_mismatch",
+    404: "not_found_error|model_not_found",
+    413: "request_too_large",
+    429: "rate_limit_exceeded|rate_limit_error|too_many_requests|insufficient_quota",
+    500: "server_error|internal_server_error",
+    503: "overloaded_error|server_is_overloaded",
+    504: "timeout_error|vector_store_timeout",
 }
+# The next three are sought in the codes and in the message.
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient.(quota|balance|credit|funds)|billing_(hard_limit_reached|not_active)"
+    r"|credit.balance.(is too low|exhausted)|reached your specified .{0,20}usage limit"
+    r"|spend(ing)?.(limit|cap)|budget.(has been )?exceeded|key limit exceeded",
+    re.IGNORECASE,
+)
+_BLAMES_CONTENT = re.compile(
+    r"content.(filter|policy|management)|moderation|was flagged|invalid_prompt|image input",
+    re.IGNORECASE,
+)
+_BLAMES_SETUP = re.compile(
+    r"api.?key|model_not_found|invalid.model|unknown.model|DeploymentNotFound|OperationNotSupported"
+    r"|model\b.{0,100}(not exist|not found|is invalid|decommissioned)|not a valid model"
+    r"|organization (has been disabled|must be verified)|FAILED_PRECONDITION|inference profile"
+    r"|(unsupported|unknown).parameter|unrecognized request argument|not support tools"
+    r"|\b(max_(completion_|output_)?tokens|temperature|top_p|effort|thinking.(type|level|budget)"
+    r"|budget_tokens|tool.choice|tools[.\[]\d+|function_declarations|response_format"
+    r"|generation_config|anthropic-beta)\b",
+    re.IGNORECASE,
+)
+_PARAM = re.compile(
+    r"(?P<setting>model|tools|text|reasoning|include|stream|.*\.role$)|(?P<content>messages|input)"
+)
+# Groq answers 400 when the model writes a call or JSON that it cannot read.
+_MODELS_SLIPS = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window)|(prompt|input) (is )?too long|too many tokens"
@@ -84,9 +112,9 @@ class RejectionError(Exception):
         self.details = details = _innermost(body)
         super().__init__(_sentence(details) or status_phrases.get(status or 0, "no reason given"))
         self.headers = {name.lower(): value for name, value in (headers or {}).items()}
-        self.codes = [
-            str(details[key]) for key in ("code", "status_code", "type") if key in details
-        ]
+        keys = ("code", "status_code", "status", "type")
+        self.codes = [str(details[key]) for key in keys if key in details]
+        self._wording = f"{self.codes} {self}"
         self.in_stream = status is None
         self.status = status or next(filter(None, map(_status_of, self.codes)), 0)
 
@@ -101,13 +129,17 @@ class RejectionError(Exception):
             return ProviderUnavailableError(text, retriable=False)
         if self.overflowed:
             return ContextOverflowError(text)
+        if self._blames_content:
+            return MessageRejectedError(text)
         if self._passing or self._limited:
             return ProviderUnavailableError(text)
-        return BackendSessionError(text, retriable=not self.status)
+        if not self.status or not _MODELS_SLIPS.isdisjoint(self.codes):
+            return BackendSessionError(text, retriable=True)
+        return ProviderSetupError(text) if self._blames_setup else MessageRejectedError(text)
 
     def refused(self, settings: Iterable[str]) -> str | None:
         """Which of the settings that were sent the model does not take, if that is the trouble."""
-        if self.status not in (400, 422) or not _UNSUPPORTED.search(f"{self.codes} {self}"):
+        if self.status not in (400, 422) or not _UNSUPPORTED.search(self._wording):
             return None
         if self.overflowed:
             return None
@@ -145,7 +177,9 @@ class RejectionError(Exception):
     def pause(self, retries_made: int, model: Model) -> float | None:
         """The seconds to wait before the request is sent again, or None if it should not be."""
         told = self.headers.get("x-should-retry")
-        if told == "false" or self._out_of_credit or not (self._passing or told == "true"):
+        if told == "false" or self._out_of_credit or self._blames_content:
+            return None
+        if not (self._passing or told == "true"):
             return None
         pause, asked = backoff(retries_made, model), self.retry_after
         if pause is None or asked is None:
@@ -194,7 +228,22 @@ class RejectionError(Exception):
 
     @property
     def _out_of_credit(self) -> bool:
-        return self.status == 402 or not _OUT_OF_CREDIT.isdisjoint(self.codes)
+        return self.status == 402 or bool(_OUT_OF_CREDIT.search(self._wording))
+
+    @property
+    def _blames_content(self) -> bool:
+        """OpenRouter answers 403 to a flagged message, and llama.cpp 500 to an unwanted image."""
+        may_be = self.status in (0, 400, 403, 404, 422, 500)
+        return may_be and bool(_BLAMES_CONTENT.search(self._wording))
+
+    @property
+    def _blames_setup(self) -> bool:
+        """A 400 that cannot be placed is blamed on the message, which could spoil later turns."""
+        if self.status not in (400, 413, 422):
+            return True
+        if param := _PARAM.match(str(self.details.get("param", ""))):
+            return param.lastgroup == "setting"
+        return bool(_BLAMES_SETUP.search(self._wording))
 
 
 class LeftOut(set[str]):
@@ -226,7 +275,9 @@ def silence(agent: Agent, seconds: float | None = None) -> BackendTimeoutError:
 
 
 def _status_of(code: str) -> int | None:
-    return int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code)
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    return next((n for n, codes in _CODES_OF_STATUS.items() if re.fullmatch(codes, code)), None)
 
 
 def _innermost(body: object) -> dict[str, Any]:

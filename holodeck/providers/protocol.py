@@ -60,8 +60,8 @@ class Client(Protocol):
     ) -> AsyncGenerator[StreamEvent, None]:
         """Text and reasoning as they come, then the usage, then one `Completion`.
 
-        Raises `ProviderUnavailableError`, `ContextOverflowError`, `BrokenReplyError`,
-        `BackendTimeoutError`, or else `BackendSessionError`.
+        Raises one of `OUTAGES`, `MessageRejectedError` if what was said is the cause,
+        `ProviderSetupError` if our key or settings are, or else `BackendSessionError`.
         """
 
     async def close(self) -> None: ...

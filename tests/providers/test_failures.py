@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 from email.utils import formatdate
+from typing import get_args
 
 import pytest
 
@@ -13,6 +14,8 @@ from holodeck.messages.errors import (
     BackendTimeoutError,
     BrokenReplyError,
     ContextOverflowError,
+    MessageRejectedError,
+    ProviderSetupError,
     ProviderUnavailableError,
 )
 from holodeck.providers import client
@@ -43,15 +46,15 @@ IMPATIENT = {"execution": {"llm_timeout": 0.2}}
         ([Refuse(503, "", body="")], ProviderUnavailableError, True, "Service Unavailable"),
         ([Refuse(400, "No", "context_length_exceeded")], ContextOverflowError, False, "context"),
         ([Refuse(400, "", body=json.dumps(UPSTREAM))], ContextOverflowError, False, "too long"),
-        ([Refuse(401, f"Not {KEY}")], BackendSessionError, False, r"401: Not \[redacted\]$"),
+        ([Refuse(401, f"Not {KEY}")], ProviderSetupError, False, r"401: Not \[redacted\]$"),
         (
             [Refuse(404, "", body='[{"error": {"message": "No"}}]')],
-            BackendSessionError,
+            ProviderSetupError,
             False,
             ": No$",
         ),
-        ([b"<html>Please log in</html>", Cut()], BackendSessionError, False, "'Please log in'"),
-        ([b'{"choices": []}', Cut()], BackendSessionError, False, "not with a stream: .*choices"),
+        ([b"<html>Please log in</html>", Cut()], ProviderSetupError, False, "'Please log in'"),
+        ([b'{"choices": []}', Cut()], ProviderSetupError, False, "not with a stream: .*choices"),
         ([b"data: {broken\n\n"], BrokenReplyError, True, "cannot be read"),
         (["So", delta("error")], BrokenReplyError, True, "gave up"),
         (["So", event(error={"message": "Oh", "code": 502})], BrokenReplyError, True, "Oh"),
@@ -62,6 +65,80 @@ async def test_failures_are_sorted(connect, model, steps, kind, retriable, said)
     with pytest.raises(kind, match=said or None) as raised:
         await connect()()
     assert (raised.type, raised.value.retriable, len(model.requests)) == (kind, retriable, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "refusal"),
+    [
+        *[
+            (MessageRejectedError, refusal)
+            for refusal in [
+                Refuse(400, "Something that nobody has seen before"),
+                Refuse(400, "The prompt was filtered", "content_filter", param="prompt"),
+                Refuse(400, "Unsupported file", "unsupported_file", param="input"),
+                Refuse(400, "This model does not support images", param="messages[1].content"),
+                Refuse(403, "That model requires moderation. Your input was flagged."),
+                Refuse(404, "No endpoints found that support image input"),
+                Refuse(413, "Request Entity Too Large"),
+                Refuse(500, "image input is not supported", retry=True),
+            ]
+        ],
+        *[
+            (ProviderSetupError, refusal)
+            for refusal in [
+                Refuse(400, "API key not valid. Please pass a valid API key."),
+                Refuse(400, "No such thing", "model_not_found"),
+                Refuse(400, "Invalid model: mistral-huge"),
+                Refuse(400, "Invalid 'temperature': below the minimum", param="temperature"),
+                Refuse(400, "Invalid schema for function 'add'", param="tools[0].parameters"),
+                Refuse(400, "No 'system' with this model", param="messages[0].role"),
+                Refuse(400, "library/gemma:2b does not support tools"),
+                Refuse(400, '"auto" tool choice requires --enable-auto-tool-choice'),
+                Refuse(403, "Country, region, or territory not supported"),
+                Refuse(405, "Method Not Allowed"),
+            ]
+        ],
+        *[
+            (ProviderUnavailableError, refusal)
+            for refusal in [
+                Refuse(400, "Your credit balance is too low to access the API."),
+                Refuse(400, "You have reached your specified workspace API usage limits."),
+                Refuse(400, "Budget has been exceeded! Max budget: 10"),
+                Refuse(403, "Your team has reached its monthly spending limit."),
+                Refuse(429, "No more", "project_spend_limit_exceeded", retry=True),
+            ]
+        ],
+    ],
+    ids=lambda each: getattr(each, "message", ""),
+)
+async def test_a_lasting_refusal_is_put_down_to_the_message_the_setup_or_the_credit(
+    connect, model, kind, refusal
+):
+    model.reply(refusal)
+    with pytest.raises(kind) as raised:
+        await connect()()
+    assert (raised.type, raised.value.retriable, len(model.requests)) == (kind, False, 1)
+
+
+async def test_a_call_that_the_model_botched_is_not_the_messages_fault(connect, model):
+    model.reply(Refuse(400, "Tool call validation failed", "tool_use_failed"))
+    with pytest.raises(BackendSessionError) as raised:
+        await connect()()
+    assert (raised.type, raised.value.retriable) == (BackendSessionError, True)
+
+
+async def test_every_code_that_openai_sends_inside_a_stream_is_sorted(connect, model):
+    from openai.types.responses import ResponseError
+
+    passing = ("server_error", "rate_limit_exceeded", "vector_store_timeout")
+    kinds = dict.fromkeys(passing, ProviderUnavailableError)
+    kinds["data_residency_mismatch"] = ProviderSetupError
+    ask = connect("responses", fallback=[{"provider": "ollama", "name": "spare"}])
+    for code in get_args(ResponseError.model_fields["code"].annotation):
+        model.reply(StreamError("No.", code))
+        with pytest.raises(kinds.get(code, MessageRejectedError)) as raised:
+            await ask()
+        assert raised.value.retriable == (code in passing), code
 
 
 async def test_a_stream_that_breaks_says_so(connect, model, api):

@@ -5,15 +5,17 @@ import genai_prices
 import pytest
 from genai_prices import data as price_data
 
-from holodeck import TokenUsage, Usage
+from holodeck import Runtime, TokenUsage, Usage
 from holodeck.backends import BackendError
 from holodeck.config import CURRENT_MODELS
-from holodeck.config.prices import listed_cost, pricing
+from holodeck.config.prices import context_window, listed_cost, pricing
 from holodeck.config.schema import Model
-from tests.support.model import Call, Hold, Refuse
+from tests.support.model import Call, Hold, Refuse, WriteCache
 from tests.support.turns import text_so_far
 
 REQUEST = TokenUsage(11, 7, 18)
+PROFILES = "arn:aws:bedrock:eu-west-1:123456789012:inference-profile"
+DEEPSEEK = "https://api.deepseek.com/v1"
 
 
 def spend(turn):
@@ -72,6 +74,48 @@ def test_the_current_models_have_list_prices_and_cached_tokens_cost_less(provide
     assert 0 < cost(TokenUsage(1000, 10, 1010, 900)) < cost(TokenUsage(1000, 10, 1010)) < 0.1
 
 
+@pytest.mark.parametrize(
+    ("provider", "block"),
+    [("anthropic", {}), ("openai", {}), ("openai", {"api": "responses"})],
+)
+async def test_tokens_written_to_the_cache_cost_the_lists_rate(write_agent, model, provider, block):
+    model.reply(WriteCache(100_000), "Done.")
+    name = CURRENT_MODELS[provider]
+    sections = {"model": {"name": name} | block}
+    async with Runtime(write_agent(provider, **sections)) as runtime:
+        reply = await runtime.session().send("Hello")
+    used = genai_prices.Usage(input_tokens=100_011, cache_write_tokens=100_000, output_tokens=7)
+    listed = genai_prices.calc_price(used, name, provider_id=provider).total_price
+
+    assert reply.tokens_used == TokenUsage(100_011, 7, 100_018, cache_write_tokens=100_000)
+    assert reply.cost_usd == pytest.approx(float(listed))
+
+
+@pytest.mark.parametrize(
+    ("block", "seller", "listed_as"),
+    [
+        ({"auth_provider": "bedrock", "name": name}, "aws", listed_as)
+        for name, listed_as in [
+            ("us.anthropic.claude-sonnet-5-5", "us.anthropic.claude-sonnet-5-5"),
+            ("global.anthropic.claude-opus-5-5[1m]", "global.anthropic.claude-opus-5-5"),
+            (f"{PROFILES}/eu.anthropic.claude-sonnet-5-5", "eu.anthropic.claude-sonnet-5-5"),
+        ]
+    ]
+    + [
+        ({"auth_provider": "vertex", "name": "claude-sonnet-4-5@20250929"}, "google", None),
+        ({"auth_provider": "foundry", "name": "claude-sonnet-5-5"}, "azure", None),
+        ({"provider": "openai", "endpoint": DEEPSEEK, "name": "deepseek-v4-pro"}, "deepseek", None),
+    ],
+)
+def test_a_model_has_the_price_and_window_of_whoever_sells_it(block, seller, listed_as):
+    model = Model(**{"provider": "anthropic"} | block)
+    used = genai_prices.Usage(input_tokens=1000, output_tokens=100)
+    listed = genai_prices.calc_price(used, listed_as or model.name, provider_id=seller)
+
+    assert pricing(model)(TokenUsage(1000, 100, 1100)) == pytest.approx(float(listed.total_price))
+    assert context_window(model) == listed.model.context_window > 0
+
+
 async def test_the_ledger_has_no_content_counts_unsaved_turns_and_refunds_nothing(location, start):
     runtime = await start(options={"store": location})
     await runtime.session("s", owner="ann").send("a secret")
@@ -97,12 +141,14 @@ async def test_the_ledger_has_no_content_counts_unsaved_turns_and_refunds_nothin
 
 @pytest.mark.slow
 def test_every_listed_model_costs_what_the_price_package_says():
-    uses = [TokenUsage(1234, 56, 1290, 200), TokenUsage(300_000, 7000, 307_000, 100_000)]
+    uses = [TokenUsage(1234, 56, 1290, 200), TokenUsage(300_000, 7000, 307_000, 9000, 0, 800, 70)]
     listed = [(provider, model) for provider in price_data.providers for model in provider.models]
     for (provider, model), used in itertools.product(listed, uses):
         usage = genai_prices.Usage(
             input_tokens=used.prompt_tokens,
             cache_read_tokens=used.cached_tokens,
+            cache_write_tokens=used.cache_write_tokens,
+            cache_write_1h_tokens=used.cache_write_1h_tokens,
             output_tokens=used.completion_tokens,
         )
         theirs = float(model.calc_price(usage, provider).total_price)

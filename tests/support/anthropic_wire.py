@@ -112,8 +112,8 @@ class AnthropicWire(Wire):
             frames += self._delta(type="input_json_delta", partial_json=half)
         return frames + self._close()
 
-    def error(self, message):
-        return self._frame("error", error={"type": "api_error", "message": message})
+    def error(self, message, code):
+        return self._frame("error", error={"type": code or "api_error", "message": message})
 
     def end(self, reason=None):
         reason = {"length": "max_tokens"}.get(reason, reason)
@@ -121,6 +121,9 @@ class AnthropicWire(Wire):
             "stop_reason": reason or ("tool_use" if self._called else "end_turn"),
             "stop_sequence": None,
         }
-        usage = {"output_tokens": COMPLETION_TOKENS}
+        usage = {
+            "output_tokens": COMPLETION_TOKENS,
+            "cache_creation_input_tokens": self.cache_write,
+        }
         frames = self._close() + self._frame("message_delta", delta=delta, usage=usage)
         return frames + self._frame("message_stop")

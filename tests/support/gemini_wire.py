@@ -145,7 +145,7 @@ class GeminiWire:
         part, self._called = self._signed({"functionCall": made}), True
         return self._frame(part)
 
-    def error(self, message):
+    def error(self, message, code):
         error = {"code": 500, "message": message, "status": "INTERNAL"}
         return f"data: {json.dumps({'error': error})}\r\n\r\n".encode()
 

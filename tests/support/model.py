@@ -98,6 +98,14 @@ class StreamError:
     """An error event inside a stream that began with 200."""
 
     message: str
+    code: str | None = None
+
+
+@dataclass
+class WriteCache:
+    """The reply's usage has so many more prompt tokens, which were written to the cache."""
+
+    tokens: int
 
 
 class Cut:
@@ -252,8 +260,10 @@ async def _stream(http, wire, steps):
                     step.dropped.set()
                     raise
             case StreamError():
-                await response.write(wire.error(step.message))
+                await response.write(wire.error(step.message, step.code))
                 return response
+            case WriteCache():
+                wire.cache_write = step.tokens
             case Cut():
                 return response
     await response.write(wire.end())

@@ -78,7 +78,7 @@ class OllamaWire(Wire):
         function = {"name": call.name, "arguments": call.arguments}
         return self._line({"tool_calls": [{"id": call.id, "function": function}]})
 
-    def error(self, message):
+    def error(self, message, code):
         return f"{json.dumps({'error': message})}\n".encode()
 
     def end(self, reason=None):

@@ -135,14 +135,15 @@ class OpenAIWire(Wire):
         rest = {"index": index, "function": {"arguments": second}}
         return self._delta({"tool_calls": [opening]}) + self._delta({"tool_calls": [rest]})
 
-    def error(self, message):
-        return f"data: {json.dumps({'error': {'message': message}})}\n\n".encode()
+    def error(self, message, code):
+        return f"data: {json.dumps({'error': {'message': message, 'code': code}})}\n\n".encode()
 
     def end(self, reason=None):
         usage = {
-            "prompt_tokens": PROMPT_TOKENS,
+            "prompt_tokens": PROMPT_TOKENS + self.cache_write,
+            "prompt_tokens_details": {"cache_write_tokens": self.cache_write},
             "completion_tokens": COMPLETION_TOKENS,
-            "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
+            "total_tokens": PROMPT_TOKENS + self.cache_write + COMPLETION_TOKENS,
         }
         reason = {"refusal": "content_filter"}.get(reason, reason)
         finish = self._delta({}, reason or ("tool_calls" if self._calls else "stop"))

@@ -153,12 +153,19 @@ class ResponsesWire(Wire):
             frames += self._frame("response.function_call_arguments.delta", delta=half)
         return frames + self._item("done", item | {"arguments": json.dumps(call.arguments)})
 
-    def error(self, message):
+    def error(self, message, code):
+        if code:
+            failed = {"status": "failed", "error": {"code": code, "message": message}}
+            return self._frame("response.failed", response=failed)
         return self._frame("error", message=message, code=None, param=None)
 
     def end(self, reason=None):
         frames = self._end_message()
-        usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": COMPLETION_TOKENS}
+        usage = {
+            "input_tokens": PROMPT_TOKENS + self.cache_write,
+            "input_tokens_details": {"cache_write_tokens": self.cache_write},
+            "output_tokens": COMPLETION_TOKENS,
+        }
         status = "incomplete" if reason else "completed"
         response = {"status": status, "output": self._output, "usage": usage}
         if reason:

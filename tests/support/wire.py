@@ -18,6 +18,8 @@ class ObjectionError(Exception):
 class Wire:
     """One request in one protocol. `check` raises `ObjectionError` if it would be refused."""
 
+    cache_write = 0
+
     def __init__(self, body):
         self.body = body
 

@@ -11,6 +11,7 @@ from holodeck.messages.errors import (
     BackendSessionError,
     BrokenReplyError,
     ContextOverflowError,
+    MessageRejectedError,
     ProviderUnavailableError,
 )
 from holodeck.providers.failures import RejectionError, silence
@@ -29,7 +30,12 @@ def over_budget(agent: Agent) -> BackendSessionError:
 def broken_reply(agent: Agent, reason: str = "") -> BackendError:
     if _TIMED_OUT.search(reason):
         return silence(agent)
-    cause = f" ({_PREAMBLE.sub('', reason).rstrip('.')})" if reason else ""
+    # Of an error inside a stream, the CLI passes on the message alone.
+    reason = _PREAMBLE.sub("", reason)
+    error = RejectionError(None, reason).error(agent.model, agent)
+    if not error.retriable:
+        return error
+    cause = f" ({reason.rstrip('.')})" if reason else ""
     return BrokenReplyError(
         redact(agent, f"The model's stream stopped before its reply was complete{cause}.")
     )
@@ -62,6 +68,8 @@ def failure(agent: Agent, result: ResultMessage, *, in_reply: bool) -> BackendEr
     reason = redact(agent, _reason(result))
     if result.terminal_reason in ("prompt_too_long", "blocking_limit", "rapid_refill_breaker"):
         return ContextOverflowError(f"The request does not fit the model's context. {reason}")
+    if result.terminal_reason == "image_error":
+        return MessageRejectedError(f"anthropic refuses an image, or the request's size. {reason}")
     if rejected := rejection(result):
         return rejected.error(agent.model, agent)
     if result.terminal_reason != "api_error":

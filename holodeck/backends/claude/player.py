@@ -86,7 +86,9 @@ def _events(reply: Reply, model: str) -> Iterator[dict[str, Any]]:
     """The reply as Anthropic's Messages API streams it."""
     used = reply.usage
     usage = {
-        "input_tokens": used.prompt_tokens - used.cached_tokens,
+        "input_tokens": used.prompt_tokens - used.cached_tokens - used.cache_write_tokens,
+        "cache_creation_input_tokens": used.cache_write_tokens,
+        "cache_creation": {"ephemeral_1h_input_tokens": used.cache_write_1h_tokens},
         "cache_read_input_tokens": used.cached_tokens,
         "output_tokens": used.completion_tokens,
         "output_tokens_details": {"thinking_tokens": used.reasoning_tokens},

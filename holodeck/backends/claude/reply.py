@@ -55,7 +55,10 @@ class Reply:
         completion = self._usage.get("output_tokens") or 0
         cached = self._usage.get("cache_read_input_tokens") or 0
         thinking = (self._usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-        return TokenUsage(prompt, completion, prompt + completion, cached, thinking)
+        written = self._usage.get("cache_creation_input_tokens") or 0
+        for_an_hour = (self._usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+        parts = cached, thinking, written, for_an_hour or 0
+        return TokenUsage(prompt, completion, prompt + completion, *parts)
 
     def read(self, event: Mapping[str, Any]) -> str | Reasoning | None:
         """Take in an event, and give what a user should see of it."""

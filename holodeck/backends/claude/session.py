@@ -262,7 +262,14 @@ def _total_usage(result: ResultMessage, *, less: TokenUsage) -> TokenUsage:
     """The CLI's count holds requests whose streams we do not get: subagents' and compaction's."""
     used = [*(result.model_usage or {}).values()]
     cached = sum(each["cacheReadInputTokens"] for each in used)
-    prompt = cached + sum(each["inputTokens"] + each["cacheCreationInputTokens"] for each in used)
+    written = sum(each["cacheCreationInputTokens"] for each in used)
+    prompt = cached + written + sum(each["inputTokens"] for each in used)
     prompt = max(prompt - less.prompt_tokens, 0)
     completion = max(sum(each["outputTokens"] for each in used) - less.completion_tokens, 0)
-    return TokenUsage(prompt, completion, prompt + completion, max(cached - less.cached_tokens, 0))
+    return TokenUsage(
+        prompt,
+        completion,
+        prompt + completion,
+        cached_tokens=max(cached - less.cached_tokens, 0),
+        cache_write_tokens=max(written - less.cache_write_tokens, 0),
+    )

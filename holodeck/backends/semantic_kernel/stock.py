@@ -1,6 +1,7 @@
 """Asks any of Semantic Kernel's own chat services, and reads its chunks as our events."""
 
 import asyncio
+import json
 from base64 import b64decode, b64encode
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
@@ -184,6 +185,8 @@ class StockModel:
             return errors.BrokenReplyError(str(ours)) if broken and ours.retriable else ours
         cause = next((c for c in reversed(_causes(error)) if str(c)), error)
         said = redact(self._agent, f"{type(cause).__name__}: {cause}")[:500]
+        if isinstance(cause, json.JSONDecodeError) and not reply.answering:  # Such as a login page.
+            return errors.ProviderSetupError(f"{self._name} failed: its answer is not JSON.")
         if not is_network_error(error):
             return errors.BackendSessionError(f"{self._name} failed. {said}")
         if reply.answering:
@@ -204,6 +207,11 @@ def rejection_in(error: BaseException) -> failures.RejectionError | None:
             body = getattr(cause, "body", None) or getattr(cause, "details", None) or str(cause)
             headers = getattr(getattr(cause, "response", None), "headers", None)
             return failures.RejectionError(status, body, headers)
+        if isinstance(body := getattr(cause, "body", None), dict):  # An error inside a stream.
+            return failures.RejectionError(None, body)
+        match getattr(cause, "response", None):
+            case {"ResponseMetadata": {"HTTPStatusCode": int(status)}}:  # Amazon's SDK
+                return failures.RejectionError(status if status >= 400 else None, str(cause))
     return None
 
 

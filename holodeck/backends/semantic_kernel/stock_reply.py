@@ -48,7 +48,8 @@ class Reply:
             sent, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
             cached = _count(usage, "prompt_tokens_details", "cached_tokens")
             thought = _count(usage, "completion_tokens_details", "reasoning_tokens")
-            self.usage = TokenUsage(sent, written, sent + written, cached, thought)
+            cache_write = _count(usage, "prompt_tokens_details", "cache_write_tokens")
+            self.usage = TokenUsage(sent, written, sent + written, cached, thought, cache_write)
 
     def _read_call(self, item: FunctionCallContent) -> None:
         call = self._call_at.get(item.index)

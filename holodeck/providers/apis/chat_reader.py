@@ -69,6 +69,7 @@ class _Choice(Struct, gc=False):
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
@@ -77,17 +78,19 @@ class _Usage(Struct, gc=False):
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
     def counted(self) -> TokenUsage:
         sent, written = self.prompt_tokens or 0, self.completion_tokens or 0
-        cached = (self.prompt_tokens_details or _Details()).cached_tokens
+        prompt = self.prompt_tokens_details or _Details()
         reasoning = (self.completion_tokens_details or _Details()).reasoning_tokens
         # Gemini and xAI count reasoning in the total alone.
         unlisted = max(0, (self.total_tokens or 0) - sent - written)
-        cached = cached or self.prompt_cache_hit_tokens
-        return usage(sent, written + unlisted, cached, reasoning or unlisted)
+        cached = prompt.cached_tokens or self.prompt_cache_hit_tokens  # DeepSeek
+        cache_write = prompt.cache_write_tokens or self.cache_creation_input_tokens  # LiteLLM
+        return usage(sent, written + unlisted, cached, reasoning or unlisted, cache_write)
 
 
 class _Chunk(Struct, gc=False):

@@ -109,7 +109,12 @@ class ReplyReader(ABC):
 
 
 def usage(
-    prompt: int | None, completion: int | None, cached: int | None, reasoning: int | None
+    prompt: int | None,
+    completion: int | None,
+    cached: int | None = None,
+    reasoning: int | None = None,
+    cache_write: int | None = None,
 ) -> TokenUsage:
     prompt, completion = prompt or 0, completion or 0
-    return TokenUsage(prompt, completion, prompt + completion, cached or 0, reasoning or 0)
+    parts = cached or 0, reasoning or 0, cache_write or 0
+    return TokenUsage(prompt, completion, prompt + completion, *parts)

@@ -39,6 +39,7 @@ class Item(Struct, omit_defaults=True):
 
 class _Details(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
@@ -126,9 +127,10 @@ class ResponsesReader(ReplyReader):
             for item in msgspec.json.decode(response.output, type=list[Item] | None) or ():
                 pieces += self._take_item(item)
         if used := response.usage:
-            cached = (used.input_tokens_details or _Details()).cached_tokens
+            prompt = used.input_tokens_details or _Details()
             reasoning = (used.output_tokens_details or _Details()).reasoning_tokens
-            self.usage = usage(used.input_tokens, used.output_tokens, cached, reasoning)
+            parts = prompt.cached_tokens, reasoning, prompt.cache_write_tokens
+            self.usage = usage(used.input_tokens, used.output_tokens, *parts)
         cut = kind == "response.incomplete" or response.status == "incomplete"
         filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
         self._finish_reason = (

@@ -6,6 +6,8 @@ from holodeck.backends import BackendSessionError, BackendTimeoutError
 from holodeck.messages.errors import (
     BrokenReplyError,
     ContextOverflowError,
+    MessageRejectedError,
+    ProviderSetupError,
     ProviderUnavailableError,
 )
 from tests.backends.claude.backend_alone import converse
@@ -13,15 +15,24 @@ from tests.support.model import Call, Cut, Hold, Refuse, StreamError, Think
 from tests.support.ports import free_port
 
 BASH = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
+EMPTY_BALANCE = "Your credit balance is too low to access the Anthropic API."
+SPEND_LIMIT = "You have reached your specified API usage limits."
 PAGE = "<html><head><title>502 Bad Gateway</title></head><body><hr>nginx</body></html>"
+FILTERED = "Output blocked by content filtering policy"
 TOO_LONG = "prompt is too long: 200010 tokens > 200000 maximum"
 
 
 @pytest.mark.parametrize(
     ("steps", "kind", "reason"),
     [
-        ([Refuse(401, "Wrong key")], BackendSessionError, "Wrong key"),
-        ([Refuse(400, "Bad schema")], BackendSessionError, "answered 400: Bad schema"),
+        ([Refuse(401, "Wrong key")], ProviderSetupError, "Wrong key"),
+        ([Refuse(404, "model: claude")], ProviderSetupError, "may not exist"),
+        ([Refuse(400, "This organization has been disabled.")], ProviderSetupError, "disabled"),
+        ([Refuse(400, "tools.0.input_schema: Bad")], ProviderSetupError, "answered 400: tools"),
+        ([Refuse(400, "Unheard of")], MessageRejectedError, "answered 400: Unheard of"),
+        ([Refuse(400, "Could not process image")], MessageRejectedError, "image"),
+        ([StreamError(FILTERED, "invalid_request_error")], MessageRejectedError, FILTERED),
+        (["So", StreamError(FILTERED, "invalid_request_error")], MessageRejectedError, FILTERED),
         ([Refuse(400, TOO_LONG)], ContextOverflowError, "too long"),
         ([Refuse(429, "too many tokens")], ProviderUnavailableError, "429: too many tokens"),
         ([Refuse(502, "", body=PAGE)], ProviderUnavailableError, r"^[^<]*502: Bad Gateway[^<]*$"),
@@ -45,6 +56,15 @@ async def test_a_provider_out_of_reach_is_unavailable(write_agent):
     path = write_agent("anthropic", model={"endpoint": f"http://127.0.0.1:{free_port()}"})
     with pytest.raises(ProviderUnavailableError, match="cannot be reached"):
         await converse(path, [], ["Hello"])
+
+
+@pytest.mark.parametrize("said", [EMPTY_BALANCE, SPEND_LIMIT])
+async def test_an_account_that_is_out_of_money_gives_way_to_the_fallback(claude, model, said):
+    refusal = Refuse(400, said)
+    model.otherwise = lambda request: ["Spare."] if request.body["model"] == "spare" else [refusal]
+    spare = {"provider": "openai", "name": "spare"}
+    async with claude({"model": {"fallback": [spare]}}) as runtime:
+        assert (await runtime.session().send("Hello")).content == "Spare."
 
 
 async def test_a_fallback_is_not_kept_waiting_by_retries(claude, model):

@@ -8,7 +8,6 @@ import pytest
 from holodeck import ClientTool, File, Message, Runtime
 from holodeck.backends import (
     BackendInitError,
-    BackendSessionError,
     BackendTimeoutError,
     ModelReply,
     Reasoning,
@@ -21,6 +20,7 @@ from holodeck.backends.protocols import PastTurn
 from holodeck.messages.errors import (
     BrokenReplyError,
     ContextOverflowError,
+    ProviderSetupError,
     ProviderUnavailableError,
 )
 from holodeck.messages.values import Signature
@@ -151,13 +151,13 @@ async def test_a_reply_says_why_it_ended(open_session, write_google, model):
 @pytest.mark.parametrize(
     ("steps", "kind", "said"),
     [
-        ([Refuse(400, f"API key not valid: {KEY}")], BackendSessionError, "google answered 400"),
+        ([Refuse(400, f"API key not valid: {KEY}")], ProviderSetupError, "google answered 400"),
         ([Refuse(429, "Too many tokens")], ProviderUnavailableError, "answered 429"),
         ([Refuse(400, OVERFLOW)], ContextOverflowError, "input token count"),
         (["Well", StreamError("Oops")], BrokenReplyError, "Oops"),
         (["Well", Cut()], BrokenReplyError, "stopped before the reply was complete"),
         ([Finish("MALFORMED_FUNCTION_CALL")], BrokenReplyError, "MALFORMED_FUNCTION_CALL"),
-        ([b"<html>Log in</html>\n", Cut()], BackendSessionError, "google failed"),
+        ([b"<html>Log in</html>\n", Cut()], ProviderSetupError, "google failed"),
         (["Well", Hold()], BackendTimeoutError, "llm_timeout"),
     ],
 )
