@@ -14,6 +14,13 @@ VARIABLES = {
     "anthropic": {"api_key": "ANTHROPIC_API_KEY", "endpoint": "ANTHROPIC_BASE_URL"},
 }
 SECOND_NAMES = {"GEMINI_API_KEY": "GOOGLE_API_KEY"}
+_HOSTS = {
+    "openai": r"([\w-]+\.)?api\.openai\.com",
+    "azure_openai": r"[\w-]+\.((openai|cognitiveservices|services\.ai)\.azure"
+    r"|api\.cognitive\.microsoft)\.(com|us|cn)",
+    "google": r"generativelanguage\.googleapis\.com",
+    "anthropic": r"api\.anthropic\.com",
+}
 
 # Each way of reaching Claude needs one variable from each of its groups.
 _CLAUDE_NEEDS: dict[str, list[tuple[str, ...]]] = {
@@ -55,6 +62,10 @@ def variables_of(model: Model) -> set[str]:
 def require_credentials(agent: Agent, model: Model | None = None) -> None:
     """Raise `BackendInitError` unless `model`, by default the agent's, has all that it needs."""
     model = model or agent.model
+    if model.is_elsewhere and _needs_key(model) and not (model.api_key or model.unset_variables):
+        raise BackendInitError(
+            f"The endpoint of {model.name} needs a key. {how_to_send_key(model)}"
+        )
     if missing := _missing(model, agent.environment):
         names = " and ".join(" or ".join(group) for group in missing)
         verb, pronoun = ("is", "it") if len(missing) == 1 else ("are", "them")
@@ -62,6 +73,19 @@ def require_credentials(agent: Agent, model: Model | None = None) -> None:
             f"{names} {verb} not set, and the {model.provider} provider needs {pronoun}. "
             f"Set {pronoun} in the shell, or add {missing[0][0]}=... to {agent.folder / '.env'}."
         )
+
+
+def how_to_send_key(model: Model) -> str:
+    """For a model with no key."""
+    usual = VARIABLES.get(model.provider, {}).get("api_key")
+    if model.auth_provider == "oauth_token":
+        usual = "CLAUDE_CODE_OAUTH_TOKEN"
+    if not (usual and model.is_elsewhere):
+        return "Give it an `api_key`."
+    return (
+        f"{usual} goes only to its own provider. Give this model an `api_key`, "
+        f'or `api_key: "${{{usual}}}"` to send that one on purpose.'
+    )
 
 
 def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ...]]:
@@ -74,10 +98,12 @@ def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ..
         missing.append((names["endpoint"],))
     if model.provider == "anthropic" and model.auth_provider in _CLAUDE_NEEDS:
         groups = _CLAUDE_NEEDS[model.auth_provider]
-        if not (model.auth_provider == "custom" and model.api_key):
+        is_given_token = model.auth_provider == "oauth_token" and model.is_elsewhere
+        if not (model.api_key and (model.auth_provider == "custom" or is_given_token)):
             missing += [group for group in groups if environment.keys().isdisjoint(group)]
     elif model.provider == "anthropic" and model.auth_provider is None:
-        if not (model.api_key or "CLAUDE_CODE_OAUTH_TOKEN" in environment):
+        needs_none = model.is_elsewhere and not model.unset_variables
+        if not (model.api_key or needs_none or "CLAUDE_CODE_OAUTH_TOKEN" in environment):
             missing.append((names["api_key"], "CLAUDE_CODE_OAUTH_TOKEN"))
     elif _needs_key(model) and not model.api_key:
         missing.append((names["api_key"],))
@@ -86,8 +112,10 @@ def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ..
 
 def _needs_key(model: Model) -> bool:
     match model.provider:
-        case "ollama":
+        case "ollama" | "local":
             return False
+        case "anthropic":
+            return model.auth_provider in ("api_key", "oauth_token")
         case "azure_openai":
             return model.auth_provider != "entra_id"
         case "openai" if "api_key" not in model.unset_variables:
@@ -98,4 +126,17 @@ def _needs_key(model: Model) -> bool:
 
 def is_openai(endpoint: str) -> bool:
     """Whether this is OpenAI's own service, in any of its regions."""
-    return bool(re.match(r"https?://([\w-]+\.)?api\.openai\.com(:\d+)?(/|$)", endpoint, re.I))
+    return is_providers(endpoint, "openai")
+
+
+def is_providers(endpoint: str, provider: str, usual_endpoint: str | None = None) -> bool:
+    """Whether this is the provider's own service, or the address in its own variable."""
+    if usual_endpoint and lies_under(endpoint, usual_endpoint):
+        return True
+    host = _HOSTS.get(provider)
+    return bool(host and re.match(rf"https://{host}(:\d+)?([/?]|$)", endpoint, re.I))
+
+
+def lies_under(address: str, base: str) -> bool:
+    """The path counts too, since a gateway gives each provider a path of its own."""
+    return f"{address}/".startswith(f"{base.rstrip('/').removesuffix('/v1')}/")

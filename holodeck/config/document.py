@@ -18,6 +18,9 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_COLON = re.compile(r"\s*:")
+# Where a comment starts at the `#` of "order #7" or of "post it in #support".
+_HASH_AFTER_WORD = re.compile(r"(?<=[^\W\d]) #(\w)")
 
 
 class Node(Struct, frozen=True):
@@ -49,7 +52,7 @@ def read_document(path: Path, mistakes: list[str]) -> Node:
     """The file's root. Mistakes that leave it readable go to `mistakes`; others are raised."""
     text = read_text(path)
     try:
-        return _Parser(path, yaml.parse(text, _LOADER), mistakes).document()
+        return _Parser(path, text, mistakes).document()
     except yaml.MarkedYAMLError as error:
         raise ConfigError(_syntax_error(path, text, error)) from None
     except yaml.YAMLError:
@@ -83,12 +86,24 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
     return f"{path}:{line + 1}: this is not valid YAML: {problem}. {advice}"
 
 
+def _lone_key(typed: str, earlier: dict[str, Node]) -> str:
+    """In `{inline: Be brief, and be kind.}`, YAML takes what follows the comma for a key."""
+    if glued := re.match(r"(\w+):\S", typed):
+        return f"{glued[1]}: put a space after the colon."
+    if not earlier:
+        return "text that starts with '{' needs quotes."
+    advice = " Write a number without commas: 1000, or 2.5." * typed.isdigit()
+    cut = next(reversed(earlier))
+    return f"{cut}: inside {{ }}, a comma ends a value. Put text that holds one in quotes.{advice}"
+
+
 class _Parser:
     """Builds nodes from YAML's events, and counts what aliases would expand to."""
 
-    def __init__(self, path: Path, events: Iterator[yaml.Event], mistakes: list[str]) -> None:
+    def __init__(self, path: Path, text: str, mistakes: list[str]) -> None:
         self._path = str(path)
-        self._events = events
+        self._text = text
+        self._events: Iterator[yaml.Event] = yaml.parse(text, _LOADER)
         self._mistakes = mistakes
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}
         self._values = self._characters = self._deepest = 0
@@ -119,24 +134,35 @@ class _Parser:
         if isinstance(event, yaml.ScalarEvent):
             bare = not event.style and tag != "tag:yaml.org,2002:str"
             node = Node(None if bare and event.value in _NULLS else event.value, place, bare)
+            if (after := self._follows(event, _HASH_AFTER_WORD)) and (
+                " " in event.value or after[1].isdigit()
+            ):
+                self._mistakes.append(
+                    f"{place}: the text would end at its '#'. Put it in quotes, or put a space "
+                    "after the '#' if that starts a comment."
+                )
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node(list(self._children(depth)), place)
+            node = Node([self._node(item, depth + 1) for item in self._children()], place)
         else:
-            node = Node(self._mapping(self._children(depth)), place)
+            node = Node(self._mapping(depth + 1), place)
         if anchor := getattr(event, "anchor", None):
             size = self._values - values, self._characters - characters, self._deepest - depth
             self._anchors[anchor] = (node, *size)
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _children(self) -> Iterator[yaml.Event]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._node(event, depth + 1)
+            yield event
 
-    def _mapping(self, children: Iterator[Node]) -> dict[str, Node]:
+    def _follows(self, event: yaml.Event, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self._text, event.end_mark.index) if event.end_mark else None
+
+    def _mapping(self, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
-        for key, node in zip(children, children, strict=True):
+        for event in self._children():
+            key, node = self._node(event, depth), self._node(next(self._events), depth)
             if isinstance(key.value, dict | list):
                 self._mistakes.append(f"{key.place}: text that starts with '{{' needs quotes.")
             elif "\xa0" in (key.value or "") and key.bare:
@@ -144,9 +170,8 @@ class _Parser:
             elif key.value == "<<" and key.bare:
                 for source in reversed(node.items):
                     merged |= source.entries
-            elif key.bare and node.value is None and ":" in (key.value or ""):
-                name = str(key.value).partition(":")[0]
-                self._mistakes.append(f"{key.place}: {name}: put a space after the colon.")
+            elif node.value is None and not self._follows(event, _COLON):
+                self._mistakes.append(f"{key.place}: {_lone_key(key.value or '', own)}")
             elif (name := key.value or "null") in own:
                 first = own[name].place.rpartition(":")[2]
                 self._mistakes.append(

@@ -1,21 +1,35 @@
 """Gathers the variables that an agent sees, and fills them into `${VAR}` slots."""
 
 import io
-import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from holodeck.config.files import MAX_FILE_BYTES, read_text
+from holodeck.config.keys import keys_of
+from holodeck.config.schema import Execution
+from holodeck.config.unknown_keys import IGNORED
 from holodeck.messages.errors import ConfigError
 from holodeck.system import read_files, state_folder
 
-logger = logging.getLogger(__name__)
+PREFIX = "HOLODECK_"
+_SETTINGS = [
+    *("API_KEYS", "JWT_ISSUER", "ROLES", "STORE", "ATTACHMENT_HOSTS"),
+    *(key.upper() for key in (*keys_of(Execution), *sorted(IGNORED))),
+]
+_FAMILIES = ("JWT_", "NATS_", "POSTGRES_")
+"""The parts of the runtime that read these know their own names."""
+_SIGN_IN = (f"{PREFIX}API_KEYS", f"{PREFIX}JWT_ISSUER")
 
+_NAME = re.compile(r"\w[\w.-]*")
 _SLOT = re.compile(r"(\$?)\$\{ *([A-Za-z_]\w*) *(?::-([^{}]*))?\}")
+# A shell or Compose fills `$NAME` and `${NAME:?}`, and Python's readers of `.env` do not.
+_SHELL_SLOT = re.compile(r"(?<![\w$])\$(?:[A-Z][A-Z0-9_]{2,}\b|\{\w+:?[-?=+])")
+_SINGLE_QUOTED = re.compile(r"[^=]*=\s*'((?:\\.|[^'\\])*)'", re.DOTALL)
 
 
 def user_folder() -> Path:
@@ -28,36 +42,80 @@ def gather_variables(agent_folder: Path, shell: Mapping[str, str] | None = None)
     given = os.environ if shell is None else shell
     shell = {name: value for name, value in given.items() if value}
     found: dict[str, str] = {}
+    places = dict.fromkeys(given, "the shell")
     for folder in reversed(dict.fromkeys([agent_folder, Path.cwd(), user_folder()])):
         if (path := folder / ".env").is_dir():  # A virtual environment.
             continue
         read_files.note(path)
         if path.exists():
-            found |= read_variables(path, shell, found)
-    return found | shell
+            own = read_variables(path, shell, found)
+            places |= dict.fromkeys(own, str(path))
+            found |= {name: value for name, value in own.items() if value}
+    found |= shell
+    if mistakes := [*_lost_settings(places, found)]:
+        raise ConfigError("\n".join(mistakes))
+    return found
+
+
+def _lost_settings(places: Mapping[str, str], variables: Mapping[str, str]) -> Iterator[str]:
+    """A misspelt or empty `HOLODECK_API_KEYS` would leave a server with no sign-in."""
+    settings = [PREFIX + name for name in _SETTINGS]
+    families = tuple(PREFIX + family for family in _FAMILIES)
+    for name, place in places.items():
+        if name in _SIGN_IN and variables.keys().isdisjoint(_SIGN_IN):
+            yield f"{name} is empty in {place}, so nobody would sign in. Fill it, or remove it."
+        elif name not in settings and not name.startswith(families) and name in variables:
+            meant = get_close_matches(name[:100].upper(), settings, 1, 0.9)
+            # Platforms add names of their own to the shell, such as a service's HOLODECK_PORT.
+            if meant and (place != "the shell" or meant[0] not in variables):
+                yield f"{name}, in {place}, is no setting. Did you mean {meant[0]}?"
+            elif place != "the shell" and name.startswith(PREFIX):
+                yield f"{name}, in {place}, is no setting. Correct it, or name it without {PREFIX}."
 
 
 def read_variables(
     path: Path, above: Mapping[str, str], below: Mapping[str, str] = {}
 ) -> dict[str, str]:
     """A `.env` file's values. Its slots are filled from `above`, its own lines, then `below`."""
-    text = read_text(path)
     found: dict[str, str] = {}
     known = {**below, **above}
     room = MAX_FILE_BYTES
-    for binding in parse_stream(io.StringIO(text)):
-        if binding.error or (binding.key and binding.value is None):
-            typed = binding.original.string
-            line = binding.original.line + typed[: len(typed) - len(typed.lstrip())].count("\n")
-            logger.warning("%s:%d: this line is not NAME=value, so it is skipped.", path, line)
-        elif binding.key and binding.value:
-            room -= sum(len(known.get(name, "")) for _, name, _ in _SLOT.findall(binding.value))
-            if room < 0:
-                raise ConfigError(f"{path}: its variables expand past {MAX_FILE_BYTES >> 20} MB.")
-            if value := fill(binding.value, known)[0]:
-                found[binding.key] = value
-                known[binding.key] = above.get(binding.key, value)
+    for place, name, value in _assignments(path):
+        if name in above:
+            found[name] = above[name]
+            continue
+        room -= sum(len(known.get(slot, "")) for _, slot, _ in _SLOT.findall(value))
+        if room < 0:
+            raise ConfigError(f"{path}: its variables expand past {MAX_FILE_BYTES >> 20} MB.")
+        value, unset = fill(value, known)
+        if unset:
+            raise ConfigError(
+                f"{place}: {name} needs the variable {unset[0]}, which is not set. Set it in the "
+                "shell or on an earlier line, or put the value in single quotes if it is text."
+            )
+        if value:
+            found[name] = known[name] = value
+        found.setdefault(name, "")
     return found
+
+
+def _assignments(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Each line's place, name and value. No message quotes a line, as it may hold a key."""
+    for name, value, (typed, line), is_broken in parse_stream(io.StringIO(read_text(path))):
+        line += typed[: len(typed) - len(typed.lstrip())].count("\n")
+        place = f"{path}:{line}"
+        if name is None and not is_broken:
+            continue
+        if name is None or value is None or not _NAME.fullmatch(name):
+            raise ConfigError(f"{place}: this line is not NAME=value. Correct it, or start with #.")
+        if quoted := _SINGLE_QUOTED.match(typed):
+            value = as_plain_text(quoted[1].replace("\\'", "'"))
+        elif _SHELL_SLOT.search(_SLOT.sub("", value)):
+            raise ConfigError(
+                f"{place}: write a variable in {name} as ${{NAME}} or ${{NAME:-default}}, "
+                "or put the value in single quotes if its $ is text."
+            )
+        yield place, name, value
 
 
 def as_plain_text(text: str) -> str:

@@ -22,10 +22,8 @@ class Key(Struct, frozen=True):
     """The type that a user writes, where a preparer turns it into the field's."""
     fills: str | None = None
     """This key names a file of prose, whose text is the value of that other key."""
-    restricts: bool = False
-    """Losing it would let the agent do more, so a slip in it is an error and not a warning."""
     needs_value: bool = False
-    """Left blank, it is a mistake rather than its default."""
+    """Left blank, it is a mistake, since its default restricts nothing."""
 
 
 @cache

@@ -9,18 +9,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from holodeck.config import environment, schema
-from holodeck.config.document import read_document
+from holodeck.config.document import Node, read_document
 from holodeck.config.preparers import preparers
-from holodeck.config.reader import FloodError, Reader
-from holodeck.config.settings import read_settings, reject_misplaced_limits
+from holodeck.config.reader import INVALID, FloodError, Reader
+from holodeck.config.settings import read_settings
 from holodeck.config.team import with_team
-from holodeck.config.unknown_keys import restrictions
 from holodeck.messages.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
 _MOST_SHOWN = 50
-_OF_TESTS = re.compile("test|eval|metric", re.IGNORECASE)
+_ONLY_ON_CLAUDE = {"allowed_tools": "`disallowed_tools`", "max_budget_usd": "`limits`"}
+"""Restrictions that a fallback to another provider would escape, and what holds on all."""
 
 
 def load_agent(path: str | Path, *, shell: Mapping[str, str] | None = None) -> schema.Agent:
@@ -31,12 +31,7 @@ def load_agent(path: str | Path, *, shell: Mapping[str, str] | None = None) -> s
     path = Path(path).expanduser()
     if path.is_dir():
         path /= "agent.yaml"
-    agent = with_team(_load_one(path, shell), path, partial(_load_one, shell=shell))
-    for member in agent.team.values():
-        if member.schedules or member.limits.per_owner != schema.Limits().per_owner:
-            message = "%s: in this team, %s's schedules and limits.per_owner have no effect."
-            logger.warning(message, path, member.name)
-    return agent
+    return with_team(_load_one(path, shell), path, partial(_load_one, shell=shell))
 
 
 def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
@@ -45,14 +40,15 @@ def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
     if not root.entries:
         raise ConfigError(f"{path} describes no agent. It needs name, model and instructions.")
     folder = path.parent.resolve()
-    reader = Reader(folder, environment.gather_variables(folder, shell), restrictions(schema.Agent))
+    reader = Reader(folder, environment.gather_variables(folder, shell))
     reader.mistakes = mistakes
-    reader.preparers = preparers(read_settings(reader))
     try:
+        reader.preparers = preparers(read_settings(reader))
         agent: schema.Agent = reader.read(root, schema.Agent, "")
-        reject_misplaced_limits(reader, root)
+        if agent is not INVALID:
+            _reject_other_backends_keys(agent, root, reader)
     except FloodError as error:
-        raise ConfigError("\n".join([*_shown(mistakes or reader.warnings), str(error)])) from None
+        raise ConfigError("\n".join([*_shown(mistakes), str(error)])) from None
     for warning in _shown(reader.warnings):
         logger.warning("%s", warning)
     if reader.mistakes:
@@ -60,20 +56,37 @@ def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
     if reader.ignored:
         names = ", ".join(dict.fromkeys(reader.ignored))
         logger.warning("%s: these keys have no effect in this runtime: %s.", path, names)
-    _warn_of_idle_restrictions(agent, path)
-    unknown = [said for key, said in reader.unknown_keys.items() if _OF_TESTS.match(key)]
-    paths = tuple(dict.fromkeys(reader.paths))
-    return replace(agent, paths=paths, unknown_test_keys=tuple(_shown(unknown)))
-
-
-def _warn_of_idle_restrictions(agent: schema.Agent, path: Path) -> None:
-    forbidden = {"claude": agent.claude.disallowed_tools, "openai": agent.openai.disallowed_tools}
-    used, idle = (
-        ("claude", "openai") if agent.model.provider == "anthropic" else ("openai", "claude")
+    banned = tuple(dict.fromkeys(agent.claude.disallowed_tools + agent.openai.disallowed_tools))
+    return replace(
+        agent,
+        paths=tuple(dict.fromkeys(reader.paths)),
+        claude=replace(agent.claude, disallowed_tools=banned),
+        openai=replace(agent.openai, disallowed_tools=banned),
     )
-    if forbidden[idle] and not forbidden[used]:
-        message = "%s: %s.disallowed_tools does not apply to %s. Use %s.disallowed_tools."
-        logger.warning(message, path, idle, agent.model.provider, used)
+
+
+def _reject_other_backends_keys(agent: schema.Agent, root: Node, reader: Reader) -> None:
+    """A file that runs on either backend may give a key in both sections."""
+    models = (agent.model, *agent.model.fallback)
+    other = next((model for model in models if model.provider != "anthropic"), None)
+    is_used = {"claude": any(model.provider == "anthropic" for model in models), "openai": other}
+    given = {section: root.entries.get(section, Node({}, "")).entries for section in is_used}
+    has_prompt_tools = any(isinstance(tool, schema.PromptTool) for tool in agent.tools)
+    for section, twin in (("claude", "openai"), ("openai", "claude")):
+        own = getattr(agent, section)
+        for name, node in given[section].items():
+            key, default = f"{section}.{name}", getattr(type(own)(), name, None)
+            if name == "disallowed_tools" or getattr(own, name, None) == default:
+                continue
+            if name == "max_concurrent_sessions" and has_prompt_tools:
+                continue  # It caps those that ask Claude.
+            if other and name in _ONLY_ON_CLAUDE:
+                problem = f"cannot hold on {other.name} ({other.provider})"
+                reader.reject(node, key, f"{problem}. Use {_ONLY_ON_CLAUDE[name]}.")
+            elif not is_used[section] and name not in given[twin]:
+                has_twin = hasattr(getattr(agent, twin), name)
+                advice = f"Write `{twin}.{name}`." if has_twin else "Remove it."
+                reader.reject(node, key, f"has no effect on {agent.model.provider}. {advice}")
 
 
 def _shown(messages: list[str]) -> list[str]:

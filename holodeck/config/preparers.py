@@ -7,23 +7,19 @@ from typing import Any, get_args
 
 from holodeck.config import environment, schema
 from holodeck.config.cases import Case
-from holodeck.config.credentials import SECOND_NAMES, VARIABLES
+from holodeck.config.credentials import SECOND_NAMES, VARIABLES, is_providers, lies_under
 from holodeck.config.document import Node, read_document
 from holodeck.config.files import read_json_object, read_prose
 from holodeck.config.keys import keys_of, loose
 from holodeck.config.model_names import CURRENT_MODELS
-from holodeck.config.observability import Exporters, Observability
+from holodeck.config.observability import Exporter, Observability, OtlpExporter, PrometheusExporter
 from holodeck.config.reader import INVALID, Preparer, Reader
-from holodeck.config.scalars import BOOLEANS
 from holodeck.config.section import Text
 from holodeck.config.settings import Settings
 from holodeck.config.tools import Database
 from holodeck.config.unknown_keys import hint
 
 Prepared = tuple[dict[str, Node], dict[str, Any]]
-
-# Other frameworks' names for `approval: required`, as `loose` spells them.
-_CONFIRMATION = re.compile(r"(requires?|needs?|ask)?(user|human)?confirm(ation)?(required)?")
 
 
 def preparers(settings: Settings) -> dict[type, Preparer]:
@@ -35,8 +31,9 @@ def preparers(settings: Settings) -> dict[type, Preparer]:
         schema.McpTool: _mcp_tool,
         schema.PromptTool: _with_parameters,
         schema.FunctionTool: _with_parameters,
-        Observability: _observability,
-        Exporters: _exporters,
+        Observability: partial(_switchable, Observability),
+        OtlpExporter: partial(_switchable, OtlpExporter),
+        PrometheusExporter: partial(_switchable, PrometheusExporter),
     }
 
 
@@ -54,15 +51,14 @@ def _agent(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
     kinds = {loose(reader.peek(tool.entries.get("type"))) for tool in entries["tools"].items}
     searches = kinds & {"vectorstore", "hierarchicaldocument"}
     if not searches and reader.unset(entries.get("embedding_provider", Node(None, ""))):
-        del entries["embedding_provider"]
+        reader.check_unused(entries.pop("embedding_provider"), schema.Model, "embedding_provider")
     return entries, values
 
 
 def _instructions(reader: Reader, node: Node | None, root: Node) -> Any:
     entries = node.entries if node else {}
-    known = keys_of(schema.Instructions)
-    for name in entries.keys() - known.keys():
-        reader.unknown(entries[name], "instructions", name, known)
+    if node:
+        reader.check_names(node, "instructions", keys_of(schema.Instructions))
     if ("file" in entries) == ("inline" in entries):
         advice = "give either `file: instructions.md` or `inline: Some text` under it."
         return reader.reject(node or root, "instructions", advice)
@@ -99,6 +95,9 @@ def _response_format(reader: Reader, node: Node) -> Any:
         read = partial(read_document, mistakes=reader.mistakes)
         if (node := reader.from_file(node, "response_format", read)) is INVALID:
             return INVALID
+    # A JSON Schema takes any key, so a section that is indented too far would be lost in it.
+    for name in node.entries.keys() & keys_of(schema.Agent).keys() - {"name", "description"}:
+        reader.reject(node.entries[name], f"response_format.{name}", "must not be indented.")
     return reader.read(node, dict[str, Any], "response_format") or None
 
 
@@ -107,8 +106,9 @@ def _cases(reader: Reader, inline: Node | None, file: Node) -> Any:
     read = partial(read_document, mistakes=reader.mistakes)
     if (root := reader.from_file(file, "test_cases_file", read)) is INVALID:
         return INVALID
-    if isinstance(root.value, dict):
-        root = root.value.get("test_cases", root)
+    if isinstance(root.value, dict) and "test_cases" in root.value:
+        reader.check_names(root, "", ["test_cases"])
+        root = root.value["test_cases"]
     others = reader.read(root, tuple[Case, ...], "test_cases")
     return INVALID if INVALID in (own, others) else own + others
 
@@ -116,10 +116,11 @@ def _cases(reader: Reader, inline: Node | None, file: Node) -> Any:
 def _execution(settings: Settings, reader: Reader, node: Node) -> Node:
     if not isinstance(node.value, dict):
         return node
+    reader.check_unused(node, schema.Execution, "execution")
     from_variables = {
         name: Node(reader.variables[variable], variable, final=True)
         for name in keys_of(schema.Execution)
-        if (variable := f"HOLODECK_{name.upper()}") in reader.variables
+        if (variable := environment.PREFIX + name.upper()) in reader.variables
     }
     return Node(settings.execution | from_variables | node.entries, node.place)
 
@@ -127,8 +128,7 @@ def _execution(settings: Settings, reader: Reader, node: Node) -> Node:
 def _tools(settings: Settings, reader: Reader, node: Node) -> Node:
     names = _unique_names(reader, node, "tools")
     shared = [server for name, server in settings.mcp_servers.items() if name not in names]
-    tools = enumerate(node.items + shared)
-    return Node([_with_approval(reader, tool, f"tools[{n}]") for n, tool in tools], node.place)
+    return Node(node.items + shared, node.place)
 
 
 def _unique_names(reader: Reader, node: Node, key: str) -> set[str]:
@@ -140,24 +140,10 @@ def _unique_names(reader: Reader, node: Node, key: str) -> set[str]:
     return names
 
 
-def _with_approval(reader: Reader, tool: Node, key: str) -> Node:
-    """The tool with `requires_confirmation` or its like as `approval`. Only a plain no is none."""
-    if not isinstance(tool.value, dict):
-        return tool
-    entries = dict(tool.value)
-    for name in [name for name in tool.entries if _CONFIRMATION.fullmatch(loose(name))]:
-        given = entries.pop(name)
-        if BOOLEANS.get(reader.peek(given).lower(), True):
-            entries.setdefault("approval", Node("required", given.place))
-            reader.warn(given, f"{key}.{name}", "is taken as `approval: required`. Write that.")
-        else:
-            reader.warn(given, f"{key}.{name}", "has no effect. The key here is `approval`.")
-    return Node(entries, tool.place)
-
-
 def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
     given_provider, given_name = (reader.peek(node.entries.get(k)) for k in ("provider", "name"))
-    shared = settings.model(reader, given_provider, given_name)
+    blocks = settings.model(reader, given_provider, given_name)
+    shared = {name: value for block in blocks for name, value in block.items()}
     entries = shared | node.entries
     if objection := _fallback_objection(key):
         entries.pop("fallback", None)  # One from the settings is for the blocks that can have it.
@@ -167,8 +153,15 @@ def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
     if "provider" in shared and typed not in map(loose, get_args(schema.Provider)):
         entries["provider"] = shared["provider"]  # The file named a block by its key.
     provider = loose(reader.peek(entries.get("provider")))
-    standard = next((names for name, names in VARIABLES.items() if loose(name) == provider), {})
-    values: dict[str, Any] = {"unset_variables": {}}
+    provider = next((name for name in VARIABLES if loose(name) == provider), provider)
+    standard = {key: _variable(reader, name) for key, name in VARIABLES.get(provider, {}).items()}
+    address = reader.peek(entries.get("endpoint"))
+    is_elsewhere = bool(address) and not is_providers(address, provider, standard.get("endpoint"))
+    values: dict[str, Any] = {"unset_variables": {}, "is_elsewhere": is_elsewhere}
+    if is_elsewhere:
+        standard["api_key"] = None
+    if not _may_inherit_key(reader, [*blocks, node.entries], is_elsewhere=is_elsewhere):
+        entries.pop("api_key", None)
     if provider == "local" and "name" not in entries:
         values["name"] = "" if key == "embedding_provider" else CURRENT_MODELS["local"]
     for name in ("api_key", "endpoint"):
@@ -180,8 +173,18 @@ def _model(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
             # No other key or address may stand in for the one that the file asks for.
             values["unset_variables"][name] = unset[0]
         else:
-            values[name] = reader.peek(given) or _variable(reader, standard.get(name, ""))
+            values[name] = reader.peek(given) or standard.get(name)
     return entries, values
+
+
+def _may_inherit_key(reader: Reader, blocks: list[dict[str, Node]], *, is_elsewhere: bool) -> bool:
+    """A key in the settings is for their endpoint, and not for one that a nearer block names."""
+    endpoint, keys_endpoint = "", ""
+    for block in blocks:
+        endpoint = reader.peek(block.get("endpoint")) or endpoint
+        if "api_key" in block:
+            keys_endpoint = endpoint
+    return lies_under(endpoint, keys_endpoint) if keys_endpoint else not is_elsewhere
 
 
 def _fallback_objection(key: str) -> str | None:
@@ -206,7 +209,9 @@ def _mcp_tool(reader: Reader, node: Node, key: str) -> Prepared:
     read = partial(environment.read_variables, above={}, below=reader.variables)
     below = reader.from_file(entries["env_file"], f"{key}.env_file", read)
     above = reader.read(entries.pop("env", Node({}, "")), dict[str, str], f"{key}.env")
-    return entries, {"env": INVALID if INVALID in (below, above) else below | above}
+    if INVALID in (below, above):
+        return entries, {"env": INVALID}
+    return entries, {"env": {name: value for name, value in below.items() if value} | above}
 
 
 def _retrieval_tool(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
@@ -251,20 +256,16 @@ def _database(
     return None
 
 
-def _observability(reader: Reader, node: Node, key: str) -> Prepared:
-    entries = node.entries
-    if "enabled" in entries and reader.read(entries["enabled"], bool, f"{key}.enabled") is True:
+def _switchable(
+    section: type[Observability | Exporter], reader: Reader, node: Node, key: str
+) -> Prepared:
+    """A section that is off needs none of its variables."""
+    entries, is_on = node.entries, section().enabled
+    if "enabled" in entries and (
+        reader.peek(entries["enabled"]) or reader.unset(entries["enabled"])
+    ):
+        is_on = reader.read(entries["enabled"], bool, f"{key}.enabled") is True
+    if is_on:
         return entries, {}
-    # Nothing in a section that is off is needed.
+    reader.check_unused(node, section, key)
     return {name: child for name, child in entries.items() if not reader.unset(child)}, {}
-
-
-def _exporters(reader: Reader, node: Node, key: str) -> Prepared:
-    entries = node.entries
-    for name in keys_of(Exporters):
-        if name in entries and (unset := reader.unset(entries[name])):
-            exporter = entries.pop(name)
-            switch = exporter.entries.get("enabled", Node("true", ""))
-            if reader.unset(switch) or reader.read(switch, bool, f"{key}.{name}.enabled"):
-                reader.warn(exporter, f"{key}.{name}", f"is off, as {unset[0]} is not set.")
-    return entries, {}

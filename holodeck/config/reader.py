@@ -4,7 +4,7 @@ Variables are filled in as values are read, so one that nothing reads may stay u
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -13,14 +13,13 @@ from typing import Any, cast
 import msgspec
 from msgspec import inspect
 
-from holodeck.config import unknown_keys
 from holodeck.config.document import Node
 from holodeck.config.environment import fill
 from holodeck.config.files import read_prose
 from holodeck.config.keys import keys_of
 from holodeck.config.scalars import convert, either, wanted
-from holodeck.config.section import Section
-from holodeck.config.unknown_keys import hint as hint
+from holodeck.config.schema import Agent, Section
+from holodeck.config.unknown_keys import IGNORED, REFUSED, hint, sections_in, suggestion
 from holodeck.messages.errors import ConfigError
 
 INVALID: Any = object()
@@ -39,20 +38,15 @@ class FloodError(Exception):
 
 
 class Reader:
-    """Reads one agent's nodes. `restrictions` are the keys that must never be lost unseen."""
+    """Reads one agent's nodes."""
 
-    def __init__(
-        self, folder: Path, variables: Mapping[str, str], restrictions: Mapping[str, str]
-    ) -> None:
-        self._restrictions = restrictions
+    def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
         self.folder = folder
         self.variables = variables
         self.preparers: dict[type, Preparer] = {}
         self.mistakes: list[str] = []
         self.warnings: list[str] = []
         self.ignored: list[str] = []
-        self.unknown_keys: dict[str, str] = {}
-        """Those that were only warned of, each with what to say where they are an error."""
         self.paths: list[Path] = []
 
     def read(self, node: Node, kind: Any, key: str) -> Any:
@@ -69,11 +63,11 @@ class Reader:
 
     def warn(self, node: Node, key: str, message: str) -> None:
         self.warnings.append(f"{node.place}: {key}: {message}")
-        self._stop_a_flood()
 
     def reject(self, node: Node, key: str, message: str) -> Any:
         self.mistakes.append(f"{node.place}: {key}: {message}")
-        self._stop_a_flood()
+        if len(self.mistakes) > _MOST_PROBLEMS:
+            raise FloodError(f"Reading stopped after {_MOST_PROBLEMS:,} problems.")
         return INVALID
 
     def peek(self, node: Node | None) -> str:
@@ -89,42 +83,26 @@ class Reader:
         children = node.value if isinstance(node.value, list) else node.entries.values()
         return [name for child in children for name in self.unset(child)]
 
-    def unknown(
-        self, node: Node, parent: str, name: str, known: Iterable[str], *, strict: bool = False
-    ) -> None:
-        """Note a key that the section does not have."""
-        key, known = _join(parent, name), list(known)
-        if key in unknown_keys.REFUSED:
-            self.reject(node, key, unknown_keys.REFUSED[key])
-        elif name in unknown_keys.IGNORED:
-            self.ignored.append(name)
-        elif name.startswith("x-"):  # A place for anchors, as in Compose files.
-            return
-        elif advice := unknown_keys.restriction_advice(name, known, self._restrictions):
-            self.reject(node, key, f"unknown key, so it would restrict nothing. {advice}")
-        elif inner := self._restriction_in(node):
-            advice = f" {self._restrictions[inner]}" if strict else hint(name, known)
-            self.reject(node, key, f"unknown key, so its {inner} would be lost.{advice}")
-        elif strict:
-            advice = hint(name, known) or f" The keys here are {', '.join(known)}."
-            if node.value is None:
-                advice = " Inside { }, put text that holds a comma in quotes."
-                advice += " Write a number without commas: 1000, or 2.5." * name.isdigit()
-            self.reject(node, key, f"unknown key.{advice}")
-        else:
-            self.warn(node, key, f"unknown key, ignored.{hint(name, known)}")
-            self.unknown_keys[key] = f"{node.place}: {key}: unknown key.{hint(name, known)}"
+    def check_names(self, node: Node, key: str, known: Collection[str]) -> None:
+        """Refuse the mapping's keys that are not `known`."""
+        for name, child in node.value.items() if isinstance(node.value, dict) else ():
+            if name in known or name.startswith("x-"):  # A place for anchors, as in Compose files.
+                continue
+            if name in IGNORED:
+                self.ignored.append(name)
+            elif (dotted := _join(key, name)) in REFUSED:
+                self.reject(child, dotted, REFUSED[dotted])
+            else:
+                self.reject(child, dotted, f"unknown key.{suggestion(name, known, Agent)}")
 
-    def _restriction_in(self, node: Node) -> str | None:
-        for name, child in node.entries.items():
-            restricts = name in self._restrictions and name not in unknown_keys.EVERYDAY_WORDS
-            if found := name if restricts else self._restriction_in(child):
-                return found
-        return None
-
-    def _stop_a_flood(self) -> None:
-        if len(self.mistakes) + len(self.warnings) > _MOST_PROBLEMS:
-            raise FloodError(f"Reading stopped after {_MOST_PROBLEMS:,} problems.")
+    def check_unused(self, node: Node, section: type[msgspec.Struct], key: str) -> None:
+        """Refuse unknown keys in a section that is not read, so its variables may be unset."""
+        keys = keys_of(section)
+        for item in node.items:
+            self.check_names(item, key, keys)
+            for name in item.entries.keys() & keys.keys():
+                for inner in sections_in(keys[name][0].type):
+                    self.check_unused(item.entries[name], inner, _join(key, name))
 
     def _value(self, node: Node, kind: inspect.Type, key: str) -> Any:
         match kind:
@@ -171,12 +149,9 @@ class Reader:
         keys = keys_of(cls)
         known = [*keys, *filter(None, [kind.tag_field])]
         blanks = {name: child for name, child in node.value.items() if child.value is None}
+        self.check_names(Node(node.value | entries, node.place), key, known)
         for name, child in (blanks | entries).items():
-            if name not in known:
-                self.unknown(child, key, name, known, strict=cls.strict)
-            elif name == "approval" and child.value is None:
-                self.reject(child, _join(key, name), "is empty. Write `required`, or remove it.")
-            elif name in keys and not self._is_blank(child):
+            if name in keys and not self._is_blank(child):
                 values[name] = self._value(child, keys[name][0].type, _join(key, name))
             elif name in keys and keys[name][1].needs_value:
                 self._note_blank(child, _join(key, name))

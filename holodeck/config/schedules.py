@@ -1,7 +1,9 @@
 """The `schedules` section of an agent file: messages that a server sends by the clock."""
 
+import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar
+from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -13,12 +15,20 @@ from holodeck.messages.errors import InvalidRequestError
 from holodeck.messages.keys import check_id
 
 _CRON_FORM = 'Give minute, hour, day, month and weekday in quotes, such as "0 9 * * MON-FRI".'
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_FIELDS: list[tuple[range, tuple[str, ...]]] = [
+    (range(60), ()),
+    (range(24), ()),
+    (range(1, 32), ()),
+    (range(1, 13), _MONTHS),
+    (range(7), _WEEKDAYS),
+]
+"""The numbers that each of cron's fields takes, and their names."""
 
 
 class Schedule(Section, frozen=True, kw_only=True):
     """A message that `holodeck serve` sends at each tick."""
-
-    strict: ClassVar[bool] = True  # Without its `timezone`, it would fire at the wrong hour.
 
     name: Annotated[Text, Key("Unique among the agent's schedules.")]
     cron: Annotated[Text, Key('Minute, hour, day, month and weekday, such as "0 9 * * MON-FRI".')]
@@ -46,10 +56,22 @@ def _cron_objection(cron: str) -> str | None:
     try:
         first_tick = next(CronSim(cron, datetime.now(UTC)), None)
     except CronSimError as error:
+        if advice := next(_backward_ranges(cron), None):
+            return advice
         return f"its {str(error).removeprefix('Bad ')} can never match. {_CRON_FORM}"
     except ValueError:
         return f"has too long a number. {_CRON_FORM}"
     return None if first_tick else "never fires: no date has that day, month and weekday."
+
+
+def _backward_ranges(cron: str) -> Iterator[str]:
+    """Cron's week starts on Sunday, so `SAT-SUN` runs backward, as the hours `22-2` do."""
+    for field, (numbers, names) in zip(cron.upper().split(), _FIELDS, strict=True):
+        for first, last, step in re.findall(r"(\w+)-(\w+)(?:/([1-9]\d?))?", field):
+            values = [*names] if first in names else [*map(str, numbers)]
+            if first in values and last in values[: (start := values.index(first))]:
+                meant = (values[start:] + values[: values.index(last) + 1])[:: int(step or 1)]
+                yield f"the range {first}-{last} runs backward. Write {','.join(meant)}."
 
 
 def _timezone_objection(name: str) -> str | None:

@@ -42,8 +42,6 @@ class Execution(Section, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=10_000_000)] | None,
         Key("The longest message: 10,000 characters if unset, and on /v1 no limit."),
     ] = None
-    cache_enabled: Annotated[bool, Key("No effect: downloads are not cached.")] = True
-    cache_dir: Annotated[Path | None, Key("No effect: downloads are not cached.")] = None
     verbose: Annotated[bool, Key("As the flag --verbose.")] = False
     quiet: Annotated[bool, Key("As the flag --quiet.")] = False
     parallel_test_cases: Annotated[Count, Key("How many test cases run at once.")] = 1
@@ -72,9 +70,7 @@ class OpenAI(Section, frozen=True, kw_only=True):
 
     max_turns: Annotated[Count, Key("The most tool rounds in one turn.")] = 20
     effort: Annotated[str | None, Key("How hard the model reasons, such as low or high.")] = None
-    disallowed_tools: Annotated[
-        tuple[str, ...], Key("Tools that are never offered.", restricts=True)
-    ] = ()
+    disallowed_tools: Annotated[tuple[str, ...], Key("Tools that are never offered.")] = ()
 
     def mistakes(self) -> Mistakes:
         return run_together("disallowed_tools", self.disallowed_tools, ",; ")
@@ -91,9 +87,7 @@ class Bash(Section, frozen=True, kw_only=True):
     """Claude's shell."""
 
     enabled: Annotated[bool, Key("Whether Claude may run commands.")] = False
-    excluded_commands: Annotated[
-        tuple[str, ...], Key("Commands that are denied.", restricts=True)
-    ] = ()
+    excluded_commands: Annotated[tuple[str, ...], Key("Commands that are denied.")] = ()
 
     def mistakes(self) -> Mistakes:
         return run_together("excluded_commands", self.excluded_commands, ",")
@@ -126,7 +120,7 @@ class Claude(Section, frozen=True, kw_only=True):
 
     permission_mode: Annotated[
         Literal["manual", "acceptEdits", "acceptAll"],
-        Key("Which built-in tools ask a person first.", restricts=True),
+        Key("Which built-in tools ask a person first."),
     ] = "manual"
     max_concurrent_sessions: Annotated[_Sessions, Key("The most live subprocesses.")] = 10
     max_turns: Annotated[Count | None, Key("The most model requests in one turn.")] = None
@@ -137,12 +131,8 @@ class Claude(Section, frozen=True, kw_only=True):
     web_search: Annotated[bool, Key("Turns on WebSearch.")] = False
     bash: Annotated[Bash, Key("The Bash tool.")] = Bash()
     file_system: Annotated[FileSystem, Key("The file tools.")] = FileSystem()
-    allowed_tools: Annotated[
-        tuple[str, ...] | None, Key("The only tools that are offered.", restricts=True)
-    ] = None
-    disallowed_tools: Annotated[
-        tuple[str, ...], Key("Tools that are never offered.", restricts=True)
-    ] = ()
+    allowed_tools: Annotated[tuple[str, ...] | None, Key("The only tools that are offered.")] = None
+    disallowed_tools: Annotated[tuple[str, ...], Key("Tools that are never offered.")] = ()
     agents: Annotated[dict[str, Subagent], Key("Subagents, by name.")] = EMPTY
     effort: Annotated[str | None, Key("How hard the model reasons, such as low or high.")] = None
     max_budget_usd: Annotated[Positive | None, Key("The most that a conversation costs.")] = None
@@ -189,14 +179,12 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
-    limits: Annotated[Limits, Key("Caps on spend.", restricts=True, needs_value=True)] = Limits()
+    limits: Annotated[Limits, Key("Caps on spend.", needs_value=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
     test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()
     test_cases_file: Annotated[Path | None, Key("A YAML file of further test cases.")] = None
     evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
-    unknown_test_keys: tuple[str, ...] = ()
-    """A sentence for each key among the cases and metrics that was ignored."""
 
     def mistakes(self) -> Mistakes:
         if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):

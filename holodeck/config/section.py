@@ -1,7 +1,7 @@
 """What the sections of an agent file share: their base, their kinds of number and a model block."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -30,9 +30,6 @@ Mistakes = Iterator[tuple[str, str]]
 class Section(Struct, frozen=True, kw_only=True):
     """A mapping in the agent file. Its keys are the fields that have a `Key`."""
 
-    strict: ClassVar[bool] = False
-    """Whether an unknown key is an error here, since going on without it could do harm."""
-
     def mistakes(self) -> Mistakes:
         """What is wrong here although each value has the right type."""
         yield from ()
@@ -47,8 +44,6 @@ def run_together(key: str, names: tuple[str, ...] | None, separators: str) -> Mi
 
 class Price(Section, frozen=True, kw_only=True):
     """Dollars for a million tokens."""
-
-    strict: ClassVar[bool] = True  # `{input: 2,5}` is 2, and a key named 5.
 
     input: Annotated[NonNegative, Key("Of the prompt.")]
     output: Annotated[NonNegative, Key("Of the reply, reasoning included.")]
@@ -76,6 +71,8 @@ class Model(Section, frozen=True, kw_only=True):
     price: Annotated[Price | None, Key("What it costs, if not its list price.")] = None
     unset_variables: dict[str, str] = {}
     """For `api_key` and `endpoint`, the variable that the file names and that is not set."""
+    is_elsewhere: bool = False
+    """Its `endpoint` is not the provider's, so none of the provider's variables may go there."""
 
     def mistakes(self) -> Mistakes:
         if self.auth_provider == "entra_id" and self.provider != "azure_openai":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from holodeck.config.schema import Agent, AgentTool
 from holodeck.messages.errors import ConfigError
@@ -28,7 +28,8 @@ def with_team(top: Agent, path: Path, load: Callable[[Path], Agent]) -> Agent:
             unread.append(members[file])
     if not any(_files(top)):
         return top
-    if mistakes := [*_shared_names(members), *_circle(members), *_unpriced(top, members)]:
+    mistakes = [*_shared_names(members), *_circle(members), *_unpriced(top, members)]
+    if mistakes := [*mistakes, *_only_for_the_top(top, members)]:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes))
     first, *others = (_introduced(agent, members) for agent in members.values())
     return replace(first, team={agent.name: agent for agent in others})
@@ -81,6 +82,18 @@ def _circle(members: Mapping[Path, Agent]) -> Iterator[str]:
     except CycleError as error:
         circle = " -> ".join(members[file].name for file in reversed(error.args[1]))
         yield f"these agents delegate in a circle: {circle}. Only handoffs may lead back."
+
+
+def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
+    """Owners and the clock reach a team through its top agent alone."""
+    held = asdict(top.limits.per_owner)
+    for agent in members.values():
+        advice = f"in the agent {agent.name}, it would have no effect. Put it in {top.name}'s file."
+        for name, limit in asdict(agent.limits.per_owner).items():
+            if limit and not (held[name] and held[name] <= limit):
+                yield f"limits.per_owner.{name}: {advice}"
+        if agent.schedules and agent is not top:
+            yield f"schedules: {advice}"
 
 
 def _unpriced(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:

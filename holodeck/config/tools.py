@@ -38,11 +38,9 @@ class _NotGiven(tuple[str, ...]):
 class ApprovalRule(Section, frozen=True, kw_only=True):
     """Who must consent to a call, and when."""
 
-    strict: ClassVar[bool] = True
-
     approvers: Annotated[
         tuple[Text, ...],
-        Key("The roles that may answer, in place of the user.", restricts=True, needs_value=True),
+        Key("The roles that may answer, in place of the user.", needs_value=True),
     ] = _NotGiven()
     unless: Annotated[
         dict[str, Any],  # Read as any value, so that an argument left blank is not just dropped.
@@ -72,7 +70,7 @@ class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
     description: Annotated[str, Key("What the model is told of the tool.")] = ""
     approval: Annotated[
         Literal["required"] | ApprovalRule | None,
-        Key("A person must consent to each call.", restricts=True),
+        Key("A person must consent to each call.", needs_value=True),
     ] = None
     recovery: Annotated[
         Literal["rerun"] | None, Key("A call that a crash cut off is safe to run again.")
@@ -94,8 +92,6 @@ class FunctionTool(ToolConfig, frozen=True, kw_only=True, tag="function"):
 
 class OAuth(Section, frozen=True, kw_only=True):
     """How to get tokens for a remote MCP server."""
-
-    strict: ClassVar[bool] = True  # Without its `scopes`, a token would have all that are offered.
 
     grant: Annotated[
         Literal["authorization_code", "client_credentials"],
@@ -178,8 +174,6 @@ class PromptTool(ToolConfig, frozen=True, kw_only=True, tag="prompt"):
 
 class OpenApiTool(ToolConfig, frozen=True, kw_only=True, tag="openapi"):
     """The operations of a REST API."""
-
-    strict: ClassVar[bool] = True  # Without its `operations`, every one would be offered.
 
     spec: Annotated[Text, Key("The OpenAPI document: a URL, or a path from the agent's folder.")]
     url: Annotated[str | None, Key("The API's address, if not the one in the document.")] = None

@@ -1,21 +1,23 @@
-"""What to say of a key that no section has: nothing, a warning or an error."""
+"""What to suggest for a key that its section does not have, and HoloDeck 0.7's that we lack."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 
 from msgspec import Struct, inspect
 
 from holodeck.config.keys import keys_of, loose
+from holodeck.config.scalars import either
 
 IGNORED = frozenset(
     {
         "allow_unsafe",
         "azure_monitor",
+        "cache_dir",
+        "cache_directory",
+        "cache_enabled",
         "context_model",
         "contextual_embeddings",
-        "database",
         "defer_loading",
         "deployment",
         "document_domain",
@@ -26,38 +28,12 @@ IGNORED = frozenset(
         "tool_filtering",
     }
 )
-"""HoloDeck's keys that have no effect here."""
+"""HoloDeck 0.7's keys that have no effect here."""
 
 REFUSED = {
     "openai.permissions": "cannot be honoured. Use `openai.disallowed_tools` or `approval`.",
     "claude.permissions": "cannot be honoured. Use `claude.disallowed_tools` or `approval`.",
 }
-
-_SOUNDS_RESTRICTING = re.compile(r"(dis)?allowed|den(y|ied)|blocked|excluded|forbid|permission")
-EVERYDAY_WORDS = frozenset({"limits", "tokens"})
-"""Restricting keys that other things resemble, such as a search's `limit` or a server's `token`."""
-
-
-@cache
-def restrictions(root: type[Struct]) -> dict[str, str]:
-    """The keys that restrict the agent, each with a sentence on where it belongs."""
-    places: dict[str, set[str]] = {}
-    for name, place in _restricting_keys(inspect.type_info(root), "", ()):
-        places.setdefault(name, set()).add(place)
-    return {name: _where_to_put(name, sorted(places[name])) for name in sorted(places)}
-
-
-def restriction_advice(name: str, known: list[str], restricting: Mapping[str, str]) -> str | None:
-    """What to write instead, if an unknown key looks as if it were meant to restrict something."""
-    elsewhere = [key for key in restricting if key not in EVERYDAY_WORDS or key == loose(name)]
-    candidates = {loose(key): key for key in [*known, *elsewhere]}
-    close = get_close_matches(loose(name[:100]), candidates, 1, 0.75)
-    meant = "approval" if "approv" in name.lower() else candidates[close[0]] if close else None
-    if meant and meant in restricting:
-        return f"Did you mean {meant}?" if meant in known else restricting[meant]
-    if meant is None and _SOUNDS_RESTRICTING.match(name.lower()):
-        return f"The keys that restrict are {', '.join(restricting)}."
-    return None
 
 
 def hint(typed: str, known: Iterable[str]) -> str:
@@ -66,26 +42,38 @@ def hint(typed: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def _restricting_keys(
-    kind: inspect.Type, place: str, above: tuple[type, ...]
-) -> Iterator[tuple[str, str]]:
+def suggestion(name: str, known: Collection[str], root: type[Struct]) -> str:
+    """The nearest of `known`, and the sections below `root` that do have such a key."""
+    advice = hint(name, known)
+    if places := _places(root).get(loose(name)):
+        advice += f" It belongs {either(places)}."
+    return advice or f" The keys here are {', '.join(known)}."
+
+
+@cache
+def _places(root: type[Struct]) -> dict[str, list[str]]:
+    """Where each key can stand. A section that stands in several places counts at its first."""
+    places: dict[str, dict[str, None]] = {}
+    paths = {root: ""}
+    for section in (unread := [root]):
+        path = paths[section]
+        for name, (field, _) in keys_of(section).items():
+            place = f"under `{path}`" if path else "in the agent file, not indented"
+            places.setdefault(loose(name), {})[place] = None
+            for inner in sections_in(field.type):
+                if inner not in paths:
+                    paths[inner] = f"{path}.{name}".lstrip(".")
+                    unread.append(inner)
+    return {name: [*found] for name, found in places.items()}
+
+
+def sections_in(kind: inspect.Type) -> Iterator[type[Struct]]:
+    """The sections that a value of this type can be, or be a list of."""
     match kind:
-        case inspect.StructType() if kind.cls not in above:
-            for name, (field, key) in keys_of(kind.cls).items():
-                if key.restricts:
-                    yield name, place
-                inside = f"{place}.{name}".lstrip(".")
-                yield from _restricting_keys(field.type, inside, (*above, kind.cls))
+        case inspect.StructType():
+            yield kind.cls
         case inspect.UnionType():
             for option in kind.types:
-                yield from _restricting_keys(option, place, above)
+                yield from sections_in(option)
         case inspect.VarTupleType():
-            yield from _restricting_keys(kind.item_type, f"{place}[]", above)
-
-
-def _where_to_put(name: str, places: list[str]) -> str:
-    if places == [""]:
-        return f"Put `{name}` in the agent file, and do not indent it."
-    if places[0].endswith("[]"):
-        return f"Put `{name}` on each of the `{places[0][:-2]}` that needs it."
-    return f"Put `{name}` under {' or '.join(f'`{place}`' for place in places)}."
+            yield from sections_in(kind.item_type)

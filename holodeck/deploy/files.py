@@ -72,8 +72,7 @@ class AgentFiles:
             if path.suffix == ".py" and not any(map(path.is_relative_to, self._folders)):
                 self._add(path.parent, only=".py")  # It may import its neighbours.
             return
-        if path != member.execution.cache_dir:
-            self.warnings.append(f"{member.name} names {typed}, which {problem}.")
+        self.warnings.append(f"{member.name} names {typed}, which {problem}.")
 
     def _add(self, path: Path, above: tuple[Path, ...] = (), only: str = "") -> None:
         """Links are followed, as the agent would follow them, but not in a circle."""

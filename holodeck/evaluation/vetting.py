@@ -35,8 +35,6 @@ def mistakes_in_cases(agent: Agent, *, strict: bool) -> Iterator[str]:
                 f"Case {case.name} checks nothing. Give it `expected_tools`, `forbidden_tools`, a "
                 "limit or `evaluations`. Only a metric reads its `ground_truth`."
             )
-    if strict:
-        yield from agent.unknown_test_keys
 
 
 def unknown_tools(agent: Agent, offered: Collection[str]) -> Iterator[str]:

@@ -146,7 +146,8 @@ def _headers(url: URL, model: Model, agent: Agent) -> dict[str, str]:
         login = b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
         headers["Authorization"] = f"Basic {login}"
     for variable, header in _ACCOUNT_HEADERS.items():
-        if model.provider == "openai" and (value := agent.environment.get(variable)):
+        value = agent.environment.get(variable)
+        if value and model.provider == "openai" and not model.is_elsewhere:
             headers[header] = value
     return headers
 

@@ -41,7 +41,8 @@ async def test_one_turn_proves_a_working_model(write_agent, model, provider, tmp
     model.wires[GeminiWire.PATH] = GeminiWire
     model.otherwise = capable
     built_ins = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
-    agent = write_agent(provider, functions=TOOLS, response_format=SCHEMA, claude=built_ins)
+    claude = built_ins if provider == "anthropic" else {}
+    agent = write_agent(provider, functions=TOOLS, response_format=SCHEMA, claude=claude)
     [findings] = (await check_live(load_agent(agent))).values()
     assert outcomes(findings) == "key:works model:works tools:works schema:works"
     asking, _ = model.requests

@@ -48,16 +48,92 @@ def test_every_mistake_comes_at_once_with_its_line_and_remedy(refusal):
     ]
 
 
-def test_unknown_key_warns_with_a_suggestion(load, caplog, tmp_path):
-    assert load("descripton: Helps").description == ""
-    assert caplog.messages == [
-        f"{tmp_path}/agent.yaml:1: descripton: unknown key, ignored. Did you mean description?"
-    ]
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("descripton: Helps", "descripton: unknown key. Did you mean description?"),
+        ("descripton:", "descripton: unknown key. Did you mean description?"),
+        ("temperature: 1", "temperature: unknown key. It belongs under `model`."),
+        ("history: {colour: red}", "history.colour: unknown key. The keys here are summarise_at, "),
+        (
+            "instructions: {inline: Hi, flie: }",
+            "instructions.flie: unknown key. Did you mean file?",
+        ),
+        (
+            "execution: {llm_timout: }",
+            "execution.llm_timout: unknown key. Did you mean llm_timeout?",
+        ),
+        ("test_cases: [{input: Hi, expected_tool: a}]", "test_cases[0].expected_tool: unknown key"),
+        (
+            "tools: [{name: t, type: mcp, command: c, requires_confirmation: true}]",
+            "tools[0].requires_confirmation: unknown key. The keys here are name, description, app",
+        ),
+        ("embedding_provider: {name: '${UNSET}', keey: k}", "embedding_provider.keey: unknown key"),
+        (
+            "observability: {exporters: {otlp: {endpont: '${UNSET}'}}}",
+            "observability.exporters.otlp.endpont: unknown key. Did you mean endpoint?",
+        ),
+    ],
+)
+def test_unknown_key_is_an_error_with_its_line_and_a_suggestion(refusal, text, said):
+    [mistake] = refusal(f"# A comment\n{text}").splitlines()
+    assert mistake.startswith(f"agent.yaml:2: {said}")
 
 
-def test_comma_that_cuts_a_description_short_is_noticed(load, caplog):
-    load("tools: [{name: t, type: vectorstore, source: d, description: Returns, and refunds}]")
-    assert "tools[0].and refunds: unknown key" in caplog.text
+@pytest.mark.parametrize(
+    ("file", "text", "said"),
+    [
+        ("config.yaml", "provider:", "provider: unknown key. Did you mean providers?"),
+        ("config.yaml", "providers: {unused: {apikey: k}}", "providers.unused.apikey: unknown"),
+        ("config.yaml", "vectorstores: {unused: {url: u}}", "vectorstores.unused.url: unknown"),
+        ("config.yaml", "mcp_servers: {name: a, command: c, approval: }", "tools[0].approval: is"),
+        ("config.yml", "", None),
+        ("cases.yaml", "{test_cases: [], evaluations: {}}", "evaluations: unknown key. It belongs"),
+        ("cases.yaml", "- {input: Hi, groundtruth: a}", "test_cases[0].groundtruth: unknown key"),
+    ],
+)
+def test_no_key_of_a_settings_or_case_file_is_passed_over(refusal, tmp_path, file, text, said):
+    for name in ("config.yaml", "cases.yaml"):
+        (tmp_path / name).touch()
+    (tmp_path / file).write_text(text)
+    expected = f"{file}:1: {said}" if said else "config.yml lies beside config.yaml"
+    assert refusal("test_cases_file: cases.yaml").startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("instructions: {inline: Be brief, and never give refunds.}", "inline: inside { }"),
+        ("instructions: {inline: Sé 😀 breve, inline}", "inline: inside { }"),
+        ("response_format: {description: A total, in euros, type: number}", "description: inside"),
+        ("test_cases: {input: Hi, turn_config: {city: Paris, France}}", "city: inside { }"),
+        ("test_cases:\n- input: Where is order #7?", "the text would end at its '#'"),
+        ("description: Posts it in #support", "the text would end at its '#'"),
+    ],
+)
+def test_text_that_yaml_would_cut_short_must_be_quoted(refusal, text, said):
+    [mistake] = refusal(text).splitlines()
+    assert said in mistake
+    assert "in quotes" in mistake
+
+
+def test_comments_and_blank_values_are_no_cut_text(load):
+    agent = load("""
+        name: demo #old
+        description: Helps a lot # 7 days a week
+        author: The team.  #1
+        execution: {llm_timeout: , "quiet" : , x-note: }
+        openai:
+          max_turns: 5 #10
+    """)
+    assert (agent.name, agent.description, agent.author) == ("demo", "Helps a lot", "The team.")
+    assert (agent.execution.llm_timeout, agent.openai.max_turns) == (60, 5)
+
+
+def test_holodecks_cache_keys_load_with_the_notice(load, caplog):
+    load("execution: {cache_enabled: true, cache_directory: .cache, cache_dir: '${UNSET}'}")
+    [notice] = caplog.messages
+    assert notice.endswith("in this runtime: cache_enabled, cache_directory, cache_dir.")
 
 
 def test_keys_without_effect_share_one_notice_and_need_no_variables(load, caplog):
@@ -91,11 +167,11 @@ def test_keys_without_effect_share_one_notice_and_need_no_variables(load, caplog
         ("claude: {permissionMode: manual}", "Did you mean permission_mode?"),
         ("claude: {permission_mode: plan}", "must be acceptAll, acceptEdits or manual"),
         ("claude: {excluded_commands: [rm]}", "under `claude.bash`"),
-        ("claude: {bash: {allowed_commands: [ls]}}", "would restrict nothing"),
+        ("claude: {bash: {allowed_commands: [ls]}}", "Did you mean excluded_commands?"),
         ("claude:\n  disallowed_tools: Bash, Write", "Write a list"),
         ("claude:\n  bash:\n    excluded_commands: rm, sudo", "Write a list"),
-        ("cluade: {disallowed_tools: [Bash]}", "disallowed_tools would be lost"),
-        ("disallowed_tools: [Bash]", "under `claude` or `openai`"),
+        ("cluade: {disallowed_tools: [Bash]}", "Did you mean claude?"),
+        ("disallowed_tools: [Bash]", "under `openai` or under `claude`"),
         ("openai: {permissions: {deny: [a]}}", "cannot be honoured"),
     ],
 )
@@ -103,22 +179,65 @@ def test_mistake_in_a_restriction_is_an_error(refusal, text, said):
     assert said in refusal(text)
 
 
-def test_ban_in_the_other_backends_section_warns(load, caplog):
-    load("claude: {disallowed_tools: [refund]}")
-    assert "claude.disallowed_tools does not apply to openai" in caplog.text
+ON_CLAUDE = "model: {provider: anthropic, name: m}\n"
+MIXED = "model: {provider: anthropic, name: m, fallback: {provider: openai, name: spare}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("claude: {max_budget_usd: 1}", "cannot hold on gpt-4o-mini (openai). Use `limits`."),
+        ("claude: {allowed_tools: []}", "claude.allowed_tools: cannot hold on gpt-4o-mini"),
+        (MIXED + "claude: {allowed_tools: [a]}", "cannot hold on spare (openai)"),
+        (MIXED + "claude: {max_budget_usd: 1}", "cannot hold on spare (openai)"),
+        ("claude: {max_turns: 3}", "has no effect on openai. Write `openai.max_turns`."),
+        ("claude: {web_search: true}", "claude.web_search: has no effect on openai. Remove it."),
+        (ON_CLAUDE + "openai: {effort: low}", "has no effect on anthropic. Write `claude.effort`."),
+        (ON_CLAUDE + "openai: {max_turns: 3}", "Write `claude.max_turns`."),
+    ],
+)
+def test_key_that_the_agents_backend_would_not_heed_is_an_error(refusal, text, said):
+    assert said in refusal(text)
+
+
+@pytest.mark.parametrize("model", ["", ON_CLAUDE, MIXED])
+def test_one_file_can_serve_either_backend(load, model):
+    agent = load(model + "claude: {max_turns: 3, web_search: no}\nopenai: {max_turns: 4}")
+    assert (agent.claude.max_turns, agent.openai.max_turns) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("own", "said"),
+    [
+        ("limits: {per_owner: {turns_per_minute: 5}}", "limits.per_owner.turns_per_minute: in the"),
+        ("limits: {per_owner: {concurrent_turns: 1}}", "limits.per_owner.concurrent_turns: in the"),
+        ("schedules: {name: a, cron: 0 9 * * *, message: Hi}", "schedules: in the agent member"),
+        ("limits: {per_owner: {turns_per_minute: 9}, per_turn: {tokens: 5}}", None),
+    ],
+)
+def test_member_has_no_limit_or_schedule_that_would_not_hold(load, refusal, tmp_path, own, said):
+    load(f"name: member\n{own}")
+    (tmp_path / "agent.yaml").rename(tmp_path / "member.yaml")
+    top = "limits: {per_owner: {turns_per_minute: 9}}\n"
+    top += "tools: {name: a, type: agent, file: member.yaml}"
+    if said:
+        assert said in refusal(top)
+    else:
+        assert list(load(top).team) == ["member"]
 
 
 def test_values_take_the_type_that_their_key_wants(load):
     agent = load("""
         name: 007
         model: {provider: Azure-OpenAI, name: 4.10, api_version: 2024-10-21, max_tokens: "1e3"}
-        claude: {web_search: Yes, disallowed_tools: Bash, max_concurrent_sessions: null}
+        claude: {disallowed_tools: Bash, max_concurrent_sessions: null}
+        execution: {quiet: Yes}
         test_cases: [{input: no, ground_truth: 1.50}]
         response_format: {enum: [yes, no, 1, "1", null, true]}
     """)
     assert (agent.name, agent.model.name, agent.model.max_tokens) == ("007", "4.10", 1000)
     assert (agent.model.provider, agent.model.api_version) == ("azure_openai", "2024-10-21")
-    assert (agent.claude.web_search, agent.claude.disallowed_tools) == (True, ("Bash",))
+    assert (agent.execution.quiet, agent.claude.disallowed_tools) == (True, ("Bash",))
     assert agent.claude.max_concurrent_sessions == 10
     assert (agent.test_cases[0].input, agent.test_cases[0].ground_truth) == ("no", "1.50")
     assert agent.response_format == {"enum": ["yes", "no", 1, "1", None, True]}
@@ -251,6 +370,7 @@ def test_sections_take_their_text_from_files(load, tmp_path):
     (tmp_path / "p.md").write_text("Review {{code}}")
     (tmp_path / "f.json").write_text('{\n\t"type": "object"}')
     agent = load("""
+        model: {provider: anthropic, name: m}
         response_format: f.json
         claude: {agents: {critic: {description: Reviews, prompt_file: p.md}}}
         tools: [{name: review, type: prompt, file: p.md}]

@@ -2,12 +2,13 @@
 
 import os
 import pydoc
+import re
 from pathlib import Path
 
 import pytest
 
 from holodeck.config import gather_variables, load_agent, redact, require_credentials
-from holodeck.messages.errors import BackendInitError
+from holodeck.messages.errors import BackendInitError, ConfigError
 
 
 @pytest.fixture
@@ -50,14 +51,10 @@ def test_needed_variable_is_named_and_a_wrong_one_is_not_shown(refusal, monkeypa
     assert "sk-very" not in message
 
 
-def test_exporter_with_an_unset_variable_is_off(load, caplog):
-    exporters = load("""
-        observability:
-          enabled: true
-          exporters: {console: {}, otlp: {headers: {key: "${OTLP_KEY}"}}}
-    """).observability.exporters
-    assert (exporters.console.enabled, exporters.otlp.enabled) == (True, False)
-    assert "otlp: is off, as OTLP_KEY is not set" in caplog.text
+def test_exporter_needs_its_variables_unless_it_is_off(load, refusal):
+    text = "observability: {enabled: true, exporters: {otlp: {%sheaders: {key: '${OTLP_KEY}'}}}}"
+    assert "the variable OTLP_KEY is not set" in refusal(text % "")
+    assert not load(text % "enabled: '${OTLP:-no}', ").observability.exporters.otlp.enabled
 
 
 def test_unused_sections_need_no_variables(load, caplog):
@@ -68,10 +65,69 @@ def test_unused_sections_need_no_variables(load, caplog):
     assert (agent.embedding_provider, caplog.messages) == (None, [])
 
 
-def test_bad_env_line_is_skipped_without_being_shown(load, tmp_path, caplog):
-    (tmp_path / ".env").write_text("A=1\n\nKEY: sk-very-secret\nB=2\n")
-    assert load("description: ${A}${B}").description == "12"
-    assert caplog.messages == [f"{tmp_path}/.env:3: this line is not NAME=value, so it is skipped."]
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("HOLODECK_API_KEYS: ann:secret", ".env:3: this line is not NAME=value"),
+        ("HOLODECK_API_KEYS:ann:secret==", ".env:3: this line is not NAME=value"),
+        ("set HOLODECK_API_KEYS=ann:secret", ".env:3: this line is not NAME=value"),
+        ("HOLODECK_API_KEYS='ann:secret", ".env:3: this line is not NAME=value"),
+        ("secret", ".env:3: this line is not NAME=value"),
+        ("HOLODECK_API_KEYS=${UNSET}", ".env:3: HOLODECK_API_KEYS needs the variable UNSET"),
+        ('URL="db/${TENANT}/secret"', ".env:3: URL needs the variable TENANT, which is not set"),
+        ("HOLODECK_API_KEYS=ann:$ANNS_KEY", ".env:3: write a variable in HOLODECK_API_KEYS as"),
+        ("HOLODECK_API_KEYS=ann:${KEY:?secret}", ".env:3: write a variable in HOLODECK_API_KEYS"),
+        ("HOLODECK_API_KEYS=", "HOLODECK_API_KEYS is empty in .env"),
+        ("HOLODECK_API_KEYS=${UNSET:-}", "HOLODECK_API_KEYS is empty in .env"),
+        ("HOLODECK_JWT_ISSUER=", "HOLODECK_JWT_ISSUER is empty in .env"),
+        ("HOLODECK_API_KEY=ann:secret", "in .env, is no setting. Did you mean HOLODECK_API_KEYS?"),
+        ("HOLODEK_API_KEYS=ann:secret", "Did you mean HOLODECK_API_KEYS?"),
+        ("holodeck_api_keys=ann:secret", "Did you mean HOLODECK_API_KEYS?"),
+        ("HOLODECK_AUTH=ann:secret", "HOLODECK_AUTH, in .env, is no setting"),
+    ],
+)
+def test_slip_in_an_env_file_is_an_error_that_shows_no_value(refusal, tmp_path, line, said):
+    (tmp_path / ".env").write_text(f"A=1\n\n{line}\nB=2\n")
+    assert said in (message := refusal())
+    assert "secret" not in message
+
+
+@pytest.mark.parametrize("shell", [{"HOLODECK_API_KEYS": ""}, {"HOLODECK_API_KEY": "ann:key"}])
+def test_slip_in_the_shell_is_an_error_if_it_leaves_no_keys(tmp_path, shell):
+    with pytest.raises(ConfigError, match="HOLODECK_API_KEYS"):
+        gather_variables(tmp_path, shell)
+    (tmp_path / ".env").write_text("HOLODECK_API_KEYS=bob:key")
+    found = gather_variables(tmp_path, shell | {"HOLODECK_PORT": "tcp://10.0.0.1:80"})
+    assert found["HOLODECK_API_KEYS"] == "bob:key"
+
+
+def test_every_variable_in_the_manual_is_a_setting(tmp_path):
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    names = set(re.findall(r"\bHOLODECK_[A-Z_]*[A-Z]\b", manual))
+    names -= {"HOLODECK_API_KEY", "HOLODECK_ROWS", "HOLODECK_BLOBS"}  # A slip, and NATS streams.
+    (tmp_path / ".env").write_text("".join(f"{name}=1\n" for name in names))
+    assert gather_variables(tmp_path, {}).keys() == names
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("'pa${ss}word'", "pa${ss}word"),
+        ("'$${A} ${A} $HOME' # it's text", "$${A} ${A} $HOME"),
+        (r"'\\server\share'", r"\\server\share"),
+        (r"'it\'s'", "it's"),
+        ("$2b$12$ABCDEF", "$2b$12$ABCDEF"),
+        ('"${A}$${A}${B:-b}"', "1${A}b"),
+    ],
+)
+def test_value_in_single_quotes_is_the_text_as_typed(tmp_path, typed, value):
+    (tmp_path / ".env").write_text(f"A=1\nP={typed}\n")
+    assert gather_variables(tmp_path, {})["P"] == value
+
+
+def test_line_that_the_shell_overrides_needs_no_variables(tmp_path):
+    (tmp_path / ".env").write_text("URL=db/${TENANT}")
+    assert gather_variables(tmp_path, {"URL": "given"}) == {"URL": "given"}
 
 
 def test_env_file_that_expands_without_bound_is_refused(refusal, tmp_path):
@@ -168,6 +224,78 @@ def test_standard_key_does_not_stand_in_for_the_one_that_the_file_names(load, mo
     assert agent.model.api_key is None
     with pytest.raises(BackendInitError, match="ROUTER_KEY is not set"):
         require_credentials(agent)
+
+
+@pytest.mark.parametrize(
+    ("provider", "endpoint", "gets_key"),
+    [
+        ("openai", "https://eu.api.openai.com/v1", True),
+        ("openai", "https://gateway.test/openai/v1/responses", True),
+        ("openai", "https://gateway.test/groq/v1", False),
+        ("openai", "https://api.openai.com.other.test/v1", False),
+        ("openai", "https://api.openai.com@other.test/v1", False),
+        ("openai", "http://api.openai.com/v1", False),
+        ("azure_openai", "https://mine.openai.azure.com/", True),
+        ("azure_openai", "https://mine.services.ai.azure.com/api/projects/a", True),
+        ("azure_openai", "https://mine.blob.azure.com/", False),
+        ("google", "https://generativelanguage.googleapis.com", True),
+        ("google", "https://other.test", False),
+        ("anthropic", "https://api.anthropic.com", True),
+        ("anthropic", "https://other.test", False),
+    ],
+)
+def test_providers_key_goes_to_that_provider_alone(load, tmp_path, provider, endpoint, gets_key):
+    names = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "GOOGLE_API_KEY", "ANTHROPIC_API_KEY")
+    lines = [*(f"{name}=key" for name in names), "OPENAI_BASE_URL=https://gateway.test/openai/v1/"]
+    (tmp_path / ".env").write_text("\n".join(lines))
+    agent = load(f"""
+        x-block: &block {{provider: {provider}, name: m, endpoint: "{endpoint}"}}
+        model: {{<<: *block, fallback: *block}}
+        embedding_provider: *block
+        history: {{model: *block}}
+        evaluations: {{model: *block}}
+        tools: [{{name: a, type: prompt, template: Hi, model: *block}}]
+    """)
+    models = [agent.model, *agent.model.fallback, agent.embedding_provider, agent.history.model]
+    models += [agent.evaluations.model, agent.tools[0].model]
+    assert {model.api_key for model in models} == {"key" if gets_key else None}
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "key"),
+    [
+        ("", "", "shared"),
+        ("", "endpoint: https://api.openai.com/v1", "shared"),
+        ("", "endpoint: https://other.test", None),
+        ("endpoint: https://other.test", "", "shared"),
+        ("endpoint: https://other.test", "endpoint: https://other.test/v1", "shared"),
+        ("endpoint: https://other.test", "endpoint: https://api.openai.com/v1", None),
+        ("", "endpoint: https://other.test, api_key: own", "own"),
+    ],
+)
+def test_key_in_the_settings_goes_to_their_endpoint_alone(load, tmp_path, shared, own, key):
+    (tmp_path / "config.yaml").write_text(f"providers: {{openai: {{api_key: shared, {shared}}}}}")
+    assert load(f"model: {{provider: openai, name: m, {own}}}").model.api_key == key
+
+
+@pytest.mark.parametrize(
+    ("keys", "variable"),
+    [
+        ("provider: google", "GEMINI_API_KEY"),
+        ("provider: azure_openai", "AZURE_OPENAI_API_KEY"),
+        ("provider: anthropic, auth_provider: api_key", "ANTHROPIC_API_KEY"),
+        ("provider: anthropic, auth_provider: oauth_token", "CLAUDE_CODE_OAUTH_TOKEN"),
+    ],
+)
+def test_other_server_that_needs_a_key_is_given_it_on_purpose(load, monkeypatch, keys, variable):
+    monkeypatch.setenv(variable, "key")
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "key")
+    text = f"model:\n  <<: {{{keys}}}\n  name: m\n  endpoint: https://other.test\n  "
+    with pytest.raises(BackendInitError) as caught:
+        require_credentials(load(text))
+    advice = re.search("`(api_key: .*)`", str(caught.value))[1]
+    require_credentials(agent := load(text + advice))
+    assert (variable in advice, agent.model.api_key) == (True, "key")
 
 
 def test_secrets_are_redacted_and_other_text_is_kept(load, tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def test_shorthand_that_loads_also_fits(load, tmp_path):
         name: 007
         author:
         deployment: {port: 1}
-        model: {provider: "${P:-ollama}", name: 4.10, max_tokens: "${N:-5}", fallback: *small}
+        model: {provider: "${P:-anthropic}", name: 4.10, max_tokens: "${N:-5}", fallback: *small}
         instructions: {file: i.md}
         response_format: f.json
         execution: {llm_timeout: "90", verbose: "${V:-no}", quiet: "off", recovery: resume}

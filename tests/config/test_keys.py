@@ -39,6 +39,11 @@ def schedule(**keys):
         (schedule(cron="0 0 9 * * *"), "must have five fields, not 6"),
         (schedule(cron="@daily"), "must have five fields, not 1"),
         (schedule(cron="0 24 * * *"), "its hour can never match"),
+        (schedule(cron="0 9 * * SAT-SUN"), "the range SAT-SUN runs backward. Write SAT,SUN."),
+        (schedule(cron="0 9 * * mon-sun"), "Write MON,TUE,WED,THU,FRI,SAT,SUN."),
+        (schedule(cron="0 9 * * 1,5-0"), "the range 5-0 runs backward. Write 5,6,0."),
+        (schedule(cron="0 22-4/2 * * *"), "Write 22,0,2,4."),
+        (schedule(cron="0 9 1 NOV-FEB *"), "Write NOV,DEC,JAN,FEB."),
         (schedule(cron="0 0 30 2 *"), "its day-of-month can never match"),
         (schedule(cron="0 0 */31 * MON#2"), "never fires"),
         (schedule(timezone="berlin"), "Did you mean Europe/Berlin?"),
@@ -48,7 +53,7 @@ def schedule(**keys):
         (schedule(time_zone="Asia/Tokyo"), "unknown key. Did you mean timezone?"),
         (schedule(owner="a\tb"), "schedules[0].owner: must be 1 to 200 printable characters."),
         (schedule(session="s" * 201), "schedules[0].session: must be 1 to 200"),
-        ("schedules: [{name: a, message: m, cron: 0 9 * * 1,3}]", "holds a comma in quotes"),
+        ("schedules: [{name: a, message: m, cron: 0 9 * * 1,3}]", "cron: inside { }, a comma ends"),
         ("schedules: [{name: a}, {name: a}]", "schedules[1].name: 'a' is taken"),
     ],
 )
@@ -78,22 +83,6 @@ def test_fallback_draws_on_settings_and_variables_but_inherits_no_fallback(load,
 def test_gemini_key_wins_over_google_key(load, tmp_path):
     (tmp_path / ".env").write_text("GOOGLE_API_KEY=maps\nGEMINI_API_KEY=gemini")
     assert load("model: {provider: google, name: m}").model.api_key == "gemini"
-
-
-@pytest.mark.parametrize(
-    ("key", "approval"),
-    [
-        ("requires_confirmation: true", "required"),
-        ("needsConfirmation: always", "required"),
-        ("requires_confirmation: '${UNSET}'", "required"),
-        ("requires_confirmation: no", None),
-        ("requires_confirmation: false, approval: required", "required"),
-    ],
-)
-def test_another_frameworks_key_for_approval_is_honoured(load, caplog, key, approval):
-    assert load(API % key).tools[0].approval == approval
-    [warning] = caplog.messages
-    assert "`approval" in warning
 
 
 def test_json_nests_as_deeply_as_our_limit_and_no_deeper(load, refusal, tmp_path):

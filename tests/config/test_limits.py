@@ -15,22 +15,21 @@ PROMPT = "tools: [{name: a, type: prompt, template: Hi, model: %s}]"
     [
         ("limit: {per_turn: {usd: 1}}", "Did you mean limits?"),
         ("limit: 5", "Did you mean limits?"),
-        ("budget: {usd_per_day: 5}", "its usd_per_day would be lost"),
+        ("budget: {usd_per_day: 5}", "budget: unknown key"),
         ("limits: 5", "must be keys with values"),
         ("limits: [per_turn: {usd: 1}]", "must be keys with values"),
         ("limits:", "limits: is empty"),
         ("limits: {per_turn: }", "limits.per_turn: is empty"),
         ("limits: {per_turn: {usd: }}", "limits.per_turn.usd: is empty"),
-        ("limits: {per_user: {usd_per_day: 5}}", "Put `usd_per_day` under `limits.per_owner`."),
-        ("limits: {usd_per_day: 5}", "Put `usd_per_day` under `limits.per_owner`."),
-        ("limits: {per_owner: {usd: 5}}", "Put `usd` under `limits.per_turn`."),
+        ("limits: {per_user: {usd_per_day: 5}}", "limits.per_user: unknown key"),
+        ("limits: {usd_per_day: 5}", "It belongs under `limits.per_owner`."),
+        ("limits: {per_owner: {usd: 5}}", "It belongs under `limits.per_turn`."),
         ("limits: {per_owner: {usdPerDay: 5}}", "Did you mean usd_per_day?"),
         ("limits: {per_turn: {dollars: 5}}", "The keys here are usd, tokens."),
-        (DOLLARS + "tokens: 5", "Put `tokens` under `limits.per_turn`."),
+        (DOLLARS + "tokens: 5", "It belongs under `limits.per_turn`."),
         (DOLLARS + "turns_per_minute: 5", "under `limits.per_owner`."),
-        ("execution:\n  " + DOLLARS, "Put `limits` in the agent file, and do not indent it."),
-        ("response_format:\n  " + DOLLARS, "response_format.limits: restricts nothing here"),
-        ("deployment:\n  " + DOLLARS, "deployment.limits: restricts nothing here"),
+        ("execution:\n  " + DOLLARS, "It belongs in the agent file, not indented."),
+        ("response_format:\n  " + DOLLARS, "response_format.limits: must not be indented"),
         ("limits: {per_turn: {tokens: 1,000}}", "Write a number without commas"),
         ("limits:\n per_turn:\n  tokens: 1,000", "must be a whole number, 1 or more, not '1,000'"),
         ("limits: {per_turn: {usd:5}}", "put a space after the colon"),
@@ -59,7 +58,7 @@ def test_slip_is_refused(refusal, text, said):
 @pytest.mark.parametrize("indent", ["", "providers:\n  "])
 def test_limits_in_the_settings_are_refused(refusal, tmp_path, indent):
     (tmp_path / "config.yaml").write_text(indent + DOLLARS)
-    assert "in the agent file" in refusal()
+    assert "unknown key" in refusal()
 
 
 def test_limit_whose_variable_is_empty_is_off_with_a_warning(load, caplog):
@@ -67,20 +66,10 @@ def test_limit_whose_variable_is_empty_is_off_with_a_warning(load, caplog):
     assert "limits.per_turn.usd: restricts nothing, as ${CAP:-} is empty" in caplog.text
 
 
-def test_keys_that_only_resemble_a_limit_stay_warnings(load, caplog):
-    load("""
-        max_tokens: 5
-        resources: {limits: {cpu: 1}}
-        tools: [{name: a, type: vectorstore, source: d, limit: 3, token: t}]
-    """)
-    assert caplog.text.count("unknown key, ignored") == 4
-
-
-def test_a_price_in_the_settings_goes_to_its_own_model_alone(load, tmp_path, caplog):
+def test_a_price_in_the_settings_goes_to_its_own_model_alone(load, refusal, tmp_path):
     (tmp_path / "config.yaml").write_text("""
         providers:
           ollama: {name: big, price: {input: 1, output: 2}}
-          google: {price: {input: 3, output: 4}}
     """)
     model = load("""
         model:
@@ -92,7 +81,8 @@ def test_a_price_in_the_settings_goes_to_its_own_model_alone(load, tmp_path, cap
     """).model
     prices = [each.price and each.price.output for each in (model, *model.fallback)]
     assert prices == [2, 2, None, None]
-    assert "price: is ignored. Give the model's `name`" in caplog.text
+    (tmp_path / "config.yaml").write_text("providers: {openai: {price: {input: 3, output: 4}}}")
+    assert "price: needs the `name` of its model" in refusal()
 
 
 def test_list_prices_are_loaded_only_for_a_dollar_limit_that_needs_them(load, tmp_path):

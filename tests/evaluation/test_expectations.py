@@ -121,9 +121,6 @@ async def test_a_case_expects_a_childs_tools_and_who_answers(team, provider):
     [
         ({"ground_truth": "Hello"}, {}, "Case #1 Hi checks nothing"),
         ({"evaluations": [EQUALITY | {"enabled": False}]}, {}, "checks nothing"),
-        ({"max_seconds": 600, "expected_tool": "a"}, {}, r"unknown key\. Did you mean expected_t"),
-        ({"forbidden_tools": [{"name": "pay", "arg": {}}]}, {}, r"forbidden_tools\[0]\.arg: unkn"),
-        ({"max_seconds": 600}, {"evaluation": {"metrics": [EQUALITY]}}, "evaluation: unknown key"),
         ({"forbidden_tools": ["pey", "notes"]}, {}, "no tool is named notes. Did you mean note"),
         ({"max_seconds": 600, "approve": ["Pay"]}, {}, "approve: no tool is named Pay"),
     ],

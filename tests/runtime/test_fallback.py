@@ -3,6 +3,7 @@ import pytest
 from holodeck import Runtime
 from holodeck.backends import BackendError
 from holodeck.config.model_names import CURRENT_MODELS
+from tests.conftest import KEY
 from tests.support.model import Call, Cut, Refuse, ScriptedModel, Think
 
 TOOLS = "def look():\n    return 'a cat'\ndef erase():\n    return 'gone'"
@@ -15,9 +16,29 @@ def spare():
 
 
 def block(provider, scripted):
-    if provider == "anthropic":
-        return {"provider": provider, "name": CURRENT_MODELS[provider], "endpoint": scripted.url}
-    return {"provider": provider, "name": "spare", "endpoint": f"{scripted.url}/v1"}
+    name, path = (CURRENT_MODELS[provider], "") if provider == "anthropic" else ("spare", "/v1")
+    return {"provider": provider, "name": name, "endpoint": scripted.url + path, "api_key": KEY}
+
+
+@pytest.mark.parametrize("section", ["openai", "claude"])
+async def test_a_ban_holds_on_either_backend(write_agent, model, provider, section):
+    path = write_agent(provider, functions=TOOLS, **{section: {"disallowed_tools": ["era*"]}})
+    async with Runtime(path) as runtime:
+        await runtime.session().send("Hello")
+    assert model.requests[0].tools == ["look"]
+
+
+async def test_another_server_gets_none_of_the_providers_variables(
+    write_agent, spare, provider, monkeypatch
+):
+    for name in ("OPENAI_ORG_ID", "CLAUDE_CODE_OAUTH_TOKEN"):
+        monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}")
+    path = write_agent(provider, model=block(provider, spare) | {"api_key": None})
+    async with Runtime(path) as runtime:
+        await runtime.session().send("Hello")
+    [request] = spare.requests
+    assert KEY not in str(request.headers)
 
 
 @pytest.mark.parametrize("other", ["openai", "anthropic"])

@@ -19,7 +19,7 @@ async def test_filled_template_goes_to_a_model_without_tools(write_agent, model,
         provider,
         tools=[TOOL],
         functions="def other(): ...",
-        claude={"bash": {"enabled": True}},
+        claude={"bash": {"enabled": provider == "anthropic"}},
         response_format={"type": "object"},
     )
     model.reply("Short.")

@@ -1,7 +1,7 @@
 """The subprocess's whole environment: the chosen credentials, a few basics, and our settings."""
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _BASICS = (
     "PATH HOME USER LOGNAME SHELL LANG LC_* TZ TMPDIR "
     "HTTP_PROXY HTTPS_PROXY NO_PROXY SSL_CERT_* NODE_EXTRA_CA_CERTS "
     "SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT TEMP TMP USERPROFILE *APPDATA PROGRAMFILES "
-    "ANTHROPIC_BASE_URL ANTHROPIC_DEFAULT_*_MODEL CLAUDE_CODE_GIT_BASH_PATH "
+    "ANTHROPIC_DEFAULT_*_MODEL CLAUDE_CODE_GIT_BASH_PATH "
     "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
 )
 
@@ -82,9 +82,14 @@ _AUTH = {
 def credentials(agent: Agent) -> dict[str, str]:
     """The variables that the agent's `auth_provider` needs, and no other provider's."""
     model = agent.model
+    if model.is_elsewhere and model.auth_provider in (None, "api_key", "oauth_token"):
+        key = _AUTH[model.auth_provider or "api_key"].key
+        # The server may need no key, but the CLI does not start without one.
+        return {str(key): model.api_key or "none", "ANTHROPIC_BASE_URL": str(model.endpoint)}
     auth = _AUTH[model.auth_provider or ("api_key" if model.api_key else "oauth_token")]
     names = [auth.key or "", auth.endpoint, "ANTHROPIC_CUSTOM_HEADERS", *auth.others.split()]
-    variables = _pick(agent, names) | ({auth.switch: "1"} if auth.switch else {})
+    # Not `os.environ`, which may hold the `.env` of another agent of this process.
+    variables = _pick(agent.environment, names) | ({auth.switch: "1"} if auth.switch else {})
     for name, value, standard in (
         (auth.key, model.api_key, "ANTHROPIC_API_KEY"),
         (auth.endpoint, model.endpoint, "ANTHROPIC_BASE_URL"),
@@ -98,7 +103,7 @@ def credentials(agent: Agent) -> dict[str, str]:
 
 def environment(agent: Agent, folder: Path) -> dict[str, str]:
     """Everything but the credentials."""
-    variables = _pick(agent, _BASICS.split()) | _SETTINGS
+    variables = _pick({**os.environ, **agent.environment}, _BASICS.split()) | _SETTINGS
     for name in (scratch.MARK, "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR"):
         variables[name] = str(folder)
     # Only the CLI sees a subagent's stream, and the pings that come while a model thinks.
@@ -144,9 +149,9 @@ def sampling(agent: Agent, left_out: Container[str]) -> dict[str, float]:
     }
 
 
-def _pick(agent: Agent, patterns: Iterable[str]) -> dict[str, str]:
+def _pick(variables: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
     return {
         name: value
-        for name, value in {**os.environ, **agent.environment}.items()
+        for name, value in variables.items()
         if value and any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
     }

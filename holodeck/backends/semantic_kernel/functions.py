@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
@@ -122,9 +123,11 @@ def allowed(offers: Mapping[str, Offer], banned: Iterable[str]) -> dict[str, Off
     """Those that `openai.disallowed_tools` leaves. A ban that just misses one is a mistake."""
     unmatched, left = set(banned), {}
     for name, offer in offers.items():
-        if (names := {name, *offer.aliases}).isdisjoint(banned):
+        names = (name, *offer.aliases)
+        bans = {ban for ban in banned if any(fnmatchcase(each, ban) for each in names)}
+        if not bans:
             left[name] = offer
-        unmatched -= names
+        unmatched -= bans
     theirs = {
         alias: name
         for name, offer in left.items()
