@@ -100,12 +100,12 @@ def test_init_overwrites_nothing(tmp_path, file):
 
 
 def test_check_allows_warnings_and_calls_no_model(write_agent, model, monkeypatch):
-    agent = write_agent(descripton="A typing mistake.")
+    agent = write_agent(deployment={"port": 80})
     monkeypatch.delenv("OPENAI_API_KEY")
     monkeypatch.delenv("OPENAI_BASE_URL")
     done = holodeck("check", agent)
     assert (done.returncode, model.requests) == (0, [])
-    assert "descripton" in done.stderr
+    assert "no effect in this runtime: deployment" in done.stderr
     assert "Warning: OPENAI_API_KEY is not set" in done.stderr
 
 

@@ -163,7 +163,7 @@ async def test_mistakes_in_the_keys_are_named(run, keys, cause):
 
 
 async def test_a_runs_timeout_replaces_that_of_a_delegate(team):
-    team.add("low", lambda _: [Hold()], execution={"llm_timeout": 0.01, "max_attempts": 1})
+    team.add("low", lambda _: [Hold()], execution={"llm_timeout": 0.01})
     cases = [{"input": "Go"}]
     path = team.add("top", calls(ask("low")), tools=[agent("low")], test_cases=cases)
     (case,) = await results(path, timeout=2)
