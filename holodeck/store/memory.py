@@ -10,6 +10,10 @@ from secrets import token_hex
 from holodeck.store.memory_words import MemoryWords
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 
+_FORGOTTEN = ("session", "unsaved", "child", "unsaved_child", "upload")
+"""To forget a schedule's last tick would fire it again, and to forget spend would refund it. An
+owner's facts are meant to outlast their conversations."""
+
 
 @dataclass(slots=True)
 class _Journal:
@@ -58,6 +62,8 @@ class MemoryStore:
         if not (journal := self._journals.get(key)):
             journal = self._journals[key] = _Journal()
         journal.seq += 1
+        if batch.replaces:
+            journal.bodies.clear()
         journal.bodies.append(batch.body)
         created_at = journal.entry.created_at if journal.entry else batch.at
         journal.entry = Entry(key, batch.title, created_at, batch.at)
@@ -72,9 +78,7 @@ class MemoryStore:
             self._tables[key.agent, row.table][row.order, key] = row
         for row in batch.remove_rows:
             self._remove_row(key, row)
-        # To forget a schedule's last tick would fire it again, and to forget spend would refund it.
-        # An owner's facts are meant to outlast their conversations.
-        if key.kind not in ("schedule", "spend", "memory"):
+        if key.kind in _FORGOTTEN:
             self._renew(key)
         return journal.seq
 

@@ -43,6 +43,13 @@ class Batch(Struct, frozen=True):
     """Adding a row again replaces its value."""
     remove_rows: Sequence[Row] = ()
     """A row may be absent. One that the batch also adds is removed."""
+    replaces: bool = False
+    """Drop the journal's earlier batches in the same step, and keep its rows and blobs.
+
+    That makes the journal a register, which never grows. Write only changes that are safe to
+    repeat: if the store's answer is lost and another writer replaces the batch in its turn, the
+    append raises `ConflictError` though it took effect.
+    """
 
 
 class Stored(Struct, frozen=True):
@@ -167,7 +174,7 @@ class Store(Protocol):
     async def read_back(self, key: Key, limit: int, through: int = 0) -> Stretch:
         """The last `limit` batches, or the last up to the one whose seq is `through`.
 
-        If the journal has been deleted since that one was written, there are none.
+        If that one has been deleted or replaced, there are none.
         """
 
     async def latest(self, key: Key) -> Stored:

@@ -3,10 +3,12 @@
 import asyncio
 import random
 import time
+from contextlib import suppress
 
 import pytest
 
 from holodeck.store import ConflictError, Entry, Key, Row, Stored
+from holodeck.store.protocol import Stretch
 from tests.store.journals import KEY, batch, blobs, bodies, files, write
 
 OTHER = Key("demo", "default", "other")
@@ -195,6 +197,47 @@ async def test_a_delete_that_names_an_old_seq_removes_nothing(store):
     await store.delete(OTHER, 0)
     await store.delete(KEY, seq)
     assert (await bodies(store), await store.seq(OTHER)) == ([], 0)
+
+
+@pytest.mark.parametrize("kind", ["schedule", "session"])
+@pytest.mark.parametrize("earlier", [[], [b"one"], [b"one"] * 20, [b"large" * 200_000]])
+async def test_a_batch_replaces_the_earlier_ones_and_keeps_rows_and_blobs(store, kind, earlier):
+    key, kept = Key("demo", "default", "one", kind), {"blobs": blobs(b"file"), "add_rows": [OPEN]}
+    await write(store, OTHER, b"another's")
+    first = await write(store, key, b"first", replaces=True, **kept)
+    old = await write(store, key, *earlier)
+    with pytest.raises(ConflictError):
+        await store.append(key, 0, batch(b"late", replaces=True))
+    assert await bodies(store, key) == [b"first", *earlier]
+
+    seq = await write(store, key, b"large" * 200_000, b"new", at=2.0, replaces=True)
+    assert await store.load(key) == await store.latest(key) == Stored(seq, [b"new"])
+    assert (await files(store, key), await store.has_row(key, OPEN)) == ([b"file"], True)
+    with pytest.raises(ConflictError):
+        await store.append(key, old, batch(b"late", replaces=True))
+
+    last = await write(store, key, b"added")
+    assert await store.read_back(key, 9) == Stretch(last, {seq: b"new", last: b"added"})
+    for gone in (first, old):
+        assert await store.read_back(key, 9, gone) == Stretch(last)
+    assert await bodies(store, OTHER) == [b"another's"]
+    assert {entry.created_at for entry in await store.entries("demo")} == {1.0}
+
+
+async def test_writers_that_race_for_a_register_lose_no_change(store):
+    register = Key("demo", "default", "count", "schedule")
+
+    async def count():
+        while True:
+            stored = await store.latest(register)
+            body = b"%d" % (int(stored.bodies[0]) + 1)
+            with suppress(ConflictError):
+                return await store.append(register, stored.seq, batch(body, replaces=True))
+
+    await write(store, register, b"0")
+    for _ in range(10):
+        await asyncio.gather(*(count() for _ in range(6)))
+    assert await bodies(store, register) == [b"60"]
 
 
 async def test_a_schedule_is_no_conversation(store):

@@ -88,6 +88,25 @@ async def test_deleting_leaves_a_tombstone_alone_and_no_text_on_the_disk(store, 
     await reopened.close()
 
 
+async def test_a_register_is_one_message_and_a_replaced_text_leaves_the_disk(store, nats):
+    register = Key("demo", "default", "count", "schedule")
+    await write(store, register, b"appended", b"appended")
+    await write(store, register, LARGE[:700_000], *[b"small"] * 20, replaces=True)
+    await write(store, KEY, b"my secret", b"kept", replaces=True)
+    assert (await api(store, "INFO"))["state"]["messages"] == 2
+    assert holding(nats.servers[0].folder, b" secret") == []
+
+
+async def test_a_batch_is_replaced_even_if_it_cannot_be_removed(store, monkeypatch):
+    async def away(*_, **__):
+        raise StoreError("NATS is away.")
+
+    old = await write(store, KEY, b"old")
+    monkeypatch.setattr(Stream, "remove", away)
+    await write(store, KEY, b"new", replaces=True)
+    assert (await bodies(store), (await store.read_back(KEY, 1, old)).bodies) == ([b"new"], {})
+
+
 async def test_a_second_erase_removes_the_text_of_one_that_was_cut_short(
     nats, write_agent, monkeypatch
 ):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from holodeck.messages.errors import StoreError
 from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, label_in
 from holodeck.store.nats.stream import Message, Stream, key_of, token, tokens
-from holodeck.store.protocol import Batch, ConflictError, Key, Stretch
+from holodeck.store.protocol import CONTENT, Batch, ConflictError, Key, Stretch
 
 _REMEMBERED_HEADS = 4096
 _MAX_TITLE = 1000
@@ -31,18 +31,20 @@ class Journals:
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         label = Label(token_urlsafe(9), False, batch.title[:_MAX_TITLE], batch.at, batch.at)
-        if expected_seq and not (previous := await self._label_at(key, expected_seq)).deleted:
-            earlier = (*previous.earlier, expected_seq)[-LINKS:]
-            label = replace(label, created_at=previous.created_at, earlier=earlier)
-        if len(batch.body) <= self._stream.connection.piece_size:
-            return await self._write(key, expected_seq, label, batch.body)
-        parts = await self._stream.publish_in_parts(_parts_subject(key), batch.body)
-        try:
-            return await self._write(key, expected_seq, replace(label, parts=parts), b"")
-        except ConflictError:
-            for seq in parts:
-                await self._stream.remove(seq, overwrite=True)
-            raise
+        if not expected_seq or (previous := await self._label_at(key, expected_seq)).deleted:
+            return await self._write_whole(key, expected_seq, label, batch.body)
+        label = replace(label, created_at=previous.created_at, replaced=previous.replaced)
+        if not batch.replaces:
+            label = replace(label, earlier=(*previous.earlier, expected_seq)[-LINKS:])
+            return await self._write_whole(key, expected_seq, label, batch.body)
+        label = replace(label, replaced=expected_seq)
+        seq = await self._write_whole(key, expected_seq, label, batch.body)
+        with suppress(StoreError):  # The batch is stored, and nothing leads to the earlier ones.
+            if previous.earlier or previous.parts or key.kind in CONTENT:
+                await self.erase(key, expected_seq + 1)
+            else:
+                await self._stream.remove(expected_seq)
+        return seq
 
     async def read_back(self, key: Key, limit: int, through: int) -> Stretch:
         while head := await self._stream.last(_subject(key)):
@@ -71,14 +73,25 @@ class Journals:
             with suppress(ConflictError):
                 return await self._write(key, seq, Label(token_urlsafe(9), deleted=True), b"")
 
-    async def erase(self, key: Key, tombstone: int) -> None:
+    async def erase(self, key: Key, before: int) -> None:
         for subject in (_subject(key), _parts_subject(key)):
-            await self._stream.erase(subject, before=tombstone)
+            await self._stream.erase(subject, before)
 
     async def tombstones(self, agent: str, owner: str) -> AsyncIterator[tuple[Key, int]]:
         for subject in await self._stream.subjects(f"{BATCHES}.{token(agent)}.{token(owner)}.*.*"):
             if (head := await self._stream.last(subject)) and label_in(head.hdrs).deleted:
                 yield key_of(subject), head.seq
+
+    async def _write_whole(self, key: Key, after: int, label: Label, body: bytes) -> int:
+        if len(body) <= self._stream.connection.piece_size:
+            return await self._write(key, after, label, body)
+        parts = await self._stream.publish_in_parts(_parts_subject(key), body)
+        try:
+            return await self._write(key, after, replace(label, parts=parts), b"")
+        except ConflictError:
+            for seq in parts:
+                await self._stream.remove(seq, overwrite=True)
+            raise
 
     async def _write(self, key: Key, after: int, label: Label, body: bytes) -> int:
         subject = _subject(key)
@@ -111,7 +124,7 @@ class Journals:
     async def _stretch(self, key: Key, head: Message, limit: int, through: int) -> Stretch:
         label = label_in(head.hdrs)
         self._remember(key, head.seq, label)
-        if label.deleted:
+        if label.deleted or 0 < through <= label.replaced:
             return Stretch(head.seq)
         newest_first = [(head, label)]
         if through not in (0, head.seq):

@@ -40,6 +40,8 @@ class Label(Struct, frozen=True, omit_defaults=True):
     earlier: tuple[int, ...] = ()
     """Oldest first."""
     parts: tuple[int, ...] = ()
+    replaced: int = 0
+    """The batches up to this seq no longer count, whether or not they have been removed yet."""
 
     def headers(self) -> dict[str, str]:
         return {HEADER: b64encode(msgspec.json.encode(self)).decode()}

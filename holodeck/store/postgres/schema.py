@@ -1,7 +1,7 @@
 """The store's format in PostgreSQL, and how a schema is brought up to it.
 
 `format.version` is the number of the files in `migrations/` that a schema has had. Only ever add
-a file.
+a file. A change to `functions.sql` needs one too, since only a migration installs the functions.
 """
 
 from importlib.resources import files
@@ -17,6 +17,7 @@ MIGRATIONS = [
     file.read_text(encoding="utf-8")
     for file in sorted(files(__package__).joinpath("migrations").iterdir(), key=str)
 ]
+_FUNCTIONS = files(__package__).joinpath("functions.sql").read_text(encoding="utf-8")
 
 
 async def prepare(database: Database, connection: asyncpg.Connection) -> None:
@@ -32,7 +33,7 @@ async def prepare(database: Database, connection: asyncpg.Connection) -> None:
         exists = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
         if not await connection.fetchval(exists, database.schema):
             await connection.execute(f'CREATE SCHEMA "{database.schema}"')
-        for migration in MIGRATIONS[version:]:
+        for migration in [*MIGRATIONS[version:], _FUNCTIONS]:
             await connection.execute(database.qualified(migration))
         mark = database.qualified("UPDATE holodeck.format SET version = $1")
         await connection.execute(mark, len(MIGRATIONS))

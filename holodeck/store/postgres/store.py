@@ -56,9 +56,9 @@ class PostgresStore:
             blobs += [digest, str(start), str(len(content))]
             start += len(content)
         if not await self.database.value(
-            "SELECT holodeck.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+            "SELECT holodeck.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
             *(*columns(key), expected_seq, nonce(), batch.body, batch.title.encode(), batch.at),
-            *(blobs, b"".join(batch.blobs.values())),
+            *(batch.replaces, blobs, b"".join(batch.blobs.values())),
             [text for row in batch.add_rows for text in (row.table, row.order, row.value.hex())],
             [text for row in batch.remove_rows for text in (row.table, row.order)],
         ):

@@ -59,6 +59,8 @@ class SqliteStore:
         def write(db: sqlite3.Connection) -> bool:
             values = (batch.title, batch.at, expected_seq, *_columns(key))
             if claimed := db.execute(claim, values).fetchone():
+                if batch.replaces:
+                    db.execute("DELETE FROM batches WHERE journal = ?", claimed)
                 row = (claimed[0], expected_seq + 1, batch.body)
                 db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
                 _write_blobs_and_rows(db, key, claimed[0], batch)

@@ -1,0 +1,2 @@
+-- A batch can replace the earlier ones, which takes only a new function.
+SELECT;
