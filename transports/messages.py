@@ -3,6 +3,7 @@
 import re
 
 from holodeck import Agent, InvalidRequestError
+from holodeck.hosting import check_count
 
 _USUAL_LONGEST = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -29,3 +30,10 @@ def check_text(text: str, agent: Agent) -> None:
         raise InvalidRequestError(
             f"The message holds a control character (U+{ord(control[0]):04X}), so it was not sent."
         )
+
+
+def check_message(text: str, files: int, agent: Agent) -> None:
+    if not (files or text.strip()):
+        raise InvalidRequestError("The message is empty.")
+    check_text(text, agent)
+    check_count(files)

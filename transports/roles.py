@@ -1,9 +1,9 @@
 """Reads the roles that the environment gives to owners, for the server and the terminal alike."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from holodeck import ConfigError
+from holodeck import Agent, Caller, ConfigError
 from holodeck.hosting import MAX_ID_LENGTH
 
 ROLES_VARIABLE = "HOLODECK_ROLES"
@@ -31,3 +31,10 @@ def is_name(value: object) -> bool:
 def pairs(listed: str) -> list[tuple[str, str]]:
     entries = (entry.partition(":") for entry in re.split(r"[,\n]", listed) if entry.strip())
     return [(name.strip(), value.strip()) for name, _, value in entries]
+
+
+def local_caller(agent: Agent, owner: str, roles: Sequence[str]) -> Caller:
+    """The owner, with the roles given and those that a server would give their API key."""
+    return Caller(
+        owner, tuple(dict.fromkeys([*roles, *listed_roles(agent.environment).get(owner, ())]))
+    )

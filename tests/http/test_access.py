@@ -7,6 +7,7 @@ import pytest
 from holodeck import ConfigError, Runtime
 from tests.http.client import TOOLS, Client, bearer, frames, problem, refunds, run_input, user
 from tests.support.model import Call, Hold
+from tests.support.server import ServeProcess
 from transports.http import create_app
 
 pytestmark = pytest.mark.slow
@@ -83,7 +84,7 @@ def test_a_mistyped_list_of_keys_stops_the_server_without_showing_them(
 
 
 def test_without_keys_no_foreign_page_can_drive_the_agent(serve, write_agent, model):
-    api = serve(write_agent(), app=partial(create_app, cors_origins=[f"{LISTED}/"]))
+    api = serve(write_agent(), app=partial(create_app, cors_origins=[f"{LISTED}/"], private=True))
     for headers in [
         {"Host": "rebound.test"},
         {"Host": "localhost.rebound.test:80", "Origin": "http://localhost.rebound.test:80"},
@@ -120,6 +121,21 @@ def test_a_listed_origin_may_send_a_key_and_read_streams_and_errors(keys, serve,
     assert {response.headers["access-control-allow-origin"] for response in responses} == {LISTED}
 
 
-def test_an_origin_with_a_wildcard_inside_gets_a_warning(write_agent, caplog):
-    create_app(Runtime(write_agent()), cors_origins=["*", "https://*.example.com"])
-    assert caplog.text.count("matches no page") == 1
+def test_an_origin_with_a_wildcard_inside_is_an_error(write_agent):
+    with pytest.raises(ConfigError, match="would match no page"):
+        create_app(Runtime(write_agent()), private=True, cors_origins=["*", "https://*.a.test"])
+
+
+def test_an_app_with_no_way_to_sign_in_must_be_asked_for(write_agent, monkeypatch):
+    with pytest.raises(ConfigError, match=r"authenticate.*API_KEYS.*JWT_ISSUER.*private.*no_auth"):
+        create_app(Runtime(write_agent()))
+    for way in ({"authenticate": lambda _: None}, {"private": True}, {"no_auth": True}):
+        assert callable(create_app(Runtime(write_agent()), **way))
+    monkeypatch.setenv("HOLODECK_API_KEYS", "ann:key")
+    assert callable(create_app(Runtime(write_agent())))
+
+
+def test_serve_lists_no_origin_unless_it_is_told_to(write_agent):
+    with ServeProcess(write_agent()) as server, Client(server.url) as api:
+        refused = api.chat("Hi", headers={"Origin": LISTED})
+        assert "--cors-origins" in problem(refused, 403, "forbidden")

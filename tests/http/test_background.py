@@ -78,7 +78,7 @@ def test_forms_and_approvals_lead_to_their_owners_address_under_a_prefix(
 ):
     def mounted(runtime):
         outer = FastAPI()
-        outer.mount("/help desk", create_app(runtime))
+        outer.mount("/help desk", create_app(runtime, private=True))
         return outer
 
     monkeypatch.setenv("HOLODECK_API_KEYS", "web:the-web-key,ops:the-ops-key")
@@ -108,7 +108,7 @@ def test_forms_and_approvals_lead_to_their_owners_address_under_a_prefix(
 def test_every_address_has_a_proxys_prefix_once(serve, write_agent, mount, prefix, root):
     def mounted(runtime):
         outer = FastAPI(openapi_url=None)
-        outer.mount(mount, create_app(runtime))
+        outer.mount(mount, create_app(runtime, private=True))
         return outer
 
     api = serve(write_agent(), app=mounted)

@@ -80,7 +80,7 @@ def test_the_docs_page_draws_the_routes_from_this_server_alone(serve, write_agen
     ("protocol", "served"), [("rest", {"/", "/sessions"}), ("ag-ui", {"/awp"})]
 )
 def test_a_protocol_is_served_and_described_alone(serve, write_agent, protocol, served):
-    api = serve(write_agent(), app=partial(create_app, protocol=protocol))
+    api = serve(write_agent(), app=partial(create_app, protocol=protocol, private=True))
     paths = {"/", "/sessions", "/awp", "/v1/models"}
     assert {path for path in paths if api.get(path).status_code != 404} == served
     assert paths & api.get("/openapi.json").json()["paths"].keys() == served - {"/"}

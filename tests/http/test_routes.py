@@ -64,7 +64,7 @@ CALLERS = {"stranger": {"Authorization": ""}, "bob": BOB, "approver": LEA, "admi
 
 
 def test_the_table_has_every_route(write_agent):
-    router = app.create_app(app.Runtime(write_agent())).router
+    router = app.create_app(app.Runtime(write_agent()), private=True).router
     router.apply_routes()
     served = {
         f"{method.decode()} {route.pattern.decode().replace('{path:', '{')}"

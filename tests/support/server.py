@@ -103,7 +103,7 @@ def serve_in_thread(agent, *, app=None, **options):
 
     async def serve(listener):
         async with Runtime(agent, **options) as runtime:
-            served = (app or create_app)(runtime)
+            served = app(runtime) if app else create_app(runtime, private=True)
             config = uvicorn.Config(
                 served,
                 http=Connection,

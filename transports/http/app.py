@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -12,14 +13,20 @@ from blacksheep.scribe import send_asgi_response
 
 from holodeck import ConfigError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
-from transports.http import a2a, agents, agui, docs_page, health, mcp, openai, openapi, rest, web
+from transports.http import a2a, agui, health, mcp, openai, openapi, rest, web
 from transports.http.auth.access import Access
-from transports.http.auth.identity import KEYLESS, Authenticate, Identity
-from transports.http.operations import Exchange, Operation
+from transports.http.auth.identity import (
+    KEYLESS,
+    KEYS_VARIABLE,
+    Authenticate,
+    Identity,
+    sign_in_settings,
+)
+from transports.http.auth.jwt_settings import ISSUER_VARIABLE
+from transports.http.operations import AGENT_PREFIX, Exchange, Operation, find_agent
 from transports.http.problems import MethodNotAllowedError, presentable, problem_response
 from transports.http.request_log import Recording, log_request
 from transports.http.streams import AsgiApp, EventStream, Message, Receive, Send, until_disconnect
-from transports.http.tracing import callers_trace
 
 Protocol = Literal["ag-ui", "rest"]
 
@@ -40,21 +47,32 @@ def create_app(
 
     `authenticate` takes a request's ASGI scope, and gives its `Caller`, or None for a 401. Without
     it, callers send a key of `HOLODECK_API_KEYS` or a JWT of `HOLODECK_JWT_ISSUER`. With none of
-    these, a request that arrives on loopback must name a loopback host, unless `no_auth` is set.
-    `debug` logs whole requests and responses. `private` says that only the operator can reach the
-    app, who then needs no key to see what the model was sent.
+    these, everybody is one owner, which takes `private` or `no_auth`. `private` says that only the
+    operator can reach the app: a request that arrives on loopback must then name a loopback host.
+    `debug` logs whole requests and responses.
     """
-    served = agents.by_name([*(runtime if isinstance(runtime, Sequence) else [runtime]), *others])
+    served = by_name([*(runtime if isinstance(runtime, Sequence) else [runtime]), *others])
     described = [each.agent for each in served.values()]
-    identity = Identity(agents.sign_in_settings(described), authenticate)
-    access = Access(identity, cors_origins, any_host=no_auth)
-    plain = operations(protocol)
+    identity = Identity(sign_in_settings(described), authenticate)
+    if not (identity.is_required or private or no_auth):
+        raise ConfigError(
+            "Everybody who can reach this app would share one owner's conversations. Pass "
+            f"authenticate, or set {KEYS_VARIABLE} or {ISSUER_VARIABLE}. If only you can reach "
+            "it, pass private=True; if its users may share everything, no_auth=True."
+        )
+    access = Access(
+        cors_origins,
+        signs_in=identity.is_required,
+        may_rest_on_cookies=identity.may_rest_on_cookies,
+        any_host=no_auth,
+    )
+    plain = _operations(protocol)
     if protocol is None:
         plain += a2a.operations(secured=identity.is_required)
     named = [
-        replace(operation, path=agents.PREFIX + operation.path)
+        replace(operation, path=AGENT_PREFIX + operation.path)
         for operation in plain
-        if not operation.path.startswith(agents.PREFIX)
+        if not operation.path.startswith(AGENT_PREFIX)
     ]
     plain.append(health.AGENTS)
     router, is_operator = Router(), private and not (identity.is_required or no_auth)
@@ -62,7 +80,7 @@ def create_app(
         handler = _handler(operation, served, identity, is_operator=is_operator)
         router.add(operation.method, operation.path, handler)
     listed = plain + named if len(served) > 1 else plain
-    docs_page.routes(
+    openapi.routes(
         router,
         lambda: openapi.document(described, listed, secured=identity.is_required),
         at_root=protocol == "rest",
@@ -72,7 +90,19 @@ def create_app(
     return _App(served, router, access, debug=debug)
 
 
-def operations(protocol: Protocol | None) -> list[Operation]:
+def by_name(runtimes: Iterable[Runtime]) -> dict[str, Runtime]:
+    """The runtimes in the order given. The first answers requests that name no agent."""
+    served: dict[str, Runtime] = {}
+    for runtime in runtimes:
+        if (name := runtime.agent.name) in served:
+            raise ConfigError(f"Two agents are named {name!r}. Give each a name of its own.")
+        served[name] = runtime
+    if not served:
+        raise ConfigError("There is no agent to serve. Give at least one runtime.")
+    return served
+
+
+def _operations(protocol: Protocol | None) -> list[Operation]:
     match protocol:
         case None:
             chosen = [*rest.OPERATIONS, *agui.OPERATIONS, *openai.OPERATIONS, mcp.operation()]
@@ -89,7 +119,7 @@ def operations(protocol: Protocol | None) -> list[Operation]:
 def _handler(
     operation: Operation, served: dict[str, Runtime], identity: Identity, *, is_operator: bool
 ) -> Callable[[Request], Awaitable[Response]]:
-    first, is_named = next(iter(served.values())), operation.path.startswith(agents.PREFIX)
+    first, is_named = next(iter(served.values())), operation.path.startswith(AGENT_PREFIX)
 
     async def handle(request: Request) -> Response:
         exchange = Exchange(first, request, KEYLESS, served, is_operator)
@@ -97,13 +127,26 @@ def _handler(
             if operation.needs_key:
                 exchange.caller = await identity.caller(request)
             if is_named:
-                exchange.runtime = agents.find(served, exchange.path("name"))
-            with callers_trace(request), dropping_conversions(lambda: _client_left(request)):
+                exchange.runtime = find_agent(served, exchange.path("name"))
+            with _callers_trace(request), dropping_conversions(lambda: _client_left(request)):
                 return await operation.handler(exchange)
         except Exception as error:
             return operation.refuse(presentable(error), exchange.runtime)
 
     return handle
+
+
+def _callers_trace(request: Request) -> AbstractContextManager[object]:
+    """Lets the turn that a request starts join its caller's trace."""
+    if not (header := request.get_first_header(b"traceparent")):
+        return nullcontext()
+    from opentelemetry import trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    if trace.get_current_span().is_recording():  # An outer app has already joined it.
+        return nullcontext()
+    context = TraceContextTextMapPropagator().extract({"traceparent": header.decode("latin-1")})
+    return trace.use_span(trace.get_current_span(context))
 
 
 async def _client_left(request: Request) -> None:

@@ -8,8 +8,10 @@ from urllib.parse import parse_qsl, quote, unquote
 import msgspec
 from blacksheep import Content, Request, Response
 
-from holodeck import Caller, HoloDeckError, InvalidRequestError, Runtime, Session
+from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
 from transports.http.problems import problem_response
+
+AGENT_PREFIX = "/agent/{name}"
 
 T = TypeVar("T")
 
@@ -97,6 +99,14 @@ class Operation:
     """The type of an error's body, where it is not a problem."""
     refuse: Callable[[HoloDeckError, Runtime], Response] = problem_response
     needs_key: bool = True
+
+
+def find_agent(served: dict[str, Runtime], name: str) -> Runtime:
+    if runtime := served.get(name):
+        return runtime
+    if len(served) == 1:
+        raise NotFoundError(f"The agent here is {next(iter(served))!r}, not {name!r}.")
+    raise NotFoundError(f"No agent here is named {name!r}. /agents lists them.")
 
 
 def root_path(request: Request) -> str:

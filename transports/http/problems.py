@@ -13,11 +13,8 @@ from holodeck import (
     BudgetExceededError,
     CapacityError,
     HoloDeckError,
-    Reply,
     Runtime,
     TokenUsage,
-    TurnEnded,
-    TurnRecord,
 )
 from holodeck.hosting import storable
 
@@ -42,8 +39,6 @@ STATUSES = {
     "store_unavailable": 503,
     "backend_timeout": 504,
 }
-
-EndedTurn = Reply | TurnEnded | TurnRecord
 
 logger = logging.getLogger(__name__)
 
@@ -105,22 +100,12 @@ def status_of(error: HoloDeckError) -> int:
     return STATUSES.get(error.code, 500)
 
 
-def spend_of(turn: EndedTurn) -> dict[str, Any]:
-    """The fields in which every REST body tells what a turn took."""
-    return {
-        "tokens_used": turn.tokens_used,
-        "cost_usd": turn.cost_usd,
-        "model": turn.model,
-        "execution_time_ms": round(turn.execution_time * 1000),
-    }
-
-
 def retry_after(error: HoloDeckError) -> int | None:
     """Whole seconds, rounded up so that a client who waits for them is not too early."""
     return None if error.retry_after is None else max(1, math.ceil(error.retry_after))
 
 
-def problem(error: HoloDeckError, turn: EndedTurn | None = None) -> Problem:
+def problem(error: HoloDeckError, **spend: Any) -> Problem:
     status, message = status_of(error), storable(str(error))
     return Problem(
         "about:blank",
@@ -131,14 +116,12 @@ def problem(error: HoloDeckError, turn: EndedTurn | None = None) -> Problem:
         message,
         error.retriable,
         retry_after=retry_after(error),
-        **(spend_of(turn) if turn else {}),
+        **spend,
     )
 
 
-def problem_response(
-    error: HoloDeckError, runtime: Runtime, turn: EndedTurn | None = None
-) -> Response:
-    body = problem(error, turn)
+def problem_response(error: HoloDeckError, runtime: Runtime, **spend: Any) -> Response:
+    body = problem(error, **spend)
     if isinstance(error, CapacityError):
         stats = runtime.stats()
         body.active_sessions, body.max_sessions = stats.busy + stats.idle, stats.max_sessions

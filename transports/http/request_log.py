@@ -9,7 +9,7 @@ import msgspec
 
 from holodeck import Agent
 from holodeck.hosting import MASK, redact
-from transports.http.auth.keys import api_keys
+from transports.http.auth.identity import api_keys
 from transports.http.streams import Message, Receive, Send
 
 MAX_DEBUG_BYTES = 1 << 20

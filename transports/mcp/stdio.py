@@ -16,7 +16,7 @@ from mcp import types
 from holodeck import InvalidRequestError, Runtime, Session
 from transports.mcp.client import Client
 from transports.mcp.server import Server, refuse
-from transports.roles import listed_roles
+from transports.roles import local_caller
 
 MAX_LINE_BYTES = 1 << 20
 GRACE_SECONDS = 30
@@ -68,7 +68,7 @@ async def serve(
 
 
 def _session(runtime: Runtime, session_id: str | None) -> Session:
-    roles = listed_roles(runtime.agent.environment).get(_OWNER, ())
+    roles = local_caller(runtime.agent, _OWNER, ()).roles
     return runtime.session(session_id, owner=_OWNER, roles=roles)
 
 

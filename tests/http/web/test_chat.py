@@ -206,7 +206,7 @@ async def test_key_is_asked_for_checked_kept_and_forgotten(page, serve, monkeypa
 async def test_page_works_under_a_prefix(page, serve):
     def mounted(runtime):
         outer = FastAPI()
-        outer.mount("/agents/demo", create_app(runtime))
+        outer.mount("/agents/demo", create_app(runtime, private=True))
         return outer
 
     url = f"{serve(app=mounted).url}/agents/demo"

@@ -33,7 +33,7 @@ def site(tmp_path, write_agent, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as files:
         threading.Thread(target=files.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{files.server_port}"
-        app = partial(create_app, cors_origins=[url])
+        app = partial(create_app, cors_origins=[url], private=True)
         with serve_in_thread(EXAMPLE / "agent.yaml", app=app, store="memory") as server:
             index = tmp_path / "index.html"
             index.write_text(index.read_text().replace("http://localhost:8000", server.url))

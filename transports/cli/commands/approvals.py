@@ -22,12 +22,12 @@ from transports.cli.commands.store_commands import (
     run,
     runtime_for,
 )
-from transports.cli.roles import local_caller
 from transports.cli.terminal import wording
 from transports.cli.terminal.asides import asides_to
 from transports.cli.terminal.console import err, write
 from transports.cli.terminal.reporting import reporting, show_warning
 from transports.cli.terminal.signals import SignalError, Signals
+from transports.roles import local_caller
 
 approvals = App(name="approvals")
 Id = Annotated[str, Parameter(help="The request's id, as `list` shows it.")]

@@ -22,13 +22,13 @@ from transports.cli.chat.turn_view import Detail
 from transports.cli.commands import flags
 from transports.cli.loading import Loader
 from transports.cli.reloading import Reloader
-from transports.cli.roles import local_caller
 from transports.cli.terminal.asides import asides_to
 from transports.cli.terminal.console import out
 from transports.cli.terminal.progress import Steps
 from transports.cli.terminal.reporting import reporting
 from transports.cli.terminal.safe_text import safe, without_logins
 from transports.cli.terminal.signals import SignalError, Signals
+from transports.roles import local_caller
 
 if TYPE_CHECKING:
     from transports.cli.chat.keyboard import Keyboard

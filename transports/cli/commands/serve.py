@@ -31,10 +31,10 @@ from transports.cli.terminal.progress import progress_display
 from transports.cli.terminal.reporting import reporting, show_warning
 from transports.cli.terminal.safe_text import safe
 from transports.http import create_app, request_log
-from transports.http.agents import by_name, sign_in_settings
+from transports.http.app import by_name
+from transports.http.auth.access import is_loopback
+from transports.http.auth.identity import KEYS_VARIABLE, api_keys, sign_in_settings
 from transports.http.auth.jwt_settings import ISSUER_VARIABLE, jwt_settings
-from transports.http.auth.keys import KEYS_VARIABLE, api_keys
-from transports.http.auth.loopback import is_loopback
 from transports.http.server import serving
 from transports.http.server.worker import this_worker
 from transports.http.server.workers import Workers
@@ -63,7 +63,7 @@ def serve(
     ] = False,
     cors_origins: Annotated[
         str, Parameter(help="The origins of the web pages that may call, separated by commas.")
-    ] = "http://localhost:3000",
+    ] = "",
     open_browser: Annotated[bool, Parameter(name="--open", help="Open the browser.")] = False,
     reload: Annotated[
         bool, Parameter(help="Take up edits to the agent's files and documents as they are saved.")

@@ -11,8 +11,8 @@ from transports.http.a2a.approvals import answers
 from transports.http.a2a.rpc import RpcError
 from transports.http.a2a.tasks import context_of, read_task
 from transports.http.bodies import inline_file
-from transports.http.messages import check_message
 from transports.http.operations import Exchange
+from transports.messages import check_message
 
 _URL_SAFE = str.maketrans("-_", "+/")
 

@@ -17,7 +17,7 @@ from holodeck.hosting import check_id
 from transports.http.a2a import wire
 from transports.http.a2a.approvals import question
 from transports.http.a2a.rpc import RpcError
-from transports.http.messages import question_id
+from transports.http.histories import question_id
 
 ANSWER = "answer"
 _STATES: dict[str, wire.State] = {

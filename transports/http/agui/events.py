@@ -25,8 +25,8 @@ from holodeck import (
     TurnEnded,
     Update,
 )
+from transports.http.agui.inputs import Run
 from transports.http.agui.messages import ClientMessages, result_id
-from transports.http.agui.run import Run
 from transports.http.agui.subagents import Subagents
 from transports.http.problems import presentable, retry_after
 

@@ -7,7 +7,7 @@ from ag_ui import core
 
 from holodeck import ToolCall, TurnRecord
 from transports.http.agui.messages import ModelReply, result_id
-from transports.http.messages import question_id
+from transports.http.histories import question_id
 
 
 def question_of(turn: TurnRecord) -> Iterator[core.Message]:

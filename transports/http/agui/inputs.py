@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -23,9 +24,8 @@ from holodeck import (
     InvalidRequestError,
 )
 from holodeck.hosting import storable_state
-from transports.http.agui.run import Run
 from transports.http.bodies import inline_file, read_json
-from transports.http.messages import check_history, past_call
+from transports.http.histories import check_history, past_call
 
 _QUICK_MESSAGES = 500
 _EARLY_KEYS = ["threadId", "runId", "tools", "context", "forwardedProps", "state", "messages"]
@@ -36,6 +36,19 @@ logger = logging.getLogger(__name__)
 _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 Content = str | list[core.ContentPart]
+
+
+@dataclass(slots=True)
+class Run:
+    """A run, and what its client must be told before the turn's own events."""
+
+    input: core.RunAgentInput
+    is_early_client: bool = False
+    """It throws on the events and outcomes that AG-UI 1.0 added."""
+    caught_up: list[core.Message] | None = None
+    """What replaces the client's messages."""
+    state: dict[str, Any] | None = None
+    """What replaces its state."""
 
 
 async def read_run(request: Request) -> Run:

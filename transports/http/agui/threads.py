@@ -20,10 +20,11 @@ from holodeck import (
 from transports.http.agui import inputs
 from transports.http.agui.decisions import Resume
 from transports.http.agui.history import question_of, replies_of
+from transports.http.agui.inputs import Run
 from transports.http.agui.messages import belongs_to, without_stand_ins
-from transports.http.agui.run import Run
-from transports.http.messages import check_message, question_id
+from transports.http.histories import question_id
 from transports.http.operations import Exchange
+from transports.messages import check_message
 
 _NO_THREAD = Transcript("", [], [], [], busy=False)
 

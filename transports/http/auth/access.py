@@ -1,37 +1,36 @@
 """Which hosts and web pages may call: CORS, and the guard against requests that a page forges."""
 
-import logging
+import ipaddress
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from blacksheep import Request, Response
 
 from holodeck import ConfigError, ForbiddenError
-from transports.http.auth.identity import Identity
-from transports.http.auth.keys import KEYS_VARIABLE
-from transports.http.auth.loopback import is_loopback
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[!-~]+")
 _EXPOSED = b"location, mcp-session-id, preference-applied, retry-after, x-should-retry"
 _PORT = re.compile(r":\d*$")
 
-logger = logging.getLogger(__name__)
-
 
 class Access:
     """Tells which web pages may send a request, and read its response."""
 
-    def __init__(self, identity: Identity, origins: Iterable[str], *, any_host: bool) -> None:
-        self._identity = identity
+    def __init__(
+        self, origins: Iterable[str], *, signs_in: bool, may_rest_on_cookies: bool, any_host: bool
+    ) -> None:
+        self._signs_in = signs_in
+        self._may_rest_on_cookies = may_rest_on_cookies
         self._origins = {_origin(origin) for origin in origins}
         self._any_host = any_host
 
     def guard(self, request: Request) -> None:
         """Refuse what a foreign page can make a browser send. It cannot add an API key."""
-        if not self._identity.is_required:
+        if not self._signs_in:
             self._check_host(request)
             self._check_origin(request)
-        elif self._identity.may_rest_on_cookies and not _is_own_page_behind_proxy(request):
+        elif self._may_rest_on_cookies and not _is_own_page_behind_proxy(request):
             self._check_origin(request)
 
     def preflight(self, request: Request) -> Response | None:
@@ -65,7 +64,7 @@ class Access:
         if foreign and not self._any_host and is_loopback(address):
             raise ForbiddenError(
                 "Without API keys, this server answers only to a loopback name such as localhost. "
-                f"Set {KEYS_VARIABLE} to serve it under another."
+                "Set HOLODECK_API_KEYS to serve it under another."
             )
 
     def _check_origin(self, request: Request) -> None:
@@ -75,6 +74,15 @@ class Access:
 
     def _lists(self, origin: bytes) -> bool:
         return origin.lower() in self._origins or b"*" in self._origins
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    host = host.lower().strip("[]").removesuffix(".").removeprefix("::ffff:")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 def _host(request: Request) -> bytes:
@@ -98,9 +106,11 @@ def _origin(given: str) -> bytes:
     if not _ORIGIN.fullmatch(origin) or origin.count("/") > 2:
         raise ConfigError(f"{given!r} is not an origin. Write one as https://app.example.com.")
     if "*" in origin[1:]:
-        logger.warning("The origin %s matches no page: only `*` alone is a wildcard.", origin)
+        raise ConfigError(f"{given!r} would match no page: only `*` alone is a wildcard.")
     return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin).encode()
 
 
 def _unlisted() -> ForbiddenError:
-    return ForbiddenError("This page's origin is not listed. Add it to --cors-origins.")
+    return ForbiddenError(
+        "This page's origin is not listed. Add it to --cors-origins, or in Python to cors_origins."
+    )

@@ -2,22 +2,26 @@
 
 import hashlib
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import logging
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from anyio import to_thread
 from blacksheep import Request
 from msgspec.structs import replace
 
-from holodeck import Caller, ConfigError
+from holodeck import Agent, Caller, ConfigError
 from transports.http.auth.jwt_settings import jwt_settings
-from transports.http.auth.keys import key_holders
 from transports.http.problems import UnauthorizedError
 from transports.http.streams import Message
-from transports.roles import is_name
+from transports.roles import ROLES_VARIABLE, is_name, listed_roles, pairs
 
 Authenticate = Callable[[Message], Caller | Awaitable[Caller | None] | None]
 KEYLESS = Caller("default")
+KEYS_VARIABLE = "HOLODECK_API_KEYS"
+
+logger = logging.getLogger(__name__)
 
 
 class Identity:
@@ -28,7 +32,7 @@ class Identity:
             raise ConfigError("authenticate must be a function that takes the ASGI scope.")
         self._authenticate = authenticate
         # Looking up a digest takes a time that tells nothing of the keys.
-        self._holders = {_digest(key): caller for key, caller in key_holders(environment).items()}
+        self._holders = {_digest(key): caller for key, caller in _key_holders(environment).items()}
         self._from_jwt: Callable[[str], Awaitable[Caller]] | None = None
         if settings := jwt_settings(environment):
             from transports.http.auth.tokens import Tokens  # Its cryptography is slow to load.
@@ -65,6 +69,52 @@ class Identity:
         caller = _well_formed(found)
         is_our_key = caller.token and _digest(caller.token) in self._holders
         return replace(caller, token=None) if is_our_key else caller
+
+
+def sign_in_settings(agents: Sequence[Agent]) -> dict[str, str]:
+    """The keys, roles and JWT settings, which guard every agent whichever of them sets them."""
+    settings: dict[str, str] = {}
+    for agent in agents:
+        for name, value in agent.environment.items():
+            is_ours = name in (KEYS_VARIABLE, ROLES_VARIABLE) or name.startswith("HOLODECK_JWT_")
+            if is_ours and settings.setdefault(name, value) != value:
+                raise ConfigError(
+                    f"{name} has another value for {agent.name!r} than for an agent before it. "
+                    "One server has one set of keys and roles, so set it in one place."
+                )
+    return settings
+
+
+def api_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """The owner of each key. No message quotes an entry, since any part of it may be a key."""
+    listed = environment.get(KEYS_VARIABLE, "")
+    entries = pairs(listed)
+    if listed and not entries:
+        raise ConfigError(f"{KEYS_VARIABLE} is set but holds no key. Write OWNER:KEY, or unset it.")
+    owners: dict[str, str] = {}
+    for number, (owner, key) in enumerate(entries, 1):
+        if not (is_name(owner) and re.fullmatch(r"[!-~]+", key)):
+            raise ConfigError(
+                f"Entry {number} of {KEYS_VARIABLE} is not OWNER:KEY. Separate entries with "
+                "commas, and write each key in ASCII without spaces."
+            )
+        if owners.setdefault(key, owner) != owner:
+            raise ConfigError(f"Entry {number} of {KEYS_VARIABLE} repeats another owner's key.")
+    return owners
+
+
+def _key_holders(environment: Mapping[str, str]) -> dict[str, Caller]:
+    """The caller that each key stands for. None has a token: our keys go to no tool."""
+    owners = api_keys(environment)
+    roles = listed_roles(environment)
+    for number, owner in enumerate(roles, 1):
+        if owner not in owners.values():
+            logger.warning(
+                "Owner %d of %s has no API key, so their roles have no effect.",
+                number,
+                ROLES_VARIABLE,
+            )
+    return {key: Caller(owner, tuple(roles.get(owner, ()))) for key, owner in owners.items()}
 
 
 def _well_formed(found: object) -> Caller:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from holodeck import ConfigError
-from transports.http.auth.loopback import is_loopback
+from transports.http.auth.access import is_loopback
 
 ISSUER_VARIABLE = "HOLODECK_JWT_ISSUER"
 AUDIENCE_VARIABLE = "HOLODECK_JWT_AUDIENCE"

@@ -8,11 +8,10 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import HoloDeckError, InvalidRequestError
-from transports.http import agents
 from transports.http.bodies import read_json
 from transports.http.openai.inputs import CompletionRequest, history_of, schema_of, text_of
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
-from transports.http.operations import Exchange, Operation, json_response
+from transports.http.operations import Exchange, Operation, find_agent, json_response
 from transports.http.streams import EventStream, while_connected
 from transports.messages import check_length
 
@@ -37,7 +36,7 @@ async def list_models(exchange: Exchange) -> Response:
 
 async def read_model(exchange: Exchange) -> Response:
     """Describe one agent as a model."""
-    name = agents.find(exchange.addressed, exchange.path("model")).agent.name
+    name = find_agent(exchange.addressed, exchange.path("model")).agent.name
     return json_response(Model(name, _LOADED_AT, "holodeck"))
 
 
@@ -48,7 +47,7 @@ async def complete(exchange: Exchange) -> Response:
     """
     body = await read_json(exchange.request, CompletionRequest)
     if body.model and len(exchange.addressed) > 1:
-        exchange.runtime = agents.find(exchange.served, str(body.model))
+        exchange.runtime = find_agent(exchange.served, str(body.model))
     said = [message for message in body.messages if message.role not in ("system", "developer")]
     if not said or said[-1].role == "assistant":
         raise InvalidRequestError("`messages` must end with a user's message or a tool's result.")

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from holodeck import File, FileId, FileUrl
 from transports.http.bodies import inline_file
-from transports.http.messages import check_history, past_call
+from transports.http.histories import check_history, past_call
 
 
 class TextPart(Struct, tag="text"):

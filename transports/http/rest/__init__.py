@@ -1,6 +1,6 @@
 """The REST API."""
 
-from transports.http.rest import account, approvals, background, chat, memory, requests, sessions
+from transports.http.rest import account, background, chat, inbox, inspector, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
@@ -9,8 +9,7 @@ OPERATIONS = [
     *chat.OPERATIONS,
     *sessions.OPERATIONS,
     *background.OPERATIONS,
-    *approvals.OPERATIONS,
-    *requests.OPERATIONS,
-    *memory.OPERATIONS,
+    *inbox.OPERATIONS,
+    *inspector.OPERATIONS,
     *account.OPERATIONS,
 ]

@@ -1,4 +1,4 @@
-"""The REST routes about the caller: who they are, and what they have spent."""
+"""The REST routes about the caller: who they are, what they have spent, and their memory."""
 
 from datetime import date
 from typing import Literal
@@ -6,8 +6,10 @@ from typing import Literal
 from blacksheep import Response
 from msgspec import UNSET, Struct, UnsetType
 
-from holodeck import UsageReport
+from holodeck import NotFoundError, UsageReport
+from holodeck.hosting import check_id
 from transports.http.operations import Exchange, Operation, json_response
+from transports.http.rest.values import Timestamp, moment
 
 ADMIN_ROLE = "admin"
 Grouping = Literal["owner", "day", "model"]
@@ -25,6 +27,16 @@ class UsageQuery(Struct):
     by: Grouping = "day"
     since: date | UnsetType = UNSET
     until: date | UnsetType = UNSET
+
+
+class Fact(Struct):
+    id: str
+    text: str
+    created_at: Timestamp
+
+
+class Memory(Struct):
+    facts: list[Fact]
 
 
 def may_inspect(exchange: Exchange) -> bool:
@@ -49,7 +61,32 @@ async def usage(exchange: Exchange) -> Response:
     return json_response(report)
 
 
+async def read_memory(exchange: Exchange) -> Response:
+    """Read what the agent remembers of the caller, the oldest fact first."""
+    facts = await exchange.runtime.memory(owner=exchange.caller.owner)
+    return json_response(Memory([Fact(f.id, f.text, moment(f.created_at)) for f in facts]))
+
+
+async def delete_memory(exchange: Exchange) -> Response:
+    """Delete all that the agent remembers of the caller."""
+    # The router takes `/memory/` for `/memory`, but an empty id must not delete everything.
+    if exchange.request.path.endswith("/"):
+        raise NotFoundError("The path names no fact. To delete them all, leave out its last slash.")
+    await exchange.runtime.forget(owner=exchange.caller.owner)
+    return Response(204)
+
+
+async def delete_fact(exchange: Exchange) -> Response:
+    """Delete one fact, known or not."""
+    fact_id = check_id(exchange.path("fact_id"), "A fact's id")
+    await exchange.runtime.forget(fact_id, owner=exchange.caller.owner)
+    return Response(204)
+
+
 OPERATIONS = [
+    Operation("GET", "/memory", read_memory, replies={200: Memory}, errors=(503,)),
+    Operation("DELETE", "/memory", delete_memory, replies={204: None}, errors=(404, 503)),
+    Operation("DELETE", "/memory/{fact_id}", delete_fact, replies={204: None}, errors=(422, 503)),
     Operation("GET", "/me", me, replies={200: Me}),
     Operation(
         "GET",

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from holodeck import NotFoundError, NotReadyError, Session, TokenUsage, Turn, TurnRecord
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.problems import Problem, problem, spend_of
-from transports.http.rest.replies import ChatResponse, whole
+from transports.http.problems import Problem, problem
+from transports.http.rest.replies import ChatResponse, spend_of, whole
 
 _RECENT = 40
 """Turns among which one that is polled for nearly always is."""
@@ -80,7 +80,7 @@ async def read_turn(exchange: Exchange) -> Response:
             response.add_header(b"retry-after", b"1")
             return response
         case "failed" | "interrupted" if turn.failure:
-            error = problem(turn.failure.exception(), turn)
+            error = problem(turn.failure.exception(), **spend_of(turn))
             return json_response(
                 FailedTurn(turn.id, session.id, turn.status, error, **spend_of(turn))
             )

@@ -12,11 +12,10 @@ from holodeck import Agent, File, FileId, InvalidRequestError, OnBusy, Turn
 from holodeck.hosting import MAX_FILES, MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
-from transports.http.messages import check_message
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
 from transports.http.rest.replies import EVENTS, bookmark, streamed, wants_progress
-from transports.messages import longest_message
+from transports.messages import check_message, longest_message
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Text = Annotated[str, Meta(examples=["Hello"])]

@@ -21,6 +21,7 @@ from holodeck import (
     InvalidRequestError,
     NotReadyError,
     ReasoningChunk,
+    Reply,
     Reset,
     Source,
     Summarised,
@@ -34,10 +35,11 @@ from holodeck import (
     ToolSuspended,
     Turn,
     TurnEnded,
+    TurnRecord,
     Update,
 )
 from transports.http.operations import Exchange, json_response
-from transports.http.problems import Problem, presentable, problem, problem_response, spend_of
+from transports.http.problems import Problem, presentable, problem, problem_response
 from transports.http.rest.values import Timestamp, moment
 from transports.http.streams import EventStream
 from transports.teams import unwrapped
@@ -267,6 +269,16 @@ def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
     ]
 
 
+def spend_of(turn: Reply | TurnEnded | TurnRecord) -> dict[str, Any]:
+    """The fields in which every REST body tells what a turn took."""
+    return {
+        "tokens_used": turn.tokens_used,
+        "cost_usd": turn.cost_usd,
+        "model": turn.model,
+        "execution_time_ms": round(turn.execution_time * 1000),
+    }
+
+
 async def whole(exchange: Exchange, turn: Turn) -> Response:
     try:
         reply = await turn.result()
@@ -274,7 +286,9 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
         raise  # The turn may go on after the restart.
     except HoloDeckError as error:
         endings = [event async for event in turn.events() if isinstance(event, TurnEnded)]
-        return problem_response(error, exchange.runtime, *endings)
+        return problem_response(
+            error, exchange.runtime, **(spend_of(endings[0]) if endings else {})
+        )
     return json_response(
         ChatResponse(
             message_id=turn.id,
@@ -379,7 +393,7 @@ def _translated(event: Update) -> list[Struct]:
             return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
             if event.failure:
-                return [problem(event.failure.exception(), event)]
+                return [problem(event.failure.exception(), **spend_of(event))]
             end = StreamEnd(
                 event.turn_id,
                 status=event.status,

@@ -12,9 +12,8 @@ from msgspec.structs import asdict, replace
 import holodeck
 from holodeck import FinishReason, Message, NotFoundError, Session, TokenUsage, TurnRecord
 from transports.http.bodies import read_json
-from transports.http.messages import question_id
+from transports.http.histories import question_id
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.problems import spend_of
 from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
 from transports.http.rest.chat import TURN_ERRORS
 from transports.http.rest.replies import (
@@ -23,10 +22,11 @@ from transports.http.rest.replies import (
     PendingApproval,
     approvals,
     bookmark,
+    spend_of,
     streamed,
     wants_progress,
 )
-from transports.http.rest.values import PAGING, Decision, Limit, Paging, Timestamp, moment
+from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, Verdict, moment
 
 
 class SessionSummary(Struct):
@@ -66,7 +66,7 @@ class FileSummary(Struct):
     mime_type: str
 
 
-class CallDecision(Struct):
+class Decision(Struct):
     """What became of a request for approval. `by` is the owner who answered, if one did."""
 
     outcome: Literal["approved", "denied", "expired", "withdrawn"]
@@ -87,7 +87,7 @@ class ToolCall(Struct, omit_defaults=True):
     status: CallStatus
     result: str | None
     outcome_unknown: bool
-    decision: CallDecision | None = None
+    decision: Decision | None = None
     agent: str | None = None
     child: "Child | None" = None
 
@@ -216,7 +216,7 @@ async def answer_approval(exchange: Exchange) -> Response:
     first answer holds: a repeat gives the same turn. `Prefer: respond-async` works as in chat.
     A request that names `approvers` is not the caller's to answer, and gives 403.
     """
-    cut, verdict = bookmark(exchange), await read_json(exchange.request, Decision)
+    cut, verdict = bookmark(exchange), await read_json(exchange.request, Verdict)
     call_id, progress = exchange.path("tool_call_id"), wants_progress(exchange)
     turn = await _session(exchange).approve(call_id, verdict.approve, verdict.reason or "")
     if "text/event-stream" in (exchange.header(b"accept") or ""):
@@ -283,7 +283,7 @@ def _call(call: holodeck.ToolCall) -> ToolCall:
         call.id, call.name, call.arguments, call.status, call.result, call.outcome_unknown
     )
     if made := call.decision:
-        shown.decision = CallDecision(made.outcome, made.by, moment(made.at), made.reason)
+        shown.decision = Decision(made.outcome, made.by, moment(made.at), made.reason)
     shown.agent = call.agent
     if call.child:
         shown.child = Child(call.child.agent, [*map(_call, call.child.tool_calls)])
@@ -331,7 +331,7 @@ OPERATIONS = [
         "POST",
         f"{_SESSION}/approvals/{{tool_call_id}}",
         answer_approval,
-        body=Decision,
+        body=Verdict,
         parameters={"Prefer": str, "progress": bool},
         replies=REPLIES,
         reply_headers=REPLY_HEADERS,

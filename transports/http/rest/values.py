@@ -19,8 +19,11 @@ class Paging(Struct):
     after: str = ""
 
 
-class Decision(Struct):
-    """An answer to a request for approval. The model is told the `reason` of a denial."""
+class Verdict(Struct, forbid_unknown_fields=True):
+    """An answer to a request for approval. The model is told the `reason` of a denial.
+
+    Any other field is refused, since it may be a condition on which the consent was given.
+    """
 
     approve: bool
     reason: str | None = None

@@ -1,24 +1,15 @@
-"""What the protocols agree on about messages: the rules for a new one, their ids, their calls."""
+"""What the protocols agree on about a history that a client holds: its limits, ids and calls."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from holodeck import Agent, File, InvalidRequestError, TooLargeError, TurnRecord
-from holodeck.hosting import check_count
+from holodeck import File, InvalidRequestError, TooLargeError, TurnRecord
 from transports.http.bodies import parse_json
-from transports.messages import check_text
 
 MAX_NAMED_FILES = 100
 """A few bytes of id or URL can stand for megabytes, so a body's size does not bound them."""
-
-
-def check_message(text: str, files: int, agent: Agent) -> None:
-    if not (files or text.strip()):
-        raise InvalidRequestError("The message is empty.")
-    check_text(text, agent)
-    check_count(files)
 
 
 def check_history(history: Sequence[Mapping[str, Any]]) -> None:

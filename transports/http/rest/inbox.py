@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.rest.values import PAGING, Decision, Paging, Timestamp, moment
+from transports.http.rest.values import PAGING, Paging, Timestamp, Verdict, moment
 
 
 class ApprovalRequest(Struct, omit_defaults=True):
@@ -63,7 +63,7 @@ async def decide(exchange: Exchange) -> Response:
     The turn goes on as the requester's, who alone sees it. The same answer may be repeated. A
     request that went the other way, was withdrawn or has expired gives 409.
     """
-    request_id, verdict = exchange.path("approval_id"), await read_json(exchange.request, Decision)
+    request_id, verdict = exchange.path("approval_id"), await read_json(exchange.request, Verdict)
     await exchange.runtime.decide(
         request_id, exchange.caller, verdict.approve, verdict.reason or ""
     )
@@ -83,7 +83,7 @@ OPERATIONS = [
         "POST",
         "/approvals/{approval_id}",
         decide,
-        body=Decision,
+        body=Verdict,
         replies={200: Decided},
         errors=(404, 409, 413, 422, 429, 503),
     ),
