@@ -57,7 +57,8 @@ class Endpoint(Struct, frozen=True):
 def chat_endpoint(model: Model) -> Endpoint:
     """Where replies come from. This may ask the server what it is, so call it in a thread."""
     base, pasted = _base(model)
-    quirks = quirks_of(model.provider, base.host or "", model.name)
+    server = "ollama" if base.port == OLLAMA_PORT else model.provider
+    quirks = quirks_of(server, base.host or "", model.name)
     api: Operation = "chat_completions"
     if model.api:
         api = model.api

@@ -76,7 +76,8 @@ _OVERFLOW = re.compile(
 _UNSUPPORTED = re.compile(
     r"unsupported|not (currently )?(support|allowed|permitted|enabled)|n't support|unrecognized"
     r"|unknown[ _](param|field|name|arg)|deprecated|extra_forbidden|must be verified"
-    r"|only .{1,40} (is|are) (allowed|supported)|cannot both|is unavailable",
+    r"|only .{1,40} (is|are) (allowed|supported)|cannot both|is unavailable"
+    r"|cannot be combined",
     re.IGNORECASE,
 )
 # Settings whose names are everyday words, or which errors call something else.
@@ -85,7 +86,7 @@ _SPOKEN_OF = {
     "reasoning.summary": r"reasoning[. ]summar",
     "format": r"invalid format|structured output",
     "think": r"\bthink(ing)?\b",
-    "response_format": r"response.format|json_schema",
+    "response_format": r"response.format|json_schema|json mode",
     "text.format": r"text\.format|response.format|json_schema",
 }
 _BAD_REASONING = re.compile(

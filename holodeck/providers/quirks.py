@@ -15,6 +15,12 @@ class Quirks(Struct, frozen=True):
     """What Chat Completions calls `max_tokens` here."""
     thinks: bool = False
     """It may reason for minutes before it sends anything."""
+    efforts: tuple[str, ...] = ()
+    """The levels of effort that it has, where it is known to lack some."""
+    schema_blocks_tools: bool = False
+    """It holds every reply to a schema that it is sent, so the model could never call a tool."""
+    reads_few_keywords: bool = False
+    """It drops most of JSON Schema from a tool's parameters, `$ref` included."""
     chat_only: bool = False
     """The Responses API does not serve it."""
     unsigned_message: dict[str, Any] = {}
@@ -36,6 +42,14 @@ _TABLE: list[tuple[str, dict[str, Any]]] = [
     (r"^(ollama|local) ", {"length_setting": "max_tokens"}),
     # It may well run on a processor, where a large batch would time out.
     (r"^ollama ", {"embedding_batch": 16}),
+    (
+        r"^ollama | ollama\.com ",
+        {
+            "efforts": ("none", "low", "medium", "high", "max"),
+            "schema_blocks_tools": True,
+            "reads_few_keywords": True,
+        },
+    ),
     # A deployment's name says nothing of its model.
     (r"^azure_openai ", {"thinks": True}),
     (r"[ /.](o[134]|gpt-[5-9])(\b|_)\S*$", {"left_out": _SAMPLING, "thinks": True}),

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from holodeck.messages.errors import ContextOverflowError
-from holodeck.messages.values import Attachment, Message
+from holodeck.messages.values import Attachment, ClientTool, Message
+from tests.support.model import Call
 
 
 def windows(model):
@@ -50,3 +51,41 @@ async def test_an_endpoint_in_v1_is_native_only_if_the_server_is_ollama(connect,
     del model.wires["/api/chat"]
     await connect("ollama", endpoint=f"{model.url}/v1")()
     assert [request.path for request in model.requests] == ["/api/chat", "/v1/chat/completions"]
+
+
+async def test_beside_tools_a_schema_goes_in_the_instructions(connect, model):
+    ask = connect("ollama", {"response_format": {"type": "object", "required": ["total"]}})
+    model.reply(Call("add", {"a": 1}))
+    assert (await ask()).calls == [("add", {"a": 1})]
+    async for _ in ask.client.stream("Be brief.", ask.client.encode(Message("user", "Hi"))):
+        pass
+    told = [("total" in request.system, "format" in request.body) for request in model.requests]
+    assert told == [(True, False), (False, True)]
+
+
+async def test_a_tools_schema_is_written_in_the_keywords_that_ollama_reads(connect, model):
+    size, reference = {"type": "string", "enum": ["S", "L"]}, {"$ref": "#/$defs/Size"}
+    named = {"type": "object", "properties": {"name": True}, "required": ["name"]}
+    parameters = {
+        "type": "object",
+        "$defs": {"Size": size | {"title": "Size"}},
+        "properties": {
+            "size": reference,
+            "sizes": {"type": "array", "items": reference},
+            "either": {"oneOf": [reference, {"const": 0}]},
+            "both": {"allOf": [named, {"properties": {"size": reference}, "required": ["size"]}]},
+            "day": {"type": "string", "description": "When.", "format": "date"},
+        },
+    }
+    client = connect("ollama").client
+    tools = [ClientTool("order", "Orders.", parameters)]
+    async for _ in client.stream("", client.encode(Message("user", "Hi")), tools):
+        pass
+
+    assert model.requests[0].body["tools"][0]["function"]["parameters"]["properties"] == {
+        "size": size,
+        "sizes": {"type": "array", "items": size | {"title": "Size"}},
+        "either": {"anyOf": [size, {"enum": [0]}]},
+        "both": named | {"properties": {"name": {}, "size": size}, "required": ["name", "size"]},
+        "day": {"type": "string", "description": 'When. {"format": "date"}'},
+    }

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.providers.frames import delta, item
-from tests.support.model import Call, Refuse, Think
+from tests.support.model import Call, Phase, Refuse, Think
 
 
 def detail(kind="text", index=0, **fields):
@@ -106,6 +106,35 @@ async def test_a_messages_phase_goes_back_but_no_id_that_the_provider_did_not_ke
 
     sent = {"role": "assistant", "content": "So", "phase": "commentary"}
     assert model.requests[1].body["input"][1:-1] == [sent]
+
+
+ASIDE, FINAL = Phase("commentary"), Phase("final_answer")
+
+
+@pytest.mark.parametrize(
+    ("steps", "text", "reasoning"),
+    [
+        ([ASIDE, "Pay ", "$40?", FINAL, "Pay ", "$40?"], "Pay $40?", "Pay $40?"),
+        ([Think("Hm."), ASIDE, "A", ASIDE, "B", FINAL, "C"], "C", "Hm.\n\nA\n\nB"),
+        ([ASIDE, "A", Think("Hm."), FINAL, "C"], "C", "Hm.\n\nA"),
+        ([ASIDE, "Adding.", Call("add")], "Adding.", ""),
+        ([ASIDE, "Shelf 7", ASIDE, "42 left"], "Shelf 7\n\n42 left", ""),
+        (["Shelf 7", Phase(None), "42 left"], "Shelf 7\n\n42 left", ""),
+    ],
+)
+async def test_commentary_before_a_final_answer_is_no_part_of_the_reply_but_goes_back(
+    connect, model, steps, text, reasoning
+):
+    ask = connect("responses")
+    model.reply(*steps)
+    reply = await ask()
+    await ask("Hi", reply.message, "And?")
+
+    assert (reply.text, reply.reasoning, model.objections) == (text, reasoning, [])
+    said = "".join(step for step in steps if isinstance(step, str))
+    assert "".join(model.requests[1].texts("assistant")).replace("\n", "") == said
+    phases = [item["phase"] for item in model.requests[1].body["input"] if "phase" in item]
+    assert phases == [step.name for step in steps if step in (ASIDE, FINAL)]
 
 
 async def test_a_reply_that_lost_its_calls_loses_its_reasoning_too(connect, model):

@@ -42,7 +42,7 @@ async def test_every_api_takes_every_setting_and_an_image(connect, model, api):
 
     (request,) = model.requests
     assert request.messages == [{"role": "user", "text": "Look", "images": ["cG5n"]}]
-    assert (request.system, request.tools, model.objections) == ("Be brief.", ["add"], [])
+    assert (request.system[:9], request.tools, model.objections) == ("Be brief.", ["add"], [])
     assert all(word in str(request.body) for word in ("top_p", "'low'", "additionalProperties"))
 
 
@@ -113,8 +113,12 @@ async def test_a_limit_of_tokens_is_renamed_rather_than_lost(connect, model):
     assert model.requests[1].body["max_tokens"] == 9
 
 
-async def test_a_refused_schema_moves_into_the_instructions(connect, model):
-    model.reply(Refuse(400, "This response_format type is unavailable now"))
+@pytest.mark.parametrize(
+    "said",
+    ["This response_format type is unavailable now", "json mode cannot be combined with tools"],
+)
+async def test_a_refused_schema_moves_into_the_instructions(connect, model, said):
+    model.reply(Refuse(400, said))
     await connect(sections={"response_format": closed(total={"type": "number"})})()
     assert ['"total"' in request.system for request in model.requests] == [False, True]
 
@@ -124,3 +128,33 @@ async def test_a_model_that_cannot_both_reason_and_call_tools_calls_tools(connec
     assert [(await ask()).text for _ in range(2)] == ["You said: Hi"] * 2
     assert len(model.objections) == 1
     assert ["model.api" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "asked", "sent", "refusals"),
+    [
+        ("ollama", "qwen3", "minimal", "low", 0),
+        ("ollama", "qwen3", "xhigh", "max", 0),
+        ("ollama", "qwen3", "none", False, 0),
+        ("responses", "gpt-5", "none", "minimal", 1),
+        ("responses", "gpt-5.1", "minimal", "low", 1),
+        ("chat_completions", "o3", "max", "high", 1),
+        ("chat_completions", "o3", "None", "low", 1),
+    ],
+)
+async def test_an_effort_that_the_model_lacks_becomes_the_nearest(
+    connect, model, api, name, asked, sent, refusals
+):
+    ask = connect(api, {"openai": {"effort": asked}}, name=name)
+    await ask()
+    await ask()
+    for body in (request.body for request in model.requests):
+        level = body.get("think", body.get("reasoning_effort"))
+        assert body.get("reasoning", {"effort": level})["effort"] == sent
+    assert len(model.objections) == refusals
+
+
+async def test_reasoning_is_not_switched_off_for_want_of_a_level(connect, model):
+    model.reply(Refuse(400, "`reasoning_effort` must be one of `none` or `default`"))
+    await connect(sections={"openai": {"effort": "high"}})()
+    assert [request.body.get("reasoning_effort") for request in model.requests] == ["high", None]

@@ -55,6 +55,13 @@ def _check_settings(body):
         budgeted and not 1024 <= thinking["budget_tokens"] < body["max_tokens"],
         "`thinking.budget_tokens` must be at least 1024, and less than `max_tokens`.",
     )
+    effort = body.get("output_config", {}).get("effort")
+    _refuse(
+        re.match(r"claude-[a-z]+-[5-9]", body["model"])
+        and thinking.get("type") == "disabled"
+        and effort in ("xhigh", "max"),
+        f"effort '{effort}' is not supported when thinking is disabled",
+    )
     _refuse(
         _NO_EFFORT.match(body["model"]) and "effort" in body.get("output_config", {}),
         "This model does not support the effort parameter.",

@@ -61,6 +61,12 @@ class GeminiWire:
         return next(self._faults(), None)
 
     def _faults(self):
+        thinking = self.body.get("generationConfig", {}).get("thinkingConfig", {})
+        level = thinking.get("thinking_level") or thinking.get("thinkingLevel")
+        if level == "MINIMAL":  # Only some of the older Flash models have it.
+            yield "Thinking level MINIMAL is not supported for this model."
+        elif level not in (None, "LOW", "MEDIUM", "HIGH"):
+            yield f"Invalid value at 'generation_config.thinking_config.thinking_level', {level!r}"
         names = [each["name"] for each in self._declarations()]
         if len(set(names)) < len(names):
             yield "Duplicate function declaration found."

@@ -64,6 +64,13 @@ class Think:
 
 
 @dataclass
+class Phase:
+    """On the Responses API, the text that follows is a new message in this phase."""
+
+    name: str | None
+
+
+@dataclass
 class Finish:
     """The reply ends here, for the reason `length` or `refusal`."""
 
@@ -247,9 +254,13 @@ async def _stream(http, wire, steps):
                 await response.write(step)
             case Think():
                 await response.write(wire.think(step))
+            case Phase():
+                await response.write(wire.phase(step.name))
             case Finish():
                 await response.write(wire.end(step.reason))
                 return response
+            case Call() if getattr(wire, "forbids_calls", False):
+                await response.write(wire.text("{}"))
             case Call():
                 await response.write(wire.call(step))
             case Hold():

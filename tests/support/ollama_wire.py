@@ -6,6 +6,17 @@ from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS, ObjectionError,
 
 # The server reads these, although its Python client does not send them.
 _SERVERS_OWN = {"truncate", "shift"}
+_KEYWORDS = {"type", "description", "enum", "items", "required", "properties", "anyOf"}
+
+
+def _check_schema(schema):
+    """The real server drops the other keywords without a word, which a test would not notice."""
+    if not isinstance(schema, dict):
+        raise ObjectionError("json: cannot unmarshal bool into Go value of type api.ToolProperty")
+    if schema.keys() - _KEYWORDS or "$ref" in json.dumps(schema.get("items")):
+        raise ObjectionError(f"The model would never see all of {schema}")
+    for inner in (*schema.get("properties", {}).values(), *schema.get("anyOf", ())):
+        _check_schema(inner)
 
 
 class OllamaWire(Wire):
@@ -32,10 +43,19 @@ class OllamaWire(Wire):
                 ollama.Message.model_validate(message | {"images": images})
         except ValueError as error:
             raise ObjectionError(str(error)) from None
+        if body.get("think", False) not in (True, False, "low", "medium", "high", "max"):
+            raise ObjectionError(f'invalid think value: "{body["think"]}"')
+        for tool in body.get("tools", ()):
+            _check_schema(tool["function"]["parameters"])
         if body.get("think") and body["model"].startswith("llama"):
             raise ObjectionError(f'"{body["model"]}" does not support thinking')
         if body.get("shift") is False and self._overflows():
             raise ObjectionError("the prompt is longer than the context length available")
+
+    @property
+    def forbids_calls(self):
+        """`format` becomes a grammar that has no room for a call."""
+        return "format" in self.body
 
     def _overflows(self):
         """A token here is a word, or a digit."""

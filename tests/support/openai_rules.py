@@ -5,6 +5,11 @@ import re
 from tests.support.wire import ObjectionError
 
 _NO_SAMPLING = re.compile(r"o[134]|gpt-[6-9]|gpt-5(-|$)|claude-(sonnet-5|opus-(4.[7-9]|5))")
+_EFFORTS = {
+    "o3": ("low", "medium", "high"),
+    "gpt-5": ("minimal", "low", "medium", "high"),
+    "gpt-5.1": ("none", "low", "medium", "high"),
+}
 
 
 def reasons(model):
@@ -25,6 +30,17 @@ def check_settings(body):
             raise unsupported(setting)
         if not 0 <= body.get(setting, 0) <= highest:
             raise ObjectionError(f"Invalid '{setting}': decimal out of range.", setting)
+
+
+def check_effort(model, effort, setting):
+    levels = _EFFORTS.get(model)
+    if effort and levels and effort not in levels:
+        raise ObjectionError(
+            f"Unsupported value: '{effort}' is not supported with the '{model}' model. "
+            f"Supported values are: {', '.join(map(repr, levels))}.",
+            setting,
+            "unsupported_value",
+        )
 
 
 def check_functions(functions):

@@ -52,6 +52,7 @@ class OpenAIWire(Wire):
                 "/v1/chat/completions. Use /v1/responses, or set reasoning_effort to 'none'.",
                 "reasoning_effort",
             )
+        openai_rules.check_effort(body["model"], body.get("reasoning_effort"), "reasoning_effort")
         self._check_messages(body["messages"])
 
     def _check_messages(self, messages):

@@ -14,7 +14,7 @@ class ResponsesWire(Wire):
     def __init__(self, body):
         super().__init__(body)
         self._output = []
-        self._message = None
+        self._message = self._phase = None
 
     @staticmethod
     def request_type():
@@ -34,6 +34,8 @@ class ResponsesWire(Wire):
             raise ObjectionError("Encrypted content is not supported with this model.", "include")
         if body["model"].startswith("gpt-4") and body.get("reasoning"):
             raise openai_rules.unsupported("reasoning.effort")
+        effort = body.get("reasoning", {}).get("effort")
+        openai_rules.check_effort(body["model"], effort, "reasoning.effort")
         self._check_reasoning(body["input"])
         self._check_calls(body["input"])
 
@@ -121,12 +123,17 @@ class ResponsesWire(Wire):
                 "id": self._id("msg_"),
                 "role": "assistant",
                 "content": [],
+                "phase": self._phase,
             }
             frames = self._item("added", message)
             part = {"type": "output_text", "text": "", "annotations": []}
             self._message = message | {"content": [part]}
         self._message["content"][0]["text"] += text
         return frames + self._frame("response.output_text.delta", delta=text)
+
+    def phase(self, name):
+        self._phase = name
+        return self._end_message()
 
     def think(self, step):
         item = {"type": "reasoning", "id": f"rs_{uuid.uuid4().hex}", "summary": []}

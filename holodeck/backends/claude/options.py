@@ -1,11 +1,12 @@
 """Turns the agent file into the SDK's options, and writes the files that they refer to."""
 
 import json
+import re
 from collections.abc import Container
 from pathlib import Path
 from typing import Any, cast
 
-from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
+from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ThinkingConfig
 
 from holodeck.backends.claude.environment import credentials, environment, sampling
 from holodeck.backends.claude.permissions import ANSWER_TOOL, PRIVATE, Permissions
@@ -14,6 +15,7 @@ from holodeck.recordings.tape import current_deck
 
 DEFAULT_MAX_TURNS = 100
 
+_BEFORE_CLAUDE_5 = re.compile(r"claude-([a-z]+-)?[34]\b")
 _USER_SETTINGS = ("settings.json", "CLAUDE.md", "rules")
 
 
@@ -21,7 +23,7 @@ def prepare(
     agent: Agent, permissions: Permissions, folder: Path, left_out: Container[str]
 ) -> ClaudeAgentOptions:
     """The options of a subprocess whose private folder is `folder`. This touches the disk."""
-    claude, thinking = agent.claude, agent.claude.extended_thinking
+    claude = agent.claude
     # A command line would be too short for some instructions, and anyone can read it.
     instructions = folder / "instructions.txt"
     instructions.write_text(system_prompt(agent, permissions), encoding="utf-8")
@@ -62,18 +64,24 @@ def prepare(
             )
             for name, subagent in claude.agents.items()
         },
-        # The CLI gives adaptive thinking, in place of the budget, to a model that wants it.
-        thinking=(
-            {"type": "enabled", "budget_tokens": thinking.budget_tokens, "display": "summarized"}
-            if thinking.enabled
-            else {"type": "disabled"}
-        ),
+        thinking=_thinking(agent),
         effort=cast("Any", claude.effort),
         max_turns=claude.max_turns or DEFAULT_MAX_TURNS,
         include_partial_messages=True,
         verbatim_prompts=True,
         forward_subagent_text=current_deck.get() is not None,
     )
+
+
+def _thinking(agent: Agent) -> ThinkingConfig | None:
+    thinking = agent.claude.extended_thinking
+    if thinking.enabled:
+        # The CLI gives adaptive thinking, in place of the budget, to a model that wants it.
+        return {"type": "enabled", "budget_tokens": thinking.budget_tokens, "display": "summarized"}
+    # From Claude 5 on, these levels need thinking. With that off, the CLI would send `high`.
+    if agent.claude.effort in ("xhigh", "max") and not _BEFORE_CLAUDE_5.search(agent.model.name):
+        return None
+    return {"type": "disabled"}
 
 
 def system_prompt(agent: Agent, permissions: Permissions) -> str:

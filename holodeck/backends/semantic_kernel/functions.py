@@ -23,9 +23,9 @@ from semantic_kernel.functions import (
     KernelPlugin,
 )
 
-from holodeck.backends.semantic_kernel.schemas import self_contained
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import ToolCall, ToolResult
+from holodeck.providers.apis.schemas import self_contained
 from holodeck.providers.protocol import OfferedTool
 from holodeck.tools.tool import Tool
 

@@ -25,7 +25,6 @@ from semantic_kernel.contents import (
     StreamingChatMessageContent,
 )
 
-from holodeck.backends.semantic_kernel.schemas import self_contained
 from holodeck.backends.semantic_kernel.stock import (
     StockModel,
     is_network_error,
@@ -38,6 +37,8 @@ from holodeck.messages.errors import BrokenReplyError
 from holodeck.messages.exchange import Reasoning
 from holodeck.messages.values import FinishReason, TokenUsage, storable
 from holodeck.providers import failures
+from holodeck.providers.apis.schemas import self_contained
+from holodeck.providers.effort import Effort
 from holodeck.providers.protocol import OfferedTool, RawCall
 
 ENDPOINT = "https://generativelanguage.googleapis.com"
@@ -46,6 +47,7 @@ _FINISH_REASONS: dict[str, FinishReason] = {"STOP": "stop", "MAX_TOKENS": "lengt
 _REFUSALS = re.compile("SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED|SPII")
 # Some models refuse these settings, which their errors call by these names.
 _THOUGHTS, _LEVEL, _JSON = "thinking", "thinking level", "response mime type"
+_LEVELS = ("minimal", "low", "medium", "high")
 
 
 class _Settings(GoogleAIChatPromptExecutionSettings):
@@ -131,6 +133,7 @@ class Gemini(StockModel):
         self._name, self._origin = "google", f"gemini {address} {model.name}"
         self._ends_with_reason = self._thinks = True
         self._left_out = failures.LeftOut()
+        self._effort = Effort(agent.openai.effort, model, _LEVELS)
 
     async def close(self) -> None:
         self._client.close()
@@ -145,7 +148,7 @@ class Gemini(StockModel):
             setattr(settings, name, None)
         if _THOUGHTS not in self._left_out:
             settings.thinking_config = {"include_thoughts": True}
-            if (effort := self._agent.openai.effort) and _LEVEL not in self._left_out:
+            if (effort := self._effort.level) and _LEVEL not in self._left_out:
                 settings.thinking_config["thinking_level"] = effort.upper()
         if (schema := self._agent.response_format) and _JSON not in self._left_out:
             settings.response_mime_type = "application/json"
@@ -170,6 +173,8 @@ class Gemini(StockModel):
             _LEVEL: (settings.thinking_config or {}).get("thinking_level"),
             _JSON: settings.response_mime_type,
         }
+        if self._effort.learn(rejection, str(sent[_LEVEL]).lower()):
+            return True
         complaint = failures.RejectionError(rejection.status, str(rejection).lower())
         names = [name for name, value in sent.items() if value is not None]
         return self._left_out.learn(complaint, names, self._agent.model)

@@ -12,7 +12,9 @@ from msgspec import Raw, Struct
 
 from holodeck.config.schema import Agent, Model
 from holodeck.messages.values import Attachment, Message, ToolCall
+from holodeck.providers.apis import schemas
 from holodeck.providers.apis.reader import ReplyReader
+from holodeck.providers.effort import Effort
 from holodeck.providers.endpoints import Endpoint
 from holodeck.providers.failures import LeftOut, RejectionError
 from holodeck.providers.prompt import user_text
@@ -38,6 +40,7 @@ class Api(ABC):
     """The server begins its answer before the model has finished thinking."""
     schema_setting: ClassVar[str]
     """The setting that carries `response_format`."""
+    effort_setting: ClassVar[str]
     echoed: ClassVar[tuple[str, ...]] = ()
     """The fields of a message that give reasoning back, which a server may send but not take."""
 
@@ -47,6 +50,7 @@ class Api(ABC):
         self._origin = f"{endpoint.operation} {address} {model.name}"
         self._settings = {name: v for name, v in self._chosen().items() if v is not None}
         self._left_out = LeftOut(self._quirks.left_out)
+        self._effort = Effort(agent.openai.effort, model, self._quirks.efforts)
 
     def encode(self, message: Message, context: str = "") -> list[Raw]:
         if message.role == "user":
@@ -61,8 +65,11 @@ class Api(ABC):
     def request(
         self, instructions: str, messages: Sequence[Raw], tools: Sequence[OfferedTool]
     ) -> Request:
-        settings = {name: v for name, v in self._settings.items() if name not in self._left_out}
-        if self.schema_setting in self._left_out:
+        effort = {self.effort_setting: self._effort.level} if self._effort.level else {}
+        settings = {n: v for n, v in (self._settings | effort).items() if n not in self._left_out}
+        if tools and self._quirks.schema_blocks_tools:
+            settings.pop(self.schema_setting, None)
+        if self.schema_setting in self._settings and self.schema_setting not in settings:
             schema = msgspec.json.encode(self._agent.response_format).decode()
             instructions += f"\n\nGive your final answer as JSON alone, in this schema:\n{schema}"
         if not self._left_out.isdisjoint(self.echoed):
@@ -78,6 +85,8 @@ class Api(ABC):
 
     def adapt(self, rejection: RejectionError, request: Request) -> bool:
         """Whether the refusal has taught us to ask in another way."""
+        if self._effort.learn(rejection, request.settings.get(self.effort_setting)):
+            return True
         return self._left_out.learn(rejection, request.settings, self._model)
 
     def without_stale(self, rejection: RejectionError, messages: Sequence[Raw]) -> list[Raw] | None:
@@ -122,7 +131,10 @@ class Api(ABC):
     def _result(self, call: ToolCall) -> Json: ...
 
     def _tool(self, tool: OfferedTool) -> Json:
-        return {"type": "function", "function": described(tool)}
+        function = described(tool)
+        if self._quirks.reads_few_keywords:
+            function["parameters"] = schemas.in_few_keywords(tool.parameters)
+        return {"type": "function", "function": function}
 
     def _unsigned(self, items: list[Json]) -> Iterator[Json]:
         return iter(items)

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 class ChatCompletions(Api):
     schema_setting = "response_format"
+    effort_setting = "reasoning_effort"
     echoed = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 
     def adapt(self, rejection: RejectionError, request: Request) -> bool:
@@ -40,8 +41,8 @@ class ChatCompletions(Api):
             return False
         if "reasoning_effort" in self._left_out:
             return False
-        if self._settings.get("reasoning_effort") != "none":
-            self._settings["reasoning_effort"] = "none"
+        if self._effort.level != "none":
+            self._effort.switch_off()
             logger.warning(
                 "%s cannot both reason and call tools on Chat Completions, so its reasoning is off "
                 "from now on. Set model.api to responses to have both.",
@@ -56,7 +57,6 @@ class ChatCompletions(Api):
             "temperature": self._model.temperature,
             "top_p": self._model.top_p,
             self._quirks.length_setting: self._model.max_tokens,
-            "reasoning_effort": self._agent.openai.effort,
             "response_format": None
             if schema is None
             else {"type": "json_schema", "json_schema": schemas.json_schema(schema)},

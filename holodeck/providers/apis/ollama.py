@@ -25,6 +25,7 @@ _IMAGE_BYTES = 1024
 
 class Ollama(Api):
     schema_setting = "format"
+    effort_setting = "think"
     _window = SMALLEST_WINDOW
     """It never shrinks, since Ollama loads the model anew whenever it changes."""
 
@@ -39,12 +40,10 @@ class Ollama(Api):
         return self._window > reply.window
 
     def _chosen(self) -> Json:
-        effort = self._agent.openai.effort
         return {
             "options.temperature": self._model.temperature,
             "options.top_p": self._model.top_p,
             "options.num_predict": self._model.max_tokens,
-            "think": False if effort == "none" else effort,
             "format": self._agent.response_format,
         }
 
@@ -56,6 +55,8 @@ class Ollama(Api):
         window = self._model.context_window or max(self._window, _window_for(size // 3 + room))
         if size // 4 >= window:
             raise _overflow(f"is about {size // 4:,} tokens", window)
+        if body.get("think") == "none":
+            body["think"] = False
         body.setdefault("options", {})["num_ctx"] = window
         # Without these, Ollama drops the start of a long prompt. Before 0.12.6 it ignores them.
         body |= {"messages": [system, *messages], "truncate": False, "shift": False}

@@ -7,7 +7,7 @@ from msgspec import Raw
 from holodeck.messages.values import Attachment, Message, ToolCall
 from holodeck.providers.apis import base, schemas
 from holodeck.providers.apis.base import Api, Json
-from holodeck.providers.apis.responses_reader import Item, ResponsesReader
+from holodeck.providers.apis.responses_reader import GAP, Item, ResponsesReader
 from holodeck.providers.protocol import OfferedTool
 
 _FEWEST_OUTPUT_TOKENS = 16
@@ -16,12 +16,12 @@ _FEWEST_OUTPUT_TOKENS = 16
 class Responses(Api):
     answers_at_once = True
     schema_setting = "text.format"
+    effort_setting = "reasoning.effort"
 
     def _chosen(self) -> Json:
         model, schema = self._model, self._agent.response_format
         return {
             "include": ["reasoning.encrypted_content"],
-            "reasoning.effort": self._agent.openai.effort,
             "reasoning.summary": "auto",
             "temperature": model.temperature,
             "top_p": model.top_p,
@@ -65,8 +65,10 @@ class Responses(Api):
                 continue
             if item.type == "function_call":
                 yield from (*reasoning, _call(item, next(calls)))
+            elif item.aside:
+                yield from (*reasoning, _message(item, item.aside))
             elif said := text if item is last_message else text[: item.length]:
-                yield from (*reasoning, _message(item, said))
+                yield from (*reasoning, _message(item, said.removeprefix(GAP)))
                 text = text[len(said) :]
             reasoning = []
 

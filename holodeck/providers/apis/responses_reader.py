@@ -1,4 +1,9 @@
-"""Reads the events of OpenAI's Responses API."""
+"""Reads the events of OpenAI's Responses API.
+
+A message in the phase `commentary` is held back until the next item shows what it is. Before a
+call it is what the model says on its way, as on any provider. Before a final answer, which tends to
+repeat it, it is shown as reasoning.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +16,9 @@ from holodeck.messages.exchange import Reasoning
 from holodeck.providers.apis.reader import Pieces, ReplyReader, usage
 from holodeck.providers.failures import RejectionError
 from holodeck.providers.protocol import RawCall
+
+GAP = "\n\n"
+"""What parts two messages in a reply's text."""
 
 _TEXT = {"response.output_text.delta", "response.refusal.delta"}
 _REASONING = {
@@ -29,6 +37,8 @@ class Item(Struct, omit_defaults=True):
     phase: str | None = None
     length: int = 0
     """How much of the reply's text is this message's."""
+    aside: str = ""
+    """The text of a commentary that is no part of the reply's."""
     summary: list[dict[str, Any]] | None = None
     content: list[dict[str, Any]] | None = None
     encrypted_content: str | None = None
@@ -76,6 +86,11 @@ class ResponsesReader(ReplyReader):
         self._streamed: set[type] = set()
         """The kinds of piece that have come since the last item of their kind ended."""
         self._refused = False
+        self._phase: str | None = None
+        """Of the message that is streaming."""
+        self._held: list[Item] = []
+        self._gap = ""
+        """What goes before the text of the present message, or of the next."""
 
     def _take(self, line: bytes) -> Pieces:
         payload = line[5:].strip()
@@ -84,15 +99,19 @@ class ResponsesReader(ReplyReader):
         event = _decode(payload)
         kind = event.type
         if event.delta and isinstance(event.delta, str):
+            if kind in _TEXT and self._phase == "commentary":
+                self._advance(thinking=True)
+                return ()
             if kind in _TEXT:
-                self._streamed.add(str)
-                return (event.delta,)
+                return (event.delta,) if str in self._streamed else self._begin_text(event.delta)
             if kind in _REASONING:
                 self._streamed.add(Reasoning)
                 return (Reasoning(event.delta),)
             self._advance(thinking=False)
         elif kind == "response.output_item.added" and event.item:
-            self.thinking = event.item.type == "reasoning"
+            self.thinking, self._phase = event.item.type == "reasoning", event.item.phase
+            if event.item.type == "function_call":
+                return self._say_held()
         elif kind == "response.output_item.done" and event.item:
             return self._take_item(event.item)
         elif kind in _ENDINGS:
@@ -101,23 +120,51 @@ class ResponsesReader(ReplyReader):
             raise RejectionError(None, payload)
         return ()
 
+    def _begin_text(self, text: str) -> Pieces:
+        self._streamed.add(str)
+        if self._phase != "final_answer":
+            return (*self._say_held(), self._gap + text)
+        held, self._held = self._held, []
+        for item in held:
+            item.aside = _text_of(item.content or ())
+        gap = GAP if any(item.summary for item in self._items) else ""
+        asides = [Reasoning(gap + GAP.join(item.aside for item in held))] if held else []
+        return (*asides, self._gap + text)
+
+    def _say_held(self) -> Pieces:
+        held, self._held = self._held, []
+        return [self._note_said(item) for item in held]
+
+    def _note_said(self, message: Item) -> str:
+        """Give the message's part of the reply's text."""
+        text = self._gap + _text_of(message.content or ())
+        message.length, self._gap = len(text), "" if text[-1:].isspace() else GAP
+        return text
+
     def _take_item(self, item: Item) -> Pieces:
         """Give the item's text, if the server did not send that piece by piece."""
         self._items.append(item)
-        piece: str | Reasoning
         if item.type == "message":
-            piece = text = _text_of(item.content or ())
-            item.length = len(text)
-            self._refused |= any(part.get("type") == "refusal" for part in item.content or ())
-        elif item.type == "reasoning":
-            piece = Reasoning(text := _text_of(item.summary or item.content or ()))
-            self._advance(thinking=True)
-        else:
-            self._advance(thinking=False)
-            return ()
-        unsent = text and type(piece) not in self._streamed
-        self._streamed.discard(type(piece))
-        return (piece,) if unsent else ()
+            return self._take_message(item)
+        self._advance(thinking=item.type == "reasoning")
+        if item.type != "reasoning":
+            return self._say_held()
+        text = "" if Reasoning in self._streamed else _text_of(item.summary or item.content or ())
+        self._streamed.discard(Reasoning)
+        return (Reasoning(text),) if text else ()
+
+    def _take_message(self, item: Item) -> Pieces:
+        self._refused |= any(part.get("type") == "refusal" for part in item.content or ())
+        self._phase, text = item.phase, _text_of(item.content or ())
+        pieces: Pieces = ()
+        if text and str not in self._streamed and item.phase == "commentary":
+            self._held.append(item)
+        elif text:
+            pieces = () if str in self._streamed else self._begin_text(text)
+            self._note_said(item)
+        self._phase = None
+        self._streamed.discard(str)
+        return pieces
 
     def _end(self, kind: str, response: _Response) -> Pieces:
         if kind == "response.failed" or response.error:
@@ -126,6 +173,7 @@ class ResponsesReader(ReplyReader):
         if not self._items:
             for item in msgspec.json.decode(response.output, type=list[Item] | None) or ():
                 pieces += self._take_item(item)
+        pieces += self._say_held()
         if used := response.usage:
             prompt = used.input_tokens_details or _Details()
             reasoning = (used.output_tokens_details or _Details()).reasoning_tokens
@@ -159,7 +207,7 @@ class ResponsesReader(ReplyReader):
 
 
 def _outline(item: Item) -> Item:
-    return Item(item.type, item.id, item.phase, item.length)
+    return Item(item.type, item.id, item.phase, item.length, item.aside)
 
 
 def _text_of(parts: Iterable[dict[str, Any]]) -> str:

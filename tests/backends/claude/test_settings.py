@@ -177,3 +177,21 @@ async def test_the_budget_is_the_conversations_and_survives_a_wake(claude, model
             assert not raised.value.retriable
         assert len(model.requests) == 3
         await runtime.session("another").send("One")
+
+
+@pytest.mark.parametrize(
+    ("name", "effort", "thinking"),
+    [
+        ("claude-opus-5", "max", "adaptive"),
+        ("claude-opus-5", "xhigh", "adaptive"),
+        ("claude-opus-5", "high", "disabled"),
+        ("claude-opus-4-7", "max", "disabled"),
+    ],
+)
+async def test_the_effort_goes_out_as_asked_with_thinking_only_if_it_needs_it(
+    claude, model, name, effort, thinking
+):
+    async with claude({"model": {"name": name}}, effort=effort) as runtime:
+        await runtime.session().send("Hello")
+    body = model.requests[0].body
+    assert (body["output_config"]["effort"], body["thinking"]["type"]) == (effort, thinking)

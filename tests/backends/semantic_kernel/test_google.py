@@ -103,6 +103,18 @@ async def test_the_address_key_and_settings_are_the_files_alone(
     }
 
 
+@pytest.mark.parametrize(("asked", "sent", "refusals"), [("none", "LOW", 1), ("max", "HIGH", 0)])
+async def test_an_effort_that_the_model_lacks_becomes_the_nearest(
+    open_session, write_google, model, asked, sent, refusals
+):
+    session = await open_session(write_google(openai={"effort": asked}))
+    await session.send("One")
+    await session.send("Two")
+    for request in model.requests:
+        assert sent in request.body["generationConfig"]["thinkingConfig"].values()
+    assert len(model.objections) == refusals
+
+
 async def test_a_setting_that_the_model_refuses_is_left_out(open_session, write_google, model):
     refusal = "Function calling with a response mime type: 'application/json' is unsupported"
     model.reply(Refuse(400, refusal))
