@@ -5,22 +5,33 @@ before the turn goes on. Otherwise nobody waits for it, and it is stored within 
 """
 
 import asyncio
+import itertools
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
-
-import msgspec
+from functools import partial
+from secrets import token_hex
 
 from holodeck.config.limits import Limits, PerOwner
 from holodeck.messages.errors import BudgetExceededError, RateLimitedError, StoreError
 from holodeck.messages.views import Usage
-from holodeck.spend.days import DAY, Day, day_key, index_rows, read_day
-from holodeck.store import Batch, ConflictError, Store
+from holodeck.spend.days import DAY, MINUTE, Day, day_key, fold_old_days, read_day, write_day
+from holodeck.store import ConflictError, Key, Store
 
 FLUSH_INTERVAL = 1.0
-_UNREPORTED = ""
+_WRITERS_KEPT = 32
+_UNKNOWN = (
+    "The record of what you have spent today is damaged, so your limit may have been reached "
+    "(limits.per_owner.{})."
+)
+
+_Change = Callable[[Day], None]
+_Entry = Callable[[Day], Awaitable[None]]
+"""Enters a turn in a day, or raises."""
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +40,16 @@ log = logging.getLogger(__name__)
 class _Account:
     """What this process has of an owner that the store has not."""
 
-    charges: list[tuple[str, Usage]] = field(default_factory=list)
+    changes: list[tuple[int, _Change]] = field(default_factory=list)
+    """Each has a number, by which it counts once even if the answer to its write is lost."""
     open_turns: set[str] = field(default_factory=set)
     turns_changed: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     users: int = 0
+
+    @property
+    def owes(self) -> bool:
+        return bool(self.changes or self.turns_changed)
 
 
 class Ledger:
@@ -43,8 +59,14 @@ class Ledger:
         self.set_limits(limits)
         self._agent = agent
         self._store = store
+        self._name = token_hex(4)
+        self._numbers = itertools.count(1)
         self._accounts: dict[str, _Account] = {}
         self._updates: set[asyncio.Task[None]] = set()
+        self._admitted: OrderedDict[tuple[str, str], float] = OrderedDict()
+        """When this process counted each of the last minute's turns, by owner and turn."""
+        self._damaged: dict[Key, float] = {}
+        """The damaged days that it has met, each with the time until which health shows it."""
 
     def set_limits(self, limits: Limits) -> None:
         self.limits = limits
@@ -52,10 +74,16 @@ class Ledger:
         self.has_budget = bool(limits.per_owner.usd_per_day or limits.per_owner.tokens_per_day)
 
     def charge(self, owner: str, model: str, usage: Usage) -> None:
-        self._account(owner).charges.append((model, usage))
+        def add(day: Day) -> None:
+            day.models[model] = day.models.get(model, Usage()) + usage
+
+        self._owe(owner, add)
 
     def charge_unreported(self, owner: str, estimate: Usage) -> None:
-        self.charge(owner, _UNREPORTED, estimate)
+        def add(day: Day) -> None:
+            day.unreported += estimate
+
+        self._owe(owner, add)
 
     def hold(self, owner: str, turn_id: str) -> None:
         """Count a turn as open, whatever the limits say."""
@@ -71,49 +99,63 @@ class Ledger:
 
     async def admit(self, owner: str, turn_id: str) -> None:
         """Raise if the owner may not start a turn. If they may, it counts until it is released."""
-        limits = self.limits.per_owner
+        if not (self.limits.per_owner.turns_per_minute or self.limits.per_owner.concurrent_turns):
+            return await self.check_budget(owner)
+        try:
+            return await self._update(owner, partial(self._admit, owner, turn_id))
+        except asyncio.CancelledError:  # The admission goes on, but its turn will never start.
+            self._start(self.withdraw(owner, turn_id))
+            raise
 
-        async def enter(day: Day) -> bool:
-            self._check_budget(day)
-            now = time.time()
-            day.starts = {turn: at for turn, at in day.starts.items() if at > now - 60}
-            if (most := limits.turns_per_minute) and len(day.starts.keys() - {turn_id}) >= most:
-                wait = sorted(day.starts.values())[-most] + 60 - now
-                raise RateLimitedError(_reached(most, "turns_per_minute"), retry_after=wait)
-            if most := limits.concurrent_turns:
-                await self._drop_dead(day)
-                if len(day.running.keys() - {turn_id}) >= most:
-                    raise RateLimitedError(_reached(most, "concurrent_turns"), retry_after=1)
-                day.running[turn_id] = self._store().presence.me
-            if limits.turns_per_minute:
-                day.starts[turn_id] = now
-            return bool(limits.turns_per_minute or limits.concurrent_turns)
+    async def withdraw(self, owner: str, turn_id: str) -> None:
+        """Undo an `admit` whose request was then refused, so that it counts for no limit."""
 
-        if self.is_binding:
-            await self._update(owner, enter, admitted=turn_id)
+        async def undo(account: _Account) -> None:
+            self.release(owner, turn_id)
+            if at := self._admitted.pop((owner, turn_id), None):
+                self._owe(owner, lambda day: day.uncount_start(at))
+
+        await self._update(owner, undo)
+        await self.flush(owner)
 
     async def check_budget(self, owner: str) -> None:
         """Raise if the owner's day is spent."""
 
-        async def check(day: Day) -> bool:
-            self._check_budget(day)
-            return False
+        async def check(account: _Account) -> None:
+            self._check_budget((await self._today(owner, account))[2])
 
         if self.has_budget:
             await self._update(owner, check)
 
     async def flush(self, owner: str | None = None) -> None:
         """Store what is owed. What the store refuses is kept for the next time."""
-        owing = [
-            name
+        writes = [
+            self._update(name, partial(self._write, name))
             for name in (self._accounts if owner is None else self._accounts.keys() & {owner})
-            if self._accounts[name].charges or self._accounts[name].turns_changed
+            if self._accounts[name].owes
         ]
-        for outcome in await asyncio.gather(*map(self._update, owing), return_exceptions=True):
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(outcome, StoreError):
                 log.debug("Spend could not be stored yet: %s", outcome)
             elif outcome:
                 raise outcome
+
+    async def tidy(self) -> None:
+        """Fold the days that are over. What the store refuses is left for the next time."""
+        try:
+            async for key, day in fold_old_days(self._store(), self._agent):
+                self._note_damage(key, day)
+        except StoreError as error:
+            log.debug("Old days could not be folded yet: %s", error)
+
+    def diagnostics(self) -> list[str]:
+        """The damaged records met today. Anybody may read health, so only the log names owners."""
+        now = time.time()
+        self._damaged = {key: until for key, until in self._damaged.items() if until > now}
+        return [
+            f"An owner's spend record for {day} is damaged. The log names the owner."
+            for day in sorted({key.id for key in self._damaged})
+        ]
 
     async def run(self) -> None:
         while True:
@@ -127,66 +169,104 @@ class Ledger:
     def _account(self, owner: str) -> _Account:
         return self._accounts.get(owner) or self._accounts.setdefault(owner, _Account())
 
-    async def _update(
-        self,
-        owner: str,
-        change: Callable[[Day], Awaitable[bool]] | None = None,
-        admitted: str | None = None,
-    ) -> None:
-        """A write that was cancelled halfway could be stored and still be owed, so none is."""
+    def _owe(self, owner: str, change: _Change) -> None:
+        self._account(owner).changes.append((next(self._numbers), change))
+
+    async def _update(self, owner: str, work: Callable[[_Account], Awaitable[None]]) -> None:
+        """Do `work` once the owner's earlier work is done. A cancel does not cut it short."""
         account = self._account(owner)
         account.users += 1
 
         async def update() -> None:
             try:
                 async with account.lock:
-                    while not await self._try_update(owner, account, change):
-                        pass
-                    if admitted and self.limits.per_owner.concurrent_turns:
-                        account.open_turns.add(admitted)
+                    await work(account)
             finally:
                 account.users -= 1
-                owes = account.charges or account.turns_changed
-                if not (account.users or account.open_turns or owes):
+                if not (account.users or account.open_turns or account.owes):
                     del self._accounts[owner]
 
-        self._updates.add(task := asyncio.create_task(update(), name="holodeck-spend"))
+        await asyncio.shield(self._start(update()))
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        self._updates.add(task := asyncio.create_task(work, name="holodeck-spend"))
         task.add_done_callback(self._forget)
-        await asyncio.shield(task)
+        return task
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._updates.discard(task)
         if not task.cancelled():
             task.exception()  # Its caller may have gone.
 
-    async def _try_update(
-        self, owner: str, account: _Account, change: Callable[[Day], Awaitable[bool]] | None
-    ) -> bool:
-        """Add what is owed to the stored day, and apply `change`, which says if it changed any."""
+    async def _admit(self, owner: str, turn_id: str, account: _Account) -> None:
+        limits, now = self.limits.per_owner, time.time()
+        while self._admitted and next(iter(self._admitted.values())) <= now - MINUTE:
+            self._admitted.popitem(last=False)
+        per_minute = None if (owner, turn_id) in self._admitted else limits.turns_per_minute
+
+        async def enter(day: Day) -> None:
+            nonlocal now
+            self._check_budget(day)
+            if per_minute:
+                if (wait := day.next_start(per_minute) - (now := time.time())) > 0:
+                    reason = _reached(per_minute, "turns_per_minute")
+                    raise RateLimitedError(reason, retry_after=wait)
+                day.count_start(now)
+            if most := limits.concurrent_turns:
+                await self._drop_dead(day)
+                if len(day.running.keys() - {turn_id}) >= most:
+                    raise RateLimitedError(_reached(most, "concurrent_turns"), retry_after=1)
+                day.running[turn_id] = self._store().presence.me
+
+        try:
+            await self._write(owner, account, enter)
+        except StoreError:  # The turn may be stored as running all the same.
+            account.turns_changed |= bool(limits.concurrent_turns)
+            raise
+        if per_minute:
+            self._admitted[owner, turn_id] = now
+        if limits.concurrent_turns:
+            account.open_turns.add(turn_id)
+
+    async def _write(self, owner: str, account: _Account, enter: _Entry | None = None) -> None:
+        """Store what is owed, and with it what `enter` does."""
+        began = next(self._numbers)
+        while enter or account.owes:
+            key, seq, day = await self._today(owner, account)
+            if day.writers.pop(self._name, 0) > began and enter:
+                return  # An earlier try was refused, but had been stored: see `Batch.replaces`.
+            turns, changes = set(account.open_turns), len(account.changes)
+            others = list(day.writers.items())[-_WRITERS_KEPT:]
+            day.writers = dict([*others, (self._name, next(self._numbers))])
+            if enter:
+                await enter(day)
+            with suppress(ConflictError):
+                await write_day(self._store(), key, seq, day)
+                del account.changes[:changes]
+                account.turns_changed = account.open_turns != turns
+                return
+
+    async def _today(self, owner: str, account: _Account) -> tuple[Key, int, Day]:
+        """The stored day and its seq, with all that is owed added to it."""
         store, now = self._store(), time.time()
         seq, day = await read_day(store, key := day_key(self._agent, owner, now))
         if not seq and self.is_binding:
             _, yesterday = await read_day(store, day_key(self._agent, owner, now - DAY))
-            day = Day(starts=yesterday.starts, running=yesterday.running)
-        charges, turns, me = list(account.charges), set(account.open_turns), store.presence.me
-        for model, usage in charges:
-            if model == _UNREPORTED:
-                day.unreported += usage
-            else:
-                day.models[model] = day.models.get(model, Usage()) + usage
+            day = Day(seconds=yesterday.seconds, running=yesterday.running)
+        self._note_damage(key, day)
+        stored, me = day.writers.get(self._name, 0), store.presence.me
+        account.changes = [(number, each) for number, each in account.changes if number > stored]
+        for _, change in account.changes:
+            change(day)
+        day.forget_starts_until(now - MINUTE)
         others = {turn: process for turn, process in day.running.items() if process != me}
-        day.running = others | dict.fromkeys(turns, me)
-        if (change and await change(day)) or charges or account.turns_changed:
-            batch = Batch(
-                msgspec.json.encode(day), "", now, add_rows=() if seq else index_rows(key)
-            )
-            try:
-                await store.append(key, seq, batch)
-            except ConflictError:
-                return False
-            del account.charges[: len(charges)]
-            account.turns_changed = account.open_turns != turns
-        return True
+        day.running = others | dict.fromkeys(account.open_turns, me)
+        return key, seq, day
+
+    def _note_damage(self, key: Key, day: Day) -> None:
+        if day.damaged and key not in self._damaged:
+            log.error("The spend record of %r for %s is damaged.", key.owner, key.id)
+            self._damaged[key] = time.time() + _until_midnight()
 
     async def _drop_dead(self, day: Day) -> None:
         presence = self._store().presence
@@ -201,12 +281,17 @@ class Ledger:
             "tokens_per_day": sum(line.tokens_used.total_tokens for line in lines),
         }
         for name, amount in spent.items():
-            if (most := getattr(limits, name)) and amount >= most:
+            if (most := getattr(limits, name)) and (amount >= most or day.damaged):
+                reason = _reached(most, name) if amount >= most else _UNKNOWN.format(name)
                 raise BudgetExceededError(
-                    f"{_reached(most, name)} It starts anew at midnight, UTC.",
+                    f"{reason} It starts anew at midnight, UTC.",
                     retriable=True,
-                    retry_after=DAY - time.time() % DAY,
+                    retry_after=_until_midnight(),
                 )
+
+
+def _until_midnight() -> float:
+    return DAY - time.time() % DAY
 
 
 def _reached(most: float, name: str) -> str:
