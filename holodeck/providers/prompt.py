@@ -1,17 +1,29 @@
 """How a message's documents and a client's context are put to a model, on either backend."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from holodeck.messages.values import Attachment
 
+_FRAME_TAG = re.compile(r"<(?=[\s/]*+(?:document|context)(?![\w-]))", re.IGNORECASE)
+
 
 def user_text(message: str, files: Sequence[Attachment] = (), context: str = "") -> str:
     """The message, after what came with it. With nothing else it is exactly the message."""
-    parts = [f"<context>\n{context}\n</context>"] if context else []
+    parts = [f"<context>\n{_inert(context)}\n</context>"] if context else []
     parts += [
-        f"<document name={json.dumps(file.name, ensure_ascii=False)}>\n{file.text}\n</document>"
+        f"<document name={_quoted(file.name)}>\n{_inert(file.text)}\n</document>"
         for file in files
         if file.image is None
     ]
     return "\n\n".join([*parts, message] if message else parts)
+
+
+def _inert(text: str) -> str:
+    """The text can neither close its frame nor open another. Other markup stays as it is."""
+    return _FRAME_TAG.sub("&lt;", text)
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False).replace("<", "&lt;").replace(">", "&gt;")
