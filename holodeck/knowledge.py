@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 
-from holodeck.config.schema import Agent, RetrievalTool
+from holodeck.config.schema import Agent, RetrievalTool, without_publishing
 from holodeck.messages.errors import InvalidRequestError, NotFoundError
 from holodeck.messages.values import Progress
 from holodeck.system.startup import Startup
@@ -25,7 +25,7 @@ async def update_indexes(
     """Bring each retrieval tool's index up to date, or only that of `tool`, and report on it."""
     for name, (config, owner) in _tools(agent, tool).items():
         async with AsyncExitStack() as exit_stack:
-            startup = Startup(force_ingest, on_progress)
+            startup = Startup(force_ingest, on_progress, is_only_indexing=True)
             report = await (await open_retriever(config, owner, startup, exit_stack)).report()
         yield name, report
 
@@ -33,11 +33,11 @@ async def update_indexes(
 async def search(
     agent: Agent, query: str, *, tool: str | None = None, on_progress: _OnProgress = None
 ) -> dict[str, list[Hit]]:
-    """What each retrieval tool, or only `tool`, would find. The indexes are updated first."""
+    """What each retrieval tool, or only `tool`, would find. It publishes no index."""
     if not query.strip():
         raise InvalidRequestError("The query is empty. Say what to look for.")
     found = {}
-    for name, (config, owner) in _tools(agent, tool).items():
+    for name, (config, owner) in _tools(without_publishing(agent), tool).items():
         async with AsyncExitStack() as exit_stack:
             startup = Startup(on_progress=on_progress)
             retriever = await open_retriever(config, owner, startup, exit_stack)

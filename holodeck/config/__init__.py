@@ -6,7 +6,7 @@ from holodeck.config.files import read_text
 from holodeck.config.json_schema import agent_file_schema
 from holodeck.config.loader import load_agent
 from holodeck.config.model_names import CURRENT_MODELS, Provider
-from holodeck.config.schema import Agent
+from holodeck.config.schema import Agent, without_publishing
 from holodeck.config.secrets import redact
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "read_text",
     "redact",
     "require_credentials",
+    "without_publishing",
 ]

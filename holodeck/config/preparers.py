@@ -217,43 +217,50 @@ def _mcp_tool(reader: Reader, node: Node, key: str) -> Prepared:
 def _retrieval_tool(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
     entries = node.entries
     values = {"database": _database(settings, reader, node, entries, key)}
-    if "source" not in entries or not isinstance(entries["source"].value, list):
+    if not (given := entries.get("source")) or isinstance(given.value, dict):
         return entries, values
-    paths = reader.read(listed := entries.pop("source"), tuple[Path, ...], f"{key}.source")
+    key = f"{key}.source"
+    negated = [item for item in given.items if reader.peek(item).startswith("!")]
+    if not negated and not isinstance(given.value, list):
+        return entries, values
+    del entries["source"]
+    wanted = Node([item for item in given.items if item not in negated], given.place)
+    paths = reader.read(wanted, tuple[Path, ...], key)
     if not paths:
-        paths = reader.reject(listed, f"{key}.source", "is empty. Name a file, folder or glob.")
-    if paths is INVALID:
+        problem = "only leaves files out" if negated else "is empty"
+        paths = reader.reject(given, key, f"{problem}. Name a file, folder or glob.")
+    globs = [reader.read(item, Text, key) for item in negated]
+    if paths is INVALID or INVALID in globs:
         return entries, values | {"source": INVALID}
+    values["excluded"] = tuple(glob[1:].strip().replace("\\", "/") for glob in globs)
     return entries, values | {"source": paths[0], "further_sources": paths[1:]}
 
 
 def _database(
     settings: Settings, reader: Reader, tool: Node, entries: dict[str, Node], key: str
 ) -> Any:
-    """Only with `index: database` is it read, so that no file starts to write to one unasked."""
-    given, index = entries.pop("database", None), entries.get("index")
-    wish = loose(reader.peek(index))
-    is_on = wish == "database"
-    if index and not is_on and wish != "builtin":
-        del entries["index"]
-        if wish or reader.unset(index) or not isinstance(index.value, str):
-            reader.warn(index, f"{key}.index", "is ignored. It must be builtin or database.")
+    """With `index: builtin` it is not read, and so needs none of its variables."""
+    given, index = entries.pop("database", None), loose(reader.peek(entries.get("index")))
     key = f"{key}.database"
-    if not given:
+    if index == "builtin":
+        return None
+    name = reader.peek(given)
+    if given and isinstance(given.value, str) and reader.unset(given):
+        return reader.read(given, Text, key)  # The mistake names the variable.
+    if not given or (isinstance(given.value, str) and not name):
         problem = "is missing. Give {provider, connection_string}, or a name from config.yaml."
-        return reader.reject(tool, key, problem) if is_on else None
-    if (name := reader.peek(given)) and name not in settings.vectorstores:
-        advice = hint(name, settings.vectorstores)
-        problem = f"config.yaml has no {name!r} under `vectorstores`.{advice}"
-        if "://" in name:  # It may hold a password.
-            problem = "is a URL. Write {provider: ..., connection_string: ...}."
-        if is_on:
-            return reader.reject(given, key, problem)
-        reader.warn(given, key, problem)
-    if is_on:
-        return reader.read(settings.vectorstores[name] if name else given, Database, key)
-    reader.ignored.append("database (the built-in index serves a tool without `index: database`)")
-    return None
+        return reader.reject(tool, key, problem) if index == "database" else None
+    if "://" in name:  # It may hold a password, so it is not quoted.
+        return reader.reject(given, key, "is a URL. Write {provider: ..., connection_string: ...}.")
+    if name and name not in settings.vectorstores:
+        problem = f"config.yaml has no {name!r} under `vectorstores`."
+        return reader.reject(given, key, problem + hint(name, settings.vectorstores))
+    block = settings.vectorstores[name] if name else given
+    provider = loose(reader.peek(block.entries.get("provider")))
+    if provider in ("qdrant", "pinecone") and index != "database":
+        reader.ignored.append(f"database (the built-in index serves in place of {provider})")
+        return None
+    return reader.read(block, Database, key)
 
 
 def _switchable(

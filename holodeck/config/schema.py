@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from holodeck.config.cases import Case, Evaluations
 from holodeck.config.keys import Key
@@ -167,6 +168,8 @@ class Agent(Section, frozen=True, kw_only=True):
     """Each file and folder that the agent file names, as it does: relative ones stay so."""
     team: Mapping[str, "Agent"] = {}
     """The other agents that its tools can reach, at any depth, by name. They have none."""
+    publishes_indexes: bool = True
+    """Whether it may write to its tools' vector databases. See `without_publishing`."""
     description: Annotated[str, Key("What the agent is for.")] = ""
     author: Annotated[str, Key("Who wrote it.")] = ""
     response_format: Annotated[
@@ -207,6 +210,12 @@ class Agent(Section, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         # The fields hold secrets.
         return f"Agent(name={self.name!r})"
+
+
+def without_publishing(agent: Agent) -> Agent:
+    """For trying an agent out, where its vector databases may be those of production."""
+    team = {name: replace(member, publishes_indexes=False) for name, member in agent.team.items()}
+    return replace(agent, publishes_indexes=False, team=team)
 
 
 def bare_agent(agent: Agent, model: Model, instructions: str) -> Agent:

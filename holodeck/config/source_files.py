@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -31,13 +32,16 @@ class _Found(Struct, frozen=True):
 def source_files(
     tool: RetrievalTool, agent_folder: Path, warn: _Warn = logger.warning
 ) -> dict[str, Path]:
-    """Each file once, whatever its type, by the name that results give it. This blocks."""
+    """Each file once, whatever its type, by the name that results give it. This blocks.
+
+    A folder that cannot be listed is among them, and so is a link to a folder.
+    """
     found: dict[Path, _Found] = {}
     for source in tool.sources:
         root, pattern = _parted(source, tool)
-        paths = _matches(root, pattern, tool, warn) if pattern else _files_in(root, tool, warn)
-        for path in paths:
-            found.setdefault(path, _Found(path, root))
+        for path in _matches(root, pattern, tool, warn) if pattern else _files_in(root):
+            if not _is_excluded(path, tool, root, agent_folder):
+                found.setdefault(path, _Found(path, root))
     if len(tool.sources) == 1:
         return {
             _name(f, f.root.parent if f.path == f.root else f.root): f.path for f in found.values()
@@ -71,19 +75,45 @@ def _matches(root: Path, pattern: str, tool: RetrievalTool, warn: _Warn) -> Iter
     matched = {root / name for name in names}
     for path in sorted(matched):
         if matched.isdisjoint(path.parents) and not path.name.startswith("~$"):
-            yield from _files_in(path, tool, warn)
+            yield from _files_in(path)
 
 
-def _files_in(source: Path, tool: RetrievalTool, warn: _Warn) -> Iterator[Path]:
-    def skip(error: OSError) -> None:
-        warn("%s skips %s: %s.", tool.name, error.filename, error.strerror)
-
+def _files_in(source: Path) -> Iterator[Path]:
     if not source.is_dir():
         yield source
         return
-    for parent, folders, files in os.walk(source, onerror=skip):
+    closed: list[OSError] = []
+    for parent, folders, files in os.walk(source, onerror=closed.append):
         folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
         yield from (Path(parent, file) for file in sorted(files) if not file.startswith(_HIDDEN))
+        yield from filter(Path.is_symlink, (Path(parent, folder) for folder in folders))
+    yield from (Path(error.filename) for error in closed)
+
+
+def _is_excluded(path: Path, tool: RetrievalTool, root: Path, agent_folder: Path) -> bool:
+    """A glob may start at the source or at the agent's folder. One with no `/` starts anywhere."""
+    if not tool.excluded:
+        return False
+    names = [Path(os.path.relpath(path, base)) for base in (root, agent_folder)]
+    above = (each for name in names for each in (name, *name.parents))
+    places = {place for place in above if place.name not in ("", "..")}
+    texts = {f"{place.as_posix()}/" for place in places}
+    for typed in tool.excluded:
+        pattern = Path(typed).expanduser()
+        if pattern.is_absolute():
+            pattern = Path(os.path.relpath(pattern, agent_folder))
+        matcher = _matcher(pattern.as_posix(), tool.name)
+        if pattern in places or any(map(matcher.match, texts)):
+            return True
+    return False
+
+
+@lru_cache(256)
+def _matcher(pattern: str, tool: str) -> glob.WcMatcher[str]:
+    try:
+        return glob.compile(pattern, flags=_GLOBS | glob.MATCHBASE, limit=_MOST_ALTERNATIVES)
+    except Exception as error:  # wcmatch does not export the error of its limit.
+        raise ConfigError(f"!{pattern}, in the source of {tool}: {error}.") from None
 
 
 def _is_inside(path: Path, folder: Path) -> bool:

@@ -27,7 +27,10 @@ _Overlap = Annotated[int, Meta(ge=0)]
 _HEADERS = Key("Sent with each request. A value may hold {caller.owner} and its like.")
 _STARTUP_HEADERS = Key("Sent only at start, when there is no caller to fill `headers`.")
 _PARAMETERS = Key("Each argument's schema or type, or one object schema.", typed=dict[str, Any])
-_SOURCE = Key("The file, folder or glob to search, or a list of them.", typed=tuple[Path, ...])
+_SOURCE = Key(
+    "Files, folders or globs to search. `!GLOB` leaves some out.",
+    typed=tuple[Path, ...],
+)
 _TOP_K = Key("The most results.")
 
 
@@ -252,18 +255,20 @@ class _Searching(ToolConfig, frozen=True, kw_only=True):
     source: Annotated[Path, _SOURCE]
     further_sources: tuple[Path, ...] = ()
     """Where the file gives a list, all but the first."""
+    excluded: tuple[str, ...] = ()
+    """The list's globs that start with `!`, without it."""
     index: Annotated[
-        Literal["builtin", "database"],
-        Key("Where the index is: beside the agent, or in `database`."),
-    ] = "builtin"
+        Literal["builtin", "database"] | None,
+        Key("With builtin, the index is beside the agent even if there is a `database`."),
+    ] = None
     database: Annotated[
         Database | None,
         Key(
-            "A provider and connection_string, or a name in config.yaml. Needs `index: database`.",
+            "Where the index is: a provider and connection_string, or a name in config.yaml.",
             typed=dict[str, Any] | str,
         ),
     ] = None
-    """None unless `index` is `database`."""
+    """None wherever the built-in index serves."""
 
     @property
     def sources(self) -> tuple[Path, ...]:

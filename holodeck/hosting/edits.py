@@ -60,7 +60,15 @@ class Edits:
         for sources, now in _documents(agents):
             edited |= {path for path, _ in now.items() ^ self._documents.get(sources, now).items()}
             self._documents[sources] = now
+        if any(map(_keeps_drafts_private, agents)):
+            return Edit(changed + sorted(edited), [])
         return Edit(changed, sorted(edited))
+
+
+def _keeps_drafts_private(agent: Agent) -> bool:
+    """Its tools move from a database to the built-in index at an edit, which takes a reload."""
+    tools = (tool for tool, _ in _tools([agent]) if isinstance(tool, RetrievalTool))
+    return not agent.publishes_indexes and any(tool.database for tool in tools)
 
 
 def _tools(agents: Sequence[Agent]) -> Iterator[tuple[AnyTool, Path]]:

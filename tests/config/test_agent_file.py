@@ -144,13 +144,12 @@ def test_keys_without_effect_share_one_notice_and_need_no_variables(load, caplog
             type: vectorstore
             source: d
             defer_loading: true
-            database: {provider: postgres, connection_string: "${UNSET}"}
+            database: {provider: qdrant, connection_string: "${UNSET}"}
           - {name: b, type: vectorstore, source: d, defer_loading: true}
     """)
     [notice] = caplog.messages
     assert notice.endswith(
-        "deployment, database (the built-in index serves a tool without `index: database`), "
-        "defer_loading."
+        "deployment, database (the built-in index serves in place of qdrant), defer_loading."
     )
 
 

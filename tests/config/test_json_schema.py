@@ -53,7 +53,7 @@ def test_shorthand_that_loads_also_fits(load, tmp_path):
         tools:
           - {name: a, type: prompt, file: i.md, parameters: {city: string}}
           - {name: b, type: mcp, command: c, args: [--port, 80], env: {DEBUG: true}}
-          - {name: c, type: vectorstore, source: d, database: {provider: postgres}}
+          - {name: c, type: vectorstore, source: d, database: {provider: qdrant}}
         limits: {per_owner: {tokens_per_day: "${T:-9}", concurrent_turns: 2}, per_turn: {tokens: 5}}
         schedules: {name: s, cron: "0 9 * * *", message: Hi}
         test_cases: {input: 1, ground_truth: 1.50, expected_tools: [a, {name: b, count: 2}]}

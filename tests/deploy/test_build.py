@@ -118,8 +118,7 @@ def test_an_index_in_a_database_brings_its_client_and_its_variables(
     url = "postgresql://holodeck:${POSTGRES_PASSWORD}@postgres/holodeck"
     lay(tmp_path, {"a.md": "A", "config.yaml": yaml.safe_dump({"vectorstores": {"main": chroma}})})
     tool = {"name": "kb", "type": "vectorstore", "source": "a.md", "database": "main"}
-    assert "chromadb" not in build(write_agent(tools=[tool])).extras
-    tool["index"] = "database"
+    assert "chromadb" not in build(write_agent(tools=[tool | {"index": "builtin"}])).extras
     other = tool | {"name": "pg", "database": {"provider": "postgres", "connection_string": url}}
     context = build(write_agent(tools=[tool, other]))
     assert ("chromadb" in context.extras, context.warnings) == (True, [])

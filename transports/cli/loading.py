@@ -7,17 +7,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from holodeck import Agent, load_agent
+from holodeck.config import without_publishing
 from transports.cli.terminal.reporting import hide_secrets_of, show_warning
 
 
-def load(path: Path, *, observability: bool = False) -> Agent:
-    return Loader([path], observability=observability).agents[0]
+def load(path: Path, *, publishes: bool = False) -> Agent:
+    return Loader([path], publishes=publishes).agents[0]
 
 
 class Loader:
     """Loads agents, and exports their variables so that their tools see those of `.env`."""
 
-    def __init__(self, paths: Sequence[Path], *, observability: bool = False) -> None:
+    def __init__(
+        self, paths: Sequence[Path], *, observability: bool = False, publishes: bool = False
+    ) -> None:
+        """`publishes` lets the agents write to their vector databases."""
+        self._publishes = publishes
         self._paths = paths
         self._observability = observability
         self._shell = dict(os.environ)
@@ -37,6 +42,8 @@ class Loader:
 
     def _read(self, path: Path) -> Agent:
         agent = load_agent(path, shell=self._shell)
+        if not self._publishes:
+            agent = without_publishing(agent)
         if self._observability:
             return replace(agent, observability=replace(agent.observability, enabled=True))
         return agent

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
-import logging
+import json
+import stat
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -29,8 +31,6 @@ _SHAPE_CHUNKS = (
     *("chunk_size", "chunk_overlap", "chunking_strategy", "max_chunk_tokens"),
     *("vector_field", "meta_fields", "id_field", "record_path", "delimiter"),
 )
-
-logger = logging.getLogger(__name__)
 
 
 class Ingestion:
@@ -64,36 +64,46 @@ class Ingestion:
     async def find(self) -> dict[str, Path]:
         return await self.run(sources.find, self.config, self.agent.folder)
 
+    async def fingerprints(self, files: dict[str, Path]) -> dict[str, bytes]:
+        """Those of the files that can be opened. This converts nothing."""
+        found = {}
+        for name, path in files.items():
+            with suppress(InvalidFileError, TooLargeError):
+                found[name] = await self._fingerprint(path)
+        return found
+
     async def read(self, index: Index, files: dict[str, Path]) -> None:
+        """Every file is tried, so that one error can list all that cannot be read."""
         config = self.config
-        shape = (getattr(config, key, None) for key in _SHAPE_CHUNKS)
-        settings = ascii([CHUNKING_VERSION, READER_VERSION, self.identity, *shape])
         tokens = self.embedder.max_tokens if self.embedder else REMOTE_TOKENS
         known = await self.run(index.fingerprints)
         await self.run(index.forget, gone := known.keys() - files.keys())
         self.files_removed += len(gone)
 
-        label, is_shown = f"Reading {config.name}", False
+        label, is_shown, problems = f"Reading {config.name}", False, {}
         async with Converter(self.agent.execution.file_timeout) as converter:
             for done, (name, path) in enumerate(files.items()):
                 try:
-                    fingerprint = await self.run(_fingerprint, path, settings)
+                    fingerprint = await self._fingerprint(path)
                     if fingerprint == known.get(name):
                         continue
                     self.startup.report(Progress(label, done, len(files)))
                     is_shown = True
                     contents = await sources.read(path, config, tokens, converter)
                 except (InvalidFileError, TooLargeError) as error:
-                    if path in config.sources:
-                        raise ConfigError(f"Cannot index {config.name}: {error}") from None
-                    logger.warning("%s skips a file: %s", config.name, error)
-                    await self.run(index.forget, [name])
-                    self.files_removed += name in known
+                    problems[name] = error
                 else:
                     await self.run(index.put, name, fingerprint, contents, words=self.words)
                     self.files_read += 1
         if is_shown:
             self.startup.report(Progress(label, len(files), len(files)))
+        if problems:
+            listed = "".join(f"\n  {error}" for error in problems.values())
+            example = json.dumps(f"!{next(iter(problems))}", ensure_ascii=False)
+            raise ConfigError(
+                f"Cannot index {config.name}, since its answers would lack these files:{listed}\n"
+                f'Mend each, or leave it out by listing {example} or "!FOLDER/**" in `source`.'
+            )
 
     async def embed(
         self,
@@ -112,11 +122,18 @@ class Ingestion:
         self.chunks_embedded += done
         self.startup.report(Progress(label, done, done))
 
+    async def _fingerprint(self, path: Path) -> bytes:
+        shape = (getattr(self.config, key, None) for key in _SHAPE_CHUNKS)
+        settings = ascii([CHUNKING_VERSION, READER_VERSION, self.identity, *shape])
+        return await self.run(_fingerprint, path, settings)
+
 
 def _fingerprint(path: Path, settings: str) -> bytes:
     """Of the content, as a checkout or a copy changes times and nothing else."""
     try:
-        if path.stat().st_size > sources.MAX_SOURCE_BYTES:
+        if not stat.S_ISREG((status := path.stat()).st_mode):
+            raise InvalidFileError(f"{path} is no file, and no folder that may be listed.")
+        if status.st_size > sources.MAX_SOURCE_BYTES:
             raise TooLargeError(f"{path} is larger than {sources.MAX_SOURCE_BYTES >> 20} MB.")
         with path.open("rb") as file:
             return hashlib.file_digest(file, lambda: hashlib.sha256(settings.encode())).digest()

@@ -37,10 +37,9 @@ class LocalIndex:
         self._stamp = self._path.with_suffix(".edition")
         self._seen = ""
 
-    async def open(self, exit_stack: AsyncExitStack) -> None:
+    async def open(self, files: dict[str, Path], exit_stack: AsyncExitStack) -> None:
         """Bring the index up to date."""
         try:
-            files = await self._ingestion.find()
             await self._run(self._make_folder)
             async with self._alone():
                 try:

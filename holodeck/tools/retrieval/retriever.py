@@ -115,8 +115,11 @@ async def open_retriever(
     exit_stack.callback(ingestion.close)
     # A replay needs no server, and its stand-ins for vectors must reach no shared index.
     database = None if current_deck.get() else config.database
+    files = await ingestion.find()
     home = SharedIndex(ingestion, database) if database else LocalIndex(ingestion)
-    await home.open(exit_stack)
+    if not (isinstance(home, SharedIndex) and await home.open(files, exit_stack)):
+        home = LocalIndex(ingestion)
+        await home.open(files, exit_stack)
     if not home.index.size:
         sources = ", ".join(map(str, config.sources))
         logger.warning("%s has nothing to search in %s.", config.name, sources)

@@ -1,6 +1,7 @@
 """Makes a retrieval tool, which shows a model the best passages and where each stands."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from typing import Any
@@ -16,6 +17,7 @@ from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Output, Tool, ToolError
 
 NOTHING_FOUND = "Nothing relevant was found."
 _MOST_NOTICES = 10
+_LIKE_A_HEADING = re.compile(r"^\[\d+\] .*\(score ", re.MULTILINE)
 _PARAMETERS = {
     "type": "object",
     "properties": {"query": {"type": "string", "description": "What to look for"}},
@@ -40,7 +42,7 @@ async def open_tool(
             hits = await retriever.search(query)
         except BackendError as error:
             raise ToolError(str(error)) from None
-        text = "\n\n".join(_heading(n, hit) + hit.source.text for n, hit in enumerate(hits, 1))
+        text = "\n\n".join(_heading(n, hit) + _passage(hit) for n, hit in enumerate(hits, 1))
         return Output(text or NOTHING_FOUND, sources=tuple(_as_far_as_shown(hits)))
 
     description = config.description or f"Searches {config.name}"
@@ -56,7 +58,12 @@ def warn_of(tool: str, notices: tuple[str, ...]) -> None:
 
 
 def _heading(number: int, hit: Hit) -> str:
-    return f"[{number}] {hit.place} (score {hit.score:.2f})\n"
+    return f"[{number}] {' '.join(hit.place.splitlines())} (score {hit.score:.2f})\n"
+
+
+def _passage(hit: Hit) -> str:
+    """No line of a document may pass for the heading of another file's passage."""
+    return _LIKE_A_HEADING.sub(r"\\\g<0>", hit.source.text)
 
 
 def _as_far_as_shown(hits: list[Hit]) -> Iterator[Source]:
@@ -66,4 +73,4 @@ def _as_far_as_shown(hits: list[Hit]) -> Iterator[Source]:
         if (room := room - len(_heading(number, hit))) <= 0:
             return
         yield replace(hit.source, text=hit.source.text[:room])
-        room -= len(hit.source.text) + len("\n\n")
+        room -= len(_passage(hit)) + len("\n\n")

@@ -25,7 +25,14 @@ _RECORD_READERS = {
     ".jsonl": records.from_json_lines,
     ".ndjson": records.from_json_lines,
 }
-_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt", *DOCUMENT_TYPES, *_RECORD_READERS)
+# Documents too, and so no file to pass over: they are read if they can be, and else are an error.
+_OTHER_DOCUMENTS = (
+    *(".docm", ".dotx", ".xlsm", ".xltx", ".pptm", ".ppsx", ".potx"),
+    *(".doc", ".xls", ".xlsb", ".ppt", ".pps", ".odt", ".ods", ".odp", ".rtf", ".epub", ".msg"),
+    *(".pages", ".numbers"),
+)
+_DOCUMENTS = (*DOCUMENT_TYPES, *_OTHER_DOCUMENTS)
+_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt", *_DOCUMENTS, *_RECORD_READERS)
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +41,19 @@ def find(config: RetrievalTool, agent_folder: Path) -> dict[str, Path]:
     """The files to index, by the names that results give them."""
     found, unsupported = {}, []
     for name, path in source_files(config, agent_folder).items():
-        if is_indexed(path, config) and path.is_file():
+        is_link = path.is_symlink() and path.is_dir()
+        if not is_link and (is_indexed(path, config) or path.is_dir()):
             found[name] = path
         else:
             unsupported.append(name)
     if unsupported:
         more = f" and {len(unsupported) - 10} more" if len(unsupported) > 10 else ""
         listed = ", ".join(unsupported[:10]) + more
-        logger.warning("%s skips files of types that it cannot read: %s.", config.name, listed)
+        logger.warning(
+            "%s skips links to folders, and types of file that it cannot read: %s.",
+            config.name,
+            listed,
+        )
     return found
 
 
@@ -53,7 +65,7 @@ async def read(
     path: Path, config: RetrievalTool, max_tokens: int, converter: Converter
 ) -> Contents:
     """A fault of the file is an `InvalidFileError` or a `TooLargeError`."""
-    if path.suffix.lower() in DOCUMENT_TYPES:
+    if path.suffix.lower() in _DOCUMENTS:
         data = await in_daemon_thread(path.read_bytes)
         document = await converter.read(str(path), data, MAX_DOCUMENT_CHARACTERS)
         chunks = await in_daemon_thread(lambda: list(_of_document(document, config, max_tokens)))

@@ -1,17 +1,19 @@
-"""`index: database`, on real servers: it ranks as the built-in index does, and is shared."""
+"""A tool's `database`, on real servers: it ranks as the built-in index does, and is shared."""
 
 import asyncio
+import json
 import random
 import re
+import shutil
 import signal
 import sys
 from functools import partial
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, web
 from aiohttp.test_utils import RawTestServer
 
-from holodeck import Runtime, load_agent
+from holodeck import Runtime, knowledge, load_agent
 from holodeck.checks import check_live
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system.startup import Startup
@@ -23,10 +25,13 @@ from tests.support.model import Call
 from tests.support.ports import free_port
 from tests.support.postgres import PASSWORD, USER, PgBouncer, Postgres
 from tests.support.programs import ROOT
+from tests.support.server import ServeProcess
+from tests.support.terminal import holodeck
+from tests.support.waiting import block_until
 
 
 def keys(provider, url):
-    return {"index": "database", "database": {"provider": provider, "connection_string": url}}
+    return {"database": {"provider": provider, "connection_string": url}}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ async def test_an_agent_answers_from_it_and_keeps_no_index_on_disk(
     (tmp_path / "config.yaml").write_text(f"vectorstores: {{main: {in_database['database']}}}")
     tool = {"name": "kb", "type": "vectorstore", "source": "docs", "top_k": 1}
     model.reply(Call("kb_search", {"query": "dogs"}))
-    path = write_agent(tools=[tool | {"index": "database", "database": "main"}])
+    path = write_agent(tools=[tool | {"database": "main"}])
     async with Runtime(path, store="memory") as runtime:
         reply = await runtime.session().send("Dogs?")
     assert [source.text for source in reply.sources] == ["dogs bark"]
@@ -112,10 +117,66 @@ async def test_only_what_changed_is_embedded_and_running_replicas_follow(
     embedded()
     await replica()
     assert embedded() == ["dogs bark"]  # Its vector had gone with it.
-    for file in docs.iterdir():
-        file.unlink()
-    await replica()
-    assert await running("cats") == NOTHING_FOUND
+
+
+async def test_only_a_forced_index_command_empties_it(replica, docs, pets, tmp_path, caplog):
+    running = await replica()
+    (docs / "cats.md").unlink()
+    (docs / "dogs.md").write_text("")
+    for startup in (Startup(), Startup(force_ingest=True)):
+        assert "dogs bark" in await (await replica(startup=startup))("dogs")
+    assert "kb keeps the published index" in caplog.text
+    (docs / "dogs.md").unlink()
+    agent = load_agent(tmp_path)
+    assert (await knowledge.search(agent, "dogs"))["kb"][0].source.text == "dogs bark"
+    with pytest.raises(BackendInitError, match="Only `holodeck index -f` empties"):
+        await anext(knowledge.update_indexes(agent))
+    assert "dogs bark" in await running("dogs")
+    await anext(knowledge.update_indexes(agent, force_ingest=True))
+    assert await running("dogs") == NOTHING_FOUND
+
+
+async def test_a_file_that_cannot_be_read_publishes_nothing(replica, docs, pets):
+    running = await replica()
+    (docs / "dogs.md").write_bytes(b"\xff")
+    for startup in (Startup(), Startup(force_ingest=True)):
+        with pytest.raises(ConfigError, match=r"dogs\.md is not UTF-8"):
+            await replica(startup=startup)
+    assert "dogs bark" in await running("dogs")
+
+
+def test_a_laptop_searches_its_own_files_and_only_serve_and_index_publish_them(
+    write_agent, model, docs, pets, vector_database, shared_postgres, embedded, tmp_path
+):
+    def published():
+        return shared_postgres.sql(
+            "SELECT query_to_xml('SELECT blob FROM holodeck_index.' || tablename"
+            " || $$ WHERE key = 'current'$$, false, true, '')"
+            " FROM pg_tables WHERE tablename ~ '_files$'",
+            url=vector_database,
+        )
+
+    tool = {"name": "kb", "type": "vectorstore", "source": "docs", "top_k": 1}
+    case = {"input": "Dogs?", "expected_tools": ["kb_search"]}
+    path = write_agent(tools=[tool | keys("postgres", vector_database)], test_cases=[case])
+    assert "its database has none yet" in holodeck("search", "dogs", path).stderr
+    assert not published()
+    assert holodeck("index", path).returncode == 0
+    first = published()
+    shutil.rmtree(tmp_path / ".holodeck")
+    embedded()
+    assert "dogs bark" in holodeck("search", "dogs", path).stdout
+    assert embedded() == ["dogs"]
+
+    (docs / "dogs.md").write_text("dogs howl")
+    for command in ("chat", "test"):
+        model.reply(Call("kb_search", {"query": "dogs"}))
+        model.reply("They howl.")
+        assert holodeck(command, path, "-f", stdin="Dogs?\n").returncode == 0
+        assert "dogs howl" in model.requests[-1].messages[-1]["text"]
+    assert published() == first
+    with ServeProcess(path):
+        block_until(lambda: published() != first)
 
 
 async def test_replicas_that_start_at_once_embed_each_chunk_once(replica, pets, embedded):
@@ -143,7 +204,9 @@ from holodeck import knowledge, load_agent
 def die(progress):
     progress.done == 256 and os.kill(os.getpid(), 9)
 agent = load_agent({str(tmp_path)!r})
-asyncio.run(knowledge.search(agent, "x", on_progress=die))
+async def main():
+    await anext(knowledge.update_indexes(agent, on_progress=die))
+asyncio.run(main())
 """
     embedded()
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, cwd=ROOT)
@@ -205,16 +268,61 @@ async def test_a_live_check_tries_each_database(write_agent, pets, in_database):
 
 
 @pytest.mark.parametrize("kind", ["postgres", "chromadb"])
-async def test_searches_go_on_after_the_server_is_killed(start, pets, kind, vector_database):
+async def test_searches_go_on_after_a_long_outage(start, pets, kind, vector_database, monkeypatch):
+    monkeypatch.setattr("holodeck.store.postgres.database.OUTAGE_PATIENCE", 0.2)
     with Postgres() if kind == "postgres" else Chroma() as server:
         search = await start(**keys(kind, server.url))
         before = await search("dogs")
         server.kill()
-        if kind == "chromadb":  # PostgreSQL's client waits for ten seconds first.
-            with pytest.raises(ToolError, match="out of reach"):
-                await search("dogs")
+        with pytest.raises(ToolError, match="out of reach"):
+            await search("dogs")
         server.start()
-        assert await search("dogs") == before
+        assert await asyncio.gather(*(search("dogs") for _ in range(3))) == [before] * 3
+
+
+async def test_pgvector_that_an_administrator_created_is_not_asked_for_again(
+    start, pets, shared_postgres, vector_database
+):
+    shared_postgres.sql(
+        "CREATE EXTENSION IF NOT EXISTS vector;"
+        "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql"
+        " AS $$ BEGIN RAISE 'only azure_pg_admin may create extensions'; END $$;"
+        "CREATE EVENT TRIGGER as_on_azure ON ddl_command_start"
+        " WHEN TAG IN ('CREATE EXTENSION') EXECUTE FUNCTION refuse()",
+        url=vector_database,
+    )
+    assert "dogs bark" in await (await start(**keys("postgres", vector_database)))("dogs")
+
+
+async def test_chroma_is_used_within_the_quotas_of_its_cloud(start, docs, chroma_server, model):
+    async def cloud(request):
+        body = await request.read()
+        asked = json.loads(body or "{}")
+        listed = (asked.get("where") or {}).get("key", {}).get("$in", ())
+        counts = (asked.get("limit") or 0, asked.get("n_results") or 0, len(asked.get("ids") or ()))
+        running.append(request)
+        try:
+            if max(counts) > 300 or len(listed) > 8 or len(running) > 5:
+                refusal = {"error": "QuotaError", "message": "Quota exceeded"}
+                return web.json_response(refusal, status=400)
+            url = f"http://127.0.0.1:{chroma_server.port}{request.path_qs}"
+            async with client.request(request.method, url, json=asked or None) as reply:
+                return web.json_response(await reply.json(), status=reply.status)
+        finally:
+            running.remove(request)
+
+    running, database = [], chroma_server.new_database().rpartition("=")[2]
+    async with ClientSession() as client, RawTestServer(cloud) as proxy:
+        url = f"http://:{TOKEN}@127.0.0.1:{proxy.port}?database={database}"
+        for edition in ("old", "new"):
+            for file in range(10):
+                lines = (f"{edition} w{file} x{n}" for n in range(40))
+                (docs / f"{file}.json").write_text(json.dumps(list(lines)))
+            model.embedded.clear()
+            search = await start(**keys("chromadb", url), top_k=350)
+        answers = await asyncio.gather(*(search("new w3 x7") for _ in range(12)))
+    assert all(answer.startswith("[1] 3.json > record 8") for answer in answers)
+    assert sorted(chroma_server.counts(url).values()) == [12, 400]
 
 
 @pytest.mark.parametrize(("length", "operators"), [(8, "vector"), (3072, "halfvec"), (4096, None)])
@@ -298,23 +406,34 @@ async def test_chromas_lock_outlasts_its_lease_while_its_holder_lives(chroma_ser
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({}, r"database: is missing"),
+        ({"index": "database"}, r"database: is missing"),
+        ({"index": "products"}, r"index: must be builtin or database"),
         ({"database": "mian"}, r"config.yaml has no 'mian' .* Did you mean main"),
-        ({"database": "main"}, r"provider: must be .*postgres.*, not 'qdrant'"),
+        ({"database": "${UNSET}"}, r"the variable UNSET is not set"),
+        ({"database": "main", "index": "database"}, r"must be .*postgres.*, not 'qdrant'"),
+        ({"database": {"provider": "weaviate"}}, r"must be .*postgres.*, not 'weaviate'"),
         ({"database": {"provider": "chromadb"}}, r"connection_string: is missing"),
         ({"database": "postgresql://a:secret@db"}, r"database: is a URL\. [^@]*$"),
     ],
 )
-def test_a_database_that_cannot_serve_is_a_mistake_only_once_it_is_turned_on(
+def test_a_database_that_cannot_serve_is_a_mistake_unless_it_is_overridden(
     write_agent, tmp_path, given, message
 ):
     main = {"provider": "qdrant", "connection_string": "x"}
     (tmp_path / "config.yaml").write_text(f"vectorstores: {{main: {main}}}")
     tool = {"name": "kb", "type": "vectorstore", "source": "docs"} | given
-    for off in ({}, {"index": "builtin"}, {"index": "products"}):
-        assert load_agent(write_agent(tools=[tool | off])).tools[0].database is None
+    assert load_agent(write_agent(tools=[tool | {"index": "builtin"}])).tools[0].database is None
     with pytest.raises(ConfigError, match=message):
-        load_agent(write_agent(tools=[tool | {"index": "database"}]))
+        load_agent(write_agent(tools=[tool]))
+
+
+@pytest.mark.parametrize("provider", ["qdrant", "pinecone"])
+async def test_the_built_in_index_stands_in_for_a_database_that_we_lack(
+    start, pets, provider, caplog
+):
+    search = await start(database={"provider": provider, "api_key": "${UNSET}", "namespace": "a"})
+    assert "dogs bark" in await search("dogs")
+    assert f"the built-in index serves in place of {provider}" in caplog.text
 
 
 async def test_a_missing_client_names_its_extra(start, monkeypatch):

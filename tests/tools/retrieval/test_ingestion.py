@@ -12,7 +12,6 @@ from aiohttp import web
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.messages.values import Progress
 from holodeck.system.startup import Startup
-from holodeck.tools.retrieval.search import NOTHING_FOUND
 from tests.attachments import samples
 from tests.conftest import KEY
 from tests.support.programs import ROOT
@@ -105,27 +104,51 @@ async def test_a_damaged_index_is_built_anew(start, tmp_path, pets, caplog):
     assert "built anew" in caplog.text
 
 
-async def test_documents_are_read_and_unreadable_files_named_and_skipped(start, docs, caplog):
-    (docs / "hr").mkdir()
+async def test_files_that_cannot_be_read_are_all_listed_and_can_be_left_out(start, docs, caplog):
+    for folder in ("hr", "scans"):
+        (docs / folder).mkdir()
     (docs / "hr" / "leave.DOCX").write_bytes(samples.docx("Leave", "Thirty days"))
     (docs / "menu.pdf").write_bytes(samples.pdf("Soup daily"))
-    for name in ("broken.pdf", "logo.png", "~$leave.docx", ".hidden.md"):
+    (docs / "gone.md").symlink_to("nowhere.md")
+    for name in ("scans/broken.pdf", "old.doc", "logo.png", "~$leave.docx", ".hidden.md"):
         (docs / name).write_text("soup")
+    patient = {"execution": {"file_timeout": 150}}
+    with pytest.raises(ConfigError, match=r'listing "!gone\.md" or "!FOLDER/\*\*"') as raised:
+        await start(sections=patient)
+    listed = [line.split()[0] for line in str(raised.value).splitlines()[1:-1]]
+    assert listed == [str(docs / name) for name in ("gone.md", "old.doc", "scans/broken.pdf")]
+
     caplog.clear()
-    search = await start(top_k=1, sections={"execution": {"file_timeout": 150}})
+    source = ["docs", "!scans/**", "!gone.md", "!*.doc"]
+    search = await start(source=source, top_k=1, sections=patient)
     assert (await search("thirty days")).startswith("[1] hr/leave.DOCX > Leave (")
     assert (await search("soup")).startswith("[1] menu.pdf > page 1 (")
-    unsupported, unreadable = caplog.messages
+    (unsupported,) = caplog.messages
     assert unsupported.endswith("cannot read: logo.png.")
-    assert "broken.pdf is damaged" in unreadable
 
 
-async def test_a_file_that_turns_unreadable_is_forgotten(start, docs, caplog):
+async def test_a_folder_that_cannot_be_listed_is_an_error(start, docs, monkeypatch):
+    def scandir(path):  # Root may list any folder.
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    listing = os.scandir
+    (docs / "locked").mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(ConfigError, match="locked is no file, and no folder that may be listed"):
+        await start()
+    await start(source=["docs", "!locked/**"])
+
+
+async def test_a_running_tool_keeps_its_index_when_a_file_turns_unreadable(start, docs):
     (docs / "cats.md").write_text("cats purr")
-    await start()
+    running = await start()
     (docs / "cats.md").write_bytes(b"\xff")
-    assert await (await start())("cats") == NOTHING_FOUND
-    assert "nothing to search" in caplog.text
+    for force in (False, True):
+        with pytest.raises(ConfigError, match=r"cats\.md is not UTF-8"):
+            await start(startup=Startup(force_ingest=force))
+        assert "cats purr" in await running("cats")
 
 
 async def test_a_missing_source_is_an_error(start):

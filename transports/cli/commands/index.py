@@ -34,7 +34,7 @@ def index(
         return reports
 
     with reporting(debug=debug, quiet=quiet), progress_display(quiet=quiet) as on_progress:
-        loaded = load(agent)
+        loaded = load(agent, publishes=True)
         updates = update_indexes(
             loaded, tool=tool, force_ingest=force_ingest, on_progress=on_progress
         )

@@ -109,7 +109,7 @@ def serve(
         worker = this_worker()
         parent = Workers(workers) if workers > 1 and not worker else None
         edits = Edits() if reload else None
-        loader = Loader([agent, *more], observability=observability)
+        loader = Loader([agent, *more], observability=observability, publishes=True)
         loaded = loader.agents
         first = loaded[0]
         if not (verbose or quiet):

@@ -12,6 +12,7 @@ from chromadb.api.models.Collection import Collection
 from chromadb.errors import NotFoundError
 
 from holodeck.config import Agent
+from holodeck.messages.errors import StoreError
 from holodeck.tools.retrieval.databases import chroma_lock
 from holodeck.tools.retrieval.databases.chroma_connection import Connection
 from holodeck.tools.retrieval.databases.protocol import IsHeld
@@ -20,9 +21,13 @@ from holodeck.tools.retrieval.index import Neighbours
 
 T = TypeVar("T")
 
+# These three keep within Chroma Cloud's quotas.
 _PIECE = 16_000
 """The characters in one record of a blob."""
-_WRITTEN, _LISTED = 256, 5000
+_PAGE = 300
+"""The records that one request reads or writes."""
+_PREDICATES = 8
+"""Each value in a filter's list counts as one."""
 
 
 class Client:
@@ -52,7 +57,7 @@ class Client:
             return None
         ids = [f"{key} {number}" for number in range(int(str(first["metadatas"][0]["pieces"])))]
         pieces = {ids[0]: first["documents"][0]}
-        for some in _in_slices(ids[1:], _WRITTEN):
+        for some in _in_slices(ids[1:], _PAGE):
             if found := await self._read(self._blobs, partial(Collection.get, ids=some)):
                 pieces.update(zip(found["ids"], found["documents"] or (), strict=True))
         is_whole = len(pieces) == len(ids)
@@ -61,7 +66,7 @@ class Client:
     async def put(self, key: str, blob: bytes) -> None:
         text = base64.b64encode(blob).decode()
         starts = range(0, len(text), _PIECE)
-        for some in reversed(_in_slices(starts, _WRITTEN)):
+        for some in reversed(_in_slices(starts, _PAGE)):
             upsert = partial(
                 Collection.upsert,
                 ids=[f"{key} {start // _PIECE}" for start in some],
@@ -75,7 +80,7 @@ class Client:
         return {id.removesuffix(" 0") for id in await self._ids(self._blobs) if id.endswith(" 0")}
 
     async def delete(self, keys: Sequence[str]) -> None:
-        for some in _in_slices(keys, _WRITTEN):
+        for some in _in_slices(keys, _PREDICATES):
             await self._use(self._blobs, partial(Collection.delete, ids=[f"{k} 0" for k in some]))
             rest: Any = {"key": {"$in": some}}
             await self._use(self._blobs, partial(Collection.delete, where=rest))
@@ -85,10 +90,13 @@ class Client:
 
     async def add(self, digests: Sequence[bytes], vectors: Vectors) -> None:
         ids = [digest.hex() for digest in digests]
-        await self._use(self._vectors, lambda collection: collection.upsert(ids, vectors))
+        for first in range(0, len(ids), _PAGE):
+            page = slice(first, first + _PAGE)
+            upsert = partial(Collection.upsert, ids=ids[page], embeddings=vectors[page])
+            await self._use(self._vectors, upsert)
 
     async def remove(self, digests: Sequence[bytes]) -> None:
-        for some in _in_slices([digest.hex() for digest in digests], _WRITTEN):
+        for some in _in_slices([digest.hex() for digest in digests], _PAGE):
             await self._use(self._vectors, partial(Collection.delete, ids=some))
 
     async def drop_vectors(self) -> None:
@@ -96,6 +104,13 @@ class Client:
         await self._create(self._vectors)
 
     async def nearest(self, query: Vectors, count: int) -> Neighbours:
+        """A query has no pages. Only a server of one's own gives more than one page's worth."""
+        if count > _PAGE:
+            with suppress(StoreError):
+                return await self._nearest(query, count)
+        return await self._nearest(query, min(count, _PAGE))
+
+    async def _nearest(self, query: Vectors, count: int) -> Neighbours:
         found = await self._use(
             self._vectors,
             lambda collection: collection.query(query, n_results=count, include=["distances"]),
@@ -115,7 +130,7 @@ class Client:
 
     async def _ids(self, name: str) -> list[str]:
         ids: list[str] = []
-        page = partial(Collection.get, include=[], limit=_LISTED)
+        page = partial(Collection.get, include=[], limit=_PAGE)
         while more := (await self._use(name, partial(page, offset=len(ids))))["ids"]:
             ids += more
         return ids

@@ -18,6 +18,8 @@ from holodeck.tools.threads import in_daemon_thread
 T = TypeVar("T")
 
 DIAL_PATIENCE, ANSWER_PATIENCE = 10.0, 30.0
+_MOST_AT_ONCE = 5
+"""Chroma Cloud has allowed no more reads of one collection."""
 _FORM = (
     "Write the connection_string of chromadb as "
     "http[s]://[[USER]:SECRET@]HOST[:PORT][?tenant=NAME&database=NAME]."
@@ -49,6 +51,7 @@ class Connection:
             **places,
         }
         self._client: ClientAPI | None = None
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
 
     async def open(self) -> None:
         def dial() -> ClientAPI:
@@ -77,7 +80,7 @@ class Connection:
 
     async def _within(self, seconds: float, work: Callable[[], T]) -> T:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds), self._slots:
                 return await in_daemon_thread(work)
         except TimeoutError:
             raise StoreError(f"{self.name} is out of reach (it does not answer).") from None

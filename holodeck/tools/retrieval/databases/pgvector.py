@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 import asyncpg
@@ -54,6 +54,7 @@ class Client:
         self._blobs = f'holodeck."{name}_files"'
         self._nearest = f'holodeck."{name}_nearest"'
         self._has_blobs = self._has_vectors = False
+        self._probing = asyncio.Lock()
 
     async def connect(self) -> None:
         await self._db.probe("SELECT 1")
@@ -90,6 +91,7 @@ class Client:
             connection.terminate()
 
     async def get(self, key: str) -> bytes | None:
+        await self._dial_again()
         self._has_blobs = self._has_blobs or await self._exists(self._blobs)
         query = f"SELECT blob FROM {self._blobs} WHERE key = $1"
         return await self._db.value(query, key) if self._has_blobs else None
@@ -143,6 +145,18 @@ class Client:
             rows = await self._db.fetch(every, query.tolist(), count)
         return dict(map(tuple, rows))
 
+    async def _dial_again(self) -> None:
+        """After a long outage statements fail at once, until a probe gets through.
+
+        Every search begins with `get`. Searches that come together share one probe.
+        """
+        if self._db.outage:
+            is_first = not self._probing.locked()
+            async with self._probing:
+                if is_first:
+                    with suppress(StoreError):
+                        await self._db.probe("SELECT 1")
+
     async def _take(self, connection: asyncpg.Connection) -> None:
         """It waits outside a transaction, so that waiters leave a pooler's connections free."""
         take = "SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))"
@@ -161,7 +175,9 @@ class Client:
         """Only what is missing, since `IF NOT EXISTS` needs the right to create all the same."""
         if not await self._exists(self._blobs):
             await self._define(f"""
-                CREATE EXTENSION IF NOT EXISTS vector;
+                IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'vector') THEN
+                    CREATE EXTENSION vector;
+                END IF;
                 IF to_regnamespace('{self._db.schema}') IS NULL THEN
                     CREATE SCHEMA "{self._db.schema}";
                 END IF;

@@ -7,6 +7,7 @@ A process mirrors the chunks in a private `Index`, and so ranks keywords as the 
 
 import asyncio
 import hashlib
+import logging
 import re
 import zlib
 from contextlib import AsyncExitStack
@@ -35,6 +36,8 @@ _CURRENT = "current"
 _MODULES = {"postgres": "pgvector", "chromadb": "chroma"}
 _MOST_NEIGHBOURS = 20_000
 
+logger = logging.getLogger(__name__)
+
 
 class SharedIndex:
     """Keeps `index`, the mirror, at the database's current edition."""
@@ -49,18 +52,24 @@ class SharedIndex:
         self._edition: str | None = None
         self._refreshing = asyncio.Lock()
 
-    async def open(self, exit_stack: AsyncExitStack) -> None:
-        """Bring the index up to date. If it already is, nothing is locked or written."""
-        ingestion = self._ingestion
-        files = await ingestion.find()
+    async def open(self, files: dict[str, Path], exit_stack: AsyncExitStack) -> bool:
+        """Bring the index up to date. If it already is, nothing is locked or written.
+
+        False if that takes publishing, and the agent may not publish.
+        """
+        ingestion, name = self._ingestion, self._ingestion.config.name
         self.index = await self._run(Index, None, ingestion.identity, afresh=False)
         exit_stack.push_async_callback(self._run, self.index.close)
         try:
             self._database = await connect(self._config, self._name(), ingestion.agent, exit_stack)
-            await self._update(files, afresh=ingestion.startup.force_ingest)
+            if ingestion.agent.publishes_indexes:
+                await self._update(files, afresh=ingestion.startup.force_ingest)
+                return True
+            return await self._follow(files)
         except StoreError as error:
-            reason = f"Cannot index {ingestion.config.name}: {error}"
-            raise BackendInitError(redact(ingestion.agent, reason)) from None
+            raise BackendInitError(
+                redact(ingestion.agent, f"Cannot index {name}: {error}")
+            ) from None
 
     async def refresh(self) -> None:
         """Take up what another process has published since."""
@@ -89,6 +98,21 @@ class SharedIndex:
         words = re.findall(r"[a-z0-9]+", " ".join(names).lower())
         return f"{'_'.join(words)[:32].rstrip('_') or 'index'}_{key[:12]}"
 
+    async def _follow(self, files: dict[str, Path]) -> bool:
+        """Take the published index, unless this machine's files would give other answers."""
+        manifest, current = await self._ingestion.fingerprints(files), await self._current()
+        is_same = len(manifest) == len(files) and _key(sorted(manifest.items())) == current
+        if current and (not files or (is_same and not self._ingestion.startup.force_ingest)):
+            await self._pull(current)
+            return True
+        if not is_same:
+            logger.warning(
+                "%s searches these files in the built-in index, since its database has %s. "
+                "`holodeck index` publishes them.",
+                *(self._ingestion.config.name, "other ones" if current else "none yet"),
+            )
+        return False
+
     async def _update(self, files: dict[str, Path], *, afresh: bool) -> None:
         if not afresh:
             await self._pull(await self._current())
@@ -96,12 +120,30 @@ class SharedIndex:
         await self._run(self.index.recount)
         manifest = await self._run(self.index.fingerprints)
         self._edition = edition = _key(sorted(manifest.items()))
+        if await self._keeps_what_is_published():
+            return
         if afresh or edition != await self._current():
             await self._publish(edition, manifest, afresh=afresh)
+
+    async def _keeps_what_is_published(self) -> bool:
+        """Sources with no text are more often a volume that is not mounted than a wish."""
+        startup, name = self._ingestion.startup, self._ingestion.config.name
+        if self.index.size or (startup.is_only_indexing and startup.force_ingest):
+            return False
+        await self._pull(await self._current())
+        if not self.index.size:
+            return self._edition == await self._current()  # One empty index is as good as another.
+        problem = "its source holds no text here. Only `holodeck index -f` empties a shared index."
+        if startup.is_only_indexing:
+            raise StoreError(problem)
+        logger.warning("%s keeps the published index, since %s", name, problem)
+        return True
 
     async def _publish(self, edition: str, manifest: Manifest, *, afresh: bool) -> None:
         database, index = self._database, self.index
         async with database.lock() as is_held:
+            if await self._keeps_what_is_published():
+                return  # A replica with files has published meanwhile.
             if afresh:
                 await database.delete([_CURRENT])
                 await database.drop_vectors()
@@ -155,7 +197,7 @@ async def connect(
     config: Database, name: str, agent: Agent, exit_stack: AsyncExitStack
 ) -> VectorDatabase:
     """The part of the database that is the index `name`'s. This writes nothing."""
-    extras.require(config.provider, config.client, "`index: database`", BackendInitError)
+    extras.require(config.provider, config.client, "A tool's `database`", BackendInitError)
     path = f"{__package__}.{_MODULES[config.provider]}"
     module = await in_daemon_thread(lambda: import_module(path))
     client: VectorDatabase = module.Client(config.connection_string, name, agent)
