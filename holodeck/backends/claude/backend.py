@@ -37,12 +37,11 @@ class Backend(AgentBackend, Diagnosable):
             require_credentials(self._agent)
         if not (folder := working_directory(self._agent)).is_dir():
             raise BackendInitError(f"claude.working_directory is not a folder: {folder}")
-        built_ins = Permissions(self._agent).built_ins
+        Permissions(self._agent)  # It raises if the rules cannot be used.
         await to_thread.run_sync(require_cli, self._agent)
         await to_thread.run_sync(scratch.sweep)
         await self.toolbox.open()
-        if "Bash" in built_ins:
-            self._janitor = await scratch.start_janitor()
+        self._janitor = await scratch.start_janitor()
         self._initialised = True
 
     async def create_session(self, state: SessionState | None = None) -> AgentSession:

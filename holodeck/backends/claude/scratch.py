@@ -17,10 +17,30 @@ import psutil
 
 MARK = "HOLODECK_CLAUDE_FOLDER"
 _PREFIX = "holodeck-claude-"
+_STILL_NEEDED = {
+    *("before-commands.sh", "shell-snapshots", "session-env", "sessions", "plugins"),
+    *(".claude.json", "stderr.log"),
+}
+"""What a live subprocess goes on using. None of it holds any of the conversation."""
 
 
 def create() -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-")).resolve()
+
+
+def wipe(folder: Path) -> None:
+    """Remove what a turn has left: the instructions with their facts, transcripts and outputs.
+
+    The subprocess has them in memory. On disk they would outlast an erase by another process.
+    """
+    for parent, folders, files in os.walk(folder):
+        if parent == str(folder):
+            folders[:] = set(folders) - _STILL_NEEDED
+            # The links here lead to the user's own settings.
+            files[:] = [n for n in set(files) - _STILL_NEEDED if not (folder / n).is_symlink()]
+        for name in files:
+            with suppress(OSError):
+                Path(parent, name).unlink()
 
 
 def remove(folder: Path, *, ran_commands: bool = True) -> None:

@@ -86,6 +86,7 @@ class Session(AgentSession):
                 return
             async for each in self._converse(message, context, open_calls.results, self._folder):
                 yield each
+            await to_thread.run_sync(scratch.wipe, self._folder)
         except BaseException:
             self._abort()
             raise

@@ -160,7 +160,7 @@ async def test_closing_reaps_a_frozen_subprocess_and_leaves_no_task(claude, temp
 
 
 @pytest.mark.parametrize("bash", [True, False])
-async def test_nothing_outlives_a_killed_parent(claude, write_agent, model, temporary, bash):
+async def test_nothing_outlives_a_killed_parent(write_agent, model, temporary, bash):
     model.reply(hold := Hold(), Call("Bash", SLEEP))
     program = """if True:
         import asyncio, sys, holodeck
@@ -182,7 +182,35 @@ async def test_nothing_outlives_a_killed_parent(claude, write_agent, model, temp
         parent.kill()
         await parent.wait()
     await until(lambda: not any(map(is_alive, family)))
-    if not bash:
-        async with claude() as runtime:
-            await runtime.start_backend()
     assert list(temporary.iterdir()) == []
+
+
+async def test_a_start_removes_the_folder_of_a_process_that_died_with_its_janitor(
+    claude, temporary
+):
+    gone = await asyncio.create_subprocess_exec("true")
+    await gone.wait()
+    (temporary / f"holodeck-claude-{gone.pid}-left").mkdir()
+    async with claude() as runtime:
+        await runtime.start_backend()
+    assert list(temporary.iterdir()) == []
+
+
+async def test_nothing_of_a_conversation_is_on_disk_between_its_turns(claude, model, temporary):
+    def on_disk():
+        files = (path for path in temporary.rglob("*") if path.is_file())
+        return [path.name for path in files if b"marigold" in path.read_bytes()]
+
+    helper = {"agents": {"helper": {"description": "Helps.", "prompt": "Help."}}}
+    async with claude({"instructions": {"inline": "Be marigold."}}, **BASH, **helper) as runtime:
+        for _ in range(2):
+            model.reply(Call("Bash", {"command": "echo marigold; seq 30000"}))
+            asked = {"subagent_type": "helper", "prompt": "marigold", "description": "Ask"}
+            model.reply(Call("Agent", asked))
+            reply = await runtime.session("s").send("marigold")
+            assert [call.status for call in reply.tool_calls] == ["success"] * 2
+            assert on_disk() == []
+        await asyncio.sleep(0.5)  # The subprocess puts off its writes by a tenth of a second.
+        assert (on_disk(), len(processes(temporary))) == ([], 1)
+    assert "Be marigold." in model.requests[-1].system
+    assert model.requests[-1].texts("user").count("marigold") == 2
