@@ -12,6 +12,7 @@ from holodeck.sessions.shared_state import storable_state
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store, store_file
+from holodeck.system.plain_words import log_cause, plain_words
 from holodeck.tools.threads import in_daemon_thread
 
 __all__ = [
@@ -30,10 +31,12 @@ __all__ = [
     "dropping_conversions",
     "in_daemon_thread",
     "is_shared",
+    "log_cause",
     "log_in",
     "log_out",
     "named_store",
     "nests_too_deeply",
+    "plain_words",
     "redact",
     "storable",
     "storable_state",

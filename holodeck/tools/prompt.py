@@ -11,6 +11,7 @@ import msgspec
 from holodeck.config import Agent
 from holodeck.config.schema import Model, PromptTool, bare_agent
 from holodeck.messages.errors import BackendError
+from holodeck.system.plain_words import log_cause, plain_words
 from holodeck.system.startup import Startup
 from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.tool import OneShotModel, OpenModel, Tool, ToolError
@@ -52,7 +53,8 @@ class PromptTools:
                 async with slot:
                     return (await backend.invoke_once(message)).response
             except BackendError as error:
-                raise ToolError(f"The tool's model failed: {error}") from None
+                log_cause(f"The tool {config.name}", error)
+                raise ToolError(f"The tool's model failed. {plain_words(error)}") from None
 
         return Tool(config.name, config.description, schema, invoke)
 

@@ -4,7 +4,6 @@ import socket
 
 import pytest
 
-from holodeck import Health, Runtime
 from tests.http.client import CHAT
 from tests.support.model import Hold
 
@@ -55,18 +54,3 @@ def test_a_connection_without_a_whole_head_is_closed_but_a_slow_reply_is_not(
                 assert received.read().endswith(b'{"ready":true}')
         hold.release.set()
         assert list(stream)[-1].data["status"] == "completed"
-
-
-@pytest.mark.parametrize(
-    ("said", "shown"),
-    [
-        ("The disk is full, so /srv/My Agent/s.db cannot grow.", "so [path] cannot grow."),
-        (r"No such file: 'C:\Program Files\app\run.exe'", "No such file: '[path]'"),
-        ("Cannot open ./data/s.db: disk I/O error", "Cannot open [path]: disk I/O error"),
-        ("nats://127.0.0.1:4222 is out of reach.", "nats://127.0.0.1:4222 is out of reach."),
-    ],
-)
-def test_health_shows_no_path(serve, write_agent, monkeypatch, said, shown):
-    monkeypatch.setattr(Runtime, "health", lambda _: Health(True, True, [said]))
-    [line] = serve(write_agent()).get("/health").json()["backend_diagnostics"]
-    assert line.endswith(shown)

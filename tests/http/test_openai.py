@@ -83,10 +83,10 @@ def test_errors_have_openais_shape_and_a_failed_turn_is_not_run_again(
     with pytest.raises(openai.BadRequestError, match="messages"):
         create(model="demo", messages=[])
     model.otherwise = lambda _: [Refuse(500, "The model is down.")]
-    with pytest.raises(openai.InternalServerError, match="The model is down"):
+    with pytest.raises(openai.InternalServerError, match="The model is not available"):
         create(model="demo", messages=HI)
     assert len(model.requests) == 1
-    with pytest.raises(openai.APIError, match="The model is down"):
+    with pytest.raises(openai.APIError, match="The model is not available"):
         list(create(model="demo", messages=HI, stream=True))
 
 

@@ -33,14 +33,14 @@ async def test_filled_template_goes_to_a_model_without_tools(write_agent, model,
     assert "response_format" not in request.body
 
 
-async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, model):
+async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, model, caplog):
     tool = TOOL | {"model": {"provider": "openai", "name": "small"}}
     model.reply(Refuse(400, "Out of credit"))
     async with opened(write_agent("anthropic", tools=[tool])) as box:
         assert "'text' is a required" in (await call(box, "summarise", tone="calm")).content
         result = await call(box, "summarise", tone="calm", text="Hello")
     assert result.is_error
-    assert "Out of credit" in result.content
+    assert "Out of credit" in caplog.text
     assert [request.body["model"] for request in model.requests] == ["small"]
 
 

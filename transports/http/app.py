@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -11,10 +11,11 @@ from blacksheep import Application, Request, Response, Router
 from blacksheep.exceptions import NotFound
 from blacksheep.scribe import send_asgi_response
 
-from holodeck import ConfigError, NotFoundError, Runtime
+from holodeck import ConfigError, HoloDeckError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
+from transports.failures import caller_sees_causes, reported
 from transports.http import a2a, agui, health, mcp, openai, openapi, rest, web
-from transports.http.auth.access import Access
+from transports.http.auth.access import Access, is_relayed
 from transports.http.auth.identity import (
     KEYLESS,
     KEYS_VARIABLE,
@@ -24,7 +25,7 @@ from transports.http.auth.identity import (
 )
 from transports.http.auth.jwt_settings import ISSUER_VARIABLE
 from transports.http.operations import AGENT_PREFIX, Exchange, Operation, find_agent
-from transports.http.problems import MethodNotAllowedError, presentable, problem_response
+from transports.http.problems import MethodNotAllowedError, problem_response
 from transports.http.request_log import Recording, log_request
 from transports.http.streams import AsgiApp, EventStream, Message, Receive, Send, until_disconnect
 
@@ -75,9 +76,9 @@ def create_app(
         if not operation.path.startswith(AGENT_PREFIX)
     ]
     plain.append(health.AGENTS)
-    router, is_operator = Router(), private and not (identity.is_required or no_auth)
+    router, is_private = Router(), private and not (identity.is_required or no_auth)
     for operation in plain + named:
-        handler = _handler(operation, served, identity, is_operator=is_operator)
+        handler = _handler(operation, served, identity, is_private=is_private)
         router.add(operation.method, operation.path, handler)
     listed = plain + named if len(served) > 1 else plain
     openapi.routes(
@@ -117,21 +118,26 @@ def _operations(protocol: Protocol | None) -> list[Operation]:
 
 
 def _handler(
-    operation: Operation, served: dict[str, Runtime], identity: Identity, *, is_operator: bool
+    operation: Operation, served: dict[str, Runtime], identity: Identity, *, is_private: bool
 ) -> Callable[[Request], Awaitable[Response]]:
     first, is_named = next(iter(served.values())), operation.path.startswith(AGENT_PREFIX)
 
     async def handle(request: Request) -> Response:
-        exchange = Exchange(first, request, KEYLESS, served, is_operator)
+        exchange = Exchange(first, request, KEYLESS, served, is_private and not is_relayed(request))
+        caller_sees_causes.set(False)
         try:
             if operation.needs_key:
                 exchange.caller = await identity.caller(request)
+            elif exchange.header(b"authorization"):  # An open route may tell an admin more.
+                with suppress(HoloDeckError):
+                    exchange.caller = await identity.caller(request)
+            caller_sees_causes.set(exchange.may_inspect)
             if is_named:
                 exchange.runtime = find_agent(served, exchange.path("name"))
             with _callers_trace(request), dropping_conversions(lambda: _client_left(request)):
                 return await operation.handler(exchange)
         except Exception as error:
-            return operation.refuse(presentable(error), exchange.runtime)
+            return operation.refuse(reported(error), exchange.runtime)
 
     return handle
 
@@ -209,7 +215,7 @@ class _App(Application):
                 request.method = "GET"  # The server leaves the body out.
             return await self.handle(request)
         except Exception as error:
-            return problem_response(presentable(error), self._runtimes[0])
+            return problem_response(reported(error), self._runtimes[0])
 
     async def handle_request_handler_exception(self, request: Request, exc: Exception) -> Response:
         raise NotFoundError("No such file.") if isinstance(exc, NotFound) else exc

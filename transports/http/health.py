@@ -1,6 +1,6 @@
 """The routes that tell how the server is: health, readiness, its agents, actors and tools."""
 
-import re
+import logging
 import time
 from typing import Literal
 from urllib.parse import quote
@@ -11,8 +11,8 @@ from msgspec import Struct
 from transports.http.operations import Exchange, Operation, json_response, root_path
 
 _LOADED_AT = time.monotonic()
-# A folder's name may hold spaces, so a path runs on to the last separator in its clause.
-_PATH = re.compile(r"(?<![\w:/\\])(?:[A-Za-z]:|~|\.\.?)?[/\\](?:[^\n:;'\"()]*[/\\])?[^\s:;,'\"()]+")
+
+logger = logging.getLogger(__name__)
 
 
 class Health(Struct):
@@ -64,7 +64,7 @@ class Tools(Struct):
 async def health(exchange: Exchange) -> Response:
     """Report the agent's health, or that of all agents together.
 
-    Repeated backend crashes or a dead MCP server make it `degraded`, with the reason.
+    Repeated backend crashes or a dead MCP server make it `degraded`. An admin is told the reason.
     """
     states = {name: runtime.health() for name, runtime in exchange.addressed.items()}
     counts = [runtime.stats() for runtime in exchange.addressed.values()]
@@ -74,6 +74,11 @@ async def health(exchange: Exchange) -> Response:
         for name, state in states.items()
         for line in state.diagnostics
     ]
+    if diagnostics and not exchange.may_inspect:
+        logger.warning("A health check found: %s", " ".join(diagnostics))
+        diagnostics = [
+            "Something is wrong. The server's log has the cause, and an admin sees it here."
+        ]
     body = Health(
         "unhealthy" if not is_ready else "degraded" if diagnostics else "healthy",
         exchange.runtime.agent.name,
@@ -81,7 +86,7 @@ async def health(exchange: Exchange) -> Response:
         sum(each.busy + each.idle for each in counts),
         round(time.monotonic() - _LOADED_AT, 3),
         all(state.backend_ready for state in states.values()),
-        [_PATH.sub("[path]", line) for line in diagnostics],  # Anybody may read these.
+        diagnostics,
     )
     return json_response(body, 200 if is_ready else 503)
 

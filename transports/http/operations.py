@@ -11,6 +11,7 @@ from blacksheep import Content, Request, Response
 from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
 from transports.http.problems import problem_response
 
+ADMIN_ROLE = "admin"
 AGENT_PREFIX = "/agent/{name}"
 
 T = TypeVar("T")
@@ -28,6 +29,11 @@ class Exchange:
     """All the server's agents, by name."""
     is_operator: bool = False
     """Whether nobody but whoever runs the server can have sent it."""
+
+    @property
+    def may_inspect(self) -> bool:
+        """Whether the caller may see what the model was sent, and why the server failed."""
+        return self.is_operator or ADMIN_ROLE in self.caller.roles
 
     @property
     def addressed(self) -> dict[str, Runtime]:

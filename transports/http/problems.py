@@ -1,6 +1,5 @@
 """Turns every error into a problem response (RFC 7807), with the status that its code has."""
 
-import logging
 import math
 from http import HTTPStatus
 from typing import Any
@@ -16,7 +15,7 @@ from holodeck import (
     Runtime,
     TokenUsage,
 )
-from holodeck.hosting import storable
+from transports.failures import client_message
 
 PROBLEM_TYPE = "application/problem+json"
 STATUSES = {
@@ -39,8 +38,6 @@ STATUSES = {
     "store_unavailable": 503,
     "backend_timeout": 504,
 }
-
-logger = logging.getLogger(__name__)
 
 
 class UnauthorizedError(HoloDeckError):
@@ -88,14 +85,6 @@ class Problem(Struct, omit_defaults=True):
     execution_time_ms: int | UnsetType = UNSET
 
 
-def presentable(error: Exception) -> HoloDeckError:
-    """The error as a client may see it. The text of an unexpected one goes to the log alone."""
-    if isinstance(error, HoloDeckError):
-        return error
-    logger.error("A request failed unexpectedly.", exc_info=error)
-    return HoloDeckError("The server failed unexpectedly. Its log has the cause.")
-
-
 def status_of(error: HoloDeckError) -> int:
     return STATUSES.get(error.code, 500)
 
@@ -106,7 +95,7 @@ def retry_after(error: HoloDeckError) -> int | None:
 
 
 def problem(error: HoloDeckError, **spend: Any) -> Problem:
-    status, message = status_of(error), storable(str(error))
+    status, message = status_of(error), client_message(error)
     return Problem(
         "about:blank",
         HTTPStatus(status).phrase,

@@ -1,7 +1,6 @@
 """One call of an agent's tool: a turn, and the turns that go on from its user's approvals."""
 
 import json
-import logging
 from collections.abc import Awaitable
 from contextlib import suppress
 
@@ -20,6 +19,7 @@ from holodeck import (
     ToolSuspended,
     Turn,
 )
+from transports.failures import reported
 from transports.mcp import tool
 from transports.mcp.client import Client
 from transports.mcp.progress import Progress
@@ -31,8 +31,6 @@ _VERDICT = {
     "required": ["approve"],
     "properties": {"approve": {"type": "boolean", "title": "Allow this call"}},
 }
-
-logger = logging.getLogger(__name__)
 
 
 class Call:
@@ -61,7 +59,7 @@ class Call:
             return None
         except Exception as error:
             session_id = self._own_turn.session_id if self._own_turn else None
-            return tool.failure(_presentable(error), session_id)
+            return tool.failure(reported(error), session_id)
         finally:
             self._progress.stop()
 
@@ -138,10 +136,3 @@ def _shown(call: ToolSuspended) -> str:
     """People approve what they see, so a character that hides or reorders text is spelt out."""
     text = json.dumps(call.arguments, ensure_ascii=False, indent=2)
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-
-
-def _presentable(error: Exception) -> HoloDeckError:
-    if isinstance(error, HoloDeckError):
-        return error
-    logger.error("An MCP call failed unexpectedly.", exc_info=error)
-    return HoloDeckError("The server failed unexpectedly. Its log has the cause.")

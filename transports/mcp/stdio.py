@@ -14,6 +14,7 @@ import msgspec
 from mcp import types
 
 from holodeck import InvalidRequestError, Runtime, Session
+from transports.failures import caller_sees_causes
 from transports.mcp.client import Client
 from transports.mcp.server import Server, refuse
 from transports.roles import local_caller
@@ -73,6 +74,7 @@ def _session(runtime: Runtime, session_id: str | None) -> Session:
 
 
 async def _receive(server: Server, client: Client, line: bytes | None) -> None:
+    caller_sees_causes.set(True)  # Whoever started this process is its operator.
     if line is None:
         refuse(client, types.INVALID_REQUEST, f"A message takes at most {MAX_LINE_BYTES >> 20} MB.")
     elif line.strip():

@@ -8,7 +8,8 @@ from mcp import types
 from msgspec import Struct
 
 from holodeck import HoloDeckError, Reply, Runtime, ToolSuspended
-from holodeck.hosting import MAX_ID_LENGTH, storable
+from holodeck.hosting import MAX_ID_LENGTH
+from transports.failures import client_message
 from transports.messages import longest_message
 
 _OUTPUT = {
@@ -87,7 +88,7 @@ def result(session_id: str, replies: Sequence[Reply]) -> types.CallToolResult:
 
 def failure(error: HoloDeckError, session_id: str | None) -> types.CallToolResult:
     """A result rather than a protocol error, so that the client's model reads it."""
-    texts = _texts(storable(str(error)), f"session_id: {session_id}" if session_id else "")
+    texts = _texts(client_message(error), f"session_id: {session_id}" if session_id else "")
     details = {"error": error.code, "retriable": error.retriable, "retry_after": error.retry_after}
     return types.CallToolResult(content=texts, isError=True, _meta={"holodeck/error": details})
 

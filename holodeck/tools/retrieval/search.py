@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from holodeck.config.schema import Agent, RetrievalTool
 from holodeck.messages.errors import BackendError
 from holodeck.messages.values import Source
+from holodeck.system.plain_words import log_cause
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval.retriever import Hit, open_retriever
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Output, Tool, ToolError
@@ -41,7 +42,8 @@ async def open_tool(
         try:
             hits = await retriever.search(query)
         except BackendError as error:
-            raise ToolError(str(error)) from None
+            log_cause(f"A search of {config.name}", error)
+            raise ToolError("The documents cannot be searched now.") from None
         text = "\n\n".join(_heading(n, hit) + _passage(hit) for n, hit in enumerate(hits, 1))
         return Output(text or NOTHING_FOUND, sources=tuple(_as_far_as_shown(hits)))
 

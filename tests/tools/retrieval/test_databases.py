@@ -227,15 +227,16 @@ async def test_another_model_has_an_index_of_its_own(replica, pets):
 
 
 async def test_force_starts_afresh_and_half_an_index_is_never_searched(
-    replica, pets, model, embedded, monkeypatch
+    replica, pets, model, embedded, monkeypatch, caplog
 ):
     running, afresh = await replica(), Startup(force_ingest=True)
     with monkeypatch.context() as broken:
         broken.setattr(model, "_embed", lambda body: web.json_response({}, status=401))
         with pytest.raises(BackendInitError):
             await replica(startup=afresh)
-    with pytest.raises(ToolError, match="being built afresh"):
+    with pytest.raises(ToolError, match="cannot be searched now"):
         await running("dogs")
+    assert "being built afresh" in caplog.text
     embedded()
     await replica()
     assert embedded() == ["cats purr", "dogs bark"]
@@ -274,7 +275,7 @@ async def test_searches_go_on_after_a_long_outage(start, pets, kind, vector_data
         search = await start(**keys(kind, server.url))
         before = await search("dogs")
         server.kill()
-        with pytest.raises(ToolError, match="out of reach"):
+        with pytest.raises(ToolError, match="cannot be searched now"):
             await search("dogs")
         server.start()
         assert await asyncio.gather(*(search("dogs") for _ in range(3))) == [before] * 3

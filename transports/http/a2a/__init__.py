@@ -8,6 +8,7 @@ import msgspec
 from blacksheep import Response
 
 from holodeck import HoloDeckError, InvalidRequestError
+from transports.failures import reported
 from transports.http.a2a import methods, wire
 from transports.http.a2a.card import card_response
 from transports.http.a2a.rpc import (
@@ -22,7 +23,6 @@ from transports.http.a2a.rpc import (
 from transports.http.a2a.updates import Updates
 from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.problems import presentable
 from transports.http.streams import EventStream
 
 
@@ -100,7 +100,7 @@ async def _frames(id: Id, updates: Updates) -> AsyncGenerator[bytes, None]:
             async for batch in updates:
                 yield b"".join(_frame(RpcResult(id, update)) for update in batch)
     except Exception as error:
-        yield _frame(failure(id, presentable(error)))
+        yield _frame(failure(id, reported(error)))
 
 
 def _frame(body: RpcResult | RpcFailure) -> bytes:

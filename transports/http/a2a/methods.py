@@ -111,6 +111,7 @@ async def _ending(turn: Turn) -> None:
 
 
 def _whole(exchange: Exchange, task: Task, history_length: int | None) -> wire.Task:
+    task.report_failure()
     return task.shown(task.artifacts(is_structured=_is_structured(exchange)), history_length)
 
 

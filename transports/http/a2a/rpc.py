@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from holodeck import HoloDeckError
-from holodeck.hosting import storable
+from transports.failures import client_message
 
 Id = str | int | None
 
@@ -53,6 +53,8 @@ class RpcFailure(Struct, tag_field="jsonrpc", tag="2.0"):
 class RpcError(HoloDeckError):
     """An error that A2A defines."""
 
+    code = "invalid_request"
+
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
@@ -69,4 +71,6 @@ def failure(id: Id, error: HoloDeckError) -> RpcFailure:
         "reason": reason,
         "domain": "a2a-protocol.org",
     }
-    return RpcFailure(id, {"code": _CODES[reason], "message": storable(str(error)), "data": [info]})
+    return RpcFailure(
+        id, {"code": _CODES[reason], "message": client_message(error), "data": [info]}
+    )

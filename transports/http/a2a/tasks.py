@@ -14,6 +14,7 @@ import msgspec
 
 from holodeck import InvalidRequestError, Session, ToolSuspended, Transcript, TurnRecord
 from holodeck.hosting import check_id
+from transports.failures import client_message, reported
 from transports.http.a2a import wire
 from transports.http.a2a.approvals import question
 from transports.http.a2a.rpc import RpcError
@@ -67,9 +68,13 @@ class Task:
             parts = question(self.pending)
         elif failure := self.last.failure:
             details = {"error": failure.code, "retriable": failure.retriable}
-            parts = [wire.Part(failure.message), wire.Part(data=details)]
+            parts = [wire.Part(client_message(failure.exception())), wire.Part(data=details)]
         message = self.says(f"{self.last.id}-status", parts) if parts else None
         return wire.Status(self.state, datetime.fromtimestamp(self.last.updated_at, UTC), message)
+
+    def report_failure(self) -> None:
+        if self.last.failure:
+            reported(self.last.failure.exception())
 
     def says(self, message_id: str, parts: list[wire.Part]) -> wire.Message:
         return wire.Message(message_id, "ROLE_AGENT", parts, self.context_id, self.id)

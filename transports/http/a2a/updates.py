@@ -39,6 +39,7 @@ async def follow(
             yield [*teller.updates(batch)]
         yield [*teller.ending()]
         task, told = await read_task(session, task.id), told + 1
+    task.report_failure()
     ids = task.id, task.context_id
     results = task.results(is_structured=is_structured)
     yield [

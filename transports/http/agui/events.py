@@ -25,10 +25,11 @@ from holodeck import (
     TurnEnded,
     Update,
 )
+from transports.failures import client_message, reported
 from transports.http.agui.inputs import Run
 from transports.http.agui.messages import ClientMessages, result_id
 from transports.http.agui.subagents import Subagents
-from transports.http.problems import presentable, retry_after
+from transports.http.problems import retry_after
 
 _ANSWER_SCHEMA = {
     "type": "object",
@@ -58,7 +59,7 @@ async def run_events(run: Run, turn: Turn | None) -> AsyncGenerator[bytes, None]
         async for batch in turn.updates():
             yield b"".join(map(translator.frames, batch))
     except Exception as error:
-        yield translator.close_all() + _failed(presentable(error))
+        yield translator.close_all() + _failed(error)
 
 
 async def refusal(run: core.RunAgentInput, error: HoloDeckError) -> AsyncGenerator[bytes, None]:
@@ -258,12 +259,15 @@ def _started(run: core.RunAgentInput) -> bytes:
     return _quick("RUN_STARTED", threadId=run.thread_id, runId=run.run_id)
 
 
-def _failed(error: HoloDeckError, ending: TurnEnded | None = None) -> bytes:
+def _failed(cause: Exception, ending: TurnEnded | None = None) -> bytes:
+    error = reported(cause)
     details = {"retriable": error.retriable} | _cost(ending)
     if seconds := retry_after(error):
         details["retryAfter"] = seconds
     usage = [_usage(ending)] if ending else None
-    event = core.RunErrorEvent(message=str(error), code=error.code, usage=usage, metadata=details)
+    event = core.RunErrorEvent(
+        message=client_message(error), code=error.code, usage=usage, metadata=details
+    )
     return b"event: error\n" + _frame(event)
 
 

@@ -10,6 +10,7 @@ import msgspec
 from ag_ui import core
 
 from holodeck import ChildEvent, Reset, TextChunk, ToolFinished, ToolStarted, TurnEnded
+from transports.failures import client_message, reported
 from transports.teams import Below, Children
 
 
@@ -87,5 +88,7 @@ def _ending(run: str, ended: TurnEnded) -> core.BaseEvent:
     if ended.status == "suspended":
         outcome = core.SubagentFinishedSuspendedOutcome()
         return core.SubagentFinishedEvent(subagent_run_id=run, outcome=outcome)
-    reason = ended.failure.message if ended.failure else f"Its turn was {ended.status}."
+    reason = f"Its turn was {ended.status}."
+    if ended.failure:
+        reason = client_message(reported(ended.failure.exception()))
     return core.SubagentErrorEvent(subagent_run_id=run, message=reason)

@@ -85,6 +85,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def is_relayed(request: Request) -> bool:
+    """Whether a proxy or a tunnel says that it passes on the request of somebody else."""
+    return any(map(request.get_first_header, (b"forwarded", b"x-forwarded-for", b"x-real-ip")))
+
+
 def _host(request: Request) -> bytes:
     return (request.get_first_header(b"host") or b"localhost").lower()
 

@@ -8,6 +8,7 @@ from blacksheep import Response
 from msgspec import Struct
 
 from holodeck import HoloDeckError, InvalidRequestError
+from transports.failures import reported
 from transports.http.bodies import read_json
 from transports.http.openai.inputs import CompletionRequest, history_of, schema_of, text_of
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
@@ -80,7 +81,7 @@ async def complete(exchange: Exchange) -> Response:
         reply = await while_connected(turn.result(), exchange.request.content.receive)  # type: ignore[union-attr]
     except HoloDeckError as error:
         # OpenAI's clients retry a 5xx unasked, which would run the turn's tools again.
-        response = refuse(error, exchange.runtime)
+        response = refuse(reported(error), exchange.runtime)
         response.set_header(b"x-should-retry", b"false")
         return response
     finally:

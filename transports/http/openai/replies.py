@@ -20,8 +20,9 @@ from holodeck import (
     Turn,
     TurnEnded,
 )
+from transports.failures import reported
 from transports.http.operations import json_response
-from transports.http.problems import headers_of, presentable, problem
+from transports.http.problems import headers_of, problem
 
 Finish = Literal["stop", "length", "content_filter"]
 
@@ -140,7 +141,7 @@ async def chunks(
                     last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)
                 yield last + b"data: [DONE]\n\n"
     except Exception as error:
-        yield b"data: %b\n\n" % _encode(_error(presentable(error))[1])
+        yield b"data: %b\n\n" % _encode(_error(reported(error))[1])
 
 
 def refuse(error: HoloDeckError, _: Runtime) -> Response:

@@ -8,10 +8,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from holodeck import NotFoundError, UsageReport
 from holodeck.hosting import check_id
-from transports.http.operations import Exchange, Operation, json_response
+from transports.http.operations import ADMIN_ROLE, Exchange, Operation, json_response
 from transports.http.rest.values import Timestamp, moment
 
-ADMIN_ROLE = "admin"
 Grouping = Literal["owner", "day", "model"]
 
 
@@ -39,14 +38,10 @@ class Memory(Struct):
     facts: list[Fact]
 
 
-def may_inspect(exchange: Exchange) -> bool:
-    return exchange.is_operator or ADMIN_ROLE in exchange.caller.roles
-
-
 async def me(exchange: Exchange) -> Response:
     """Tell who the server takes the caller to be."""
     caller = exchange.caller
-    return json_response(Me(caller.owner, [*caller.roles], may_inspect(exchange)))
+    return json_response(Me(caller.owner, [*caller.roles], exchange.may_inspect))
 
 
 async def usage(exchange: Exchange) -> Response:

@@ -10,6 +10,7 @@ from blacksheep import Request, Response
 from msgspec import Struct
 
 from holodeck import NotFoundError, NotReadyError, Session, TokenUsage, Turn, TurnRecord
+from transports.failures import reported
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.problems import Problem, problem
 from transports.http.rest.replies import ChatResponse, spend_of, whole
@@ -80,7 +81,7 @@ async def read_turn(exchange: Exchange) -> Response:
             response.add_header(b"retry-after", b"1")
             return response
         case "failed" | "interrupted" if turn.failure:
-            error = problem(turn.failure.exception(), **spend_of(turn))
+            error = problem(reported(turn.failure.exception()), **spend_of(turn))
             return json_response(
                 FailedTurn(turn.id, session.id, turn.status, error, **spend_of(turn))
             )

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 import holodeck
 from holodeck import ClientTool, FinishReason, ForbiddenError, NotFoundError, TokenUsage
-from transports.http.operations import Exchange, Operation, json_response
-from transports.http.rest.account import ADMIN_ROLE, may_inspect
+from transports.http.operations import ADMIN_ROLE, Exchange, Operation, json_response
 from transports.http.rest.replies import CallStatus
 from transports.http.rest.values import Timestamp, moment
 
@@ -70,7 +69,7 @@ async def list_requests(exchange: Exchange) -> Response:
 
     The instructions are the operator's, so this needs the role `admin`.
     """
-    if not may_inspect(exchange):
+    if not exchange.may_inspect:
         raise ForbiddenError(f"Only the role {ADMIN_ROLE} may see what the model was sent.")
     session, turn_id = exchange.session(exchange.path("session_id")), exchange.path("message_id")
     if not (made := await session.requests(turn_id)):

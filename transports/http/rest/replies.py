@@ -38,8 +38,9 @@ from holodeck import (
     TurnRecord,
     Update,
 )
+from transports.failures import reported
 from transports.http.operations import Exchange, json_response
-from transports.http.problems import Problem, presentable, problem, problem_response
+from transports.http.problems import Problem, problem, problem_response
 from transports.http.rest.values import Timestamp, moment
 from transports.http.streams import EventStream
 from transports.teams import unwrapped
@@ -286,9 +287,8 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
         raise  # The turn may go on after the restart.
     except HoloDeckError as error:
         endings = [event async for event in turn.events() if isinstance(event, TurnEnded)]
-        return problem_response(
-            error, exchange.runtime, **(spend_of(endings[0]) if endings else {})
-        )
+        spend = spend_of(endings[0]) if endings else {}
+        return problem_response(reported(error), exchange.runtime, **spend)
     return json_response(
         ChatResponse(
             message_id=turn.id,
@@ -344,7 +344,7 @@ async def _writes(turn: Turn, cut: Bookmark | None, progress: bool) -> AsyncGene
             yield b"".join(frames)
     except Exception as error:
         # The turn has not ended, so this id lets the client resume from where it is.
-        yield _frame(_event_id(turn_id, position, skip), problem(presentable(error)))
+        yield _frame(_event_id(turn_id, position, skip), problem(reported(error)))
 
 
 def _event_id(turn_id: bytes, position: int, skip: int) -> bytes:
@@ -393,7 +393,7 @@ def _translated(event: Update) -> list[Struct]:
             return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
             if event.failure:
-                return [problem(event.failure.exception(), **spend_of(event))]
+                return [problem(reported(event.failure.exception()), **spend_of(event))]
             end = StreamEnd(
                 event.turn_id,
                 status=event.status,

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 import holodeck
 from holodeck import FinishReason, Message, NotFoundError, Session, TokenUsage, TurnRecord
+from transports.failures import client_message
 from transports.http.bodies import read_json
 from transports.http.histories import question_id
 from transports.http.operations import Exchange, Operation, json_response
@@ -257,7 +258,7 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         replies.append(StoredMessage(turn.id, "assistant", ""))
     if replies:
         replies[-1].status = turn.status
-        replies[-1].error = turn.failure.message if turn.failure else None
+        replies[-1].error = client_message(turn.failure.exception()) if turn.failure else None
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
         replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
