@@ -321,3 +321,28 @@ def test_processes_that_open_a_new_file_at_once_all_succeed(tmp_path):
             for process in processes:
                 print(tmp_path / str(number) / "sessions.db", file=process.stdin)
             assert [process.stdout.readline() for process in processes] == ["opened\n"] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It swaps the library with LD_PRELOAD")
+def test_the_store_works_on_the_sqlite_of_rhel_9():
+    # Python links to a few newer functions, which the store never calls. Its own library has them.
+    own = {each.path for each in psutil.Process().memory_maps() if "libsqlite3" in each.path}
+    old = os.environ | {"LD_PRELOAD": " ".join(["/opt/old-sqlite/lib/libsqlite3.so.0", *own])}
+
+    def run(*arguments):
+        command, root = [sys.executable, *arguments], Path(__file__).parents[2]
+        return subprocess.run(command, env=old, cwd=root, capture_output=True, text=True)
+
+    if not run("-c", "import sqlite3; print(sqlite3.sqlite_version)").stdout.startswith("3.34"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("SQLite 3.34 is not installed")
+    tests = [f"tests/store/test_every_{each}.py" for each in ("store", "index")]
+    done = run("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "sqlite", *tests)
+    assert done.returncode == 0, done.stdout
+
+
+async def test_an_sqlite_that_is_too_old_is_named_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.7.17")
+    with pytest.raises(StoreError, match=r"has SQLite 3\.7\.17.*3\.24 or later"):
+        await SqliteStore.open(tmp_path / "sessions.db")

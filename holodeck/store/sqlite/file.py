@@ -10,6 +10,8 @@ from holodeck.messages.errors import StoreError
 from holodeck.store.sqlite.reserve import Reserve
 
 APPLICATION_ID = 0x484F4C4F  # "HOLO"
+OLDEST_LIBRARY = (3, 24)
+"""The first with `ON CONFLICT`. The tests run on 3.34 too, which RHEL 9 has."""
 LOCK_PATIENCE = 5.0
 """Seconds that a write waits for another program's lock."""
 
@@ -131,6 +133,12 @@ class NoRoomError(sqlite3.OperationalError):
 
 def connect(path: Path) -> sqlite3.Connection:
     """A connection to a file in today's format. Any other file is refused untouched."""
+    if sqlite3.sqlite_version_info < OLDEST_LIBRARY:
+        raise StoreError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the store needs "
+            f"{'.'.join(map(str, OLDEST_LIBRARY))} or later. Use a newer Python, or PostgreSQL.",
+            retriable=False,
+        )
     try:
         return _connect(path)
     except sqlite3.Error as error:

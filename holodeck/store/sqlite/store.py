@@ -49,22 +49,24 @@ class SqliteStore:
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if expected_seq:
             claim = f"""UPDATE journals SET seq = seq + 1, title = ?1, updated_at = ?2,
-                created_at = coalesce(created_at, ?2) WHERE seq = ?3 AND {_KEYED}
-                RETURNING number"""  # noqa: S608
+                created_at = coalesce(created_at, ?2) WHERE seq = ?3 AND {_KEYED}"""  # noqa: S608
         else:
             claim = """INSERT INTO journals
                 (title, created_at, updated_at, seq, agent, owner, kind, id)
-                VALUES (?1, ?2, ?2, ?3 + 1, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING number"""
+                VALUES (?1, ?2, ?2, ?3 + 1, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
         def write(db: sqlite3.Connection) -> bool:
             values = (batch.title, batch.at, expected_seq, *_columns(key))
-            if claimed := db.execute(claim, values).fetchone():
-                if batch.replaces:
-                    db.execute("DELETE FROM batches WHERE journal = ?", claimed)
-                row = (claimed[0], expected_seq + 1, batch.body)
-                db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
-                _write_blobs_and_rows(db, key, claimed[0], batch)
-            return bool(claimed)
+            if not db.execute(claim, values).rowcount:
+                return False
+            # RHEL 9's SQLite has no `RETURNING`.
+            (number,) = db.execute(f"SELECT {_NUMBER}", _columns(key)).fetchone()
+            if batch.replaces:
+                db.execute("DELETE FROM batches WHERE journal = ?", (number,))
+            row = (number, expected_seq + 1, batch.body)
+            db.execute("INSERT INTO batches VALUES (?, ?, ?)", row)
+            _write_blobs_and_rows(db, key, number, batch)
+            return True
 
         if not await self._writer.run(write):
             raise ConflictError

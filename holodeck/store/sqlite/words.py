@@ -84,12 +84,13 @@ class SqliteWords:
 def _add(db: sqlite3.Connection, key: Key, number: int, words: Collection[str]) -> None:
     db.execute(
         """INSERT INTO word_owners VALUES (?1, ?2, ?3 >> 6, 1 << (?3 & 63))
-        ON CONFLICT DO UPDATE SET bits = bits | excluded.bits""",
+        ON CONFLICT (agent, owner, block) DO UPDATE SET bits = bits | excluded.bits""",
         (key.agent, key.owner, number),
     )
     db.execute(
         """INSERT INTO words SELECT ?1 >> 6, value, 1 << (?1 & 63) FROM json_each(?2) WHERE true
-        ON CONFLICT DO UPDATE SET bits = bits | excluded.bits WHERE NOT bits & excluded.bits""",
+        ON CONFLICT (block, word) DO UPDATE SET bits = bits | excluded.bits
+        WHERE NOT bits & excluded.bits""",
         (number, json.dumps(sorted(words), ensure_ascii=False)),
     )
 
