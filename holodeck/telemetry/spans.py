@@ -1,7 +1,8 @@
 """Session, turn, model-call and tool spans by the GenAI conventions, made from a turn's events.
 
 Backends know nothing of them. A model call ends with its token usage, and began when the turn did
-or when its last running tool finished.
+or when its last running tool finished. A reply that broke has a usage too, so a call is recorded
+only once the next event has shown whether it failed.
 """
 
 import json
@@ -16,6 +17,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from holodeck.config.schema import Model
 from holodeck.journal.turn_log import TurnLog
+from holodeck.messages.errors import BackendError, BackendTimeoutError, BudgetExceededError
 from holodeck.messages.events import (
     Event,
     Handoff,
@@ -29,6 +31,8 @@ from holodeck.messages.values import TokenUsage
 
 if TYPE_CHECKING:
     from holodeck.telemetry.instruments import Instruments
+
+_MODELS_FAULTS = (BackendError.code, BackendTimeoutError.code)
 
 
 class SessionSpan:
@@ -73,6 +77,8 @@ class TurnSpan:
         self._began_at = time.time_ns()
         self._asked_at: int | None = self._began_at
         self._model = instruments.agent.model
+        self._answered: tuple[TokenUsage, int] | None = None
+        """The usage of the model call that is yet to be recorded, and when it came."""
         self._spoke = False
         self._tools: dict[str, Span] = {}
         if message := log.accepted.message:
@@ -83,20 +89,27 @@ class TurnSpan:
         return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
 
     def on_text(self) -> None:
+        if self._answered:
+            self._end_model_call()
         if not self._spoke:
             self._spoke = True
             waited = (time.time_ns() - self._began_at) / 1e9
             self._instruments.first_text.record(waited, self._instruments.attributes)
 
     def on_usage(self, usage: TokenUsage) -> None:
-        self._end_model_call(usage, None)
+        if self._answered:
+            self._end_model_call()
+        self._answered = usage, time.time_ns()
 
     def on_attempt(self, attempt: int, cause: str) -> None:
         """The last attempt has failed with the code `cause`, and another starts."""
+        self._fail_model_call(cause)
         self._span.add_event("attempt", {"holodeck.turn.attempt": attempt, "error.type": cause})
 
     def on_asking(self, model: Model) -> None:
         """An attempt starts. In a team, the turn's span is named for its latest agent."""
+        if self._answered:
+            self._end_model_call()
         self._model, self._asked_at = model, time.time_ns()
         if agent := self._log.agent:
             self._attributes = self._attributes | {"gen_ai.agent.name": agent}
@@ -111,6 +124,8 @@ class TurnSpan:
         return self._instruments.traceparent(trace.set_span_in_context(span, Context()))
 
     def on_event(self, event: Event) -> None:
+        if self._answered and not (isinstance(event, TurnEnded) and event.failure):
+            self._end_model_call()
         match event:
             case ToolStarted(agent=None):  # A child's call has its span under the child's.
                 self._start_tool(event)
@@ -129,6 +144,7 @@ class TurnSpan:
                 self._end_turn(event)
 
     def abandon(self, code: str) -> None:
+        self._fail_model_call(code)
         for span in [*self._tools.values(), self._span]:
             _end(span, code)
 
@@ -147,8 +163,17 @@ class TurnSpan:
         arguments = json.dumps(event.arguments, ensure_ascii=False)
         self._capture(span, "gen_ai.tool.call.arguments", arguments)
 
-    def _end_model_call(self, usage: TokenUsage | None, error: str | None) -> None:
-        instruments, now = self._instruments, time.time_ns()
+    def _fail_model_call(self, code: str) -> None:
+        """A turn that one of our limits stops has no request under way."""
+        if self._answered:
+            self._end_model_call(code if code in _MODELS_FAULTS else None)
+        elif self._asked_at and code != BudgetExceededError.code:
+            self._end_model_call(code)
+        self._asked_at = None
+
+    def _end_model_call(self, error: str | None = None) -> None:
+        instruments, (usage, now) = self._instruments, self._answered or (None, time.time_ns())
+        self._answered = None
         asked_at, self._asked_at = self._asked_at or now, now
         operation = {"gen_ai.operation.name": "chat", **instruments.of_model(self._model)}
         span = instruments.tracer.start_span(
@@ -158,8 +183,8 @@ class TurnSpan:
             self._attributes | operation,
             start_time=asked_at,
         )
-        labels = instruments.attributes | operation
-        instruments.duration.record((now - asked_at) / 1e9, labels)
+        labels, outcome = instruments.attributes | operation, {"error.type": error} if error else {}
+        instruments.duration.record((now - asked_at) / 1e9, labels | outcome)
         if usage:
             span.set_attributes(_usage(usage))
             for kind, count in [
@@ -167,13 +192,13 @@ class TurnSpan:
                 ("output", usage.completion_tokens),
             ]:
                 instruments.tokens.record(count, labels | {"gen_ai.token.type": kind})
-        _end(span, error)
+        _end(span, error, at=now)
 
     def _end_turn(self, ending: TurnEnded) -> None:
         instruments, failure = self._instruments, ending.failure
         code = failure.code if failure else None
-        if self._asked_at and ending.status in ("failed", "cancelled", "interrupted"):
-            self._end_model_call(None, code)
+        if ending.status in ("failed", "cancelled", "interrupted"):
+            self._fail_model_call(code or ending.status)
         self._capture_message("gen_ai.output.messages", "assistant", self._log.text)
         status: dict[str, str] = {"holodeck.turn.status": ending.status}
         self._span.set_attributes({**_usage(ending.tokens_used), **status})
@@ -204,6 +229,7 @@ class TurnSpan:
 def _usage(usage: TokenUsage) -> dict[str, int]:
     parts = {
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
     }
     return {
@@ -213,8 +239,8 @@ def _usage(usage: TokenUsage) -> dict[str, int]:
     }
 
 
-def _end(span: Span, error: str | None, reason: str | None = None) -> None:
+def _end(span: Span, error: str | None, reason: str | None = None, at: int | None = None) -> None:
     if error:
         span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR, reason)
-    span.end()
+    span.end(at)

@@ -16,12 +16,14 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
 
 from holodeck import CapacityError, ConfigError, Runtime, TurnEnded
 from tests.conftest import KEY, MODELS
-from tests.support.model import Call, Hold, Refuse
+from tests.support.model import Call, Cut, Hold, Refuse
+from tests.support.ports import free_port
 from tests.support.server import serve_in_thread
-from tests.support.turns import first
+from tests.support.turns import first, text_so_far
 from tests.teams.conftest import team  # noqa: F401
 from tests.teams.scripts import agent, ask, calls, note
 
@@ -136,7 +138,8 @@ async def test_a_fallbacks_call_names_its_own_model(write_agent, model, collecto
     async with Runtime(write_agent(model=spare, observability=observed(collector))) as runtime:
         await runtime.session().send("Hello")
 
-    (turn,), (call,) = map(collector.named, ["invoke_agent", "chat"])
+    (turn,), (failed, call) = map(collector.named, ["invoke_agent", "chat"])
+    assert (failed.name, "error.type" in attributes(failed)) == (f"chat {MODELS['openai']}", True)
     assert (call.name, attributes(call)["gen_ai.request.model"]) == ("chat spare", "spare")
     assert [attributes(event)["error.type"] for event in turn.events] == ["backend_error"]
     assert attributes(turn)["gen_ai.response.finish_reasons"].values[0].string_value == "stop"
@@ -186,6 +189,39 @@ async def test_a_failure_marks_its_spans_without_quoting_content(write_agent, mo
     failed = [s.name.split()[0] for s in collector.spans if "error.type" in attributes(s)]
     assert failed == ["chat", "invoke_agent"]
     assert b"private" not in collector.raw
+
+
+@pytest.mark.parametrize(
+    ("steps", "sections", "counts"),
+    [
+        ([Refuse(404, "No.")], {}, {"backend_error": 1}),
+        (["Half", Cut()], {}, {"backend_error": 1}),
+        (["Half", Cut()], {"execution": {"recovery": "resume"}}, {"backend_error": 1, "": 1}),
+        (["Half", Hold()], {}, {"cancelled": 1}),
+        ([Call("add", {"a": 1, "b": 1})], {"limits": {"per_turn": {"tokens": 5}}}, {"": 1}),
+    ],
+    ids=["refused", "broken", "resumed", "cancelled", "limited"],
+)
+async def test_the_metrics_tell_failed_requests_from_answered_ones(
+    write_agent, model, provider, steps, sections, counts
+):
+    section = {"enabled": True, "exporters": {"prometheus": {"port": (port := free_port())}}}
+    sections = {"execution": {"recovery": "interrupt"}, "observability": section} | sections
+    model.reply(*steps)
+    async with Runtime(write_agent(provider, functions=ADD, **sections)) as runtime:
+        turn = await runtime.session().submit("Hello")
+        if "cancelled" in counts:
+            await text_so_far(turn, "Half")
+            await turn.cancel()
+        await first(turn, TurnEnded)
+        page = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+
+    assert counts == {
+        sample.labels.get("error_type", ""): sample.value
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+        if sample.name == "gen_ai_client_operation_duration_seconds_count"
+    }
 
 
 async def test_prometheus_shows_the_actors_at_work(write_agent, model):
