@@ -1,8 +1,10 @@
 """What only the PostgreSQL store has: its URL, its schema and its connections."""
 
 import asyncio
+import gzip
 import logging
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,8 @@ from tests.support.postgres import PASSWORD, USER, Postgres
 from tests.support.terminal import holodeck
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
+
+RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +45,10 @@ def test_a_password_is_read_as_people_paste_it_and_kept_out_of_sight(url, passwo
     [
         ("postgresql://ann:hunter2/app", "cannot be read"),
         ("postgresql://ann:hunter2@127.0.0.1:99999/app", "cannot be read"),
-        ("postgresql://ann:hunter2@127.0.0.1:1/app?shema=x", "takes these options"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?shema=x", "remove `shema`"),
+        ("postgresql://127.0.0.1:1/app?password=a&hunter=2", "remove an option"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?gssencmode=require", "remove `gssencmode`"),
+        ("postgresql://ann:hunter2@127.0.0.1:1/app?target_session_attrs=standby", "read-write"),
         ("postgresql://ann:hunter2@127.0.0.1:1/app?schema=a;b", "`schema` must be"),
         ("postgresql://ann:hunter2@127.0.0.1:1/app?pool_size=0", "from 1 to 99"),
         ("postgresql+asyncpg://ann:hunter2@127.0.0.1:1/app", "or a postgresql://"),
@@ -66,6 +73,7 @@ async def test_a_server_that_will_not_do_is_an_error_at_start(shared_postgres):
         (server.url.replace(PASSWORD, "hunter2"), "password authentication failed"),
         (server.url_of("missing"), 'database "missing" does not exist'),
         (f"{server.url}?sslmode=require", "rejected SSL"),
+        (f"{server.url}?channel_binding=require", "`channel_binding=require` is met by"),
         (f"{server.url}?schema=theirs", "some other program's tables"),
         (f"{server.url}?schema=newer", "written by a newer HoloDeck"),
         (server.new_database("ENCODING 'LATIN1' TEMPLATE template0"), "ENCODING 'UTF8'"),
@@ -74,6 +82,56 @@ async def test_a_server_that_will_not_do_is_an_error_at_start(shared_postgres):
             await PostgresStore.open(url, {})
         assert "hunter2" not in str(refusal.value)
         assert PASSWORD not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "target_session_attrs=read-write&connect_timeout=10&keepalives=1&gssencmode=disable",
+        "channel_binding=prefer&options=-c%20lock_timeout%3D5s",
+        "pgbouncer=true&connection_limit=1&supa=base-pooler.x",
+    ],
+)
+async def test_a_url_is_taken_as_hosts_hand_it_out(shared_postgres, options):
+    store = await PostgresStore.open(f"{shared_postgres.new_schema()}&{options}", {})
+    await write(store, KEY, b"kept")
+    assert await bodies(store) == [b"kept"]
+    await store.close()
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "127.0.0.1:{0},127.0.0.1:{1}/postgres?",
+        "/postgres?host=127.0.0.1,127.0.0.1&port={0},{1}&",
+    ],
+)
+async def test_a_silent_host_is_passed_over_and_not_dialled_again(shared_postgres, address):
+    dialled = []
+    async with await asyncio.start_server(lambda _, w: dialled.append(w), "127.0.0.1", 0) as silent:
+        address = address.format(silent.sockets[0].getsockname()[1], shared_postgres.port)
+        url = f"postgresql://{USER}:{PASSWORD}@{address}schema=second&connect_timeout=1"
+        store = await PostgresStore.open(url, {})
+        await asyncio.gather(*(store.seq(KEY) for _ in range(4)))
+        await store.close()
+        (connection,) = dialled
+        connection.close()
+
+
+@pytest.mark.parametrize("released", [None, "3.postgres.sql.gz"])
+async def test_a_publication_of_all_tables_hinders_nothing(shared_postgres, database, released):
+    if released:
+        shared_postgres.sql(gzip.decompress((RELEASED / released).read_bytes()).decode(), database)
+    shared_postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES", database)
+    store = await PostgresStore.open(database, {})
+    await write(store, KEY, b"body", blobs=blobs(b"file"))
+    await store.delete(KEY)
+    await store.close()
+
+    keyless = """SELECT relname FROM pg_class
+    WHERE relnamespace = 'holodeck'::regnamespace AND relkind = 'r'
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)"""
+    assert shared_postgres.sql(keyless, database) == ""
 
 
 async def test_tls_trusts_the_named_authority_alone(monkeypatch):
@@ -87,7 +145,12 @@ async def test_tls_trusts_the_named_authority_alone(monkeypatch):
 
         url = f"{server.url}?sslmode=verify-full&sslrootcert={cert}"
         await (await PostgresStore.open(url, {})).close()
+        neons = f"{server.url}?sslmode=require&channel_binding=require"
+        monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+        await (await PostgresStore.open(neons, {})).close()
         monkeypatch.setenv("SSL_CERT_FILE", str(other))
+        with pytest.raises(StoreError, match=r"its certificate is refused.*channel_binding"):
+            await PostgresStore.open(neons, {})
         with pytest.raises(StoreError, match="its certificate is refused"):
             await PostgresStore.open(f"{server.url}?sslrootcert=system", {})
 

@@ -41,6 +41,8 @@ class Database:
         """Whether each connection is a session of the server's, with no pooler in between."""
         self.outage: str | None = None
         self._settings = settings
+        self._servers = settings.servers
+        """The one that answered last comes first."""
         self._away_since = math.inf
         self._slots = asyncio.Semaphore(settings.pool_size)
         self._idle: deque[tuple[asyncpg.Connection, float]] = deque()
@@ -51,21 +53,41 @@ class Database:
 
     async def dial(self) -> asyncpg.Connection:
         """A connection outside the pool. Raises one of `FAULTS`."""
+        # asyncpg would try the hosts too, but within one deadline, which a silent one uses up.
+        servers = self._servers
+        for place, server in enumerate(servers):
+            try:
+                connection = await self._dial(*server)
+            except FAULTS as error:
+                if place == len(servers) - 1 or not _is_passing(error):
+                    raise
+            else:
+                self._servers = servers[place:] + servers[:place]
+                break
+        return connection
+
+    async def _dial(self, host: str | None, port: int | None) -> asyncpg.Connection:
         # So that the server gives up on a statement before we do. A pooler refuses the setting.
         limit = {"statement_timeout": f"{ANSWER_PATIENCE * 800:.0f}"}
         try:
             return await asyncpg.connect(
                 self._settings.dsn,
+                host=host,
+                port=port,
                 password=self._settings.password,
-                timeout=DIAL_PATIENCE,
+                timeout=self._settings.connect_timeout or DIAL_PATIENCE,
                 statement_cache_size=100 if self.is_direct else 0,
                 max_cached_statement_lifetime=0,
                 server_settings=limit if self.is_direct else None,
             )
         except ssl.SSLCertVerificationError as error:
             raise asyncpg.InterfaceError(
-                f"its certificate is refused: {error.verify_message}"
+                f"its certificate is refused: {error.verify_message}{self._settings.tls_advice}"
             ) from None
+        except ConnectionError as error:
+            if "rejected SSL" not in str(error):
+                raise
+            raise asyncpg.InterfaceError(f"it rejected SSL{self._settings.tls_advice}") from None
         except (ValueError, OverflowError):  # Their text may quote the URL.
             raise asyncpg.InterfaceError(
                 "an option of the URL or a PG* variable is wrong, or `sslmode` needs `sslrootcert`"

@@ -1,24 +1,37 @@
 """Reads how to reach PostgreSQL from the store's URL, and keeps the password apart from it.
 
-No error repeats any of the URL, since a mistyped one may hold a password anywhere.
+No error repeats any of the URL but an option's name, since a mistyped one may hold a password
+anywhere.
 """
 
+import itertools
 import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlencode
 
+import certifi
+
 from holodeck.messages.errors import ConfigError
 
 LISTEN_VARIABLE = "HOLODECK_POSTGRES_LISTEN"
 OPTIONS = (
-    *("schema", "pool_size", "host", "port", "user", "password", "passfile", "application_name"),
+    *("schema", "pool_size", "host", "port", "dbname", "user", "password", "passfile"),
+    *("application_name", "options", "connect_timeout", "target_session_attrs", "channel_binding"),
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "sslnegotiation"),
+    *("ssl_min_protocol_version", "ssl_max_protocol_version"),
 )
 """The first two are ours, and the others libpq's."""
+_WITHOUT_EFFECT = (
+    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
+    *("tcp_user_timeout", "client_encoding", "fallback_application_name", "load_balance_hosts"),
+    *("sslsni", "sslcompression", "pgbouncer", "supa", "connection_limit", "pool_timeout"),
+)
+"""What hosts put in their URLs to tune other clients: libpq, Prisma and Supabase's own."""
+_WITHOUT_KERBEROS = ("gssencmode=disable", "gssencmode=prefer")
 
-_QUERY = re.compile(rf"\?(?=(?:{'|'.join(OPTIONS)})=)|\?(?=\w+=.*password=)")
+_QUERY = re.compile(rf"\?(?=(?:{'|'.join(OPTIONS + _WITHOUT_EFFECT)})=)|\?(?=\w+=.*password=)")
 _SERVER = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.%-]+)(?::([0-9]{1,5}))?")
 _SCHEMA = re.compile(r"(?!pg_)[a-z_][a-z0-9_]{0,62}")
 
@@ -31,6 +44,11 @@ class Settings:
     pool_size: int
     dsn: str = field(repr=False)
     password: str | None = field(repr=False)
+    servers: tuple[tuple[str | None, int | None], ...]
+    """Each host and port to try. None leaves it to `dsn`."""
+    connect_timeout: int | None
+    tls_advice: str
+    """What to add when TLS fails."""
 
 
 def read(url: str, environment: Mapping[str, str]) -> Settings:
@@ -40,12 +58,7 @@ def read(url: str, environment: Mapping[str, str]) -> Settings:
     rest, _, query = rest.partition("?")
     hosts, _, database = rest.partition("/")
     options = {"application_name": "holodeck"} | _login(login) | _query(query, *queries)
-    servers = hosts.split(",") if hosts else []
-    if not all(map(_is_server, servers)):
-        raise ConfigError(
-            "The PostgreSQL URL cannot be read. Write it as "
-            "postgresql://[USER[:PASSWORD]@]HOST[:PORT][/DATABASE][?OPTION=VALUE&...]."
-        )
+    servers = _servers(hosts, options)
     schema, pool_size = options.pop("schema", "holodeck"), options.pop("pool_size", "4")
     if not _SCHEMA.fullmatch(schema):
         raise ConfigError(
@@ -54,20 +67,61 @@ def read(url: str, environment: Mapping[str, str]) -> Settings:
         )
     if not re.fullmatch(r"[1-9][0-9]?", pool_size):
         raise ConfigError("The PostgreSQL store's `pool_size` must be from 1 to 99.")
-    if options.get("sslrootcert") == "system":  # libpq's word, which asyncpg takes for a file.
-        options["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
-        options["sslmode"] = "verify-full"
-    if len(servers) > 1:
+    timeout = options.pop("connect_timeout", "0")
+    if not re.fullmatch(r"[0-9]{1,4}", timeout):
+        raise ConfigError("The PostgreSQL store's `connect_timeout` must be a number of seconds.")
+    if options.get("target_session_attrs", "any") not in ("any", "primary", "read-write"):
+        raise ConfigError(
+            "The PostgreSQL store writes, so `target_session_attrs` must be read-write or primary."
+        )
+    if len(servers) > 1 and options.get("target_session_attrs") != "read-write":
         options["target_session_attrs"] = "primary"
+    advice = _choose_tls(options)
     password = options.pop("password", environment.get("PGPASSWORD"))
     dsn = f"postgresql://{hosts}/{quote(unquote(database))}?{urlencode(options)}"
-    where = unquote(hosts) or options.get("host") or "its default address"
-    return Settings(f"PostgreSQL at {where}", schema, int(pool_size), dsn, password)
+    name = f"PostgreSQL at {unquote(hosts) or options.get('host') or 'its default address'}"
+    return Settings(
+        name, schema, int(pool_size), dsn, password, servers, int(timeout) or None, advice
+    )
 
 
-def _is_server(host: str) -> bool:
-    found = _SERVER.fullmatch(host)
-    return bool(found and 0 < int(found[2] or 5432) < 65536)
+def _servers(hosts: str, options: Mapping[str, str]) -> tuple[tuple[str | None, int | None], ...]:
+    if not hosts:
+        names = options.get("host", "").split(",")
+        pairs = [*zip(names, itertools.cycle(options.get("port", "").split(",")))]
+    elif all(found := [_SERVER.fullmatch(host) for host in hosts.split(",")]):
+        pairs = [(unquote(each[1].strip("[]")), each[2]) for each in found if each]
+    else:
+        pairs = []
+    if not (pairs and all(_is_port(port) for _, port in pairs if port)):
+        raise ConfigError(
+            "The PostgreSQL URL cannot be read. Write it as "
+            "postgresql://[USER[:PASSWORD]@]HOST[:PORT][/DATABASE][?OPTION=VALUE&...]."
+        )
+    return tuple((host or None, int(port) if port else None) for host, port in pairs)
+
+
+def _is_port(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,5}", text)) and 0 < int(text) < 65536
+
+
+def _choose_tls(options: dict[str, str]) -> str:
+    """Put the options in asyncpg's terms, and give the advice for when TLS fails."""
+    advice, binding = "", options.pop("channel_binding", "prefer")
+    if binding == "require":
+        # asyncpg has no channel binding. A checked certificate keeps out the same impostor.
+        options["sslmode"] = "verify-full"
+        options.setdefault("sslrootcert", "system")
+        advice = (
+            "; `channel_binding=require` is met by checking its certificate, so name its "
+            "authority in `sslrootcert`, or remove the option"
+        )
+    elif binding not in ("prefer", "disable"):
+        raise ConfigError("The PostgreSQL store's `channel_binding` is require, prefer or disable.")
+    if options.get("sslrootcert") == "system":  # libpq's word, which asyncpg takes for a file.
+        options["sslrootcert"] = ssl.get_default_verify_paths().cafile or certifi.where()
+        options["sslmode"] = "verify-full"
+    return advice
 
 
 def _login(login: str) -> dict[str, str]:
@@ -76,9 +130,19 @@ def _login(login: str) -> dict[str, str]:
 
 
 def _query(*queries: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in "&".join(queries).split("&") if pair]
-    if any(name not in OPTIONS or not value for name, _, value in pairs):
-        raise ConfigError(
-            f"The PostgreSQL URL takes these options, with a value: {', '.join(OPTIONS)}."
-        )
-    return {name: unquote(value) for name, _, value in pairs}
+    options: dict[str, str] = {}
+    for pair in filter(None, "&".join(queries).split("&")):
+        name, _, value = pair.partition("=")
+        if pair == "ssl=true":  # JDBC's spelling, which libpq takes too.
+            options.setdefault("sslmode", "require")
+        elif name in OPTIONS and value:
+            options[name] = unquote(value)
+        elif name not in _WITHOUT_EFFECT and pair not in _WITHOUT_KERBEROS:
+            # What follows a password may be the rest of it.
+            follows_secret = options.keys() & {"password", "sslpassword"}
+            is_safe = re.fullmatch(r"[A-Za-z_]{1,40}=.*", pair) and not follows_secret
+            raise ConfigError(
+                f"Correct or remove {f'`{name}`' if is_safe else 'an option'} in the PostgreSQL "
+                f"URL. It takes these options, with a value: {', '.join(OPTIONS)}."
+            )
+    return options
