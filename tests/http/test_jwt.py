@@ -175,6 +175,7 @@ def test_a_provider_that_calls_itself_something_else_is_not_trusted(
         ({"ROLES_CLAIM": "groups"}, "set HOLODECK_JWT_ISSUER"),
         ({"ISUER": "https://login.test"}, "HOLODECK_JWT_ISUER is not"),
         ({"AUDIENCE": "a", "ISSUER": "http://login.test"}, "Only a loopback"),
+        ({"AUDIENCE": "a", "ISSUER": "a", "DISCOVERY_URL": "http://login.test"}, "an https URL"),
         ({"AUDIENCE": "a", "ISSUER": "login.test"}, "must be the `iss`"),
     ],
 )

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 import jwt
@@ -14,7 +15,12 @@ import msgspec
 from anyio import to_thread
 from msgspec import Struct
 
-from transports.http.auth.jwt_settings import ISSUER_VARIABLE, is_secure_url
+from transports.http.auth.jwt_settings import (
+    ANY_TENANT,
+    ISSUER_VARIABLE,
+    JwtSettings,
+    is_secure_url,
+)
 from transports.http.problems import IssuerUnavailableError
 
 KEY_LIFETIME = 300.0
@@ -40,23 +46,33 @@ logger = logging.getLogger(__name__)
 class _Discovery(Struct):
     issuer: str
     jwks_uri: str
+    access_token_issuer: str = ""
+    """AD FS gives its access tokens another issuer than its ID tokens."""
 
 
 class _KeySet(Struct):
     keys: list[dict[str, Any]]
 
 
+class SigningKey(NamedTuple):
+    jwk: jwt.PyJWK
+    issuer: str
+    """The `iss` of the tokens that it may sign, in which `ANY_TENANT` stands for their `tid`."""
+    is_multi_tenant: bool
+    """Whether the provider's keys sign for organisations that the operator does not know."""
+
+
 class Issuer:
     """One provider's public keys. Requests share one fetch, and known keys outlast an outage."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._keys: list[jwt.PyJWK] = []
+    def __init__(self, settings: JwtSettings) -> None:
+        self._settings = settings
+        self._keys: list[SigningKey] = []
         self._stale_at = self._paused_until = -math.inf
         self._is_down = False
         self._fetching: asyncio.Task[None] | None = None
 
-    async def keys(self, key_id: str | None) -> list[jwt.PyJWK]:
+    async def keys(self, key_id: str | None) -> list[SigningKey]:
         """Those with this id, once for each algorithm, or all for a token that names none."""
         now = time.monotonic()
         if self._named(key_id):
@@ -74,8 +90,8 @@ class Issuer:
             )
         return found
 
-    def _named(self, key_id: str | None) -> list[jwt.PyJWK]:
-        return [key for key in self._keys if key_id in (None, key.key_id)]
+    def _named(self, key_id: str | None) -> list[SigningKey]:
+        return [key for key in self._keys if key_id in (None, key.jwk.key_id)]
 
     def _fetch(self) -> asyncio.Task[None]:
         if not self._fetching or self._fetching.done():
@@ -95,17 +111,38 @@ class Issuer:
             if not self._keys:
                 logger.error("%s publishes no RSA, ECDSA or EdDSA signing key.", ISSUER_VARIABLE)
 
-    async def _download(self) -> list[jwt.PyJWK]:
+    async def _download(self) -> list[SigningKey]:
         # Making a client reads the certificate authorities from disk.
         async with await to_thread.run_sync(lambda: httpx.AsyncClient(timeout=None)) as client:  # noqa: S113
-            address = f"{self._url.rstrip('/')}/.well-known/openid-configuration"
-            found = await _get(client, address, _Discovery)
-            if found.issuer != self._url:
-                raise ValueError(f"it calls itself {found.issuer!r}, not {self._url!r}.")
+            found = await _get(client, self._settings.discovery_url, _Discovery)
+            issuer = _trusted_issuer(self._settings.issuer, found)
             if not is_secure_url(found.jwks_uri):
                 raise ValueError(f"its jwks_uri, {found.jwks_uri!r}, is not an https URL.")
             published = await _get(client, found.jwks_uri, _KeySet)
-        return [key for each in published.keys for key in _signing_keys(each)]
+        is_shared = ANY_TENANT in issuer
+        return [
+            # Among the keys that tenants share, some are for one tenant alone.
+            SigningKey(key, str(each.get("issuer", issuer)) if is_shared else issuer, is_shared)
+            for each in published.keys
+            for key in _signing_keys(each)
+        ]
+
+
+def _trusted_issuer(wanted: str, found: _Discovery) -> str:
+    """The issuer to ask of tokens, if the document is that of the one in the settings."""
+    if wanted in (found.issuer.replace(ANY_TENANT, name) for name in ("common", "organizations")):
+        return found.issuer
+    pattern = re.escape(found.issuer).replace(re.escape(ANY_TENANT), "[^/]+")
+    if re.fullmatch(pattern, wanted) or wanted == found.access_token_issuer:
+        return wanted
+    if wanted == without_scheme(found.issuer):
+        return found.issuer
+    raise ValueError(f"it calls itself {found.issuer!r}, not {wanted!r}.")
+
+
+def without_scheme(issuer: str) -> str:
+    """Google names itself so in some of its tokens."""
+    return issuer.partition("://")[2] or issuer
 
 
 async def _get(client: httpx.AsyncClient, url: str, kind: type[T]) -> T:
