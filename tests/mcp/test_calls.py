@@ -106,13 +106,15 @@ async def test_a_conversation_belongs_to_its_keys_owner(serve, write_agent, monk
 
 
 def test_bad_messages_get_an_error_that_names_the_cause(serve, write_agent):
-    api = serve(write_agent())
+    api, long_token = serve(write_agent()), {"progressToken": "t" * 201}
     for options, status, code, cause in [
         ({"content": b"{"}, 400, -32700, "JSON"),
         ({"content": b'"\xff"'}, 400, -32700, "UTF-8"),
         ({"json": [request("ping")]}, 400, -32600, "no batch"),
         ({"json": request("ping", id=None)}, 400, -32600, "JSON-RPC"),
         ({"json": request("ping"), "headers": {"MCP-Protocol-Version": "1"}}, 400, -32600, "2025"),
+        ({"json": request("ping", id="i" * 201)}, 400, -32600, "200 characters"),
+        ({"json": request("tools/call", name="demo", _meta=long_token)}, 200, -32602, "token"),
         ({"json": request("prompts/list")}, 200, -32601, "prompts/list"),
         ({"json": request("tools/call")}, 200, -32602, "params.name"),
     ]:

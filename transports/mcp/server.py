@@ -9,6 +9,7 @@ from mcp.shared.version import SUPPORTED_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from holodeck import InvalidRequestError
+from holodeck.hosting import MAX_ID_LENGTH
 from transports.mcp import tool
 from transports.mcp.call import Call
 from transports.mcp.client import Client
@@ -31,6 +32,8 @@ class Server:
         if not isinstance(message := _message(value), types.JSONRPCRequest):
             self.hear(client.id, value)
             return None
+        if len(str(message.id)) > MAX_ID_LENGTH:
+            raise InvalidRequestError(f"A request's id has at most {MAX_ID_LENGTH} characters.")
         try:
             return self._request(client, message)
         except McpError as error:
@@ -76,6 +79,10 @@ class Server:
     ) -> Running:
         if not (runtime := tool.by_tool_name(client.runtimes).get(params.name)):
             raise _error(types.INVALID_PARAMS, f"There is no tool {params.name[:80]!r}.")
+        if params.meta and len(str(params.meta.progressToken)) > MAX_ID_LENGTH:
+            raise _error(
+                types.INVALID_PARAMS, f"A progress token has at most {MAX_ID_LENGTH} characters."
+            )
         calls = self._calls.setdefault(client.id, {})
         if id in calls:
             raise _error(types.INVALID_REQUEST, "A call with this id is still running.")

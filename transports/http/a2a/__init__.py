@@ -1,11 +1,13 @@
 """The routes of A2A 1.0, over JSON-RPC. A context is a conversation."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 import msgspec
 from blacksheep import Response
+from msgspec import Struct, field
 
 from holodeck import HoloDeckError, InvalidRequestError
 from transports.failures import reported
@@ -25,6 +27,13 @@ from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.streams import EventStream
 
+_JSON_TYPE = re.compile(r"application/(\S+\+)?json")
+_CURLS_DEFAULT_TYPE = "application/x-www-form-urlencoded"
+
+
+class _Query(Struct):
+    version: str = field(default="", name="A2A-Version")
+
 
 def operations(*, secured: bool) -> list[Operation]:
     async def read_card(exchange: Exchange) -> Response:
@@ -36,7 +45,7 @@ def operations(*, secured: bool) -> list[Operation]:
             "GET",
             "/.well-known/agent-card.json",
             read_card,
-            replies={200: dict[str, Any]},
+            replies={200: dict[str, Any], 304: None},
             needs_key=False,
         ),
         Operation(
@@ -74,17 +83,23 @@ async def call(exchange: Exchange) -> Response:
 
 
 async def _read(exchange: Exchange) -> RpcRequest:
+    label = (exchange.header(b"content-type") or "application/json").partition(";")[0]
+    is_json = bool(_JSON_TYPE.fullmatch(label := label.strip().lower()))
+    if not is_json and label != _CURLS_DEFAULT_TYPE:
+        raise RpcError("CONTENT_TYPE_NOT_SUPPORTED", "Content-Type must be application/json.")
     try:
         return msgspec.convert(await read_json(exchange.request, object), RpcRequest)
     except InvalidRequestError as error:
-        raise RpcError("PARSE_ERROR", str(error)) from None
+        reason = "PARSE_ERROR" if is_json else "CONTENT_TYPE_NOT_SUPPORTED"
+        raise RpcError(reason, str(error)) from None
     except msgspec.ValidationError as error:
         raise RpcError("INVALID_REQUEST", f"This is not a JSON-RPC request: {error}") from None
 
 
 async def _dispatch(exchange: Exchange, request: RpcRequest) -> object:
     # No header means 0.3, but the names of the methods tell the versions apart as well.
-    if (exchange.header(b"a2a-version") or wire.VERSION).partition(".")[0] != "1":
+    version = exchange.header(b"a2a-version") or exchange.query(_Query).version
+    if version and not f"{version}.0.".startswith(f"{wire.VERSION}."):  # A patch does not count.
         raise RpcError("VERSION_NOT_SUPPORTED", f"A2A-Version must be {wire.VERSION}.")
     kind, method = methods.named(request.method)
     try:

@@ -1,18 +1,23 @@
 """The agent card, by which clients find an agent."""
 
+import hashlib
 from importlib.metadata import version
 from typing import Any
 
-from blacksheep import Response
+import msgspec
+from blacksheep import Content, Response
 
+from holodeck import Agent
 from transports.http.a2a import wire
-from transports.http.operations import Exchange, forwarded, json_response
+from transports.http.operations import Exchange, forwarded
 
 _VERSION = version("holodeck-runtime")
 _INPUT_MODES = [
     *("text/plain", "application/json", "text/markdown", "text/csv", "application/pdf"),
     *("image/png", "image/jpeg", "image/gif", "image/webp"),
 ]
+_CACHING = b"private, max-age=300"
+"""The address in the card follows the request's headers, so a shared cache must not keep it."""
 _BEARER = {
     "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
     "securityRequirements": [{"schemes": {"bearer": {}}}],
@@ -31,14 +36,23 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
         ],
         "capabilities": {"streaming": True, "pushNotifications": False},
         "defaultInputModes": _INPUT_MODES,
-        "defaultOutputModes": ["text/plain", *(["application/json"] * bool(agent.response_format))],
+        "defaultOutputModes": output_modes(agent),
         "skills": [about | {"id": agent.name, "tags": [agent.name]}],
     }
-    return json_response(card | (_BEARER if secured else {}))
+    body = msgspec.json.encode(card | (_BEARER if secured else {}))
+    tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+    headers = [(b"cache-control", _CACHING), (b"etag", tag.encode())]
+    if tag in (held := exchange.header(b"if-none-match") or "") or held == "*":
+        return Response(304, headers)
+    return Response(200, headers, Content(b"application/json", body))
+
+
+def output_modes(agent: Agent) -> list[str]:
+    return ["text/plain", "application/json"] if agent.response_format else ["text/plain"]
 
 
 def _origin(exchange: Exchange) -> str:
-    """The server as this client knows it. The card is never cached, so it misleads no other."""
+    """The server as this client knows it."""
     request = exchange.request
     scheme = forwarded(request, b"proto") or request.scope.get("scheme", "http")
     return f"{scheme}://{forwarded(request, b'host') or exchange.header(b'host') or 'localhost'}"

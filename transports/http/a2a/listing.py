@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from holodeck import InvalidRequestError
+from holodeck import InvalidRequestError, StoreError
+from transports.failures import reported
 from transports.http.a2a import wire
 from transports.http.a2a.tasks import Task, read_tasks
 from transports.http.operations import Exchange
@@ -43,7 +44,12 @@ async def _by_context(exchange: Exchange, asked: wire.ListParams) -> AsyncIterat
         return
     runtime, owner = exchange.runtime, exchange.caller.owner
     for info in (await runtime.sessions(owner=owner, limit=MAX_CONTEXTS)).sessions:
-        yield await read_tasks(runtime.session(info.id, owner=owner))
+        try:
+            yield await read_tasks(runtime.session(info.id, owner=owner))
+        except StoreError as error:
+            if error.retriable:
+                raise
+            reported(error)  # One damaged conversation must not hide the others' tasks.
 
 
 def _matches(task: Task, asked: wire.ListParams) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from holodeck import AlreadyDecidedError, Session, Turn
 from transports.http.a2a import wire
+from transports.http.a2a.card import output_modes
 from transports.http.a2a.listing import list_tasks
 from transports.http.a2a.rpc import RpcError
 from transports.http.a2a.sending import submit
@@ -18,7 +19,7 @@ _NO_PUSH = "PUSH_NOTIFICATION_NOT_SUPPORTED", "This agent sends no push notifica
 
 
 async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
-    options = _options(params)
+    options = _options(exchange, params)
     session, turn = await submit(exchange, params.message)
     if not options.return_immediately:
         await while_connected(_ending(turn), exchange.request.content.receive)  # type: ignore[union-attr]
@@ -27,7 +28,7 @@ async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
 
 
 async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
-    options = _options(params)
+    options = _options(exchange, params)
     session, turn = await submit(exchange, params.message)
     task = await task_with(session, turn.id)
     return follow(
@@ -92,10 +93,13 @@ def named(name: str) -> Method:
     raise RpcError("METHOD_NOT_FOUND", f"The methods are {', '.join(_METHODS)}.")
 
 
-def _options(params: wire.SendParams) -> wire.SendOptions:
+def _options(exchange: Exchange, params: wire.SendParams) -> wire.SendOptions:
     options = params.configuration or wire.SendOptions()
     if options.task_push_notification_config:
         raise RpcError(*_NO_PUSH)
+    offered, accepted = output_modes(exchange.runtime.agent), options.accepted_output_modes
+    if accepted and not any(mode.startswith(("text", "*", *offered)) for mode in accepted):
+        raise RpcError("CONTENT_TYPE_NOT_SUPPORTED", f"This agent gives {' and '.join(offered)}.")
     return options
 
 

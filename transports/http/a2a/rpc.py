@@ -1,13 +1,14 @@
 """JSON-RPC's envelopes, and the errors that A2A puts in them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from holodeck import HoloDeckError
+from holodeck.hosting import MAX_ID_LENGTH
 from transports.failures import client_message
 
-Id = str | int | None
+Id = Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None
 
 _CODES = {
     "INVALID_REQUEST": -32600,

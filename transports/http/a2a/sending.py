@@ -3,6 +3,8 @@
 import hashlib
 
 import msgspec
+from msgspec.structs import replace
+from ulid import ULID
 
 from holodeck import File, FileUrl, InvalidRequestError, Session, Turn
 from holodeck.hosting import check_count, check_id
@@ -24,20 +26,18 @@ async def submit(exchange: Exchange, message: wire.Message) -> tuple[Session, Tu
     if message.task_id:
         session = exchange.session(context_of(message.task_id))
         return session, await _answer(session, message.task_id, message)
-    session = exchange.session(
-        check_id(message.context_id, "contextId") if message.context_id else None
-    )
+    # A repeat must find the context that the first message made.
+    context_id = message.context_id or str(ULID.from_bytes(_digest(message)[:16]))
+    session = exchange.session(check_id(context_id, "contextId"))
     texts = [text for part in message.parts if (text := _text(part)) is not None]
     attached = [part for part in message.parts if part.raw is not None or part.url is not None]
     if len(texts) + len(attached) != len(message.parts):
         raise InvalidRequestError("Each part must have one of `text`, `raw`, `url` and `data`.")
     check_count(len(attached))
     check_message(text := "\n\n".join(texts), len(attached), exchange.runtime.agent)
-    # Some clients give every message the same id, so a repeat must have the same content too.
-    request_id = hashlib.sha256(msgspec.json.encode(message)).hexdigest()
     files = [await _file(part) for part in attached]
     return session, await session.submit(
-        text, files=files, request_id=request_id, message_id=message.message_id
+        text, files=files, request_id=_request_id(message, session), message_id=message.message_id
     )
 
 
@@ -51,7 +51,18 @@ async def _answer(session: Session, task_id: str, message: wire.Message) -> Turn
             f"The task is in {task.state}, and takes no message. "
             "To go on with the conversation, send its `contextId` without `taskId`.",
         )
-    return await session.submit(answers=answers(message.parts, task.pending))
+    # By now the task may wait for another call, which a repeated "yes" must not approve.
+    given = answers(message.parts, task.pending)
+    return await session.submit(answers=given, request_id=_request_id(message, session))
+
+
+def _request_id(message: wire.Message, session: Session) -> str:
+    return _digest(replace(message, context_id=session.id)).hex()
+
+
+def _digest(message: wire.Message) -> bytes:
+    """Some clients give every message the same id, so a repeat must have the same content too."""
+    return hashlib.sha256(msgspec.json.encode(message)).digest()
 
 
 def _text(part: wire.Part) -> str | None:

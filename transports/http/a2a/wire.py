@@ -96,6 +96,7 @@ class TaskPage(_Object):
 
 
 class SendOptions(_Object):
+    accepted_output_modes: list[str] | None = None
     history_length: HistoryLength = None
     return_immediately: bool | None = None
     task_push_notification_config: dict[str, Any] | None = None
