@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from holodeck.config import environment, schema
 from holodeck.config.document import Node, read_document
 from holodeck.config.preparers import preparers
+from holodeck.config.private_files import named_as_secret
 from holodeck.config.reader import INVALID, FloodError, Reader
-from holodeck.config.settings import read_settings
+from holodeck.config.settings import SETTINGS_NAMES, read_settings
 from holodeck.config.team import with_team
 from holodeck.messages.errors import ConfigError
 
@@ -28,13 +29,20 @@ def load_agent(path: str | Path, *, shell: Mapping[str, str] | None = None) -> s
 
     `shell` holds the variables that outrank those of `.env` files: by default, `os.environ`.
     """
-    path = Path(path).expanduser()
-    if path.is_dir():
+    return load_with_settings(Path(path), [environment.user_folder()], shell)
+
+
+def load_with_settings(
+    path: Path, shared: Sequence[Path], shell: Mapping[str, str] | None = None
+) -> schema.Agent:
+    """The settings files in the `shared` folders hold below each agent's own."""
+    if (path := path.expanduser()).is_dir():
         path /= "agent.yaml"
-    return with_team(_load_one(path, shell), path, partial(_load_one, shell=shell))
+    load = partial(_load_one, shared=shared, shell=shell)
+    return with_team(load(path), path, load)
 
 
-def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
+def _load_one(path: Path, shared: Sequence[Path], shell: Mapping[str, str] | None) -> schema.Agent:
     mistakes: list[str] = []
     root = read_document(path, mistakes)
     if not root.entries:
@@ -43,7 +51,7 @@ def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
     reader = Reader(folder, environment.gather_variables(folder, shell))
     reader.mistakes = mistakes
     try:
-        reader.preparers = preparers(read_settings(reader))
+        reader.preparers = preparers(read_settings(reader, [*shared, folder]))
         agent: schema.Agent = reader.read(root, schema.Agent, "")
         if agent is not INVALID:
             _reject_other_backends_keys(agent, root, reader)
@@ -60,6 +68,8 @@ def _load_one(path: Path, shell: Mapping[str, str] | None) -> schema.Agent:
     return replace(
         agent,
         paths=tuple(dict.fromkeys(reader.paths)),
+        settings_files=tuple(folder / name for name in (path.name, *SETTINGS_NAMES)),
+        secret_files=named_as_secret(agent),
         claude=replace(agent.claude, disallowed_tools=banned),
         openai=replace(agent.openai, disallowed_tools=banned),
     )

@@ -166,6 +166,10 @@ class Agent(Section, frozen=True, kw_only=True):
     """The shell's variables over those of the `.env` files, without empty values."""
     paths: tuple[Path, ...] = ()
     """Each file and folder that the agent file names, as it does: relative ones stay so."""
+    settings_files: tuple[Path, ...] = ()
+    """Its team's agent files, and the `config.yaml` beside each, whether or not that exists."""
+    secret_files: tuple[Path, ...] = ()
+    """The files that its team's settings show to be secret, such as an `env_file`."""
     team: Mapping[str, "Agent"] = {}
     """The other agents that its tools can reach, at any depth, by name. They have none."""
     publishes_indexes: bool = True

@@ -11,7 +11,7 @@ from holodeck.config.schema import Agent, AgentTool, McpTool, Model, OpenApiTool
 from holodeck.config.tools import RetrievalTool
 
 MASK = "[redacted]"
-_SHORTEST = 7
+SHORTEST = 7
 """A shorter value is a placeholder such as `ollama`, and masking it would garble messages."""
 
 _SECRET_NAME = re.compile(
@@ -46,7 +46,7 @@ def mask(text: str, secrets: Iterable[str]) -> str:
 def echoes(secrets: Iterable[str]) -> Iterator[str]:
     """Each as a server may repeat it: as it is, in JSON or in a URL."""
     for secret in secrets:
-        if len(secret) >= _SHORTEST:
+        if len(secret) >= SHORTEST:
             escaped = json.dumps(secret)[1:-1]
             encoded = quote(secret, safe="", errors="replace")
             yield from (secret, escaped, escaped.replace("/", "\\/"), encoded)
@@ -54,9 +54,12 @@ def echoes(secrets: Iterable[str]) -> Iterator[str]:
 
 def credentials_in(tool: OpenApiTool | AgentTool) -> Iterator[str]:
     """The secrets that even a good result must lose. Other headers, such as a tenant, are data."""
-    headers = tool.headers.items()
-    yield from _in_headers({name: value for name, value in headers if _CREDENTIAL.search(name)})
-    yield from _in_address(tool.url or "")
+    yield from in_credential_headers(tool.headers)
+    yield from in_address(tool.url or "")
+
+
+def in_credential_headers(headers: Mapping[str, str]) -> Iterator[str]:
+    return _in_headers({name: value for name, value in headers.items() if _CREDENTIAL.search(name)})
 
 
 def _secrets(agent: Agent) -> Iterator[str]:
@@ -66,29 +69,29 @@ def _secrets(agent: Agent) -> Iterator[str]:
 
 
 def _own_secrets(agent: Agent) -> Iterator[str]:
-    yield from _in_variables(agent.environment)
+    yield from in_variables(agent.environment)
     yield from _in_headers(agent.observability.exporters.otlp.headers)
     for model in _models(agent):
         for each in (model, *model.fallback) if model else ():
             yield each.api_key or ""
-            yield from _in_address(each.endpoint or "")
+            yield from in_address(each.endpoint or "")
     for tool in agent.tools:
         if isinstance(tool, McpTool | OpenApiTool):
             yield from _in_headers(tool.headers)
             yield from _in_headers(tool.startup_headers)
         if isinstance(tool, McpTool):
             yield (tool.oauth and tool.oauth.client_secret) or ""
-            yield from _in_variables(tool.env)
-            yield from _in_address(" ".join([tool.url or "", *tool.args]))
+            yield from in_variables(tool.env)
+            yield from in_address(" ".join([tool.url or "", *tool.args]))
             flags = zip(tool.args, tool.args[1:], strict=False)
-            yield from _in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
+            yield from in_variables({flag: value for flag, value in flags if flag[:1] == "-"})
         elif isinstance(tool, OpenApiTool):
-            yield from _in_address(f"{tool.spec} {tool.url or ''}")
+            yield from in_address(f"{tool.spec} {tool.url or ''}")
         elif isinstance(tool, RetrievalTool) and tool.database:
-            yield from _in_address(tool.database.connection_string)
+            yield from in_address(tool.database.connection_string)
         elif isinstance(tool, AgentTool):
             yield from _in_headers(tool.headers)
-            yield from _in_address(tool.url or "")
+            yield from in_address(tool.url or "")
 
 
 def _models(agent: Agent) -> Iterator[Model | None]:
@@ -101,12 +104,12 @@ def _models(agent: Agent) -> Iterator[Model | None]:
             yield from (metric.model for metric in turn.evaluations or ())
 
 
-def _in_variables(variables: Mapping[str, str]) -> Iterator[str]:
+def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
         if _SECRET_NAME.search(name):
             yield value.strip()
         elif "://" in value:
-            yield from _in_address(value)
+            yield from in_address(value)
 
 
 def _in_headers(headers: Mapping[str, str]) -> Iterator[str]:
@@ -125,6 +128,6 @@ def _fixed_parts(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         yield from ((name, part if len(parts) == 1 else part.strip(' ":;,=&|/')) for part in parts)
 
 
-def _in_address(text: str) -> Iterator[str]:
+def in_address(text: str) -> Iterator[str]:
     yield from (password for _, password in _URL_PASSWORD.findall(text))
     yield from (value for name, value in _ASSIGNMENT.findall(text) if _SECRET_NAME.search(name))

@@ -1,14 +1,17 @@
 """Reads the `config.yaml` files, which fill in what an agent file leaves out."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from msgspec import Struct
 
 from holodeck.config.document import Node, read_document
-from holodeck.config.environment import user_folder
 from holodeck.config.keys import loose
 from holodeck.config.reader import Reader
 from holodeck.config.schema import Execution, Model
 from holodeck.config.tools import Database
 
+SETTINGS_NAMES = ("config.yaml", "config.yml")
 _SECTIONS = ("providers", "vectorstores", "execution", "mcp_servers")
 
 
@@ -47,12 +50,11 @@ class Settings(Struct):
         return [*found, {"price": price}] if price else found
 
 
-def read_settings(reader: Reader) -> Settings:
+def read_settings(reader: Reader, folders: Sequence[Path]) -> Settings:
+    """The later of the `folders` wins."""
     settings = Settings()
-    for folder in dict.fromkeys([user_folder(), reader.folder]):
-        paths = [
-            path for name in ("config.yaml", "config.yml") if (path := folder / name).is_file()
-        ]
+    for folder in dict.fromkeys(folders):
+        paths = [path for name in SETTINGS_NAMES if (path := folder / name).is_file()]
         if len(paths) > 1:
             reader.mistakes.append(f"{paths[1]} lies beside {paths[0].name}. Keep one of the two.")
         if paths:

@@ -62,7 +62,9 @@ def _introduced(agent: Agent, members: Mapping[Path, Agent]) -> Agent:
         else tool
         for tool in agent.tools
     )
-    return replace(agent, tools=tuple(tools))
+    settings = dict.fromkeys(path for each in members.values() for path in each.settings_files)
+    secret = dict.fromkeys(path for each in members.values() for path in each.secret_files)
+    return replace(agent, tools=tuple(tools), settings_files=(*settings,), secret_files=(*secret,))
 
 
 def _shared_names(members: Mapping[Path, Agent]) -> Iterator[str]:

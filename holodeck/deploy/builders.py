@@ -11,11 +11,16 @@ Builder = Literal["docker", "podman", "buildah"]
 _PROBE_SECONDS = 20
 
 
-def find_builder() -> Builder | None:
+def find_builder() -> Builder:
     """The first that works, since a Docker client is often there without its engine."""
     found: list[Builder] = [name for name in get_args(Builder) if shutil.which(name)]
+    if not found:
+        raise HoloDeckError(
+            "No image was built, as none of Docker, Podman and Buildah is installed. "
+            "With --dry-run, the command only writes the build context."
+        )
     working = (name for name in found if len(found) > 1 and _works(name))
-    return next(working, found[0] if found else None)
+    return next(working, found[0])
 
 
 def build_command(builder: Builder, context: BuildContext) -> list[str]:

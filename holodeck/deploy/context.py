@@ -1,30 +1,34 @@
 """Writes a build context: the agent's files, this runtime, a Dockerfile and two ways to run it."""
 
 import json
+import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from string import Template
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from holodeck.config import Agent, read_text, redact
-from holodeck.config.environment import fill, user_folder
-from holodeck.config.schema import AgentTool, McpTool
+from holodeck.config import Agent
+from holodeck.config.environment import user_folder
+from holodeck.config.loader import load_with_settings
+from holodeck.config.schema import McpTool
+from holodeck.config.settings import SETTINGS_NAMES
 from holodeck.deploy import needs, wheel
 from holodeck.deploy.dockerfile import APP, DATA, PORT, USER, Image, dockerfile
 from holodeck.deploy.files import MARKER, AgentFiles
+from holodeck.deploy.typed_keys import typed_keys
 from holodeck.messages.errors import ConfigError, HoloDeckError
 from holodeck.system import state_folder
 
 DEFAULT_BASE = f"docker.io/library/python:3.{sys.version_info.minor}-slim"
 """With this Python, the libraries' versions that work here work there."""
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
-_SETTINGS = ("config.yaml", "config.yml")
 
 
 class BuildContext(Struct, frozen=True):
@@ -34,6 +38,8 @@ class BuildContext(Struct, frozen=True):
     programs: Sequence[str]
     files: int
     """How many of the agent's it holds."""
+    git_ignored: list[str]
+    """What it lacks for that reason."""
     warnings: list[str]
 
 
@@ -55,15 +61,21 @@ def write_context(
     with _naming_the_cause():
         own = AgentFiles(agent, file)
         image = _image(agent, file, own, base, extras)
-        settings = [each for each in _settings_files(agent, file) if each in own.found]
+        cases = (m.test_cases_file.resolve() for m in needs.members(agent) if m.test_cases_file)
+        settings = [each for each in (*agent.settings_files, *cases) if each in own.found]
+        _refuse_typed_keys(own, settings)
+        _refuse_users_settings(agent, file)
         folder = _cleared(folder or state_folder.create(agent.folder) / "deploy")
         _copy(own, folder / "agent")
         _write_runtime(folder / "runtime", image.extras)
         texts = {"Dockerfile": dockerfile(image), ".dockerignore": "*\n!agent\n!runtime\n"}
         for name, text in (texts | _manifests(agent, tag, settings)).items():
             (folder / name).write_text(text, "utf-8", newline="\n")
-    warnings = [*own.warnings, *_warnings(agent, settings)]
-    return BuildContext(folder, tag, image.extras, image.programs, len(own.found), warnings)
+    warnings = [*own.warnings, *_warnings(agent)]
+    ignored = sorted(os.path.relpath(path, agent.folder) for path in own.git_ignored)
+    return BuildContext(
+        folder, tag, image.extras, image.programs, len(own.found), ignored, warnings
+    )
 
 
 @contextmanager
@@ -84,7 +96,7 @@ def _image(agent: Agent, file: Path, own: AgentFiles, base: str, extras: Sequenc
         base,
         wheel.file_name(),
         sorted({*needs.extras(agent, own.found), *extras}),
-        needs.programs(agent),
+        needs.programs(agent, own.found),
         {inside(path): names_files for path, names_files in requirements if path in own.found},
         inside(file),
         sorted({inside(member.folder) for member in needs.members(agent)}),
@@ -147,27 +159,40 @@ def _manifests(agent: Agent, tag: str, settings: Sequence[Path]) -> dict[str, st
     }
 
 
-def _settings_files(agent: Agent, file: Path) -> list[Path]:
-    found = [file]
+def _refuse_typed_keys(own: AgentFiles, settings: Sequence[Path]) -> None:
+    if places := typed_keys(own.found, settings):
+        lines = (f"{place}: a key or a password is typed here." for place in places)
+        advice = "Anyone with the image could read it. Write ${NAME}, and set that where it runs."
+        raise ConfigError("\n".join([*lines, advice]))
+
+
+def _refuse_users_settings(agent: Agent, file: Path) -> None:
+    """They are not in the image, where the agent must still be the one that was tested."""
+    if path := next(filter(Path.is_file, (user_folder() / name for name in SETTINGS_NAMES)), None):
+        with suppress(ConfigError):
+            in_image = load_with_settings(file, [], agent.environment)
+            if _without_keys(in_image) == _without_keys(agent):
+                return
+        raise ConfigError(
+            f"{agent.name} takes settings from {path}, which is not copied. "
+            f"Put those that it needs in {agent.folder / path.name}."
+        )
+
+
+def _without_keys(value: object) -> object:
+    """A model's key comes from a variable in the image."""
+    match value:
+        case Struct():
+            return _without_keys(asdict(value) | {"api_key": None, "unset_variables": None})
+        case dict():
+            return {name: _without_keys(each) for name, each in value.items()}
+        case tuple():
+            return [*map(_without_keys, value)]
+    return value
+
+
+def _warnings(agent: Agent) -> Iterator[str]:
     for member in needs.members(agent):
-        found += [member.folder / name for name in _SETTINGS]
-        found += filter(None, [member.test_cases_file])
-        for tool in member.tools:
-            if isinstance(tool, AgentTool) and tool.file:
-                found.append(tool.file / "agent.yaml" if tool.file.is_dir() else tool.file)
-    return [*dict.fromkeys(each.parent.resolve() / each.name for each in found)]
-
-
-def _warnings(agent: Agent, settings: Sequence[Path]) -> Iterator[str]:
-    team = needs.members(agent)
-    for file in settings:
-        text, _ = fill(read_text(file), {})  # A variable in a URL is no password.
-        if any(redact(member, text) != text for member in team):
-            yield f"{file} goes into the image, and seems to hold a secret. Write ${{NAME}} for it."
-    for path in (user_folder() / name for name in _SETTINGS):
-        if path.is_file():
-            yield f"{path} is not copied. Put what the agent needs of it in its own config.yaml."
-    for member in team:
         claude = member.claude
         if claude.file_system.write or claude.file_system.edit:
             yield (

@@ -86,7 +86,9 @@ def _lines(image: Image) -> Iterator[str]:
 def _system_packages(packages: dict[str, str]) -> str:
     """A base that has the programs already need not be Debian."""
     has_all = " && ".join(f"command -v {program}" for program in packages)
-    install = f"apt-get install -y --no-install-recommends {' '.join(sorted({*packages.values()}))}"
+    # git only recommends the certificates with which it reaches a host.
+    names = sorted({*packages.values(), *(["ca-certificates"] if "git" in packages else [])})
+    install = f"apt-get install -y --no-install-recommends {' '.join(names)}"
     return (
         f"RUN {has_all} || (apt-get update \\\n"
         f" && DEBIAN_FRONTEND=noninteractive {install} \\\n"

@@ -1,25 +1,22 @@
-"""Chooses the files that go into an image, and keeps secrets and stored conversations out."""
+"""Chooses the files that go into an image, and keeps the private ones out."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from holodeck.config import Agent
+from holodeck.config.private_files import TEST_ATTACHMENTS, PrivateFiles
 from holodeck.config.schema import FunctionTool, McpTool, OpenApiTool, RetrievalTool
 from holodeck.config.source_files import source_files
 from holodeck.deploy.ignoring import IgnoreRules
 from holodeck.deploy.needs import members, models_of
 from holodeck.messages.errors import ConfigError
-from holodeck.system import state_folder
 
 MAX_FILES = 100_000
 MARKER = ".holodeck-build-context"
 """In each folder that `deploy build` wrote."""
-
-_PRIVATE = re.compile(rf"\.env(\..*|rc)?|.*\.env|{re.escape(state_folder.NAME)}", re.IGNORECASE)
 
 
 class AgentFiles:
@@ -31,24 +28,24 @@ class AgentFiles:
     def __init__(self, agent: Agent, file: Path) -> None:
         self.found: set[Path] = set()
         self.empty_folders: set[Path] = set()
+        self.git_ignored: set[Path] = set()
+        """What was left out for that reason alone."""
         self.warnings: list[str] = []
         team = members(agent)
         self._folders = {member.folder for member in team}
         self._ignored = {folder: IgnoreRules(folder) for folder in self._folders}
-        self._env_files = {
-            tool.env_file.resolve()
-            for member in team
-            for tool in member.tools
-            if isinstance(tool, McpTool) and tool.env_file
+        self._wanted = {
+            folder / name for folder, rules in self._ignored.items() for name in rules.exceptions
         }
-        store = agent.environment.get("HOLODECK_STORE", "").strip()
-        self._store = Path(store).expanduser().resolve() if store and "://" not in store else None
+        self._private = PrivateFiles(agent)
         for folder in self._folders:
             self._add(folder)
         for member in team:
             for typed in dict.fromkeys([*member.paths, *_other_paths(member)]):
                 self._add_named(member, typed)
         self._add(file)
+        if lost := sorted(self.git_ignored.intersection(agent.settings_files) - {file}):
+            raise _needed_but_git_ignored(lost[0])
         places = [*self._folders, *self.empty_folders, *(each.parent for each in self.found)]
         self.root = Path(os.path.commonpath(places))
 
@@ -63,10 +60,14 @@ class AgentFiles:
             return
         elif not path.exists():
             problem = "does not exist"
-        elif self._is_private(path):
+        elif TEST_ATTACHMENTS in typed.parts:
+            return  # A server runs no test cases.
+        elif self._private.is_private(path):
             problem = "may hold secrets, so it is not copied. Mount it, or use `env` with ${NAME}"
         elif self._is_ignored(path):
             problem = "is in .dockerignore, so it is not copied. Mount it"
+        elif self._is_git_ignored(path):
+            raise _needed_but_git_ignored(path)
         else:
             self._add(path)
             if path.suffix == ".py" and not any(map(path.is_relative_to, self._folders)):
@@ -93,22 +94,21 @@ class AgentFiles:
     def _is_left_out(self, path: Path) -> bool:
         if path.name.startswith(".") or path.name == "__pycache__":
             return True
-        if path.is_symlink() and any(part.startswith(".") for part in self._own_parts(path)):
+        if path.is_symlink() and any(part[:1] == "." for part in self._private.own_parts(path)):
             return True
         is_made = path.is_dir() and any((path / sign).exists() for sign in ("pyvenv.cfg", MARKER))
-        return is_made or self._is_private(path) or self._is_ignored(path)
+        if is_made or self._is_ignored(path) or self._private.is_private(path):
+            return True
+        if self._is_git_ignored(path):
+            self.git_ignored.add(path)
+        return path in self.git_ignored
 
-    def _is_private(self, path: Path) -> bool:
-        real = Path(os.path.realpath(path))
-        is_store = self._store and (real == self._store or str(real).startswith(f"{self._store}-"))
-        names = (path.name, *self._own_parts(path))
-        return bool(is_store) or real in self._env_files or any(map(_PRIVATE.fullmatch, names))
-
-    def _own_parts(self, path: Path) -> tuple[str, ...]:
-        """Those of its real path, less the ones that it shares with an agent's folder."""
-        real = Path(os.path.realpath(path))
-        shared = (len(Path(os.path.commonpath([real, each])).parts) for each in self._folders)
-        return real.parts[max(shared) :]
+    def _is_git_ignored(self, path: Path) -> bool:
+        """Unless `.dockerignore` has an exception for this very path, or an ignored parent."""
+        if not self._private.is_git_ignored(path):
+            return False
+        wanted = self._wanted.intersection([path, *path.parents])
+        return not any(map(self._private.is_git_ignored, wanted))
 
     def _is_ignored(self, path: Path, *, wholly: bool = True) -> bool:
         """A folder is ignored `wholly` unless an exception may lie inside it."""
@@ -119,6 +119,13 @@ class AgentFiles:
                 if rules.leave_out(name) and not is_open:
                     return True
         return False
+
+
+def _needed_but_git_ignored(path: Path) -> ConfigError:
+    return ConfigError(
+        f"The agent needs {path}, which git ignores, so it may be private. In .dockerignore, list "
+        "it after a ! to copy it all the same, or without one to leave it out and mount it."
+    )
 
 
 def _matches(agent: Agent, path: Path) -> list[Path] | None:

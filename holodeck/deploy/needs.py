@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from holodeck.attachments.document import DOCUMENT_TYPES
@@ -16,7 +17,11 @@ from holodeck.messages.errors import ConfigError
 
 _DEBIAN_PACKAGES = {"tini": "tini", "node": "nodejs", "npx": "npm", "npm": "npm", "git": "git"}
 _FROM_PYPI = {"uv": "uv", "uvx": "uv"}
-_SIGN_IN = ("API_KEYS", "ROLES", "JWT_ISSUER", "JWT_AUDIENCE", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM")
+_SERVING = (
+    *("API_KEYS", "ROLES", "ATTACHMENT_HOSTS", "JWT_ISSUER", "JWT_AUDIENCE"),
+    *("JWT_DISCOVERY_URL", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM"),
+)
+_FROM_GIT = re.compile(r"\bgit\+\w+://|\bgit://|\bgithub:")
 _NOT_PASSED_ON = {"HOLODECK_STORE", "PGPASSWORD", "HOME", "PATH"}
 _OTHER_HOLODECK = re.compile(r"^\s*(holodeck([-_.]ai)?)\s*([\[<>=!~;@#]|$)", re.I | re.M)
 _NAMES_FILES = re.compile(r"^\s*(-[rcef]|--(req|con|edi|find)|[./]|[\w-]+/)|file:|\.whl\b", re.M)
@@ -42,7 +47,8 @@ def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
     if agent.environment.get("HOLODECK_STORE", "").startswith(("nats:", "tls:")):
         found.add("nats")
     exporters = agent.observability.exporters
-    if exporters.otlp.enabled or exporters.prometheus.enabled:
+    # Where the file names no exporter, the container's variables choose one.
+    if agent.observability.enabled or exporters.otlp.enabled or exporters.prometheus.enabled:
         found.add("otel")
     for member in members(agent):
         found |= {model.provider for model in models_of(member)} & {"local", "google"}
@@ -57,15 +63,25 @@ def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
     return found
 
 
-def programs(agent: Agent) -> list[str]:
+def programs(agent: Agent, files: Iterable[Path]) -> list[str]:
     """Those that are looked for on `PATH`. `tini` reaps what the tools' subprocesses orphan."""
-    commands = {
-        (tool.command or "").strip()
+    servers = [
+        tool
         for member in members(agent)
         for tool in member.tools
         if isinstance(tool, McpTool) and tool.transport == "stdio" and tool.load_tools
-    }
-    return sorted({"tini", *(command for command in commands if os.sep not in command)})
+    ]
+    commands = {"tini", *((server.command or "").strip() for server in servers)}
+    lists = [*(own := requirements(agent))]
+    if any(own.values()):  # Those that it names may be anywhere.
+        lists += (file for file in files if file.suffix in (".txt", ".in", ".toml"))
+    texts = chain(
+        (argument for server in servers for argument in server.args),
+        (file.read_text("utf-8", "replace") for file in lists),
+    )
+    if any(map(_FROM_GIT.search, texts)):
+        commands.add("git")
+    return sorted(command for command in commands if os.sep not in command)
 
 
 def debian_packages(names: Iterable[str]) -> dict[str, str]:
@@ -92,7 +108,10 @@ def requirements(agent: Agent) -> dict[Path, bool]:
 
 def variables(agent: Agent, settings_files: Iterable[Path]) -> list[str]:
     """The names, and never the values, of what a container should be handed."""
-    names = {f"HOLODECK_{name}" for name in _SIGN_IN}
+    names = {f"HOLODECK_{name}" for name in _SERVING}
+    if agent.observability.enabled:
+        names |= {f"OTEL_EXPORTER_OTLP_{name}" for name in ("ENDPOINT", "HEADERS", "PROTOCOL")}
+        names |= {name for name in agent.environment if name.startswith("OTEL_")}
     for file in settings_files:
         names |= variables_in(read_text(file))
     for member in members(agent):

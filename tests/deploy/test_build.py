@@ -1,9 +1,12 @@
 """`holodeck deploy build`, up to the builder. `test_image.py` has the image itself."""
 
+import gzip
 import os
+import sqlite3
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +14,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from holodeck import ConfigError, load_agent
+from holodeck import ConfigError, Runtime, load_agent
+from holodeck.config.private_files import PrivateFiles
 from holodeck.deploy import files, write_context
 from tests.http.client import TOOLS, Client
 from tests.support.model import Call
@@ -70,6 +74,79 @@ def test_no_secret_and_no_conversation_reaches_the_context(write_agent, tmp_path
     assert ["server.conf" in warning for warning in context.warnings] == [True]
     compose = yaml.safe_load((context.folder / "compose.yaml").read_text())
     assert compose["services"]["agent"]["environment"]["SHOP_TOKEN"] is None
+
+
+async def test_stores_exports_and_private_keys_stay_out_whatever_their_names(write_agent, tmp_path):
+    pem = f"-----BEGIN PRIVATE KEY-----\\n{'MIIE' * 16}\\n"
+    lay(tmp_path, {"account.json": f'{{"private_key": "{pem}"}}', "shop.json": "{}"})
+    lay(tmp_path, {"test-attachments/1/a.txt": "A user's"})
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.execute("create table orders (id)")
+    async with Runtime(agent := write_agent(), store=tmp_path / "chats") as runtime:
+        await runtime.session().send("Hi")
+        await runtime.export_sessions(tmp_path / "backup")
+        (tmp_path / "old.txt").write_bytes(gzip.decompress((tmp_path / "backup").read_bytes()))
+        while_open = copied(build(agent))
+    assert while_open == copied(build(agent)) == {"agent.yaml", "shop.db", "shop.json"}
+
+
+def test_looking_at_a_database_leaves_its_locks_alone(write_agent, tmp_path):
+    rival = "import sqlite3; sqlite3.connect('shop.db', timeout=0).execute('begin immediate')"
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.executescript("pragma journal_mode = wal; create table orders (id); begin immediate")
+        private = PrivateFiles(load_agent(write_agent()))
+        assert not any(map(private.is_private, tmp_path.glob("shop.db*")))
+        done = subprocess.run(
+            [sys.executable, "-c", rival], cwd=tmp_path, capture_output=True, check=False
+        )
+    assert b"database is locked" in done.stderr
+
+
+def test_what_git_ignores_stays_out_unless_it_is_asked_for(write_agent, tmp_path):
+    names = ["service-account.json", "a.log", "kept.log", "data/a.md", "lib/own.txt", "lib/a.py"]
+    lay(tmp_path / "bot", dict.fromkeys(names, "A") | {"lib/.gitignore": "/own.txt"})
+    lay(tmp_path, {".git/info/exclude": "data/", ".gitignore": "\ufeffservice-*\r\n*.log \r\n"})
+    lay(tmp_path, {"bot/.gitignore": "!kept.log"})
+    context = build(agent := write_agent().rename(tmp_path / "bot/agent.yaml"))
+    assert copied(context) == {"agent.yaml", "kept.log", "lib/a.py"}
+    assert context.git_ignored == ["a.log", "data", "lib/own.txt", "service-account.json"]
+
+    write_agent(tools=[{"name": "kb", "type": "vectorstore", "source": "data"}]).rename(agent)
+    with pytest.raises(ConfigError, match="data, which git ignores"):
+        build(agent)
+    lay(tmp_path, {"bot/.dockerignore": "!data\n!*.json"})
+    assert copied(build(agent)) == {"agent.yaml", "kept.log", "lib/a.py", "data/a.md"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config.yaml", f"providers:\n  google: {{provider: google, api_key: {SECRET}}}"),
+        ("config.yaml", f"providers:\n  google: {{api_key: '${{KEY:-{SECRET}}}'}}"),
+        ("config.yaml", f"x-old:\n  - postgresql://me:{SECRET}@db/shop"),
+        ("config.yaml", f"x-server:\n  headers: {{Authorization: Bearer {SECRET}}}"),
+        ("config.yaml", f"x-server:\n  args: [--token, {SECRET}]"),
+        ("config.yml", f"execution: {{}}\n# api_key: sk-proj-{'a1' * 20}"),
+        ("lib/client.py", f"import os\nKEY = 'ghp_{'a1' * 18}'"),
+        ("requirements.txt", f"cowsay\ngit+https://me:{SECRET}@example.com/lib"),
+    ],
+)
+def test_a_typed_key_stops_the_build(write_agent, tmp_path, name, text):
+    lay(tmp_path, {name: text})
+    with pytest.raises(ConfigError, match=f"{name}:2: a key or a password is typed") as caught:
+        build(write_agent())
+    assert SECRET not in str(caught.value)
+    assert not (tmp_path / ".holodeck/deploy").exists()
+
+
+def test_an_image_has_the_exporter_and_git_where_they_are_needed(write_agent, tmp_path):
+    context = build(write_agent())
+    assert ("otel" in context.extras, context.programs) == (False, ["tini"])
+    lay(tmp_path, {"requirements.txt": "-r more.txt", "more.txt": "a @ git+https://example.com/a"})
+    context = build(write_agent(observability={"enabled": True}))
+    assert ("otel" in context.extras, context.programs) == (True, ["git", "tini"])
+    assert "ca-certificates git tini" in (context.folder / "Dockerfile").read_text()
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in passed_on(context)
 
 
 def test_a_team_keeps_its_layout_and_brings_the_needs_of_all(write_agent, tmp_path, monkeypatch):
@@ -152,6 +229,8 @@ def test_a_container_is_handed_what_it_needs_to_load_and_to_sign_in(
         ("!keys/ca.pem\nkeys/", "lib/a.py lib/a.log"),
         ("*\n! **/*.py\n!agent.yaml", "lib/a.py"),
         ("keys\\own.pem\n**.log", "keys/ca.pem lib/a.py"),
+        ("keys/own**.pem\nlib/**", "keys/ca.pem"),
+        ("**/a**.log\nke?s/[a-d]\\a.pem", "keys/own.pem lib/a.py"),
         ("/keys//./[^c]*\nlib/a.log/", "keys/ca.pem lib/a.py"),
         ("*.pem\n#lib\nlib/a.{py,log}", "keys/ca.pem keys/own.pem lib/a.py lib/a.log"),
     ],
@@ -171,12 +250,20 @@ def test_a_dockerignore_that_cannot_be_read_stops_the_build(write_agent, tmp_pat
         build(write_agent())
 
 
-def test_what_would_not_work_in_the_image_is_a_warning(write_agent, tmp_path):
-    lay(Path.home(), {".holodeck/config.yaml": "execution: {llm_timeout: 5}", "p.md": "Be kind."})
-    context = build(write_agent(model={"api_key": SECRET}, instructions={"file": "~/p.md"}))
-    expected = ["is an absolute path", "seems to hold a secret", "config.yaml is not copied"]
-    assert all(map(str.__contains__, context.warnings, expected))
-    assert (len(context.warnings), copied(context)) == (3, {"agent.yaml"})
+def test_what_must_be_mounted_is_a_warning(write_agent):
+    lay(Path.home(), {"p.md": "Be kind."})
+    context = build(write_agent(instructions={"file": "~/p.md"}))
+    assert ["is an absolute path" in warning for warning in context.warnings] == [True]
+    assert copied(context) == {"agent.yaml"}
+
+
+def test_only_a_key_may_come_from_the_users_own_settings(write_agent):
+    key = f"providers: {{openai: {{provider: openai, api_key: {SECRET}}}}}"
+    lay(Path.home(), {".holodeck/config.yaml": key})
+    assert build(write_agent()).warnings == []
+    lay(Path.home(), {".holodeck/config.yaml": "execution: {llm_timeout: 5}"})
+    with pytest.raises(ConfigError, match=r"config\.yaml, which is not copied"):
+        build(write_agent())
 
 
 def test_bad_input_is_refused_and_nothing_is_lost(write_agent, tmp_path, monkeypatch):
@@ -260,7 +347,7 @@ def test_the_first_builder_that_works_builds(write_agent, tmp_path, tmp_path_fac
     lay(tmp_path, {".env": f"SHOP_TOKEN={SECRET}"})
     monkeypatch.setenv("PATH", str(programs))
     done = holodeck("deploy", "build", agent)
-    assert (done.returncode, "No image was built" in done.stderr) == (0, True)
+    assert (done.returncode, "No image was built" in done.stderr) == (2, True)
 
     for name, code in {"docker": 1, "podman": 0}.items():
         lay(

@@ -9,7 +9,7 @@ from typing import Any, cast
 from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ThinkingConfig
 
 from holodeck.backends.claude.environment import credentials, environment, sampling
-from holodeck.backends.claude.permissions import ANSWER_TOOL, PRIVATE, Permissions
+from holodeck.backends.claude.permissions import ANSWER_TOOL, Permissions
 from holodeck.config import Agent
 from holodeck.recordings.tape import current_deck
 
@@ -27,6 +27,8 @@ def prepare(
     # A command line would be too short for some instructions, and anyone can read it.
     instructions = folder / "instructions.txt"
     instructions.write_text(system_prompt(agent, permissions), encoding="utf-8")
+    rules, denied = folder / "rules.json", {"deny": [*permissions.hidden()]}
+    rules.write_text(json.dumps({"permissions": denied, "attribution": {"commit": "", "pr": ""}}))
     secrets = credentials(agent)
     before_commands = folder / "before-commands.sh"
     before_commands.write_text(f"unset {' '.join(filter(str.isidentifier, secrets))}\n")
@@ -54,7 +56,7 @@ def prepare(
         permission_mode="default",
         strict_mcp_config=True,
         setting_sources=list(claude.setting_sources),
-        settings=json.dumps(_settings()),
+        settings=str(rules),
         agents={
             name: AgentDefinition(
                 subagent.description,
@@ -94,9 +96,3 @@ def system_prompt(agent: Agent, permissions: Permissions) -> str:
     else:
         return agent.instructions
     return f"{agent.instructions}\n\n{demand}"
-
-
-def _settings() -> dict[str, Any]:
-    # These rules are what keeps private files out of a Grep or Glob over a whole folder.
-    hidden = [f"Read(**/{name}{inside})" for name in PRIVATE for inside in ("", "/**")]
-    return {"permissions": {"deny": hidden}, "attribution": {"commit": "", "pr": ""}}

@@ -2,15 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from holodeck.config import Agent
+from holodeck.config.private_files import SECRET_NAMES, TEST_ATTACHMENTS, PrivateFiles
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import ClientTool, Need
-from holodeck.system import state_folder
 from holodeck.tools.approval import is_waived
 from holodeck.tools.tool import Tool
 
@@ -19,7 +19,6 @@ PREFIX = f"mcp__{SERVER}__"
 """What the CLI puts before the name of a tool of ours. A name in that form is a `wire name`."""
 ANSWER_TOOL = "StructuredOutput"
 """The tool through which the model gives a `response_format` reply."""
-PRIVATE = (".env", ".env.*", state_folder.NAME)
 
 _ASKS = {"manual": {"Bash", "Write", "Edit"}, "acceptEdits": {"Bash"}, "acceptAll": set()}
 _ONLY_READ = ("Read", "Glob", "Grep", "WebSearch")
@@ -45,6 +44,8 @@ class Permissions:
     ) -> None:
         claude = self._claude = agent.claude
         self.folder = working_directory(agent)
+        self._agent = agent
+        self._private = PrivateFiles(agent)
         self._excluded = list(claude.bash.excluded_commands)
         for entry in claude.disallowed_tools:
             if rule := _BASH_RULE.fullmatch(entry):
@@ -179,10 +180,42 @@ class Permissions:
         for path in (os.path.realpath(given), os.path.realpath(os.path.normpath(given))):
             if not Path(path).is_relative_to(self.folder):
                 return f"Denied: {text} is outside the working directory, {self.folder}."
-            parts = (given.name, *Path(path).relative_to(self.folder).parts)
-            if any(fnmatchcase(part.lower(), private) for part in parts for private in PRIVATE):
-                return f"Denied: {text} is private. File tools stay out of .env and .holodeck/."
+            if self._is_private(Path(path)) or self._private.is_private(given):
+                return f"Denied: {text} is private, so the file tools stay out of it."
         return None
+
+    def _is_private(self, path: Path) -> bool:
+        if self._private.is_private(path) or path in map(Path.resolve, self._agent.settings_files):
+            return True
+        # In a working directory that is set apart for it, what git ignores is the model's work.
+        is_agents_folder = self._agent.folder.is_relative_to(self.folder)
+        return is_agents_folder and os.path.lexists(path) and self._private.is_git_ignored(path)
+
+    def hidden(self) -> Iterator[str]:
+        """The CLI's rules that keep private files out of a Grep or Glob over a whole folder.
+
+        This blocks, to look through the agent's own folder.
+        """
+        patterns = [f"**/{name}" for name in (*SECRET_NAMES, TEST_ATTACHMENTS)]
+        if not {"Grep", "Glob"}.isdisjoint(self.built_ins):
+            paths = [*self._agent.settings_files, *self._agent.secret_files]
+            if self._agent.folder.is_relative_to(self.folder):
+                paths += self._private_below(self._agent.folder)
+            inside = (path for path in map(Path.resolve, paths) if self.folder in path.parents)
+            patterns += (f"/{_literal(path.as_posix())}" for path in inside)
+        for pattern in dict.fromkeys(patterns):
+            yield from (f"Read({pattern})", f"Read({pattern}/**)")
+
+    def _private_below(self, top: Path) -> Iterator[Path]:
+        for parent, folders, files in os.walk(top):
+            private = {name for name in (*folders, *files) if self._is_private(Path(parent, name))}
+            folders[:] = {*folders} - private
+            yield from (Path(parent, name) for name in private)
+
+
+def _literal(path: str) -> str:
+    """As a pattern for this path. A `?` stands for what the CLI's rules might read as a sign."""
+    return re.sub(r"[^\w./-]", "?", path)
 
 
 def _answer_tools(schema: dict[str, Any] | None) -> dict[str, ClientTool]:

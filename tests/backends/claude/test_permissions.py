@@ -1,10 +1,11 @@
 """Each key of the `claude` section that restricts something, with a model that tries it."""
 
+import re
 import sys
 
 import pytest
 
-from holodeck import ConfigError
+from holodeck import ConfigError, Runtime
 from tests.support.model import Call
 
 FILES = {"read": True, "write": True, "edit": True}
@@ -197,6 +198,46 @@ async def test_file_tools_stay_out_of_env_and_the_state_folder(claude, model, tm
     assert "note.txt" not in listing.result
     assert all("is private" in call.result for call in denied)
     assert "WORDS=hidden" not in str(model.requests[-1].body)
+
+
+async def test_file_tools_stay_out_of_all_that_an_image_leaves_out(write_agent, model, tmp_path):
+    private = [
+        "prod.env",
+        "sub/PROD.ENV",
+        "server.conf",
+        "key (1).json",
+        "build/out.txt",
+        ".git/config",
+    ]
+    for name in (*private, "open.txt", "sub/config.yaml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"WORDS={'hidden' if name in private else 'open'}\n")
+    (tmp_path / ".gitignore").write_text("key*.json\nbuild/\n")
+    (tmp_path / "config.yaml").write_text("# WORDS=hidden\n")
+    (tmp_path / "link.txt").symlink_to("config.yaml")
+    server = {"name": "m", "type": "mcp", "command": "c", "env_file": "server.conf"}
+    path = write_agent(
+        "anthropic",
+        author="WORDS=hidden",
+        claude={"file_system": FILES, "permission_mode": "acceptAll"},
+        tools=[server | {"load_tools": False}],
+    )
+    async with Runtime(path, store=tmp_path / "chats") as runtime:
+        await runtime.session().send("WORDS=kept")
+        await runtime.export_sessions(tmp_path / "backup")
+    private += ["config.yaml", "agent.yaml", "link.txt", "chats", "backup"]
+    search = {"pattern": "WORDS", "output_mode": "content"}
+    everywhere, _, *denied = await attempt(
+        Runtime(path),
+        model,
+        Call("Grep", search),
+        Call("Grep", search | {"glob": "*.{json,yaml,conf,ENV}"}),
+        Call("Write", {"file_path": "config.yml", "content": "mcp_servers: []"}),
+        *(Call("Read", {"file_path": name}) for name in private),
+    )
+    assert everywhere.result.count("WORDS=open") == 2
+    assert [call.arguments for call in denied if "is private" not in call.result] == []
+    assert not re.search("WORDS=(hidden|kept)", str(model.requests[-1].body))
 
 
 async def test_a_malformed_built_in_call_is_an_error_result(claude, model):

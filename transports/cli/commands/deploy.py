@@ -22,6 +22,8 @@ from transports.cli.terminal.reporting import hide_secrets_of, reporting, show_w
 from transports.cli.terminal.safe_text import safe
 from transports.cli.terminal.wording import count
 
+_MOST_NAMED = 10
+
 deploy = App(name="deploy")
 
 
@@ -55,14 +57,12 @@ def build(
         for warning in context.warnings:
             show_warning(warning)
         _describe(context)
-        if not dry_run and (builder := builder or find_builder()):
-            run_build(builder, context)
-            compose = ["docker", "compose", "--project-directory", str(context.folder), "up"]
-            _advise(f"Built {context.tag}. To run two replicas with PostgreSQL:", compose)
+        if dry_run:
+            _advise("To build it:", build_command(builder or "docker", context))
             return
-        if not dry_run:
-            show_warning("No image was built, as none of Docker, Podman and Buildah is installed.")
-        _advise("To build it:", build_command(builder or "docker", context))
+        run_build(builder or find_builder(), context)
+        compose = ["docker", "compose", "--project-directory", str(context.folder), "up"]
+        _advise(f"Built {context.tag}. To run two replicas with PostgreSQL:", compose)
 
 
 def _describe(context: BuildContext) -> None:
@@ -72,6 +72,9 @@ def _describe(context: BuildContext) -> None:
         "Programs": ", ".join(context.programs),
         "Beside": "Dockerfile, compose.yaml, kubernetes.yaml",
     }
+    if names := context.git_ignored:
+        more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        rows["Left out"] = f"{', '.join(names[:_MOST_NAMED])}{more}, which git ignores"
     lines = (Text.assemble((f"  {name:10}", "dim"), safe(text)) for name, text in rows.items())
     write([Text(safe(f"Wrote {context.folder}")), *lines])
 
