@@ -129,7 +129,7 @@ def _unusable(model: Model, error: HoloDeckError) -> list[Finding]:
     status, said = http_status(error), str(error)
     # Google answers 400 to a wrong key.
     if status == 401 or (status == 400 and "api key" in said.lower()):
-        variable = VARIABLES.get(model.provider, {}).get("api_key")
+        variable = None if model.is_elsewhere else VARIABLES.get(model.provider, {}).get("api_key")
         places = " or ".join(filter(None, [variable, "model.api_key"]))
         if model.auth_provider not in (None, "api_key"):
             places = f"the credentials for {model.auth_provider}"

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from holodeck.config import Agent, redact
+from holodeck.config.credentials import how_to_send_key
 from holodeck.config.schema import Model
 from holodeck.messages.errors import (
     BackendSessionError,
@@ -205,7 +206,7 @@ class RejectionError(Exception):
 
     def _advice(self, model: Model) -> str | None:
         if self.status == 401 and not model.api_key and model.auth_provider is None:
-            return "No key was sent: set model.api_key."
+            return f"No key was sent. {how_to_send_key(model)}"
         if self.wants_responses_api or (self.status < 500 and "in v1/responses" in str(self)):
             return "Set model.api to responses."
         if self.status < 500 and _NOT_ON_RESPONSES.search(str(self)):

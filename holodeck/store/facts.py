@@ -33,9 +33,10 @@ class Memory:
         """Its id is made of `digits`, by default random ones."""
         # With a letter first, no model takes the id for a number.
         fact = Fact(f"f{digits or token_hex(4)}", text, time.time())
-        await self._store().append(
-            self._key(fact.id), 0, Batch(text.encode(), text, fact.created_at)
-        )
+        key, store = self._key(fact.id), self._store()
+        # Given digits may be those of a fact that was forgotten, whose tombstone has a seq.
+        seq = await store.seq(key) if digits else 0
+        await store.append(key, seq, Batch(text.encode(), text, fact.created_at))
         return fact
 
     async def forget(self, id: str | None) -> int:
