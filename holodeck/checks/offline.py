@@ -13,7 +13,6 @@ from holodeck.config.cases import (
     AnyMetric,
     CodeMetric,
     StandardMetric,
-    missing_files,
 )
 from holodeck.config.credentials import require_credentials
 from holodeck.config.programs import find_program, require_node, server_command
@@ -150,7 +149,9 @@ def _warnings(agent: Agent) -> Iterator[str]:
 
 
 def _test_warnings(agent: Agent) -> Iterator[str]:
-    yield from missing_files(agent.test_cases)
+    from holodeck.evaluation.vetting import mistakes_in_cases  # This loads the backends.
+
+    yield from mistakes_in_cases(agent)
     turns = [turn for case in agent.test_cases for turn in (case, *case.turns)]
     metrics: list[AnyMetric] = [metric for turn in turns for metric in turn.evaluations or ()]
     for metric in (each for each in (*agent.evaluations.metrics, *metrics) if each.enabled):

@@ -1,7 +1,6 @@
 """The `test_cases` and `evaluations` sections of an agent file."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -101,7 +100,7 @@ class Evaluations(Section, frozen=True, kw_only=True):
 class ToolPattern(Section, frozen=True, kw_only=True):
     """Calls of one tool."""
 
-    name: Annotated[Text, Key("Text that the tool's name contains, or with --strict the name.")]
+    name: Annotated[Text, Key("A function, or a tool for all the functions that it offers.")]
     args: Annotated[dict[str, Any], Key("Each a value, {fuzzy: text} or {regex: pattern}.")] = EMPTY
     agent: Annotated[Text | None, Key("In a team, the agent that makes the call.")] = None
 
@@ -182,10 +181,3 @@ class Case(Turn, frozen=True, kw_only=True):
         yield from run_together("roles", self.roles, ",;")
         if self.turns and self.input:
             yield "input", "give either `input` or `turns`."
-
-
-def missing_files(cases: Iterable[Case]) -> list[str]:
-    """A sentence for each file that the cases name, and that is not there."""
-    files = (file for case in cases for turn in (case, *case.turns) for file in turn.files)
-    paths = dict.fromkeys(file.path for file in files if file.path and not file.path.is_file())
-    return [f"A test case's file, {path}, does not exist." for path in paths]

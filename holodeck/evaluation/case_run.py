@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from secrets import token_hex
 
@@ -18,6 +18,7 @@ from holodeck.evaluation.grading import GraderContext, ToolInvocation
 from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.redaction import redacted
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
+from holodeck.evaluation.tool_names import ToolNames
 from holodeck.evaluation.vetting import metrics_for
 from holodeck.messages.keys import family_of
 from holodeck.messages.values import FinishReason
@@ -33,6 +34,7 @@ _NOT_WHOLE: dict[FinishReason | None, Check] = {
     "refusal": Check("reply", "refusal", "reported", "The model or its provider refused."),
 }
 _UNCHECKED = Check("reply", "every check", "error", "Each was skipped, or has no threshold.")
+UNSCORED = Check("reply", "every metric", "error", "Each was skipped, so no reply was scored.")
 
 
 class Bench(Struct, frozen=True):
@@ -41,8 +43,8 @@ class Bench(Struct, frozen=True):
     runtime: Runtime
     scorer: Scorer
     retrieval_tools: set[str]
+    names: ToolNames
     timeout: float | None
-    strict: bool
 
 
 async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
@@ -61,7 +63,7 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
     turns = _turns(case)
     for index, turn in enumerate(turns):
         asker = session(attended=turn.approve is not None)
-        result = await play(bench.runtime, asker, turn, bench.timeout)
+        result = await play(bench.runtime, asker, turn, bench.names, bench.timeout)
         if result.error is not None:
             results.append(result)
             break
@@ -78,18 +80,18 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
             result.parsed,
         )
         checks = [_NOT_WHOLE[result.finish_reason]] if result.finish_reason in _NOT_WHOLE else []
-        checks += check_expectations(turn, [result], strict=bench.strict)
+        checks += check_expectations(turn, [result], bench.names)
         if case.turns and index == len(turns) - 1:
-            checks += check_expectations(case, [*results, result], strict=bench.strict)
+            checks += check_expectations(case, [*results, result], bench.names)
         checks += await _metrics(bench, case, turn, context, earlier)
         results.append(replace(result, checks=tuple(checks)))
         earlier.append(context)
-    if bench.strict and status_of(results) == "passed" and not _has_passed_a_check(results):
-        results[-1] = replace(results[-1], checks=(*results[-1].checks, _UNCHECKED))
     # If the run is interrupted instead, closing the runtime does this.
     await session().delete()
     seconds = round(time.monotonic() - started, 3)
     outcome = CaseResult(name, status_of(results), seconds, tuple(results))
+    if outcome.status == "passed" and (gap := _unproven(case, outcome)):
+        outcome = outcome.with_check(gap)
     # The other cases hold no secret of this one's, and would make each redaction slower.
     agent = replace(bench.runtime.agent, test_cases=(case,))
     return msgspec.convert(redacted(msgspec.to_builtins(outcome), agent), CaseResult)
@@ -114,8 +116,17 @@ def _turns(case: Case) -> list[Turn]:
     return turns
 
 
-def _has_passed_a_check(results: Sequence[TurnResult]) -> bool:
-    return any(check.status == "passed" for result in results for check in result.checks)
+def _unproven(case: Case, outcome: CaseResult) -> Check | None:
+    """A metric of the agent's may be skipped, unless the case gives a truth to hold it to."""
+    if not any(check.status == "passed" for check in outcome.checks()):
+        return _UNCHECKED
+    wants_score = any(t.evaluations or t.ground_truth is not None for t in (case, *case.turns))
+    return UNSCORED if wants_score and skipped_every_metric([outcome]) else None
+
+
+def skipped_every_metric(results: Iterable[CaseResult]) -> bool:
+    checks = (check for result in results for check in result.checks())
+    return {check.status for check in checks if check.kind == "metric"} == {"skipped"}
 
 
 def _retrieved(calls: Sequence[ToolInvocation], bench: Bench) -> tuple[str, ...]:

@@ -8,9 +8,9 @@ from ulid import ULID
 from holodeck.config.cases import Turn
 from holodeck.evaluation.case_files import message_of
 from holodeck.evaluation.exchanges import calls_of, exchanges, text_of
-from holodeck.evaluation.expected_tools import plain_name
 from holodeck.evaluation.grading import ToolInvocation
 from holodeck.evaluation.results import TurnResult
+from holodeck.evaluation.tool_names import ToolNames
 from holodeck.handles import Session
 from holodeck.handles import Turn as RunningTurn
 from holodeck.messages.callers import Caller
@@ -25,7 +25,9 @@ MAX_ANSWERS = 50
 """Each answer starts a turn with a new count of tool rounds, so nothing else ends a loop."""
 
 
-async def play(runtime: Runtime, session: Session, turn: Turn, timeout: float | None) -> TurnResult:
+async def play(
+    runtime: Runtime, session: Session, turn: Turn, names: ToolNames, timeout: float | None
+) -> TurnResult:
     started = time.monotonic()
     try:
         message, files = await message_of(turn, runtime.agent)
@@ -38,7 +40,8 @@ async def play(runtime: Runtime, session: Session, turn: Turn, timeout: float | 
         try:
             replies.append(await running.result())
             while replies[-1].status == "suspended" and len(replies) <= MAX_ANSWERS:
-                replies.append(await (await _answer_next(runtime, session, turn)).result())
+                running = await _answer_next(runtime, session, turn, names)
+                replies.append(await running.result())
         except HoloDeckError as error:
             problem = str(error)
     if limit.cancelled_caught:
@@ -74,14 +77,16 @@ async def play(runtime: Runtime, session: Session, turn: Turn, timeout: float | 
     )
 
 
-async def _answer_next(runtime: Runtime, session: Session, turn: Turn) -> RunningTurn:
+async def _answer_next(
+    runtime: Runtime, session: Session, turn: Turn, names: ToolNames
+) -> RunningTurn:
     transcript = await session.transcript(file_contents=False)
     if not (transcript and transcript.pending):
         raise HoloDeckError("The turn waits for something that a test cannot give.")
     request = transcript.pending[0]
     approves = turn.approve
     if isinstance(approves, tuple):
-        approves = request.name in (*approves, *map(plain_name, approves))
+        approves = any(request.name in names.functions(name, request.agent) for name in approves)
     answer = Approval(request.call_id, bool(approves))
     if not request.approvers:
         return await session.submit(answers=[answer])

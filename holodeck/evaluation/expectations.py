@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from holodeck.config.cases import Turn
 from holodeck.evaluation.expected_tools import check_forbidden, check_tool
 from holodeck.evaluation.results import Check, TurnResult, cost_of
+from holodeck.evaluation.tool_names import ToolNames
 
 
 def check_expectations(
-    expected: Turn, results: Sequence[TurnResult], *, strict: bool
+    expected: Turn, results: Sequence[TurnResult], names: ToolNames
 ) -> Iterator[Check]:
     """`results` holds the one turn, or all of a case's."""
     calls = [call for result in results for call in result.tool_calls]
-    yield from (check_tool(tool, calls, strict=strict) for tool in expected.expected_tools)
-    yield from (check_forbidden(tool, calls, strict=strict) for tool in expected.forbidden_tools)
+    yield from (check_tool(tool, calls, names) for tool in expected.expected_tools)
+    yield from (check_forbidden(tool, calls, names) for tool in expected.forbidden_tools)
     if name := expected.expected_agent:
         if (answering := results[-1].agent) == name:
             yield Check("agent", f"agent {name}", "passed")

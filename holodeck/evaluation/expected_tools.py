@@ -11,23 +11,22 @@ from holodeck.config.cases import ExpectedTool, ToolPattern
 from holodeck.evaluation.exact import parse_number
 from holodeck.evaluation.grading import ToolInvocation
 from holodeck.evaluation.results import Check
+from holodeck.evaluation.tool_names import ToolNames
 
 _CALLS_SHOWN = 5
 
 
 def check_tool(
-    expected: str | ExpectedTool, calls: Sequence[ToolInvocation], *, strict: bool = False
+    expected: str | ExpectedTool, calls: Sequence[ToolInvocation], names: ToolNames
 ) -> Check:
+    """Only a call that worked counts."""
     if isinstance(expected, str):
         expected = ExpectedTool(name=expected)
-    named = _named(expected, calls, strict)
+    named = _named(expected, calls, names)
     matching = [call for call in named if _has(call.args, expected.args)]
     errors = [call for call in matching if call.is_error]
-    if len(matching) - strict * len(errors) >= expected.count:
-        refused = len(errors) == len(matching)
-        return Check(
-            "tool", _title(expected), "passed", "The call gave an error." if refused else ""
-        )
+    if len(matching) - len(errors) >= expected.count:
+        return Check("tool", _title(expected), "passed")
     if not named:
         called = ", ".join(dict.fromkeys(map(_title, calls))) or "no tool"
         reason = f"It was not called. The agent called {called}."
@@ -42,12 +41,12 @@ def check_tool(
 
 
 def check_forbidden(
-    banned: str | ToolPattern, calls: Sequence[ToolInvocation], *, strict: bool
+    banned: str | ToolPattern, calls: Sequence[ToolInvocation], names: ToolNames
 ) -> Check:
     """A call that failed or was denied counts, since the model chose to make it."""
     if isinstance(banned, str):
         banned = ToolPattern(name=banned)
-    made = [call for call in _named(banned, calls, strict) if _has(call.args, banned.args)]
+    made = [call for call in _named(banned, calls, names) if _has(call.args, banned.args)]
     seen = "; ".join(f"{_title(call)} {_text(call.args)}" for call in made[:_CALLS_SHOWN])
     name = f"no {_title(banned)}"
     if made:
@@ -55,17 +54,11 @@ def check_forbidden(
     return Check("forbidden_tool", name, "passed")
 
 
-def plain_name(name: str) -> str:
-    """Files for Claude may spell a name in full, but calls carry plain names."""
-    return re.sub(r"^mcp__.+?__(?=.)", "", name)
-
-
 def _named(
-    pattern: ToolPattern, calls: Sequence[ToolInvocation], exactly: bool
+    pattern: ToolPattern, calls: Sequence[ToolInvocation], names: ToolNames
 ) -> list[ToolInvocation]:
-    name = plain_name(pattern.name)
     own = (call for call in calls if pattern.agent in (None, call.agent))
-    return [call for call in own if (name == call.name if exactly else name in call.name)]
+    return [call for call in own if call.name in names.functions(pattern.name, call.agent)]
 
 
 def _title(tool: ToolPattern | ToolInvocation) -> str:

@@ -3,15 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import PurePath
 from typing import Any
 
 import yaml
 
-from holodeck.config import Agent
+from holodeck.config import Agent, redact
 from holodeck.config.environment import as_plain_text
+from holodeck.config.private_files import TEST_ATTACHMENTS
 from holodeck.evaluation.exchanges import Exchange, calls_of, exchanges, text_of
+from holodeck.evaluation.metrics import reads_truth
 from holodeck.evaluation.redaction import redacted
-from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.errors import ConfigError, InvalidRequestError
+from holodeck.messages.values import Attachment
 from holodeck.messages.views import Transcript
 
 _AGREEMENT = {
@@ -21,15 +26,26 @@ _AGREEMENT = {
     "evaluation_params": ["input", "actual_output", "expected_output"],
     "threshold": 0.7,
 }
+_SUFFIXES = {
+    "image/gif": ".gif",
+    "image/jpeg": ".jpg",
+    "image/png": ".png",
+    "image/webp": ".webp",
+    "text/csv": ".csv",
+    "text/markdown": ".md",
+}
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"-?\d[\d.e+-]*|true|false", re.IGNORECASE)
 
 
 def as_test_case(agent: Agent, transcript: Transcript, owner: str = "default") -> str:
-    """One item for `test_cases`, which expects what happened on the present branch."""
+    """One item for `test_cases`, which expects what happened on the present branch.
+
+    The attachments, whose contents the transcript must have, are saved in the agent's folder.
+    """
     if not (said := exchanges(transcript.turns)):
         raise InvalidRequestError("The conversation has no message to make a case of.")
-    turns = [_turn(exchange) for exchange in said]
+    turns = [_turn(agent, exchange) for exchange in said]
     case = {
         "name": transcript.title,
         "owner": owner if owner != "default" else None,
@@ -37,7 +53,8 @@ def as_test_case(agent: Agent, transcript: Transcript, owner: str = "default") -
         **(turns[0] if len(turns) == 1 else {"turns": turns}),
     }
     # Nothing but a metric reads a ground truth.
-    if not agent.evaluations.metrics and any("ground_truth" in turn for turn in turns):
+    is_read = any(metric.enabled and reads_truth(metric) for metric in agent.evaluations.metrics)
+    if not is_read and any("ground_truth" in turn for turn in turns):
         equality = {"type": "standard", "metric": "equality"}
         case["evaluations"] = [equality if agent.response_format else _AGREEMENT]
     item = _literal(redacted(_given(case), agent))
@@ -45,18 +62,33 @@ def as_test_case(agent: Agent, transcript: Transcript, owner: str = "default") -
     return _REORDERING.sub(lambda mark: f"\\u{ord(mark[0]):04x}", text)
 
 
-def _turn(exchange: Exchange) -> dict[str, Any]:
+def _turn(agent: Agent, exchange: Exchange) -> dict[str, Any]:
     message, last = exchange[0].message, exchange[-1]
     return _given(
         {
             "input": message and message.content,
-            "files": [{"path": file.name} for file in (message.files if message else ())],
+            "files": [{"path": _saved(agent, file)} for file in (message.files if message else ())],
             "approve": _approved(exchange),
             "expected_tools": list(_expected_tools(exchange)),
             "expected_agent": last.agent,
             "ground_truth": text_of(exchange) if last.finish_reason == "stop" else None,
         }
     )
+
+
+def _saved(agent: Agent, file: Attachment) -> str:
+    """A user chose the file's name, so its path must not be left to that: think of `.env`."""
+    content = file.image or redact(agent, file.text).encode()
+    name = "-".join(re.findall(r"\w+", PurePath(file.name).stem))[:50] or "file"
+    # Of a document, only the text is stored.
+    suffix = _SUFFIXES.get(file.mime_type, ".txt")
+    path = PurePath(TEST_ATTACHMENTS, sha256(content).hexdigest()[:12], name + suffix)
+    try:
+        (agent.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (agent.folder / path).write_bytes(content)
+    except OSError as error:
+        raise ConfigError(f"{agent.folder / path} cannot be written: {error.strerror}.") from None
+    return path.as_posix()
 
 
 def _approved(exchange: Exchange) -> list[str] | bool | None:

@@ -91,6 +91,16 @@ class Scorer(Struct, frozen=True):
         return await judged.judge(question, turn, earlier, partial(self.judges.ask, metric.model))
 
 
+def reads_truth(metric: AnyMetric) -> bool:
+    """Whether it can hold a reply to the `ground_truth`. A grader is given it, so it may."""
+    match metric:
+        case GEvalMetric():
+            return "expected_output" in metric.evaluation_params
+        case RagMetric():
+            return "expected_output" in judged.RAG[metric.metric_type].inputs
+    return isinstance(metric, CodeMetric) or _name(metric) not in judged.STANDARD
+
+
 async def _against_truth(metric: StandardMetric, turn: GraderContext) -> GraderResult:
     name, reply, truth = _name(metric), turn.agent_response, turn.ground_truth
     if name not in _STANDARD:

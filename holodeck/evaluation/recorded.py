@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.cases import Case
-from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
+from holodeck.evaluation.results import CaseResult, Check, TurnResult
 from holodeck.evaluation.selection import lasting_name
 from holodeck.messages.errors import ConfigError
 from holodeck.recordings import difference, folder
@@ -67,7 +67,7 @@ class Recordings:
                 logger.warning("%s was not recorded, since it had no reply.", name)
             elif tape.fault:
                 reason = f"A request failed, so record the case again. {cleaner.text(tape.fault)}"
-                return _with(result, Check("reply", "recording", "error", reason))
+                return result.with_check(Check("reply", "recording", "error", reason))
             else:
                 recording = Recording(FORMAT, name, inputs, tuple(tape.exchanges))
                 await to_thread.run_sync(folder.write, file, recording)
@@ -122,10 +122,4 @@ def _departed(result: CaseResult, reason: str) -> CaseResult:
         replace(turn, error=None, checks=tuple(c for c in turn.checks if c.status != "error"))
         for turn in result.turns
     )
-    return _with(replace(result, turns=turns), Check("reply", "recording", "failed", reason))
-
-
-def _with(result: CaseResult, check: Check) -> CaseResult:
-    *earlier, last = result.turns
-    turns = (*earlier, replace(last, checks=(*last.checks, check)))
-    return replace(result, turns=turns, status=status_of(turns))
+    return replace(result, turns=turns).with_check(Check("reply", "recording", "failed", reason))

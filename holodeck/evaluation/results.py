@@ -109,6 +109,15 @@ class CaseResult(Struct, frozen=True):
             place = f"turn {number}: " if len(self.turns) > 1 else ""
             yield from (place + problem for problem in turn.problems())
 
+    def checks(self) -> Iterator[Check]:
+        return (check for turn in self.turns for check in turn.checks)
+
+    def with_check(self, check: Check) -> "CaseResult":
+        """With one more check on its last turn, and the status that follows."""
+        *earlier, last = self.turns
+        turns = (*earlier, replace(last, checks=(*last.checks, check)))
+        return replace(self, turns=turns, status=status_of(turns))
+
 
 def over_runs(runs: Sequence[CaseResult]) -> CaseResult:
     if len(runs) == 1:

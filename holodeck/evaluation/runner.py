@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
@@ -14,14 +14,14 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.config import Agent
-from holodeck.config.cases import missing_files
-from holodeck.evaluation.case_run import Bench, run_case
+from holodeck.evaluation.case_run import UNSCORED, Bench, run_case, skipped_every_metric
 from holodeck.evaluation.graders import Graders
 from holodeck.evaluation.judges import Judges
 from holodeck.evaluation.metrics import Scorer
 from holodeck.evaluation.recorded import Recordings
 from holodeck.evaluation.results import CaseResult, Report, Summary, over_runs
 from holodeck.evaluation.selection import named_cases
+from holodeck.evaluation.tool_names import ToolNames
 from holodeck.evaluation.vetting import mistakes_in_cases, unknown_tools
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import Progress
@@ -34,11 +34,11 @@ async def run_tests(
     agent: Agent,
     *,
     timeout: float | None = None,
-    strict: bool = False,
     repeat: int = 1,
     record: str | os.PathLike[str] | None = None,
     replay: str | os.PathLike[str] | None = None,
     force_ingest: bool = False,
+    is_selection: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     on_start: Callable[[str], None] = lambda name: None,
     on_result: Callable[[CaseResult], None] = lambda result: None,
@@ -46,7 +46,8 @@ async def run_tests(
     """Raises if no case can run. `timeout` bounds each turn, verdict and grader, in seconds.
 
     `on_start` and `on_result` are told of each of a case's `repeat` runs. `record` names a folder
-    to keep the models' replies in, and `replay` one to take them from.
+    to keep the models' replies in, and `replay` one to take them from. If `is_selection`, the cases
+    are only some of the suite, and need not be ones to which its metrics apply.
     """
     if record and (replay or repeat > 1):
         raise ConfigError(
@@ -59,8 +60,7 @@ async def run_tests(
             f"{agent.name} has no test cases. Add `test_cases` or `test_cases_file` to its file."
         )
     # Better found before any tokens are spent.
-    missing = await to_thread.run_sync(missing_files, agent.test_cases)
-    _refuse([*missing, *mistakes_in_cases(agent, strict=strict)])
+    await to_thread.run_sync(_refuse, mistakes_in_cases(agent))
     if timeout:
         agent = _with_timeout(agent, timeout)
     started_at, started = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
@@ -83,7 +83,7 @@ async def run_tests(
         if recordings:
             await resources.enter_async_context(recordings.opened(force_ingest=force_ingest))
         startup = Startup(force_ingest, on_progress)
-        bench = await _open_bench(agent, timeout, strict, startup, resources)
+        bench = await _open_bench(agent, timeout, startup, resources)
         # Each worker frees its session's slot before it takes another, so none is ever refused.
         cap = bench.runtime.stats().max_sessions
         try:
@@ -93,13 +93,20 @@ async def run_tests(
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
     runs = [results[number] for number in sorted(results)]
+    if not is_selection and skipped_every_metric(runs):
+        runs = [
+            run.with_check(UNSCORED)
+            if run.status == "passed" and skipped_every_metric([run])
+            else run
+            for run in runs
+        ]
     cases = tuple(over_runs(runs[first :: len(named)]) for first in range(len(named)))
     model, seconds = f"{agent.model.provider}/{agent.model.name}", time.monotonic() - started
     return Report(agent.name, model, started_at, round(seconds, 3), Summary.of(cases), cases)
 
 
 async def _open_bench(
-    agent: Agent, timeout: float | None, strict: bool, startup: Startup, resources: AsyncExitStack
+    agent: Agent, timeout: float | None, startup: Startup, resources: AsyncExitStack
 ) -> Bench:
     runtime = Runtime(
         agent,
@@ -117,10 +124,9 @@ async def _open_bench(
     toolbox = cast(Toolbox, await runtime._models.toolbox())
     retrieval_tools = {name for name, tool in toolbox.tools.items() if tool.is_retrieval}
     scorer = Scorer(judges, Graders(agent.folder, toolbox.code, timeout))
-    if strict:
-        toolboxes = [cast(Toolbox, await member.models.toolbox()) for member in runtime._members]
-        _refuse(list(unknown_tools(agent, {name for each in toolboxes for name in each.tools})))
-    return Bench(runtime, scorer, retrieval_tools, timeout, strict)
+    team = {m.agent.name: cast(Toolbox, await m.models.toolbox()) for m in runtime._members}
+    _refuse(unknown_tools(agent, names := ToolNames(agent, team)))
+    return Bench(runtime, scorer, retrieval_tools, names, timeout)
 
 
 def _with_timeout(agent: Agent, seconds: float) -> Agent:
@@ -128,6 +134,6 @@ def _with_timeout(agent: Agent, seconds: float) -> Agent:
     return replace(agent, execution=replace(agent.execution, llm_timeout=seconds), team=team)
 
 
-def _refuse(mistakes: list[str]) -> None:
-    if mistakes:
-        raise ConfigError("\n".join(dict.fromkeys(mistakes)))
+def _refuse(mistakes: Iterable[str]) -> None:
+    if message := "\n".join(dict.fromkeys(mistakes)):
+        raise ConfigError(message)

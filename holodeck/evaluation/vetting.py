@@ -1,17 +1,16 @@
 """Finds the cases that could not do their job, before any tokens are spent on them."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from holodeck.config import Agent
-from holodeck.config.cases import AnyMetric, Case, Turn
+from holodeck.config.cases import AnyMetric, Case, ToolPattern, Turn
+from holodeck.config.private_files import PrivateFiles
 from holodeck.config.unknown_keys import hint
-from holodeck.evaluation.expected_tools import plain_name
+from holodeck.evaluation.metrics import reads_truth
 from holodeck.evaluation.selection import named_cases
+from holodeck.evaluation.tool_names import ToolNames
 from holodeck.messages.errors import InvalidRequestError
 from holodeck.messages.keys import check_id
-
-_CLAUDES_OWN = re.compile(r"([A-Z][a-z]+)+")
 
 
 def metrics_for(agent: Agent, case: Case, turn: Turn) -> Sequence[AnyMetric]:
@@ -19,39 +18,69 @@ def metrics_for(agent: Agent, case: Case, turn: Turn) -> Sequence[AnyMetric]:
     return [each for each in next(level for level in levels if level is not None) if each.enabled]
 
 
-def mistakes_in_cases(agent: Agent, *, strict: bool) -> Iterator[str]:
-    team = [agent.name, *agent.team] if agent.team else []
+def mistakes_in_cases(agent: Agent) -> Iterator[str]:
+    """This blocks."""
+    private = PrivateFiles(agent)
     for case in named_cases(agent):
-        try:
-            check_id(case.owner or "default", "Its owner")
-        except InvalidRequestError as error:
-            yield f"Case {case.name}: {error}"
-        for name in dict.fromkeys(_agents_named(case)):
-            if name not in team:
-                advice = f"Its agents are {', '.join(team)}." if team else "It has no team."
-                yield f"Case {case.name}: {name} is no agent of {agent.name}'s team. {advice}"
-        if strict and not _checks_something(agent, case):
-            yield (
-                f"Case {case.name} checks nothing. Give it `expected_tools`, `forbidden_tools`, a "
-                "limit or `evaluations`. Only a metric reads its `ground_truth`."
-            )
+        for mistake in (*_mistakes(agent, case), *_unusable_files(case, private)):
+            yield f"Case {case.name}: {mistake}"
 
 
-def unknown_tools(agent: Agent, offered: Collection[str]) -> Iterator[str]:
-    """A ban on a tool that is not there would pass for ever."""
-    models = [m for a in (agent, *agent.team.values()) for m in (a.model, *a.model.fallback)]
-    has_claude = any(model.provider == "anthropic" for model in models)
+def _unusable_files(case: Case, private: PrivateFiles) -> Iterator[str]:
+    for path in filter(None, (file.path for turn in (case, *case.turns) for file in turn.files)):
+        if not path.is_file():
+            yield f"its file, {path}, does not exist."
+        elif private.holds_secrets(path):
+            yield f"its file, {path}, may hold your keys, so it is not sent to a model."
+
+
+def _mistakes(agent: Agent, case: Case) -> Iterator[str]:
+    try:
+        check_id(case.owner or "default", "Its owner")
+    except InvalidRequestError as error:
+        yield str(error)
+    team = [agent.name, *agent.team] if agent.team else []
+    for name in dict.fromkeys(_agents_named(case)):
+        if name not in team:
+            advice = f"Its agents are {', '.join(team)}." if team else "It has no team."
+            yield f"{name} is no agent of {agent.name}'s team. {advice}"
+    turns = case.turns or (case,)
+    judged = [turn for turn in turns if turn.ground_truth is not None]
+    if case.turns and case.ground_truth is not None:
+        if turns[-1].ground_truth is not None:
+            yield "its last turn has a `ground_truth` of its own. Keep one of the two."
+        judged.append(turns[-1])
+    if not all(any(map(reads_truth, metrics_for(agent, case, turn))) for turn in judged):
+        yield (
+            "no metric reads its `ground_truth`. Add one, such as `evaluations: [{type: standard, "
+            "metric: equality}]` or a geval with `expected_output` in its `evaluation_params`."
+        )
+    elif not _checks_something(agent, case):
+        yield "it checks nothing. Give it `expected_tools`, `forbidden_tools` or `evaluations`."
+
+
+def unknown_tools(agent: Agent, names: ToolNames) -> Iterator[str]:
+    """A ban on a tool or an argument that is not there would pass for ever."""
     for case in named_cases(agent):
         for turn in (case, *case.turns):
             approved = turn.approve if isinstance(turn.approve, tuple) else ()
-            for key, tools in {
-                "forbidden_tools": turn.forbidden_tools,
-                "approve": approved,
-            }.items():
-                for name in (plain_name(t if isinstance(t, str) else t.name) for t in tools):
-                    if not (name in offered or (has_claude and _CLAUDES_OWN.fullmatch(name))):
-                        advice = hint(name, offered)
-                        yield f"Case {case.name}: {key}: no tool is named {name}.{advice}"
+            for key, tools in [("forbidden_tools", turn.forbidden_tools), ("approve", approved)]:
+                for tool in tools:
+                    pattern = ToolPattern(name=tool) if isinstance(tool, str) else tool
+                    if mistake := _never_matches(pattern, names):
+                        yield f"Case {case.name}: {key}: {mistake}"
+
+
+def _never_matches(pattern: ToolPattern, names: ToolNames) -> str | None:
+    if pattern.name not in (known := names.known(pattern.agent)):
+        return f"no tool is named {pattern.name}.{hint(pattern.name, known)}"
+    schemas = [tool.parameters for tool in names.tools(pattern.name, pattern.agent)]
+    if not schemas or any("properties" not in s or s.get("additionalProperties") for s in schemas):
+        return None  # It may take any argument.
+    arguments = {name for schema in schemas for name in schema["properties"]}
+    for name in pattern.args.keys() - arguments:
+        return f"{pattern.name} has no argument named {name}.{hint(name, arguments)}"
+    return None
 
 
 def _agents_named(case: Case) -> Iterator[str]:

@@ -200,7 +200,11 @@ def test_what_a_tool_prints_has_no_secret_and_no_escape(write_agent, command):
 
         def look(): ...
     """
-    done = holodeck(command, write_agent(functions=tool, test_cases=[{"input": "Hi"}]), stdin="Hi")
+    done = holodeck(
+        command,
+        write_agent(functions=tool, test_cases=[{"input": "Hi", "max_seconds": 600}]),
+        stdin="Hi",
+    )
     assert "Using [redacted]" in done.stderr
 
 

@@ -107,6 +107,15 @@ def test_check_allows_warnings_and_calls_no_model(write_agent, model, monkeypatc
     assert (done.returncode, model.requests) == (0, [])
     assert "no effect in this runtime: deployment" in done.stderr
     assert "Warning: OPENAI_API_KEY is not set" in done.stderr
+    done = holodeck("check", agent, "--strict")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Error: OPENAI_API_KEY is not set" in done.stderr
+
+
+def test_check_warns_of_a_case_that_test_would_refuse(write_agent):
+    done = holodeck("check", write_agent(test_cases=[{"input": "Hi"}]))
+    assert (done.returncode, "Warning: Case #1 Hi: it checks nothing" in done.stderr) == (0, True)
+    assert holodeck("check", write_agent(), "--strict").returncode == 0
 
 
 def test_check_fails_on_a_tool_that_does_not_import(write_agent):

@@ -59,6 +59,7 @@ def test_an_agent_that_fails_or_cannot_start_exits_3(holodeck, write_agent, mode
     [
         ([], [], "has no test cases"),
         ([{"name": "mute"}], [], "input: is missing"),
+        ([{"input": "2 + 2?", "ground_truth": "4"}], [], "no metric reads its `ground_truth`"),
         ([GOOD], ["--output", "report.pdf"], "names no format"),
         ([GOOD], ["--output", ".", "--format", "json"], "is a folder"),
         ([GOOD], ["--limit", "0"], "limit"),
@@ -72,6 +73,19 @@ def test_a_mistake_exits_2_before_any_case_runs(holodeck, write_agent, model, ca
     assert cause in err
 
 
+def test_strict_makes_a_warning_an_error(holodeck, write_agent, model):
+    path = write_agent(test_cases=[GOOD], deployment={"port": 80})
+    code, _, err = holodeck(path, "--strict", "-q")
+    assert (code, "no effect in this runtime" in err, model.requests) == (2, True, [])
+    assert holodeck(path)[0] == holodeck(write_agent(test_cases=[GOOD]), "--strict")[0] == 0
+
+    model.reply(Call("ping"))
+    case = {"input": "Go", "max_seconds": 600}
+    path = write_agent(test_cases=[case], functions="def ping(): raise ValueError")
+    code, out, err = holodeck(path, "--strict")
+    assert (code, "1 passed" in out, "Error: The tool ping failed" in err) == (2, True, True)
+
+
 def test_run_is_optional_and_the_agent_defaults(holodeck, write_agent, monkeypatch):
     path = write_agent(test_cases=[GOOD, BAD])
     assert holodeck("run", path, "-n", 1)[0] == 0
@@ -81,7 +95,7 @@ def test_run_is_optional_and_the_agent_defaults(holodeck, write_agent, monkeypat
 
 
 def test_it_shows_progress_a_table_and_reasons(holodeck, write_agent):
-    path = write_agent(test_cases=[GOOD, BAD, {"input": "Anything"}])
+    path = write_agent(test_cases=[GOOD, BAD, {"input": "Anything", "max_seconds": 600}])
     _, out, err = holodeck(path)
     assert err.splitlines() == [
         "[1/3] passed: good",
@@ -89,7 +103,6 @@ def test_it_shows_progress_a_table_and_reasons(holodeck, write_agent):
         "[3/3] passed: #3 Anything",
     ]
     assert "✓ equality 1.00" in out
-    assert "nothing was checked" in out
     assert "Expected 'Bonjour', but got 'You said: Hi'." in out
     assert "You said: Anything" not in out
     assert "You said: Anything" in holodeck(path, "-v")[1]

@@ -12,6 +12,10 @@ from tests.support.programs import program
 MENDED, BROKEN = GOOD | {"name": "bad"}, BAD | {"name": "good"}
 
 
+def asking(text):
+    return {"input": text, "max_seconds": 600}
+
+
 def priced(dollars):
     return {"price": {"input": dollars, "output": dollars}}
 
@@ -23,10 +27,10 @@ def run(request, write_agent):
 
 
 def test_keywords_pick_cases_and_keep_their_numbers(run):
-    cases = [BAD, GOOD, {"input": "Not so GOOD"}, {"input": "Other"}]
+    cases = [BAD, GOOD, *map(asking, ["Not so GOOD", "Other"])]
     _, out, _ = run(cases, "-k", "Good", "-k", "other", "-n", "2", "--format", "json")
     assert [case["name"] for case in json.loads(out)["cases"]] == ["good", "#3 Not so GOOD"]
-    _, out, _ = run([{"input": "Twin"}, GOOD, {"input": "Twin"}], "-k", "#3", "--format", "json")
+    _, out, _ = run([asking("Twin"), GOOD, asking("Twin")], "-k", "#3", "--format", "json")
     assert [case["name"] for case in json.loads(out)["cases"]] == ["#1 Twin", "#3 Twin"]
     code, _, err = run(cases, "-k", "absent")
     assert (code, "No case's name holds 'absent'" in err) == (2, True)
@@ -79,6 +83,19 @@ def test_a_lower_pass_rate_is_worse_than_a_report_of_the_first_release(run, mode
     unnamed = {"input": "Hi", "ground_truth": "You said: Hi", "evaluations": EQUALITY}
     code, out, _ = run([GOOD, unnamed], "-k", "#2", "--repeat", "2", "--compare", report)
     assert (code, "#2 Hi: passed → 1 of 2 passed" in out) == (1, True)
+
+
+def test_a_report_writes_times_and_small_prices_as_people_do(run, tmp_path):
+    run([GOOD], "--output", old := tmp_path / "old.json", model=priced(1))
+    report = json.loads(old.read_text()) | {"started_at": "2026-05-04T11:41:07+02:00"}
+    report["cases"][0]["turns"][0]["cost_usd"] = 0.00075
+    old.write_text(json.dumps(report))
+    files = [tmp_path / "r.html", tmp_path / "r.md"]
+    flags = [word for file in files for word in ("--output", file)]
+    _, out, _ = run([GOOD], "--compare", old, *flags, model=priced(1000))
+    for text in (out, *(file.read_text().replace("\\", "") for file in files)):
+        assert ("09:41 UTC on 4 May 2026" in text, "$0.00075 →" in text) == (True, True)
+        assert "+00:00" not in text
 
 
 @pytest.mark.parametrize("content", [None, b"", b"<html>", b'{"agent": 1}', b"\xff", b"[" * 10**5])

@@ -6,13 +6,24 @@ from holodeck import load_agent
 from holodeck.evaluation.runner import run_tests
 from tests.teams.conftest import team  # noqa: F401
 
+ANY_REPLY = {"max_seconds": 600}
+
+
+def checked(case):
+    keys = {key for turn in (case, *case.get("turns", ())) for key in turn}
+    return case | ANY_REPLY if keys <= {"name", "input", "turns", "files"} else case
+
 
 @pytest.fixture
 def run(write_agent):
-    """Runs test cases on an agent with the given sections, and gives their results."""
+    """Runs test cases on an agent with the given sections, and gives their results.
+
+    A case that has only its messages gets a check that any reply passes.
+    """
 
     async def run(*cases, provider="openai", timeout=None, **sections):
-        agent = load_agent(write_agent(provider, test_cases=list(cases), **sections))
+        cases = [case if "evaluations" in sections else checked(case) for case in cases]
+        agent = load_agent(write_agent(provider, test_cases=cases, **sections))
         return (await run_tests(agent, timeout=timeout)).cases
 
     return run
@@ -26,9 +37,10 @@ def check(run, model):
         model.reply(reply)
         if verdict is not None:
             model.reply(verdict if isinstance(verdict, str) else json.dumps(verdict))
-        case = {"input": "The question", "evaluations": [metric]} | keys
+        # Some metric must read a ground truth, and this one asks no model.
+        reader = [{"type": "standard", "metric": "equality"}] * ("ground_truth" in keys)
+        case = {"input": "The question", "evaluations": [metric, *reader]} | keys
         (result,) = await run(case, provider=provider)
-        (outcome,) = result.turns[0].checks
-        return outcome
+        return next(check for check in result.checks() if check.kind == "metric")
 
     return check

@@ -1,17 +1,21 @@
 import pytest
 
 from holodeck.config.cases import ExpectedTool
-from holodeck.evaluation.expected_tools import check_tool
+from holodeck.evaluation import expected_tools
 from holodeck.evaluation.grading import ToolInvocation
+
+
+class OwnNames:
+    def functions(self, name, agent):
+        return {name}
+
+
+def check_tool(expected, calls):
+    return expected_tools.check_tool(expected, calls, OwnNames())
 
 
 def calls(*arguments):
     return [ToolInvocation("get_order", each) for each in arguments]
-
-
-@pytest.mark.parametrize("name", ["get_order", "order", "mcp__holodeck_tools__get_order"])
-def test_a_name_matches_a_called_tool_that_contains_it(name):
-    assert check_tool(name, calls({})).status == "passed"
 
 
 def test_a_failure_says_what_was_called_instead():
@@ -47,17 +51,17 @@ def test_a_failure_says_what_was_called_instead():
 )
 def test_an_argument_is_a_literal_or_fuzzy_or_a_regex(expected, actual, matches):
     check = check_tool(
-        ExpectedTool(name="order", args={"x": expected}), calls({"x": actual, "y": 0})
+        ExpectedTool(name="get_order", args={"x": expected}), calls({"x": actual, "y": 0})
     )
     assert (check.status == "passed") is matches
 
 
 def test_a_missing_argument_is_not_null():
-    check = check_tool(ExpectedTool(name="order", args={"x": None}), calls({"y": 1}))
+    check = check_tool(ExpectedTool(name="get_order", args={"x": None}), calls({"y": 1}))
     assert check.reason == 'Expected the arguments {"x": null}, but got {"y": 1}.'
 
 
 def test_count_is_a_minimum_of_matching_calls():
-    expected = ExpectedTool(name="order", args={"x": 1}, count=2)
+    expected = ExpectedTool(name="get_order", args={"x": 1}, count=2)
     assert check_tool(expected, calls({"x": 1}, {"x": 2})).status == "failed"
     assert check_tool(expected, calls(*[{"x": 1}] * 3)).status == "passed"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from holodeck import Caller, File, Message, Runtime, ToolCall, Transcript, TurnRecord, load_agent
 from holodeck.evaluation import as_test_case, run_tests
+from tests.attachments import samples
 from tests.conftest import KEY
 from tests.support.model import Refuse
 from tests.teams.scripts import agent, ask, calls, note, pay
@@ -48,25 +49,42 @@ async def test_a_teams_conversation_becomes_a_case_that_guards_it(team, provider
 
     (tmp_path / "cases.yaml").write_text(text)
     team.add("top", calls(ask("billing")), test_cases_file="cases.yaml", **keys)
-    assert list((await run_tests(load_agent(path), strict=True)).cases[0].problems()) == []
+    assert list((await run_tests(load_agent(path))).cases[0].problems()) == []
     team.add("billing", calls(pay("8")))
-    assert (await run_tests(load_agent(path), strict=True)).summary.failed == 1
+    assert (await run_tests(load_agent(path))).summary.failed == 1
 
 
-async def test_a_failed_turn_has_no_truth_and_files_and_secrets_stay_out(
-    write_agent, model, capsys
-):
+async def test_a_failed_turn_has_no_truth_and_secrets_stay_out(write_agent, model, capsys):
     async with Runtime(path := write_agent()) as runtime:
-        await runtime.session("s").send(f"Is {KEY} right?", files=[File("a.txt", b"Private")])
+        await runtime.session("s").send(f"Is {KEY} right?")
         model.reply(Refuse(400, "No"))
         with pytest.raises(Exception, match="No"):
             await runtime.session("s").send("And now?")
-    out, err = await printed(capsys, path)
-    (case,) = yaml.safe_load(out)
+    (case,) = yaml.safe_load((await printed(capsys, path)).out)
     assert case["turns"][0]["input"] == "Is [redacted] right?"
-    assert (case["turns"][0]["files"], "a.txt" in err) == ([{"path": "a.txt"}], True)
     assert case["turns"][1] == {"input": "And now?"}
     assert case["evaluations"][0]["type"] == "geval"
+
+
+async def test_a_case_gets_the_stored_attachments_whatever_their_names(
+    write_agent, model, capsys, tmp_path
+):
+    (tmp_path / ".env").write_text("MINE=operator\n")
+    names = [".env", "../../agent.yaml", "/etc/hosts", "~/.ssh/id", "${MINE}", "a.csv", "a.csv"]
+    files = [File(name, f"upload {number} {KEY}".encode()) for number, name in enumerate(names)]
+    files += [File("tools.py", samples.image()), File("a.pdf", samples.pdf("Findings"))]
+    async with Runtime(path := write_agent(execution={"file_timeout": 150})) as runtime:
+        await runtime.session("s").send("Read these", files=files)
+    (tmp_path / "cases.yaml").write_text((await printed(capsys, path)).out)
+    loaded = load_agent(write_agent(test_cases_file="cases.yaml"))
+    saved = [file.path for file in loaded.test_cases[0].files]
+    assert {file.parent.parent for file in saved} == {tmp_path / "test-attachments"}
+    model.requests.clear()
+    await run_tests(loaded)
+    (message,) = model.requests[0].messages
+    wanted = [*(f"upload {number} [redacted]" for number in range(len(names))), "Findings"]
+    assert [text for text in wanted if text not in message["text"]] == []
+    assert (len(message["images"]), "operator" in message["text"]) == (1, False)
 
 
 TRICKY = ["${OPENAI_API_KEY}", "$${A}", "${A:-b}", "1e5", "TRUE", "null", "~", "<<", "007", " a\n"]

@@ -129,7 +129,7 @@ async def test_no_claims_are_faithful_but_an_empty_reply_is_not(check, run, mode
     assert (await check(rag("faithfulness"), "I do not know.", verdicts(), **FULL)).score == 1
     model.reply(Call("look"))  # Without a tool's result before it, an empty reply fails its turn.
     model.reply(" ")
-    case = {"input": "Hi", "evaluations": [rag("faithfulness")]} | FULL
+    case = {"input": "Hi", "evaluations": [rag("faithfulness")], "retrieval_context": ["one"]}
     (result,) = await run(case, functions="def look(): ...")
     assert [outcome.score for outcome in result.turns[0].checks] == [0]
 

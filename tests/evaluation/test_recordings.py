@@ -11,6 +11,7 @@ import pytest
 from holodeck import ConfigError, load_agent
 from holodeck.evaluation import run_tests
 from tests.conftest import KEY
+from tests.evaluation.conftest import checked
 from tests.support.gemini_wire import GeminiWire
 from tests.support.model import Call, Finish, Refuse, Think
 from tests.support.ports import free_port
@@ -27,6 +28,17 @@ TOOLS = '''
 '''
 GEVAL = {"type": "geval", "name": "tone", "criteria": "Is polite"}
 HELLO = {"name": "hello", "input": "Hi"}
+
+
+@pytest.fixture
+def write_agent(write_agent):
+    """A case that has only its messages gets a check that any reply passes."""
+
+    def write(*arguments, test_cases=(), **sections):
+        cases = [case if "evaluations" in sections else checked(case) for case in test_cases]
+        return write_agent(*arguments, test_cases=cases, **sections)
+
+    return write
 
 
 @pytest.fixture
@@ -69,10 +81,10 @@ def replay(tapes, offline):
 
 def outcome(case):
     turns = [
-        (t.response, t.reasoning, t.tool_calls, t.tokens_used, t.finish_reason, t.parsed, t.checks)
+        (t.response, t.reasoning, t.tool_calls, t.tokens_used, t.finish_reason, t.parsed)
         for t in case.turns
     ]
-    return case.status, turns
+    return case.status, turns, [check for check in case.checks() if check.name != "time"]
 
 
 async def test_tools_and_checks_run_on_the_recorded_replies(
@@ -184,7 +196,7 @@ async def test_a_team_on_both_backends_is_replayed_through_an_approval(team, rec
 
     team.add("billing", calling("pay", {"ticket": "t1"}), on="anthropic")
     tools = [{"name": "billing", "type": "agent", "description": "Pays", "file": "billing.yaml"}]
-    cases = [{"input": "Pay", "approve": ["pay"]}]
+    cases = [{"input": "Pay", "approve": ["pay"], "expected_tools": ["pay"]}]
     path = team.add(
         "desk", calling("billing", {"message": "Pay t1"}), tools=tools, test_cases=cases
     )
@@ -210,7 +222,7 @@ async def test_a_repaired_answer_and_a_cut_one_come_out_the_same(
     (live,) = await record(path := write_agent(provider, test_cases=[HELLO]))
     for case in live, *await replay(path):
         (turn,) = case.turns
-        assert (turn.response, turn.finish_reason, len(turn.checks)) == ("It is", "length", 1)
+        assert (turn.response, turn.finish_reason, len(turn.checks)) == ("It is", "length", 2)
 
 
 async def test_claudes_own_tools_and_subagents_run_in_a_copy_of_the_project(
@@ -286,7 +298,7 @@ async def test_a_summary_may_be_of_other_results(write_agent, model, record, rep
 
 async def test_a_replayed_call_finds_the_fact_that_it_names(write_agent, model, record, replay):
     def answer(request):
-        if not (results := request.texts("tool")):
+        if len(results := request.texts("tool")) in (0, 2):
             return [Call("notes", {"action": "keep", "fact": "Likes tea."})]
         if found := re.search(r"the id (\w+)", results[-1]):
             return [Call("notes", {"action": "forget", "id": found[1]})]
@@ -295,7 +307,8 @@ async def test_a_replayed_call_finds_the_fact_that_it_names(write_agent, model, 
     model.otherwise = answer
     path = write_agent(tools=[{"name": "notes", "type": "memory"}], test_cases=[HELLO])
     for (case,) in (await record(path), await replay(path)):
-        assert case.turns[0].tool_calls[-1].result == "Forgotten."
+        results = [call.result for call in case.turns[0].tool_calls]
+        assert results == [results[0], "Forgotten."] * 2  # It is kept again, under the same id.
 
 
 async def test_a_failed_request_leaves_the_old_recording(write_agent, model, record, replay):

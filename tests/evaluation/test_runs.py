@@ -31,7 +31,7 @@ async def test_the_nearest_list_of_metrics_holds(run):
     turns = [
         {"input": "a", "ground_truth": "You said: a"},
         {"input": "b"},
-        {"input": "c", "ground_truth": "wrong", "evaluations": []},
+        {"input": "c", "evaluations": []},
         {"input": "d"},
     ]
     rouge = {"type": "standard", "metric": "rouge"}
@@ -41,8 +41,8 @@ async def test_the_nearest_list_of_metrics_holds(run):
         evaluations={"metrics": [EQUALITY]},
     )
     assert statuses(inheriting) == [["passed"], ["skipped"], [], ["failed"]]
-    assert statuses(own) == [["reported"]]
-    assert (inheriting.status, own.status) == ("failed", "passed")
+    assert statuses(own) == [["reported", "error"]]
+    assert (inheriting.status, own.status) == ("failed", "evaluation_error")
 
 
 async def test_a_turn_expects_its_own_calls_and_a_case_those_of_any_turn(run, model):
@@ -178,7 +178,7 @@ async def test_cut_reply_fails_its_case_and_a_refusal_is_only_reported(run, mode
     assert (cut.status, "model.max_tokens" in next(cut.problems())) == ("failed", True)
     [turn] = refused.turns
     assert (refused.status, turn.finish_reason) == ("passed", "refusal")
-    assert [check.status for check in turn.checks] == ["reported"]
+    assert [check.status for check in turn.checks] == ["reported", "passed"]
 
 
 async def test_structured_reply_is_compared_by_value(run, model):

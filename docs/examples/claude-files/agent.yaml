@@ -1,7 +1,7 @@
 # A Claude agent that reads and writes the files in workspace/, and nothing outside it.
 #
 #   holodeck chat                  # with ANTHROPIC_API_KEY set
-#   holodeck test --strict
+#   holodeck test
 name: minutes
 description: Keeps the list of actions from a team's meetings
 

@@ -1,8 +1,8 @@
 # Customer support that answers from the documents in handbook/. Put your own there.
 #
 #   holodeck chat                  # with OPENAI_API_KEY set
-#   holodeck test --strict
-#   PROVIDER=anthropic MODEL=claude-sonnet-5-5 holodeck test --strict
+#   holodeck test
+#   PROVIDER=anthropic MODEL=claude-sonnet-5-5 holodeck test
 name: support
 description: Answers a bicycle shop's customers from its handbook
 

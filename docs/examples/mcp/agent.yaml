@@ -3,8 +3,8 @@
 #
 #   ollama pull qwen3
 #   holodeck chat
-#   holodeck test --strict
-#   PROVIDER=openai MODEL=gpt-6.1-terra holodeck test --strict
+#   holodeck test
+#   PROVIDER=openai MODEL=gpt-6.1-terra holodeck test
 name: notes
 description: Finds answers in a team's notes
 

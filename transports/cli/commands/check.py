@@ -13,7 +13,7 @@ from transports.cli.loading import load
 from transports.cli.terminal.asides import prints_aside
 from transports.cli.terminal.console import out, write
 from transports.cli.terminal.progress import progress_display
-from transports.cli.terminal.reporting import reporting, show_warning
+from transports.cli.terminal.reporting import reporting, show_warning, warnings_as_errors
 from transports.cli.terminal.safe_text import safe
 from transports.cli.terminal.wording import count
 
@@ -26,31 +26,36 @@ def check(
     live: Annotated[
         bool, Parameter(help="Also send each model one small turn, and say what works.")
     ] = False,
+    strict: Annotated[bool, Parameter(help="Make warnings errors.")] = False,
     debug: flags.Debug = False,
 ) -> int:
-    with reporting(debug=debug, failure=1):
+    with reporting(debug=debug, failure=1), warnings_as_errors(strict) as stop_if_warned:
         loaded = load(agent)
         with prints_aside():
             warnings = check_agent(loaded)
         for warning in warnings:
             show_warning(warning)
+        stop_if_warned()
         summary = (
             f"{agent} is valid: {loaded.name} on {loaded.model.name} ({loaded.model.provider}), "
             f"with {count(len(loaded.tools), 'tool')} "
             f"and {count(len(loaded.test_cases), 'test case')}."
         )
         write([Text(safe(summary))])
-        return _try_models(loaded) if live else 0
+        code = _try_models(loaded, strict=strict) if live else 0
+        stop_if_warned()
+        return code
 
 
-def _try_models(agent: Agent) -> int:
+def _try_models(agent: Agent, *, strict: bool) -> int:
     write([Text("Sending each model one small turn…", "dim")])
     with prints_aside(), progress_display() as on_progress:
         found = asyncio.run(check_live(agent, on_progress))
     for heading, findings in found.items():
         write([Text(f"\n{safe(heading)}", "bold")])
         _show(findings)
-    failures = sum(each.outcome == "fails" for findings in found.values() for each in findings)
+    failing = ("fails", "warns") if strict else ("fails",)
+    failures = sum(each.outcome in failing for findings in found.values() for each in findings)
     verdict = f"{count(failures, 'check')} failed." if failures else "The agent is ready."
     write([Text(f"\n{verdict}", "bold red" if failures else "bold green")])
     return 1 if failures else 0

@@ -63,7 +63,7 @@ def init(
             warnings = [str(error)]
         for warning in warnings:
             show_warning(warning)
-        commands = ("chat", "test --strict", "check --live")
+        commands = ("chat", "test", "check --live")
         steps = [Text(safe(f"  holodeck {each}{argument}"), "cyan") for each in commands]
         write([Text("\nTalk to it, run its test case, or see what works:"), *steps])
 

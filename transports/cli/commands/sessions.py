@@ -26,7 +26,6 @@ from transports.cli.commands.requests import show_requests
 from transports.cli.commands.store_commands import DEFAULTS, Options, iso_time, print_json, run
 from transports.cli.terminal import wording
 from transports.cli.terminal.console import err, out, write
-from transports.cli.terminal.reporting import show_warning
 from transports.cli.terminal.safe_text import safe
 
 _DAY = 24 * 60 * 60
@@ -98,7 +97,7 @@ def show(
         if requests or turn:
             show_requests(await session.requests(turn), as_json=options.json)
         elif as_test:
-            _print_case(runtime, transcript, owner)
+            _print_case(runtime, await session.transcript() or transcript, owner)
         elif options.json:
             turns = [_turn(turn) for turn in transcript.turns]
             pending = [
@@ -235,8 +234,8 @@ def _print_case(runtime: Runtime, transcript: Transcript, owner: str) -> None:
     # It is bound for the end of a UTF-8 file, whose last line may lack its newline.
     sys.stdout.buffer.write(f"\n{as_test_case(runtime.agent, transcript, owner)}".encode())
     sys.stdout.flush()
-    if names := [f.name for turn in transcript.turns if turn.message for f in turn.message.files]:
-        show_warning(f"The case needs these files beside the agent file: {', '.join(names)}.")
+    if any(turn.message and turn.message.files for turn in transcript.turns):
+        err.print(Text("The case's files were saved beside the agent file.", "dim"))
 
 
 def _rows(found: list[SessionInfo]) -> list[Text]:

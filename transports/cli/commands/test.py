@@ -18,7 +18,7 @@ from transports.cli.reports.formats import FORMAT_BY_SUFFIX, Format, render
 from transports.cli.reports.scoreboard import case_progress, show_report
 from transports.cli.terminal.asides import prints_aside
 from transports.cli.terminal.console import err, out
-from transports.cli.terminal.reporting import reporting
+from transports.cli.terminal.reporting import reporting, warnings_as_errors
 
 PASSED, FAILED, BAD_CONFIG, EXECUTION_ERROR, EVALUATION_ERROR = range(5)
 
@@ -31,9 +31,7 @@ def run(
     agent: flags.AgentPath = flags.DEFAULT_AGENT,
     /,
     *,
-    strict: Annotated[
-        bool, Parameter(help="Refuse cases that check nothing, and match tools exactly.")
-    ] = False,
+    strict: Annotated[bool, Parameter(help="Make warnings errors.")] = False,
     keyword: Annotated[
         tuple[str, ...],
         Parameter(
@@ -88,7 +86,12 @@ def run(
     Exit codes: 0 all passed, 1 some failed, 2 configuration error, 3 execution error,
     4 evaluation error.
     """
-    with reporting(debug=debug, quiet=quiet, bad_config=BAD_CONFIG, failure=EXECUTION_ERROR):
+    with (
+        reporting(
+            debug=debug, quiet=quiet and not strict, bad_config=BAD_CONFIG, failure=EXECUTION_ERROR
+        ),
+        warnings_as_errors(strict) as stop_if_warned,
+    ):
         files = {path: _format_of(path, format) for path in output}
         earlier = read_report(compare) if compare else None
         loaded = load(agent)
@@ -100,6 +103,7 @@ def run(
         loaded = select_cases(replace(loaded, execution=execution), keyword, limit)
         for path in files:
             _make_room_for(path)
+        stop_if_warned()
 
         runs = len(loaded.test_cases) * repeat
         with prints_aside(), case_progress(runs, quiet) as progress:
@@ -107,11 +111,11 @@ def run(
                 run_tests(
                     loaded,
                     timeout=timeout,
-                    strict=strict,
                     repeat=repeat,
                     record=record,
                     replay=replay,
                     force_ingest=force_ingest,
+                    is_selection=bool(keyword or limit),
                     on_progress=progress.on_step,
                     on_start=progress.on_start,
                     on_result=progress.on_result,
@@ -126,7 +130,9 @@ def run(
                 _write(report, format, None)
         finally:
             show_report(report, err if format and not output else out, verbose=verbose, quiet=quiet)
-        return _exit_code(report)
+        if (code := _exit_code(report)) == PASSED:
+            stop_if_warned()
+        return code
 
 
 def _format_of(output: Path, given: Format | None) -> Format:

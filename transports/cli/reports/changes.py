@@ -1,6 +1,8 @@
 """How a comparison of two test runs reads, in the terminal and in each report."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
 
 from holodeck.evaluation import Change, Comparison, Measures
 
@@ -19,7 +21,18 @@ def notable_changes(since: Comparison) -> list[tuple[str, str, str]]:
 
 def price(dollars: float) -> str:
     """A turn may cost a fraction of a cent, and two such must still differ."""
-    return f"${dollars:,.{2 if dollars >= 1 or not dollars else 4 if dollars >= 0.001 else 6}f}"
+    if 0 < dollars < 0.1:
+        return f"${Decimal(f'{dollars:.2g}'):f}"
+    return f"${dollars:,.2f}"
+
+
+def when(started_at: str) -> str:
+    """Such as `09:41 UTC on 4 May 2026`. A report is passed around, so it names its time zone."""
+    try:
+        moment = datetime.fromisoformat(started_at).astimezone(UTC)
+    except (ValueError, OverflowError):  # An earlier report may have been edited.
+        return started_at
+    return f"{moment:%H:%M} UTC on {moment.day} {moment:%B %Y}"
 
 
 def _news(change: Change) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 
 from holodeck.evaluation import CaseResult, Report, TurnResult
-from transports.cli.reports.changes import notable_changes
+from transports.cli.reports.changes import notable_changes, when
 from transports.cli.reports.html_report import html_report
 
 Format = Literal["json", "html", "markdown", "junit"]
@@ -40,7 +40,7 @@ def _markdown(report: Report) -> str:
     blocks = [
         f"# Tests of {_inline(report.agent)}",
         f"**{report.summary}** in {report.seconds:.1f} s, on {_inline(report.model)}, "
-        f"at {report.started_at}.",
+        f"at {when(report.started_at)}.",
         "| Case | Result | Seconds |\n|---|---|--:|\n"
         + "\n".join(
             f"| {_inline(case.name)} | {case.outcome} | {case.seconds:.1f} |"
@@ -48,7 +48,7 @@ def _markdown(report: Report) -> str:
         ),
     ]
     if since := report.comparison:
-        blocks.append(f"## Since {_inline(since.started_at)}: {since}")
+        blocks.append(f"## Since {_inline(when(since.started_at))}: {since}")
         rows = notable_changes(since)
         lines = [f"- **{_inline(name)}**, {word}: {_inline(detail)}" for name, word, detail in rows]
         blocks += ["\n".join(lines)] if lines else []

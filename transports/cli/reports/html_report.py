@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from holodeck.evaluation import CaseResult, Measures, Report, measures
-from transports.cli.reports.changes import notable_changes, price
+from transports.cli.reports.changes import notable_changes, price, when
 
 _LONGEST_TEXT = 20_000
 
@@ -53,7 +53,9 @@ def html_report(report: Report) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(cut=_cut, json=lambda value: json.dumps(value, ensure_ascii=False))
+    environment.filters.update(
+        cut=_cut, when=when, json=lambda value: json.dumps(value, ensure_ascii=False)
+    )
     source = (files("transports.cli.reports") / "report.html.jinja").read_text("utf-8")
     return environment.from_string(source).render(
         report=report,

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from holodeck.evaluation import CaseResult, Check, Comparison, Report, TurnResult, measures
-from transports.cli.reports.changes import notable_changes
+from transports.cli.reports.changes import notable_changes, when
 from transports.cli.terminal.console import err, out
 from transports.cli.terminal.progress import Steps
 from transports.cli.terminal.safe_text import safe
@@ -103,7 +103,9 @@ def _show_changes(since: Comparison, console: Console) -> None:
         line = Text.assemble((_one_line(name), "bold"), f": {_one_line(detail)}")
         grid.add_row(Text(word, _CHANGE_STYLES.get(word, "")), line)
     style = "bold red" if any(each.is_regression for each in since.changes) else "bold green"
-    console.print(Text.assemble(f"\nSince {_one_line(since.started_at)}: ", (str(since), style)))
+    console.print(
+        Text.assemble(f"\nSince {_one_line(when(since.started_at))}: ", (str(since), style))
+    )
     if grid.rows:
         console.print(Padding.indent(grid, 2))
 
@@ -142,8 +144,6 @@ def _checks(case: CaseResult) -> Text:
         note = " skipped" if worst.status == "skipped" else ""
         name = _one_line(worst.title)
         lines.append(Text.assemble(_mark(worst), f" {name}{score}", (note, "dim")))
-    if not lines and case.status == "passed":
-        return Text("nothing was checked", "dim")
     return Text("\n").join(lines)
 
 

@@ -23,6 +23,7 @@ from transports.cli.terminal.safe_text import safe
 _OURS = ("actors", "holodeck", "transports")
 _MISTAKES = (ConfigError, InvalidRequestError, NotFoundError, ForbiddenError, AlreadyDecidedError)
 _agents: list[Agent] = []
+_strict: list[list[str]] = []
 # The terminal wraps a line, so that a path or a command in it can be copied whole.
 _printers: list[Callable[[Text], None]] = [lambda line: err.print(line, soft_wrap=True)]
 
@@ -44,7 +45,27 @@ def show_error(message: str) -> None:
 
 
 def show_warning(message: str) -> None:
-    _show("Warning: ", "bold yellow", message)
+    if _strict:
+        _strict[-1].append(message)
+        show_error(message)
+    else:
+        _show("Warning: ", "bold yellow", message)
+
+
+@contextmanager
+def warnings_as_errors(strict: bool) -> Iterator[Callable[[], None]]:
+    """For `--strict`. It gives a function that raises if there has been a warning."""
+    warnings: list[str] = []
+
+    def stop_if_warned() -> None:
+        if warnings:
+            raise ConfigError("With --strict, a warning is an error.")
+
+    _strict[:] = [warnings] if strict else []
+    try:
+        yield stop_if_warned
+    finally:
+        _strict.clear()
 
 
 @contextmanager
