@@ -35,6 +35,10 @@ class Quirks(Struct, frozen=True):
 
 
 _SAMPLING = ("temperature", "top_p")
+_OPEN_MODELS = (
+    r"qwen|qwq|llama|gemma|stral|mixtral|deepseek|gpt-oss|\bphi|glm|kimi|minimax|granite|nemotron"
+    r"|hermes|olmo|smollm|\.gguf"
+)
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 # Each pattern is sought in "PROVIDER HOST MODEL", and a later row overrides an earlier one.
@@ -50,6 +54,8 @@ _TABLE: list[tuple[str, dict[str, Any]]] = [
             "reads_few_keywords": True,
         },
     ),
+    # vLLM, llama.cpp and LM Studio do the same, and only the model's name gives them away.
+    (rf"^openai \S* \S*({_OPEN_MODELS})\S*$", {"schema_blocks_tools": True}),
     # A deployment's name says nothing of its model.
     (r"^azure_openai ", {"thinks": True}),
     (r"[ /.](o[134]|gpt-[5-9])(\b|_)\S*$", {"left_out": _SAMPLING, "thinks": True}),

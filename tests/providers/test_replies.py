@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from holodeck import TokenUsage
+from holodeck.backends import BackendSessionError
 from holodeck.messages.exchange import Reasoning
 from holodeck.providers.apis.chat_reader import ChatReader
 from tests.providers.frames import call, delta, event, item
@@ -39,6 +40,14 @@ async def test_the_finish_reason(connect, model, api, steps, reason):
     model.reply(*steps)
     reply = await connect(api)()
     assert (reply.text, reply.finish_reason) == ("So", reason)
+
+
+async def test_a_reply_that_is_cut_while_thinking_does_not_blame_the_message(connect, model):
+    too_long = event(error={"code": 400, "message": "Token limit reached"})
+    model.reply(Think("Hm"), delta("length"), too_long)
+    with pytest.raises(BackendSessionError, match=r"limit reached.*max_tokens") as raised:
+        await connect()()
+    assert (type(raised.value), raised.value.retriable) == (BackendSessionError, True)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

@@ -6,7 +6,7 @@ import pytest
 
 from holodeck.backends import BackendSessionError
 from holodeck.messages.values import Attachment, Message
-from tests.support.model import Refuse
+from tests.support.model import Call, Refuse
 
 ALWAYS = {"model", "messages", "stream", "stream_options", "tools"}
 SAMPLED = {"temperature": 0, "top_p": 0.5}
@@ -58,7 +58,7 @@ async def test_every_api_takes_every_setting_and_an_image(connect, model, api):
 async def test_strict_mode_is_asked_for_only_where_the_schema_allows(
     connect, model, schema, strict
 ):
-    await connect(sections={"response_format": schema})()
+    await connect(sections={"response_format": schema}, name="gpt-4.1")()
     assert model.requests[0].body["response_format"]["json_schema"]["strict"] == strict
 
 
@@ -119,7 +119,7 @@ async def test_a_limit_of_tokens_is_renamed_rather_than_lost(connect, model):
 )
 async def test_a_refused_schema_moves_into_the_instructions(connect, model, said):
     model.reply(Refuse(400, said))
-    await connect(sections={"response_format": closed(total={"type": "number"})})()
+    await connect(sections={"response_format": closed(total={"type": "number"})}, name="own")()
     assert ['"total"' in request.system for request in model.requests] == [False, True]
 
 
@@ -158,3 +158,14 @@ async def test_reasoning_is_not_switched_off_for_want_of_a_level(connect, model)
     model.reply(Refuse(400, "`reasoning_effort` must be one of `none` or `default`"))
     await connect(sections={"openai": {"effort": "high"}})()
     assert [request.body.get("reasoning_effort") for request in model.requests] == ["high", None]
+
+
+@pytest.mark.parametrize(("name", "is_sent"), [("Qwen/Qwen3.5-27B", False), ("gpt-4.1", True)])
+async def test_a_schema_leaves_an_open_model_room_to_call_a_tool(connect, model, name, is_sent):
+    model.reply(Call("add", {"a": 1}))
+    schema = {"type": "object", "required": ["total"]}
+    reply = await connect(sections={"response_format": schema}, name=name)()
+
+    (request,) = model.requests
+    assert reply.calls == [("add", {"a": 1})]
+    assert ("response_format" in request.body, "total" in request.system) == (is_sent, not is_sent)

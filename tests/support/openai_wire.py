@@ -34,6 +34,11 @@ class OpenAIWire(Wire):
     def _is(self, pattern):
         return re.match(pattern, self.body["model"])
 
+    @property
+    def forbids_calls(self):
+        """vLLM, which names models as their repositories, turns a format into a grammar."""
+        return self._is("Qwen/") and "response_format" in self.body
+
     def check(self):
         body = self.body
         extra = () if self._is(r"gpt-|o\d|mistral") else _OTHER_PROVIDERS_FIELDS

@@ -152,7 +152,10 @@ class ChatReader(ReplyReader):
         # OpenRouter follows a cut reply with an error that says no more than that.
         cut = self._finish_reason == "length" and self.answering
         if (error := chunk.error or choice.error) and not cut:
-            raise RejectionError(None, error)
+            rejection = RejectionError(None, error)
+            if self._finish_reason == "length":  # Its code, 400, would blame the user's message.
+                rejection = RejectionError(None, f"{rejection} (Raise model.max_tokens.)")
+            raise rejection
         pieces = self._take_delta(choice.delta) if choice.delta else ()
         if choice.finish_reason and not cut:
             self._finish(choice.finish_reason)
