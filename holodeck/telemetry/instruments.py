@@ -24,6 +24,7 @@ _PROVIDER_NAMES = {
     "azure_openai": ("az.ai.openai", "azure.ai.openai"),
     "google": ("gcp.gemini",) * 2,
 }
+_CLOUD_NAMES = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai"}
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4.0**power for power in range(14)]
 
@@ -58,7 +59,7 @@ class Instruments:
         system, provider = _PROVIDER_NAMES.get(model.provider, (model.provider,) * 2)
         return {
             "gen_ai.system": system,
-            "gen_ai.provider.name": provider,
+            "gen_ai.provider.name": _CLOUD_NAMES.get(model.auth_provider or "", provider),
             "gen_ai.request.model": model.name,
         }
 
