@@ -14,10 +14,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from holodeck.backends.models import Models
-from holodeck.checks.offline import embeds
 from holodeck.checks.probe import Probe, http_status
 from holodeck.config import CURRENT_MODELS, redact, require_credentials
 from holodeck.config.credentials import VARIABLES
+from holodeck.config.embedding import embeds
 from holodeck.config.schema import Agent, Model, PromptTool, RetrievalTool, VectorstoreTool
 from holodeck.config.tools import Database
 from holodeck.messages.errors import BackendInitError, HoloDeckError, ProviderUnavailableError

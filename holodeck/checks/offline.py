@@ -15,11 +15,11 @@ from holodeck.config.cases import (
     StandardMetric,
 )
 from holodeck.config.credentials import require_credentials
+from holodeck.config.embedding import embeds
 from holodeck.config.programs import find_program, require_node, server_command
 from holodeck.config.schema import (
     Agent,
     AgentTool,
-    AnyTool,
     FunctionTool,
     HierarchicalTool,
     McpTool,
@@ -194,13 +194,6 @@ def _recovery_warnings(agent: Agent) -> Iterator[str]:
     if agent.execution.recovery != "resume":
         for tool in (tool for tool in agent.tools if tool.recovery):
             yield f"Tool {tool.name}: `recovery: rerun` needs `execution: {{recovery: resume}}`."
-
-
-def embeds(tool: AnyTool) -> bool:
-    """Whether the tool needs an embedding model."""
-    if isinstance(tool, HierarchicalTool):
-        return tool.search_mode != "keyword"
-    return isinstance(tool, VectorstoreTool)
 
 
 def _lacking(extra: str, module: str, purpose: str) -> Iterator[str]:

@@ -75,8 +75,10 @@ def _listings(model: Model) -> Iterator["ModelInfo"]:
     import genai_prices
 
     nothing = genai_prices.Usage(input_tokens=0, output_tokens=0)
-    # Bedrock's profiles are also named by an ARN, and the CLI's long context by `[1m]`.
-    name = model.name.removesuffix("[1m]").rpartition("inference-profile/")[2]
+    # Bedrock's profiles are also named by an ARN, the CLI's long context by `[1m]`, and Google's
+    # models by their path.
+    name = model.name.removesuffix("[1m]").removeprefix("models/")
+    name = name.rpartition("inference-profile/")[2]
     if model.endpoint:
         with suppress(LookupError):
             yield genai_prices.calc_price(nothing, name, provider_api_url=model.endpoint).model

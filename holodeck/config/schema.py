@@ -8,6 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from holodeck.config.cases import Case, Evaluations
+from holodeck.config.embedding import embeds, remote_embedding_model
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits as Limits
 from holodeck.config.observability import Observability
@@ -205,7 +206,12 @@ class Agent(Section, frozen=True, kw_only=True):
             models["history.model"] = self.history.model
         for key, first in list(models.items()):
             models |= {f"{key}.fallback[{n}]": model for n, model in enumerate(first.fallback)}
-        for key, model in models.items():
+        charged = [*models.items()]
+        for tool in filter(embeds, self.tools):
+            name = tool.embedding_model if isinstance(tool, VectorstoreTool) else None
+            if embedder := remote_embedding_model(self.model, self.embedding_provider, name):
+                charged.append(("embedding_provider", embedder))
+        for key, model in charged:
             if not pricing(model):
                 problem = f"a limit in dollars needs a price for {model.name!r} ({model.provider})"
                 advice = f"Give `{key}.price: {{input: 3, output: 15}}`"

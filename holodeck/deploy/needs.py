@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 
 from holodeck.attachments.document import DOCUMENT_TYPES
-from holodeck.checks.offline import embeds
 from holodeck.config import Agent, read_text
 from holodeck.config.credentials import variables_of
+from holodeck.config.embedding import embeds
 from holodeck.config.environment import read_variables, variables_in
 from holodeck.config.schema import AgentTool, McpTool, Model, PromptTool, RetrievalTool
 from holodeck.messages.errors import ConfigError

@@ -223,8 +223,9 @@ class ScriptedModel:
                 vector[zlib.crc32(word.strip(".,:;?!").encode()) % len(vector)] += 1
             row = {"object": "embedding", "embedding": vector}
             data.append(row if gemini else row | {"index": index})
-        usage = {"prompt_tokens": 1, "total_tokens": 1}
-        return web.json_response({"data": data, "model": body["model"], "usage": usage})
+        words = sum(len(text.split()) for text in texts)
+        usage = {} if gemini else {"usage": {"prompt_tokens": words, "total_tokens": words}}
+        return web.json_response({"data": data, "model": body["model"], **usage})
 
 
 def _refuse_for(objection):

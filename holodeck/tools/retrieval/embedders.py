@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import math
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -14,19 +15,21 @@ import msgspec
 import numpy as np
 from anyio import to_thread
 from msgspec import Struct
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from holodeck.config import redact, require_credentials
+from holodeck.config.embedding import remote_embedding_model
 from holodeck.config.model_names import EMBEDDING_MODELS
 from holodeck.config.schema import Agent, Model
 from holodeck.messages.errors import BackendError, BackendInitError, ConfigError
+from holodeck.messages.values import TokenUsage
 from holodeck.providers.local import child
 from holodeck.recordings.tape import Deck, current_deck
 from holodeck.system import extras
 from holodeck.system.startup import Startup
 from holodeck.tools.retrieval import splitting
 from holodeck.tools.retrieval.taped import taped
+from holodeck.tools.scope import turn_scope
 from holodeck.tools.threads import in_daemon_thread
 
 Vectors = NDArray[np.float32]
@@ -44,6 +47,8 @@ class Embedder(Struct, frozen=True):
     identity: str
     """Two embedders' vectors can be compared only if this is the same."""
     embed: Callable[[list[str]], Awaitable[Vectors]]
+    embed_query: Callable[[str], Awaitable[Vectors]]
+    """As `embed` for one text, and the turn that searches pays for it."""
     batch_size: int
     max_tokens: int
     scratch: Path | None = None
@@ -56,8 +61,14 @@ class _Embedding(Struct):
     index: int | None = None
 
 
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    total_tokens: int | None = None
+
+
 class _Reply(Struct):
     data: list[_Embedding]
+    usage: _Usage | None = None
 
 
 async def open_embedder(
@@ -68,10 +79,7 @@ async def open_embedder(
     exit_stack: AsyncExitStack,
 ) -> Embedder:
     chosen = agent.embedding_provider
-    model = chosen or agent.model
-    if model.provider in EMBEDDING_MODELS and model.provider != "local":
-        name = name or (chosen and chosen.name) or EMBEDDING_MODELS[model.provider]
-        model = replace(model, name=name, fallback=())
+    if model := remote_embedding_model(agent.model, chosen, name):
         if deck := current_deck.get():
             return await _taped(deck, model, dimensions, agent, exit_stack)
         return await _remote(model, dimensions, agent, exit_stack)
@@ -92,8 +100,14 @@ async def _taped(
     live = None if deck.is_replay else await _remote(model, dimensions, agent, exit_stack)
     name = f"{model.provider}/{model.name}" + (f"/{dimensions}" if dimensions else "")
     embed = taped(deck.vectors, name, live.embed if live else None)
+
+    async def embed_query(query: str) -> Vectors:
+        # A recording has no counts, and its replay must cost what it did.
+        await _charge(model, query, None)
+        return await embed([query])
+
     batch_size = live.batch_size if live else 1000
-    return Embedder(name, embed, batch_size, REMOTE_TOKENS, deck.vectors.scratch)
+    return Embedder(name, embed, embed_query, batch_size, REMOTE_TOKENS, deck.vectors.scratch)
 
 
 async def _remote(
@@ -104,7 +118,7 @@ async def _remote(
     client = await in_daemon_thread(lambda: module.EmbeddingsClient(model, agent))
     exit_stack.push_async_callback(client.close)
 
-    async def embed(texts: list[str]) -> Vectors:
+    async def request(texts: list[str]) -> tuple[Vectors, int | None]:
         if any(len(text) * 4 > REMOTE_TOKENS for text in texts):
             texts = await in_daemon_thread(
                 lambda: [splitting.beginning(text, REMOTE_TOKENS) for text in texts]
@@ -118,12 +132,28 @@ async def _remote(
             reason = f"Cannot embed with {model.name} on {model.provider}: {error}"
             raise BackendInitError(redact(agent, reason)[:1000]) from None
 
+    async def embed(texts: list[str]) -> Vectors:
+        return (await request(texts))[0]
+
+    async def embed_query(query: str) -> Vectors:
+        vectors, tokens = await request([query])
+        await _charge(model, query, tokens)
+        return vectors
+
     identity = f"{model.provider} {model.endpoint} {model.name} {dimensions}"
-    return Embedder(identity, embed, client.batch_size, REMOTE_TOKENS)
+    return Embedder(identity, embed, embed_query, client.batch_size, REMOTE_TOKENS)
 
 
-def _decode(body: bytes, count: int) -> Vectors:
-    items = msgspec.json.decode(body, type=_Reply).data
+async def _charge(model: Model, query: str, reported: int | None) -> None:
+    """Gemini reports no count, and the query is then taken at four characters a token."""
+    tokens = reported or math.ceil(len(query) / 4)
+    await turn_scope.get().spend(model, TokenUsage(tokens, 0, tokens))
+
+
+def _decode(body: bytes, count: int) -> tuple[Vectors, int | None]:
+    """The vectors, and the tokens that the provider has counted."""
+    reply = msgspec.json.decode(body, type=_Reply)
+    items, usage = reply.data, reply.usage or _Usage()
     if all(item.index is not None for item in items):  # Gemini gives none, and keeps the order.
         items.sort(key=lambda item: item.index or 0)
     rows = [
@@ -132,7 +162,7 @@ def _decode(body: bytes, count: int) -> Vectors:
     ]
     if len(rows) != count or not len(rows[0]):
         raise ValueError("the reply does not hold one vector for each text")
-    return _unit(rows)
+    return _unit(rows), usage.prompt_tokens or usage.total_tokens
 
 
 async def _local(name: str, agent: Agent, startup: Startup) -> Embedder:
@@ -161,7 +191,9 @@ async def _local(name: str, agent: Agent, startup: Startup) -> Embedder:
 
     loading = threading.Lock()
     await in_daemon_thread(lambda: engine(1))
-    return Embedder(f"local {entry['model']}", embed, 16, LOCAL_TOKENS)
+    return Embedder(
+        f"local {entry['model']}", embed, lambda query: embed([query]), 16, LOCAL_TOKENS
+    )
 
 
 def _catalogue_entry(name: str) -> dict[str, Any]:

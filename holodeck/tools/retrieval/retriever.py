@@ -70,7 +70,7 @@ class Retriever:
         """The best passages, the best first. Raises `BackendError` if it cannot search."""
         query = unicodedata.normalize("NFC", storable(query.strip()[:MAX_QUERY_CHARACTERS]))
         embedder = self._ingestion.embedder
-        vector = (await embedder.embed([query]))[0] if embedder else None
+        vector = (await embedder.embed_query(query))[0] if embedder else None
         try:
             await self._home.refresh()
             if not self._home.index.size:
