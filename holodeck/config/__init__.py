@@ -6,6 +6,7 @@ from holodeck.config.files import read_text
 from holodeck.config.json_schema import agent_file_schema
 from holodeck.config.loader import load_agent
 from holodeck.config.model_names import CURRENT_MODELS, Provider
+from holodeck.config.process_variables import process_variables
 from holodeck.config.schema import Agent, without_publishing
 from holodeck.config.secrets import redact
 
@@ -16,6 +17,7 @@ __all__ = [
     "agent_file_schema",
     "gather_variables",
     "load_agent",
+    "process_variables",
     "read_text",
     "redact",
     "require_credentials",

@@ -17,6 +17,7 @@ from msgspec.structs import asdict
 from holodeck.config import Agent
 from holodeck.config.environment import user_folder
 from holodeck.config.loader import load_with_settings
+from holodeck.config.process_variables import disagreement
 from holodeck.config.schema import McpTool
 from holodeck.config.settings import SETTINGS_NAMES
 from holodeck.deploy import needs, wheel
@@ -65,11 +66,13 @@ def write_context(
         settings = [each for each in (*agent.settings_files, *cases) if each in own.found]
         _refuse_typed_keys(own, settings)
         _refuse_users_settings(agent, file)
+        variables = needs.variables(agent, settings)
+        _refuse_two_values(agent, variables)
         folder = _cleared(folder or state_folder.create(agent.folder) / "deploy")
         _copy(own, folder / "agent")
         _write_runtime(folder / "runtime", image.extras)
         texts = {"Dockerfile": dockerfile(image), ".dockerignore": "*\n!agent\n!runtime\n"}
-        for name, text in (texts | _manifests(agent, tag, settings)).items():
+        for name, text in (texts | _manifests(agent, tag, variables)).items():
             (folder / name).write_text(text, "utf-8", newline="\n")
     warnings = [*own.warnings, *_warnings(agent)]
     ignored = sorted(os.path.relpath(path, agent.folder) for path in own.git_ignored)
@@ -147,8 +150,8 @@ def _write_runtime(folder: Path, extras: Sequence[str]) -> None:
     wheel.write_wheel(folder)
 
 
-def _manifests(agent: Agent, tag: str, settings: Sequence[Path]) -> dict[str, str]:
-    passed = "\n".join(f"      {json.dumps(name)}:" for name in needs.variables(agent, settings))
+def _manifests(agent: Agent, tag: str, variables: Sequence[str]) -> dict[str, str]:
+    passed = "\n".join(f"      {json.dumps(name)}:" for name in variables)
     slots = {"name": _plain_name(agent.name), "tag": tag, "variables": passed}
     templates = files("holodeck.deploy") / "templates"
     return {
@@ -164,6 +167,12 @@ def _refuse_typed_keys(own: AgentFiles, settings: Sequence[Path]) -> None:
         lines = (f"{place}: a key or a password is typed here." for place in places)
         advice = "Anyone with the image could read it. Write ${NAME}, and set that where it runs."
         raise ConfigError("\n".join([*lines, advice]))
+
+
+def _refuse_two_values(agent: Agent, variables: Sequence[str]) -> None:
+    if found := [*filter(None, (disagreement(name, needs.members(agent)) for name in variables))]:
+        advice = "A container has one environment. Give each value a name of its own."
+        raise ConfigError("\n".join([*found, advice]))
 
 
 def _refuse_users_settings(agent: Agent, file: Path) -> None:

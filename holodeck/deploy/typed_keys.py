@@ -12,6 +12,7 @@ _SCANNED = re.compile(r".*\.(py|ya?ml)|.*requirements.*\.txt", re.IGNORECASE)
 # How the keys of OpenAI and Anthropic, Google, GitHub and Slack begin.
 _KNOWN_KEY = re.compile(r"\b(sk-|AIza|gh[pousr]_|github_pat_|xox[abp]-)(?=[\w-]{0,50}\d)[\w-]{20}")
 _LOGIN = re.compile(r"https?://[^\s/:@]{0,200}:[^\s/@${}]{7,500}@")
+_PROSE = {"inline", "description", "template", "prompt", "message", "input", "ground_truth"}
 _DATA = {"parameters", "response_format", "expected_tools", "forbidden_tools", "turn_config"}
 """Sections whose keys are the user's own words."""
 
@@ -34,7 +35,9 @@ def _in_settings(node: Node, key: str, section: str = "") -> Iterator[str]:
     """Also in what the agent does not use, such as another provider's block."""
     if isinstance(node.value, str):
         text, _ = fill(node.value, {})  # What is left are the typed parts, and the defaults.
-        found = [*in_address(text)]
+        # In prose, such as instructions, `token=YOUR_TOKEN` is an example.
+        addresses = (word for word in text.split() if "://" in word)
+        found = [*in_address(" ".join(addresses) if key in _PROSE else text)]
         if key in ("api_key", "client_secret"):
             found.append(text.strip())
         elif section.endswith("headers"):

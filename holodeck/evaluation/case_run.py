@@ -15,7 +15,7 @@ from holodeck.config.cases import Case, Turn
 from holodeck.evaluation.case_turn import play
 from holodeck.evaluation.expectations import check_expectations
 from holodeck.evaluation.grading import GraderContext, ToolInvocation
-from holodeck.evaluation.metrics import Scorer
+from holodeck.evaluation.metrics import Scorer, reads_truth
 from holodeck.evaluation.redaction import redacted
 from holodeck.evaluation.results import CaseResult, Check, TurnResult, status_of
 from holodeck.evaluation.tool_names import ToolNames
@@ -34,6 +34,7 @@ _NOT_WHOLE: dict[FinishReason | None, Check] = {
     "refusal": Check("reply", "refusal", "reported", "The model or its provider refused."),
 }
 _UNCHECKED = Check("reply", "every check", "error", "Each was skipped, or has no threshold.")
+_UNREAD = Check("reply", "ground_truth", "error", "Each metric that reads it was skipped.")
 UNSCORED = Check("reply", "every metric", "error", "Each was skipped, so no reply was scored.")
 
 
@@ -117,10 +118,10 @@ def _turns(case: Case) -> list[Turn]:
 
 
 def _unproven(case: Case, outcome: CaseResult) -> Check | None:
-    """A metric of the agent's may be skipped, unless the case gives a truth to hold it to."""
+    """The agent's metrics may all be skipped in a case, but not those that it names itself."""
     if not any(check.status == "passed" for check in outcome.checks()):
         return _UNCHECKED
-    wants_score = any(t.evaluations or t.ground_truth is not None for t in (case, *case.turns))
+    wants_score = any(turn.evaluations for turn in (case, *case.turns))
     return UNSCORED if wants_score and skipped_every_metric([outcome]) else None
 
 
@@ -139,7 +140,12 @@ def _retrieved(calls: Sequence[ToolInvocation], bench: Bench) -> tuple[str, ...]
 async def _metrics(
     bench: Bench, case: Case, turn: Turn, context: GraderContext, earlier: Sequence[GraderContext]
 ) -> list[Check]:
-    return [
+    metrics = metrics_for(bench.runtime.agent, case, turn)
+    checks = [
         await bench.scorer.check(metric, context, earlier, inherited=turn.evaluations is None)
-        for metric in metrics_for(bench.runtime.agent, case, turn)
+        for metric in metrics
     ]
+    readers = (check for metric, check in zip(metrics, checks, strict=True) if reads_truth(metric))
+    if turn.ground_truth is not None and all(check.status == "skipped" for check in readers):
+        checks.append(_UNREAD)
+    return checks

@@ -139,6 +139,23 @@ def test_a_typed_key_stops_the_build(write_agent, tmp_path, name, text):
     assert not (tmp_path / ".holodeck/deploy").exists()
 
 
+def test_what_only_looks_like_a_key_is_built(write_agent):
+    env = {"MAX_TOKENS": "10000000", "API_KEY": "${SHOP_KEY:-}", "KEY_FILE": "/run/secrets/key"}
+    server = {"name": "m", "type": "mcp", "command": "python", "env": env}
+    prose = {
+        "inline": "Tell them to send api_key=YOUR_OWN_KEY. Ask for a task-number-1234567890123."
+    }
+    agent = write_agent(model={"api_key": "ollama"}, instructions=prose, tools=[server])
+    assert copied(build(agent)) == {"agent.yaml"}
+
+
+def test_a_team_cannot_bring_two_values_of_one_variable(write_agent, tmp_path):
+    lay(tmp_path, {".env": "SHOP_DB=first", "depot/.env": "SHOP_DB=second"})
+    write_agent(name="depot").rename(tmp_path / "depot/agent.yaml")
+    with pytest.raises(ConfigError, match="demo and depot differ on SHOP_DB"):
+        build(write_agent(tools=[{"name": "depot", "type": "agent", "file": "depot"}]))
+
+
 def test_an_image_has_the_exporter_and_git_where_they_are_needed(write_agent, tmp_path):
     context = build(write_agent())
     assert ("otel" in context.extras, context.programs) == (False, ["tini"])

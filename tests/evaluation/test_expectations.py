@@ -166,6 +166,16 @@ async def test_a_case_needs_whole_names_calls_that_work_and_a_check_that_ran(tea
     assert statuses == ["failed", "failed", "evaluation", "passed", "evaluation", "failed"]
 
 
+async def test_a_truth_is_not_passed_over_because_its_metric_was_skipped(run, model):
+    model.reply("Wrong")
+    model.reply('{"score": 10}')
+    recall = {"type": "rag", "metric_type": "contextual_recall"}
+    found = await run({"input": "Hi"} | TRUTH, evaluations={"metrics": [TONE, recall]})
+    assert problems(found) == [
+        ["ground_truth could not run: Each metric that reads it was skipped."]
+    ]
+
+
 async def test_a_run_whose_metrics_were_all_skipped_is_an_error(write_agent):
     cases = [{"input": "Hi"} | ANY_REPLY]
     path = write_agent(test_cases=cases, evaluations={"metrics": [EQUALITY, FAITHFUL]})

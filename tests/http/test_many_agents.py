@@ -66,7 +66,6 @@ def test_two_agents_share_a_port_a_store_and_keys_but_no_conversation(agents, mo
             with pytest.raises(NotFoundError, match="'gpt-6'"):
                 openai.chat.completions.create(model="gpt-6", messages=said)
     assert server.process.returncode == 0
-    assert "help desk see an earlier agent's REGION" in server.output
     assert not (desk.parent / ".holodeck/sessions.db").exists()
     with closing(sqlite3.connect(sales.parent / ".holodeck/sessions.db")) as store:
         assert "help desk" in "".join(store.iterdump())

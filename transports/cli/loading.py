@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from holodeck import Agent, load_agent
-from holodeck.config import without_publishing
-from transports.cli.terminal.reporting import hide_secrets_of, show_warning
+from holodeck.config import process_variables, without_publishing
+from transports.cli.terminal.reporting import hide_secrets_of
 
 
 def load(path: Path, *, publishes: bool = False) -> Agent:
@@ -30,14 +30,14 @@ class Loader:
         self._exported: dict[str, str] = {}
         self.agents = [*map(self._read, paths)]
         self._earlier: list[Agent] = []
-        self._export()
+        self._export(self.agents)
 
     def load_again(self, number: int) -> Agent:
         agent = self._read(self._paths[number])
         if agent != self.agents[number]:
             self._earlier.append(self.agents[number])  # It may go on running, with its secrets.
+            self._export([*self.agents[:number], agent, *self.agents[number + 1 :]])
             self.agents[number] = agent
-            self._export()
         return agent
 
     def _read(self, path: Path) -> Agent:
@@ -48,16 +48,9 @@ class Loader:
             return replace(agent, observability=replace(agent.observability, enabled=True))
         return agent
 
-    def _export(self) -> None:
-        hide_secrets_of(*self.agents, *self._earlier)
-        exported: dict[str, str] = {}
-        for agent in self.agents:
-            own = agent.environment.items()
-            if lost := [name for name, value in own if exported.setdefault(name, value) != value]:
-                show_warning(
-                    f"The Python tools of {agent.name} see an earlier agent's {', '.join(lost)}, "
-                    "since one process has one environment."
-                )
+    def _export(self, agents: Sequence[Agent]) -> None:
+        hide_secrets_of(*agents, *self._earlier)
+        exported = process_variables(agents)
         for name in self._exported.keys() - exported.keys():
             os.environ.pop(name, None)
         os.environ.update(exported)
