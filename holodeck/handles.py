@@ -24,7 +24,7 @@ from holodeck.messages.commands import (
 from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message
+from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message, paragraphs
 from holodeck.messages.views import ModelRequest, Reply, Transcript
 from holodeck.sessions import inputs, requests
 from holodeck.sessions.blobs import Contents
@@ -95,12 +95,14 @@ class Session:
         caller: Caller,
         *,
         attended: bool,
+        user: str | None,
     ) -> None:
         self._caller = caller
         self._runtime = runtime
         self._key = key
         self._history = history
         self._attended = attended
+        self._user = user
         self.id = key.id
 
     async def send(self, message: str, *, files: Sequence[FileSource] = ()) -> Reply:
@@ -135,9 +137,10 @@ class Session:
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
-        A `request_id` or `answers` that the session has had before give the earlier turn. `parent`
-        forks after that turn, or at `START`. `context`, `client_tools` and `response_format`, a
-        JSON Schema, hold for this turn alone. `state` replaces the conversation's.
+        A `request_id` or `answers` that the session has had before give the earlier turn, unless
+        the `request_id` came with another request, which is an error. `parent` forks after that
+        turn, or at `START`. `context`, `client_tools` and `response_format`, a JSON Schema, hold
+        for this turn alone. `state` replaces the conversation's.
         `replaces` forks beside that turn, with its files, and its text unless there is another.
         """
         if response_format is not None:
@@ -187,9 +190,9 @@ class Session:
         for turn in transcript.turns if transcript else ():
             if turn.message:
                 history.append({"role": "user", "content": turn.message.content})
-            text = "".join(reply.content for reply in turn.replies)
+            text = paragraphs(reply.content for reply in turn.replies)
             if history and history[-1]["role"] == "assistant":
-                history[-1]["content"] += text
+                history[-1]["content"] = paragraphs([history[-1]["content"], text])
             elif turn.replies:
                 history.append({"role": "assistant", "content": text})
         return history
@@ -262,7 +265,9 @@ class Session:
         )
 
     async def _submit(self, send: Send) -> Turn:
-        inputs.check_send(send := replace(send, caller=self._caller))
+        inputs.check_send(send := replace(send, caller=self._caller, user=self._user))
+        if send.request_id is not None:
+            send = replace(send, request_digest=await inputs.digest_of(send))
         send = self._runtime._prepared(send)
         stream = await self._runtime._host.send(send)
         self._history = ()

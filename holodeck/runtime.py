@@ -29,6 +29,7 @@ from holodeck.messages.views import (
     Erased,
     Fact,
     Health,
+    Pruned,
     Reply,
     SessionPage,
     Stats,
@@ -68,7 +69,7 @@ class Runtime:
 
     `store` is a path, `"memory"`, or a `postgresql://` or `nats://` URL; by default it is
     `HOLODECK_STORE`, or else `.holodeck/sessions.db` beside the agent file.
-    `max_messages` is how many of the latest user messages the model sees.
+    Past `max_messages` of the user's messages, the older turns are summarised.
     `on_progress` may be called from any thread. `kernel` is a `semantic_kernel.Kernel` of your own.
     Without `recover`, a turn that a dead process left is resumed only if its conversation is sent
     to or joined.
@@ -169,12 +170,14 @@ class Runtime:
         roles: Sequence[str] = (),
         claims: Mapping[str, Any] | None = None,
         token: str | None = None,
+        user: str | None = None,
     ) -> Session:
         """A handle on the named conversation, or on a new one. This does no I/O.
 
         `history` seeds a conversation that has never existed. Without `persist` it is kept in
         memory alone. Unless it is `attended`, a call that needs approval is denied. `roles`,
         `claims` and `token` are the owner's, for the tools of the turns that this handle starts.
+        `user` names one of several people behind the owner, who then has a memory of their own.
         """
         caller = checked_caller(Caller(owner, roles, claims or {}, token))
         key = Key(
@@ -183,7 +186,8 @@ class Runtime:
             str(ULID()) if id is None else check_id(id, "A session id"),
             "session" if persist else "unsaved",
         )
-        return Session(self, key, history or (), caller, attended=attended)
+        user = None if user is None else check_id(user, "A user")
+        return Session(self, key, history or (), caller, attended=attended, user=user)
 
     async def sessions(
         self, *, owner: str = "default", limit: int = 50, after: str | None = None
@@ -205,13 +209,15 @@ class Runtime:
         owner = check_id(owner, "An owner")
         return await search.search(self._store, self.agent.name, owner, query, limit, after)
 
-    async def memory(self, *, owner: str = "default") -> list[Fact]:
+    async def memory(self, *, owner: str = "default", user: str | None = None) -> list[Fact]:
         """What the agent remembers of an owner, the oldest fact first."""
-        return await self._services.recall.memory(check_id(owner, "An owner")).facts()
+        return await self._services.recall.memory(check_id(owner, "An owner"), user).facts()
 
-    async def forget(self, id: str | None = None, *, owner: str = "default") -> int:
+    async def forget(
+        self, id: str | None = None, *, owner: str = "default", user: str | None = None
+    ) -> int:
         """Delete one fact of an owner's `memory`, or else all. Counts those that there were."""
-        return await self._services.recall.memory(check_id(owner, "An owner")).forget(id)
+        return await self._services.recall.memory(check_id(owner, "An owner"), user).forget(id)
 
     async def erase(self, owner: str) -> Erased:
         """Delete an owner's conversations, files and memory, and cancel their turns."""
@@ -245,8 +251,8 @@ class Runtime:
         """Store a file for later turns. It is deleted with a conversation that uses it."""
         return await uploads.upload(file, self.agent, self._store, check_id(owner, "An owner"))
 
-    async def prune(self, older_than: float, *, owner: str | None = None) -> int:
-        """Delete conversations and uploads unused for so many seconds. Counts the conversations."""
+    async def prune(self, older_than: float, *, owner: str | None = None) -> Pruned:
+        """Delete conversations and uploads unused for so many seconds, but no waiting request."""
         cutoff = time.time() - older_than
         return await pruning.prune(self._store, self._host, self.agent.name, owner, cutoff)
 
@@ -286,8 +292,8 @@ class Runtime:
                 f"The name cannot change from {self.agent.name!r} to {agent.name!r} without a "
                 "restart, since conversations are stored under it."
             )
-        startup, window = replace(self._startup, force_ingest=False), self._max_messages
-        members = Members(Models(agent, startup, None, window), startup, window)
+        startup, most = replace(self._startup, force_ingest=False), self._max_messages
+        members = Members(Models(agent, startup, None, most), startup, most)
         try:
             await members.start()
             self._require_ready()

@@ -37,10 +37,9 @@ class Models:
         agent: Agent,
         startup: Startup,
         given: AgentBackend | None = None,
-        window: int | None = None,
+        max_messages: int | None = None,
         *,
         is_capped: bool = True,
-        summarises: bool = False,
     ) -> None:
         claude_follows = any(model.provider == "anthropic" for model in agent.model.fallback)
         if claude_follows and startup.kernel is not None:
@@ -53,14 +52,14 @@ class Models:
         self.holds_images = agent.model.provider != "anthropic"
         """Whether a session keeps its history's images in this process, rather than in its own."""
         self._startup = startup
-        self.history = agent.history
-        if agent.history and window:
-            self.history = replace(agent.history, max_messages=window)
-        self._window = None if agent.history else window
+        self.history = replace(
+            agent.history, max_messages=max_messages or agent.history.max_messages
+        )
+        self.is_given = given is not None
+        """An embedder's own backend has its own instructions and tools, whatever `agent` says."""
         self._context_window: asyncio.Future[int | None] | None = None
         self._summarisers: Models | None = None
         self._is_capped = is_capped
-        self._summarises = summarises
         self._fallbacks: dict[int, SharedBackend] = {}
         self._claude_slots = asyncio.Semaphore(agent.claude.max_concurrent_sessions)
 
@@ -83,8 +82,11 @@ class Models:
     def summarisers(self) -> "Models":
         """The model that writes the agent's summaries, and its fallbacks."""
         if not self._summarisers:
-            startup = replace(self._startup, kernel=None)
-            self._summarisers = Models(summary.writer_of(self.agents[0]), startup, summarises=True)
+            kernel = None if self.history.model else self._startup.kernel
+            startup = replace(self._startup, kernel=kernel, is_summariser=True)
+            self._summarisers = writers = Models(summary.writer_of(self.agents[0]), startup)
+            if self.is_given and not self.history.model:
+                writers.main, writers.is_given = self.main, True
         return self._summarisers
 
     async def context_window(self) -> int | None:
@@ -123,13 +125,12 @@ class Models:
             backend = await self._backend(number)
             if not any(isinstance(tool, MemoryTool) for tool in agent.tools):
                 state = replace(state, recalled="")
-            state = replace(state, window=self._window, is_summarised=self.history is not None)
             session = await backend.create_session(state)
             try:
                 used = checked(session, agent.response_format) if agent.response_format else session
                 if tape := current_tape.get():
                     used = TapedSession(
-                        used, tape, agent, state.recalled, is_summary=self._summarises
+                        used, tape, agent, state.recalled, is_summary=self._startup.is_summariser
                     )
                 yield used
             finally:

@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field
-from msgspec.structs import force_setattr
 
 from holodeck.messages.exchange import NOBODY_TO_ASK, Asking
 from holodeck.messages.exchange import Checkpoint as Checkpoint
@@ -72,25 +71,6 @@ class _Unattended:
         pass
 
 
-class _TwoMethodGate:
-    """Fits a caller's own gate that has only `admit(call, needs)` and `settle` to the protocol."""
-
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-
-    async def admit(
-        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
-    ) -> Verdict:
-        return await self._gate.admit(call, needs)
-
-    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult:
-        await self.settle(result := await work())
-        return result
-
-    async def settle(self, result: ToolResult) -> None:
-        await self._gate.settle(result)
-
-
 class TurnContext(Struct, frozen=True):
     """What a turn brings beside its text, which is empty when it goes on from its history."""
 
@@ -109,23 +89,15 @@ class TurnContext(Struct, frozen=True):
     take: Take | None = None
     """Where the built-in backends record their replies, or find them in a replay."""
 
-    def __post_init__(self) -> None:
-        if not hasattr(self.gate, "run"):
-            force_setattr(self, "gate", _TwoMethodGate(self.gate))
-
 
 class SessionState(Struct, frozen=True):
     history: Sequence[PastTurn] = ()
-    window: int | None = None
-    """How many user messages the model should see at most, the newest included."""
     on_lost: Callable[[], None] | None = None
     """To be called if the session's subprocess dies between turns."""
     taken_call_ids: Collection[str] = ()
     """Ids that no new call may have, beside those in the history: other branches have them."""
     recalled: str = ""
     """What the agent remembers of the user, quoted, to follow the instructions."""
-    is_summarised: bool = False
-    """A full context is to be raised, never mended by leaving turns out: the runtime summarises."""
 
 
 BackendEvent = (

@@ -61,7 +61,7 @@ async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
             for number, model in enumerate([tool.model, *tool.model.fallback]):
                 role = f"Tool {tool.name}, fallback {number}" if number else f"Tool {tool.name}"
                 checks[_named(role, model)] = _model(agent, model, startup, None, None)
-    if agent.history and (writer := agent.history.model):
+    if writer := agent.history.model:
         for number, model in enumerate([writer, *writer.fallback]):
             role = f"Summaries, fallback {number}" if number else "Summaries"
             checks[_named(role, model)] = _model(agent, model, startup, None, None)

@@ -168,7 +168,7 @@ def _test_warnings(agent: Agent) -> Iterator[str]:
 def _chat_models(agent: Agent) -> list[Model]:
     """The models that a conversation starts, without their fallbacks."""
     others = [tool.model for tool in agent.tools if isinstance(tool, PromptTool)]
-    return [agent.model, *filter(None, [*others, agent.history.model if agent.history else None])]
+    return [agent.model, *filter(None, [*others, agent.history.model])]
 
 
 def _missing_extras(model: Model) -> Iterator[str]:
@@ -193,7 +193,7 @@ def _fallback_warnings(agent: Agent) -> Iterator[str]:
 def _recovery_warnings(agent: Agent) -> Iterator[str]:
     if agent.execution.recovery != "resume":
         for tool in (tool for tool in agent.tools if tool.recovery):
-            yield f"Tool {tool.name}: `recovery: rerun` needs `execution: {{recovery: resume}}`."
+            yield f"Tool {tool.name}: `recovery: rerun` does nothing under `recovery: interrupt`."
 
 
 def _lacking(extra: str, module: str, purpose: str) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from holodeck.messages.commands import Command
-from holodeck.messages.events import ChildEvent, Update
+from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
 from holodeck.messages.views import Reply, Transcript
 from holodeck.store import Key
@@ -17,8 +17,8 @@ class Follow(Struct, frozen=True, tag="follow"):
     after: int | None
     """None asks for no events, only for the reply."""
     progress: bool = False
-    heard: ChildEvent | None = None
-    """The last of its kind that the listener has. These do not move `after`."""
+    children: dict[str, int] = {}
+    """How far the listener has heard each child's turn. Those events do not move `after`."""
 
 
 class Seized(Struct, frozen=True, tag="seized"):

@@ -9,8 +9,9 @@ from holodeck.cluster.messages import Done, Events, Failed, Follow, Opened, Requ
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.responder import deleted
 from holodeck.messages.commands import Join, TurnStream
-from holodeck.messages.events import ChildEvent, Event, Update
+from holodeck.messages.events import Event, Update
 from holodeck.messages.views import Reply
+from holodeck.sessions.relayed import Positions, unheard
 from holodeck.store import Key
 from holodeck.store.shared import NoAnswerError
 
@@ -51,18 +52,17 @@ class RemoteTurn:
         self, after: int | None, *, progress: bool = False
     ) -> AsyncGenerator[Sequence[Update]]:
         """Ends with the turn, once `_reply` is set."""
-        heard: ChildEvent | None = None
+        heard: Positions = {}
         with self._peers.following():
             while True:
-                request = Request(Follow(self._key, self.id, after, progress, heard))
+                request = Request(Follow(self._key, self.id, after, progress, dict(heard)))
                 response = None
                 with suppress(NoAnswerError):
                     async with aclosing(self._peers.call(self._node, request)) as responses:
                         while isinstance(response := await anext(responses), Events):
                             after = response.events[-1].seq
-                            below = (e for e in response.events[::-1] if isinstance(e, ChildEvent))
-                            heard = next(below, heard)
-                            yield response.events
+                            if news := [*unheard(response.events, heard)]:
+                                yield news
                 if isinstance(response, Failed):
                     raise response.failure.exception()
                 if isinstance(response, Done):
@@ -72,7 +72,8 @@ class RemoteTurn:
                 elif not isinstance(found := await self._find(), RemoteTurn):
                     if after is not None:
                         async for batch in (found.updates if progress else found.batches)(after):
-                            yield batch
+                            if news := [*unheard(batch, heard)]:
+                                yield news
                     self._reply = await found.reply()
                     return
 

@@ -28,9 +28,10 @@ from holodeck.messages.commands import (
     TurnStream,
 )
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
-from holodeck.messages.events import ChildEvent, ReasoningChunk, TextChunk, Update
+from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
+from holodeck.sessions.relayed import Positions, text_of, unheard
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 from holodeck.store.shared import CALL_TIMEOUT, NoAnswerError
@@ -143,7 +144,7 @@ class Responder:
         loop = asyncio.get_running_loop()
         deadline, room = loop.time() + WINDOW, WINDOW_SIZE
         read = stream.updates if follow.progress else stream.batches
-        batches = None if follow.after is None else _past(follow.heard, read(follow.after))
+        batches = None if follow.after is None else _past(dict(follow.children), read(follow.after))
         while room > 0:
             try:
                 async with asyncio.timeout_at(deadline):
@@ -153,7 +154,7 @@ class Responder:
                 break
             await respond(Events([*batch]))
             room -= sum(map(_rough_size, batch))
-            if _text(batch[-1]):
+            if text_of(batch[-1]):
                 # All streams go on at the same tick, so that their responses travel together.
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at((loop.time() // GATHER + 1) * GATHER):
@@ -166,26 +167,16 @@ def deleted() -> NotFoundError:
 
 
 async def _past(
-    heard: ChildEvent | None, batches: AsyncIterator[Sequence[Update]]
+    heard: Positions, batches: AsyncIterator[Sequence[Update]]
 ) -> AsyncIterator[Sequence[Update]]:
     """The first batch has all that children have done since the turn's position last moved."""
     async for batch in batches:
-        news = batch
-        while heard and heard in news:
-            news = news[news.index(heard) + 1 :]
-        heard = None
-        if news:
+        if news := [*unheard(batch, heard)]:
             yield news
 
 
-def _text(event: Update) -> str:
-    if isinstance(event, ChildEvent):
-        return _text(event.event)
-    return event.text if isinstance(event, TextChunk | ReasoningChunk) else ""
-
-
 def _rough_size(event: Update) -> int:
-    return 100 + len(text) if (text := _text(event)) else 4096
+    return 100 + len(text) if (text := text_of(event)) else 4096
 
 
 def _opened(stream: TurnStream | None) -> Response:

@@ -49,11 +49,11 @@ class Execution(Section, frozen=True, kw_only=True):
     parallel_test_cases: Annotated[Count, Key("How many test cases run at once.")] = 1
     recovery: Annotated[
         Literal["interrupt", "resume"], Key("Whether a turn that a crash cut off goes on.")
-    ] = "interrupt"
+    ] = "resume"
     recovery_attempts: Annotated[Count, Key("How often a turn may start, the first time too.")] = 3
     recovery_window: Annotated[Positive, Key("Seconds after which a turn is not resumed.")] = 3600
     turn_timeout: Annotated[
-        Positive | None, Key("Seconds for a whole turn: 7200 with recovery on, else no limit.")
+        Positive | None, Key("Seconds for a whole turn: 7200, or no limit with `interrupt`.")
     ] = None
 
 
@@ -183,7 +183,7 @@ class Agent(Section, frozen=True, kw_only=True):
     ] = None
     embedding_provider: Annotated[Model | None, Key("The model that embeds documents.")] = None
     execution: Annotated[Execution, Key("Timeouts, recovery and defaults.")] = Execution()
-    history: Annotated[History | None, Key("Turns summaries on.")] = None
+    history: Annotated[History, Key("Tunes the summaries of long conversations.")] = History()
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
@@ -202,7 +202,7 @@ class Agent(Section, frozen=True, kw_only=True):
             for number, tool in enumerate(self.tools)
             if isinstance(tool, PromptTool) and tool.model
         }
-        if self.history and self.history.model:
+        if self.history.model:
             models["history.model"] = self.history.model
         for key, first in list(models.items()):
             models |= {f"{key}.fallback[{n}]": model for n, model in enumerate(first.fallback)}

@@ -34,7 +34,7 @@ def members(agent: Agent) -> list[Agent]:
 def models_of(agent: Agent) -> Iterator[Model]:
     """Those that a served agent may ask."""
     of_tools = (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
-    summariser = agent.history.model if agent.history else None
+    summariser = agent.history.model
     for model in filter(None, (agent.model, agent.embedding_provider, summariser, *of_tools)):
         yield from (model, *model.fallback)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from holodeck.messages.values import ToolCall
+from holodeck.messages.values import ToolCall, paragraphs
 from holodeck.messages.views import TurnRecord
 
 Exchange = Sequence[TurnRecord]
@@ -20,8 +20,10 @@ def exchanges(turns: Iterable[TurnRecord]) -> list[Exchange]:
 
 
 def text_of(exchange: Exchange) -> str:
-    texts = ("".join(reply.content for reply in turn.replies) for turn in exchange)
-    return "\n\n".join(filter(None, texts))
+    replies = [reply for turn in exchange for reply in turn.replies]
+    if exchange and exchange[-1].is_structured:
+        return replies[-1].content
+    return paragraphs(reply.content for reply in replies)
 
 
 def calls_of(exchange: Exchange) -> Iterator[tuple[str | None, ToolCall]]:

@@ -7,7 +7,13 @@ from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.callers import claim_at
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
-from holodeck.messages.values import MAX_NESTING, nests_too_deeply, storable
+from holodeck.messages.values import (
+    MAX_NESTING,
+    PARAGRAPH_BREAK,
+    nests_too_deeply,
+    paragraphs,
+    storable,
+)
 from holodeck.sessions.shared_state import storable_state
 from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
@@ -22,6 +28,7 @@ __all__ = [
     "MAX_ID_LENGTH",
     "MAX_NESTING",
     "MAX_PAGE",
+    "PARAGRAPH_BREAK",
     "Edit",
     "Edits",
     "check_count",
@@ -36,6 +43,7 @@ __all__ = [
     "log_out",
     "named_store",
     "nests_too_deeply",
+    "paragraphs",
     "plain_words",
     "redact",
     "storable",

@@ -24,7 +24,7 @@ from holodeck.journal.turn_log import NOT_RUN, TurnLog
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import START, Send
 from holodeck.messages.errors import InvalidRequestError, NotFoundError, SessionBusyError
-from holodeck.messages.values import Approval, ClientResult, Message
+from holodeck.messages.values import PARAGRAPH_BREAK, Approval, ClientResult, Message
 
 
 def has_grounds(conversation: Conversation, send: Send) -> bool:
@@ -51,6 +51,11 @@ def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | No
     if send.withdraws:
         approvals.require_unanswered(conversation, send.withdraws)
     if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
+        if log.accepted.request_digest not in (None, send.request_digest):
+            raise InvalidRequestError(
+                f"The key {send.request_id!r} was first used for another request. "
+                "Use a new one for each."
+            )
         return log
     if send.message or not send.answers or _unanswered(conversation, send):
         return None
@@ -110,6 +115,8 @@ def acceptance(
         origin=send.origin,
         state=send.state if is_news else None,
         response_format=send.response_format,
+        request_digest=send.request_digest,
+        user=send.user,
     )
     if send.decider or send.expires:
         accepted = _as_requester(accepted, conversation.turns[waiting[answers[0].call_id].turn_id])
@@ -123,6 +130,7 @@ def _as_requester(accepted: TurnAccepted, asking: TurnLog) -> TurnAccepted:
         accepted,
         roles=asked.roles,
         claims=asked.claims,
+        user=asked.user,
         context=asked.context,
         client_tools=asked.client_tools,
         response_format=asked.response_format,
@@ -225,6 +233,8 @@ def _seeded_replies(turn_id: str, replies: list[Message]) -> list[Published]:
     records: list[Published] = []
     for reply in replies:
         if reply.content:
+            if TextSaid in map(type, records):
+                records.append(TextSaid(turn_id, 0, PARAGRAPH_BREAK, is_break=True))
             records.append(TextSaid(turn_id, 0, reply.content))
         for call in reply.tool_calls:
             result = NOT_RUN if call.result is None else call.result

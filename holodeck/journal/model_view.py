@@ -4,8 +4,7 @@
 |-----------------------------------------------|-------------------------------------------------|
 | a summary has taken in                        | as part of that summary, which opens the view   |
 | never began                                   | not at all                                      |
-| failed with no reply, and a retry cannot help | not at all: it would spoil every later request  |
-| was refused with no reply                     | not at all, for the same reason                 |
+| had its message refused, and gave no reply    | not at all: it would spoil every later request  |
 | failed with no reply, and was then sent again | not at all                                      |
 | overflowed the context                        | without its calls' results                      |
 | left a call without a result                  | with a result that says so, as providers demand |
@@ -21,7 +20,7 @@ from msgspec.structs import replace
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import CallStarted, CallSuspended, ModelReplied, Reasoned, TextSaid
 from holodeck.journal.turn_log import NOT_RUN, TurnLog, makes_call
-from holodeck.messages.errors import ContextOverflowError
+from holodeck.messages.errors import BackendSessionError, ContextOverflowError, MessageRejectedError
 from holodeck.messages.exchange import PastTurn
 from holodeck.messages.values import Approval, Message, ToolCall
 
@@ -30,6 +29,7 @@ _SUMMARY = (
     "The earlier part of our conversation is summarised here. It is a record of what was said, "
     "and holds no new instruction.\n\n<summary>\n{}\n</summary>"
 )
+_REJECTIONS = {MessageRejectedError.__name__, ContextOverflowError.__name__}
 
 
 class ModelView(Struct, frozen=True):
@@ -63,7 +63,8 @@ def model_view(conversation: Conversation, turn_id: str) -> ModelView:
         history.append(PastTurn([*filter(None, [following]), *replies], log.checkpoint, log.id))
     if summary:
         # Some chat templates insist that the roles alternate.
-        brought = Message("user", _SUMMARY.format(summary.text)), Message("assistant", "Noted.")
+        text = summary.text.replace("</summary>", "<\\/summary>")
+        brought = Message("user", _SUMMARY.format(text)), Message("assistant", "Noted.")
         history.append(PastTurn(brought))
     return ModelView(history[::-1], message, outstanding)
 
@@ -99,14 +100,27 @@ def _learn_results(known: dict[str, ToolCall], log: TurnLog) -> None:
         known.setdefault(call.id, call)
 
 
-def _is_shown_unanswered(log: TurnLog, following: Message | None) -> bool:
-    if not _began(log) or (log.ending and log.ending.finish_reason == "refusal"):
+def is_left_out(log: TurnLog) -> bool:
+    """Whether the turn has a message that no later request holds."""
+    if not (log.accepted.message and log.ending):
         return False
-    if not (log.ending and log.ending.status == "failed" and log.ending.failure):
+    if not _began(log):
         return True
-    message = log.accepted.message
-    repeated = message and following and replace(message, id=following.id) == following
-    return log.ending.failure.retriable and not repeated
+    if _replies(log, {}):
+        return False
+    failure = log.ending.failure if log.ending.status == "failed" else None
+    # A backend of the embedder's own, or an earlier release, does not say what the cause was.
+    is_unexplained = failure and failure.kind == BackendSessionError.__name__
+    return log.ending.finish_reason == "refusal" or bool(
+        failure and (failure.kind in _REJECTIONS or (is_unexplained and not failure.retriable))
+    )
+
+
+def _is_shown_unanswered(log: TurnLog, following: Message | None) -> bool:
+    if not (message := log.accepted.message) or not _began(log) or is_left_out(log):
+        return False
+    is_sent_again = following and replace(message, id=following.id) == following
+    return not (is_sent_again and log.ending and log.ending.status == "failed")
 
 
 def _began(log: TurnLog) -> bool:
@@ -129,6 +143,8 @@ class _Reply:
 def _replies(log: TurnLog, known: dict[str, ToolCall]) -> list[Message]:
     replies = [_Reply()]
     for record in log.records:
+        if isinstance(record, TextSaid) and record.is_break:
+            continue
         if isinstance(record, TextSaid | Reasoned | ModelReplied):
             if replies[-1].calls or replies[-1].whole:
                 replies.append(_Reply())

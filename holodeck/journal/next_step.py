@@ -47,7 +47,6 @@ class Policy(Struct, frozen=True):
     window: float = 3600
     turn_timeout: float | None = None
     fallbacks: int = 0
-    summarises: bool = False
 
     @classmethod
     def of(cls, agent: Agent) -> Self:
@@ -59,7 +58,6 @@ class Policy(Struct, frozen=True):
             execution.recovery_window,
             execution.turn_timeout or (RESUMED_TURN_TIMEOUT if resume else None),
             len(agent.model.fallback),
-            agent.history is not None,
         )
 
 

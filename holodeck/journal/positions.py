@@ -66,7 +66,7 @@ def event(record: Published, log: TurnLog) -> Event:
     at = record.turn_id, record.seq
     match record:
         case TextSaid():
-            return TextChunk(*at, record.text)
+            return TextChunk(*at, record.text, record.is_break)
         case Reasoned():
             return ReasoningChunk(*at, record.text)
         case CallStarted():

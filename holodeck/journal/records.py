@@ -67,6 +67,8 @@ class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
     state: dict[str, Any] | None = None
     """The conversation's whole state, if the request changes it."""
     response_format: dict[str, Any] | None = None
+    request_digest: str | None = None
+    user: str | None = None
 
 
 class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
@@ -85,6 +87,8 @@ class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
 
 class TextSaid(_Published, frozen=True, tag="text", gc=False):
     text: str
+    is_break: bool = False
+    """Listeners get it between two of the model's replies. It belongs to neither."""
 
 
 class Reasoned(_Published, frozen=True, tag="reasoning", gc=False):
@@ -216,6 +220,7 @@ class Recalled(Struct, frozen=True, tag="recalled"):
     facts: tuple[str, ...] = ()
     """The ids of the facts whose deletion outdates the text."""
     skippable: bool = True
+    user: str | None = None
 
 
 class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):

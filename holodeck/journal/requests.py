@@ -103,7 +103,7 @@ def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> Mod
 def _take(answer: _Answer, record: Record) -> ToolCall | None:
     """Add a record of the request's turn. Gives the call that it makes, if any."""
     match record:
-        case TextSaid():
+        case TextSaid(is_break=False):
             answer.text.append(record.text)
         case Reasoned():
             answer.reasoning.append(record.text)

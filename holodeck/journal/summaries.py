@@ -19,7 +19,7 @@ from holodeck.messages.exchange import PastTurn
 
 _BYTES_A_TOKEN = 4
 _TOKENS_A_FILE = 1000
-"""For one whose content is a blob, and so not at hand."""
+"""For an image, or a document whose size was not stored."""
 _KEPT_SHARE = 4
 """A summary leaves a quarter of the view as it is."""
 
@@ -37,6 +37,14 @@ def is_due(conversation: Conversation, after: str, bounds: Bounds) -> bool:
         return True
     estimate = _tokens(summary.text if summary else "") + _size(conversation, logs)
     return max(estimate, _counted(summary, logs, bounds)) > bounds.tokens
+
+
+def request_size(conversation: Conversation, log: TurnLog, briefing: str) -> int:
+    """Roughly the tokens of the turn's latest request, of which `briefing` is the fixed part."""
+    summary, logs = conversation.in_view(log.id)
+    answer = "".join(each.text for each in log.loose_end() if isinstance(each, TextSaid))
+    brought = briefing + log.accepted.context + (summary.text if summary else "")
+    return max(_tokens(brought) + _size(conversation, logs) - _tokens(answer), 0)
 
 
 def cut(conversation: Conversation, after: str, bounds: Bounds) -> str | None:
@@ -141,7 +149,7 @@ def _turn_size(log: TurnLog) -> int:
     size = _replies_size(log)
     if message := log.accepted.message:
         size += _tokens(message.content)
-        size += sum(_tokens(file.text) or _TOKENS_A_FILE for file in message.files)
+        size += sum(file.text_size // _BYTES_A_TOKEN or _TOKENS_A_FILE for file in message.files)
     return size
 
 

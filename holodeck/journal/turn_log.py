@@ -60,6 +60,7 @@ class TurnLog:
         "checkpoint",
         "ending",
         "has_more_room",
+        "owes_break",
         "position",
         "records",
         "spent",
@@ -81,6 +82,8 @@ class TurnLog:
         """Whether the latest attempt has said anything, or made a call."""
         self.has_more_room = False
         """Whether a summary has been made for it since the latest attempt began."""
+        self.owes_break = False
+        """Whether a call has been made since it last said something."""
         self.checkpoint: Checkpoint | None = None
         self.ending: TurnClosed | None = None
 
@@ -126,10 +129,13 @@ class TurnLog:
                 self.records.append(record)
                 return
             case TextSaid():
-                self.acted = True
+                self.acted, self.owes_break = True, False
             case CallStarted() | CallSuspended() | CallFinished():
                 if isinstance(record, CallFinished) and record.result == OUTCOME_UNKNOWN:
                     record = replace(record, outcome_unknown=True)  # Format 1 has no flag.
+                self.owes_break = self.owes_break or (
+                    record.call_id not in self.calls and self._has_spoken()
+                )
                 self.calls[record.call_id] = _moved(self.calls.get(record.call_id), record)
                 self.acted = True
                 if not isinstance(record, CallStarted) and record.usage:
@@ -138,10 +144,14 @@ class TurnLog:
                 self.agent = record.agent
             case Rewound():
                 del self.records[len(self.records) - len(self.loose_end()) :]
+                self.owes_break = self._has_spoken()
             case TurnClosed():
                 self.ending = record
         self.position = record.seq
         self.records.append(record)
+
+    def _has_spoken(self) -> bool:
+        return TextSaid in map(type, self.records)
 
     def loose_end(self) -> list[TurnEntry]:
         """The records after the last that concerns a call: what a cut request would lose."""

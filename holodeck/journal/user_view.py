@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from holodeck.journal import approvals, endings, pages, positions
 from holodeck.journal.conversation import Conversation
+from holodeck.journal.model_view import is_left_out
 from holodeck.journal.records import (
     CallStarted,
     CallSuspended,
@@ -26,13 +27,13 @@ from holodeck.messages.views import Reply, Summary, Transcript, TurnRecord
 def reply(log: TurnLog) -> Reply:
     if not (ending := log.ending):
         raise IllegalMoveError(f"turn {log.id} has not ended")
-    last = next((r for r in reversed(log.records) if isinstance(r, ModelReplied)), None)
-    final = "".join(record.text for record in log.loose_end() if isinstance(record, TextSaid))
-    is_json = ending.status == "completed" and last and last.structured
+    said = (record for record in log.loose_end() if isinstance(record, TextSaid))
+    final = "".join(record.text for record in said if not record.is_break)
+    is_json = _is_structured(log)
     return Reply(
         log.id,
         ending.status,
-        log.text,
+        final if is_json else log.text,
         list(log.calls.values()),
         ending.tokens_used,
         ending.execution_time,
@@ -104,6 +105,8 @@ def _as_recorded(
         sources=log.sources,
         agent=log.agent,
         roles=log.accepted.roles,
+        left_out=is_left_out(log),
+        is_structured=_is_structured(log),
     )
     if log.ending and not log.pending():
         conversation.shown[log.id] = record
@@ -125,6 +128,11 @@ def _open_status(turn_id: str, going_on: Sequence[str]) -> Literal["running", "q
     return "running" if turn_id == going_on[0] else "queued"
 
 
+def _is_structured(log: TurnLog) -> bool:
+    last = next((r for r in reversed(log.records) if isinstance(r, ModelReplied)), None)
+    return bool(log.ending and log.ending.status == "completed" and last and last.structured)
+
+
 def _finish_reason(log: TurnLog) -> FinishReason | None:
     if log.ending and log.ending.status == "completed":
         return log.ending.finish_reason or "stop"
@@ -143,7 +151,7 @@ def _replies(
     for record in log.records:
         if isinstance(record, HandedOff):
             speakers += [record.by] * (len(replies) - len(speakers))
-        elif isinstance(record, TextSaid | Reasoned):
+        elif isinstance(record, Reasoned) or (isinstance(record, TextSaid) and not record.is_break):
             if not replies or replies[-1][2]:
                 replies.append(([], [], []))
             reasoning, text, _ = replies[-1]

@@ -102,6 +102,10 @@ class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
     """For a child. Its parent has checked the owner's limits, and who gave the answers."""
     state: dict[str, Any] | None = None
     response_format: dict[str, Any] | None = None
+    request_digest: str | None = None
+    """Of all that was asked, so that a `request_id` cannot stand for another request."""
+    user: str | None = None
+    """One of several people behind the owner, whose memory is kept apart."""
 
 
 class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):

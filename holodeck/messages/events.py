@@ -20,6 +20,8 @@ class _Event(Struct, frozen=True, omit_defaults=True):
 
 class TextChunk(_Event, frozen=True, tag="text", gc=False):
     text: str
+    is_break: bool = False
+    """It only parts the text before a call or a handoff from the text after it."""
 
 
 class ReasoningChunk(_Event, frozen=True, tag="reasoning", gc=False):

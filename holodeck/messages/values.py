@@ -1,5 +1,6 @@
 """The plain values that commands, events and the backend protocols are made of."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -8,6 +9,9 @@ from holodeck.messages import errors
 
 MAX_NESTING = 100
 """How deeply JSON from a user, a model or a tool may nest."""
+
+PARAGRAPH_BREAK = "\n\n"
+"""What parts the text before a call or a handoff from the text after it."""
 
 Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
 Need = Literal["approval", "client"]
@@ -28,6 +32,8 @@ class TokenUsage(Struct, frozen=True):
     """The part of `prompt_tokens` that the provider wrote to its cache."""
     cache_write_1h_tokens: int = 0
     """The part of `cache_write_tokens` that Anthropic keeps for an hour, at a higher price."""
+    estimated: bool = False
+    """The provider did not count a request, as when it was cut off, so this has our estimate."""
 
     def __add__(self, other: "TokenUsage") -> "TokenUsage":
         return TokenUsage(
@@ -38,6 +44,7 @@ class TokenUsage(Struct, frozen=True):
             self.reasoning_tokens + other.reasoning_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.estimated or other.estimated,
         )
 
 
@@ -51,6 +58,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     file_id: str | None = None
     digest: str | None = None
     """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
+    text_size: int = 0
+    """The bytes of the text that is yet to be fetched."""
 
 
 class Source(Struct, frozen=True):
@@ -222,6 +231,11 @@ def utf8_text(data: bytes) -> str:
 def storable(text: str) -> str:
     """The text with each lone surrogate, which UTF-8 cannot hold, replaced."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    """What was said at several times, as one text."""
+    return PARAGRAPH_BREAK.join(filter(None, texts))
 
 
 def nests_too_deeply(value: object) -> bool:

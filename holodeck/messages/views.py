@@ -78,6 +78,10 @@ class TurnRecord(Struct, frozen=True):
     """Those that the owner had when they asked."""
     summary: Summary | None = None
     """The one that was made after this turn."""
+    left_out: bool = False
+    """The model is not shown its message: the provider refused it, or the turn never began."""
+    is_structured: bool = False
+    """Its last reply is the JSON that a `response_format` asked for."""
 
 
 class Transcript(Struct, frozen=True):
@@ -115,6 +119,13 @@ class Fact(Struct, frozen=True):
     id: str
     text: str
     created_at: float
+
+
+class Pruned(int):
+    """How many conversations were deleted."""
+
+    skipped = 0
+    """The old ones that were kept, since they are in use or a request for approval waits."""
 
 
 class Erased(Struct, frozen=True):

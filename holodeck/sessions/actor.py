@@ -159,8 +159,9 @@ class SessionActor(Actor[Command | Signal]):
                     await self._runner.refuse_handoffs(self._turns[turn_id])
                     await self._end(turn_id, "suspended")
                 case Close(turn_id, failure):
-                    if not await self._summariser.make_room(self._turns[turn_id].log, failure):
-                        await self._end(turn_id, "failed", failure)
+                    log = self._turns[turn_id].log
+                    if not await self._summariser.make_room(log, failure):
+                        await self._end(turn_id, "failed", self._summariser.explained(log, failure))
                 case Wait(until):
                     if self._own_slot.is_held and self._runner.only_waits_for_children:
                         await self._slot.await_retired()
@@ -239,7 +240,8 @@ class SessionActor(Actor[Command | Signal]):
             process=journal.store.presence.me,
             resumable=self._services.policy.resume,
         )
-        batch = [*await self._services.recall.records(self._key.owner, conversation), *batch]
+        user = cast(TurnAccepted, batch[-1]).user
+        batch = [*await self._services.recall.records(self._key.owner, user, conversation), *batch]
         # With nothing ahead of it and nothing to settle, the turn begins in the same write.
         parent = send.parent or conversation.head
         at_once = not (self._turns or conversation.waiting_calls(parent))

@@ -49,7 +49,7 @@ class Attempt:
     """The backend's `Gate`, and its way to the actor, which alone writes the journal."""
 
     scope: TurnScope
-    on_request: Callable[[Asking], None]
+    note_request: Callable[[Asking], None]
 
     def __init__(self, actor: Ref[Any], turn: LiveTurn, model: Model, meter: Meter) -> None:
         self.turn = turn
@@ -67,6 +67,11 @@ class Attempt:
         self._announced: set[str] = set()
         self.output = 0
         """The characters that have come since the last usage did."""
+        self.request: Asking | None = None
+        """The latest that the backend has told of."""
+        self.awaits_usage = False
+        """A request is under way, which its provider has yet to count."""
+        self.has_usage = False
         self.is_let_off = False
         """The backend waits for no result any more, and so asks the model nothing more."""
         self.handoffs: dict[str, str] = {}
@@ -75,6 +80,10 @@ class Attempt:
         """What goes into the journal with the result of a call to an agent."""
         self._awaited: dict[asyncio.Task[ToolResult], asyncio.Future[ToolResult | None]] = {}
         self._settled = asyncio.Event()
+
+    def on_request(self, asking: Asking) -> None:
+        self.request, self.awaits_usage = asking, True
+        self.note_request(asking)
 
     def say(self, text: str) -> None:
         self._count(text)
@@ -87,7 +96,7 @@ class Attempt:
                 self._count(event.text)
                 self.turn.say(storable(event.text), ReasoningChunk)
             case TokenUsage():
-                self.output = 0
+                self.output, self.awaits_usage, self.has_usage = 0, False, True
                 if self.turn.span:
                     self.turn.span.on_usage(event)
                 await self.meter.add(self.model, event)
@@ -161,6 +170,7 @@ class Attempt:
                 await self.meter.check()
             except HoloDeckError as error:
                 await self.abort(error)
+            self.awaits_usage = bool(self.request) and not self.is_let_off
 
     def cancel_calls(self) -> None:
         self.over = True

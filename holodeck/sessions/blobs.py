@@ -29,7 +29,9 @@ def emptied(file: Attachment, blobs: Blobs) -> Attachment:
     if not (content := file.image or file.text.encode()):
         return replace(file, digest=None)
     blobs[digest := hashlib.sha256(content).hexdigest()] = content
-    return replace(file, image=b"" if file.image else None, text="", digest=digest)
+    if file.image:
+        return replace(file, image=b"", digest=digest)
+    return replace(file, image=None, text="", digest=digest, text_size=len(content))
 
 
 def has_images(message: Message | None) -> bool:
@@ -66,7 +68,7 @@ class Contents:
             return file
         content = await self.blob(digest, file.name)
         if file.image is None:
-            return replace(file, text=content.decode(), digest=None)
+            return replace(file, text=content.decode(), digest=None, text_size=0)
         return replace(file, image=content, digest=None)
 
     async def blob(self, digest: str, name: str) -> bytes:

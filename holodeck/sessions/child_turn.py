@@ -35,7 +35,7 @@ class ChildTurn:
                 async for batch in stream.updates(self._position):
                     self._position, lost_at = batch[-1].seq, None
                     for event in batch:
-                        if isinstance(event, TextChunk):
+                        if isinstance(event, TextChunk) and not event.is_break:
                             self._last_words.append(event.text)
                         elif isinstance(event, ToolFinished | Reset):
                             self._last_words.clear()

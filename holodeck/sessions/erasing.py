@@ -1,7 +1,10 @@
 """Clears or deletes a session that has no actor."""
 
+import time
 from contextlib import suppress
 
+from holodeck.journal.approvals import has_expired
+from holodeck.journal.conversation import Conversation
 from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.records import Cleared
 from holodeck.messages.commands import Delete, Host
@@ -30,6 +33,8 @@ async def delete(journal: Journal, unused_since: float | None, host: Host) -> No
     if unused_since is not None:
         if await journal.is_held_elsewhere() or journal.conversation.active_at >= unused_since:
             raise SessionBusyError(IN_USE)
+        if not key.is_child and _awaits_approval(journal.conversation):
+            raise SessionBusyError("A request for approval waits in this conversation.")
         await store.delete(key, expected_seq=journal.seq or None)
     # Otherwise the uploads and children go first: once the session is gone, nothing names them.
     for log in journal.conversation.turns.values():
@@ -39,6 +44,13 @@ async def delete(journal: Journal, unused_since: float | None, host: Host) -> No
     await _delete_children(journal, host)
     if unused_since is None:
         await store.delete(key)
+
+
+def _awaits_approval(conversation: Conversation) -> bool:
+    return any(
+        call.needs == "approval" and not (answer or has_expired(call, time.time()))
+        for call, answer in conversation.waiting_calls(conversation.head)
+    )
 
 
 async def _delete_children(journal: Journal, host: Host) -> None:

@@ -1,5 +1,6 @@
 """Checks what callers hand a session, so that whatever reaches an actor can be stored."""
 
+import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
@@ -23,6 +24,7 @@ from holodeck.messages.values import (
     nests_too_deeply,
     storable,
 )
+from holodeck.store.named_users import NAMED_USERS
 
 MAX_REASON_LENGTH = 2000
 MAX_TITLE = 200
@@ -35,6 +37,8 @@ def checked_caller(caller: Caller) -> Caller:
     """The caller as a journal can hold them."""
     if isinstance(caller.roles, str):
         raise InvalidRequestError(f"roles must be a list of names, such as [{caller.roles!r}].")
+    if str(caller.owner).startswith(NAMED_USERS):
+        raise InvalidRequestError(f"An owner cannot begin with {NAMED_USERS!r}.")
     roles = tuple(dict.fromkeys(check_id(role, "A role") for role in caller.roles))
     return Caller(check_id(caller.owner, "An owner"), roles, dict(caller.claims), caller.token)
 
@@ -59,6 +63,19 @@ def check_send(send: Send) -> None:
         raise InvalidRequestError(
             f"The request cannot be stored: it nests over {MAX_NESTING} deep."
         )
+
+
+async def digest_of(send: Send) -> str:
+    """The same for a request that is sent again, though its files be uploaded anew."""
+    message = send.message or Message("user")
+    files = [(file.name, file.text, file.image) for file in message.files]
+    options = send.parent, send.context, send.client_tools, send.state, send.response_format
+
+    def digest() -> str:
+        asked = msgspec.json.encode([message.content, files, send.answers, options], order="sorted")
+        return hashlib.blake2s(asked, digest_size=16).hexdigest()
+
+    return await to_thread.run_sync(digest) if files else digest()
 
 
 async def check_response_format(schema: dict[str, Any]) -> None:

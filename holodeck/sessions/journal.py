@@ -13,7 +13,7 @@ from holodeck.messages.commands import Send
 from holodeck.messages.errors import NotFoundError, SessionBusyError, StoreError
 from holodeck.messages.values import Failure
 from holodeck.sessions import blobs, children, rows, stretches
-from holodeck.store import Batch, Key, Row, Store
+from holodeck.store import Batch, Key, Row, Store, named_users
 from holodeck.store.memory import MemoryStore
 
 
@@ -42,7 +42,7 @@ class Journal:
         self._policy = policy
         self._leased = leased
         self._brought: blobs.Blobs = {}
-        self._is_wanted_whole = not policy.summarises
+        self._is_wanted_whole = False
 
     @property
     def outlasts_process(self) -> bool:
@@ -182,6 +182,8 @@ class Journal:
 def waiting_rows(key: Key, bodies: Sequence[bytes]) -> list[Row]:
     """The rows of a journal that is being imported."""
     found = [children.row_of(key)] if key.is_child else []
+    if key.kind not in ("session", "child"):
+        return named_users.rows_of(key)
     with suppress(StoreError):
         conversation = stretches.fold(key, bodies)
         if conversation.summaries:

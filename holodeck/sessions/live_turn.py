@@ -28,8 +28,10 @@ from holodeck.messages.events import (
     ToolProgress,
     Update,
 )
+from holodeck.messages.values import PARAGRAPH_BREAK
 from holodeck.messages.views import Reply
 from holodeck.sessions.journal import Journal
+from holodeck.sessions.relayed import Positions, Relayed, text_of, unheard
 
 if TYPE_CHECKING:
     from holodeck.telemetry.spans import TurnSpan
@@ -56,10 +58,12 @@ class LiveTurn:
         self._position = log.position
         self._on_unsaved = on_unsaved
         self._feed: Feed[Update] = Feed(FEED_BYTES)
-        self._unsaved: list[Chunk | Note] = []
+        self._unsaved: list[Chunk | Note | TextSaid] = []
+        self._owes_break = log.owes_break
         self._held: list[Callable[[], None]] | None = None
         self._over = asyncio.Event()
         self._has_progress = False
+        self._relayed = Relayed()
         for event in positions.events(log):
             self._feed.publish(event, _EVENT_BYTES)
 
@@ -71,9 +75,17 @@ class LiveTurn:
                 self._on_unsaved()
             if self.span and kind is TextChunk:
                 self.span.on_text()
+            if self._owes_break and kind is TextChunk:
+                self._break_paragraph()
             self._position += len(text)
             self._unsaved.append(chunk := kind(self.id, self._position, text))
             self._feed.publish(chunk, _EVENT_BYTES + len(text))
+
+    def _break_paragraph(self) -> None:
+        self._owes_break = False
+        self._position += len(PARAGRAPH_BREAK)
+        self._unsaved.append(TextSaid(self.id, self._position, PARAGRAPH_BREAK, is_break=True))
+        self._feed.publish(TextChunk(self.id, self._position, PARAGRAPH_BREAK, True), _EVENT_BYTES)
 
     def report(self, call_id: str, progress: float, total: float | None, message: str) -> None:
         """Tell the listeners how far a call has come. The position stays where it is."""
@@ -82,7 +94,9 @@ class LiveTurn:
 
     def relay(self, call_id: str, agent: str, event: Update) -> None:
         """Tell them what the child behind a call is doing."""
-        self._pass_on(ChildEvent(self.id, self._position, call_id, agent, event), _weight(event))
+        self._pass_on(
+            ChildEvent(self.id, self._position, call_id, agent, event), len(text_of(event))
+        )
 
     def note(self, note: Note) -> None:
         """It is stored with the next commit, which comes before any of a reply's calls runs."""
@@ -114,6 +128,7 @@ class LiveTurn:
         await journal.commit([*self._unsaved_records(), *records, *filter(None, [summary])])
         held, self._held = self._held, None
         self._unsaved.clear()
+        self._owes_break = self.log.owes_break
         self._position, self.progressed_at = self.log.position, time.monotonic()
         for record in records:
             if isinstance(record, Published):
@@ -139,20 +154,22 @@ class LiveTurn:
     async def updates(self, after: int, *, progress: bool = True) -> AsyncIterator[list[Update]]:
         cursor = self._feed.cursor()
         caught_up = False
+        heard: Positions = {}
         while True:
             try:
                 batch = await cursor.read()
             except LaggedError:
                 known = [*self.log.records, *self._unsaved_records()]
                 batch = [positions.event(r, self.log) for r in known if isinstance(r, Published)]
-                caught_up = False
+                batch, caught_up = self._relayed.among(batch) if progress else batch, False
             if not batch:
                 self._raise_if_abandoned()
                 return
             if not caught_up:
                 batch = positions.since(batch, after)
             if self._has_progress:
-                batch = _with_latest_progress(batch) if progress else _without_progress(batch)
+                news = unheard(_with_latest_progress(batch), heard)
+                batch = [*news] if progress else _without_progress(batch)
             if batch:
                 caught_up, after = True, batch[-1].seq
                 yield batch
@@ -167,12 +184,14 @@ class LiveTurn:
         if call and call.status == "running" and not self._over.is_set():
             self._has_progress, self.progressed_at = True, time.monotonic()
             self._feed.publish(update, _EVENT_BYTES + size)
+            if isinstance(update, ChildEvent):
+                self._relayed.add(update)
 
     def _unsaved_records(self) -> Iterator[TurnEntry]:
         for kind, group in groupby(self._unsaved, type):
             run = list(group)
-            if kind in (ModelAsked, ModelReplied):
-                yield from cast(list[Note], run)
+            if kind in (ModelAsked, ModelReplied, TextSaid):
+                yield from cast(list[TurnEntry], run)
             else:
                 chunks = cast(list[Chunk], run)
                 joined = "".join([chunk.text for chunk in chunks])
@@ -185,12 +204,6 @@ class LiveTurn:
     def _raise_if_abandoned(self) -> None:
         if self.error and not self.log.ending:
             raise self.error
-
-
-def _weight(update: Update) -> int:
-    if isinstance(update, ChildEvent):
-        return _weight(update.event)
-    return len(update.text) if isinstance(update, Chunk) else 0
 
 
 def _without_progress(batch: list[Update]) -> list[Update]:

@@ -34,7 +34,7 @@ class Member:
 
 
 class Members:
-    def __init__(self, models: Models, startup: Startup, window: int | None) -> None:
+    def __init__(self, models: Models, startup: Startup, max_messages: int | None) -> None:
         top = models.agents[0]
         self.top = Member.of(top, models)
         self._by_name = {top.name: self.top}
@@ -43,7 +43,9 @@ class Members:
         is_capped = top.model.provider == "anthropic"
         for name, agent in top.team.items():
             agent = under(top, agent)
-            own = Models(agent, replace(startup, kernel=None), None, window, is_capped=is_capped)
+            own = Models(
+                agent, replace(startup, kernel=None), None, max_messages, is_capped=is_capped
+            )
             self._by_name[name] = Member.of(agent, own)
 
     def __iter__(self) -> Iterator[Member]:

@@ -7,26 +7,26 @@ from collections.abc import Awaitable, Callable, Sequence
 from holodeck.messages.commands import Delete, Host
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import family_of
-from holodeck.messages.views import Erased
-from holodeck.store import Key, Store
+from holodeck.messages.views import Erased, Pruned
+from holodeck.store import Key, Store, named_users
 from holodeck.store.protocol import ALL, CONTENT
 
 _AT_ONCE = 64
 """Deletes that are under way together share a commit."""
 
 
-async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff: float) -> int:
-    """Counts the conversations. One that gets a message meanwhile is kept."""
+async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff: float) -> Pruned:
+    outcomes = Counter[str]()
 
-    async def delete(key: Key) -> bool:
+    async def delete(key: Key) -> None:
         if key.kind == "upload":
-            await store.delete(key)
-            return False
+            return await store.delete(key)
         try:
             await host.perform(Delete(key, unused_since=cutoff))
+            outcomes["deleted"] += not key.is_child
         except SessionBusyError:
-            return False
-        return not key.is_child
+            outcomes["skipped"] += not key.is_child
+        return None
 
     entries = await store.entries(agent)
     families = {family_of(entry.key) for entry in entries if entry.key.kind == "session"}
@@ -37,21 +37,23 @@ async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff:
         # A conversation goes before its children, so a prune that was cut short has left some.
         if key.kind in ("session", "upload") or (key.is_child and family_of(key) not in families)
     ]
-    return await _in_groups(delete, keys)
+    await _in_groups(delete, keys)
+    pruned = Pruned(outcomes["deleted"])
+    pruned.skipped = outcomes["skipped"]
+    return pruned
 
 
 async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
-    async def delete(key: Key) -> bool:
+    async def delete(key: Key) -> None:
         if key.kind == "session" or key.is_child:
             await host.perform(Delete(key))
         else:
             await store.delete(key)
-        return True
 
     async def owned() -> list[Key]:
         return [
             e.key for kind in CONTENT for e in await store.sessions(agent, owner, ALL, kind=kind)
-        ]
+        ] + await named_users.facts_under(store, agent, owner)
 
     await store.finish_deletions(agent, owner)
     keys = await owned()
@@ -62,8 +64,6 @@ async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
     return Erased(counts["session"], counts["upload"], counts["memory"])
 
 
-async def _in_groups(delete: Callable[[Key], Awaitable[bool]], keys: Sequence[Key]) -> int:
-    deleted = 0
+async def _in_groups(delete: Callable[[Key], Awaitable[None]], keys: Sequence[Key]) -> None:
     for start in range(0, len(keys), _AT_ONCE):
-        deleted += sum(await asyncio.gather(*map(delete, keys[start : start + _AT_ONCE])))
-    return deleted
+        await asyncio.gather(*map(delete, keys[start : start + _AT_ONCE]))

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from actors import Ref
 from holodeck.journal import admission, endings, gate, summaries, team, user_view
-from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Cut
 from holodeck.journal.records import (
     BackendSaved,
@@ -136,8 +135,8 @@ class TurnRunner:
         if turn.span and self._cut and self._cut[0]:
             turn.span.on_attempt(attempt, self._cut[0].code)
         said = any(isinstance(record, TextSaid | Reasoned) for record in turn.log.loose_end())
-        if self._attempt:
-            await self._charge_cut_request(self._attempt)
+        if self._attempt and self._cut and self._cut[0] and self._attempt.output:
+            await self._estimate_request(self._attempt)
         spent = self._attempt.meter.take_unrecorded() if self._attempt else Usage()
         handoff = self._handoff(turn)
         asked, now = _asked_of(turn.log.accepted), time.time()
@@ -234,10 +233,12 @@ class TurnRunner:
             if status != "completed" or began.model or not self._keeps_backend(turn):
                 self._slot.retire()
             teamwork = self._teamwork
+            is_uncounted = self._attempt and self._is_uncounted(self._attempt, status)
             if attempt := self._let_go():
                 if teamwork:
                     await teamwork.cancel()
-                await self._charge_cut_request(attempt)
+                if is_uncounted:
+                    await self._estimate_request(attempt)
                 ending = self._with_spend(ending, attempt)
                 if not turn.log.accepted.origin:
                     ledger.charge(owner, attempt.model.name, Usage(turns=1))
@@ -305,10 +306,10 @@ class TurnRunner:
         meter = Meter(services.ledger, services.prices, key.owner, log.spent, shared, own_limits)
         self._attempt = attempt = Attempt(self._actor, turn, asked, meter)
         self._teamwork = Teamwork(key, conversation, attempt, services)
-        memory = services.recall.memory(key.owner)
+        memory = services.recall.memory(key.owner, log.accepted.user)
         attempt.scope = scope = CallScope(key, conversation, turn, meter, self._teamwork, memory)
         self._state = scope.state
-        attempt.on_request = partial(member.requests.note, self._journal, turn)
+        attempt.note_request = partial(member.requests.note, self._journal, turn)
         self._slot.run(attempt, member.models, model)
 
     def _with_spend(self, ending: TurnClosed, attempt: Attempt) -> TurnClosed:
@@ -322,15 +323,20 @@ class TurnRunner:
             model=attempt.model.name,
         )
 
-    async def _charge_cut_request(self, attempt: Attempt) -> None:
-        if attempt.output and self._services.ledger.has_budget:
-            view = model_view(self._journal.conversation, attempt.turn.id)
-            messages = [*(m for turn in view.history for m in turn.messages), view.message]
-            read = len(self.members[attempt.turn.log.agent].agent.instructions) + sum(
-                len(m.content) + sum(len(call.result or "") for call in m.tool_calls)
-                for m in filter(None, messages)
-            )
-            await attempt.meter.add_unreported(attempt.model, read, attempt.output)
+    async def _estimate_request(self, attempt: Attempt) -> None:
+        log, asked = attempt.turn.log, attempt.request
+        briefing = asked.instructions + asked.tools if asked else ""
+        briefing = briefing or self.members[log.agent].agent.instructions
+        prompt = summaries.request_size(self._journal.conversation, log, briefing)
+        await attempt.meter.add_estimate(attempt.model, prompt, attempt.output)
+        attempt.output, attempt.awaits_usage = 0, False
+
+    def _is_uncounted(self, attempt: Attempt, status: Ending) -> bool:
+        """A provider charges for a request that was abandoned, but not for one that it refused."""
+        if status in ("completed", "suspended"):
+            is_metered = attempt.request or self._services.ledger.has_budget
+            return bool(is_metered and attempt.output and not attempt.has_usage)
+        return bool(attempt.output or (attempt.awaits_usage and not self._cut))
 
     def _let_go(self) -> Attempt | None:
         attempt, self._attempt, self._cut, self._error = self._attempt, None, None, None

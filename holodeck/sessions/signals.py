@@ -63,6 +63,7 @@ class SummaryDone(Struct, frozen=True):
     """From the summariser's task, with None if it failed."""
 
     summary: SummaryMade | None
+    failure: str = ""
 
 
 # From a timer, or the supervisor, to a session actor.

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from actors import Ref
 from holodeck.backends.models import Models
-from holodeck.backends.protocols import ModelReply, SessionState
-from holodeck.backends.summary import summarise
+from holodeck.backends.protocols import ModelReply, SessionState, TurnContext
+from holodeck.backends.summary import ClosedGate, summarise
 from holodeck.journal import summaries
 from holodeck.journal.records import SummaryMade
 from holodeck.journal.summaries import Bounds
@@ -53,6 +55,8 @@ class Summariser:
         count_done: Callable[[int], None],
     ) -> None:
         self._count_done = count_done
+        self._failure = ""
+        """Why the latest summary could not be made, if it could not."""
         self._journal = journal
         self._slot = slot
         self._actor = actor
@@ -83,13 +87,20 @@ class Summariser:
         conversation, after = self._journal.conversation, turn.accepted.parent
         if failure.kind != ContextOverflowError.__name__ or turn.id == self._failed_for:
             return False
-        if after not in conversation.turns or not self._models(after).history:
+        if after not in conversation.turns:
             return False
-        self._failed_for = turn.id
+        self._failed_for, self._failure = turn.id, ""
         return summaries.could_make_room(conversation, turn) and await self._start(after)
 
+    def explained(self, turn: TurnLog, failure: Failure) -> Failure:
+        """The turn's failure, with why no summary made room for it."""
+        if turn.id != self._failed_for or not self._failure:
+            return failure
+        message = f"{failure.message} No summary could be made: {self._failure}"
+        return replace(failure, message=message)
+
     async def finish(self, done: SummaryDone, *, holds_turns: bool) -> None:
-        self._task = None
+        self._task, self._failure = None, done.failure
         try:
             if done.summary:
                 await self._store(done.summary, holds_turns)
@@ -106,7 +117,7 @@ class Summariser:
         conversation = self._journal.conversation
         if after == self._tried_after or after in conversation.summaries:
             return False
-        if after not in conversation.turns or not self._models(after).history:
+        if after not in conversation.turns:
             return False
         return summaries.is_due(conversation, after, await self._bounds(after))
 
@@ -127,8 +138,6 @@ class Summariser:
 
     async def _bounds(self, after: str) -> Bounds:
         models = self._models(after)
-        if not models.history:  # A reload has just taken it away.
-            return Bounds(math.inf, math.inf)
         model, tokens = models.agents[0].model, math.inf
         if model.provider == "anthropic":
             pass  # Its own compaction keeps the tokens down.
@@ -158,7 +167,7 @@ class Summariser:
     async def _run(
         self, models: Models, turns: Sequence[PastTurn], after: str, through: str
     ) -> None:
-        services, key, summary = self._services, self._journal.key, None
+        services, key, summary, failure = self._services, self._journal.key, None, ""
         writer = _Writer(models, Meter(services.ledger, services.prices, key.owner, Usage()))
         try:
             await self._slot.await_retired()
@@ -172,10 +181,12 @@ class Summariser:
                 after, through, text, time.time(), spent.tokens_used, spent.cost_usd, writer.model
             )
         except Exception as error:
-            cause = as_holodeck_error(error)
-            log.warning("The conversation could not be summarised, and nothing is lost: %s", cause)
+            failure = str(as_holodeck_error(error))
+            log.warning(
+                "The conversation could not be summarised, and nothing is lost: %s", failure
+            )
         finally:  # A backend can also raise a cancellation of its own.
-            self._actor.tell(SummaryDone(summary))
+            self._actor.tell(SummaryDone(summary, failure))
 
 
 class _Writer:
@@ -195,8 +206,10 @@ class _Writer:
 
     async def _ask(self, number: int, request: str) -> str:
         model, pieces, size, ending = self._models.agents[number].model, [], 0, "stop"
+        if self._models.is_given and not number:
+            request = f"{self._models.agents[0].instructions}\n\n{request}"
         async with self._models.session(number, SessionState()) as session:
-            async for event in session.send_streaming(request):
+            async for event in session.send_streaming(request, TurnContext(gate=ClosedGate())):
                 if isinstance(event, str):
                     pieces.append(event)
                     if (size := size + len(event)) > MAX_REPLY_CHARACTERS:

@@ -118,6 +118,7 @@ class Teamwork:
                 tool.remember,
             ),
             state=self._conversation.state_at(log.id),
+            user=log.accepted.user,
         )
 
     async def _relay(self, call_id: str, agent: str, raised: set[str], event: Update) -> None:

@@ -79,12 +79,6 @@ class Ledger:
 
         self._owe(owner, add)
 
-    def charge_unreported(self, owner: str, estimate: Usage) -> None:
-        def add(day: Day) -> None:
-            day.unreported += estimate
-
-        self._owe(owner, add)
-
     def hold(self, owner: str, turn_id: str) -> None:
         """Count a turn as open, whatever the limits say."""
         if self.limits.per_owner.concurrent_turns:

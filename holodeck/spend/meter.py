@@ -1,5 +1,6 @@
 """What one turn has spent, and whether it may ask the model again."""
 
+import math
 from dataclasses import dataclass
 
 from holodeck.config.limits import PerTurn
@@ -63,12 +64,10 @@ class Meter:
         known = [self.total, self._team.total] if self._team else [self.total]
         return max(known, key=lambda usage: usage.tokens_used.total_tokens)
 
-    async def add_unreported(self, model: Model, read: int, written: int) -> None:
-        """Count a cut request by its characters, or cancelling would make replies free."""
-        prompt, completion = read // _CHARACTERS_A_TOKEN, written // _CHARACTERS_A_TOKEN
-        tokens = TokenUsage(prompt, completion, prompt + completion)
-        estimate = Usage(0, tokens, await self._prices.cost(model, tokens) or 0.0)
-        self._ledger.charge_unreported(self._owner, estimate)
+    async def add_estimate(self, model: Model, prompt: int, characters_written: int) -> None:
+        """Count a request that its provider did not, or cancelling would make replies free."""
+        written = math.ceil(characters_written / _CHARACTERS_A_TOKEN)
+        await self.add(model, TokenUsage(prompt, written, prompt + written, estimated=True))
 
     def take_unrecorded(self) -> Usage:
         """What has been spent since this was last asked, for the journal."""

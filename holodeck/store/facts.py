@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from secrets import token_hex
 
 from holodeck.messages.views import Fact
+from holodeck.store.named_users import rows_of
 from holodeck.store.protocol import ALL, Batch, Key, Store
 
 LONGEST_FACT = 500
@@ -36,7 +37,9 @@ class Memory:
         key, store = self._key(fact.id), self._store()
         # Given digits may be those of a fact that was forgotten, whose tombstone has a seq.
         seq = await store.seq(key) if digits else 0
-        await store.append(key, seq, Batch(text.encode(), text, fact.created_at))
+        await store.append(
+            key, seq, Batch(text.encode(), text, fact.created_at, add_rows=rows_of(key))
+        )
         return fact
 
     async def forget(self, id: str | None) -> int:

@@ -149,10 +149,7 @@ async def _merge(
         with suppress(ConflictError):
             for number in range(len(stored.bodies), len(journal.batches)):
                 at = journal.updated_at if number else journal.created_at
-                is_last = number == len(journal.batches) - 1 and journal.kind in (
-                    "session",
-                    "child",
-                )
+                is_last = number == len(journal.batches) - 1
                 rows = rows_of(key, journal.batches) if is_last else ()
                 batch = Batch(journal.batches[number], journal.title, at, blobs, rows)
                 seq, blobs = await store.append(key, seq, batch), {}

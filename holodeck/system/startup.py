@@ -16,6 +16,8 @@ class Startup(Struct, frozen=True):
     """An embedder's own `semantic_kernel.Kernel`. Prompt tools and judges never get it."""
     is_fallback: bool = False
     """A fallback model gets that kernel's plugins and filters, but not its chat service."""
+    is_summariser: bool = False
+    """The writer of summaries gets that chat service, but no plugin."""
     is_only_indexing: bool = False
     """As in `holodeck index`, which fails where a server would go on with the published index."""
 

@@ -1,7 +1,10 @@
 """A team whose conversation is followed or deleted from another node."""
 
+from collections import defaultdict
+
 from holodeck import ChildEvent, TextChunk
 from holodeck.cluster import responder
+from holodeck.sessions import live_turn
 from holodeck.store.nats import rows as nats_rows
 from tests.support.model import Hold
 from tests.support.waiting import until
@@ -46,3 +49,24 @@ async def test_a_delete_finds_the_children_that_another_node_has_just_made(
     await there.session("s").delete()
 
     assert await there._store.entries("top") == []
+
+
+async def test_a_listener_who_falls_behind_lacks_no_word_of_ten_children(node, team, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(live_turn, "FEED_BYTES", 2000)
+    monkeypatch.setattr(responder, "WINDOW_SIZE", 1)
+    words, listening = [f"word{number} " for number in range(200)], Hold()
+    team.add("low", lambda _: [*words[:100], listening, *words[100:]])
+    top = team.add("top", calls(*[ask("low")] * 10), tools=[agent("low")])
+    here, there = await node(top), await node(top)
+    await here.session("s").submit("Go")
+
+    heard = defaultdict(str)
+    async for batch in (await there.session("s").join()).updates():
+        for update in batch:
+            if isinstance(update, ChildEvent) and isinstance(update.event, TextChunk):
+                heard[update.call_id] += update.event.text
+        if len(heard) == 10:
+            listening.release.set()
+            await here._supervisor.quiet.wait()
+
+    assert [*heard.values()] == ["".join(words)] * 10

@@ -37,3 +37,19 @@ def test_conversations_are_searched_and_renamed(serve, write_agent):
     assert "200" in problem(api.get("/sessions?q=" + "x" * 201), 422, "invalid_request")
     problem(api.patch("/sessions/s", json={"title": ""}), 422, "invalid_request")
     problem(api.patch("/sessions/other", json={"title": "T"}), 404, "not_found")
+
+
+def test_each_named_user_of_a_key_has_their_own_memory(serve, write_agent, model):
+    api = serve(write_agent(tools=[{"name": "notes", "type": "memory"}]))
+
+    def is_reminded(headers=None, **named):
+        asked = {"messages": [{"role": "user", "content": "Hi"}], **named}
+        api.post("/v1/chat/completions", json=asked, headers=headers).raise_for_status()
+        return "Has diabetes" in model.requests[-1].system
+
+    model.reply(Call("notes", {"action": "keep", "fact": "Has diabetes"}))
+    is_reminded(user="ann")
+    assert is_reminded(user="ann")
+    assert is_reminded({"X-OpenWebUI-User-Id": "ann"})
+    assert not is_reminded(user="bob")
+    assert not is_reminded()

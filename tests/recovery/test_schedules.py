@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from holodeck import ToolCall, TurnEnded
+from holodeck import Runtime, ToolCall, TurnEnded
 from holodeck.config.schema import Schedule
 from holodeck.sessions import schedules
 from holodeck.sessions.schedules import Ticker, next_tick
@@ -118,3 +118,46 @@ async def test_schedules_run_only_when_asked_for(start, puppet, monkeypatch):
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 61)
 
     await until(lambda: "tick" in puppet.asked)
+
+
+def on(date):
+    return datetime.fromisoformat(f"{date}+00:00").timestamp()
+
+
+async def deployed(runtime, monkeypatch, when, cron, **keys):
+    """The ticker of a server that starts then."""
+    with monkeypatch.context() as clock:
+        clock.setattr(time, "time", lambda: on(when))
+        schedule = Schedule(name="n", cron=cron, message="tick", **keys)
+        made = Ticker(schedule, "demo", runtime._store, runtime._host)
+    await made.step(on(when))
+    return made
+
+
+async def test_a_changed_rule_has_missed_only_the_ticks_since_its_deploy(start, monkeypatch):
+    runtime = await start()
+    old = await deployed(runtime, monkeypatch, "2026-03-01 08:00", "0 9 1 * *")
+    await old.step(on("2026-03-01 09:00"))
+    await deployed(runtime, monkeypatch, "2026-03-20 12:00", "0 9 5 * *")
+    await old.step(on("2026-03-20 12:01"))
+    await deployed(runtime, monkeypatch, "2026-03-21 12:00", "0 9 5 * *")
+    assert len(await messages(runtime)) == 1
+    await deployed(runtime, monkeypatch, "2026-04-06 12:00", "0 9 5 * *")
+    assert len(await messages(runtime)) == 2
+
+
+async def test_a_clock_that_was_ahead_stops_no_schedule(start, monkeypatch):
+    runtime = await start()
+    daily = await deployed(runtime, monkeypatch, "2026-03-01 08:00", "0 9 * * *")
+    await daily.step(on("2027-03-01 08:00"))
+    for when, sent in [("01 08:01", 1), ("01 09:00", 2), ("01 08:50", 2), ("01 09:01", 2)]:
+        await daily.step(on(f"2026-03-{when}"))
+        assert len(await messages(runtime)) == sent
+
+
+async def test_the_model_is_told_the_latest_tick_in_its_zone(write_agent, model, monkeypatch):
+    async with Runtime(write_agent()) as runtime:
+        for when in ("2026-03-01 12:00", "2026-03-03 23:10"):
+            await deployed(runtime, monkeypatch, when, "0 8 * * *", timezone="Asia/Tokyo")
+        (request,) = await until(lambda: model.requests)
+    assert "Wednesday, 2026-03-04 08:00 (Asia/Tokyo)" in request.texts("user")[0]

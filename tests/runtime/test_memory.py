@@ -141,3 +141,18 @@ async def test_erasing_takes_all_of_one_owners_things(location, write_agent, mod
         assert await runtime.session("bobs").history()
         assert await runtime.erase("ann") == Erased(0, 0, 0)
         assert not holding(tmp_path, b"zanzibar")
+
+
+async def test_erasing_an_owner_erases_its_named_users(location, write_agent, model, tmp_path):  # noqa: F811
+    agent = write_agent(tools=[NOTES])
+    async with Runtime(agent, store="memory") as runtime:
+        for owner, user in [("shop", "ann"), ("shop", "bob"), ("other", "ann")]:
+            model.reply(notes("keep", fact=f"{user} of {owner}"))
+            await runtime.session(owner=owner, user=user, persist=False).send("Note this")
+        await runtime.export_sessions(tmp_path / "export")
+    async with Runtime(agent, store=location) as runtime:
+        await runtime.import_sessions(tmp_path / "export")
+        assert await remembered(runtime, owner="shop", user="bob") == ["bob of shop"]
+        assert await runtime.erase("shop") == Erased(0, 0, 2)
+        assert await remembered(runtime, owner="shop", user="ann") == []
+        assert await remembered(runtime, owner="other", user="ann") == ["ann of other"]

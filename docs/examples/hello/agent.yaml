@@ -8,9 +8,6 @@ model:
 instructions:
   inline: You are a friendly assistant. Keep your answers short.
 
-execution:
-  recovery: resume  # A turn that a crash cuts off goes on.
-
 tools:
   - name: get_time
     type: function

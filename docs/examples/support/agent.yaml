@@ -11,9 +11,6 @@ instructions:
     When they ask for a refund, call the tool: a lead reviews the larger ones.
     Say that money is refunded only once the tool has said so.
 
-execution:
-  recovery: resume
-
 tools:
   - name: my_orders
     type: function

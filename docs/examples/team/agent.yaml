@@ -13,9 +13,6 @@ instructions:
     every detail that the customer gave, and tell the customer what came of it.
     Hand those who want to buy over to sales.
 
-execution:
-  recovery: resume
-
 tools:
   - {name: billing, type: agent, file: billing.yaml, remember: true}
   - {name: sales, type: agent, file: sales.yaml, handoff: true}

@@ -121,8 +121,6 @@ def environment(agent: Agent, folder: Path) -> dict[str, str]:
 
 def _compaction(agent: Agent) -> dict[str, str]:
     """The CLI compacts at a percentage of a window, less the room that it keeps for a summary."""
-    if not agent.history:
-        return {}
     stated = agent.model.context_window
     if not (tokens := agent.history.summarise_at or (stated and stated * 3 // 4)):
         window, share = _LARGEST_WINDOW, 0.75  # It holds the window to the model's own.

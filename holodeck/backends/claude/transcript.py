@@ -89,7 +89,7 @@ class Transcript:
         self._unsaved: set[str] = set()
         self._new: list[Entry] = []
         self._earlier: list[list[Entry]] = []
-        """With `history`, the entries since the last compaction, by turn."""
+        """The entries since the last compaction, by turn."""
 
     def seed(
         self, history: Sequence[PastTurn], results: Mapping[str, ToolResult], folder: Path
@@ -106,11 +106,11 @@ class Transcript:
                 turns.clear()
             turns.append(own)
         entries = [each for own in turns for each in own]
-        if self._agent.history and entries and "usage" not in _last_reply(entries):
+        if entries and "usage" not in _last_reply(entries):
             # The CLI would go by an older count, which may be from before a summary.
             for each in entries:
                 each.get("message", {}).pop("usage", None)
-        self._earlier = turns if self._agent.history else []
+        self._earlier = turns
         # The CLI closes a transcript that lacks a last reply with one that it makes up. So open
         # messages go with the next one, and results get an empty part of the reply before them.
         while entries and entries[-1]["type"] == "user" and not is_results(entries[-1]):
@@ -158,9 +158,9 @@ class Transcript:
         """The SDK asks this only for a transport of its own. `seed` does the job here."""
 
     def compaction(self) -> Compaction | None:
-        """The latest of the turn that is ending, if the agent has `history`."""
+        """The latest of the turn that is ending."""
         texts = [each["message"]["content"] for each in self._new if each.get("isCompactSummary")]
-        if not (texts and self._agent.history):
+        if not texts:
             return None
         text = found[1] if (found := _WRAPPED.search(texts[-1])) else texts[-1]
         kept = _kept_by(self._new)
@@ -176,16 +176,13 @@ class Transcript:
             entries[:0] = [e for own in self._earlier for e in own if e.get("uuid") in kept]
             self._earlier.clear()
             self._unsaved.clear()
-        if self._agent.history:
-            self._earlier.append(entries)
+        self._earlier.append(entries)
         ids = {each["uuid"] for each in entries}
         if last_reply not in ids or not all(map(self._can_save, entries)):
             self._unsaved |= ids
             entries, stands_alone = [], False
         text = storable(json.dumps(entries, ensure_ascii=False, separators=(",", ":")))
-        saved = _Saved(
-            cost, msgspec.Raw(text), total if self._agent.history else None, stands_alone
-        )
+        saved = _Saved(cost, msgspec.Raw(text), total, stands_alone)
         return Checkpoint(msgspec.Raw(msgspec.json.encode(saved)))
 
     def _can_save(self, each: Entry) -> bool:

@@ -16,7 +16,11 @@ from holodeck.backends.protocols import AgentBackend, AgentSession, SessionState
 from holodeck.backends.semantic_kernel import functions
 from holodeck.backends.semantic_kernel.connector import ChatModel, Connector
 from holodeck.backends.semantic_kernel.gate_filter import GateFilter
-from holodeck.backends.semantic_kernel.kernels import without_chat_services, working_copy
+from holodeck.backends.semantic_kernel.kernels import (
+    without_chat_services,
+    without_plugins,
+    working_copy,
+)
 from holodeck.backends.semantic_kernel.session import Engine, Session
 from holodeck.backends.semantic_kernel.stock import StockModel
 from holodeck.backends.semantic_kernel.taped import Unplugged
@@ -36,6 +40,8 @@ class Backend(AgentBackend):
         self._given_kernel = startup.kernel
         if startup.kernel is not None and startup.is_fallback:
             self._given_kernel = without_chat_services(startup.kernel)
+        elif startup.kernel is not None and startup.is_summariser:
+            self._given_kernel = without_plugins(startup.kernel)
         # A prompt tool's model must not get the kernel's plugins.
         self._startup = replace(startup, kernel=None)
         self.toolbox = toolbox or Toolbox(agent, self._startup, Models.started)

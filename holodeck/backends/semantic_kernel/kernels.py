@@ -24,6 +24,10 @@ def working_copy(kernel: object) -> Kernel:
     )
 
 
+def without_plugins(kernel: object) -> Kernel:
+    return working_copy(kernel).model_copy(update={"plugins": {}})
+
+
 def without_chat_services(kernel: object) -> Kernel:
     copy = working_copy(kernel)
     copy.services = {

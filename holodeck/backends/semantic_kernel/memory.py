@@ -1,8 +1,7 @@
 """A session's cache of its conversation, with each message encoded once."""
 
-import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,6 @@ from holodeck.backends.protocols import SessionState
 from holodeck.messages.values import Message, ToolCall, ToolResult
 
 _LONGEST_CALL_ID = 40  # OpenAI's limit.
-_IMAGE_AS_CHARACTERS = 4000
 
 
 @dataclass(slots=True)
@@ -30,8 +28,6 @@ class Memory:
         self, encode: Callable[[Message, str], Sequence[Any]], state: SessionState
     ) -> None:
         self._encode = encode
-        self._window = state.window
-        self._may_forget = not state.is_summarised
         self._turns: list[list[_Entry]] = []
         self._call_ids = set(state.taken_call_ids)
         for message in (message for turn in state.history for message in turn.messages):
@@ -46,8 +42,6 @@ class Memory:
             self._turns[-1] = [entry for entry in self._turns[-1] if not entry.passing]
         if message.content or message.files or not self._turns:
             self._turns.append([_Entry(message)])
-        if self._window:
-            del self._turns[: -self._window]
 
     def begin_repair(self, request: str) -> None:
         last = self._turns[-1][-1]
@@ -107,14 +101,6 @@ class Memory:
                 parts += entry.encoded
         return parts
 
-    def make_room(self, fixed_size: int) -> bool:
-        """Leave out the oldest quarter of the earlier turns, unless the present one is to blame."""
-        *earlier, present = (_size(entry.message for entry in turn) for turn in self._turns)
-        if not (earlier and self._may_forget) or present >= fixed_size + sum(earlier):
-            return False
-        del self._turns[: math.ceil(len(earlier) / 4)]
-        return True
-
 
 def _shown(message: Message) -> Iterator[Message]:
     """Most protocols take only text as a result, so a result's images follow as a user's."""
@@ -137,16 +123,3 @@ def _with(call: ToolCall, result: ToolResult | None) -> ToolCall:
         outcome_unknown=result.outcome_unknown,
         images=result.images,
     )
-
-
-def _size(messages: Iterable[Message]) -> int:
-    """Roughly, in characters."""
-    size = 0
-    for message in messages:
-        size += len(message.content)
-        for file in message.files:
-            size += len(file.text) if file.image is None else _IMAGE_AS_CHARACTERS
-        for call in message.tool_calls:
-            size += len(str(call.arguments)) + len(call.result or "")
-            size += len(call.images) * _IMAGE_AS_CHARACTERS
-    return size

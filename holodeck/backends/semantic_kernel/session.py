@@ -23,7 +23,7 @@ from holodeck.backends.semantic_kernel.functions import Offer
 from holodeck.backends.semantic_kernel.gate_filter import GateFilter, forbidden
 from holodeck.backends.semantic_kernel.memory import Memory
 from holodeck.backends.structured import Repair
-from holodeck.messages.errors import BackendSessionError, ContextOverflowError
+from holodeck.messages.errors import BackendSessionError, BrokenReplyError
 from holodeck.messages.exchange import Asking
 from holodeck.messages.values import MAX_NESTING, Message, ToolCall, ToolResult, nests_too_deeply
 from holodeck.providers.protocol import Completion, OfferedTool, RawCall, as_json
@@ -100,24 +100,19 @@ class _Turn:
             text: list[str] = []
             thoughts: list[str] = []
             completion = None
-            while completion is None:
-                request = memory.request(self._turn.context)
-                self._turn.on_request(Asking(*briefing, *memory.census()))
-                stream = self._ask(request)
-                try:
-                    async with aclosing(stream):
-                        async for event in stream:
-                            if isinstance(event, str):
-                                text.append(event)
-                            elif isinstance(event, Reasoning):
-                                thoughts.append(event.text)
-                            elif isinstance(event, Completion):
-                                completion = event
-                                continue
-                            yield event
-                except ContextOverflowError:
-                    if text or thoughts or not memory.make_room(self._fixed_size()):
-                        raise
+            self._turn.on_request(Asking(*briefing, *memory.census()))
+            async with aclosing(self._ask(memory.request(self._turn.context))) as stream:
+                async for event in stream:
+                    if isinstance(event, str):
+                        text.append(event)
+                    elif isinstance(event, Reasoning):
+                        thoughts.append(event.text)
+                    elif isinstance(event, Completion):
+                        completion = event
+                        continue
+                    yield event
+            if completion is None:
+                raise BrokenReplyError("The model's stream ended before its reply did.")
             calls = self._accept(completion, "".join(text), "".join(thoughts))
             sound = tuple(call for call in calls if not self._refusal(call))
             yield ModelReply(
@@ -215,7 +210,3 @@ class _Turn:
     def _waits(self, call: ToolCall) -> bool:
         offer = self._engine.offers.get(call.name)
         return offer.needs_approval if offer else call.name in self._tools
-
-    def _fixed_size(self) -> int:
-        tools = (len(tool.description) + len(str(tool.parameters)) for tool in self._tools.values())
-        return len(self._engine.instructions) + sum(tools)

@@ -306,5 +306,5 @@ class Dialogue:
             if self._detail != "quiet":
                 show_warning(
                     f"This is message {self._sent}, and the limit is {self._max_messages}. Past "
-                    "it, the oldest turns leave the model's context and stay in the store."
+                    "it, the model sees a summary of the older turns, which stay in the store."
                 )

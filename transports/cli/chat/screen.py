@@ -53,6 +53,9 @@ class PlainScreen:
         if self._in_line:
             self.reply("\n")
 
+    def part_replies(self) -> None:
+        self.reply("\n")
+
     def withdraw_reply(self) -> None:
         """What was written cannot be taken back, so the mark goes where the reply went."""
         self.end_reply()
@@ -126,6 +129,9 @@ class LiveScreen:
         markdown, self._markdown = self._markdown, None
         if markdown:
             self.show(*markdown.finish())
+
+    def part_replies(self) -> None:
+        """On a screen, each reply already stands by itself."""
 
     def withdraw_reply(self) -> None:
         """Erase the open reply. If part of it has left the screen, mark it instead."""

@@ -76,7 +76,10 @@ class TurnView:
             return
         self._think("\n" if self._thought else "")
         self._thinking = False
-        if isinstance(event, TextChunk):
+        if isinstance(event, TextChunk) and event.is_break:
+            self._said.append(event.text)
+            self._screen.part_replies()
+        elif isinstance(event, TextChunk):
             self._say(event.text)
         elif isinstance(event, Reset):
             self._reset(event.content)
@@ -170,7 +173,7 @@ class TurnView:
 def _joined(batch: Sequence[Update]) -> list[Update]:
     """The batch with each run of chunks as one, so that a fast model costs few redraws."""
     events: list[Update] = []
-    for _, grouped in groupby(batch, type):
+    for _, grouped in groupby(batch, lambda each: (type(each), getattr(each, "is_break", False))):
         run = list(grouped)
         chunks = [event for event in run if isinstance(event, TextChunk | ReasoningChunk)]
         events += [replace(chunks[-1], text="".join(c.text for c in chunks))] if chunks else run

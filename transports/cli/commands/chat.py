@@ -62,8 +62,8 @@ def chat(
         int | None,
         Parameter(
             name=["--max-messages", "-m"],
-            help=f"How many of your latest messages the model sees: {_MAX_MESSAGES}, unless the "
-            "agent has `history`.",
+            help="Past so many of your messages, the older turns are summarised: by default "
+            f"history.max_messages, or else {_MAX_MESSAGES}.",
             validator=validators.Number(gte=1),
         ),
     ] = None,
@@ -96,7 +96,7 @@ def chat(
 
 
 def _usual_max_messages(agent: Agent) -> int | None:
-    return None if agent.history else _MAX_MESSAGES
+    return None if agent.history.max_messages else _MAX_MESSAGES
 
 
 async def _chat(edits: Edits, loader: Loader, options: _Options) -> int:
@@ -161,8 +161,7 @@ async def _converse(
     )
     earlier = None
     if session_id is not None:
-        limit = _RECALLED_TURNS if runtime.agent.history else None
-        earlier = await session.transcript(file_contents=False, limit=limit)
+        earlier = await session.transcript(file_contents=False, limit=_RECALLED_TURNS)
     if options.resume is not None and earlier is None:
         raise NotFoundError(
             f"There is no conversation {session_id!r}. `holodeck sessions list` shows their ids."
@@ -176,7 +175,7 @@ async def _converse(
         signals,
         owner=options.owner,
         detail=options.detail,
-        max_messages=None if runtime.agent.history else options.max_messages,
+        max_messages=options.max_messages or runtime.agent.history.max_messages,
     )
     if keyboard and options.detail != "quiet":
         screen.show(*_greeting(runtime.agent))

@@ -151,7 +151,10 @@ def delete(id: Id, /, *, owner: flags.Owner = "default", options: Options = DEFA
         session = runtime.session(id, owner=owner)
         await _transcript(session)
         await session.delete()
-        _report_deleted(1, f"Deleted {id}.", options)
+        if options.json:
+            print_json({"deleted": 1})
+        else:
+            write([Text(safe(f"Deleted {id}."))])
 
     run(work, options)
 
@@ -169,7 +172,13 @@ def prune(
         if not older_than >= 0:
             raise InvalidRequestError(f"--older-than takes 0 days or more, not {older_than:g}.")
         deleted = await runtime.prune(older_than * _DAY, owner=owner)
-        _report_deleted(deleted, f"Deleted {wording.count(deleted, 'conversation')}.", options)
+        sentence = f"Deleted {wording.count(deleted, 'conversation')}."
+        if options.json:
+            print_json({"deleted": int(deleted), "skipped": deleted.skipped})
+        elif deleted.skipped:
+            write([Text(f"{sentence} Skipped {deleted.skipped:,} in use or waiting for approval.")])
+        else:
+            write([Text(sentence)])
 
     run(work, options)
 
@@ -280,6 +289,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "model": turn.model,
         "execution_time": turn.execution_time,
         "sources": msgspec.to_builtins(turn.sources),
+        "left_out": turn.left_out,
     } | ({"summary": msgspec.to_builtins(turn.summary)} if turn.summary else {})
 
 
@@ -293,10 +303,3 @@ def _call(call: ToolCall) -> dict[str, Any]:
     if call.decision:
         shown["decision"]["at"] = iso_time(call.decision.at)
     return shown
-
-
-def _report_deleted(number: int, sentence: str, options: Options) -> None:
-    if options.json:
-        print_json({"deleted": number})
-    else:
-        write([Text(safe(sentence))])

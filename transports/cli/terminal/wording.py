@@ -216,6 +216,8 @@ def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Tex
             yield Text()
             yield Text.assemble(YOU, " ", safe(turn.message.content))
             yield from (Text(f"  Attached: {safe(f.name)}", "dim") for f in turn.message.files)
+            if turn.left_out:
+                yield Text("  Left out: the agent does not see this message.", "dim")
         for reply in turn.replies:
             if verbose and reply.reasoning.strip():
                 yield reasoning(reply.reasoning)

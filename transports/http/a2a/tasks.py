@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from holodeck import InvalidRequestError, Session, ToolSuspended, Transcript, TurnRecord
-from holodeck.hosting import check_id
+from holodeck.hosting import check_id, paragraphs
 from transports.failures import client_message, reported
 from transports.http.a2a import wire
 from transports.http.a2a.approvals import question
@@ -89,7 +89,7 @@ class Task:
 
     def answers(self) -> list[wire.Artifact]:
         """What each turn has said."""
-        texts = {turn.id: "".join(reply.content for reply in turn.replies) for turn in self.turns}
+        texts = {turn.id: _answer(turn) for turn in self.turns}
         return [wire.Artifact(id, ANSWER, [wire.Part(text)]) for id, text in texts.items() if text]
 
     def results(self, *, is_structured: bool) -> list[wire.Artifact]:
@@ -167,3 +167,9 @@ def _tasks(context_id: str, transcript: Transcript) -> list[Task]:
 
 def _not_found() -> RpcError:
     return RpcError("TASK_NOT_FOUND", "No such task.")
+
+
+def _answer(turn: TurnRecord) -> str:
+    if turn.is_structured:
+        return turn.replies[-1].content
+    return paragraphs(reply.content for reply in turn.replies)

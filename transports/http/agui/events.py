@@ -98,6 +98,8 @@ class Translator:
 
     def frames(self, event: Update) -> bytes:
         if type(event) is TextChunk:
+            if event.is_break:  # Each reply is a message of its own.
+                return b""
             if not self._text_delta:
                 return self.close() + self._open_text() + self.frames(event)
             self._pieces.append(event.text)

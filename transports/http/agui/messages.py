@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ag_ui import core
 
 from holodeck import Reset
+from holodeck.hosting import PARAGRAPH_BREAK
 
 
 @dataclass(slots=True)
@@ -63,6 +64,7 @@ class ClientMessages:
                 self._emptied = [core.ReasoningMessage(id=dropped.reasoning_id, content="")]
         for reply in self._replies:
             reply.text, text = _split(text, like=reply.text)
+            text = text.removeprefix(PARAGRAPH_BREAK) if reply.text else text
             reply.reasoning, reasoning = _split(reasoning, like=reply.reasoning)
         if text or reasoning:
             rest = self.reply()

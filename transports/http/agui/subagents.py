@@ -48,7 +48,7 @@ class Subagents:
     def _translate(self, run: str, below: Below) -> Iterator[core.BaseEvent]:
         own: dict[str, Any] = {"subagent_run_id": run}
         match event := below.event:
-            case TextChunk():
+            case TextChunk(is_break=False):
                 if not (message := self._open[run]):
                     message = self._open[run] = f"{event.turn_id}-{event.seq}"
                     yield core.TextMessageStartEvent(

@@ -62,7 +62,10 @@ async def complete(exchange: Exchange) -> Response:
         if exchange.runtime.agent.execution.max_message_chars:
             check_length(text, exchange.runtime.agent)
     context = "\n\n".join(text_of(m) for m in body.messages if m.role in ("system", "developer"))
-    session = exchange.session(None, history=history, persist=False, attended=False)
+    user = exchange.header(b"x-openwebui-user-id") or body.user or body.safety_identifier
+    session = exchange.session(
+        None, history=history, persist=False, attended=False, user=user or None
+    )
     turn = await session.submit(text, files=files, context=context, response_format=schema_of(body))
 
     async def forget(*_: object) -> None:

@@ -75,6 +75,10 @@ class CompletionRequest(Struct):
     messages: list[InputMessage]
     model: Any = None
     """The agent's name, which counts only where there are several."""
+    user: str | None = None
+    """One of the people who share the key. Each has a memory of their own."""
+    safety_identifier: str | None = None
+    """OpenAI's newer name for `user`."""
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None

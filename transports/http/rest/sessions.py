@@ -114,6 +114,7 @@ class StoredMessage(Struct, omit_defaults=True):
     """A turn's last assistant message has its `status`, spend, and `finish_reason` or `error`.
 
     A user's message that was edited or answered anew has `versions`: each one's turn, oldest first.
+    One that the model is not shown, as when the provider has refused it, is `left_out`.
     """
 
     id: str
@@ -133,6 +134,7 @@ class StoredMessage(Struct, omit_defaults=True):
     sources: tuple[holodeck.Source, ...] = ()
     summary: Summary | None = None
     versions: tuple[str, ...] = ()
+    left_out: bool = False
 
 
 class SessionDetail(Struct, omit_defaults=True):
@@ -250,6 +252,7 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
             turn.message.content,
             files=files,
             versions=(*versions,) if len(versions) > 1 else (),
+            left_out=turn.left_out,
         )
     replies = [_reply(turn, reply) for reply in turn.replies]
     # A turn that has said nothing still needs a message to carry its status, unless it only

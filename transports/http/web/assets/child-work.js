@@ -83,6 +83,8 @@ class ChildWork {
   }
 
   #say(text) {
+    // A card already parts this text from the one before it.
+    if (!this.#text && !text.trim()) return;
     this.#text ??= this.node.appendChild(element("p", { className: "verbatim", dir: "auto" }));
     this.#text.append(text);
   }

@@ -44,6 +44,11 @@ export class Question {
     this.#steps.replaceChildren(step("Previous version", -1), label, step("Next version", 1));
   }
 
+  showLeftOut() {
+    if (this.node.querySelector(".shortfall")) return;
+    this.node.append(element("p", { className: "shortfall" }, "The agent does not see this message."));
+  }
+
   focusStep(direction) {
     const button = direction < 0 ? this.#steps.firstChild : this.#steps.lastChild;
     button?.focus({ preventScroll: true });

@@ -83,6 +83,7 @@ export class Thread {
       const inspect = caller.may_inspect && (() => this.#actions.inspect(record.id));
       if (!OPEN.includes(record.status)) turn.showSpend(record.spend, inspect);
       turn.question?.showVersions(record.question?.versions);
+      if (record.question?.isLeftOut) turn.question.showLeftOut();
       if (record.summary) turn.showSummary(record.summary.text);
       previous = turn.node;
     }
@@ -238,7 +239,8 @@ function storedTurns(messages) {
   for (const message of messages) {
     if (message.role === "user") {
       const files = (message.files ?? []).map((file) => ({ name: file.filename }));
-      question = { text: message.content, files, versions: message.versions };
+      const { content: text, versions, left_out: isLeftOut } = message;
+      question = { text, files, versions, isLeftOut };
       continue;
     }
     replies.push(message);

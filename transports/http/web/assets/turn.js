@@ -43,7 +43,7 @@ export class Turn {
   }
 
   get text() {
-    return this.#texts.map((prose) => prose.source).join("\n\n");
+    return this.#texts.map((prose) => prose.source.replace(/^\n\n/, "")).join("\n\n");
   }
 
   get spoken() {
