@@ -5,21 +5,19 @@ from actors.feed import Cursor, Feed, LaggedError
 from actors.mailbox import Asks, Letter, OverloadedError, StoppedError, Work
 from actors.restart import CrashHistory, RestartPolicy
 from actors.slot import Slot, SlotGranted, SlotNeeded
-from actors.supervisor import Done, Evict, Expire, HandOver, NoSlotError, Shutdown, Stop, Supervisor
+from actors.supervisor import Evict, Expire, HandOver, Shutdown, Status, Stop, Supervisor
 
 __all__ = [
     "Actor",
     "Asks",
     "CrashHistory",
     "Cursor",
-    "Done",
     "Evict",
     "Expire",
     "Feed",
     "HandOver",
     "LaggedError",
     "Letter",
-    "NoSlotError",
     "OverloadedError",
     "Ref",
     "RestartPolicy",
@@ -27,6 +25,7 @@ __all__ = [
     "Slot",
     "SlotGranted",
     "SlotNeeded",
+    "Status",
     "Stop",
     "StoppedError",
     "Supervisor",

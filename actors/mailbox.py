@@ -50,6 +50,7 @@ class Mailbox(Generic[M]):
         self._queue: asyncio.Queue[Letter[M]] = asyncio.Queue()
         self._room = capacity
         self.closed = False
+        self.work_read = 0
 
     def put(self, letter: Letter[M]) -> None:
         if self.closed:
@@ -62,7 +63,9 @@ class Mailbox(Generic[M]):
 
     async def get(self) -> Letter[M]:
         letter = await self._queue.get()
-        self._room += isinstance(letter.message, Work)
+        if isinstance(letter.message, Work):
+            self._room += 1
+            self.work_read += 1
         return letter
 
     def close(self, error: Exception) -> None:

@@ -1,21 +1,26 @@
-"""A child's side of its slot, for children that wait on one another.
+"""A child's slot: its right to work, of which the supervisor has only so many.
 
 If a child kept its slot while it waited for another that needs one, a full supervisor would be
-stuck. So it offers the slot, gives it up when it is needed, and asks for one before it works again.
+stuck. So it offers the slot, gives it up when it is needed, and takes one before it works again.
 """
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from actors.actor import Ref
+from actors.mailbox import Asks
 
 K = TypeVar("K", bound=Hashable)
 
+SlotAnswer = Literal["held", "coming", "refused"]
+_PATIENCE = 60.0
+
 
 @dataclass(frozen=True, slots=True)
-class WantSlot(Generic[K]):
+class TakeSlot(Asks[SlotAnswer], Generic[K]):
     key: K
+    waits: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,7 @@ class ReturnSlot(Generic[K]):
 
 
 class SlotGranted:
-    """To a child: it may work. It passes this on to its `Slot`."""
+    """To a child whose slot was coming. It passes this on to its `Slot`."""
 
 
 class SlotNeeded:
@@ -37,24 +42,23 @@ class SlotNeeded:
 
 
 class Slot(Generic[K]):
-    """A child's right to work."""
+    __slots__ = ("_key", "_supervisor", "is_held")
 
-    __slots__ = ("_is_wanted", "_key", "_supervisor", "is_held")
-
-    def __init__(self, supervisor: Ref[Any], key: K, *, is_held: bool) -> None:
-        self.is_held = is_held
+    def __init__(self, supervisor: Ref[Any], key: K) -> None:
+        self.is_held = False
         self._supervisor = supervisor
         self._key = key
-        self._is_wanted = False
 
-    def want(self) -> None:
-        """Join the queue for one. The answer is `SlotGranted`."""
-        if not (self.is_held or self._is_wanted):
-            self._is_wanted = True
-            self._supervisor.tell(WantSlot(self._key))
+    async def take(self, *, waits: bool) -> SlotAnswer:
+        """This answers at once. A child that `waits` is never refused, but joins the line."""
+        if self.is_held:
+            return "held"
+        answer = await self._supervisor.ask(TakeSlot(self._key, waits), _PATIENCE)
+        self.is_held = answer == "held"
+        return answer
 
     def on_granted(self) -> None:
-        self.is_held, self._is_wanted = True, False
+        self.is_held = True
 
     def offer(self) -> None:
         """The answer, should there be a shortage, is `SlotNeeded`."""

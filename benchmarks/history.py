@@ -20,7 +20,7 @@ import httpx
 from benchmarks import servers
 from holodeck import Runtime
 from holodeck.journal.next_step import Policy
-from holodeck.sessions.journal import Journal
+from holodeck.storage.journal import Journal
 from holodeck.store import Key
 from holodeck.store.sqlite import SqliteStore
 

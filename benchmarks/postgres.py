@@ -18,10 +18,10 @@ from statistics import median
 from benchmarks import load, search, servers
 from holodeck import Caller, Runtime
 from holodeck.journal import records
-from holodeck.journal.records import CallSuspended, ModelReplied, TurnAccepted, TurnClosed
+from holodeck.journal.records import ModelReplied, TurnAccepted, TurnClosed, Waiting
 from holodeck.messages.commands import START
 from holodeck.messages.values import Message, TokenUsage, ToolCall
-from holodeck.sessions.journal import waiting_rows
+from holodeck.storage.journal import waiting_rows
 from holodeck.store import Batch, Key
 from holodeck.store.postgres.words import scope
 from tests.support.postgres import Postgres
@@ -59,7 +59,7 @@ def original(number):
     turn = [
         TurnAccepted("t", START, Message("user", "Refund it")),
         ModelReplied("t", 1.7e9, "model", TokenUsage(), calls=(ToolCall("c", "refund"),)),
-        CallSuspended("t", 1, "c", "refund", {}, "approval", approvers=("boss",), at=1.7e9),
+        Waiting("t", 1, "c", "refund", {}, "approval", approvers=("boss",), at=1.7e9),
         TurnClosed("t", 2, "suspended"),
     ]
     body = records.encode(turn)

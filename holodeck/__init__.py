@@ -17,6 +17,7 @@ from holodeck.messages.errors import (
     MailboxFullError,
     NotFoundError,
     NotReadyError,
+    NotResumableError,
     RateLimitedError,
     SessionBusyError,
     StoreError,
@@ -56,6 +57,7 @@ from holodeck.messages.values import (
     Need,
     Progress,
     Source,
+    Status,
     TokenUsage,
     ToolCall,
 )
@@ -68,8 +70,10 @@ from holodeck.messages.views import (
     ModelRequest,
     Pruned,
     Reply,
+    Run,
     SessionInfo,
     SessionPage,
+    Started,
     Stats,
     Summary,
     TimedCall,
@@ -77,6 +81,7 @@ from holodeck.messages.views import (
     TurnRecord,
     Usage,
     UsageReport,
+    Wait,
 )
 from holodeck.runtime import Runtime
 from holodeck.sessions.inputs import FileSource
@@ -126,6 +131,7 @@ __all__ = [
     "Need",
     "NotFoundError",
     "NotReadyError",
+    "NotResumableError",
     "OnBusy",
     "Progress",
     "Pruned",
@@ -133,6 +139,7 @@ __all__ = [
     "ReasoningChunk",
     "Reply",
     "Reset",
+    "Run",
     "Runtime",
     "Session",
     "SessionBusyError",
@@ -140,7 +147,9 @@ __all__ = [
     "SessionPage",
     "Skipped",
     "Source",
+    "Started",
     "Stats",
+    "Status",
     "StoreError",
     "Summarised",
     "Summary",
@@ -162,5 +171,6 @@ __all__ = [
     "Update",
     "Usage",
     "UsageReport",
+    "Wait",
     "load_agent",
 ]

@@ -8,6 +8,7 @@ import anyio
 from msgspec.structs import replace
 from ulid import ULID
 
+from holodeck.admin import inspector
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import (
     Cancel,
@@ -16,8 +17,14 @@ from holodeck.messages.commands import (
     Host,
     Join,
     OnBusy,
+    Options,
     Read,
+    ReadRun,
     Rename,
+    Request,
+    Resolution,
+    Resolve,
+    Resume,
     Send,
     TurnStream,
 )
@@ -25,12 +32,12 @@ from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoun
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message, paragraphs
-from holodeck.messages.views import ModelRequest, Reply, Transcript
-from holodeck.sessions import inputs, requests
-from holodeck.sessions.blobs import Contents
+from holodeck.messages.views import ModelRequest, Reply, Run, Transcript
+from holodeck.sessions import inputs
 from holodeck.sessions.inputs import FileSource
-from holodeck.sessions.shared_state import storable_state
+from holodeck.storage.blobs import Contents
 from holodeck.store import Key, Store
+from holodeck.turns.shared_state import storable_state
 
 
 class Surroundings(Protocol):
@@ -41,7 +48,7 @@ class Surroundings(Protocol):
 
     def _store_of(self, key: Key) -> Store: ...
 
-    def _prepared(self, send: Send) -> Send: ...
+    def _prepared(self, request: Request) -> Request: ...
 
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]
@@ -55,6 +62,7 @@ class Turn:
         self._session = session
         self._stream = stream
         self.id = stream.id
+        self.run_id = stream.run_id
         self.session_id = session.id
         self.new_session = stream.is_first
 
@@ -101,8 +109,7 @@ class Session:
         self._runtime = runtime
         self._key = key
         self._history = history
-        self._attended = attended
-        self._user = user
+        self._options = Options(attended=attended, user=user)
         self.id = key.id
 
     async def send(self, message: str, *, files: Sequence[FileSource] = ()) -> Reply:
@@ -134,14 +141,16 @@ class Session:
         state: dict[str, Any] | None = None,
         response_format: dict[str, Any] | None = None,
         replaces: str | None = None,
+        background: bool = False,
     ) -> Turn:
         """Start a turn, and return once it is stored.
 
         A `request_id` or `answers` that the session has had before give the earlier turn, unless
         the `request_id` came with another request, which is an error. `parent` forks after that
         turn, or at `START`. `context`, `client_tools` and `response_format`, a JSON Schema, hold
-        for this turn alone. `state` replaces the conversation's.
+        for its run alone. `state` replaces the conversation's.
         `replaces` forks beside that turn, with its files, and its text unless there is another.
+        In the `background`, it queues at a full server and rides out a provider's outage.
         """
         if response_format is not None:
             await inputs.check_response_format(response_format)
@@ -150,31 +159,53 @@ class Session:
                 raise InvalidRequestError("Give either parent or replaces, not both.")
             parent, asked = await self._asked_in(replaces)
             message, files = message or asked.content, [*asked.files, *files]
-        send = Send(
-            self._key,
-            str(ULID()),
-            await self._message(message, files, message_id),
-            tuple(answers),
-            request_id,
-            on_busy,
-            parent,
-            context,
-            tuple(client_tools),
-            self._attended,
-            await self._seed(),
+        said, seed = await self._message(message, files, message_id), await self._seed()
+        given = tuple(map(inputs.resolution_of, answers))
+        request: Send | Resolve
+        if said or (seed and not (given and await self.run())):
+            request = Send(self._key, turn_id=str(ULID()), message=said, parent=parent, seed=seed)
+        elif given:
+            request = Resolve(self._key, turn_id=str(ULID()))
+        else:
+            raise InvalidRequestError("The message is empty.")
+        request = replace(
+            request,
+            answers=given,
+            request_id=request_id,
+            on_busy=on_busy,
+            options=replace(
+                self._options,
+                context=context,
+                client_tools=tuple(client_tools),
+                response_format=response_format,
+            ),
             state=None if state is None else storable_state(state),
-            response_format=response_format,
+            background=background,
         )
-        return await self._submit(send)
+        return await self._submit(request)
 
     async def approve(self, call_id: str, approve: bool = True, reason: str = "") -> Turn:
         """Answer a call that waits for approval, in a turn that goes on from there."""
         return await self.submit(answers=[Approval(call_id, approve, reason)])
 
-    async def withdraw(self, call_id: str) -> Turn:
-        """Give up a waiting call, and all that wait with it, in a turn that asks no model."""
-        send = Send(self._key, str(ULID()), None, on_busy="reject", withdraws=call_id)
-        return await self._submit(send)
+    async def withdraw(self, call_id: str, *, alone: bool = False) -> Turn:
+        """Give up a waiting call in a turn that asks no model.
+
+        Unless it goes `alone`, so does all else that its run waits for. A run's id does the same.
+        """
+        request = Resolve(self._key, turn_id=str(ULID()))
+        if alone:
+            return await self._submit(replace(request, answers=(Resolution(call_id, "withdrawn"),)))
+        return await self._submit(replace(request, withdraws=call_id, on_busy="reject"))
+
+    async def resume(self, run_id: str | None = None, *, background: bool = False) -> Turn:
+        """Carry on the latest run, which has failed or was interrupted. No call runs twice."""
+        request = Resume(self._key, turn_id=str(ULID()), run_id=run_id, background=background)
+        return await self._submit(request)
+
+    async def run(self, run_id: str | None = None) -> Run | None:
+        """The named run as it stands, or else the latest. Any of its turns' ids names it too."""
+        return await self._runtime._host.read_run(ReadRun(self._key, run_id))
 
     async def join(self, turn_id: str | None = None) -> Turn:
         """The named turn, or else the running or latest one. One that was cut off is resumed."""
@@ -220,7 +251,7 @@ class Session:
 
     async def requests(self, turn_id: str | None = None) -> list[ModelRequest]:
         """What the models were sent in one turn, or else in all, and what came of it."""
-        return await requests.read(self._runtime._store_of(self._key), self._key, turn_id)
+        return await inspector.read(self._runtime._store_of(self._key), self._key, turn_id)
 
     async def cancel(self) -> None:
         """End the running turn, keeping its text so far."""
@@ -264,12 +295,11 @@ class Session:
             self._history, lambda files: self._runtime._attachments(self._key.owner, files)
         )
 
-    async def _submit(self, send: Send) -> Turn:
-        inputs.check_send(send := replace(send, caller=self._caller, user=self._user))
-        if send.request_id is not None:
-            send = replace(send, request_digest=await inputs.digest_of(send))
-        send = self._runtime._prepared(send)
-        stream = await self._runtime._host.send(send)
+    async def _submit(self, request: Request) -> Turn:
+        inputs.check_request(request := replace(request, caller=self._caller))
+        if request.request_id is not None and not isinstance(request, Resume):
+            request = replace(request, request_digest=await inputs.digest_of(request))
+        stream = await self._runtime._host.send(self._runtime._prepared(request))
         self._history = ()
         return Turn(self, stream)
 
@@ -277,7 +307,11 @@ class Session:
     async def _attached(self, text: str, files: Sequence[FileSource]) -> AsyncIterator[Turn]:
         """A turn that is cancelled if its caller leaves early, even before it was accepted."""
         message, seed = await self._message(text, files), await self._seed()
-        send = Send(self._key, str(ULID()), message, attended=self._attended, seed=seed)
+        if not (message or seed):
+            raise InvalidRequestError("The message is empty.")
+        send = Send(
+            self._key, turn_id=str(ULID()), message=message, options=self._options, seed=seed
+        )
         try:
             yield await self._submit(send)
         except HoloDeckError:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
 from functools import partial
@@ -15,12 +15,16 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from actors import RestartPolicy, Shutdown
+from holodeck.admin import importing, pruning, search, uploads
+from holodeck.admin.inspector import Inspector
+from holodeck.backends.checked.replies import CheckedReplies
 from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
+from holodeck.memory.recall import Recall
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Host, Send
+from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, Progress
@@ -32,33 +36,39 @@ from holodeck.messages.views import (
     Pruned,
     Reply,
     SessionPage,
+    Started,
     Stats,
     UsageReport,
 )
-from holodeck.sessions import pruning, search, uploads
+from holodeck.recordings.interceptor import Recording
+from holodeck.seam import Seam
 from holodeck.sessions.callbacks import Callbacks
-from holodeck.sessions.crashes import CrashBook
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.inbox import Inbox
-from holodeck.sessions.inputs import FileSource, check_send, checked_caller
-from holodeck.sessions.journal import Journal, waiting_rows
-from holodeck.sessions.live_turn import stuck_turns
-from holodeck.sessions.members import Members
-from holodeck.sessions.recall import Recall
+from holodeck.sessions.inputs import FileSource, check_request, checked_caller
 from holodeck.sessions.services import Services
 from holodeck.sessions.succession import Succession
 from holodeck.sessions.supervisor import Limits, Supervisor
-from holodeck.sessions.sweep import Sweep
+from holodeck.spend.interceptor import Spend
 from holodeck.spend.ledger import Ledger
+from holodeck.spend.prices import Prices
 from holodeck.spend.report import Grouping, report
+from holodeck.storage.journal import Journal
 from holodeck.store import Key, Store, listing, transfer
 from holodeck.store.location import is_shared, named_store, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.system.startup import Startup
 from holodeck.telemetry import Telemetry
+from holodeck.turns.crashes import CrashBook
+from holodeck.turns.feed import stuck_turns
+from holodeck.turns.members import Members
+from holodeck.waits.clock import Clock
+from holodeck.waits.inbox import Inbox
+from holodeck.waits.places import Places
+from holodeck.waits.sweep import Sweep
 
 DEFAULT_MAX_SESSIONS = 1000
-_SCHEDULE = "holodeck-schedule-"
+_SCHEDULE, _QUEUE = "schedule ", "queue"
+_DAILY = 86400.0
 RESTARTS = RestartPolicy()
 STUCK_AFTER = 5
 """How many times `llm_timeout` a turn may show no sign of life before health names it."""
@@ -81,7 +91,7 @@ class Runtime:
         *,
         backend: AgentBackend | None = None,
         store: str | os.PathLike[str] | None = None,
-        on_execution_start: Callable[[str], object] | None = None,
+        on_execution_start: Callable[[Started], object] | None = None,
         on_execution_complete: Callable[[Reply], object] | None = None,
         max_sessions: int | None = None,
         idle_timeout: float = 1800,
@@ -106,19 +116,31 @@ class Runtime:
         self._max_messages, self._max_sessions = max_messages, max_sessions
         self._runs_schedules = False
         self._telemetry = Telemetry(self.agent, self.stats)
+        self._clock = Clock()
+        self._ledger = Ledger(self.agent.name, self.agent.limits, lambda: self._store)
+        self._prices = Prices()
+        self._recall = Recall(lambda: self.agent, lambda: self._store)
+        self._callbacks = Callbacks(on_execution_start, on_execution_complete)
         self._services = Services(
-            Callbacks(on_execution_start, on_execution_complete),
+            Members(self.agent, startup, backend, max_messages),
+            Seam(
+                Spend(self._ledger, self._prices),
+                self._recall,
+                Recording(),
+                CheckedReplies(),
+                Inspector(),
+                self._callbacks,
+            ),
             self._telemetry,
             CrashBook(RESTARTS),
-            Ledger(self.agent.name, self.agent.limits, lambda: self._store),
-            Members(Models(self.agent, startup, backend, max_messages), startup, max_messages),
+            Places(self.agent.name, self._stores, partial(self._clock.hurry, _QUEUE)),
             lambda: self._host,
-            Recall(self.agent, lambda: self._store),
+            wakes_resting_turns=recover,
         )
+        self._services.places.limit = self.agent.execution.concurrency
         self._succession = Succession(self._services)
         limits = _limits(self.agent, max_sessions, idle_timeout)
         self._supervisor = Supervisor(limits, self._services, self._journal_of)
-        self._background: dict[str, asyncio.Task[None]] = {}
         self._memory = MemoryStore(idle_timeout, self._supervisor.is_busy)
         self._opened: tuple[Store, Host] | None = None
         self._taking_work = False
@@ -134,10 +156,10 @@ class Runtime:
             cleanup.push_async_callback(self._memory.close)
             store = await open_store(self._location, self.agent, self._memory)
             cleanup.push_async_callback(store.close)
-            cleanup.push_async_callback(self._services.ledger.close)
-            cleanup.push_async_callback(self._services.prices.close)
+            cleanup.push_async_callback(self._ledger.close)
+            cleanup.push_async_callback(self._prices.close)
             cleanup.push_async_callback(self._succession.close)
-            cleanup.push_async_callback(self._services.callbacks.close, timeout=1)
+            cleanup.push_async_callback(self._callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
             # ungrouped and lets another task close the runtime.
@@ -145,7 +167,7 @@ class Runtime:
             cleanup.push_async_callback(asyncio.shield, supervising)
             cleanup.callback(self._supervisor.ref.tell, Shutdown())
             self._opened, self._taking_work = (store, host), True
-            cleanup.push_async_callback(self._stop_background)
+            cleanup.push_async_callback(self._clock.stop)
             self._start_chores(store, host)
             self._cleanup = cleanup.pop_all()
         return self
@@ -211,13 +233,13 @@ class Runtime:
 
     async def memory(self, *, owner: str = "default", user: str | None = None) -> list[Fact]:
         """What the agent remembers of an owner, the oldest fact first."""
-        return await self._services.recall.memory(check_id(owner, "An owner"), user).facts()
+        return await self._recall.memory(check_id(owner, "An owner"), user).facts()
 
     async def forget(
         self, id: str | None = None, *, owner: str = "default", user: str | None = None
     ) -> int:
         """Delete one fact of an owner's `memory`, or else all. Counts those that there were."""
-        return await self._services.recall.memory(check_id(owner, "An owner"), user).forget(id)
+        return await self._recall.memory(check_id(owner, "An owner"), user).forget(id)
 
     async def erase(self, owner: str) -> Erased:
         """Delete an owner's conversations, files and memory, and cancel their turns."""
@@ -232,8 +254,8 @@ class Runtime:
 
     async def decide(self, id: str, caller: Caller, approve: bool, reason: str = "") -> None:
         """Answer one of `approvals`. Its turn goes on as the requester's, who alone sees it."""
-        check_send(send := self._inbox.answer(id, checked_caller(caller), approve, reason))
-        await self._host.send(self._prepared(send))
+        check_request(answer := self._inbox.answer(id, checked_caller(caller), approve, reason))
+        await self._host.send(self._prepared(answer))
 
     async def usage(
         self,
@@ -244,7 +266,7 @@ class Runtime:
         until: date | None = None,
     ) -> UsageReport:
         """What one owner has spent, or else all, between two days of UTC that are both included."""
-        await self._services.ledger.flush()
+        await self._ledger.flush()
         return await report(self._store, self.agent.name, owner, by, since, until)
 
     async def upload(self, file: FileSource, *, owner: str = "default") -> FileId:
@@ -265,7 +287,7 @@ class Runtime:
     ) -> transfer.Imported:
         """Add what an export holds. Nothing stored is overwritten."""
         return await transfer.import_(
-            self._store, self.agent.name, Path(path), restore_deleted, waiting_rows
+            self._store, self.agent.name, Path(path), restore_deleted, importing.rows_of
         )
 
     async def start_backend(self) -> None:
@@ -277,7 +299,7 @@ class Runtime:
         except NotReadyError:
             if members is self._members:  # Otherwise a reload has overtaken this start.
                 raise
-        self._services.prices.look_up(self.agent.model)
+        self._prices.look_up(self.agent.model)
 
     async def reload(self, agent: Agent) -> None:
         """Start a new edition of the agent, which answers the turns that begin from then on.
@@ -292,8 +314,9 @@ class Runtime:
                 f"The name cannot change from {self.agent.name!r} to {agent.name!r} without a "
                 "restart, since conversations are stored under it."
             )
-        startup, most = replace(self._startup, force_ingest=False), self._max_messages
-        members = Members(Models(agent, startup, None, most), startup, most)
+        members = Members(
+            agent, replace(self._startup, force_ingest=False), None, self._max_messages
+        )
         try:
             await members.start()
             self._require_ready()
@@ -302,14 +325,14 @@ class Runtime:
                 await members.close()
             raise
         self.agent = agent
-        self._succession.hand_to(members, Recall(agent, lambda: self._store))
+        self._succession.hand_to(members)
+        self._ledger.set_limits(agent.limits)
+        self._services.places.limit = agent.execution.concurrency
         self._supervisor.set_limits(
             _limits(agent, self._max_sessions, self._supervisor.idle_timeout)
         )
-        self._start_chores(self._store, self._host)
         if self._runs_schedules:
-            for name in [name for name in self._background if name.startswith(_SCHEDULE)]:
-                self._background.pop(name).cancel()
+            self._clock.remove(_SCHEDULE)
             self.run_schedules()
 
     def run_schedules(self) -> None:
@@ -317,15 +340,15 @@ class Runtime:
         self._require_ready()
         self._runs_schedules = True
         for schedule in self.agent.schedules:
-            from holodeck.sessions.schedules import Ticker
+            from holodeck.waits.schedules import Ticker
 
             ticker = Ticker(schedule, self.agent.name, self._store, self._host)
-            self._start_background(_SCHEDULE + schedule.name, ticker.run)
+            self._clock.add(_SCHEDULE + schedule.name, ticker.tick)
 
     async def drain(self, timeout: float) -> None:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
         self._taking_work = False
-        await self._stop_background()
+        await self._clock.stop(but=_QUEUE)
         relays_ended = self._hand_over()
         await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.
         with anyio.move_on_after(timeout):
@@ -340,6 +363,8 @@ class Runtime:
         outage = self._store.outage() if self._opened else None
         diagnostics = [
             *self._members.diagnostics(),
+            *self._clock.diagnostics(),
+            *self._ledger.diagnostics(),
             *self._services.crashes.diagnostics(),
             *stuck_turns(self._services.running, STUCK_AFTER * self.agent.execution.llm_timeout),
         ]
@@ -367,7 +392,7 @@ class Runtime:
 
     @property
     def _models(self) -> Models:
-        return self._services.models
+        return self._members.top.models
 
     @property
     def _store(self) -> Store:
@@ -393,40 +418,45 @@ class Runtime:
     def _store_of(self, key: Key) -> Store:
         return self._memory if key.is_unsaved else self._store
 
+    def _stores(self) -> list[Store]:
+        return [self._store] if self._store is self._memory else [self._store, self._memory]
+
     def _journal_of(self, key: Key) -> Journal:
         leased = is_shared(self._location)
-        return Journal(self._store_of(key), key, self._services.policy, leased=leased)
+        return Journal(self._store_of(key), key, self._members.top.policy, leased=leased)
 
-    def _prepared(self, send: Send) -> Send:
+    def _prepared(self, request: Request) -> Request:
         self._require_ready()
         instruments = self._telemetry.instruments
-        return replace(send, traceparent=instruments.traceparent()) if instruments else send
+        return replace(request, traceparent=instruments.traceparent()) if instruments else request
 
     @property
     def _inbox(self) -> Inbox:
-        return Inbox(self.agent.name, self._store, self._host, self._journal_of)
+        return Inbox(self.agent.name, self._store, self._journal_of)
 
     def _start_chores(self, store: Store, host: Host) -> None:
-        def of_others() -> bool:
-            return self._recover and self._services.policy.resume  # A reload can change it.
+        name, clock, supervisor = self.agent.name, self._clock, self._supervisor
+        sweep = Sweep(store, name, host)
 
-        sweep = Sweep(store, self.agent.name, host, self._supervisor.stranded, of_others)
-        self._start_background("holodeck-recovery", sweep.run)
-        self._start_background("holodeck-ledger", self._services.ledger.run)
+        def is_ours(key: Key) -> bool:
+            return (self._recover and self._taking_work) or supervisor.hosts(key)
+
+        async def wake_orphans() -> float:  # A reload can turn recovery on or off.
+            return await sweep.wake_orphans() if self._members.top.policy.resume else 1.0
+
+        async def tidy_ledger() -> float:
+            await self._ledger.tidy()
+            return _DAILY
+
+        places, has_slot = self._services.places, lambda: not supervisor.is_full
+        clock.add(_QUEUE, partial(sweep.serve_queue, places, has_slot, is_ours))
+        clock.add("stranded turns", partial(sweep.wake_stranded, self._services.stranded))
+        clock.add("ledger", self._ledger.keep_up)
         if self._recover:
-            self._start_background("holodeck-index", lambda: search.keep_up(store, self.agent.name))
-        tools = (tool for member in self._members for tool in member.agent.tools)
-        if self._recover and any(getattr(tool.approval, "expires_after", 0) for tool in tools):
-            self._start_background("holodeck-expiry", self._inbox.expire)
-
-    def _start_background(self, name: str, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if name not in self._background:
-            self._background[name] = asyncio.create_task(run(), name=name)
-
-    async def _stop_background(self) -> None:
-        for task in self._background.values():
-            task.cancel()
-        await asyncio.gather(*self._background.values(), return_exceptions=True)
+            clock.add("recovery", wake_orphans)
+            clock.add("deadlines", sweep.wake_due)
+            clock.add("index", partial(search.keep_up, store, name), after=search.QUIET_FOR)
+            clock.add("old spend", tidy_ledger, after=600)
 
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]

@@ -9,7 +9,7 @@ from contextlib import aclosing
 
 from benchmarks.faults.agent import NAME
 from benchmarks.faults.records import Told
-from holodeck.journal.endings import INTERRUPTION
+from holodeck.journal.steps import INTERRUPTION
 
 _TRY_AGAIN = ("capacity_exceeded", "not_ready", "session_busy", "store_unavailable")
 

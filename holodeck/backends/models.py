@@ -10,21 +10,31 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.backends import summary
-from holodeck.backends.protocols import AgentBackend, AgentSession, ExecutionResult, SessionState
+from holodeck.backends.checked.replies import CheckedReplies
+from holodeck.backends.protocols import (
+    AgentBackend,
+    AgentSession,
+    ExecutionResult,
+    SessionState,
+    TurnContext,
+)
 from holodeck.backends.shared import SharedBackend
-from holodeck.backends.structured import checked
-from holodeck.backends.taped import TapedSession
 from holodeck.config import Agent
 from holodeck.config.prices import context_window
-from holodeck.config.tools import ApprovalRule, MemoryTool
+from holodeck.config.tools import ApprovalRule
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.values import TokenUsage
-from holodeck.recordings.tape import current_tape
+from holodeck.recordings.interceptor import Recording
+from holodeck.seam import Opened, Seam
 from holodeck.system.startup import Startup
 from holodeck.tools.scope import turn_scope
 
 if TYPE_CHECKING:
+    from holodeck.seam import Ask
     from holodeck.tools.toolbox import Toolbox
+
+ON_EVERY_MODEL = Seam(Recording(), CheckedReplies())
+"""These hold outside a conversation too, for a prompt tool or a judge."""
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +99,10 @@ class Models:
                 writers.main, writers.is_given = self.main, True
         return self._summarisers
 
+    @property
+    def knows_window(self) -> bool:
+        return self._context_window is not None
+
     async def context_window(self) -> int | None:
         """Of the agent's own model, in tokens, if it is known."""
         if not self._context_window:
@@ -115,7 +129,9 @@ class Models:
         return self.agents[number].model.provider == "anthropic" and not is_counted
 
     @asynccontextmanager
-    async def session(self, number: int, state: SessionState) -> AsyncIterator[AgentSession]:
+    async def session(
+        self, number: int, state: SessionState, seam: Seam = ON_EVERY_MODEL
+    ) -> AsyncIterator["Ask"]:
         """A backend session, to be used and closed in the task that opened it."""
         agent = self.agents[number]
         slot: AbstractAsyncContextManager[object] = nullcontext()
@@ -123,16 +139,10 @@ class Models:
             slot = self._claude_slots
         async with slot:
             backend = await self._backend(number)
-            if not any(isinstance(tool, MemoryTool) for tool in agent.tools):
-                state = replace(state, recalled="")
             session = await backend.create_session(state)
             try:
-                used = checked(session, agent.response_format) if agent.response_format else session
-                if tape := current_tape.get():
-                    used = TapedSession(
-                        used, tape, agent, state.recalled, is_summary=self._startup.is_summariser
-                    )
-                yield used
+                opened = Opened(session, agent, state, self._startup.is_summariser)
+                yield seam.around_model(session.send_streaming, opened)
             finally:
                 await _close(session)
 
@@ -141,8 +151,8 @@ class Models:
         number = 0
         while True:
             try:
-                async with self.session(number, SessionState()) as session:
-                    return await self._metered(session, message, number)
+                async with self.session(number, SessionState()) as ask:
+                    return await self._metered(ask, message, number)
             except (*OUTAGES, BackendInitError) as error:
                 is_last = number == len(self.agents) - 1
                 if is_last or (isinstance(error, BackendInitError) and not number):
@@ -156,10 +166,10 @@ class Models:
         for backend in [*self._fallbacks.values(), self.main]:
             await backend.close()
 
-    async def _metered(self, session: AgentSession, message: str, number: int) -> ExecutionResult:
+    async def _metered(self, ask: "Ask", message: str, number: int) -> ExecutionResult:
         """Inside a tool, each request is charged to the calling turn, even if the reply fails."""
         result = ExecutionResult("")
-        async for event in session.send_streaming(message):
+        async for event in ask(message, TurnContext()):
             if isinstance(event, str):
                 result.response += event
             elif isinstance(event, TokenUsage):

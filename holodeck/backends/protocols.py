@@ -88,6 +88,10 @@ class TurnContext(Struct, frozen=True):
     """Told of each request before it is made, so that it can be inspected later."""
     take: Take | None = None
     """Where the built-in backends record their replies, or find them in a replay."""
+    response_format: dict[str, Any] | None = None
+    """A schema that this run's caller has asked for. The runtime holds the reply to it."""
+    rounds: int = 0
+    """How many of the run's replies have made calls so far."""
 
 
 class SessionState(Struct, frozen=True):
@@ -97,7 +101,7 @@ class SessionState(Struct, frozen=True):
     taken_call_ids: Collection[str] = ()
     """Ids that no new call may have, beside those in the history: other branches have them."""
     recalled: str = ""
-    """What the agent remembers of the user, quoted, to follow the instructions."""
+    """Text to follow the instructions, such as what the agent remembers of the user."""
 
 
 BackendEvent = (

@@ -19,25 +19,24 @@ from holodeck.cluster.messages import Done, Events, Failed, Opened, Request, Sei
 from holodeck.cluster.peers import Peers
 from holodeck.cluster.remote import RemoteTurn
 from holodeck.cluster.responder import Responder
+from holodeck.messages import commands
 from holodeck.messages.commands import (
     Cancel,
-    Clear,
     Command,
-    Delete,
     Join,
+    Order,
     Read,
-    Recover,
-    Rename,
-    Send,
+    ReadRun,
     TurnStream,
+    Wake,
 )
 from holodeck.messages.errors import RESTARTING, CapacityError, NotReadyError, StoreError
-from holodeck.messages.views import Transcript
+from holodeck.messages.views import Run, Transcript
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.signals import PATIENCE
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError, Key, Store
 from holodeck.store.shared import NoAnswerError, SharedStore
+from holodeck.turns.signals import PATIENCE
 
 C = TypeVar("C", bound=Command)
 T = TypeVar("T")
@@ -78,19 +77,20 @@ class ClusterHost:
         self._responder.hand_over()
         return self._peers.quiet
 
-    async def send(self, command: Send) -> TurnStream:
+    async def send(self, command: commands.Request) -> TurnStream:
         return await self._place(command, self._local.send)
 
     async def join(self, command: Join) -> TurnStream | None:
-        """Joining a dead node's turn resumes it, which takes a slot."""
-        return await self._place(command, self._local.join)
+        return await self._route(command, self._local.join)
 
     async def read(self, command: Read) -> Transcript | None:
         return await self._route(command, self._local.read)
 
-    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None:
-        """A full node offers no `Recover` around, since each node that recovers finds its own."""
-        if isinstance(command, Recover) and self._responder.handing_over:
+    async def read_run(self, command: ReadRun) -> Run | None:
+        return await self._route(command, self._local.read_run)
+
+    async def perform(self, command: Order) -> None:
+        if isinstance(command, Wake) and self._responder.handing_over and not command.is_next:
             raise NotReadyError(RESTARTING)
         await self._route(command, self._local.perform)
 
@@ -111,7 +111,9 @@ class ClusterHost:
         if command.key.is_unsaved:
             return await locally(command)
         deadline, pause = time.monotonic() + PATIENCE, 0.01
-        would_host = isinstance(command, Send) and not offer_to and self._responder.has_room()
+        would_host = (
+            isinstance(command, commands.Request) and not offer_to and self._responder.has_room()
+        )
         while time.monotonic() < deadline:
             async with self._leases.holder(command.key, claim=not offer_to) as holder:
                 try:
@@ -130,8 +132,7 @@ class ClusterHost:
                         raise
                 except CapacityError:
                     # A full node's lease lasts only until its other commands are through.
-                    recovers_here = isinstance(command, Recover) and holder != self._roster.me
-                    if not (holder and (offer_to or recovers_here)):
+                    if not (holder and offer_to):
                         raise
                 except _MovedError:
                     if would_host:  # Once, or two nodes could pass the session to and fro.
@@ -149,7 +150,7 @@ class ClusterHost:
             case Opened():
                 return RemoteTurn(request.command.key, response, node, self._peers, self.join)
             case Done():
-                return response.transcript
+                return response.transcript or response.run
             case Failed():
                 raise response.failure.exception()
         raise _MovedError

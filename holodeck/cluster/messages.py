@@ -5,7 +5,7 @@ from msgspec import Struct
 from holodeck.messages.commands import Command
 from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
-from holodeck.messages.views import Reply, Transcript
+from holodeck.messages.views import Reply, Run, Transcript
 from holodeck.store import Key
 
 
@@ -40,6 +40,7 @@ class Opened(Struct, frozen=True, tag="opened"):
 
     turn_id: str
     is_first: bool
+    run_id: str = ""
 
 
 class Events(Struct, frozen=True, tag="events"):
@@ -50,6 +51,7 @@ class Events(Struct, frozen=True, tag="events"):
 
 class Done(Struct, frozen=True, omit_defaults=True, tag="done"):
     transcript: Transcript | None = None
+    run: Run | None = None
     reply: Reply | None = None
     """After a `Follow`, if the turn has ended and its events have all been sent."""
 

@@ -11,9 +11,9 @@ from holodeck.cluster.responder import deleted
 from holodeck.messages.commands import Join, TurnStream
 from holodeck.messages.events import Event, Update
 from holodeck.messages.views import Reply
-from holodeck.sessions.relayed import Positions, unheard
 from holodeck.store import Key
 from holodeck.store.shared import NoAnswerError
+from holodeck.turns.relayed import Positions, unheard
 
 
 class RemoteTurn:
@@ -29,7 +29,7 @@ class RemoteTurn:
         peers: Peers,
         join: Callable[[Join], Awaitable[TurnStream | None]],
     ) -> None:
-        self.id = opened.turn_id
+        self.id, self.run_id = opened.turn_id, opened.run_id
         self.is_first = opened.is_first
         self._key = key
         self._node = node

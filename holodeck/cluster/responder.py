@@ -23,18 +23,21 @@ from holodeck.messages.commands import (
     Command,
     Join,
     Read,
-    Recover,
+    ReadRun,
+    Resolve,
+    Resume,
     Send,
     TurnStream,
+    Wake,
 )
 from holodeck.messages.errors import CapacityError, HoloDeckError, NotFoundError, NotReadyError
 from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.relayed import Positions, text_of, unheard
 from holodeck.sessions.supervisor import Supervisor
 from holodeck.store import ConflictError
 from holodeck.store.shared import CALL_TIMEOUT, NoAnswerError
+from holodeck.turns.relayed import Positions, text_of, unheard
 
 WINDOW = CALL_TIMEOUT * 0.6
 """Seconds that a caller goes without a response at most, and that one `Follow` lasts."""
@@ -65,8 +68,7 @@ class Responder:
 
     def has_room(self) -> bool:
         """Whether this node would take one more session."""
-        is_full = self._supervisor.load()[0] >= self._supervisor.max_children
-        return self._takes_offers() and not (self.handing_over or is_full)
+        return self._takes_offers() and not (self.handing_over or self._supervisor.is_full)
 
     async def answer(self, request: Request, respond: Respond) -> None:
         response: Response
@@ -111,26 +113,30 @@ class Responder:
 
     async def _perform_here(self, command: Command) -> Response:
         match command:
-            case Send() | Recover() | Join() if not self._takes(command):
+            case Send() | Resolve() | Resume() | Wake() | Join() if not self._takes(command):
                 return Moved()
-            case Send():
+            case Send() | Resolve() | Resume():
                 return _opened(await self._local.send(command))
             case Join():
                 return _opened(await self._local.join(command))
             case Read():
                 return Done(transcript=await self._local.read(command))
+            case ReadRun():
+                return Done(run=await self._local.read_run(command))
             case _:
                 await self._local.perform(command)
                 return Done()
 
-    def _takes(self, command: Send | Recover | Join) -> bool:
+    def _takes(self, command: Send | Resolve | Resume | Wake | Join) -> bool:
         """Each of these can wake a session. One that is not taken waits for another node."""
         if not self._supervisor.hosts(command.key):
             # A process that only reads has the lease too, for as long as it reads.
             return self._takes_offers() and not self.handing_over
         if not self.handing_over or isinstance(command, Join):
             return True
-        concerns_running_turn = isinstance(command, Send) and command.on_busy != "enqueue"
+        if isinstance(command, Wake):
+            return command.is_next
+        concerns_running_turn = command.on_busy != "enqueue"
         return concerns_running_turn and self._supervisor.is_busy(command.key)
 
     async def _follow(self, follow: Follow, respond: Respond) -> Response:
@@ -180,4 +186,4 @@ def _rough_size(event: Update) -> int:
 
 
 def _opened(stream: TurnStream | None) -> Response:
-    return Opened(stream.id, stream.is_first) if stream else Done()
+    return Opened(stream.id, stream.is_first, stream.run_id) if stream else Done()

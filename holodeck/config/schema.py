@@ -31,6 +31,7 @@ from holodeck.config.tools import RetrievalTool as RetrievalTool
 from holodeck.config.tools import ToolConfig as ToolConfig
 from holodeck.config.tools import VectorstoreTool as VectorstoreTool
 
+CLAUDE_MAX_TURNS = 100
 _Sessions = Annotated[int, Meta(ge=1, le=100)]
 
 
@@ -50,6 +51,9 @@ class Execution(Section, frozen=True, kw_only=True):
     recovery: Annotated[
         Literal["interrupt", "resume"], Key("Whether a turn that a crash cut off goes on.")
     ] = "resume"
+    concurrency: Annotated[
+        Count | None, Key("The most runs that work at once, on all nodes. The rest queue.")
+    ] = None
     recovery_attempts: Annotated[Count, Key("How often a turn may start, the first time too.")] = 3
     recovery_window: Annotated[Positive, Key("Seconds after which a turn is not resumed.")] = 3600
     turn_timeout: Annotated[
@@ -70,7 +74,7 @@ class History(Section, frozen=True, kw_only=True):
 class OpenAI(Section, frozen=True, kw_only=True):
     """Settings for every provider but Anthropic."""
 
-    max_turns: Annotated[Count, Key("The most tool rounds in one turn.")] = 20
+    max_turns: Annotated[Count, Key("The most tool rounds in one run.")] = 20
     effort: Annotated[str | None, Key("How hard the model reasons, such as low or high.")] = None
     disallowed_tools: Annotated[tuple[str, ...], Key("Tools that are never offered.")] = ()
 
@@ -125,7 +129,7 @@ class Claude(Section, frozen=True, kw_only=True):
         Key("Which built-in tools ask a person first."),
     ] = "manual"
     max_concurrent_sessions: Annotated[_Sessions, Key("The most live subprocesses.")] = 10
-    max_turns: Annotated[Count | None, Key("The most model requests in one turn.")] = None
+    max_turns: Annotated[Count | None, Key("The most model requests in one run.")] = None
     working_directory: Annotated[Path | None, Key("Where the built-in tools work.")] = None
     extended_thinking: Annotated[ExtendedThinking, Key("Reasoning before the answer.")] = (
         ExtendedThinking()

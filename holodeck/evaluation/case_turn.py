@@ -14,12 +14,13 @@ from holodeck.evaluation.tool_names import ToolNames
 from holodeck.handles import Session
 from holodeck.handles import Turn as RunningTurn
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Send
+from holodeck.messages.commands import Resolve
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import ToolSuspended
 from holodeck.messages.values import Approval
 from holodeck.messages.views import Reply, Usage
 from holodeck.runtime import Runtime
+from holodeck.sessions.inputs import resolution_of
 
 MAX_ANSWERS = 50
 """Each answer starts a turn with a new count of tool rounds, so nothing else ends a loop."""
@@ -98,12 +99,11 @@ async def _answer_as_approver(
 ) -> RunningTurn:
     """As `Runtime.decide` does, whose inbox does not list a conversation that is not stored."""
     name = "approver" if session._key.owner != "approver" else "second-approver"
-    send = Send(
+    send = Resolve(
         session._key,
-        str(ULID()),
-        None,
-        (answer,),
-        decider=Caller(name, request.approvers),
+        turn_id=str(ULID()),
+        caller=Caller(name, request.approvers),
+        answers=(resolution_of(answer),),
         asked_in=request.turn_id,
     )
     return RunningTurn(session, await runtime._host.send(runtime._prepared(send)))

@@ -1,5 +1,6 @@
 """What a transport needs beside `holodeck`: limits on input, safe text, logins and edits."""
 
+from holodeck.admin.uploads import MAX_FILES, check_count
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact
@@ -14,12 +15,11 @@ from holodeck.messages.values import (
     paragraphs,
     storable,
 )
-from holodeck.sessions.shared_state import storable_state
-from holodeck.sessions.uploads import MAX_FILES, check_count
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store, store_file
 from holodeck.system.plain_words import log_cause, plain_words
 from holodeck.tools.threads import in_daemon_thread
+from holodeck.turns.shared_state import storable_state
 
 __all__ = [
     "MASK",

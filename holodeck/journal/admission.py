@@ -1,212 +1,232 @@
-"""What a `Send` means for a conversation, and what a turn must settle as it begins."""
+"""What a request means for a conversation: a new run, the end of some waits, or a repeat."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from ulid import ULID
 
-from holodeck.journal import approvals, endings
-from holodeck.journal.conversation import Conversation, is_same_state
+from holodeck.journal import waits
+from holodeck.journal.conversation import Conversation, deadline_of, is_same_state
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import (
     CallFinished,
-    CallRecord,
     CallStarted,
-    CallSuspended,
     Published,
     Record,
+    Resolved,
     TextSaid,
     TurnAccepted,
     TurnClosed,
 )
-from holodeck.journal.turn_log import NOT_RUN, TurnLog
+from holodeck.journal.runs import NOT_RUN, CallWait, RunLog, TurnLog
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import START, Send
-from holodeck.messages.errors import InvalidRequestError, NotFoundError, SessionBusyError
-from holodeck.messages.values import PARAGRAPH_BREAK, Approval, ClientResult, Message
+from holodeck.messages.commands import START, Request, Resolution, Resolve, Resume, Send
+from holodeck.messages.errors import (
+    AlreadyDecidedError,
+    ForbiddenError,
+    InvalidRequestError,
+    MailboxFullError,
+    NotFoundError,
+    NotResumableError,
+    SessionBusyError,
+)
+from holodeck.messages.keys import Key
+from holodeck.messages.values import PARAGRAPH_BREAK, Message
+
+MAX_WAITING = 32
+TOO_MANY_WAITING = f"{MAX_WAITING} messages already wait in this session. Send it again later."
+
+_Answered = dict[RunLog, list[tuple[CallWait, Resolution]]]
 
 
-def has_grounds(conversation: Conversation, send: Send) -> bool:
-    """Whether a conversation that lacks its older turns holds all that `send` refers to."""
-    calls = [conversation.suspended.get(answer.call_id) for answer in send.answers]
+class Arrival(Struct, frozen=True):
+    """The circumstances in which a request comes."""
+
+    now: float
+    process: str
+    resumable: bool
+    never_written: bool = False
+    imported_through: str = ""
+    """The last turn that came in by an import, if the request could carry a run on."""
+
+
+class Admission(Struct, frozen=True):
+    """The turn that answers a request. If that is a repeat, there is nothing to store."""
+
+    turn_id: str
+    records: Sequence[Record] = ()
+    cancels: Sequence[str] = ()
+    """The open turns that are to make way for it."""
+
+    @property
+    def acceptance(self) -> TurnAccepted | None:
+        """Unless the request joins a turn that is already open."""
+        accepted = (each for each in self.records if isinstance(each, TurnAccepted))
+        return next((each for each in accepted if each.turn_id == self.turn_id), None)
+
+
+def admit(conversation: Conversation, request: Request, arrival: Arrival) -> Admission:
+    """Raises if the request cannot be taken."""
+    if request.turn_id in conversation.turns:  # A network can deliver a command twice.
+        return Admission(request.turn_id)
+    if first := _first_time(conversation, request):
+        if not _is_tried_again(conversation, first, arrival):
+            return Admission(first.id)
+        admission = _resume(conversation, request, arrival, first.run.id)
+    elif isinstance(request, Send):
+        admission = _start(conversation, request, arrival)
+    elif isinstance(request, Resolve):
+        admission = _resolve(conversation, request, arrival)
+    else:
+        admission = _resume(conversation, request, arrival, request.run_id)
+    if not (admission.records and conversation.open):
+        return admission
+    return replace(admission, cancels=_make_way(conversation, request, admission.turn_id))
+
+
+def expire(conversation: Conversation, key: Key, arrival: Arrival) -> list[Record]:
+    """Ends the waits whose time has come, so that their runs go on."""
+    overdue: _Answered = {}
+    for wait in conversation.open_waits():
+        if (deadline := deadline_of(wait.terms, wait.run)) is not None and deadline <= arrival.now:
+            overdue.setdefault(wait.run, []).append((wait, Resolution(wait.id, "expired")))
+    request = Resolve(key, turn_id=str(ULID()), background=True)
+    return _go_on(conversation, request, arrival, overdue)[1]
+
+
+def has_grounds(conversation: Conversation, request: Request) -> bool:
+    """Whether a conversation that lacks its older turns holds all that the request refers to."""
+    answers = () if isinstance(request, Resume) else request.answers
+    parent = request.parent if isinstance(request, Send) else None
+    given_up = request.withdraws if isinstance(request, Resolve) else None
     return (
-        all(call and not call.resumed for call in calls)
-        and conversation.can_go_on_from(send.parent or START)
+        all(answer.call_id in conversation.waits for answer in answers)
+        and (not given_up or given_up in conversation.waits or given_up in conversation.turns)
+        and conversation.can_go_on_from(parent or START)
         # Ids rise with time, so an older one may be that of a command delivered twice.
-        and send.turn_id >= next(iter(conversation.turns), "")
+        and request.turn_id >= next(iter(conversation.turns), "")
     )
 
 
-def repeated(conversation: Conversation, send: Send, now: float) -> TurnLog | None:
-    """The turn that has already done what `send` asks, by its ids or by its answers.
+def _accepted(request: Request, arrival: Arrival, parent: str, run_id: str) -> TurnAccepted:
+    options = request.options
+    return TurnAccepted(
+        request.turn_id,
+        parent=parent,
+        run_id=run_id,
+        request_id=request.request_id,
+        request_digest=request.request_digest,
+        at=arrival.now,
+        process=arrival.process,
+        resumable=arrival.resumable,
+        background=request.background,
+        traceparent=request.traceparent,
+        origin=request.origin,
+        context=options.context,
+        client_tools=options.client_tools,
+        response_format=options.response_format,
+    )
 
-    Raises if the answers are not the sender's to give.
-    """
-    approvals.authorise(conversation, send, now)
-    if send.decider and isinstance(answer := send.answers[0], Approval):
-        approvals.require_open(conversation, answer, send.decider, now)
-    if log := conversation.turns.get(send.turn_id):  # A network can deliver a command twice.
-        return log
-    if send.withdraws:
-        approvals.require_unanswered(conversation, send.withdraws)
-    if send.request_id is not None and (log := conversation.requests.get(send.request_id)):
-        if log.accepted.request_digest not in (None, send.request_digest):
-            raise InvalidRequestError(
-                f"The key {send.request_id!r} was first used for another request. "
-                "Use a new one for each."
-            )
-        return log
-    if send.message or not send.answers or _unanswered(conversation, send):
+
+def _with_state(
+    accepted: TurnAccepted, request: Request, conversation: Conversation, parent: str
+) -> TurnAccepted:
+    if request.state is None or is_same_state(request.state, conversation.state_at(parent)):
+        return accepted
+    return replace(accepted, state=request.state)
+
+
+def _make_way(conversation: Conversation, request: Request, turn_id: str) -> list[str]:
+    others = [log for log in conversation.open.values() if log.id != turn_id]
+    if request.on_busy == "reject":
+        raise SessionBusyError("This session is running a turn.")
+    if request.on_busy == "interrupt":
+        # What somebody else has decided is not the requester's to cut short by writing again.
+        return [log.id for log in others if log.accepted.message or not log.accepted.background]
+    if isinstance(request, Send) and len(others) > MAX_WAITING:
+        raise MailboxFullError(TOO_MANY_WAITING)
+    # A parent runs one turn at a time, so nobody waits for what an earlier one asked.
+    asking = request.origin and request.origin.turn_id
+    origins = ((log.id, log.accepted.origin) for log in others)
+    return [each for each, origin in origins if asking and origin and origin.turn_id != asking]
+
+
+# Repeats
+
+
+def _first_time(conversation: Conversation, request: Request) -> TurnLog | None:
+    """The turn that this request id has started, or the one that has since carried it on."""
+    if not (log := conversation.turns.get(conversation.requests.get(request.request_id or "", ""))):
         return None
-    if log := conversation.answered_in.get(send.answers[0].call_id):
-        return log
-    raise NotFoundError(f"No call with the id {send.answers[0].call_id!r} waits for an answer.")
-
-
-def acceptance(
-    conversation: Conversation,
-    send: Send,
-    *,
-    never_written: bool,
-    now: float,
-    process: str,
-    resumable: bool,
-) -> list[Record]:
-    """The records that accept `send` as a turn."""
-    parent = _parent(conversation, send)
-    if send.unless_waiting and conversation.waiting_calls(parent):
-        raise SessionBusyError("This session waits for an answer.")
-    waiting = _unanswered(conversation, send)
-    answers = tuple(answer for answer in send.answers if answer.call_id in waiting)
-    for answer in answers:
-        if isinstance(answer, Approval) != (waiting[answer.call_id].needs == "approval"):
-            expected = "a result" if isinstance(answer, Approval) else "an approval"
-            raise InvalidRequestError(f"The call {answer.call_id!r} waits for {expected}.")
-    seed, last = _seeded(send.seed) if never_written else ([], START)
-    if seed:
-        parent = last
-    elif not (send.message or answers or send.withdraws):
-        raise InvalidRequestError("The message is empty.")
-    timed = () if send.origin else answers
-    late = tuple(a.call_id for a in timed if approvals.has_expired(waiting[a.call_id], now))
-    caller = send.caller or Caller(send.key.owner)
-    is_news = send.state is not None and not is_same_state(
-        send.state, {} if seed else conversation.state_at(parent)
-    )
-    accepted = TurnAccepted(
-        send.turn_id,
-        parent,
-        send.message,
-        tuple(Approval(a.call_id, approve=False) if a.call_id in late else a for a in answers),
-        send.request_id,
-        send.context,
-        send.client_tools,
-        send.attended,
-        send.traceparent,
-        now,
-        process,
-        resumable,
-        tuple(caller.roles),
-        dict(caller.claims),
-        withdraws=bool(send.withdraws),
-        decided_by=(send.decider or caller).owner if answers and not send.expires else None,
-        expired=tuple(a.call_id for a in answers) if send.expires else late,
-        origin=send.origin,
-        state=send.state if is_news else None,
-        response_format=send.response_format,
-        request_digest=send.request_digest,
-        user=send.user,
-    )
-    if send.decider or send.expires:
-        accepted = _as_requester(accepted, conversation.turns[waiting[answers[0].call_id].turn_id])
-    return [*seed, accepted]
-
-
-def _as_requester(accepted: TurnAccepted, asking: TurnLog) -> TurnAccepted:
-    """Whoever answers from outside brings nothing of their own into the conversation."""
-    asked = asking.accepted
-    return replace(
-        accepted,
-        roles=asked.roles,
-        claims=asked.claims,
-        user=asked.user,
-        context=asked.context,
-        client_tools=asked.client_tools,
-        response_format=asked.response_format,
-    )
-
-
-class Opening(Struct, frozen=True):
-    """How a turn deals with the calls that its ancestors left suspended."""
-
-    records: list[CallRecord]
-    asks_model: bool
-
-
-def opening(conversation: Conversation, log: TurnLog) -> Opening:
-    """Answers take effect together, once the last has come. A new message denies the rest."""
-    waiting = conversation.waiting_calls(log.id)
-    passes_over = log.accepted.message is not None or log.accepted.withdraws
-    unanswered: list[CallRecord] = [
-        replace(call, turn_id=log.id, resumed=True) for call, answer in waiting if answer is None
-    ]
-    if not passes_over and (unanswered or (log.accepted.answers and not waiting)):
-        return Opening(unanswered, asks_model=False)
-    records: list[CallRecord] = []
-    for call, answer in waiting:
-        started = CallStarted(
-            log.id,
-            0,
-            call.call_id,
-            call.name,
-            call.arguments,
-            resumed=True,
-            agent=call.agent,
-            parent_call_id=call.parent_call_id,
+    if log.accepted.request_digest not in (None, request.request_digest):
+        raise InvalidRequestError(
+            f"The key {request.request_id!r} was first used for another request. "
+            "Use a new one for each."
         )
-        match answer:
-            case Approval(approve=True) if not passes_over:
-                # The backend brings it to the gate, unless it is a child's to run.
-                records += [replace(started, rerun=True)] if call.agent else []
-                continue
-            case _ if call.child:
-                result, is_error = endings.STOPPED, True
-            case Approval(approve=False):
-                result, is_error = approvals.denial(conversation, call, answer), True
-            case ClientResult():
-                result, is_error = answer.content, answer.is_error
-            case _:
-                result, is_error = approvals.PASSED_OVER, True
-        records += [
-            started,
-            CallFinished(log.id, 0, call.call_id, call.name, result, is_error, child=call.child),
-        ]
-    return Opening(records, asks_model=not log.accepted.withdraws)
+    for later in log.run.turns[log.run.turns.index(log) + 1 :]:
+        if not later.accepted.resumes:
+            break
+        log = later
+    return log
 
 
-def _parent(conversation: Conversation, send: Send) -> str:
-    if send.parent is None:
-        return conversation.head
-    if send.parent != START and send.parent not in conversation.turns:
-        raise NotFoundError(f"This conversation has no turn {send.parent!r}.")
-    return send.parent
+def _is_tried_again(conversation: Conversation, log: TurnLog, arrival: Arrival) -> bool:
+    return bool(
+        log.id == conversation.head != arrival.imported_through
+        and log.ending
+        and log.ending.failure
+        and log.ending.failure.retriable
+        and (log.accepted.resumable or log.ending.status == "failed")
+    )
 
 
-def _unanswered(conversation: Conversation, send: Send) -> dict[str, CallSuspended]:
-    """The calls that `send` is the first to answer."""
-    # A call that has started on any branch is spent: a fork must not run it again.
-    fresh = {
-        answer.call_id
-        for answer in send.answers
-        if not (log := conversation.answered_in.get(answer.call_id))
-        or answer.call_id not in log.calls
+# A new run
+
+
+def _start(conversation: Conversation, send: Send, arrival: Arrival) -> Admission:
+    if send.unless_waiting and conversation.waiting:
+        raise SessionBusyError("This session waits for an answer.")
+    known = parent = send.parent or conversation.head
+    if parent != START and parent not in conversation.turns:
+        raise NotFoundError(f"This conversation has no turn {parent!r}.")
+    records: list[Record] = []
+    if arrival.never_written and send.seed:
+        records, parent = _seeded(send.seed)
+    elif not send.message:
+        raise InvalidRequestError("The message is empty.")
+    answered = _open_answers(conversation, send, arrival.now)
+    if parent != conversation.head:
+        records += (left := waits.off_the_branch(conversation, known, arrival.now))
+        gone = {resolved.call_id for resolved in left}
+        answered = {run: given for run, given in answered.items() if gone.isdisjoint(run.waits)}
+    # An approved call runs first, in a turn of its own run. Other answers go in with the message.
+    first = {
+        run: given
+        for run, given in answered.items()
+        if run.open_turn or any(answer.outcome == "approved" for _, answer in given)
     }
-    return {
-        call.call_id: call
-        for call, answer in conversation.waiting_calls(_parent(conversation, send))
-        if answer is None and call.call_id in fresh
-    }
+    if first:
+        unnamed = replace(send, turn_id=str(ULID()), request_id=None, request_digest=None)
+        last, going_on = _go_on(conversation, unnamed, arrival, first, parent)
+        records, parent = records + going_on, parent if last in conversation.turns else last
+    caller = send.caller or Caller(send.key.owner)
+    accepted = replace(
+        _accepted(send, arrival, parent, send.turn_id),
+        message=send.message,
+        roles=tuple(caller.roles),
+        claims=dict(caller.claims),
+        user=send.options.user,
+        attended=send.options.attended,
+    )
+    records.append(_with_state(accepted, send, conversation, known))
+    records += [
+        _resolved(answer, arrival.now, send.turn_id)
+        for run in answered.keys() - first.keys()
+        for wait, answer in answered[run]
+        if not wait.is_raised
+    ]
+    return Admission(send.turn_id, records)
 
 
 def _seeded(history: Sequence[Message]) -> tuple[list[Record], str]:
@@ -223,24 +243,178 @@ def _seeded(history: Sequence[Message]) -> tuple[list[Record], str]:
     parent = START
     for question, replies in exchanges:
         turn_id = str(ULID())
-        records.append(TurnAccepted(turn_id, parent, question))
+        records.append(TurnAccepted(turn_id, parent=parent, run_id=turn_id, message=question))
         records += numbered(_seeded_replies(turn_id, replies), 0)
         parent = turn_id
     return records, parent
 
 
-def _seeded_replies(turn_id: str, replies: list[Message]) -> list[Published]:
-    records: list[Published] = []
+def _seeded_replies(turn_id: str, replies: list[Message]) -> Iterator[Published]:
+    has_spoken = False
     for reply in replies:
         if reply.content:
-            if TextSaid in map(type, records):
-                records.append(TextSaid(turn_id, 0, PARAGRAPH_BREAK, is_break=True))
-            records.append(TextSaid(turn_id, 0, reply.content))
+            if has_spoken:
+                yield TextSaid(turn_id, 0, PARAGRAPH_BREAK, is_break=True)
+            yield TextSaid(turn_id, 0, reply.content)
+            has_spoken = True
         for call in reply.tool_calls:
             result = NOT_RUN if call.result is None else call.result
             failed = call.result is None or call.status == "error"
-            records += [
-                CallStarted(turn_id, 0, call.id, call.name, call.arguments),
-                CallFinished(turn_id, 0, call.id, call.name, result, failed),
-            ]
-    return [*records, TurnClosed(turn_id, 0, "completed")]
+            yield CallStarted(turn_id, 0, call.id, call.name, call.arguments)
+            yield CallFinished(turn_id, 0, call.id, call.name, result, failed)
+    yield TurnClosed(turn_id, 0, "completed")
+
+
+# The end of some waits
+
+
+def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> Admission:
+    answered = _open_answers(conversation, request, arrival.now)
+    if request.withdraws:
+        answered = _given_up(conversation, request.withdraws)
+    if answered:
+        return Admission(*_go_on(conversation, request, arrival, answered))
+    call_id = request.answers[0].call_id
+    first = wait.resolution if (wait := conversation.waits.get(call_id)) else None
+    is_withdrawal = request.answers[0].outcome == "withdrawn"
+    if first and first.turn_id and (first.outcome == "withdrawn") == is_withdrawal:
+        return Admission(first.turn_id)
+    if first and is_withdrawal:
+        raise _too_late(first.outcome)
+    raise _not_waiting(call_id)
+
+
+def _given_up(conversation: Conversation, name: str) -> _Answered:
+    wait = conversation.waits.get(name)
+    if not (run := wait.run if wait else conversation.run(name)):
+        raise _not_waiting(name)
+    if (wait and wait.resolution) or not run.waits:
+        raise AlreadyDecidedError("This call no longer waits for an answer.")
+    return {run: [(each, Resolution(each.id, "withdrawn")) for each in run.waits.values()]}
+
+
+def _open_answers(conversation: Conversation, request: Send | Resolve, now: float) -> _Answered:
+    """The answers that are the first to their waits. Every one passes here, by whatever route."""
+    from_inbox = request.asked_in if isinstance(request, Resolve) else None
+    answered: _Answered = {}
+    for answer in {each.call_id: each for each in reversed(request.answers)}.values():
+        wait = conversation.waits.get(answer.call_id)
+        if from_inbox and not (wait and wait.terms.turn_id == from_inbox):
+            raise NotFoundError("No such request for approval.")
+        if wait and request.caller and not request.origin:
+            answer = _authorised(wait, answer, request.caller, request.key.owner, now)
+            if from_inbox:
+                _require_open(wait, answer)
+        if wait and not wait.resolution:
+            answered.setdefault(wait.run, []).append((wait, answer))
+    for run, given in answered.items():
+        given.reverse()
+        chosen = {wait for wait, answer in given if answer.outcome == "withdrawn"}
+        with_them = (wait for wait in waits.withdrawn_with(run, chosen) if wait not in chosen)
+        given += [(wait, Resolution(wait.id, "withdrawn")) for wait in with_them]
+    return answered
+
+
+def _authorised(
+    wait: CallWait, answer: Resolution, caller: Caller, requester: str, now: float
+) -> Resolution:
+    """The answer as it is recorded. One that comes too late is the expiry, whatever it says."""
+    terms = wait.terms
+    if answer.outcome == "withdrawn":
+        return replace(answer, by=caller.owner)
+    if terms.needs not in ("approval", "client"):
+        raise _not_waiting(wait.id)
+    is_late = waits.is_overdue(terms, now) and (
+        not wait.resolution or wait.resolution.outcome == "expired"
+    )
+    if not (waits.may_answer(caller, requester, terms) or (is_late and caller.owner == requester)):
+        if not terms.approvers:
+            raise ForbiddenError("Only the person who asked can answer this request.")
+        raise ForbiddenError(
+            f"Only somebody with the role {' or '.join(terms.approvers)}, other than the person "
+            "who asked, can answer this request."
+        )
+    if not wait.resolution and (answer.outcome == "answered") != (terms.needs == "client"):
+        expected = "a result" if terms.needs == "client" else "an approval"
+        raise InvalidRequestError(f"The call {wait.id!r} waits for {expected}.")
+    if is_late:
+        return Resolution(wait.id, "expired")
+    return replace(answer, by=caller.owner, roles=tuple(caller.roles))
+
+
+def _require_open(wait: CallWait, answer: Resolution) -> None:
+    """Raise if the request is closed, unless by this very answer of the same person's."""
+    first = wait.resolution or answer
+    if first.outcome == "expired" or (first.outcome, first.by) != (answer.outcome, answer.by):
+        raise _too_late(first.outcome)
+
+
+def _go_on(
+    conversation: Conversation,
+    request: Request,
+    arrival: Arrival,
+    answered: _Answered,
+    parent: str = "",
+) -> tuple[str, list[Record]]:
+    """The last turn that acts on the answers, and the records. A run's open turn takes its own."""
+    records: list[Record] = []
+    before = conversation.turns.get(parent := parent or conversation.head)
+    turn_id = ""
+    for number, (run, given) in enumerate(answered.items(), 1):
+        if run.open_turn and not run.open_turn.accepted.withdraws:
+            turn_id = run.open_turn.id
+        else:
+            accepted = replace(
+                _accepted(request, arrival, parent, run.id),
+                is_late=not (before and before.run is run) or before.accepted.is_late,
+                withdraws=all(answer.outcome == "withdrawn" for _, answer in given),
+            )
+            if number < len(answered):
+                accepted = replace(accepted, turn_id=str(ULID()), request_id=None)
+            records.append(_with_state(accepted, request, conversation, conversation.head))
+            before, parent = None, (turn_id := accepted.turn_id)
+        for wait, answer in given:
+            records += waits.resolving(wait, _resolved(answer, arrival.now, turn_id))
+    return turn_id, records
+
+
+def _resolved(answer: Resolution, now: float, turn_id: str) -> Resolved:
+    given = answer.value, answer.is_error, answer.by, answer.roles, answer.images
+    return Resolved(answer.call_id, answer.outcome, now, turn_id, *given)
+
+
+def _not_waiting(call_id: str) -> NotFoundError:
+    return NotFoundError(f"No call with the id {call_id!r} waits for an answer.")
+
+
+def _too_late(outcome: str) -> AlreadyDecidedError:
+    state = "has expired" if outcome == "expired" else f"was already {outcome}"
+    return AlreadyDecidedError(f"This request {state}.")
+
+
+# Carrying on
+
+
+def _resume(
+    conversation: Conversation, request: Request, arrival: Arrival, run_id: str | None
+) -> Admission:
+    if not (last := conversation.turns.get(conversation.head)):
+        raise NotFoundError(f"Session {request.key.id!r} has no run to resume.")
+    if run_id not in (None, last.run.id):
+        raise NotResumableError("This run cannot be resumed, since later messages have come.")
+    if last.accepted.resumes and not last.ending:
+        return Admission(last.id)
+    if last.status not in ("failed", "interrupted"):
+        raise NotResumableError(
+            f"The latest run is {last.run.status}. Only one that has failed or was interrupted, "
+            "and has no later message, can be resumed."
+        )
+    if last.id == arrival.imported_through:
+        raise NotResumableError("This run was imported, and may have gone on where it came from.")
+    accepted = replace(
+        _accepted(request, arrival, last.id, last.run.id),
+        request_id=request.request_id if isinstance(request, Resume) else None,
+        resumes=True,
+        is_late=last.accepted.is_late,
+    )
+    return Admission(request.turn_id, [accepted])

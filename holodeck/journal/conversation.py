@@ -1,5 +1,7 @@
-"""A session's records folded into a tree of turns."""
+"""A session's records folded into a tree of turns, with the runs that they belong to."""
 
+import heapq
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -11,24 +13,29 @@ from msgspec.structs import replace
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
-    CallSuspended,
     Cleared,
+    HandedOff,
     ModelAsked,
     ModelReplied,
     Recalled,
     Record,
     Renamed,
+    Resolved,
     SummaryMade,
     TakenOver,
     TurnAccepted,
     TurnBegan,
+    TurnClosed,
+    TurnEntry,
+    Waiting,
 )
-from holodeck.journal.turn_log import TurnLog
+from holodeck.journal.runs import CallWait, RunLog, TurnLog
 from holodeck.messages.commands import START
-from holodeck.messages.values import Answer, Approval
+from holodeck.messages.values import Status
 from holodeck.messages.views import TurnRecord
 
 TITLE_LENGTH = 80
+WITHDRAWN = "This call was not run: its request was withdrawn."
 _RANDOM = re.compile(r"[a-z0-9]{20}|[a-z0-9]{4}\d[a-z]|\d[a-z][a-z0-9]{4}", re.IGNORECASE)
 """Tells a call's id that will not recur from one that counts, such as `call_0`."""
 
@@ -46,14 +53,15 @@ class Conversation:
         """The pending work, in the order in which it runs."""
         self.holder = ""
         """The process that is to run it."""
+        self.is_resting = False
+        """No process holds it, on purpose: a row says when it is to be woken."""
         self.active_at = 0.0
-        self.requests: dict[str, TurnLog] = {}
-        self.answered_in: dict[str, TurnLog] = {}
-        """The latest turn that brought an answer, by the id of the call."""
-        self.suspended: dict[str, CallSuspended] = {}
-        """Every call that has ever waited, as it first did."""
-        self.taken_up_in: dict[str, TurnLog] = {}
-        """The turn, on whichever branch, that first ran or denied each of those."""
+        self.requests: dict[str, str] = {}
+        """The turn of each request id."""
+        self.waits: dict[str, CallWait] = {}
+        """The latest wait of every call that has had one."""
+        self.waiting: dict[str, RunLog] = {}
+        """The runs that have waits, on which no turn has acted."""
         self.briefing = "", ""
         """The blobs that the latest request named, and that the store therefore has."""
         self.call_ids: dict[str, bool] = {}
@@ -70,21 +78,23 @@ class Conversation:
         """The transcript's cache of the turns that can no longer change."""
         self.sizes: dict[str, int] = {}
         """A cache of the ended turns' sizes in tokens."""
+        self._runs_in_part: dict[str, RunLog] = {}
+        self._wait_changes = 0
+        self._deadlines: list[tuple[float, str]] = []
 
     def apply(self, record: Record) -> None:
         match record:
-            case TurnAccepted(turn_id=turn_id):
-                log = self.turns[turn_id] = self.open[turn_id] = TurnLog(record)
-                self.head, self.holder = turn_id, record.process
-                if record.request_id is not None:
-                    self.requests[record.request_id] = log
-                self.answered_in.update((answer.call_id, log) for answer in record.answers)
-                self.title = titled(self.title, [record])
+            case TurnAccepted():
+                self._accept(record)
+            case Resolved():
+                self._resolve(record)
             case TakenOver():
-                self.holder = record.process
+                self.holder, self.is_resting = record.process, not record.process
             case Cleared():
                 self.head, self.cleared, self.title = START, len(self.turns), ""
                 self.recalled = None
+                for wait in [w for run in self.waiting.values() for w in run.waits.values()]:
+                    self._resolve(Resolved(wait.id, "withdrawn", self.active_at))
             case Renamed():
                 self.title = record.title
             case Recalled():
@@ -95,36 +105,114 @@ class Conversation:
                 self.call_ids.update(record.call_ids)
                 for log in self.open.values():
                     log.has_more_room |= log.accepted.parent == record.after
-            case _ if not self.is_whole and record.turn_id not in self.turns:
-                pass
-            case _:
-                log = self.turns[record.turn_id]
-                log.apply(record)
-                if log.ending:
-                    del self.open[log.id]
-                elif isinstance(record, CallSuspended):
-                    self.suspended.setdefault(record.call_id, record)
-                elif isinstance(record, ModelAsked):
-                    self.briefing = record.briefing
-                elif isinstance(record, CallStarted) and record.resumed:
-                    self.taken_up_in.setdefault(record.call_id, log)
-        if isinstance(record, CallStarted | CallSuspended) and not _RANDOM.search(record.call_id):
-            has_waited = self.call_ids.get(record.call_id) or isinstance(record, CallSuspended)
+            case _ if self.is_whole or record.turn_id in self.turns:
+                self._add_to_turn(self.turns[record.turn_id], record)
+        if isinstance(record, CallStarted | Waiting) and not _RANDOM.search(record.call_id):
+            has_waited = self.call_ids.get(record.call_id) or isinstance(record, Waiting)
             self.call_ids[record.call_id] = has_waited
         if isinstance(record, TurnAccepted | TurnBegan | ModelReplied | CallFinished):
             self.active_at = max(self.active_at, record.at)
 
-    def restated(self, summary: SummaryMade) -> SummaryMade:
-        """The record, with what a reader who begins there would otherwise not know."""
-        return replace(
-            summary,
-            root=self.root_of(summary.after),
-            title=self.title,
-            call_ids=dict(self.call_ids),
-            recalled=self.recalled,
-            state=self.state_at(summary.after),
-            agent=self.agent_at(summary.after),
-        )
+    def _accept(self, record: TurnAccepted) -> None:
+        if not (run := self.run(record.run_id)):
+            run = RunLog(record)
+            if record.run_id != record.turn_id:
+                self._runs_in_part[run.id] = run
+        self.turns[record.turn_id] = self.open[record.turn_id] = run.add_turn(record)
+        self.head, self.holder, self.is_resting = record.turn_id, record.process, False
+        if record.request_id is not None:
+            self.requests[record.request_id] = record.turn_id
+        self.title = titled(self.title, [record])
+
+    def _add_to_turn(self, log: TurnLog, record: TurnEntry) -> None:
+        log.apply(record)
+        if isinstance(record, CallStarted | Waiting):
+            wait = self.waits.get(record.call_id)
+            if wait.made_in != log.id if wait else record.resumed:
+                log.inherited[record.call_id] = None
+        match record:
+            case ModelAsked():
+                self.briefing = record.briefing
+            case Waiting(resumed=False):
+                self._open_wait(log, record)
+            case CallStarted() | CallFinished() if wait := self.waits.get(record.call_id):
+                self._drop(wait)
+                # A result stands, whatever another branch makes of the call.
+                if wait.call.result in (None, WITHDRAWN):
+                    call = log.calls[wait.id]
+                    wait.call = replace(call, child=call.child or wait.call.child)
+            case TurnClosed():
+                del self.open[log.id]
+                for wait in voided(log, record):
+                    log.run.ready.pop(wait.id, None)
+                    wait.resolution, wait.closed = None, math.inf
+                    self._note_deadline(wait)
+                log.closed = self._wait_changes
+
+    # Waits
+
+    def _open_wait(self, log: TurnLog, record: Waiting) -> None:
+        self._wait_changes += 1
+        run, before, call = log.run, self.waits.get(record.call_id), log.calls[record.call_id]
+        made_in = before.made_in if before and before.run is run else log.id
+        wait = CallWait(record, run, log.agent, made_in, call, self._wait_changes)
+        self.waits[wait.id] = run.waits[wait.id] = wait
+        self.waiting[run.id] = run
+        run.ready.pop(wait.id, None)
+        run.all_waits.append(wait)
+        self._note_deadline(wait)
+
+    def _resolve(self, record: Resolved) -> None:
+        if not (wait := self.waits.get(record.call_id)):
+            return  # Its turn is among those that the conversation lacks.
+        self._wait_changes += 1
+        run, wait.resolution = wait.run, record
+        wait.closed = min(wait.closed, self._wait_changes)
+        if not record.turn_id:
+            self._drop(wait)
+            wait.call = replace(wait.call, status="error", result=WITHDRAWN)
+        elif wait.id in run.waits and (not wait.is_raised or record.outcome == "withdrawn"):
+            run.ready[wait.id] = wait
+            if log := run.open_turn:
+                log.has_new_answers = True
+
+    def _drop(self, wait: CallWait) -> None:
+        wait.run.ready.pop(wait.id, None)
+        if wait.run.waits.pop(wait.id, None) and not wait.run.waits:
+            del self.waiting[wait.run.id]
+
+    def _note_deadline(self, wait: CallWait) -> None:
+        if (deadline := deadline_of(wait.terms, wait.run)) is not None:
+            heapq.heappush(self._deadlines, (deadline, wait.id))
+
+    def next_deadline(self) -> float | None:
+        """When the first of the open waits is due."""
+        while self._deadlines:
+            deadline, call_id = self._deadlines[0]
+            wait = self.waits.get(call_id)
+            if wait and not wait.resolution and wait.terms.expires_at == deadline:
+                return deadline
+            heapq.heappop(self._deadlines)
+        return None
+
+    def open_waits(self) -> Iterator[CallWait]:
+        return (w for run in self.waiting.values() for w in run.waits.values() if not w.resolution)
+
+    # Turns and branches
+
+    @property
+    def current(self) -> TurnLog | None:
+        """The turn that runs, or is the next to."""
+        return next(iter(self.open.values()), None)
+
+    @property
+    def status(self) -> Status | None:
+        """That of the latest run."""
+        return head.run.status if (head := self.turns.get(self.head)) else None
+
+    def run(self, run_id: str) -> RunLog | None:
+        first = self.turns.get(run_id)
+        return first.run if first and first.run.id == run_id else self._runs_in_part.get(run_id)
 
     def is_first(self, turn_id: str) -> bool:
         return self.is_whole and next(iter(self.turns)) == turn_id
@@ -150,6 +238,43 @@ class Conversation:
         summary, logs = self.in_view(turn_id)
         return summary.root if summary else logs[-1].id
 
+    def state_at(self, turn_id: str) -> dict[str, Any]:
+        """What the client and the tools share, as of this turn."""
+        for log in self.ancestry(turn_id):
+            if log.state is not None:
+                return log.state
+            if summary := self.summaries.get(log.id):
+                return summary.state
+        return {}
+
+    def agent_at(self, turn_id: str) -> str | None:
+        """In a team, who had the conversation when this turn ended.
+
+        An agent that comes back to tell the outcome of a late run does not keep it.
+        """
+        for log in self.ancestry(turn_id) if turn_id in self.turns else ():
+            is_aside = log.accepted.is_late and HandedOff not in map(type, log.records)
+            if log.began and not is_aside:
+                return log.agent
+            if summary := self.summaries.get(log.id):
+                return summary.agent
+        return None
+
+    # Doing without the turns that a summary has taken in
+
+    def restated(self, summary: SummaryMade) -> SummaryMade:
+        """The record, with what a reader who begins there would otherwise not know."""
+        return replace(
+            summary,
+            root=self.root_of(summary.after),
+            title=self.title,
+            call_ids=dict(self.call_ids),
+            recalled=self.recalled,
+            state=self.state_at(summary.after),
+            agent=self.agent_at(summary.after),
+            waiting_runs=tuple(self.waiting),
+        )
+
     def can_go_on_from(self, turn_id: str) -> bool:
         """Whether it holds all that a child of this turn would need."""
         if self.is_whole or turn_id == START:
@@ -160,11 +285,24 @@ class Conversation:
         return bool(logs) and logs[-1].accepted.parent == START
 
     def can_go_on(self) -> bool:
-        return all(map(self.can_go_on_from, {self.head, *self.open}))
+        if self.is_whole:
+            return True
+        tips = {self.head, *self.open}
+        return all(map(self.can_go_on_from, tips)) and self._live_runs() <= self.turns.keys()
+
+    def _live_runs(self) -> set[str]:
+        """The ids of the runs that may yet go on, and so must be held whole."""
+        latest = next(reversed(self.summaries.values()), None)
+        tips = (self.turns[tip] for tip in (self.head, *self.open) if tip in self.turns)
+        return {
+            *self.waiting,
+            *(log.run.id for log in tips),
+            *(latest.waiting_runs if latest else ()),
+        }
 
     def forget_before(self, turn_id: str) -> None:
-        """Let go of the earlier turns, up to the first that the head or an open turn needs."""
-        needed = {turn_id}
+        """Let go of the earlier turns, up to the first that the head or a live run needs."""
+        needed = {turn_id, *self._live_runs()}
         for tip in {self.head, *self.open}:
             summary, logs = self.in_view(tip)
             needed.update([log.id for log in logs], [summary.through] if summary else [])
@@ -174,57 +312,37 @@ class Conversation:
         for by_turn in (self.turns, self.summaries, self.shown, self.sizes):
             for each in gone:
                 by_turn.pop(each, None)
-        for logs_by_name in (self.requests, self.answered_in, self.taken_up_in):
-            for name in [name for name, log in logs_by_name.items() if log.id in gone]:
-                del logs_by_name[name]
-        self.suspended = {k: call for k, call in self.suspended.items() if call.turn_id not in gone}
+        self.requests = {name: turn for name, turn in self.requests.items() if turn not in gone}
+        self.waits = {id_: w for id_, w in self.waits.items() if w.terms.turn_id not in gone}
+        self._runs_in_part = {}
 
     def widen(self, wider: "Conversation") -> None:
-        """Become the same journal as folded from further back. Running turns keep their logs."""
-        for logs in (wider.turns, wider.open, wider.requests, wider.answered_in, wider.taken_up_in):
-            logs.update({k: self.open[log.id] for k, log in logs.items() if log.id in self.open})
+        """Become the same journal as folded from further back. Open turns keep their logs."""
+        for turn_id, twin in wider.open.items():
+            if log := self.open.get(turn_id):
+                log.run = twin.run
+                log.run.turns[log.run.turns.index(twin)] = log
+                wider.turns[turn_id] = wider.open[turn_id] = log
         vars(self).update(vars(wider))
 
-    def state_at(self, turn_id: str) -> dict[str, Any]:
-        """What the client and the tools share, as of this turn."""
-        for log in self.ancestry(turn_id):
-            if (state := log.state) is not None:
-                return state
-            if summary := self.summaries.get(log.id):
-                return summary.state
-        return {}
 
-    def agent_at(self, turn_id: str) -> str | None:
-        """In a team, who had the conversation when this turn ended."""
-        for log in self.ancestry(turn_id) if turn_id in self.turns else ():
-            if log.began:
-                return log.agent
-            if summary := self.summaries.get(log.id):
-                return summary.agent
-        return None
+def deadline_of(terms: Waiting, run: RunLog) -> float | None:
+    """A child's request for approval expires at the top, where it is answered."""
+    return None if run.request.origin and terms.needs == "approval" else terms.expires_at
 
-    def waiting_calls(self, turn_id: str) -> list[tuple[CallSuspended, Answer | None]]:
-        """The calls that are suspended as of this turn, each with the answer that it has had.
 
-        An answer whose turn was cut short before it could act is void, and can be given again.
-        A call to an agent needs none of its own: it goes on once the others have theirs.
-        """
-        unsettled: list[TurnLog] = []
-        for log in self.ancestry(turn_id):
-            if log.ending and log.ending.status == "completed":
-                break
-            unsettled.append(log)
-        calls: dict[str, CallSuspended] = {}
-        answers: dict[str, Answer] = {}
-        for log in reversed(unsettled):
-            for resumed in log.resumed_calls():
-                calls.pop(resumed.id, None)
-            for call in log.pending():
-                calls.setdefault(call.call_id, call)
-            if not log.ending or log.ending.status == "suspended":
-                answers.update((answer.call_id, answer) for answer in log.accepted.answers)
-        answers |= {id_: Approval(id_, True) for id_, c in calls.items() if c.needs == "agent"}
-        return [(call, answers.get(call_id)) for call_id, call in calls.items()]
+def voided(log: TurnLog, ending: TurnClosed) -> list[CallWait]:
+    """The answers that this ending leaves without effect, and that can therefore be given again."""
+    if ending.status in ("completed", "suspended"):
+        return []
+    return [
+        wait
+        for wait in log.run.waits.values()
+        if wait.resolution
+        and wait.resolution.turn_id == log.id
+        and wait.resolution.outcome in ("approved", "denied", "answered")
+        and wait.terms.needs in ("approval", "client")
+    ]
 
 
 def is_same_state(one: dict[str, Any], other: dict[str, Any]) -> bool:

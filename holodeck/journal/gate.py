@@ -1,108 +1,195 @@
-"""The tool gate's decision: run, deny or suspend, and the records that must be stored first."""
+"""The tool gate: whether a call runs, is denied or waits, and the records of its start and end."""
 
 from collections.abc import Collection
 
-from holodeck.config.tools import ApprovalRule
-from holodeck.journal import endings
+from msgspec import Struct
+from msgspec.structs import replace
+
+from holodeck.journal import waits
 from holodeck.journal.conversation import Conversation
-from holodeck.journal.model_view import approved_calls
-from holodeck.journal.records import CallFinished, CallRecord, CallStarted, CallSuspended
-from holodeck.journal.turn_log import OUTCOME_UNKNOWN, TurnLog
+from holodeck.journal.records import (
+    CallFinished,
+    CallRecord,
+    CallStarted,
+    Resolved,
+    Waiting,
+)
+from holodeck.journal.runs import NOT_RUN, OUTCOME_UNKNOWN, CallWait, TurnLog
 from holodeck.messages.exchange import NOBODY_TO_ASK, Verdict
-from holodeck.messages.values import MAX_NESTING, Need, ToolCall, nests_too_deeply
+from holodeck.messages.values import MAX_NESTING, ToolCall, WaitKind, nests_too_deeply
 
 RUN, SUSPEND = Verdict("run"), Verdict("suspend")
 TURN_OVER = Verdict("deny", "Denied: the turn has ended.")
+JOINED = (
+    "The same call is already waiting for approval, so no new request was made. It has not run "
+    "yet. It will run once if it is approved, and you will be told."
+)
 _REPEATED = Verdict("deny", "Denied: a call with this id has already been made.")
 _ALTERED = Verdict("deny", "Denied: this is not the call that was approved.")
 _TOO_DEEP = Verdict("deny", f"Denied: the arguments are nested more than {MAX_NESTING} deep.")
+
+
+class Terms(Struct, frozen=True):
+    """What the agent, as it is now, asks before a call may run."""
+
+    needs: WaitKind | None = None
+    approvers: tuple[str, ...] = ()
+    expires_after: float | None = None
+    rerun: bool = False
+    """A crash may cut it off, and it can run again."""
+    rejoins: bool = False
+    """It can run again, but a second call like it is a second effect."""
 
 
 def decide(
     conversation: Conversation,
     log: TurnLog,
     call: ToolCall,
-    needs: Need | None,
-    *,
-    rerun: bool = False,
-    rejoins: bool = False,
+    terms: Terms,
+    now: float,
     admitted: Collection[str] = (),
-    rule: ApprovalRule | None = None,
-    now: float = 0.0,
 ) -> tuple[Verdict, list[CallRecord]]:
-    """`admitted` holds the ids of the calls that the present attempt has brought here before.
+    """The verdict, and what must be stored before it takes effect. The first row that fits holds.
 
-    A call that `rejoins` is safe to run again, but a second call like it is a second effect.
+    | The call                                        | Verdict                                   |
+    |-------------------------------------------------|-------------------------------------------|
+    | waits, and has no answer                        | suspend                                   |
+    | waits, but has other arguments than it had      | deny                                      |
+    | was approved, but not by whom today's rule asks | suspend, and ask anew                     |
+    | was approved                                    | run                                       |
+    | was cut off in this turn                        | run if it may rerun, else outcome unknown |
+    | has an id that has been used                    | deny                                      |
+    | nests too deeply                                | deny                                      |
+    | needs nothing, and repeats no unknown outcome   | run                                       |
+    | already waits for approval in another run       | deny, as joined                           |
+    | has nobody to ask                               | deny                                      |
+    | is any other                                    | suspend                                   |
+
+    `admitted` holds the ids of the calls that the present attempt has brought here before.
     """
+    if wait := log.run.waits.get(call.id):
+        return _decide_waiting(log, wait, call, terms, now)
     if call.id in log.calls:
-        return _decide_again(log, call, rerun=rerun, admitted=admitted)
-    approved = None
-    if log.accepted.answers:
-        approved = next((c for c in approved_calls(conversation, log) if c.id == call.id), None)
-    if not approved and (call.id in conversation.suspended or conversation.call_ids.get(call.id)):
+        return _decide_again(log, call, terms, admitted)
+    if call.id in conversation.waits or conversation.call_ids.get(call.id):
         return _REPEATED, []  # An answer to the earlier request must not pass for one to this.
     if nests_too_deeply(call.arguments):
         call, verdict = ToolCall(call.id, call.name), _TOO_DEEP
-    elif (
-        approved and call.id in conversation.taken_up_in and not _is_parked(conversation, log, call)
-    ):
-        verdict = _REPEATED  # One approval is one run, whatever is forked from it.
-    elif approved:
-        verdict = RUN if call == approved else _ALTERED
-    elif not (needs or ((rejoins or not rerun) and _may_repeat_an_effect(conversation, log, call))):
+    elif not (terms.needs or _may_repeat_an_effect(log, call, terms)):
         verdict = RUN
-    elif log.accepted.attended or needs == "client":
-        terms = rule or ApprovalRule()
-        suspended = CallSuspended(
-            log.id,
-            0,
-            call.id,
-            call.name,
-            call.arguments,
-            needs or "approval",
-            approvers=(*terms.approvers,),
-            expires_at=now + terms.expires_after if terms.expires_after else None,
-            at=now,
-        )
-        return SUSPEND, [suspended]
-    else:
+    elif (terms.needs or "approval") != "approval":
+        return SUSPEND, [_waiting(log, call, terms, now)]
+    elif is_already_asked(conversation, log, call, log.agent):
+        verdict = Verdict("deny", JOINED)
+    elif not log.run.request.attended:
         verdict = Verdict("deny", NOBODY_TO_ASK)
-    started = CallStarted(log.id, 0, call.id, call.name, call.arguments, bool(approved), rerun)
+    else:
+        return SUSPEND, [_waiting(log, call, terms, now)]
+    started = CallStarted(log.id, 0, call.id, call.name, call.arguments, False, terms.rerun)
     if verdict.action == "run":
         return verdict, [started]
     return verdict, [started, CallFinished(log.id, 0, call.id, call.name, verdict.reason, True)]
 
 
-def _decide_again(
-    log: TurnLog, call: ToolCall, *, rerun: bool, admitted: Collection[str]
+def is_already_asked(
+    conversation: Conversation, log: TurnLog, call: ToolCall, agent: str | None
+) -> bool:
+    """Whether another run waits for the approval of this very call, or is about to run it."""
+    return any(
+        wait.terms.needs == "approval"
+        and (wait.terms.agent or wait.agent) == agent
+        and (wait.terms.name, wait.terms.arguments) == (call.name, call.arguments)
+        and (not wait.resolution or wait.resolution.outcome == "approved")
+        for run in conversation.waiting.values()
+        if run is not log.run
+        for wait in run.waits.values()
+    )
+
+
+def finishing(
+    conversation: Conversation, log: TurnLog, finished: CallFinished
+) -> list[CallRecord | Resolved]:
+    """A call's result. If it is a call to an agent that has waited, that settles more."""
+    records: list[CallRecord | Resolved] = []
+    own = conversation.waits.get(finished.call_id)
+    if not (own and own.terms.needs == "agent"):
+        return [finished]
+    for wait in log.run.waits.values():
+        if wait.terms.parent_call_id == own.id:
+            # An approval that went down may have been acted on, though no word of it came up.
+            approved = bool(wait.resolution and wait.resolution.outcome == "approved")
+            is_unknown = approved and finished.outcome_unknown
+            records += (
+                [] if wait.resolution else [Resolved(wait.id, "withdrawn", finished.at, log.id)]
+            )
+            records += waits.finished(
+                log, wait, OUTCOME_UNKNOWN if is_unknown else NOT_RUN, is_unknown=is_unknown
+            )
+    in_line = (w for w in log.run.waits.values() if waits.is_in_line(w) and not w.resolution)
+    if behind := next((wait for wait in in_line if wait.terms.name == finished.name), None):
+        records.append(Resolved(behind.id, "answered", finished.at, log.id))
+    return [*records, finished]
+
+
+def unknown(log: TurnLog, call: CallStarted) -> CallFinished:
+    """The result of a call that was cut off while it ran."""
+    child = log.calls[call.call_id].child
+    result = OUTCOME_UNKNOWN + (waits.account_of(child) if child else "")
+    return CallFinished(log.id, 0, call.call_id, call.name, result, True, outcome_unknown=True)
+
+
+def _decide_waiting(
+    log: TurnLog, wait: CallWait, call: ToolCall, terms: Terms, now: float
 ) -> tuple[Verdict, list[CallRecord]]:
-    if log.calls[call.id].status == "pending":
+    resolved = wait.resolution
+    if not (resolved and waits.has_work(wait, resolved)):
         return SUSPEND, []
-    cut = next((each for each in log.running() if each.call_id == call.id), None)
+    if (call.name, call.arguments) != (wait.terms.name, wait.terms.arguments):
+        return _ALTERED, [*waits.finished(log, wait, _ALTERED.reason)]
+    if wait.terms.needs == "approval" and not _satisfies(wait, resolved, terms):
+        return SUSPEND, [_waiting(log, call, replace(terms, needs="approval"), now)]
+    return RUN, [waits.started(log, wait, rerun=terms.rerun)]
+
+
+def _satisfies(wait: CallWait, resolved: Resolved, terms: Terms) -> bool:
+    """Whether an approval still counts, if a deploy has changed who must give it."""
+    asked, wanted = set(wait.terms.approvers), set(terms.approvers)
+    return not wanted or bool(asked and (asked <= wanted or wanted.intersection(resolved.roles)))
+
+
+def _decide_again(
+    log: TurnLog, call: ToolCall, terms: Terms, admitted: Collection[str]
+) -> tuple[Verdict, list[CallRecord]]:
+    cut = log.running.get(call.id)
     if not cut or call.id in admitted or (cut.name, cut.arguments) != (call.name, call.arguments):
         return _REPEATED, []
-    if rerun and cut.rerun:
+    if terms.rerun and cut.rerun:
         return RUN, []
-    return Verdict("deny", OUTCOME_UNKNOWN), [endings.unknown(cut)]
+    return Verdict("deny", OUTCOME_UNKNOWN), [unknown(log, cut)]
 
 
-def _is_parked(conversation: Conversation, log: TurnLog, call: ToolCall) -> bool:
-    """A call to an agent goes on as often as that agent needs approval."""
-    waiting = conversation.waiting_calls(log.id)
-    return any(each.call_id == call.id and each.needs == "agent" for each, _ in waiting)
+def _waiting(log: TurnLog, call: ToolCall, terms: Terms, now: float) -> Waiting:
+    return Waiting(
+        log.id,
+        0,
+        call.id,
+        call.name,
+        call.arguments,
+        terms.needs or "approval",
+        approvers=terms.approvers,
+        expires_at=None if terms.expires_after is None else now + terms.expires_after,
+        at=now,
+    )
 
 
-def _may_repeat_an_effect(conversation: Conversation, log: TurnLog, call: ToolCall) -> bool:
-    """Whether the same call has had an unknown outcome since the user last spoke.
+def _may_repeat_an_effect(log: TurnLog, call: ToolCall, terms: Terms) -> bool:
+    """Whether the run has made the same call before, with an unknown outcome.
 
-    With recovery on, nobody may be watching as the model tries it again.
+    Nobody may be watching as the model tries it again, so a person is asked.
     """
-    for turn in conversation.ancestry(log.id) if log.accepted.resumable else ():
-        if any(
-            past.outcome_unknown and (past.name, past.arguments) == (call.name, call.arguments)
-            for past in turn.calls.values()
-        ):
-            return True
-        if turn.accepted.message:
-            break
-    return False
+    is_watched = not (log.accepted.resumable or log.accepted.resumes)
+    if is_watched or (terms.rerun and not terms.rejoins):
+        return False
+    return any(
+        (past.name, past.arguments) == (call.name, call.arguments) for past in log.run.unknown
+    )

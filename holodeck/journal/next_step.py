@@ -1,55 +1,79 @@
 """What a session does next. Going on after a turn and waking after a crash are the same question.
 
-It is asked of the oldest open turn, and the first row that fits is the answer.
+The first row that fits is the answer. "The turn" is the oldest that is open.
 
-| The turn                                                   | Step                      |
-|------------------------------------------------------------|---------------------------|
-| There is none                                              | Wait                      |
-| has not begun                                              | Begin                     |
-| has had its `turn_timeout`                                 | Close                     |
-| is running                                                 | Wait                      |
-| let its backend off, and a call is still running           | Wait                      |
-| let its backend off, and a call waits for an answer        | Suspend                   |
-| let its backend off                                        | Resume, as the same try   |
-| overflowed the context, and a summary is being made        | Wait                      |
-| overflowed the context, and a summary has been made        | Resume                    |
-| was cut and may be tried again, but a call is still running | Wait                      |
-| was cut and may be tried again                             | Wait a backoff, or Resume |
-| found its provider away before any text, with a fallback   | Resume on that model      |
-| failed in any other way                                    | Close                     |
+| When                                                           | Step                            |
+|----------------------------------------------------------------|---------------------------------|
+| A wait's time has come                                         | Expire                          |
+| A summary is being made                                        | Wait                            |
+| The last turn has just completed, and a summary is due         | Summarise                       |
+| A place was taken for a turn that has ended or paused          | Release                         |
+| No turn is open                                                | Wait                            |
+| The turn is a child's whose agent has left the team            | Close                           |
+| has not begun                                                  | Summarise if due, then Begin    |
+| has had its `turn_timeout`                                     | Close                           |
+| has begun, and has nothing to run while calls still wait       | Close as suspended              |
+| has begun, and only withdraws                                  | Close as cancelled              |
+| has begun                                                      | Drive                           |
+| runs, and an answer has come, or it should make way for children | Detach                        |
+| runs                                                           | Wait                            |
+| is paused until later                                          | GiveUpSlot, then Wait or Leave  |
+| has no backend, and an answer has come                         | Begin again, as the same try    |
+| has no backend, and only children work                         | Pause                           |
+| has no backend, and calls are running                          | Wait                            |
+| has no backend, and calls still wait                           | Close as suspended              |
+| has no backend, which had more to say                          | Begin again, as the same try    |
+| has no backend                                                 | Close as completed              |
+| overflowed the context, and a summary has been made            | Begin again, as the same try    |
+| overflowed the context, and a summary could help               | Summarise                       |
+| was cut, and may be tried again                                | Begin again, after a backoff    |
+| found its provider away before any text, and has a fallback    | Begin again on that model       |
+| found its provider away, and nobody waits for it               | Pause, longer each time         |
+| failed in any other way                                        | Close as failed                 |
+
+Whatever asks a model or runs a call needs a place. Without one the step is Take, and if none is to
+be had, Pause in the queue. A paused turn gives up its slot, and leaves if nobody waits for it.
 """
 
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holodeck.config.schema import Agent
+from holodeck.journal import summaries
 from holodeck.journal.conversation import Conversation
-from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.records import TextSaid, TurnBegan
-from holodeck.journal.turn_log import TurnLog
+from holodeck.journal.runs import TurnLog
+from holodeck.journal.steps import INTERRUPTION
+from holodeck.journal.summaries import Bounds
 from holodeck.messages import errors
-from holodeck.messages.values import Failure
+from holodeck.messages.values import Ending, Failure
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 4.0
+FIRST_OUTAGE_PAUSE, LONGEST_OUTAGE_PAUSE = 1.0, 300.0
 RESUMED_TURN_TIMEOUT = 7200.0
 
 _CRASH = errors.BackendCrashError.__name__
 _CUTS = {_CRASH, errors.BrokenReplyError.__name__, INTERRUPTION.kind}
 _OUTAGES = {kind.__name__ for kind in errors.OUTAGES}
 
+PlaceState = Literal["none", "held", "coming", "denied", "spare"]
+
 
 class Policy(Struct, frozen=True):
     """What the agent file says of turns that are cut off."""
 
-    resume: bool = False
+    resume: bool = True
     attempts: int = 3
     window: float = 3600
     turn_timeout: float | None = None
     fallbacks: int = 0
+    team: tuple[str, ...] = ("",)
+    """The agents' names, the top one's first."""
 
     @classmethod
-    def of(cls, agent: Agent) -> Self:
+    def of(cls, agent: Agent, team: tuple[str, ...]) -> Self:
         execution = agent.execution
         resume = execution.recovery == "resume"
         return cls(
@@ -58,37 +82,90 @@ class Policy(Struct, frozen=True):
             execution.recovery_window,
             execution.turn_timeout or (RESUMED_TURN_TIMEOUT if resume else None),
             len(agent.model.fallback),
+            team,
         )
 
 
 class Cut(Struct, frozen=True):
-    """Why the turn's latest attempt is no longer running. A dead process is an `INTERRUPTION`."""
+    """Why the latest attempt is no longer running. A dead process is an `INTERRUPTION`."""
 
     failure: Failure | None
-    """None if the backend was let off, for a handoff or so as not to wait for a child."""
     at: float
-    calls_running: bool = False
-    """This process is still running some of its calls."""
-    summarising: bool = False
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    """What the actor knows, and the journal does not."""
+
+    is_driven: bool = False
+    """A backend has been given the latest attempt."""
+    is_detached: bool = False
+    """That backend waits for no result, and so asks the model nothing more."""
+    cut: Cut | None = None
+    calls: int = 0
+    """How many of the turn's calls this process is running."""
+    should_yield: bool = False
+    """Some of them wait for children, and others may need what the turn holds."""
+    place: PlaceState = "none"
+    has_spare_slot: bool = False
+    """It holds a slot, and no backend session."""
+    is_awaited: bool = True
+    bounds: Bounds | None = None
+    """Past which a summary is due. None while a turn is under way."""
+    summarises_ahead: bool = True
+    is_summarising: bool = False
+    summary_tried: str = ""
+    """The turn for which the last summary came to nothing."""
+    summary_failure: str = ""
+
+
+class Expire(Struct, frozen=True):
+    pass
+
+
+class Summarise(Struct, frozen=True):
+    after: str
+    for_turn: str
+    """`after` itself, or its child if that has overflowed the context."""
+
+
+class Take(Struct, frozen=True):
+    """Ask for a place."""
+
+
+class Release(Struct, frozen=True):
+    """Give the place back."""
+
+
+class GiveUpSlot(Struct, frozen=True):
+    pass
 
 
 class Begin(Struct, frozen=True):
-    turn_id: str
+    attempt: int = 1
+    model: int = 0
 
 
-class Resume(Struct, frozen=True):
-    turn_id: str
-    attempt: int
-    model: int
+class Drive(Struct, frozen=True):
+    """Give the attempt to a backend."""
 
 
-class Suspend(Struct, frozen=True):
-    turn_id: str
+class Detach(Struct, frozen=True):
+    """Let the calls go on without the backend."""
+
+
+class Pause(Struct, frozen=True):
+    reason: Literal["queue", "outage", "children"]
+    then: Begin
+    until: float | None = None
+
+
+class Leave(Struct, frozen=True):
+    """Leave the open turns in the store, where a row will find them."""
 
 
 class Close(Struct, frozen=True):
-    turn_id: str
-    failure: Failure
+    status: Ending
+    failure: Failure | None = None
 
 
 class Wait(Struct, frozen=True):
@@ -96,51 +173,153 @@ class Wait(Struct, frozen=True):
     """When to ask again, if nothing happens sooner."""
 
 
-def next_step(
-    conversation: Conversation, policy: Policy, now: float, cut: Cut | None = None
-) -> Begin | Resume | Suspend | Close | Wait:
-    if not (log := next(iter(conversation.open.values()), None)):
+Step = (
+    Expire | Summarise | Take | Release | GiveUpSlot | Begin | Drive | Detach | Pause | Leave
+) | (Close | Wait)
+
+
+def next_step(conversation: Conversation, policy: Policy, now: float, seen: Situation) -> Step:
+    log, due = conversation.current, conversation.next_deadline()
+    # A message that is about to begin may end the wait first, which then needs no turn of its own.
+    is_passed_over = log and log.accepted.message and not (log.began or log.pause)
+    if due is not None and now >= due:
+        if not is_passed_over:
+            return Expire()
+        due = None
+    step = _step(conversation, policy, now, seen)
+    if isinstance(step, Wait) and due and conversation.open:
+        return Wait(min(due, step.until or due))
+    return step
+
+
+def _step(conversation: Conversation, policy: Policy, now: float, seen: Situation) -> Step:
+    log, head = conversation.current, conversation.turns.get(conversation.head)
+    if seen.is_summarising:
         return Wait()
+    if seen.place == "spare":
+        is_ahead = not log and head and head.status == "completed" and seen.summarises_ahead
+        return (is_ahead and _summary(conversation, conversation.head, seen)) or Release()
+    if not log:
+        return Wait()
+    if (origin := log.run.request.origin) and origin.agent not in policy.team:
+        gone = errors.ConfigError(f"{origin.agent} is no longer part of the team.")
+        return Close("failed", Failure.of(gone))
     if not (began := log.began):
-        return Begin(log.id)
-    deadline = log.began_at + policy.turn_timeout if policy.turn_timeout else None
+        if log.accepted.withdraws:
+            return Begin()
+        summary = _summary(conversation, log.accepted.parent, seen)
+        return _placed(summary or Begin(), Begin(), log, seen)
+    deadline = None
+    if policy.turn_timeout and not log.pause:
+        deadline = log.began_at + log.paused_for + policy.turn_timeout
     if deadline and now >= deadline:
         reason = f"The turn took more than {policy.turn_timeout:g} s (execution.turn_timeout)."
-        return Close(log.id, Failure.of(errors.BackendTimeoutError(reason, retriable=False)))
-    if not cut:
-        return Wait(deadline)
-    if not cut.failure:
-        if cut.calls_running:
-            return Wait(deadline)
-        return Suspend(log.id) if log.pending() else Resume(log.id, began.attempt, began.model)
-    if cut.summarising:
-        return Wait(deadline)
-    if log.has_more_room and cut.failure.kind == errors.ContextOverflowError.__name__:
-        return Resume(log.id, began.attempt, began.model)
-    if _may_retry(log, began, policy, cut.failure):
-        if cut.calls_running:
-            return Wait(deadline)
-        if now < (ready := cut.at + _backoff(log, began)):
-            return Wait(ready)
-        return Resume(log.id, began.attempt + 1, min(began.model, policy.fallbacks))
-    if _may_fall_back(log, began, policy, cut.failure):
-        return Resume(log.id, began.attempt, began.model + 1)
-    return Close(log.id, cut.failure)
-
-
-def why_not_resumed(
-    conversation: Conversation, log: TurnLog, policy: Policy, now: float
-) -> Failure | None:
-    """The ending of an open turn whose process has died, or None if the turn goes on."""
-    if not (policy.resume and log.accepted.resumable):
-        return INTERRUPTION
-    if now - conversation.active_at > policy.window:
-        reason = f"That was over {policy.window:g} s ago (execution.recovery_window)."
-    elif log.began and log.began.attempt >= policy.attempts:
-        reason = f"It has had its {policy.attempts} attempts (execution.recovery_attempts)."
+        return Close("failed", Failure.of(errors.BackendTimeoutError(reason, retriable=False)))
+    if log.pause:
+        step = _paused(log, Begin(log.pause.attempt, log.pause.model), now, seen)
+    elif not seen.cut:
+        step = _under_way(log, began, seen)
+    elif not seen.cut.failure:
+        step = _without_backend(log, Begin(began.attempt, began.model), seen)
     else:
-        return None
-    return Failure.of(errors.NotReadyError(f"{INTERRUPTION.message} {reason}"))
+        step = _after_failure(conversation, log, policy, now, seen)
+    if isinstance(step, Begin):
+        step = _placed(step, step, log, seen)
+    return (
+        Wait(min(deadline, step.until or deadline)) if deadline and isinstance(step, Wait) else step
+    )
+
+
+def _summary(conversation: Conversation, after: str, seen: Situation) -> Summarise | None:
+    is_new = after in conversation.turns and after not in conversation.summaries
+    if (
+        seen.bounds
+        and is_new
+        and after != seen.summary_tried
+        and summaries.is_due(conversation, after, seen.bounds)
+    ):
+        return Summarise(after, after)
+    return None
+
+
+def _placed(step: Step, later: Begin, log: TurnLog, seen: Situation) -> Step:
+    """The step if the turn has a place. Otherwise it queues, to go on as `later`."""
+    match seen.place:
+        case "held":
+            return step
+        case "none":
+            return Take()
+        case "coming":
+            return Wait()
+    return _rest(seen) if log.pause and log.pause.reason == "queue" else Pause("queue", later)
+
+
+def _rest(seen: Situation, until: float | None = None) -> Step:
+    if seen.has_spare_slot:
+        return GiveUpSlot()
+    return Wait(until) if seen.is_awaited or seen.calls else Leave()
+
+
+def _under_way(log: TurnLog, began: TurnBegan, seen: Situation) -> Step:
+    if seen.is_driven:
+        should_detach = not seen.is_detached and (log.has_new_answers or seen.should_yield)
+        return Detach() if should_detach else Wait()
+    if log.accepted.withdraws:
+        return Close("suspended" if log.run.waits else "cancelled")
+    unstarted = any(call.id not in log.calls for call in log.announced)
+    if log.run.waits and not (log.run.ready or log.running or unstarted):
+        return Close("suspended")
+    return Drive()
+
+
+def _paused(log: TurnLog, again: Begin, now: float, seen: Situation) -> Step:
+    pause = log.pause
+    if pause and pause.until and now < pause.until:
+        return _rest(seen, pause.until)
+    if not (pause and pause.reason == "children") or log.has_new_answers:
+        return again
+    if seen.calls:
+        return _rest(seen) if seen.should_yield else again
+    # Calls that run in the journal and not here were a dead process's.
+    return Close("suspended") if log.run.has_open_waits and not log.running else again
+
+
+def _without_backend(log: TurnLog, again: Begin, seen: Situation) -> Step:
+    if log.has_new_answers:
+        return again
+    if seen.calls:
+        return Pause("children", again) if seen.should_yield else Wait()
+    if log.run.has_open_waits:
+        return Close("suspended")
+    return again if seen.is_detached else Close("completed")
+
+
+def _after_failure(
+    conversation: Conversation, log: TurnLog, policy: Policy, now: float, seen: Situation
+) -> Step:
+    assert log.began and seen.cut and seen.cut.failure  # noqa: S101, PT018
+    began, failure = log.began, seen.cut.failure
+    if failure.kind == errors.ContextOverflowError.__name__:
+        if log.has_more_room:
+            return Begin(began.attempt, began.model)
+        if seen.summary_tried != log.id and summaries.could_make_room(conversation, log):
+            return Summarise(log.accepted.parent, log.id)
+        if seen.summary_tried == log.id and seen.summary_failure:
+            why = f"{failure.message} No summary could be made: {seen.summary_failure}"
+            failure = replace(failure, message=why)
+    elif _may_retry(log, began, policy, failure):
+        if seen.calls:
+            return Wait()
+        if now < (ready := seen.cut.at + _backoff(log, began)):
+            return Wait(ready)
+        return Begin(began.attempt + 1, min(began.model, policy.fallbacks))
+    elif _is_outage(began, failure) and not log.running:
+        has_spoken = any(isinstance(record, TextSaid) for record in log.loose_end())
+        if began.model < policy.fallbacks and not has_spoken:
+            return Begin(began.attempt, began.model + 1)
+        if log.accepted.background and (until := _next_try(log, policy, failure, now)):
+            return Pause("outage", Begin(began.attempt, 0), until)
+    return Close("failed", failure)
 
 
 def _may_retry(log: TurnLog, began: TurnBegan, policy: Policy, failure: Failure) -> bool:
@@ -155,12 +334,33 @@ def _backoff(log: TurnLog, began: TurnBegan) -> float:
     return min(doubled, LONGEST_BACKOFF) if log.accepted.resumable else 0.0
 
 
-def _may_fall_back(log: TurnLog, began: TurnBegan, policy: Policy, failure: Failure) -> bool:
+def _is_outage(began: TurnBegan, failure: Failure) -> bool:
     # A fallback that cannot start, for want of a key, must not hide the ones after it.
     cannot_start = began.model > 0 and failure.kind == errors.BackendInitError.__name__
-    return (
-        began.model < policy.fallbacks
-        and (failure.kind in _OUTAGES or cannot_start)
-        and not log.running()
-        and not any(isinstance(record, TextSaid) for record in log.loose_end())
-    )
+    return failure.kind in _OUTAGES or cannot_start
+
+
+def _next_try(log: TurnLog, policy: Policy, failure: Failure, now: float) -> float | None:
+    """When to ask the provider again, unless that is past the window since it first failed."""
+    doubled = FIRST_OUTAGE_PAUSE * 2.0 ** min(len(log.outages), 20)
+    until = now + max(min(doubled, LONGEST_OUTAGE_PAUSE), failure.retry_after or 0)
+    return until if until <= (log.outages[0] if log.outages else now) + policy.window else None
+
+
+def why_not_resumed(
+    conversation: Conversation, log: TurnLog, policy: Policy, now: float
+) -> Failure | None:
+    """The ending of an open turn that no live process holds, or None if the turn goes on."""
+    if conversation.is_resting:
+        return None
+    if not (policy.resume and log.accepted.resumable):
+        return INTERRUPTION
+    if conversation.current and conversation.current.pause:
+        return None  # Time in a queue counts against no window.
+    if now - conversation.active_at > policy.window:
+        reason = f"That was over {policy.window:g} s ago (execution.recovery_window)."
+    elif log.began and log.began.attempt >= policy.attempts:
+        reason = f"It has had its {policy.attempts} attempts (execution.recovery_attempts)."
+    else:
+        return None
+    return Failure.of(errors.NotReadyError(f"{INTERRUPTION.message} {reason}"))

@@ -5,7 +5,7 @@ from itertools import islice
 from msgspec import Struct
 
 from holodeck.journal.conversation import Conversation
-from holodeck.journal.turn_log import TurnLog
+from holodeck.journal.runs import TurnLog
 from holodeck.messages.commands import START, Read
 from holodeck.messages.errors import NotFoundError
 
@@ -14,8 +14,6 @@ class Page(Struct, frozen=True):
     """Each list is oldest first."""
 
     turns: list[TurnLog]
-    later: list[TurnLog]
-    """The rest of the branch."""
     forks: list[TurnLog]
     """The other children of the page's turns' parents, and their descendants."""
 
@@ -40,7 +38,7 @@ def page(conversation: Conversation, read: Read) -> Page:
         if log.accepted.parent in parents and log.id not in on_branch:
             parents.add(log.id)
             forks.append(log)
-    return Page(turns, branch[end:], forks)
+    return Page(turns, forks)
 
 
 def is_held(conversation: Conversation, read: Read) -> bool:

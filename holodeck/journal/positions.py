@@ -9,17 +9,17 @@ from msgspec.structs import replace
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
-    CallSuspended,
     HandedOff,
     Published,
     Reasoned,
+    Record,
     Rewound,
     SummaryAnnounced,
     TextSaid,
     TurnClosed,
-    TurnEntry,
+    Waiting,
 )
-from holodeck.journal.turn_log import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
+from holodeck.journal.runs import NOT_RUN, OUTCOME_UNKNOWN, TurnLog
 from holodeck.messages.events import (
     Event,
     Handoff,
@@ -39,7 +39,7 @@ from holodeck.messages.events import (
 REWIND_STRIDE = 10**9
 """A rewind moves to the next multiple, past any text that a dead process never saved."""
 
-R = TypeVar("R", bound=TurnEntry)
+R = TypeVar("R", bound=Record)
 
 _Update = TypeVar("_Update", bound=Update)
 
@@ -53,7 +53,7 @@ def numbered(records: Iterable[R], position: int) -> list[R]:
         elif isinstance(record, Rewound):
             position = (position // REWIND_STRIDE + 1) * REWIND_STRIDE
         elif isinstance(record, Published):
-            position += 1
+            position += 1 + (record.still_waiting if isinstance(record, TurnClosed) else 0)
         else:
             result.append(record)
             continue
@@ -61,7 +61,7 @@ def numbered(records: Iterable[R], position: int) -> list[R]:
     return result
 
 
-def event(record: Published, log: TurnLog) -> Event:
+def _event(record: Published, log: TurnLog) -> Event:
     """What listeners hear of a record that `log` holds."""
     at = record.turn_id, record.seq
     match record:
@@ -72,13 +72,13 @@ def event(record: Published, log: TurnLog) -> Event:
         case CallStarted():
             call = record.call_id, record.name, record.arguments
             return ToolStarted(record.turn_id, record.seq, *call, record.resumed, record.agent)
-        case CallSuspended(needs="agent"):
+        case Waiting(needs="agent" | "event" | "timer"):
             return ToolPaused(*at, record.call_id, record.name)
         case SummaryAnnounced():
             return Summarised(*at)
         case HandedOff():
             return Handoff(*at, record.agent)
-        case CallSuspended():
+        case Waiting():
             return suspension(record)
         case CallFinished():
             return ToolFinished(
@@ -107,10 +107,11 @@ def event(record: Published, log: TurnLog) -> Event:
                 record.model,
                 sources=log.sources,
                 agent=log.agent,
+                run_id=log.run.id,
             )
 
 
-def suspension(record: CallSuspended) -> ToolSuspended:
+def suspension(record: Waiting) -> ToolSuspended:
     call = record.call_id, record.name, record.arguments
     return ToolSuspended(
         record.turn_id,
@@ -124,8 +125,17 @@ def suspension(record: CallSuspended) -> ToolSuspended:
     )
 
 
-def events(log: TurnLog) -> list[Event]:
-    return [event(record, log) for record in log.records if isinstance(record, Published)]
+def events(log: TurnLog, records: Iterable[Record] | None = None) -> list[Event]:
+    """Of all the turn's records, or of those given."""
+    published: list[Event] = []
+    for record in log.records if records is None else records:
+        if isinstance(record, TurnClosed) and (count := record.still_waiting):
+            earlier = (w.terms for w in log.left_waiting() if w.terms.turn_id != log.id)
+            for seq, terms in zip(range(record.seq - count, record.seq), earlier, strict=False):
+                published.append(suspension(replace(terms, turn_id=log.id, seq=seq, resumed=True)))
+        if isinstance(record, Published):
+            published.append(_event(record, log))
+    return published
 
 
 def since(published: Iterable[_Update], position: int) -> list[_Update]:
@@ -156,4 +166,6 @@ def replay(log: TurnLog, after: int) -> list[Event]:
 
 
 def _is_closing(published: Event) -> bool:
-    return isinstance(published, ToolFinished) and published.result in (OUTCOME_UNKNOWN, NOT_RUN)
+    if isinstance(published, ToolFinished):
+        return published.result.startswith((OUTCOME_UNKNOWN, NOT_RUN))
+    return isinstance(published, ToolStarted) and published.agent is not None

@@ -20,11 +20,12 @@ from holodeck.messages.values import (
     Failure,
     FinishReason,
     Message,
-    Need,
+    Outcome,
     Signature,
     Source,
     TokenUsage,
     ToolCall,
+    WaitKind,
 )
 from holodeck.messages.views import Usage
 
@@ -39,36 +40,47 @@ class _Published(_OfTurn, frozen=True):
     seq: int
 
 
-class TurnAccepted(_OfTurn, frozen=True, tag="turn_accepted"):
-    """The whole request, so that any process can run it."""
+class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
+    """The whole request, so that any process can run it. A run's first turn has its caller."""
 
     parent: str
+    run_id: str = ""
     message: Message | None = None
-    answers: tuple[Answer, ...] = ()
     request_id: str | None = None
-    context: str = ""
-    client_tools: tuple[ClientTool, ...] = ()
-    attended: bool = True
-    traceparent: str | None = None
+    request_digest: str | None = None
     at: float = 0.0
     """Zero for a seeded turn and in format 1, where a turn's beginning has no record."""
     process: str = ""
     """It holds the conversation's open turns from here on."""
     resumable: bool = False
-    roles: tuple[str, ...] = ()
-    claims: dict[str, Any] = {}
-    withdraws: bool = False
-    """It denies the waiting calls as a new message would, and asks no model."""
-    decided_by: str | None = None
-    """The owner who gave the answers."""
-    expired: tuple[str, ...] = ()
-    """The calls whose answer is a denial because their time was up."""
+    background: bool = False
+    """Nobody waits for it."""
+    traceparent: str | None = None
     origin: Origin | None = None
     state: dict[str, Any] | None = None
     """The conversation's whole state, if the request changes it."""
-    response_format: dict[str, Any] | None = None
-    request_digest: str | None = None
+
+    roles: tuple[str, ...] = ()
+    claims: dict[str, Any] = {}
     user: str | None = None
+    attended: bool = True
+    context: str = ""
+    context_digest: str | None = None
+    """The blob that has a long context."""
+    client_tools: tuple[ClientTool, ...] = ()
+    response_format: dict[str, Any] | None = None
+
+    is_late: bool = False
+    """It goes on with a run that the conversation has moved on from."""
+    resumes: bool = False
+    """It goes on from a turn that failed or was interrupted."""
+    withdraws: bool = False
+    """It only gives up waiting calls, and asks no model."""
+
+    # Formats before runs have these in place of `run_id` and `Resolved`: see `released.py`.
+    answers: tuple[Answer, ...] = ()
+    decided_by: str | None = None
+    expired: tuple[str, ...] = ()
 
 
 class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
@@ -83,6 +95,19 @@ class TurnBegan(_OfTurn, frozen=True, tag="turn_began"):
     cost_usd: float | None = 0.0
     agent: str | None = None
     """In a team, who answers."""
+
+
+class TurnPaused(_OfTurn, frozen=True, tag="turn_paused"):
+    """The turn holds no place, and its clock stands still, until its next `TurnBegan`."""
+
+    at: float
+    reason: Literal["queue", "outage", "children"]
+    until: float | None = None
+    attempt: int = 1
+    model: int = 0
+    """With `attempt`, how it is to go on."""
+    usage: TokenUsage = TokenUsage()
+    cost_usd: float | None = 0.0
 
 
 class TextSaid(_Published, frozen=True, tag="text", gc=False):
@@ -130,13 +155,15 @@ class CallStarted(_Published, frozen=True, tag="tool_started"):
     parent_call_id: str = ""
 
 
-class CallSuspended(_Published, frozen=True, tag="tool_suspended"):
+class Waiting(_Published, frozen=True, tag="tool_suspended"):
+    """A call waits, until the first `Resolved` with its id."""
+
     call_id: str
     name: str
     arguments: dict[str, Any]
-    needs: Need | Literal["agent"]
-    """A call to an agent waits for the answers to that agent's requests."""
+    needs: WaitKind
     resumed: bool = False
+    """Formats before runs repeat the record in each turn that leaves the call waiting."""
     approvers: tuple[str, ...] = ()
     expires_at: float | None = None
     at: float = 0.0
@@ -148,6 +175,31 @@ class CallSuspended(_Published, frozen=True, tag="tool_suspended"):
     """Its id in that agent's journal."""
     child: Child | None = None
     usage: Usage | None = None
+    """Formats before runs have these two here and in `CallFinished`, for want of `Delegated`."""
+
+
+class Resolved(Struct, frozen=True, omit_defaults=True, tag="resolved"):
+    """A wait is over."""
+
+    call_id: str
+    outcome: Outcome
+    at: float
+    turn_id: str = ""
+    """The turn that acts on it. None does if the call has left the conversation's branch."""
+    value: str = ""
+    is_error: bool = False
+    by: str | None = None
+    roles: tuple[str, ...] = ()
+    images: tuple[Attachment, ...] = ()
+
+
+class Delegated(_OfTurn, frozen=True, tag="delegated"):
+    """What the agent behind a call has done so far."""
+
+    call_id: str
+    child: Child
+    usage: Usage
+    """Since the last such record of this call."""
 
 
 class CallFinished(_Published, frozen=True, tag="tool_finished"):
@@ -162,7 +214,6 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     sources: tuple[Source, ...] = ()
     child: Child | None = None
     usage: Usage | None = None
-    """What the child used."""
     state: dict[str, Any] | None = None
     """The conversation's whole state, if it has changed."""
 
@@ -190,6 +241,8 @@ class TurnClosed(_Published, frozen=True, tag="turn_ended"):
     finish_reason: FinishReason | None = None
     cost_usd: float | None = None
     model: str | None = None
+    still_waiting: int = 0
+    """How many requests of earlier turns it leaves open. Their events precede its own."""
 
 
 class BackendSaved(_OfTurn, frozen=True, tag="backend_saved"):
@@ -199,7 +252,7 @@ class BackendSaved(_OfTurn, frozen=True, tag="backend_saved"):
 
 
 class TakenOver(Struct, frozen=True, tag="taken_over"):
-    """This process holds the open turns of one that is gone."""
+    """This process holds the open turns from here on. If none does, they rest in the store."""
 
     process: str
 
@@ -219,8 +272,8 @@ class Recalled(Struct, frozen=True, tag="recalled"):
     text: str
     facts: tuple[str, ...] = ()
     """The ids of the facts whose deletion outdates the text."""
-    skippable: bool = True
     user: str | None = None
+    skippable: bool = True
 
 
 class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
@@ -245,12 +298,18 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     recalled: Recalled | None = None
     state: dict[str, Any] = {}
     agent: str | None = None
+    waiting_runs: tuple[str, ...] = ()
+    """A session that wakes has to read back as far as these."""
 
 
-CallRecord = CallStarted | CallSuspended | CallFinished
+CallRecord = CallStarted | Waiting | CallFinished
 Published = TextSaid | Reasoned | CallRecord | HandedOff | SummaryAnnounced | Rewound | TurnClosed
-TurnEntry = Published | TurnBegan | ModelAsked | ModelReplied | BackendSaved
-Record = TurnAccepted | TurnEntry | TakenOver | Cleared | Renamed | Recalled | SummaryMade
+Note = ModelAsked | ModelReplied | Delegated
+"""What needs no commit of its own, and is stored with the turn's next."""
+TurnEntry = Published | Note | TurnBegan | TurnPaused | BackendSaved
+Record = (
+    TurnAccepted | TurnEntry | Resolved | TakenOver | Cleared | Renamed | Recalled | SummaryMade
+)
 
 
 class _AnyRecord(Struct):

@@ -14,16 +14,18 @@ from holodeck.journal.model_view import model_view
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
-    CallSuspended,
     ModelAsked,
     ModelReplied,
     Reasoned,
     Record,
     TextSaid,
+    TurnAccepted,
     TurnBegan,
     TurnClosed,
+    Waiting,
 )
-from holodeck.journal.turn_log import TurnLog, makes_call
+from holodeck.journal.released import apply_stored
+from holodeck.journal.runs import TurnLog
 from holodeck.messages.values import Message, ToolCall
 from holodeck.messages.views import ModelRequest, TimedCall, Usage
 
@@ -33,6 +35,7 @@ class _Answer:
     """What followed a request, as it is gathered."""
 
     asked: ModelAsked
+    options: TurnAccepted
     request: ModelRequest
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -58,37 +61,39 @@ class _Answer:
 
 def rebuilt(
     records: Iterable[Record], is_wanted: Callable[[TurnLog], bool]
-) -> Iterator[tuple[ModelAsked, ModelRequest]]:
-    """The requests of the wanted turns. Their instructions and tools are yet to be read."""
+) -> Iterator[tuple[ModelAsked, TurnAccepted, ModelRequest]]:
+    """The requests of the wanted turns. Their instructions, tools and context are yet to be read."""
     conversation = Conversation()
     answers: list[_Answer] = []
     latest: dict[str, _Answer] = {}
     makers: dict[str, _Answer] = {}
     for record in records:
-        conversation.apply(record)
+        apply_stored(conversation, record)
         match record:
             case ModelAsked() if is_wanted(log := conversation.turns[record.turn_id]):
-                answers.append(_Answer(record, _request(conversation, log, record)))
+                answers.append(
+                    _Answer(record, log.run.request, _request(conversation, log, record))
+                )
                 latest[log.id] = answers[-1]
             case CallFinished() if maker := makers.pop(record.call_id, None):
                 maker.calls[record.call_id] = _finished(maker.calls[record.call_id], record)
             case TurnBegan() if (cut := latest.pop(record.turn_id, None)) and not cut.replies:
                 cut.failure = "It broke off, and the turn was tried again."
             case _ if answer := latest.get(getattr(record, "turn_id", "")):
-                if call := _take(answer, record):
+                if call := _take(answer, record, conversation.turns[answer.asked.turn_id]):
                     makers[call.id] = answer
-    return ((answer.asked, answer.whole()) for answer in answers)
+    return ((answer.asked, answer.options, answer.whole()) for answer in answers)
 
 
 def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> ModelRequest:
     view = model_view(conversation, log.id)
     messages: list[Message] = [message for turn in view.history for message in turn.messages]
     messages += filter(None, [view.message])
-    if asked.messages is not None:
+    if asked.messages is not None:  # An earlier release could leave the oldest turns out.
         del messages[: max(len(messages) + len(asked.unstored) - asked.messages, 0)]
     for position, message in sorted(asked.unstored.items()):
         messages.insert(position, message)
-    origin = log.accepted.origin
+    origin = log.accepted.origin or log.run.request.origin
     return ModelRequest(
         origin.top_turn_id if origin else log.id,
         asked.at,
@@ -96,11 +101,10 @@ def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> Mod
         log.agent,
         to_sdk=asked.messages is None,
         messages=tuple(messages),
-        context=log.accepted.context,
     )
 
 
-def _take(answer: _Answer, record: Record) -> ToolCall | None:
+def _take(answer: _Answer, record: Record, log: TurnLog) -> ToolCall | None:
     """Add a record of the request's turn. Gives the call that it makes, if any."""
     match record:
         case TextSaid(is_break=False):
@@ -109,9 +113,9 @@ def _take(answer: _Answer, record: Record) -> ToolCall | None:
             answer.reasoning.append(record.text)
         case ModelReplied():
             answer.replies.append(record)
-        case CallStarted() | CallSuspended() if makes_call(record) and not record.agent:
+        case CallStarted() | Waiting() if not (record.agent or record.call_id in log.inherited):
             call = ToolCall(record.call_id, record.name, record.arguments)
-            is_waiting = isinstance(record, CallSuspended)
+            is_waiting = isinstance(record, Waiting)
             answer.calls[call.id] = TimedCall(
                 replace(call, status="pending") if is_waiting else call
             )

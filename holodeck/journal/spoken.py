@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from holodeck.journal.records import (
     CallStarted,
-    CallSuspended,
     Cleared,
     ModelReplied,
     Record,
@@ -14,9 +13,10 @@ from holodeck.journal.records import (
     TextSaid,
     TurnAccepted,
     TurnBegan,
+    Waiting,
 )
 
-_ENDS_TEXT = TurnBegan | ModelReplied | CallStarted | CallSuspended
+_ENDS_TEXT = TurnBegan | ModelReplied | CallStarted | Waiting
 
 
 def spoken(records: Sequence[Record]) -> str:

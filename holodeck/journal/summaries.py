@@ -12,7 +12,7 @@ from msgspec import Struct
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.model_view import model_view
 from holodeck.journal.records import ModelReplied, SummaryAnnounced, SummaryMade, TextSaid
-from holodeck.journal.turn_log import TurnLog
+from holodeck.journal.runs import TurnLog
 from holodeck.messages.commands import START
 from holodeck.messages.errors import ContextOverflowError
 from holodeck.messages.exchange import PastTurn
@@ -35,6 +35,8 @@ def is_due(conversation: Conversation, after: str, bounds: Bounds) -> bool:
     summary, logs = conversation.in_view(after)
     if sum(log.accepted.message is not None for log in logs) >= bounds.messages:
         return True
+    if bounds.tokens == math.inf:
+        return False
     estimate = _tokens(summary.text if summary else "") + _size(conversation, logs)
     return max(estimate, _counted(summary, logs, bounds)) > bounds.tokens
 
@@ -43,7 +45,7 @@ def request_size(conversation: Conversation, log: TurnLog, briefing: str) -> int
     """Roughly the tokens of the turn's latest request, of which `briefing` is the fixed part."""
     summary, logs = conversation.in_view(log.id)
     answer = "".join(each.text for each in log.loose_end() if isinstance(each, TextSaid))
-    brought = briefing + log.accepted.context + (summary.text if summary else "")
+    brought = briefing + log.run.request.context + (summary.text if summary else "")
     return max(_tokens(brought) + _size(conversation, logs) - _tokens(answer), 0)
 
 
@@ -62,13 +64,14 @@ def cut(conversation: Conversation, after: str, bounds: Bounds) -> str | None:
             if not (is_latest or (tokens <= room and messages <= bounds.messages / _KEPT_SHARE)):
                 break
             kept += 1
-    return _settled(conversation, logs[kept:]) or _settled(conversation, logs[:kept][::-1])
+    older = logs[kept:]
+    return _settled(older) or _settled(logs[:kept][::-1]) or (older[0].id if older else None)
 
 
 def could_make_room(conversation: Conversation, log: TurnLog) -> bool:
     """Whether the earlier turns are a fair part of a request that the model found too long."""
     _, logs = conversation.in_view(log.accepted.parent)
-    return 10 * _size(conversation, logs) >= _size(conversation, [log])
+    return bool(logs) and 10 * _size(conversation, logs) >= _size(conversation, [log])
 
 
 def taken_in(conversation: Conversation, after: str, through: str) -> list[PastTurn]:
@@ -89,7 +92,7 @@ def cut_of_backend(conversation: Conversation, log: TurnLog, kept: int) -> str:
     shown = [turn.turn_id for turn in model_view(conversation, log.id).history]
     shown = [turn_id for turn_id in shown if turn_id not in ("", log.id)]
     older = set(shown[: max(len(shown) - kept, 0)])
-    through = _settled(conversation, [each for each in logs if each.id in older])
+    through = _settled([each for each in logs if each.id in older])
     return through or (summary.through if summary else START)
 
 
@@ -101,9 +104,9 @@ def announcement(conversation: Conversation, log: TurnLog) -> list[SummaryAnnoun
     return [SummaryAnnounced(log.id, 0)] if is_news else []
 
 
-def _settled(conversation: Conversation, logs: Sequence[TurnLog]) -> str | None:
-    """The first of them after which no call waits, so that none is parted from its result."""
-    return next((log.id for log in logs if not conversation.waiting_calls(log.id)), None)
+def _settled(logs: Sequence[TurnLog]) -> str | None:
+    """The first of them that leaves no call waiting, so that none is parted from its result."""
+    return next((log.id for log in logs if log.status != "suspended"), None)
 
 
 def _counted(summary: SummaryMade | None, logs: Sequence[TurnLog], bounds: Bounds) -> int:

@@ -2,27 +2,30 @@
 
 A child that needs approval ends its turn. Its parent then raises each request as a call of its own,
 which carries the child's name, and parks the call to the child. The model sees only the latter.
-When all are answered, the parked call runs again and takes the answers down.
+As each is answered, the parked call runs again and takes the answer down.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from holodeck.journal import approvals
+from holodeck.journal import gate, waits
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallFinished,
-    CallStarted,
-    CallSuspended,
+    CallRecord,
+    Delegated,
     HandedOff,
+    Resolved,
     TurnEntry,
+    Waiting,
 )
-from holodeck.journal.turn_log import TurnLog
-from holodeck.messages.events import ToolSuspended
-from holodeck.messages.values import Approval, Child, ToolCall
-from holodeck.messages.views import Usage
+from holodeck.journal.runs import CallWait, TurnLog, spend_of
+from holodeck.messages.commands import Resolution
+from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended
+from holodeck.messages.values import Child, ToolCall
+from holodeck.messages.views import Reply
 
 MAX_DEPTH = 5
 """How many agents can stand below the top one."""
@@ -44,8 +47,8 @@ def handed_off(log: TurnLog, wishes: Mapping[str, str]) -> list[TurnEntry]:
     `wishes` names the agent of each such call. At most one comes true.
     """
     records: list[TurnEntry] = []
-    obstacle = "another call waits for an answer. Ask again afterwards." if log.pending() else ""
-    for call in log.running():
+    obstacle = "another call waits for an answer. Ask again afterwards." if log.run.waits else ""
+    for call in log.running.values():
         if not (agent := wishes.get(call.call_id)):
             continue
         result = f"Not handed over: {obstacle}" if obstacle else f"{agent} answers from here on."
@@ -62,67 +65,115 @@ def raised_id(call_id: str, child_call_id: str) -> str:
     return f"call_{hashlib.blake2s(names, digest_size=12).hexdigest()}"
 
 
+def answers_for(conversation: Conversation, log: TurnLog, call_id: str) -> tuple[Resolution, ...]:
+    """What a parked call has to tell its child, the latest first. The child skips what it knows."""
+    raised = (wait for wait in log.run.all_waits if wait.terms.parent_call_id == call_id)
+    answered = [w for w in raised if w.resolution and conversation.waits.get(w.id) is w]
+    answered.sort(key=lambda wait: -wait.closed)
+    return tuple(_passed_down(wait, wait.resolution) for wait in answered if wait.resolution)
+
+
+def given_up(conversation: Conversation, tool: str) -> tuple[Resolution, ...]:
+    """The requests that a remembering child may still hold, though they have ended up here."""
+    return tuple(
+        Resolution(wait.terms.child_call_id, "withdrawn")
+        for wait in conversation.waits.values()
+        if (call := conversation.waits.get(wait.terms.parent_call_id))
+        and call.terms.name == tool
+        and wait.id not in wait.run.waits
+        and wait.call.status == "error"
+    )
+
+
+def already_asked(conversation: Conversation, log: TurnLog, reply: Reply) -> tuple[Resolution, ...]:
+    """The answers to those of a child's requests that another run has already raised."""
+    return tuple(
+        Resolution(request.call_id, "answered", gate.JOINED, is_error=True)
+        for request in reply.pending
+        if gate.is_already_asked(
+            conversation,
+            log,
+            ToolCall(request.call_id, request.name, request.arguments),
+            request.agent or reply.agent,
+        )
+    )
+
+
+def mirrored(
+    conversation: Conversation, log: TurnLog, call_id: str, event: ToolStarted | ToolFinished
+) -> list[CallRecord]:
+    """The start or the end of a raised request, as the child tells of it."""
+    raised = raised_id(call_id, event.call_id)
+    if raised not in log.run.waits and raised not in log.running:
+        return []
+    wait = conversation.waits[raised]
+    if isinstance(event, ToolStarted):
+        return [] if raised in log.running else [waits.started(log, wait, rerun=True)]
+    outcome = {"is_error": event.is_error, "is_unknown": event.outcome_unknown}
+    return [*waits.finished(log, wait, event.result, images=(), **outcome)]
+
+
+def delegated(
+    conversation: Conversation, log: TurnLog, call_id: str, agent: str, reply: Reply
+) -> Delegated:
+    """What a call's child has done: this reply's calls, after those from before it waited."""
+    before = log.run.delegations.get(call_id)
+    known = {call.id: call for call in before.child.tool_calls} if before else {}
+    raised = {request.call_id for request in reply.pending}
+    for call in reply.tool_calls:
+        if call.id not in raised and raised_id(call_id, call.id) not in conversation.waits:
+            known[call.id] = _shortened(call)
+    return Delegated(log.id, call_id, Child(agent, tuple(known.values())), spend_of(reply))
+
+
 def parked(
     log: TurnLog,
     call_id: str,
-    child: Child,
-    usage: Usage | None,
+    agent: str,
     requests: Sequence[ToolSuspended],
+    told: Collection[str],
     now: float,
-) -> list[TurnEntry]:
-    """The records by which a running call comes to wait for its child's requests."""
+) -> list[Waiting | Resolved]:
+    """The records by which a running call comes to wait for its child's requests.
+
+    `told` has the ids whose answers the child has had. If it still asks, it asks anew.
+    """
     call = log.calls[call_id]
-    raised = [
-        CallSuspended(
-            log.id,
-            0,
-            raised_id(call_id, request.call_id),
-            request.name,
-            request.arguments,
-            "approval",
-            approvers=request.approvers,
-            expires_at=request.expires_at,
-            at=now,
-            agent=request.agent or child.agent,
-            parent_call_id=call_id,
-            child_call_id=request.call_id,
-        )
-        for request in requests
+    records: list[Waiting | Resolved] = [
+        Waiting(log.id, 0, call_id, call.name, call.arguments, "agent", at=now)
     ]
-    own = CallSuspended(
-        log.id, 0, call_id, call.name, call.arguments, "agent", at=now, child=child, usage=usage
+    known = {
+        w.terms.child_call_id: w for w in log.run.all_waits if w.terms.parent_call_id == call_id
+    }
+    for request in requests:
+        wait = known.get(request.call_id)
+        if not wait or request.call_id in told:
+            records.append(_raised(log, call_id, agent, request, now))
+        elif wait.resolution:  # It was answered while the child worked.
+            records.append(Resolved(call_id, "answered", now, log.id))
+    return records
+
+
+def _raised(log: TurnLog, call_id: str, agent: str, request: ToolSuspended, now: float) -> Waiting:
+    return Waiting(
+        log.id,
+        0,
+        raised_id(call_id, request.call_id),
+        request.name,
+        request.arguments,
+        "approval",
+        approvers=request.approvers,
+        expires_at=request.expires_at,
+        at=now,
+        agent=request.agent or agent,
+        parent_call_id=call_id,
+        child_call_id=request.call_id,
     )
-    return [own, *raised]
 
 
-def answers_for(conversation: Conversation, log: TurnLog, call_id: str) -> tuple[Approval, ...]:
-    """What this turn has to tell the child of a call that was parked."""
-    answers = []
-    for record in log.records:
-        if isinstance(record, CallStarted) and record.parent_call_id == call_id:
-            decision = approvals.decision(conversation, record.call_id)
-            outcome, reason = (decision.outcome, decision.reason) if decision else ("denied", "")
-            answers.append(
-                Approval(
-                    conversation.suspended[record.call_id].child_call_id,
-                    outcome == "approved",
-                    "Nobody answered in time." if outcome == "expired" else reason,
-                )
-            )
-    return tuple(answers)
-
-
-def child_so_far(
-    conversation: Conversation, log: TurnLog, call_id: str, agent: str, calls: Sequence[ToolCall]
-) -> Child:
-    """What a call's child has done: its latest `calls`, after those from before it waited."""
-    known: dict[str, ToolCall] = {}
-    if call_id in conversation.suspended:
-        turns = conversation.ancestry(log.accepted.parent)
-        if before := next((t.calls[call_id].child for t in turns if call_id in t.calls), None):
-            known = {call.id: call for call in before.tool_calls}
-    known.update((call.id, _shortened(call)) for call in calls)
-    return Child(agent, tuple(known.values()))
+def _passed_down(wait: CallWait, resolved: Resolved) -> Resolution:
+    given = resolved.value, resolved.is_error, resolved.by, resolved.roles
+    return Resolution(wait.terms.child_call_id, resolved.outcome, *given)
 
 
 def _shortened(call: ToolCall) -> ToolCall:

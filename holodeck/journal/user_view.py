@@ -1,153 +1,221 @@
-"""What people are shown of a conversation: a turn's reply, and the transcript."""
+"""What people are shown of a conversation: a turn's reply, a run, and the transcript."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator
 from copy import deepcopy
-from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from holodeck.journal import approvals, endings, pages, positions
+from holodeck.journal import pages, positions, steps, waits
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.model_view import is_left_out
 from holodeck.journal.records import (
     CallStarted,
-    CallSuspended,
     HandedOff,
     ModelReplied,
     Reasoned,
     TextSaid,
+    TurnClosed,
+    Waiting,
 )
-from holodeck.journal.turn_log import IllegalMoveError, TurnLog, makes_call
+from holodeck.journal.runs import (
+    OUTCOME_UNKNOWN,
+    CallWait,
+    IllegalMoveError,
+    RunLog,
+    TurnLog,
+    spend_of,
+)
 from holodeck.messages.commands import Read
-from holodeck.messages.values import FinishReason, Message, ToolCall
-from holodeck.messages.views import Reply, Summary, Transcript, TurnRecord
+from holodeck.messages.keys import Key
+from holodeck.messages.values import FinishReason, Message, ToolCall, paragraphs
+from holodeck.messages.views import Reply, Run, Summary, Transcript, TurnRecord, Usage, Wait
 
 
-def reply(log: TurnLog) -> Reply:
-    if not (ending := log.ending):
+def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
+    if not (ending := log.ending or ending):
         raise IllegalMoveError(f"turn {log.id} has not ended")
-    said = (record for record in log.loose_end() if isinstance(record, TextSaid))
-    final = "".join(record.text for record in said if not record.is_break)
-    is_json = _is_structured(log)
+    answer = _json_answer(log) if ending.status == "completed" else None
     return Reply(
         log.id,
         ending.status,
-        final if is_json else log.text,
+        log.text if answer is None else answer,
         list(log.calls.values()),
         ending.tokens_used,
         ending.execution_time,
-        [positions.suspension(call) for call in log.pending() if call.needs != "agent"],
+        [positions.suspension(_as_of(log, wait)) for wait in log.left_waiting()],
         ending.failure,
-        _finish_reason(log),
+        _finish_reason(ending),
         log.reasoning,
-        msgspec.json.decode(final) if is_json else None,
+        None if answer is None else msgspec.json.decode(answer),
         ending.cost_usd,
         ending.model,
         sources=log.sources,
         agent=log.agent,
+        run_id=log.run.id,
+        owner=key.owner,
+        session_id=key.id,
     )
 
 
+def run(key: Key, conversation: Conversation, log: RunLog, going_on: Collection[str]) -> Run:
+    """`going_on` holds the open turns that run, or will. Any other shows as interrupted."""
+    last, status, whole = log.turns[-1], log.status, None
+    if ending := _ending(last, going_on):
+        status = status if last.ending else "interrupted"
+        whole = _as_one_reply(conversation, log, reply(key, last, ending), ending)
+        whole = replace(whole, status="cancelled") if status == "cancelled" else whole
+    waiting = [_waiting(wait) for wait in log.waits.values() if not wait.resolution]
+    turn_ids = [turn.id for turn in log.turns]
+    return Run(log.id, status, turn_ids, log.request.message, waiting, whole, _updated_at(last))
+
+
+def _as_one_reply(
+    conversation: Conversation, log: RunLog, last: Reply, ending: TurnClosed
+) -> Reply:
+    calls = {id_: _latest(conversation, c) for t in log.turns for id_, c in t.calls.items()}
+    endings = [turn.ending or ending for turn in log.turns]
+    spent = sum(map(spend_of, endings), Usage())
+    is_json = ending.status == "completed" and _json_answer(log.turns[-1]) is not None
+    return replace(
+        last,
+        content=last.content if is_json else paragraphs(_texts(log)),
+        tool_calls=[*calls.values()],
+        tokens_used=spent.tokens_used,
+        cost_usd=spent.cost_usd if spent.tokens_used.total_tokens else last.cost_usd,
+        model=next((each.model for each in reversed(endings) if each.model), None),
+        execution_time=round(sum(each.execution_time for each in endings), 4),
+        pending=[
+            positions.suspension(wait.terms)
+            for wait in log.waits.values()
+            if _is_a_request(wait) and not wait.resolution
+        ],
+        reasoning=paragraphs(turn.reasoning for turn in log.turns),
+        sources=tuple(dict.fromkeys(each for turn in log.turns for each in turn.sources)),
+    )
+
+
+def _texts(log: RunLog) -> Iterator[str]:
+    """Each turn's, less what a failure cut off if the run has gone on from there."""
+    for turn, following in zip(log.turns, [*log.turns[1:], None], strict=True):
+        cut = len(turn.loose_end()) if following and following.accepted.resumes else 0
+        kept = turn.records[: len(turn.records) - cut]
+        yield "".join(record.text for record in kept if isinstance(record, TextSaid))
+
+
 def transcript(
-    conversation: Conversation, going_on: Sequence[str], read: Read
+    conversation: Conversation, going_on: Collection[str], read: Read
 ) -> Transcript | None:
     """`going_on` holds the open turns that run, or will. Any other shows as interrupted."""
     if not conversation.turns:
         return None
-    page, turns = pages.page(conversation, read), []
-    later: dict[str, ToolCall] = {}
-    for number, log in enumerate(reversed([*page.turns, *page.later])):
-        if number >= len(page.later):
-            turns.append(_turn(conversation, log, later, going_on))
-        for call in _as_shown(log, going_on).resumed_calls() if log.calls else ():
-            later.setdefault(call.id, call)
-    forks = [_turn(conversation, log, {}, going_on) for log in page.forks]
-    pending = [
-        positions.suspension(call)
-        for call, answer in conversation.waiting_calls(conversation.head)
-        if answer is None
-    ]
-    state = deepcopy(conversation.state_at(conversation.head))
+    page = pages.page(conversation, read)
     return Transcript(
-        conversation.title, turns[::-1], forks, pending, bool(going_on), page.earlier, state
+        conversation.title,
+        [_turn(conversation, log, going_on) for log in page.turns],
+        [_turn(conversation, log, going_on) for log in page.forks],
+        [positions.suspension(w.terms) for w in conversation.open_waits() if _is_a_request(w)],
+        bool(going_on),
+        page.earlier,
+        deepcopy(conversation.state_at(conversation.head)),
     )
 
 
-def _turn(
-    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall], going_on: Sequence[str]
-) -> TurnRecord:
-    record = conversation.shown.get(log.id) or _as_recorded(conversation, log, later, going_on)
+def _turn(conversation: Conversation, log: TurnLog, going_on: Collection[str]) -> TurnRecord:
+    record = conversation.shown.get(log.id) or _as_recorded(conversation, log, going_on)
     if not (made := conversation.summaries.get(log.id)):
         return record
     summary = Summary(made.text, made.through, made.usage, made.cost_usd, made.model)
     return replace(record, summary=summary)
 
 
-def _as_recorded(
-    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall], going_on: Sequence[str]
-) -> TurnRecord:
-    shown = _as_shown(log, going_on)
-    ending = shown.ending or endings.as_recorded(log, "interrupted")
+def _as_recorded(conversation: Conversation, log: TurnLog, going_on: Collection[str]) -> TurnRecord:
+    ending = _ending(log, going_on)
+    spent = ending or steps.as_recorded(log, "interrupted")
     record = TurnRecord(
         log.id,
         log.accepted.parent,
-        ending.status if shown.ending else _open_status(log.id, going_on),
+        ending.status if ending else log.status,
         log.accepted.message,
-        _replies(conversation, shown, later),
-        ending.failure,
-        _finish_reason(log),
-        ending.tokens_used,
-        ending.cost_usd,
-        ending.model,
-        ending.execution_time,
-        max(log.accepted.at, log.began_at and log.began_at + ending.execution_time),
+        _replies(conversation, log, going_on),
+        spent.failure,
+        _finish_reason(spent),
+        spent.tokens_used,
+        spent.cost_usd,
+        spent.model,
+        spent.execution_time,
+        _updated_at(log),
         sources=log.sources,
         agent=log.agent,
-        roles=log.accepted.roles,
+        roles=log.run.request.roles,
+        run_id=log.run.id,
         left_out=is_left_out(log),
-        is_structured=_is_structured(log),
+        is_structured=log.status == "completed" and _json_answer(log) is not None,
     )
-    if log.ending and not log.pending():
+    if log.status == "completed":
         conversation.shown[log.id] = record
     return record
 
 
-def _as_shown(log: TurnLog, going_on: Sequence[str]) -> TurnLog:
+def _ending(log: TurnLog, going_on: Collection[str]) -> TurnClosed | None:
     """An abandoned turn looks as it will once somebody closes it."""
     if log.ending or log.id in going_on:
-        return log
-    copy = TurnLog(log.accepted)
-    for record in [*log.records, *endings.interruption(log)]:
-        copy.apply(record)
-    copy.agent = log.agent
-    return copy
+        return log.ending
+    return steps.as_recorded(log, "interrupted", steps.INTERRUPTION)
 
 
-def _open_status(turn_id: str, going_on: Sequence[str]) -> Literal["running", "queued"]:
-    return "running" if turn_id == going_on[0] else "queued"
+def _updated_at(log: TurnLog) -> float:
+    took = log.ending.execution_time if log.ending else 0
+    return max(log.accepted.at, log.began_at and log.began_at + took)
 
 
-def _is_structured(log: TurnLog) -> bool:
+def _finish_reason(ending: TurnClosed) -> FinishReason | None:
+    return ending.finish_reason or "stop" if ending.status == "completed" else None
+
+
+def _json_answer(log: TurnLog) -> str | None:
+    """The final text, if it was checked against a schema. What came before it is no part of it."""
     last = next((r for r in reversed(log.records) if isinstance(r, ModelReplied)), None)
-    return bool(log.ending and log.ending.status == "completed" and last and last.structured)
+    if not (last and last.structured):
+        return None
+    return "".join(r.text for r in log.loose_end() if isinstance(r, TextSaid) and not r.is_break)
 
 
-def _finish_reason(log: TurnLog) -> FinishReason | None:
-    if log.ending and log.ending.status == "completed":
-        return log.ending.finish_reason or "stop"
-    return None
+def _is_a_request(wait: CallWait) -> bool:
+    return wait.terms.needs in ("approval", "client")
+
+
+def _as_of(log: TurnLog, wait: CallWait) -> Waiting:
+    terms = wait.terms
+    return terms if terms.turn_id == log.id else replace(terms, turn_id=log.id, resumed=True)
+
+
+def _waiting(wait: CallWait) -> Wait:
+    terms = wait.terms
+    call = terms.name, terms.arguments
+    return Wait(
+        wait.id, terms.needs, *call, terms.at, terms.expires_at, terms.approvers, terms.agent
+    )
+
+
+def _latest(conversation: Conversation, call: ToolCall) -> ToolCall:
+    """A call that has waited stands in the turn that made it, as later turns have left it."""
+    wait = conversation.waits.get(call.id)
+    if not wait or (wait.terms.name, wait.terms.arguments) != (call.name, call.arguments):
+        return call
+    return replace(wait.call, decision=waits.decision(wait))
 
 
 def _replies(
-    conversation: Conversation, log: TurnLog, later: Mapping[str, ToolCall]
+    conversation: Conversation, log: TurnLog, going_on: Collection[str]
 ) -> tuple[Message, ...]:
-    """Each is some reasoning and text, and then calls as `later` turns have left them.
+    """Each is some reasoning and text, and then calls.
 
     They are cut where a listener sees a cut, so that their ids are those that it would give them.
     """
     replies: list[tuple[list[str], list[str], list[ToolCall]]] = []
     speakers: list[str | None] = []  # Of the replies up to the last handoff.
+    seen = set(log.inherited)
     for record in log.records:
         if isinstance(record, HandedOff):
             speakers += [record.by] * (len(replies) - len(speakers))
@@ -156,11 +224,14 @@ def _replies(
                 replies.append(([], [], []))
             reasoning, text, _ = replies[-1]
             (text if isinstance(record, TextSaid) else reasoning).append(record.text)
-        elif isinstance(record, CallStarted | CallSuspended) and makes_call(record):
+        elif isinstance(record, CallStarted | Waiting) and record.call_id not in seen:
+            seen.add(record.call_id)
             if len(replies) == len(speakers):
                 replies.append(([], [], []))
-            call = later.get(record.call_id, log.calls[record.call_id])
-            replies[-1][2].append(replace(call, decision=approvals.decision(conversation, call.id)))
+            call = _latest(conversation, log.calls[record.call_id])
+            if call.status == "running" and not going_on:
+                call = replace(call, status="error", result=OUTCOME_UNKNOWN, outcome_unknown=True)
+            replies[-1][2].append(call)
     return tuple(
         Message(
             "assistant",

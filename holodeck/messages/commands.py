@@ -10,8 +10,8 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import Key
-from holodeck.messages.values import Answer, ClientTool, Message
-from holodeck.messages.views import Reply, Transcript, Usage
+from holodeck.messages.values import Attachment, ClientTool, Message, Outcome
+from holodeck.messages.views import Reply, Run, Transcript, Usage
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 
@@ -27,6 +27,9 @@ class TurnStream(Protocol):
 
     @property
     def id(self) -> str: ...
+
+    @property
+    def run_id(self) -> str: ...
 
     @property
     def is_first(self) -> bool: ...
@@ -62,50 +65,92 @@ class Origin(Struct, frozen=True):
     top_turn_id: str
     depth: int
     spent: Usage
-    """By the top turn and its children so far."""
+    """By the top run and its children so far."""
     remembered: bool
-    """More turns may follow."""
+    """More runs may follow."""
+    top_run_id: str = ""
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    """What a request asks of its whole run."""
+
+    context: str = ""
+    client_tools: tuple[ClientTool, ...] = ()
+    response_format: dict[str, Any] | None = None
+    attended: bool = True
+    """Whether somebody could approve a call."""
+    user: str | None = None
+    """Which of the people behind the owner is speaking. Each has a memory of their own."""
+
+
+class Resolution(Struct, frozen=True, omit_defaults=True):
+    """How a wait is to end."""
+
+    call_id: str
+    outcome: Outcome
+    value: str = ""
+    """A decision's reason, or the call's result."""
+    is_error: bool = False
+    by: str | None = None
+    roles: tuple[str, ...] = ()
+    """With `by`, who decided. The session fills both in, unless a parent passes them down."""
+    images: tuple[Attachment, ...] = ()
 
 
 class _Command(Struct, frozen=True, omit_defaults=True):
     key: Key
 
 
-class Send(_Command, Work, Asks[TurnStream], frozen=True, tag="send"):
-    """Start a turn. The reply is its stream, or that of the turn which this request repeats."""
+class _Request(_Command, Work, Asks[TurnStream], frozen=True, kw_only=True):
+    """Asks for a turn. The reply is its stream, or that of the turn which this request repeats."""
 
     turn_id: str
-    message: Message | None
-    answers: tuple[Answer, ...] = ()
-    request_id: str | None = None
-    on_busy: OnBusy = "enqueue"
-    parent: str | None = None
-    context: str = ""
-    client_tools: tuple[ClientTool, ...] = ()
-    attended: bool = True
-    seed: tuple[Message, ...] = ()
-    """The history to begin with, if the session has never existed."""
-    traceparent: str | None = None
-    withdraws: str | None = None
-    """A waiting call. The turn only denies it and all that wait with it, and ends as cancelled."""
-    unless_waiting: bool = False
-    """Refuse the message while a call waits for an answer, rather than deny that call."""
     caller: Caller | None = None
-    """The owner's roles, claims and token."""
-    decider: Caller | None = None
-    """Who gives the answers from outside the conversation. The turn goes on as it was asked."""
-    asked_in: str | None = None
-    """The turn that made the call which the decider saw. A provider may use its id again."""
-    expires: bool = False
-    """The answers are the clock's, and the turn goes on likewise."""
+    """None if the runtime itself asks."""
+    request_id: str | None = None
+    request_digest: str | None = None
+    """Tells a repeat from another request under the same id."""
+    on_busy: OnBusy = "enqueue"
+    options: Options = Options()
+    state: dict[str, Any] | None = None
+    traceparent: str | None = None
     origin: Origin | None = None
     """For a child. Its parent has checked the owner's limits, and who gave the answers."""
-    state: dict[str, Any] | None = None
-    response_format: dict[str, Any] | None = None
-    request_digest: str | None = None
-    """Of all that was asked, so that a `request_id` cannot stand for another request."""
-    user: str | None = None
-    """One of several people behind the owner, whose memory is kept apart."""
+    background: bool = False
+    """Nobody waits for the turn. It queues at a full server, and rides out an outage."""
+
+
+class Send(_Request, frozen=True, kw_only=True, tag="send"):
+    """Start a run."""
+
+    message: Message | None = None
+    """Without one, the run goes on from `seed`."""
+    parent: str | None = None
+    seed: tuple[Message, ...] = ()
+    """The history to begin with, if the session has never existed."""
+    answers: tuple[Resolution, ...] = ()
+    """Those that the client brings along with its message."""
+    unless_waiting: bool = False
+    """Refuse the message while a call waits for an answer."""
+
+
+class Resolve(_Request, frozen=True, kw_only=True, tag="resolve"):
+    """End some waits, so that their run goes on. Options that it gives replace the run's."""
+
+    answers: tuple[Resolution, ...] = ()
+    asked_in: str | None = None
+    """From the inbox: the turn that made the call, since a provider may use a call's id again."""
+    withdraws: str | None = None
+    """A run, or one of its waiting calls. All that the run waits for is given up."""
+
+
+class Resume(_Request, frozen=True, kw_only=True, tag="resume"):
+    """Carry on the latest run, which has failed or was interrupted."""
+
+    run_id: str | None = None
+
+
+Request = Send | Resolve | Resume
 
 
 class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):
@@ -130,8 +175,21 @@ class Read(_Command, Asks[Transcript | Asleep | None], frozen=True, tag="read"):
     """The turn to end with, on whichever branch."""
 
 
-class Recover(_Command, Work, Asks[None], frozen=True, tag="recover"):
-    """Resume or close the turns that a dead process left open."""
+class ReadRun(_Command, Asks[Run | Asleep | None], frozen=True, tag="read_run"):
+    """The reply is the named run, or else the latest."""
+
+    run_id: str | None = None
+
+
+class Wake(_Command, Work, Asks[None], frozen=True, tag="wake"):
+    """Do what the journal calls for: go on with an open turn, or end a wait that is due."""
+
+    row: tuple[str, str] | None = None
+    """The table and order of the row that led here, which is removed if it proves stale."""
+    is_next: bool = False
+    """Its turn in the queue has come."""
+    is_awaited: bool = False
+    """A listener is about to join its turn, which must therefore stay in this process."""
 
 
 class Rename(_Command, Asks[Asleep | None], frozen=True, tag="rename"):
@@ -151,16 +209,20 @@ class Delete(_Command, Asks[None], frozen=True, tag="delete"):
     """Raise `SessionBusyError` instead, if the session has been used since this time."""
 
 
-Command = Send | Cancel | Join | Read | Recover | Rename | Clear | Delete
+Query = Join | Read | ReadRun
+Order = Cancel | Wake | Rename | Clear | Delete
+Command = Request | Query | Order
 
 
 class Host(Protocol):
     """Takes a command to its session, wherever that runs."""
 
-    async def send(self, command: Send) -> TurnStream: ...
+    async def send(self, command: Request) -> TurnStream: ...
 
     async def join(self, command: Join) -> TurnStream | None: ...
 
     async def read(self, command: Read) -> Transcript | None: ...
 
-    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None: ...
+    async def read_run(self, command: ReadRun) -> Run | None: ...
+
+    async def perform(self, command: Order) -> None: ...

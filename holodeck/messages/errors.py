@@ -63,8 +63,14 @@ class AlreadyDecidedError(HoloDeckError):
     code = "already_decided"
 
 
+class NotResumableError(HoloDeckError):
+    """The run has not failed, has later messages, or was imported."""
+
+    code = "not_resumable"
+
+
 class BudgetExceededError(HoloDeckError):
-    """The owner's day, or the turn, has reached its limit of dollars or tokens."""
+    """The owner's day, or the run, has reached its limit of dollars or tokens."""
 
     code = "budget_exceeded"
 
@@ -84,7 +90,7 @@ class SessionBusyError(HoloDeckError):
 
 
 class MailboxFullError(HoloDeckError):
-    """Too many messages wait in one session."""
+    """Too many messages wait in one session, or too many runs of one owner's in the queue."""
 
     code = "mailbox_full"
     retriable = True

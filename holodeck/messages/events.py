@@ -133,7 +133,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     sources: tuple[Source, ...] = ()
     """The passages that the turn retrieved."""
     agent: str | None = None
-    """In a team, the one that has the conversation now."""
+    """In a team, the one that answered."""
+    run_id: str = ""
 
 
 Event = (

@@ -14,8 +14,13 @@ PARAGRAPH_BREAK = "\n\n"
 """What parts the text before a call or a handoff from the text after it."""
 
 Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
+Status = Ending | Literal["queued", "running"]
 Need = Literal["approval", "client"]
 """Who a suspended call waits for: a person's consent, or a client that runs the tool itself."""
+WaitKind = Need | Literal["agent", "event", "timer"]
+"""A call can also wait for another agent's run, for an event from outside or for a time."""
+Outcome = Literal["approved", "denied", "answered", "expired", "withdrawn"]
+"""How a wait ended."""
 FinishReason = Literal["stop", "length", "refusal"]
 """Why the model stopped: it was done, it reached its limit of tokens, or it would not answer."""
 

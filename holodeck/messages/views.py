@@ -1,6 +1,6 @@
 """What callers read back: a turn's reply, a conversation, a listing and the runtime's state."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,8 +12,10 @@ from holodeck.messages.values import (
     FinishReason,
     Message,
     Source,
+    Status,
     TokenUsage,
     ToolCall,
+    WaitKind,
 )
 
 
@@ -41,6 +43,39 @@ class Reply(Struct, frozen=True):
     """The passages that the turn retrieved, each once, in the order of its calls."""
     agent: str | None = None
     """In a team, the one that answered."""
+    run_id: str = ""
+    owner: str = ""
+    session_id: str = ""
+
+
+class Wait(Struct, frozen=True):
+    """Something that a run waits for."""
+
+    call_id: str
+    kind: WaitKind
+    name: str
+    arguments: dict[str, Any]
+    since: float
+    until: float | None = None
+    """When it expires, or a timer goes off."""
+    approvers: tuple[str, ...] = ()
+    """The roles that may answer. With none, it is for the person who asked."""
+    agent: str | None = None
+    """The child agent that made the call."""
+
+
+class Run(Struct, frozen=True):
+    """One request, from its acceptance to its outcome, over any number of turns."""
+
+    id: str
+    status: Status
+    """`suspended` while it waits. A run whose waits were all given up is `cancelled`."""
+    turn_ids: list[str]
+    message: Message | None
+    waiting_for: list[Wait]
+    reply: Reply | None
+    """All its turns as one reply, under the last one's id. None while one is queued or runs."""
+    updated_at: float = 0.0
 
 
 class Summary(Struct, frozen=True):
@@ -59,7 +94,7 @@ class Summary(Struct, frozen=True):
 class TurnRecord(Struct, frozen=True):
     id: str
     parent: str
-    status: Ending | Literal["running", "queued"]
+    status: Status
     message: Message | None
     """None when the turn only goes on from its parent, with answers to suspended calls."""
     replies: tuple[Message, ...]
@@ -82,6 +117,7 @@ class TurnRecord(Struct, frozen=True):
     """The model is not shown its message: the provider refused it, or the turn never began."""
     is_structured: bool = False
     """Its last reply is the JSON that a `response_format` asked for."""
+    run_id: str = ""
 
 
 class Transcript(Struct, frozen=True):
@@ -103,6 +139,8 @@ class SessionInfo(Struct, frozen=True):
     title: str
     created_at: float
     updated_at: float
+    status: Status | None = None
+    """Of its latest run."""
 
 
 class SessionPage(Struct, frozen=True):
@@ -126,6 +164,15 @@ class Pruned(int):
 
     skipped = 0
     """The old ones that were kept, since they are in use or a request for approval waits."""
+
+
+class Started(str):
+    """The message of a turn that begins, which is empty if the turn goes on with a run."""
+
+    run_id: str
+    turn_id: str
+    owner: str
+    session_id: str
 
 
 class Erased(Struct, frozen=True):

@@ -97,9 +97,3 @@ def share_tape(family: str) -> None:
     """Let the sessions of this family use this task's tape, if it has one."""
     if (deck := current_deck.get()) and (tape := current_tape.get()):
         deck.tapes[family] = tape
-
-
-def join_tape(family: str) -> None:
-    """Give this task, and those that it starts, the tape that was shared with its family."""
-    if deck := current_deck.get():
-        current_tape.set(deck.tapes.get(family))

@@ -6,30 +6,37 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from holodeck.messages.views import Reply
+from holodeck.journal import user_view
+from holodeck.messages.views import Reply, Started
+from holodeck.seam import Interceptor
+from holodeck.turns.turn import Turn
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 
-class Callbacks:
+class Callbacks(Interceptor):
     def __init__(
         self,
-        on_start: Callable[[str], object] | None,
+        on_start: Callable[[Started], object] | None,
         on_complete: Callable[[Reply], object] | None,
     ) -> None:
         self._on_start = on_start
         self._on_complete = on_complete
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def started(self, message: str) -> None:
-        if self._on_start:
-            self._call(self._on_start, message)
+    def on_begin(self, turn: Turn) -> None:
+        if self._on_start and not turn.key.is_child:
+            message = turn.log.accepted.message
+            started = Started(message.content if message else "")
+            started.run_id, started.turn_id = turn.log.run.id, turn.id
+            started.owner, started.session_id = turn.key.owner, turn.key.id
+            self._call(self._on_start, started)
 
-    def completed(self, reply: Callable[[], Reply]) -> None:
-        if self._on_complete:
-            self._call(self._on_complete, reply())
+    def on_end(self, turn: Turn) -> None:
+        if self._on_complete and not turn.key.is_child:
+            self._call(self._on_complete, user_view.reply(turn.key, turn.log))
 
     async def close(self, timeout: float) -> None:
         if self._tasks:

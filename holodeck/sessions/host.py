@@ -3,39 +3,35 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from actors import Asks, NoSlotError, OverloadedError, StoppedError
-from holodeck.journal import endings
-from holodeck.journal.positions import numbered
-from holodeck.journal.records import Published, Rewound
+from actors import Asks, OverloadedError, StoppedError
+from holodeck.journal.admission import TOO_MANY_WAITING
 from holodeck.messages.commands import (
     Asleep,
     Cancel,
-    Clear,
-    Delete,
     Join,
+    Order,
     Read,
-    Recover,
+    ReadRun,
     Rename,
-    Send,
+    Request,
     TurnStream,
+    Wake,
 )
 from holodeck.messages.errors import (
     RESTARTING,
-    CapacityError,
     MailboxFullError,
     NotFoundError,
     NotReadyError,
 )
 from holodeck.messages.keys import Key
-from holodeck.messages.views import Transcript
-from holodeck.sessions.actor import TOO_MANY_WAITING
-from holodeck.sessions.journal import HeldElsewhereError, Journal
-from holodeck.sessions.signals import PATIENCE, Vacate
-from holodeck.sessions.stored_turns import EndedTurn, ForeignTurn, find, transcript
-from holodeck.sessions.supervisor import Supervisor
+from holodeck.messages.views import Run, Transcript
+from holodeck.sessions.supervisor import Supervisor, Vacate
+from holodeck.storage.journal import HeldElsewhereError, Journal
+from holodeck.storage.stored_turns import EndedTurn, ForeignTurn, find, view
 from holodeck.store import ConflictError
+from holodeck.turns.signals import PATIENCE
 
 R = TypeVar("R")
 
@@ -46,7 +42,7 @@ class LocalHost:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
 
-    async def send(self, command: Send) -> TurnStream:
+    async def send(self, command: Request) -> TurnStream:
         try:
             return await self._ask(command)
         except HeldElsewhereError as error:
@@ -66,23 +62,31 @@ class LocalHost:
             if not log.ending:
                 fates = await journal.fates()
                 if not fates[log.id]:
-                    await self._ask(Recover(command.key))
+                    await self._ask(Wake(command.key, is_awaited=True))
                     return await self.join(Join(command.key, log.id))
-                await journal.commit(journal.closings(fates))
-            return EndedTurn(journal.conversation, log)
+                await journal.close_abandoned(fates)
+            return EndedTurn(journal, log)
 
         return await self._ask_or(command, command.key, asleep)
 
     async def read(self, command: Read) -> Transcript | None:
-        async def asleep(journal: Journal, held_elsewhere: bool) -> Transcript | None:
+        transcript: Transcript | None = await self._view(command)
+        return transcript
+
+    async def read_run(self, command: ReadRun) -> Run | None:
+        run: Run | None = await self._view(command)
+        return run
+
+    async def _view(self, command: Read | ReadRun) -> Any:
+        async def asleep(journal: Journal, held_elsewhere: bool) -> Any:
             going_on = list(journal.conversation.open)
             if not held_elsewhere:
                 going_on = [turn for turn, fate in (await journal.fates()).items() if not fate]
-            return await transcript(journal, command, going_on)
+            return await view(journal, command, going_on)
 
         return await self._ask_or(command, command.key, asleep)
 
-    async def perform(self, command: Cancel | Recover | Rename | Clear | Delete) -> None:
+    async def perform(self, command: Order) -> None:
         if isinstance(command, Cancel):
             await self._ask_or(command, command.key, partial(_cancel_asleep, command.turn_id))
         elif isinstance(command, Rename):
@@ -98,7 +102,8 @@ class LocalHost:
 
         async def asleep(journal: Journal, held_elsewhere: bool) -> None:
             if journal.conversation.open:
-                await journal.commit(journal.closings(await journal.fates()))
+                await journal.close_abandoned(await journal.fates())
+                await journal.commit([])
 
         await self._ask_or(Read(key, limit=1), key, asleep)
 
@@ -129,12 +134,6 @@ class LocalHost:
             return await self._supervisor.ref.ask(command, PATIENCE)
         except OverloadedError:
             raise MailboxFullError(TOO_MANY_WAITING) from None
-        except NoSlotError:
-            limits = self._supervisor.limits
-            raise CapacityError(
-                f"Maximum concurrent {limits.subject} ({limits.max_sessions}) reached. "
-                "Retry after existing sessions complete."
-            ) from None
         except StoppedError:
             raise NotReadyError(RESTARTING) from None
         except TimeoutError:
@@ -155,6 +154,4 @@ async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: 
         raise HeldElsewhereError
     fates = await journal.fates()
     if not fates[log.id]:
-        ending = endings.as_recorded(log, "cancelled")
-        rewound: list[Published] = [Rewound(log.id, 0)] if log.began else []
-        await journal.commit(numbered([*rewound, *endings.closing(log, ending)], log.position))
+        await journal.close_asleep(log.id, "cancelled", None)

@@ -9,14 +9,17 @@ import msgspec
 from anyio import to_thread
 from msgspec.structs import replace
 
+from holodeck.memory.named_users import NAMED_USERS
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import OnBusy, Send
+from holodeck.messages.commands import OnBusy, Request, Resolution, Resolve, Resume, Send
 from holodeck.messages.errors import InvalidRequestError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import (
     MAX_NESTING,
+    Answer,
     Approval,
     Attachment,
+    ClientResult,
     File,
     FileId,
     FileUrl,
@@ -24,7 +27,6 @@ from holodeck.messages.values import (
     nests_too_deeply,
     storable,
 )
-from holodeck.store.named_users import NAMED_USERS
 
 MAX_REASON_LENGTH = 2000
 MAX_TITLE = 200
@@ -43,36 +45,46 @@ def checked_caller(caller: Caller) -> Caller:
     return Caller(check_id(caller.owner, "An owner"), roles, dict(caller.claims), caller.token)
 
 
-def check_send(send: Send) -> None:
-    if not (send.message or send.answers or send.seed or send.withdraws):
-        raise InvalidRequestError("The message is empty.")
-    if send.on_busy not in get_args(OnBusy):
+def check_request(request: Request) -> None:
+    if request.on_busy not in get_args(OnBusy):
         raise InvalidRequestError(f"on_busy must be one of {', '.join(get_args(OnBusy))}.")
     try:
         # The round trip finds wrong types and lone surrogates alike.
-        msgspec.json.decode(msgspec.json.encode(_without_images(send)), type=Send)
+        msgspec.json.decode(msgspec.json.encode(_without_images(request)), type=type(request))
     except UnicodeError:
         raise InvalidRequestError("The request holds text that is not valid UTF-8.") from None
     except (TypeError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidRequestError(f"The request cannot be stored: {error}") from None
-    if any(isinstance(a, Approval) and len(a.reason) > MAX_REASON_LENGTH for a in send.answers):
+    answers = () if isinstance(request, Resume) else request.answers
+    if any(each.outcome != "answered" and len(each.value) > MAX_REASON_LENGTH for each in answers):
         raise InvalidRequestError(f"A reason has at most {MAX_REASON_LENGTH:,} characters.")
-    schemas = [tool.parameters for tool in send.client_tools]
-    arguments = [call.arguments for message in send.seed for call in message.tool_calls]
-    if any(map(nests_too_deeply, [*schemas, *arguments, send.caller and send.caller.claims])):
+    schemas = [tool.parameters for tool in request.options.client_tools]
+    seeded = request.seed if isinstance(request, Send) else ()
+    arguments = [call.arguments for message in seeded for call in message.tool_calls]
+    if any(map(nests_too_deeply, [*schemas, *arguments, request.caller and request.caller.claims])):
         raise InvalidRequestError(
             f"The request cannot be stored: it nests over {MAX_NESTING} deep."
         )
 
 
-async def digest_of(send: Send) -> str:
+def resolution_of(answer: Answer) -> Resolution:
+    if isinstance(answer, ClientResult):
+        return Resolution(answer.call_id, "answered", answer.content, answer.is_error)
+    if not (isinstance(answer, Approval) and isinstance(answer.approve, bool)):
+        raise InvalidRequestError("An answer is a ClientResult, or an Approval with true or false.")
+    return Resolution(answer.call_id, "approved" if answer.approve else "denied", answer.reason)
+
+
+async def digest_of(request: Send | Resolve) -> str:
     """The same for a request that is sent again, though its files be uploaded anew."""
-    message = send.message or Message("user")
+    message = (isinstance(request, Send) and request.message) or Message("user")
     files = [(file.name, file.text, file.image) for file in message.files]
-    options = send.parent, send.context, send.client_tools, send.state, send.response_format
+    options = isinstance(request, Send) and request.parent, request.options, request.state
 
     def digest() -> str:
-        asked = msgspec.json.encode([message.content, files, send.answers, options], order="sorted")
+        asked = msgspec.json.encode(
+            [message.content, files, request.answers, options], order="sorted"
+        )
         return hashlib.blake2s(asked, digest_size=16).hexdigest()
 
     return await to_thread.run_sync(digest) if files else digest()
@@ -80,7 +92,7 @@ async def digest_of(send: Send) -> str:
 
 async def check_response_format(schema: dict[str, Any]) -> None:
     def check() -> None:
-        from holodeck.backends.schema_check import check_callers_schema  # It is slow to import.
+        from holodeck.backends.checked.schemas import check_callers_schema  # It is slow to import.
 
         check_callers_schema(schema)
 
@@ -107,8 +119,8 @@ async def seed(
     return tuple(messages)
 
 
-def _without_images(send: Send) -> Send:
-    if not (send.message and send.message.files):
+def _without_images(send: Request) -> Request:
+    if not (isinstance(send, Send) and send.message and send.message.files):
         return send
     files = tuple(replace(file, image=None) for file in send.message.files)
     return replace(send, message=replace(send.message, files=files))

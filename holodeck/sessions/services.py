@@ -2,44 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
 
-from holodeck.backends.models import Models
-from holodeck.journal.next_step import Policy
-from holodeck.messages.commands import Host
-from holodeck.sessions.callbacks import Callbacks
-from holodeck.sessions.crashes import CrashBook
-from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.members import Members
-from holodeck.sessions.recall import Recall
-from holodeck.spend.ledger import Ledger
-from holodeck.spend.meter import TeamSpend
-from holodeck.spend.prices import Prices
+from holodeck.messages.commands import Host, Join, TurnStream
+from holodeck.messages.errors import NotFoundError
+from holodeck.messages.keys import Key
+from holodeck.seam import Seam
 from holodeck.telemetry import Telemetry
+from holodeck.turns.crashes import CrashBook
+from holodeck.turns.feed import TurnFeed
+from holodeck.turns.members import Members
+from holodeck.waits.places import Places
 
 
 @dataclass(slots=True)
 class Services:
-    """A reload replaces `members` and `recall`."""
+    """A reload replaces `members`."""
 
-    callbacks: Callbacks
+    members: Members
+    seam: Seam
     telemetry: Telemetry
     crashes: CrashBook
-    ledger: Ledger
-    members: Members
+    places: Places
     host: Callable[[], Host]
     """For a session's calls to its children."""
-    recall: Recall
-    team_spend: WeakValueDictionary[str, TeamSpend] = field(default_factory=WeakValueDictionary)
-    """By the turn at the top."""
-    prices: Prices = field(default_factory=Prices)
-    running: set[LiveTurn] = field(default_factory=set)
+    wakes_resting_turns: bool
+    """Otherwise a turn that nobody waits for stays with its actor all the same."""
+    running: set[TurnFeed] = field(default_factory=set)
     """The turns that have begun and not ended, for health to look at."""
+    stranded: set[Key] = field(default_factory=set)
+    """The sessions whose actors have left open turns behind, for the sweep to pick up."""
 
-    @property
-    def models(self) -> Models:
-        return self.members.top.models
-
-    @property
-    def policy(self) -> Policy:
-        return self.members.top.policy
+    async def rejoin(self, key: Key, turn_id: str) -> TurnStream:
+        if not (stream := await self.host().join(Join(key, turn_id))):
+            raise NotFoundError("The conversation has been deleted.")
+        return stream

@@ -2,13 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 
-from holodeck.messages.errors import HoloDeckError
-from holodeck.sessions.live_turn import LiveTurn
-from holodeck.sessions.members import Members
-from holodeck.sessions.recall import Recall
 from holodeck.sessions.services import Services
+from holodeck.turns.feed import TurnFeed
+from holodeck.turns.members import Members
 
 
 class Succession:
@@ -18,11 +15,10 @@ class Succession:
         self._services = services
         self._leaving: dict[Members, asyncio.Task[None]] = {}
 
-    def hand_to(self, members: Members, recall: Recall) -> None:
+    def hand_to(self, members: Members) -> None:
         """`members` have started."""
         services = self._services
-        old, services.members, services.recall = services.members, members, recall
-        services.ledger.set_limits(members.top.agent.limits)
+        old, services.members = services.members, members
         services.telemetry.follow(members.top.agent)
         self._leaving[old] = asyncio.create_task(self._close_after(old, [*services.running]))
 
@@ -33,9 +29,8 @@ class Succession:
         await asyncio.gather(*leaving.values(), return_exceptions=True)
         await asyncio.gather(*(members.close() for members in (*leaving, self._services.members)))
 
-    async def _close_after(self, members: Members, turns: Sequence[LiveTurn]) -> None:
+    async def _close_after(self, members: Members, turns: Sequence[TurnFeed]) -> None:
         for turn in turns:
-            with suppress(HoloDeckError):
-                await turn.reply()
+            await turn.over.wait()
         await members.close()
         del self._leaving[members]

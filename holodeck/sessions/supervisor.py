@@ -9,17 +9,18 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec import Struct
+
 import actors
-from actors import Letter, Slot
+from actors import Asks, Letter, Slot
+from holodeck.admin import erasing
 from holodeck.messages.commands import ASLEEP, Clear, Command, Delete
 from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import Key
 from holodeck.messages.views import Stats
-from holodeck.sessions import erasing
-from holodeck.sessions.actor import SessionActor
-from holodeck.sessions.journal import Journal
+from holodeck.sessions.actor import CancelAndStop, SessionActor
 from holodeck.sessions.services import Services
-from holodeck.sessions.signals import CancelAndStop, Stranded, Vacate
+from holodeck.storage.journal import Journal
 
 MAILBOX_CAPACITY = 100_000
 MOST_TURNS_TO_MOVE = 16
@@ -35,6 +36,12 @@ class Limits:
     has_subprocesses: bool = False
 
 
+class Vacate(Struct, Asks[bool], frozen=True):
+    """Put the session to sleep if it is idle and cheap to wake. The reply says that it sleeps."""
+
+    key: Key
+
+
 class Supervisor(actors.Supervisor[Key]):
     """Routes each command to its session's actor."""
 
@@ -42,27 +49,31 @@ class Supervisor(actors.Supervisor[Key]):
         self, limits: Limits, services: Services, journal_of: Callable[[Key], Journal]
     ) -> None:
         super().__init__(MAILBOX_CAPACITY, limits.max_sessions, limits.idle_timeout)
-        self.limits = limits
         self.journal_of = journal_of
-        self.stranded: set[Key] = set()
-        """Sessions whose actors left open turns behind, for the sweep to pick up."""
         self._services = services
         self._journals: WeakValueDictionary[Key, Journal] = WeakValueDictionary()
+        self.set_limits(limits)
 
     def set_limits(self, limits: Limits) -> None:
-        self.limits, self.max_children = limits, limits.max_sessions
+        self.limits, self.slots = limits, limits.max_sessions
+        self._services.places.refusal = (
+            f"Maximum concurrent {limits.subject} ({limits.max_sessions}) reached. "
+            "Retry after existing sessions complete."
+        )
 
     def stats(self) -> Stats:
         busy, idle, waiting = self.load()
-        return Stats(
-            busy, idle, self.max_children, waiting, self._services.crashes.restarts, self.refusals
-        )
+        restarts, refusals = self._services.crashes.restarts, self._services.places.refusals
+        return Stats(busy, idle, self.slots, waiting, restarts, refusals)
 
     def make_child(self, key: Key, slot: Slot[Key]) -> SessionActor:
         journal = self._journals[key] = self.journal_of(key)
         return SessionActor(journal, self.ref, slot, self._services)
 
-    def is_awaited(self, key: Key) -> bool:
+    def group_of(self, key: Key) -> str:
+        return key.owner
+
+    def is_helper(self, key: Key) -> bool:
         return key.is_child
 
     def route(self, letter: Letter[Any]) -> None:
@@ -74,8 +85,6 @@ class Supervisor(actors.Supervisor[Key]):
                     letter.reply(ASLEEP)
             case Vacate():
                 self._vacate(letter)
-            case Stranded():
-                self.stranded.add(message.key)
             case _:
                 self.unhandled(letter)
 

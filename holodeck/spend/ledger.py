@@ -112,11 +112,11 @@ class Ledger:
         await self._update(owner, undo)
         await self.flush(owner)
 
-    async def check_budget(self, owner: str) -> None:
-        """Raise if the owner's day is spent."""
+    async def check_budget(self, owner: str, set_aside: Usage | None = None) -> None:
+        """Raise if the owner's day is spent, or would be with what is `set_aside`."""
 
         async def check(account: _Account) -> None:
-            self._check_budget((await self._today(owner, account))[2])
+            self._check_budget((await self._today(owner, account))[2], set_aside)
 
         if self.has_budget:
             await self._update(owner, check)
@@ -151,10 +151,10 @@ class Ledger:
             for day in sorted({key.id for key in self._damaged})
         ]
 
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_INTERVAL)
-            await self.flush()
+    async def keep_up(self) -> float:
+        """A chore of the clock."""
+        await self.flush()
+        return FLUSH_INTERVAL
 
     async def close(self) -> None:
         await asyncio.gather(*self._updates, return_exceptions=True)
@@ -268,8 +268,9 @@ class Ledger:
             if not await presence.is_alive(process):
                 day.running = {turn: by for turn, by in day.running.items() if by != process}
 
-    def _check_budget(self, day: Day) -> None:
+    def _check_budget(self, day: Day, set_aside: Usage | None = None) -> None:
         limits, lines = self.limits.per_owner, [*day.models.values(), day.unreported]
+        lines += [set_aside] if set_aside else []
         spent = {
             "usd_per_day": math.fsum(line.cost_usd or 0 for line in lines),
             "tokens_per_day": sum(line.tokens_used.total_tokens for line in lines),

@@ -16,7 +16,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from holodeck.config.schema import Model
-from holodeck.journal.turn_log import TurnLog
+from holodeck.journal.runs import TurnLog
 from holodeck.messages.errors import BackendError, BackendTimeoutError, BudgetExceededError
 from holodeck.messages.events import (
     Event,
@@ -143,8 +143,10 @@ class TurnSpan:
             case TurnEnded():
                 self._end_turn(event)
 
-    def abandon(self, code: str) -> None:
-        self._fail_model_call(code)
+    def abandon(self, code: str | None) -> None:
+        """Without an error's `code`, the turn only waits in the store."""
+        if code:
+            self._fail_model_call(code)
         for span in [*self._tools.values(), self._span]:
             _end(span, code)
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from holodeck.config.schema import AgentTool, Model
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.values import TokenUsage
-from holodeck.store.facts import Memory
 from holodeck.tools.output import Output
 
 
@@ -19,10 +18,6 @@ class TurnScope(Protocol):
     @property
     def token(self) -> str | None:
         """The caller's own token, if they brought one and this process still has it."""
-
-    @property
-    def memory(self) -> Memory | None:
-        """What the agent remembers of the conversation's owner."""
 
     @property
     def first_turn_id(self) -> str:
@@ -44,7 +39,6 @@ class _NoRuntime:
     """The scope of a backend that is used alone."""
 
     token = None
-    memory = None
     first_turn_id = ""
 
     def context(self, call_id: str) -> ToolContext:

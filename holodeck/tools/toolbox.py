@@ -178,7 +178,7 @@ class Toolbox:
         if isinstance(config, AgentTool) and config.file:
             return agent_tool(config)
         if isinstance(config, MemoryTool):
-            memory: Tool = (await _module("memory")).memory_tool(config)
+            memory: Tool = (await _module("tool", "memory")).memory_tool(config)
             return memory
         shared = self._agent, self._startup, self._resources
         if isinstance(config, PromptTool):
@@ -227,9 +227,9 @@ def _traceback(agent: Agent, error: Exception) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "".join(parts).rstrip())
 
 
-async def _module(name: str) -> ModuleType:
+async def _module(name: str, package: str = "tools") -> ModuleType:
     # Each kind of tool needs libraries that are slow to import.
-    return await to_thread.run_sync(import_module, f"holodeck.tools.{name}")
+    return await to_thread.run_sync(import_module, f"holodeck.{package}.{name}")
 
 
 def _is_served(config: AnyTool) -> bool:

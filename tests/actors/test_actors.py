@@ -5,13 +5,13 @@ import pytest
 from actors import (
     Actor,
     CrashHistory,
-    Done,
     Feed,
     LaggedError,
-    NoSlotError,
     OverloadedError,
     RestartPolicy,
     Shutdown,
+    SlotGranted,
+    Status,
     Stop,
     StoppedError,
     Supervisor,
@@ -107,23 +107,30 @@ def test_the_backoff_doubles_up_to_the_limit_and_old_crashes_stop_counting():
 
 
 class Clerk(Actor):
-    """Keeps its work until it is told that it is done."""
+    """Takes a slot for its task, and keeps it until it is told that it is done."""
 
-    def __init__(self, key, supervisor):
+    def __init__(self, key, supervisor, slot):
         super().__init__(capacity=5)
-        self.key, self.supervisor = key, supervisor
+        self.key, self.supervisor, self.slot = key, supervisor, slot
+        self.granted = asyncio.Event()
 
     async def receive(self, letter):
         match letter.message:
             case Stop():
                 self.stop()
             case (_, "done"):
-                self.supervisor.tell(Done(self.key))
+                self.report(jobs=0)
             case Task():
-                pass
+                self.answer = await self.slot.take(waits=False)
+                self.report(jobs=int(self.answer != "refused"))
+            case SlotGranted():
+                self.granted.set()
             case _:
                 self.unhandled(letter)
         letter.reply(self)
+
+    def report(self, jobs):
+        self.supervisor.tell(Status(self.key, jobs, self._mailbox.work_read))
 
 
 class Task(Work):
@@ -133,7 +140,10 @@ class Task(Work):
 
 class Office(Supervisor):
     def make_child(self, key, slot):
-        return Clerk(key, self.ref)
+        return Clerk(key, self.ref, slot)
+
+    def group_of(self, key):
+        return key.partition(" ")[0]
 
     def route(self, letter):
         message = letter.message
@@ -142,15 +152,15 @@ class Office(Supervisor):
 
 
 async def test_a_supervisor_caps_its_children_and_gives_an_idle_ones_slot_away(caplog):
-    office = Office(capacity=10, max_children=1, idle_timeout=60)
+    office = Office(capacity=10, slots=1, idle_timeout=60)
     running, ask = asyncio.create_task(office.run()), office.ref.ask
     ann = await ask(Task("ann"), 5)
-    with pytest.raises(NoSlotError):
-        await ask(Task("bob"), 5)
+    assert (ann.answer, (await ask(Task("bob"), 5)).answer) == ("held", "refused")
     with pytest.raises(TypeError, match="Clerk does not handle tuple"):
         await ask(("ann", "sing"), 5)
     await ask(("ann", "done"), 5)
     bob = await ask(Task("bob"), 5)
+    await bob.granted.wait()
 
     assert (ann.ref.alive, await ask(("ann", "done"), 5), office.load()) == (
         False,
@@ -161,3 +171,17 @@ async def test_a_supervisor_caps_its_children_and_gives_an_idle_ones_slot_away(c
     office.ref.tell(Shutdown())
     await running
     assert not bob.ref.alive
+
+
+async def test_a_group_with_less_than_its_share_gets_the_next_free_slot():
+    office = Office(capacity=10, slots=3, idle_timeout=60)
+    running, ask = asyncio.create_task(office.run()), office.ref.ask
+    answers = [(await ask(Task(f"ann {number}"), 5)).answer for number in range(4)]
+    bob = await ask(Task("bob 0"), 5)
+    await ask(("ann 0", "done"), 5)
+
+    assert (answers, bob.answer) == (["held", "held", "held", "refused"], "coming")
+    assert (await ask(Task("ann 4"), 5)).answer == "refused"
+    await bob.granted.wait()
+    office.ref.tell(Shutdown())
+    await running

@@ -12,8 +12,8 @@ from holodeck.backends import (
     ToolCall,
     TurnContext,
 )
+from holodeck.backends.checked.replies import checked
 from holodeck.backends.protocols import Verdict
-from holodeck.backends.structured import checked
 
 SCHEMA = {"type": "object", "properties": {"size": {"enum": ["S", "M"]}}, "required": ["size"]}
 GOOD, CALL = '{"size": "M"}', ToolCall("c1", "measure")

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from holodeck import Runtime
-from holodeck.sessions.schedules import Tick, Ticker
+from holodeck.waits.schedules import Tick, Ticker
 from tests.conftest import KEY
 from tests.http.client import TOOLS, Client, problem, refunds, take_until, text_of
 from tests.support.model import Call, Hold

@@ -20,7 +20,7 @@ from holodeck import (
 )
 from holodeck.backends import BackendSessionError
 from holodeck.cluster import responder
-from holodeck.messages.commands import Recover
+from holodeck.messages.commands import Wake
 from holodeck.sessions import supervisor
 from holodeck.store import Key, heartbeats
 from holodeck.store.nats import NatsStore
@@ -233,7 +233,7 @@ async def test_a_full_node_lets_another_take_the_session(node, shared, write_age
         assert await other.session("c").transcript() is None
 
 
-@pytest.mark.parametrize("why_not", ["full", "draining", "reading"])
+@pytest.mark.parametrize("why_not", ["draining", "reading"])
 async def test_a_turn_is_resumed_only_by_a_node_that_can_run_it(
     node, nats, write_agent, model, why_not
 ):
@@ -245,25 +245,39 @@ async def test_a_turn_is_resumed_only_by_a_node_that_can_run_it(
     able = await node(agent, recover=False)
 
     async with Runtime(agent, store=nats.url, recover=False, max_sessions=1) as unable:
-        if why_not == "full":
-            model.reply(hold := Hold())
-            await unable.session("other").submit("wait")
-            await hold.reached
-        elif why_not == "draining":
+        if why_not == "draining":
             await unable.start_backend()
             await unable.drain(0)
-        if why_not != "reading":
-            with pytest.raises((CapacityError, NotReadyError)):
-                await unable._host.perform(Recover(key))
+            with pytest.raises(NotReadyError):
+                await unable._host.perform(Wake(key))
 
         # While it has the lease, as it has for any command, the others' commands come to it.
         received = unable._store.connection.client.stats
         async with unable._host._leases.holder(key, claim=True):
             before = received["in_msgs"]
-            recovering = asyncio.create_task(able._host.perform(Recover(key)))
+            recovering = asyncio.create_task(able._host.perform(Wake(key)))
             await until(lambda: recovering.done() or received["in_msgs"] > before + 4)
         await recovering
         assert (actors(able), unable._supervisor.hosts(key)) == ([1], False)
+    assert (await (await able.session("s").join()).result()).content == "You said: go"
+
+
+async def test_a_full_node_leaves_a_dead_nodes_turn_to_one_with_room(
+    node, shared, write_agent, model
+):
+    agent, cut, busy = write_agent(), Hold(), Hold()
+    model.reply(busy)
+    model.reply(cut)
+    full = await node(agent, max_sessions=1)
+    await full.session("other").submit("wait")
+    await busy.reached
+    async with Runtime(agent, store=shared.url) as stopped:
+        await stopped.session("s").submit("go")
+        await cut.reached
+    await until(lambda: full._services.places.has_queue)
+
+    able = await node(agent)
+    await until(lambda: len(model.requests) == 3)
     assert (await (await able.session("s").join()).result()).content == "You said: go"
 
 

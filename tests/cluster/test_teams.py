@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from holodeck import ChildEvent, TextChunk
 from holodeck.cluster import responder
-from holodeck.sessions import live_turn
 from holodeck.store.nats import rows as nats_rows
+from holodeck.turns import feed
 from tests.support.model import Hold
 from tests.support.waiting import until
 from tests.teams.conftest import team  # noqa: F401
@@ -52,7 +52,7 @@ async def test_a_delete_finds_the_children_that_another_node_has_just_made(
 
 
 async def test_a_listener_who_falls_behind_lacks_no_word_of_ten_children(node, team, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(live_turn, "FEED_BYTES", 2000)
+    monkeypatch.setattr(feed, "FEED_BYTES", 2000)
     monkeypatch.setattr(responder, "WINDOW_SIZE", 1)
     words, listening = [f"word{number} " for number in range(200)], Hold()
     team.add("low", lambda _: [*words[:100], listening, *words[100:]])

@@ -19,8 +19,8 @@ from holodeck import (
     ToolStarted,
 )
 from holodeck.backends import ToolResult
-from holodeck.sessions import live_turn
-from holodeck.sessions.journal import Journal
+from holodeck.storage.journal import Journal
+from holodeck.turns import feed
 from tests.guarantees.looking import locked, said, stored
 from tests.support.deaths import kill
 from tests.support.model import Call, Cut, Hold, Refuse
@@ -61,7 +61,7 @@ async def test_10_a_tool_whose_start_cannot_be_stored_does_not_run(
 
 
 async def test_11_a_resumed_stream_gets_exactly_what_it_missed(start, puppet, monkeypatch):
-    monkeypatch.setattr(live_turn, "FEED_BYTES", 1000)
+    monkeypatch.setattr(feed, "FEED_BYTES", 1000)
     session = (await start()).session("s")
     turn = await session.submit("wait")
     words = [f"wörd{n} " for n in range(20)]

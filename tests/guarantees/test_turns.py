@@ -13,7 +13,7 @@ from holodeck import (
     TurnEnded,
 )
 from holodeck.backends import BackendSessionError, ToolResult
-from holodeck.sessions import driver
+from holodeck.turns import driver
 from tests.guarantees.looking import locked, stored
 from tests.support.puppet import Puppet, PuppetSession
 from tests.support.turns import first

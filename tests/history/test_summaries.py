@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 
 from holodeck import Runtime
+from holodeck.history import summariser
 from holodeck.messages.errors import ContextOverflowError
-from holodeck.sessions import summariser
 from tests.history.talking import at_rest, is_told, talk
 from tests.support import openai_wire
 from tests.support.model import Call, Finish, Hold, Refuse

@@ -7,8 +7,8 @@ import pytest
 from holodeck import START, InvalidRequestError, NotFoundError, Runtime, StoreError
 from holodeck.journal.model_view import model_view
 from holodeck.journal.next_step import Policy
-from holodeck.sessions import stretches
-from holodeck.sessions.journal import Journal
+from holodeck.storage import stretches
+from holodeck.storage.journal import Journal
 from holodeck.store import Key
 from tests.history.talking import at_rest, talk
 from tests.support.model import Call, Hold
@@ -38,7 +38,7 @@ async def asleep(runtime):
 
 
 async def woken(runtime):
-    await (journal := Journal(runtime._store, KEY, Policy.of(runtime.agent))).wake()
+    await (journal := Journal(runtime._store, KEY, Policy())).wake()
     return journal.conversation
 
 

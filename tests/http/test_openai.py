@@ -129,7 +129,7 @@ def test_a_reply_fits_the_agents_own_format_as_well(serve, write_agent, model):
 
 
 def test_a_schema_that_is_bad_or_slow_is_refused(serve, write_agent, model, monkeypatch):
-    monkeypatch.setattr("holodeck.backends.schema_check.CHECK_SECONDS", 0.1)
+    monkeypatch.setattr("holodeck.backends.checked.schemas.CHECK_SECONDS", 0.1)
     api = serve(write_agent())
     model.otherwise = lambda _: [f'"{"a" * 60}!"']
     doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}

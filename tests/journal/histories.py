@@ -4,12 +4,12 @@ from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
-    CallSuspended,
     ModelReplied,
     TextSaid,
     TurnAccepted,
     TurnBegan,
     TurnClosed,
+    Waiting,
     decode,
     encode,
 )
@@ -49,7 +49,7 @@ def started(turn, call, **fields):
 
 
 def suspended(turn, call):
-    return CallSuspended(turn, 0, call, "tool", {}, "approval")
+    return Waiting(turn, 0, call, "tool", {}, "approval")
 
 
 def finished(turn, call, result="ok", **fields):

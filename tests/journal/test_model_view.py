@@ -3,7 +3,7 @@ import pytest
 from holodeck import Approval
 from holodeck.journal.model_view import TOO_LONG, model_view
 from holodeck.journal.records import Reasoned, Rewound
-from holodeck.journal.turn_log import NOT_RUN
+from holodeck.journal.runs import NOT_RUN
 from holodeck.messages import errors
 from holodeck.messages.values import Signature
 from tests.journal.histories import (

@@ -1,6 +1,5 @@
 import pytest
 
-from holodeck.journal.endings import INTERRUPTION
 from holodeck.journal.next_step import (
     Begin,
     Close,
@@ -11,6 +10,7 @@ from holodeck.journal.next_step import (
     next_step,
     why_not_resumed,
 )
+from holodeck.journal.steps import INTERRUPTION
 from holodeck.messages import errors
 from holodeck.messages.values import Failure
 from tests.journal.histories import (

@@ -4,7 +4,7 @@ import pytest
 
 from holodeck import Runtime
 from holodeck.journal import next_step
-from holodeck.sessions import sweep
+from holodeck.waits import sweep
 from tests.support.puppet import Puppet
 
 

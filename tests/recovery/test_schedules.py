@@ -7,8 +7,8 @@ import pytest
 
 from holodeck import Runtime, ToolCall, TurnEnded
 from holodeck.config.schema import Schedule
-from holodeck.sessions import schedules
-from holodeck.sessions.schedules import Ticker, next_tick
+from holodeck.waits import schedules
+from holodeck.waits.schedules import Ticker, next_tick
 from tests.support.deaths import Death
 from tests.support.stores import location as location
 from tests.support.turns import first
@@ -113,7 +113,7 @@ async def test_schedules_run_only_when_asked_for(start, puppet, monkeypatch):
     sections = {"schedules": [{"name": "n", "cron": "* * * * *", "message": "tick"}]}
     monkeypatch.setattr(schedules, "LONGEST_SLEEP", 0.01)
     runtime = await start(sections=sections)
-    assert not [task for task in asyncio.all_tasks() if "schedule-" in task.get_name()]
+    assert not [name for name in runtime._clock._chores if "schedule" in name]
     runtime.run_schedules()
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 61)
 

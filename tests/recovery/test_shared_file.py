@@ -6,9 +6,10 @@ from contextlib import closing
 import pytest
 
 from holodeck import Reset, SessionBusyError, TextChunk, ToolCall, ToolStarted
-from holodeck.sessions import actor, stored_turns
-from holodeck.sessions.live_turn import LiveTurn
+from holodeck.sessions import actor
+from holodeck.storage import stored_turns
 from holodeck.store.sqlite import file as sqlite_file
+from holodeck.turns.feed import TurnFeed
 from tests.support.deaths import kill
 from tests.support.turns import first, text_so_far
 from tests.support.waiting import until
@@ -62,7 +63,7 @@ async def test_a_locked_store_during_a_save_of_text_fails_no_turn(
     monkeypatch.setattr(sqlite_file, "LOCK_PATIENCE", 0.05)
     session = (await start()).session("s")
     running, queued = await session.submit("wait"), await session.submit("next")
-    play, save, failures = await puppet.turn(), LiveTurn.save, []
+    play, save, failures = await puppet.turn(), TurnFeed.save, []
 
     async def watched(*arguments):
         try:
@@ -71,7 +72,7 @@ async def test_a_locked_store_during_a_save_of_text_fails_no_turn(
             failures.append(error)
             raise
 
-    monkeypatch.setattr(LiveTurn, "save", watched)
+    monkeypatch.setattr(TurnFeed, "save", watched)
     with closing(sqlite3.connect(tmp_path / ".holodeck/sessions.db")) as db:
         db.execute("BEGIN IMMEDIATE")
         play.do("One, ")

@@ -16,7 +16,7 @@ from holodeck import (
     NotFoundError,
     Runtime,
 )
-from holodeck.sessions import inbox
+from holodeck.waits import sweep
 from tests.support.model import Call
 from tests.support.stores import location as location
 from tests.support.waiting import until
@@ -147,7 +147,7 @@ async def test_the_requester_can_withdraw_it(start, model, paid, how):
 
 @pytest.mark.parametrize("swept", [True, False])
 async def test_expiry_denies(start, model, paid, monkeypatch, swept):
-    monkeypatch.setattr(inbox, "EXPIRY_INTERVAL", 0.01)
+    monkeypatch.setattr(sweep, "INTERVAL", 0.01)
     session, call = await ask(runtime := await start(recover=swept), model)
     (request,) = await inbox_of(runtime)
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)

@@ -67,14 +67,12 @@ async def test_limits_and_schedules_follow(write_agent):
 
     async with Runtime(edition(write_agent, "old", schedules=scheduled("old"))) as runtime:
         runtime.run_schedules()
-        old = runtime._background["holodeck-schedule-old"]
         limits = {"per_owner": {"turns_per_minute": 1}}
         await runtime.reload(edition(write_agent, "new", limits=limits, schedules=scheduled("new")))
         await runtime.session().send("One")
         with pytest.raises(RateLimitedError):
             await runtime.session().send("Two")
-        assert old.cancelled()
-        assert not runtime._background["holodeck-schedule-new"].done()
+        assert [name for name in runtime._clock._chores if "schedule" in name] == ["schedule new"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from holodeck import InvalidRequestError, NotFoundError, Runtime
-from holodeck.sessions import actor, search
+from holodeck.admin import search
+from holodeck.sessions import actor
 from holodeck.store import Key
 from tests.store.journals import holding, write
 from tests.support.model import Call, Hold

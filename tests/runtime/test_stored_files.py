@@ -5,7 +5,7 @@ import random
 import pytest
 
 from holodeck import Attachment, Runtime, TooLargeError
-from holodeck.sessions.uploads import MAX_MESSAGE_BYTES
+from holodeck.admin.uploads import MAX_MESSAGE_BYTES
 from tests.support.puppet import Puppet
 from tests.support.waiting import until
 

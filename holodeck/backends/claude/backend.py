@@ -5,13 +5,13 @@ from asyncio.subprocess import Process
 from anyio import to_thread
 from msgspec.structs import replace
 
+from holodeck.backends.checked.replies import checked
 from holodeck.backends.claude import scratch
 from holodeck.backends.claude.permissions import Permissions, working_directory
 from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
 from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend, AgentSession, Diagnosable, SessionState
-from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
 from holodeck.providers.failures import LeftOut

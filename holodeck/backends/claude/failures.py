@@ -4,8 +4,8 @@ import re
 
 from claude_agent_sdk import ResultMessage
 
-from holodeck.backends.claude.options import DEFAULT_MAX_TURNS
 from holodeck.config import Agent, redact
+from holodeck.config.schema import CLAUDE_MAX_TURNS
 from holodeck.messages.errors import (
     BackendError,
     BackendSessionError,
@@ -59,7 +59,7 @@ def failure(agent: Agent, result: ResultMessage, *, in_reply: bool) -> BackendEr
     if result.subtype == "error_max_budget_usd":
         return over_budget(agent)
     if result.subtype == "error_max_turns":
-        limit = agent.claude.max_turns or DEFAULT_MAX_TURNS
+        limit = agent.claude.max_turns or CLAUDE_MAX_TURNS
         return BackendSessionError(
             f"The model was still calling tools after {limit} rounds (claude.max_turns)."
         )

@@ -11,9 +11,8 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ThinkingConfig
 from holodeck.backends.claude.environment import credentials, environment, sampling
 from holodeck.backends.claude.permissions import ANSWER_TOOL, Permissions
 from holodeck.config import Agent
+from holodeck.config.schema import CLAUDE_MAX_TURNS
 from holodeck.recordings.tape import current_deck
-
-DEFAULT_MAX_TURNS = 100
 
 _BEFORE_CLAUDE_5 = re.compile(r"claude-([a-z]+-)?[34]\b")
 _USER_SETTINGS = ("settings.json", "CLAUDE.md", "rules")
@@ -68,7 +67,7 @@ def prepare(
         },
         thinking=_thinking(agent),
         effort=cast("Any", claude.effort),
-        max_turns=claude.max_turns or DEFAULT_MAX_TURNS,
+        max_turns=claude.max_turns or CLAUDE_MAX_TURNS,
         include_partial_messages=True,
         verbatim_prompts=True,
         forward_subagent_text=current_deck.get() is not None,

@@ -9,6 +9,7 @@ import anyio
 from anyio import to_thread
 from claude_agent_sdk import ClaudeAgentOptions, ResultMessage
 
+from holodeck.backends.checked.replies import Repair
 from holodeck.backends.claude import callbacks, failures, scratch
 from holodeck.backends.claude.calls import Calls
 from holodeck.backends.claude.connection import Connection
@@ -28,7 +29,6 @@ from holodeck.backends.protocols import (
     SessionState,
     TurnContext,
 )
-from holodeck.backends.structured import Repair
 from holodeck.config import Agent
 from holodeck.messages.errors import BackendCrashError, BackendError, BackendSessionError
 from holodeck.messages.exchange import Asking

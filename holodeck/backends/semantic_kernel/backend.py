@@ -11,6 +11,7 @@ from semantic_kernel import Kernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from holodeck import providers
+from holodeck.backends.checked.replies import checked
 from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend, AgentSession, SessionState
 from holodeck.backends.semantic_kernel import functions
@@ -24,7 +25,6 @@ from holodeck.backends.semantic_kernel.kernels import (
 from holodeck.backends.semantic_kernel.session import Engine, Session
 from holodeck.backends.semantic_kernel.stock import StockModel
 from holodeck.backends.semantic_kernel.taped import Unplugged
-from holodeck.backends.structured import checked
 from holodeck.config import Agent, require_credentials
 from holodeck.messages.errors import BackendInitError
 from holodeck.recordings.tape import is_replaying

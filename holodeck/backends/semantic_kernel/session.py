@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from holodeck.backends.checked.replies import Repair
 from holodeck.backends.protocols import (
     AgentSession,
     BackendEvent,
@@ -22,7 +23,6 @@ from holodeck.backends.semantic_kernel.connector import ChatModel
 from holodeck.backends.semantic_kernel.functions import Offer
 from holodeck.backends.semantic_kernel.gate_filter import GateFilter, forbidden
 from holodeck.backends.semantic_kernel.memory import Memory
-from holodeck.backends.structured import Repair
 from holodeck.messages.errors import BackendSessionError, BrokenReplyError
 from holodeck.messages.exchange import Asking
 from holodeck.messages.values import MAX_NESTING, Message, ToolCall, ToolResult, nests_too_deeply
@@ -51,8 +51,6 @@ class Session(AgentSession):
             engine = replace(engine, instructions=f"{engine.instructions}\n\n{state.recalled}")
         self._engine = engine
         self._memory = Memory(engine.model.encode, state)
-        self._cut_turn = state.history[-1].messages if state.history else ()
-        """What the first turn goes on from, if it brings no message."""
 
     def send_streaming(
         self, message: str, turn: TurnContext | None = None
@@ -62,27 +60,20 @@ class Session(AgentSession):
             self._memory.begin_repair(str(message))
         else:
             self._memory.begin(Message("user", message, tuple(turn.files)))
-        earlier, self._cut_turn = () if message or turn.files else self._cut_turn, ()
-        return _Turn(self._engine, self._memory, turn, earlier).events()
+        return _Turn(self._engine, self._memory, turn).events()
 
 
 class _Turn:
     """The rounds of one turn."""
 
-    def __init__(
-        self, engine: Engine, memory: Memory, turn: TurnContext, earlier: Sequence[Message]
-    ) -> None:
+    def __init__(self, engine: Engine, memory: Memory, turn: TurnContext) -> None:
         self._engine, self._memory, self._turn = engine, memory, turn
         self._tools: dict[str, OfferedTool] = dict(engine.offers)
         for tool in turn.client_tools:
             if tool.name not in engine.forbidden:
                 self._tools.setdefault(tool.name, tool)
         self._malformed: dict[str, str] = {}
-        self._rounds = 0
-        for message in earlier:
-            # A round that waited for somebody ended its turn, and the count starts anew.
-            restarts = message.role == "user" or any(map(self._waits, message.tool_calls))
-            self._rounds = 0 if restarts else self._rounds + bool(message.tool_calls)
+        self._rounds = turn.rounds
 
     async def events(self) -> AsyncGenerator[BackendEvent, None]:
         engine, memory, calls = self._engine, self._memory, self._turn.approved
@@ -206,7 +197,3 @@ class _Turn:
             return f"There is no tool named {call.name}. The tools are: {names}."
         offer = self._engine.offers.get(call.name)
         return self._malformed.get(call.id) or (offer.mistake(call.arguments) if offer else None)
-
-    def _waits(self, call: ToolCall) -> bool:
-        offer = self._engine.offers.get(call.name)
-        return offer.needs_approval if offer else call.name in self._tools

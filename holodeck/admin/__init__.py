@@ -1,0 +1,1 @@
+"""What is done to stored conversations: searching, inspecting, importing and deleting."""

@@ -1,0 +1,62 @@
+"""Clears or deletes a session that has no actor."""
+
+import time
+from contextlib import suppress
+
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import Cleared
+from holodeck.journal.steps import INTERRUPTION
+from holodeck.journal.waits import is_overdue
+from holodeck.messages.commands import Delete, Host
+from holodeck.messages.errors import SessionBusyError, StoreError
+from holodeck.messages.keys import Key
+from holodeck.storage.children import descendants
+from holodeck.storage.journal import HeldElsewhereError, Journal
+
+IN_USE = "This conversation is in use."
+
+
+async def clear(journal: Journal, host: Host) -> None:
+    await journal.load()
+    if await journal.is_held_elsewhere():
+        raise HeldElsewhereError
+    if journal.conversation.turns:
+        await journal.close_abandoned(dict.fromkeys(journal.conversation.open, INTERRUPTION))
+        await journal.commit([Cleared()])
+        await _delete_children(journal, host)
+
+
+async def delete(journal: Journal, unused_since: float | None, host: Host) -> None:
+    store, key = journal.store, journal.key
+    with suppress(StoreError):  # A damaged conversation can still be deleted.
+        await journal.load()
+    if unused_since is not None:
+        if await journal.is_held_elsewhere() or journal.conversation.active_at >= unused_since:
+            raise SessionBusyError(IN_USE)
+        if not key.is_child and _is_waiting(journal.conversation):
+            raise SessionBusyError("A run waits in this conversation.")
+        await store.delete(key, expected_seq=journal.seq or None)
+    elif journal.conversation.open:
+        await store.delete(key)  # Another process may run it, and would start its children anew.
+    # Otherwise the uploads and children go first: once the session is gone, nothing names them.
+    for log in journal.conversation.turns.values():
+        for file in log.accepted.message.files if log.accepted.message else ():
+            if file.file_id:
+                await store.delete(Key(key.agent, key.owner, file.file_id, "upload"))
+    await _delete_children(journal, host)
+    if unused_since is None and not journal.conversation.open:
+        await store.delete(key)
+
+
+def _is_waiting(conversation: Conversation) -> bool:
+    """For an approver or in the queue. A client that was to run a tool is long gone."""
+    return conversation.is_resting or any(
+        wait.terms.needs == "approval" and not is_overdue(wait.terms, time.time())
+        for wait in conversation.open_waits()
+    )
+
+
+async def _delete_children(journal: Journal, host: Host) -> None:
+    if not journal.key.is_child:  # The top of a tree finds all of it.
+        async for child in descendants(journal.store, journal.key):
+            await host.perform(Delete(child))

@@ -1,0 +1,125 @@
+"""Finds an owner's conversations by their words, and keeps the store's index of them up to date.
+
+No turn waits for the index. A conversation's new words are added once it has been quiet for a
+while, or before its owner's next search, whichever comes first.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+from anyio import to_thread
+from msgspec.structs import replace
+
+from holodeck.journal import records
+from holodeck.journal.records import Record
+from holodeck.journal.spoken import only_adds, spoken
+from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.views import SessionPage
+from holodeck.store import Entry, Key, Store, listing
+from holodeck.store.protocol import ALL, Query, Unindexed, WordIndex
+
+MAX_QUERY = 200
+QUIET_FOR = 10.0
+"""Seconds without a write after which a conversation is indexed, and between looks for such."""
+_AT_ONCE = 64
+"""Conversations that are indexed together share a commit."""
+_BATCHES_A_READ = 16
+
+
+async def search(
+    store: Store, agent: str, owner: str, text: str, limit: int, after: str | None
+) -> SessionPage:
+    if len(text) > MAX_QUERY:
+        raise InvalidRequestError(f"A search takes at most {MAX_QUERY} characters.")
+    query = await to_thread.run_sync(_query, text)
+
+    async def find(count: int, before: tuple[float, str] | None) -> list[Entry]:
+        if not (query.words or query.prefixes):
+            return []
+        if not store.words:
+            entries = await store.sessions(agent, owner, ALL, before)
+            return await to_thread.run_sync(_by_title, entries, query, count)
+        await catch_up(store, store.words, agent, owner, math.inf)
+        return await store.words.find(agent, owner, query, count, before)
+
+    return replace(await listing.page(find, limit, after), titles_only=not store.words)
+
+
+async def keep_up(store: Store, agent: str) -> float:
+    """Index every owner's quiet conversations. This is a chore of the clock."""
+    if store.words:
+        await catch_up(store, store.words, agent, None, time.time() - QUIET_FOR)
+    return QUIET_FOR
+
+
+async def catch_up(
+    store: Store, index: WordIndex, agent: str, owner: str | None, written_before: float
+) -> None:
+    """It ends with the first group that is not full, though others go on writing."""
+    while sessions := await index.behind(agent, owner, written_before, _AT_ONCE):
+        read = await asyncio.gather(*(_unindexed(store, session) for session in sessions))
+        words = await to_thread.run_sync(_words, [part.records for part in read])
+        await asyncio.gather(
+            *(
+                index.add(session, part.seq, its_words, replace=part.replaces)
+                for session, part, its_words in zip(sessions, read, words, strict=True)
+            )
+        )
+        if len(sessions) < _AT_ONCE:
+            return
+
+
+class _Part(NamedTuple):
+    """Records up to a seq: the latest, or else all of them."""
+
+    seq: int
+    records: Sequence[Record]
+    replaces: bool = False
+
+
+async def _unindexed(store: Store, session: Unindexed) -> _Part:
+    latest = await _read(store, session.key, session.after)
+    if not session.after or only_adds(latest.records):
+        return latest
+    return (await _read(store, session.key, 0))._replace(replaces=True)
+
+
+async def _read(store: Store, key: Key, after: int) -> _Part:
+    stretch = await store.read_back(key, _BATCHES_A_READ)
+    seq, bodies = stretch.seq, dict(stretch.bodies)
+    while stretch.earlier > after:
+        stretch = await store.read_back(key, len(bodies), stretch.earlier)
+        bodies |= stretch.bodies
+    found: list[Record] = []
+    for body in (bodies[each] for each in sorted(bodies) if each > after):
+        # A damaged conversation is reported when it is opened, and must not stop every search.
+        with suppress(msgspec.DecodeError, UnicodeError):
+            found += records.decode(body)
+    return _Part(seq, found)
+
+
+# These run in a thread, where importing the tables of Unicode holds up no turn.
+
+
+def _words(parts: Sequence[Sequence[Record]]) -> list[set[str]]:
+    from holodeck.journal.words import words_of
+
+    return [words_of(spoken(part)) for part in parts]
+
+
+def _query(text: str) -> Query:
+    from holodeck.journal.words import sought
+
+    return Query(*sought(text))
+
+
+def _by_title(entries: Sequence[Entry], query: Query, count: int) -> list[Entry]:
+    from holodeck.journal.words import words_of
+
+    return list(islice((e for e in entries if query.matches(words_of(e.title))), count))

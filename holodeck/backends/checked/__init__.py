@@ -1,0 +1,1 @@
+"""Replies that are checked against a `response_format`."""

@@ -1,0 +1,150 @@
+"""How a wait ends: who may end it, what goes with it, and what the model is then told."""
+
+from collections.abc import Iterable
+
+from holodeck.journal.conversation import WITHDRAWN, Conversation
+from holodeck.journal.records import CallFinished, CallStarted, Resolved, Waiting
+from holodeck.journal.runs import CallWait, RunLog, TurnLog
+from holodeck.messages.callers import Caller
+from holodeck.messages.values import Attachment, Child, Decision
+
+DENIED = "Denied: the user did not approve this call."
+PASSED_OVER = "Denied: the user sent a new message instead of answering this call."
+EXPIRED = "Denied: nobody answered the request for approval in time."
+TIMED_OUT = "Nothing came in time."
+STOPPED = "The agent stopped part of the way, where it needed an approval that it did not get."
+_LONGEST_QUOTED_RESULT = 300
+
+
+def may_answer(caller: Caller, requester: str, terms: Waiting) -> bool:
+    if not terms.approvers:
+        return caller.owner == requester
+    return caller.owner != requester and not set(terms.approvers).isdisjoint(caller.roles)
+
+
+def is_overdue(terms: Waiting, now: float) -> bool:
+    return terms.expires_at is not None and now >= terms.expires_at
+
+
+def is_the_requesters(wait: CallWait) -> bool:
+    """Such a wait holds the conversation up, so the requester's next message ends it."""
+    return wait.terms.needs in ("approval", "client") and not wait.terms.approvers
+
+
+def resolving(wait: CallWait, resolved: Resolved) -> list[Resolved]:
+    """The answer to a child's request also wakes the call to that child, which takes it down."""
+    call = wait.run.waits.get(wait.terms.parent_call_id)
+    if not call or resolved.outcome == "withdrawn":
+        return [resolved]
+    return [resolved, Resolved(call.id, "answered", resolved.at, resolved.turn_id)]
+
+
+def withdrawn_with(run: RunLog, chosen: Iterable[CallWait]) -> list[CallWait]:
+    """The chosen waits, and those that could never end without them."""
+    if not (gone := {wait.id for wait in chosen}):
+        return []
+    standing = [wait for wait in run.waits.values() if wait.id not in gone]
+    abandoned = {run.waits[each].terms.parent_call_id for each in gone}
+    gone |= abandoned - {wait.terms.parent_call_id for wait in standing}
+    ahead = {w.terms.name for w in standing if w.id not in gone and w.id in run.delegations}
+    return [
+        wait
+        for wait in run.waits.values()
+        if wait.id in gone
+        or (wait.is_raised and wait.terms.parent_call_id in gone)
+        or (is_in_line(wait) and wait.terms.name not in ahead)
+    ]
+
+
+def is_in_line(wait: CallWait) -> bool:
+    """Whether it is a call to a remembering agent, which is still busy with an earlier call."""
+    return wait.terms.needs == "agent" and wait.id not in wait.run.delegations
+
+
+def off_the_branch(conversation: Conversation, tip: str, now: float) -> list[Resolved]:
+    """Withdraws what the runs wait for whose calls an edit or a fork has left behind."""
+    resting = [run for run in conversation.waiting.values() if not run.open_turn]
+    on_branch = {log.id for log in conversation.ancestry(tip)} if resting else set()
+    return [
+        Resolved(wait.id, "withdrawn", now)
+        for run in resting
+        for wait in run.waits.values()
+        if wait.made_in not in on_branch
+    ]
+
+
+def passed_over(run: RunLog) -> list[CallWait]:
+    """What a new message ends of a run: all that no longer waits for anybody else."""
+    gone = withdrawn_with(run, filter(is_the_requesters, run.waits.values()))
+    goes_on = any(
+        not wait.resolution and wait.terms.needs != "agent"
+        for wait in {*run.waits.values()}.difference(gone)
+    )
+    return gone if goes_on else [*run.waits.values()]
+
+
+def has_work(wait: CallWait, resolved: Resolved) -> bool:
+    """Whether the call is now to run. Any other resolution is itself the call's result."""
+    goes_on = wait.terms.needs == "agent" and resolved.outcome == "answered"
+    return goes_on or resolved.outcome == "approved"
+
+
+def started(log: TurnLog, wait: CallWait, *, rerun: bool = False) -> CallStarted:
+    terms = wait.terms
+    call = terms.call_id, terms.name, terms.arguments
+    return CallStarted(log.id, 0, *call, True, rerun, terms.agent, terms.parent_call_id)
+
+
+def finished(
+    log: TurnLog,
+    wait: CallWait,
+    result: str,
+    *,
+    is_error: bool = True,
+    is_unknown: bool = False,
+    images: tuple[Attachment, ...] = (),
+) -> list[CallStarted | CallFinished]:
+    """The records that give a waiting call its result. Listeners hear of each turn's calls."""
+    call = wait.id, wait.terms.name, result, is_error
+    end = CallFinished(log.id, 0, *call, outcome_unknown=is_unknown, images=images)
+    return [end] if wait.id in log.calls else [started(log, wait), end]
+
+
+def result_of(wait: CallWait, resolved: Resolved, *, by_message: bool) -> tuple[str, bool]:
+    """What the model is told of a wait that has no work, and whether that is an error."""
+    match wait.terms.needs, resolved.outcome:
+        case "agent", _ if not is_in_line(wait):
+            return STOPPED + account_of(wait.run.delegations[wait.id].child), True
+        case _, "answered":
+            return resolved.value, resolved.is_error
+        case "timer", "expired":
+            return "", False
+        case kind, "expired":
+            return EXPIRED if kind == "approval" else TIMED_OUT, True
+        case _, "denied":
+            by_other = "Denied: the approver did not approve this call."
+            said = by_other if wait.terms.approvers else DENIED
+            return f"{said} The reason given: {resolved.value}" if resolved.value else said, True
+    return PASSED_OVER if by_message else WITHDRAWN, True
+
+
+def account_of(child: Child) -> str:
+    """What a model must know of an agent that did not finish, so that nothing is done twice."""
+    made = [
+        f"{call.name} (outcome unknown)"
+        if call.outcome_unknown
+        else f"{call.name} ({call.status}: {call.result[:_LONGEST_QUOTED_RESULT]})"
+        for call in child.tool_calls
+        if call.result is not None
+    ]
+    return f" It had made these calls: {', '.join(made)}." if made else ""
+
+
+def decision(wait: CallWait) -> Decision | None:
+    """What became of a request for approval, unless it is open."""
+    resolved, terms = wait.resolution, wait.terms
+    if not resolved or terms.needs != "approval" or resolved.outcome == "answered":
+        return None
+    if resolved.outcome == "expired":
+        return Decision("expired", None, terms.expires_at or resolved.at)
+    return Decision(resolved.outcome, resolved.by, resolved.at, resolved.value)

@@ -1,0 +1,183 @@
+"""The points at which a feature looks at a run's work, or changes it.
+
+A feature subclasses `Interceptor` in its own folder, overrides the points that it needs, and is
+listed in `Runtime`. Each point visits the list in order. None is visited for a chunk of text.
+
+- As a request comes, before anything is stored: `admit` and `on_refused`.
+- Around a model's requests: from `instructions` to `after_attempt`.
+- Around a tool call: `before_call` and `in_call`.
+- With a turn's commits: `on_hold`, `on_begin`, `before_end`, `on_end` and `on_release`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from holodeck.backends.protocols import AgentSession, BackendEvent, SessionState, TurnContext
+    from holodeck.config.schema import Agent, Model
+    from holodeck.journal.conversation import Conversation
+    from holodeck.journal.gate import Terms
+    from holodeck.journal.records import Record, TurnAccepted, TurnClosed
+    from holodeck.journal.runs import TurnLog
+    from holodeck.messages.commands import Request
+    from holodeck.messages.exchange import Asking
+    from holodeck.messages.keys import Key
+    from holodeck.messages.values import ToolCall
+    from holodeck.messages.views import Usage
+    from holodeck.turns.attempt import Attempt
+    from holodeck.turns.turn import Turn
+
+    Ask = Callable[[str, TurnContext], AsyncIterator[BackendEvent]]
+    """Gives a message to a backend session, and yields what comes of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """A backend session, and what it was opened for."""
+
+    session: AgentSession
+    agent: Agent
+    state: SessionState
+    is_summary: bool
+
+
+class Interceptor:
+    """Every point does nothing, until it is overridden."""
+
+    def on_wake(self, key: Key) -> None:
+        """Called in a session's own task, whose context its turns and calls inherit."""
+
+    async def admit(
+        self, request: Request, accepted: TurnAccepted, conversation: Conversation
+    ) -> Sequence[Record]:
+        """Raise to refuse the turn. The records that this gives are stored before it."""
+        return ()
+
+    async def on_refused(self, request: Request) -> None:
+        """Undo `admit`."""
+
+    def on_hold(self, key: Key, log: TurnLog) -> None:
+        """This process has the open turn from now on."""
+
+    def on_begin(self, turn: Turn) -> None:
+        """The turn starts to work in this process."""
+
+    def instructions(self, turn: Turn) -> str:
+        """Text to follow the agent's own. When it changes, the backend session is replaced."""
+        return ""
+
+    def around_model(self, ask: Ask, opened: Opened) -> Ask:
+        """Called once for a backend session. The first interceptor is the outermost."""
+        return ask
+
+    async def before_request(self, key: Key, turn: Turn | None) -> None:
+        """Raise to keep the model from being asked. A summary's request belongs to no turn."""
+
+    def on_request(self, turn: Turn, asking: Asking) -> None:
+        """The backend is making this request."""
+
+    async def on_usage(self, key: Key, turn: Turn | None, model: Model, usage: Usage) -> Usage:
+        """What a request has used, as it is to be recorded."""
+        return usage
+
+    async def after_attempt(self, turn: Turn, attempt: Attempt) -> None:
+        """The backend is done with it, or was stopped. `turn.cut` says which."""
+
+    def before_call(self, turn: Turn, call: ToolCall, terms: Terms) -> Terms:
+        """What the gate is to ask before the call may run."""
+        return terms
+
+    def in_call(self, turn: Turn) -> None:
+        """Called in a call's own task, before its work."""
+
+    async def before_end(
+        self, key: Key, log: TurnLog, turn: Turn | None, ending: TurnClosed
+    ) -> TurnClosed:
+        """The ending as it is to be stored. There is no `turn` if it never began here."""
+        return ending
+
+    def on_end(self, turn: Turn) -> None:
+        """Its ending is stored."""
+
+    def on_release(self, key: Key, log: TurnLog) -> None:
+        """The turn has ended, or is left to another process."""
+
+
+class Seam(Interceptor):
+    """Several interceptors as one."""
+
+    def __init__(self, *interceptors: Interceptor) -> None:
+        self._all = interceptors
+
+    def on_wake(self, key: Key) -> None:
+        for each in self._all:
+            each.on_wake(key)
+
+    async def admit(
+        self, request: Request, accepted: TurnAccepted, conversation: Conversation
+    ) -> Sequence[Record]:
+        return [r for each in self._all for r in await each.admit(request, accepted, conversation)]
+
+    async def on_refused(self, request: Request) -> None:
+        for each in self._all:
+            await each.on_refused(request)
+
+    def on_hold(self, key: Key, log: TurnLog) -> None:
+        for each in self._all:
+            each.on_hold(key, log)
+
+    def on_begin(self, turn: Turn) -> None:
+        for each in self._all:
+            each.on_begin(turn)
+
+    def instructions(self, turn: Turn) -> str:
+        return "\n\n".join(filter(None, [each.instructions(turn) for each in self._all]))
+
+    def around_model(self, ask: Ask, opened: Opened) -> Ask:
+        for each in reversed(self._all):
+            ask = each.around_model(ask, opened)
+        return ask
+
+    async def before_request(self, key: Key, turn: Turn | None) -> None:
+        for each in self._all:
+            await each.before_request(key, turn)
+
+    def on_request(self, turn: Turn, asking: Asking) -> None:
+        for each in self._all:
+            each.on_request(turn, asking)
+
+    async def on_usage(self, key: Key, turn: Turn | None, model: Model, usage: Usage) -> Usage:
+        for each in self._all:
+            usage = await each.on_usage(key, turn, model, usage)
+        return usage
+
+    async def after_attempt(self, turn: Turn, attempt: Attempt) -> None:
+        for each in self._all:
+            await each.after_attempt(turn, attempt)
+
+    def before_call(self, turn: Turn, call: ToolCall, terms: Terms) -> Terms:
+        for each in self._all:
+            terms = each.before_call(turn, call, terms)
+        return terms
+
+    def in_call(self, turn: Turn) -> None:
+        for each in self._all:
+            each.in_call(turn)
+
+    async def before_end(
+        self, key: Key, log: TurnLog, turn: Turn | None, ending: TurnClosed
+    ) -> TurnClosed:
+        for each in self._all:
+            ending = await each.before_end(key, log, turn, ending)
+        return ending
+
+    def on_end(self, turn: Turn) -> None:
+        for each in self._all:
+            each.on_end(turn)
+
+    def on_release(self, key: Key, log: TurnLog) -> None:
+        for each in self._all:
+            each.on_release(key, log)

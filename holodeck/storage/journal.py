@@ -1,0 +1,188 @@
+"""One session's journal in its store: a record takes effect only once the store has it."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from holodeck.journal import admission, records, steps
+from holodeck.journal.conversation import Conversation, titled
+from holodeck.journal.next_step import Policy, why_not_resumed
+from holodeck.journal.positions import numbered
+from holodeck.journal.records import Record, Renamed, Rewound, SummaryMade, TakenOver
+from holodeck.messages.commands import Request, Resume
+from holodeck.messages.errors import NotFoundError, SessionBusyError
+from holodeck.messages.values import Ending, Failure
+from holodeck.storage import blobs, rows, stretches
+from holodeck.store import Batch, Key, Store
+from holodeck.store.memory import MemoryStore
+
+
+class HeldElsewhereError(SessionBusyError):
+    """Another live process is running the conversation's open turns."""
+
+    def __init__(self, repeated_turn: str | None = None) -> None:
+        super().__init__(
+            "Another process is running a turn in this conversation. Try again once it has ended."
+        )
+        self.repeated_turn = repeated_turn
+        """The turn that the refused message has started before."""
+
+
+class Journal:
+    """It starts out as a session that has never been written; `load` says otherwise.
+
+    With `leased`, it is only used under a lease, which proves that nobody else runs its turns.
+    """
+
+    def __init__(self, store: Store, key: Key, policy: Policy, *, leased: bool = False) -> None:
+        self.store = store
+        self.key = key
+        self.seq = 0
+        self.conversation = Conversation()
+        self._policy = policy
+        self._leased = leased
+        self._brought: blobs.Blobs = {}
+        self._is_wanted_whole = False
+
+    @property
+    def outlasts_process(self) -> bool:
+        return not isinstance(self.store, MemoryStore)
+
+    async def load(self) -> None:
+        """Read all of it, now and at each refresh."""
+        stored, self._is_wanted_whole = await self.store.load(self.key), True
+        self.seq, self.conversation = stored.seq, stretches.fold(self.key, stored.bodies)
+
+    async def wake(self) -> None:
+        """Read what it takes to go on, which begins at the last summary."""
+        if self._is_wanted_whole:
+            return await self.load()
+        found = await stretches.read_end(self.store, self.key, Conversation.can_go_on)
+        self.seq, self.conversation = found
+        return None
+
+    async def reach(self, suffices: Callable[[Conversation], bool]) -> None:
+        """Read further back, until the conversation `suffices` or is whole."""
+        if not (self.conversation.is_whole or suffices(self.conversation)):
+            _, wider = await stretches.read_end(
+                self.store, self.key, lambda found: found.can_go_on() and suffices(found), self.seq
+            )
+            self.conversation.widen(wider)
+
+    async def reach_for(self, request: Request) -> None:
+        """Read as far back as the turn that it forks from, answers or repeats."""
+        if self.conversation.is_whole:
+            return
+        request_id, conversation = request.request_id, self.conversation
+        if (
+            request_id is not None
+            and request_id not in conversation.requests
+            and await self.store.has_row(self.key, rows.of_request(self.key, request_id))
+        ):
+            await self.reach(lambda found: request_id in found.requests)
+        await self.reach(lambda found: admission.has_grounds(found, request))
+
+    async def imported_through(self, request: Request) -> str:
+        """The latest turn, if it came in by an import and the request could carry it on."""
+        head = self.conversation.turns.get(self.conversation.head)
+        may_resume = isinstance(request, Resume) or request.request_id in self.conversation.requests
+        if not (may_resume and head and head.ending and head.ending.failure):
+            return ""
+        return (
+            head.id if await self.store.has_row(self.key, rows.of_import(self.key, head.id)) else ""
+        )
+
+    async def refresh(self) -> bool:
+        """Catch up with whatever others have written, and say whether that was anything."""
+        seq = self.seq
+        if not seq or await self.store.seq(self.key) != seq:
+            await self.wake()
+        return self.seq != seq
+
+    def bring(self, contents: blobs.Blobs) -> None:
+        """Blobs to store with the next commit."""
+        self._brought = self._brought | contents
+
+    async def commit(self, batch: Sequence[Record], at: float = 0) -> None:
+        """All of the records or none. Raises `ConflictError` if someone else has written."""
+        batch, files = await blobs.set_aside(batch)
+        brought = self._brought
+        added, removed = rows.changes(self.key, self.conversation, batch)
+        self.seq = await self.store.append(
+            self.key,
+            self.seq,
+            Batch(
+                records.encode(batch),
+                titled(self.conversation.title, batch),
+                at or time.time(),
+                blobs=files | brought,
+                add_rows=added,
+                remove_rows=removed,
+            ),
+        )
+        if self._brought is brought:
+            self._brought = {}
+        for record in batch:
+            self.conversation.apply(record)
+        for record in batch:
+            if isinstance(record, SummaryMade) and record.through in self.conversation.turns:
+                self.conversation.forget_before(record.through)
+
+    async def rename(self, title: str) -> None:
+        """This is no use of the conversation, which keeps its place in listings."""
+        if not self.conversation.turns:
+            raise NotFoundError(f"No session has the id {self.key.id!r}.")
+        await self.commit([Renamed(title)], at=self.conversation.active_at)
+
+    # The rest is for open turns that no actor of this process is running.
+
+    async def is_held_elsewhere(self) -> bool:
+        """Whether a live process runs them. The journal is up to date afterwards."""
+        presence = self.store.presence
+        while self.conversation.open:
+            holder = self.conversation.holder
+            is_other = not self._leased and holder not in ("", presence.me)
+            is_alive = is_other and await presence.is_alive(holder)
+            # Read afterwards: the holder may have ended them just before it went.
+            changed = await self.refresh()
+            if is_alive and self.conversation.open and self.conversation.holder == holder:
+                return True
+            if not changed:
+                break
+        return False
+
+    async def fates(self) -> dict[str, Failure | None]:
+        """For each, why it must be closed, or None if it is to be resumed."""
+        conversation, now = self.conversation, time.time()
+        fates = {
+            log.id: why_not_resumed(conversation, log, self._policy, now)
+            for log in conversation.open.values()
+        }
+        if self.key.is_child:  # Nobody asks but a parent that is running.
+            return fates
+        # An import has no row. Its open turns are a copy of some that ran, or still run, elsewhere.
+        row = next(iter(rows.of_work(self.key, conversation)), None)
+        if None in fates.values() and not (row and await self.store.has_row(self.key, row)):
+            return dict.fromkeys(fates, steps.INTERRUPTION)
+        return fates
+
+    async def take_over(self) -> None:
+        """Close those that cannot go on, and hold the others from here on."""
+        await self.close_abandoned(await self.fates())
+        if going_on := self.conversation.open.values():
+            cut = (log for log in going_on if log.began and not log.pause)
+            rewinds = [r for log in cut for r in numbered([Rewound(log.id, 0)], log.position)]
+            await self.commit([TakenOver(self.store.presence.me), *rewinds])
+
+    async def close_abandoned(self, fates: dict[str, Failure | None]) -> None:
+        """End, as interrupted, those that have a reason to be."""
+        for turn_id, failure in fates.items():
+            if failure:
+                await self.close_asleep(turn_id, "interrupted", failure)
+
+    async def close_asleep(self, turn_id: str, status: Ending, failure: Failure | None) -> None:
+        log = self.conversation.open[turn_id]
+        # A listener may have had text that was never saved. After an interruption, `replay` says so.
+        rewound = [Rewound(log.id, 0)] if log.began and not failure else []
+        ending = steps.as_recorded(log, status, failure)
+        closing = steps.closing(self.conversation, log, ending, time.time())
+        await self.commit(numbered([*rewound, *closing], log.position))

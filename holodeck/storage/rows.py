@@ -1,0 +1,174 @@
+"""The rows by which a session is found: its open work, its place in the queue and its waits."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from holodeck.journal.conversation import Conversation, voided
+from holodeck.journal.records import (
+    Cleared,
+    Record,
+    Resolved,
+    SummaryMade,
+    TakenOver,
+    TurnAccepted,
+    TurnBegan,
+    TurnClosed,
+    TurnPaused,
+    Waiting,
+)
+from holodeck.storage import children
+from holodeck.store import Key, Row
+
+OPEN_WORK = "open"
+"""A row for each session that has turns to resume, ordered by who holds them."""
+DUE = "expiries"
+"""A row for each wait with a deadline and each turn that is to be tried again, ordered by when."""
+QUEUE = "queue"
+"""A row for each turn that waits for a place: children first, and then owner by owner."""
+REQUESTS = "requests"
+"""A row for each request id from before a summary, which a session that wakes does not read."""
+IMPORTED = "imported"
+"""A row for each imported conversation whose last run could otherwise be resumed."""
+
+
+def role_inbox(role: str) -> str:
+    """The table of the requests that this role may answer, oldest first."""
+    return f"approvers/{role}"
+
+
+def own_inbox(owner: str) -> str:
+    return f"approvals/{owner}"
+
+
+def sortable(at: float) -> str:
+    return f"{at:019.6f}"
+
+
+def line_of(key: Key) -> str:
+    """What the orders of an owner's queued turns begin with. Children have one line, the first."""
+    return "0/" if key.is_child else f"1{_digest(key.owner)}/"
+
+
+def of_request(key: Key, request_id: str) -> Row:
+    return Row(REQUESTS, _unique(key, request_id))
+
+
+def of_import(key: Key, turn_id: str) -> Row:
+    return Row(IMPORTED, _unique(key, turn_id))
+
+
+def of_work(key: Key, conversation: Conversation) -> set[Row]:
+    return _Work.of(conversation).rows(key)
+
+
+def of_waits(key: Key, conversation: Conversation) -> Iterator[Row]:
+    return (row for wait in conversation.open_waits() for row in _of_wait(key, wait.terms))
+
+
+def is_current(key: Key, conversation: Conversation, row: Row) -> bool:
+    """Whether the journal still calls for a row of its work or its waits."""
+    wanted = chain(of_work(key, conversation), of_waits(key, conversation))
+    return any((each.table, each.order) == (row.table, row.order) for each in wanted)
+
+
+def changes(
+    key: Key, conversation: Conversation, batch: Sequence[Record]
+) -> tuple[list[Row], list[Row]]:
+    """The rows that a batch adds, and those that it removes."""
+    work = _Work.of(conversation)
+    before = work.rows(key)
+    added = set[Row]() if conversation.turns or not key.is_child else {children.row_of(key)}
+    removed = set[Row]()
+    for record in batch:
+        work.apply(record)
+        match record:
+            case SummaryMade():
+                added.update(of_request(key, id_) for id_ in _passed_requests(conversation, record))
+            case Waiting():
+                added.update(_of_wait(key, record))
+            case Resolved() if wait := conversation.waits.get(record.call_id):
+                removed.update(_of_wait(key, wait.terms))
+            case Cleared():
+                removed.update(of_waits(key, conversation))
+            case TurnClosed() if log := conversation.open.get(record.turn_id):
+                added.update(row for w in voided(log, record) for row in _of_wait(key, w.terms))
+    after = work.rows(key)
+    return [*added, *after - before], [*removed, *before - after]
+
+
+@dataclass(slots=True)
+class _Work:
+    """A conversation's open turns, as far as its rows depend on them."""
+
+    holder: str
+    resumable: set[str]
+    pauses: dict[str, TurnPaused]
+
+    @classmethod
+    def of(cls, conversation: Conversation) -> "_Work":
+        logs = conversation.open.values()
+        return cls(
+            conversation.holder,
+            {log.id for log in logs if log.accepted.resumable},
+            {log.id: log.pause for log in logs if log.pause},
+        )
+
+    def apply(self, record: Record) -> None:
+        if isinstance(record, TurnAccepted | TakenOver):
+            self.holder = record.process
+        match record:
+            case TurnAccepted(resumable=True):
+                self.resumable.add(record.turn_id)
+            case TurnPaused():
+                self.pauses[record.turn_id] = record
+            case TurnBegan():
+                self.pauses.pop(record.turn_id, None)
+            case TurnClosed():
+                self.pauses.pop(record.turn_id, None)
+                self.resumable.discard(record.turn_id)
+
+    def rows(self, key: Key) -> set[Row]:
+        found = set()
+        if self.holder and self.resumable and not key.is_child:  # A parent resumes its children.
+            found.add(Row(OPEN_WORK, f"{self.holder}/{_unique(key)}"))
+        for pause in self.pauses.values():
+            if pause.reason == "queue":
+                found.add(Row(QUEUE, f"{line_of(key)}{pause.turn_id}/{_unique(key)}"))
+            elif pause.until:
+                found.add(Row(DUE, f"{sortable(pause.until)}/{_unique(key)}"))
+        return found
+
+
+def _passed_requests(conversation: Conversation, summary: SummaryMade) -> list[str]:
+    """The ids from before this summary's last turn, less those before an earlier one's."""
+    earlier = {each.through for each in conversation.summaries.values()}
+    passed: list[str] = []
+    for log in conversation.turns.values():
+        if log.id in earlier:
+            passed.clear()
+        if log.id == summary.through:
+            return passed
+        if log.accepted.request_id is not None:
+            passed.append(log.accepted.request_id)
+    return []
+
+
+def _of_wait(key: Key, terms: Waiting) -> Iterator[Row]:
+    if key.is_child and terms.needs == "approval":  # It is shown, and expires, at the top.
+        return
+    unique, value = _unique(key, terms.call_id), terms.call_id.encode()
+    if terms.needs == "approval":
+        for table in [*map(role_inbox, terms.approvers)] or [own_inbox(key.owner)]:
+            yield Row(table, f"{sortable(terms.at)}/{unique}", value)
+    if terms.expires_at is not None:
+        yield Row(DUE, f"{sortable(terms.expires_at)}/{unique}", value)
+
+
+def _unique(key: Key, *more: str) -> str:
+    return _digest("\n".join([key.owner, key.id, *more]))
+
+
+def _digest(name: str) -> str:
+    return hashlib.blake2s(name.encode(), digest_size=12).hexdigest()

@@ -1,0 +1,1 @@
+"""Calls to other agents: delegations, which are child sessions, and handoffs."""

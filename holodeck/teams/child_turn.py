@@ -1,0 +1,80 @@
+"""One turn of a child session, as its parent starts it, follows it and reads its ending."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from holodeck.messages.commands import Cancel, Host, Join, Request, TurnStream
+from holodeck.messages.errors import HoloDeckError, NotFoundError
+from holodeck.messages.events import Reset, TextChunk, ToolFinished, Update
+from holodeck.messages.views import Reply
+from holodeck.tools.tool import OutcomeUnknownError, ToolError
+
+PATIENCE = 60.0
+"""For how many seconds in a row a child may be out of reach."""
+_RETRY_INTERVAL = 0.25
+
+
+class ChildTurn:
+    """To make the same request again rejoins it, as after a crash of its parent."""
+
+    def __init__(self, host: Host, request: Request, agent: str) -> None:
+        self.agent = agent
+        self._host = host
+        self._request = request
+        self._stream: TurnStream | None = None
+        self._position = 0
+        self._last_words: list[str] = []
+
+    async def follow(self, hear: Callable[[Update], Awaitable[None]]) -> Reply:
+        lost_at: float | None = None
+        while True:
+            try:
+                stream = self._stream = await self._reach()
+                async for batch in stream.updates(self._position):
+                    self._position, lost_at = batch[-1].seq, None
+                    for event in batch:
+                        if isinstance(event, TextChunk) and not event.is_break:
+                            self._last_words.append(event.text)
+                        elif isinstance(event, ToolFinished | Reset):
+                            self._last_words.clear()
+                        await hear(event)
+                return await self._stream.reply()
+            except HoloDeckError as error:
+                lost_at = lost_at or time.monotonic()
+                if not error.retriable or time.monotonic() - lost_at > PATIENCE:
+                    kind = OutcomeUnknownError if error.retriable or self._stream else ToolError
+                    raise kind(f"{self.agent} could not be reached: {error}") from error
+            await asyncio.sleep(_RETRY_INTERVAL)
+
+    async def cancel(self) -> Reply | None:
+        """End it, and say what it had done."""
+        with suppress(HoloDeckError):
+            turn_id = self._stream.id if self._stream else self._request.turn_id
+            await self._host.perform(Cancel(self._request.key, turn_id))
+            if stream := self._stream or await self._host.join(Join(self._request.key, turn_id)):
+                return await stream.reply()
+        return None
+
+    async def _reach(self) -> TurnStream:
+        """A child that has been erased must not start afresh, and run its tools again."""
+        if not self._stream:
+            return await self._host.send(self._request)
+        if not (stream := await self._host.join(Join(self._request.key, self._stream.id))):
+            raise NotFoundError("Its conversation has been deleted.")
+        return stream
+
+    def answer(self, reply: Reply) -> str:
+        """What the parent's model is told. A failure says what had been done by then."""
+        if reply.status == "completed":
+            text = "".join(self._last_words) or reply.content or f"{self.agent} said nothing."
+            return text + ("\n[This answer was cut off.]" * (reply.finish_reason == "length"))
+        reason = reply.failure.message if reply.failure else f"Its turn was {reply.status}."
+        made = ", ".join(
+            f"{call.name} ({'outcome unknown' if call.outcome_unknown else call.status})"
+            for call in reply.tool_calls
+        )
+        account = f" It had made these calls: {made}." if made else ""
+        kind = OutcomeUnknownError if made or reply.status == "interrupted" else ToolError
+        raise kind(f"{self.agent} failed. {reason}{account}")

@@ -1,0 +1,177 @@
+"""A turn's calls to other agents: delegations, which are child sessions, and handoffs."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+from ulid import ULID
+
+from holodeck.config.tools import AgentTool
+from holodeck.journal import team
+from holodeck.journal.records import Delegated, Resolved, TurnEntry
+from holodeck.messages.callers import Caller
+from holodeck.messages.commands import Host, Options, Origin, Resolve, Send
+from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended, Update
+from holodeck.messages.keys import child_key
+from holodeck.messages.values import Message, ToolResult
+from holodeck.messages.views import Reply
+from holodeck.teams.child_turn import ChildTurn
+from holodeck.tools.tool import Output, ToolError
+from holodeck.turns.signals import AwaitsChild
+from holodeck.turns.turn import Turn
+
+CANCEL_DEADLINE = 2.0
+
+
+class Teamwork:
+    """It runs in the tasks of the turn's calls. Each fact goes through the actor."""
+
+    def __init__(self, host: Callable[[], Host], turn: Turn) -> None:
+        self.handoffs: dict[str, str] = {}
+        self._host = host
+        self._turn = turn
+        self._children: dict[str, ChildTurn] = {}
+        """Those under way, by the id of their call."""
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._children)
+
+    async def call(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
+        if tool.handoff:
+            return await self._hand_off(tool, call_id)
+        if tool.remember and not await self._is_next_in_line(call_id):
+            await self._park(partial(team.parked, self._turn.log, call_id, tool.agent, (), ()))
+            return ""
+        if len(self._children) >= team.MAX_FAN_OUT:
+            raise ToolError(f"At most {team.MAX_FAN_OUT} agents work at once. Ask this one later.")
+        return await self._delegate(tool, call_id, self._request(tool, call_id, message))
+
+    async def cancel(self) -> list[TurnEntry]:
+        tasks = {asyncio.create_task(c.cancel()): id_ for id_, c in self._children.items()}
+        if not tasks:
+            return []
+        done, late = await asyncio.wait(tasks, timeout=CANCEL_DEADLINE)
+        for task in late:
+            task.cancel()
+        replies = ((tasks[task], task.result()) for task in done)
+        return [self._account(call_id, reply) for call_id, reply in replies if reply]
+
+    async def _hand_off(self, tool: AgentTool, call_id: str) -> str:
+        turn = self._turn
+        if turn.attempt and team.handoffs(turn.log) >= team.MAX_HANDOFFS:
+            reason = f"The conversation was handed on {team.MAX_HANDOFFS} times in one turn."
+            await turn.record(ToolResult(call_id, reason, is_error=True))
+            await turn.attempt.abort(BackendSessionError(reason, retriable=False))
+        self.handoffs[call_id] = tool.agent
+        turn.detach()
+        return ""
+
+    async def _delegate(self, tool: AgentTool, call_id: str, asked: Send | Resolve) -> str | Output:
+        turn = self._turn
+        child = self._children[call_id] = ChildTurn(self._host(), asked, tool.agent)
+        turn.actor.tell(AwaitsChild())
+        try:
+            reply = await child.follow(partial(self._relay, call_id, tool.agent))
+        except ToolError:
+            del self._children[call_id]
+            raise
+        told = {answer.call_id for answer in asked.answers}
+
+        def account() -> list[TurnEntry]:
+            delegated = self._account(call_id, reply)
+            del self._children[call_id]  # One whose call was cancelled stays, for `cancel`.
+            return [delegated]
+
+        def park(now: float) -> list[TurnEntry | Resolved]:
+            return [
+                *account(),
+                *team.parked(turn.log, call_id, tool.agent, reply.pending, told, now),
+            ]
+
+        if reply.status != "suspended":
+            await turn.write(account)
+            return Output(child.answer(reply), sources=reply.sources)
+        if joined := team.already_asked(turn.conversation, turn.log, reply):
+            await turn.write(account)
+            going_on = Resolve(asked.key, turn_id=str(ULID()), answers=joined)
+            return await self._delegate(tool, call_id, self._from_here(going_on, tool, call_id))
+        await self._park(park)
+        return ""
+
+    async def _park(self, records: Callable[[float], Sequence[TurnEntry | Resolved]]) -> None:
+        self._turn.detach()
+        await self._turn.write(lambda: records(time.time()))
+
+    def _account(self, call_id: str, reply: Reply) -> Delegated:
+        turn, agent = self._turn, self._children[call_id].agent
+        record = team.delegated(turn.conversation, turn.log, call_id, agent, reply)
+        turn.spent += record.usage
+        return record
+
+    async def _is_next_in_line(self, call_id: str) -> bool:
+        """Wait for the earlier calls to the same child. Says no if one waits for a person."""
+        calls = self._turn.log.calls
+        for earlier in [*calls][: [*calls].index(call_id)]:
+            if calls[earlier].name == calls[call_id].name and not calls[earlier].agent:
+                while calls[earlier].status == "running":
+                    await self._turn.next_write()
+                if calls[earlier].status == "pending":
+                    return False
+        return True
+
+    def _request(self, tool: AgentTool, call_id: str, message: str) -> Send | Resolve:
+        turn = self._turn
+        call_key = turn.context(call_id).idempotency_key
+        key = child_key(turn.key, tool.agent, tool.name if tool.remember else call_key)
+        if answers := team.answers_for(turn.conversation, turn.log, call_id):
+            return self._from_here(
+                Resolve(key, turn_id=str(ULID()), answers=answers), tool, call_id
+            )
+        send = Send(
+            key,
+            turn_id=uuid.uuid5(uuid.UUID(call_key), "message").hex,
+            message=Message("user", message),
+            answers=team.given_up(turn.conversation, tool.name) if tool.remember else (),
+        )
+        return self._from_here(send, tool, call_id)
+
+    def _from_here(self, request: Send | Resolve, tool: AgentTool, call_id: str) -> Send | Resolve:
+        """The request, with all that a child takes from its parent."""
+        turn, context, span = self._turn, self._turn.context(call_id), self._turn.feed.span
+        run, above = turn.log.run, turn.log.accepted.origin
+        if (depth := above.depth + 1 if above else 1) > team.MAX_DEPTH:
+            raise ToolError(f"A task can be passed down at most {team.MAX_DEPTH} times.")
+        spent = run.spent_before + turn.spent
+        origin = Origin(
+            tool.agent,
+            context.session_id,
+            turn.id,
+            above.top_turn_id if above else turn.id,
+            depth,
+            above.spent + spent if above else spent,
+            tool.remember,
+            above.top_run_id if above else run.id,
+        )
+        return replace(
+            request,
+            caller=Caller(context.owner, context.roles, context.claims, turn.token),
+            options=Options(attended=run.request.attended, user=run.request.user),
+            state=turn.conversation.state_at(turn.id),
+            traceparent=span.traceparent(call_id) if span else None,
+            origin=origin,
+        )
+
+    async def _relay(self, call_id: str, agent: str, event: Update) -> None:
+        """A request that has come up is a call of this turn, and is shown only as that."""
+        turn = self._turn
+        if isinstance(event, ToolStarted | ToolFinished) and (
+            team.raised_id(call_id, event.call_id) in turn.conversation.waits
+        ):
+            await turn.write(partial(team.mirrored, turn.conversation, turn.log, call_id, event))
+        elif not isinstance(event, ToolSuspended):
+            turn.feed.relay(call_id, agent, event)

@@ -1,0 +1,1 @@
+"""What a running turn is made of: its feed, its attempts and its backend session."""

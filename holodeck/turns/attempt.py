@@ -1,0 +1,189 @@
+"""One try at a turn on one backend session: the backend's gate, and the ear for its events."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from holodeck.backends.protocols import BackendEvent
+from holodeck.config.schema import Model
+from holodeck.journal import gate
+from holodeck.journal.records import CallRecord, ModelReplied
+from holodeck.messages.errors import BackendSessionError, HoloDeckError
+from holodeck.messages.events import ReasoningChunk
+from holodeck.messages.exchange import (
+    ENDLESS_REPLY,
+    MAX_REPLY_CHARACTERS,
+    Asking,
+    Checkpoint,
+    Compaction,
+    ModelReply,
+    Reasoning,
+    Verdict,
+)
+from holodeck.messages.values import (
+    FinishReason,
+    Need,
+    TokenUsage,
+    ToolCall,
+    ToolResult,
+    nests_too_deeply,
+    storable,
+)
+from holodeck.turns.signals import Finished
+from holodeck.turns.turn import Turn
+
+
+class Attempt:
+    """It changes nothing in the journal itself: each fact goes to the actor."""
+
+    def __init__(self, turn: Turn, model: Model) -> None:
+        self.turn = turn
+        self.model = model
+        self.is_over = False
+        """From now on it starts nothing, though the calls that it has started can still settle."""
+        self.held_back = ""
+        """A call that waits or runs, at which the backend is to stop."""
+        self.finish_reason: FinishReason = "stop"
+        self.checkpoint: Checkpoint | None = None
+        self.compaction: Compaction | None = None
+        self.request: Asking | None = None
+        """The latest that the backend has told of."""
+        self.awaits_usage = False
+        """A request is under way, which its provider has yet to count."""
+        self.has_usage = False
+        self.output = 0
+        """The characters that have come since the last usage did."""
+        self._admitted: set[str] = set()
+        self._announced: set[str] = set()
+        self._detached = asyncio.get_running_loop().create_future()
+
+    @property
+    def is_detached(self) -> bool:
+        return self._detached.done()
+
+    def detach(self) -> None:
+        """The calls go on without the backend, which asks the model nothing more."""
+        if not self.is_detached:
+            self._detached.set_result(None)
+
+    def on_request(self, asking: Asking) -> None:
+        self.request, self.awaits_usage = asking, True
+        self.turn.seam.on_request(self.turn, asking)
+
+    def say(self, text: str) -> None:
+        self._count(text)
+        self.turn.feed.say(storable(text))
+
+    async def hear(self, event: BackendEvent) -> None:
+        """Take in anything that the backend yields, other than text."""
+        match event:
+            case Reasoning() if event.text:
+                self._count(event.text)
+                self.turn.feed.say(storable(event.text), ReasoningChunk)
+            case TokenUsage():
+                self.output, self.awaits_usage, self.has_usage = 0, False, True
+                if span := self.turn.feed.span:
+                    span.on_usage(event)
+                await self.turn.spend(self.model, event)
+            case ModelReply():
+                self._note(event)
+            case Compaction():
+                self.compaction = event
+            case Checkpoint():
+                # Anything but JSON would make the whole journal unreadable.
+                self.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
+            # A backend may report calls without having used the gate.
+            case ToolCall() if event.id not in self._announced:
+                await self.admit(event)
+            case ToolResult() if storable(event.call_id) in self.turn.log.running:
+                await self.settle(event)
+
+    async def admit(
+        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+    ) -> Verdict:
+        """If the call's start cannot be stored, this raises, and so the call does not run."""
+        self._announced.add(call.id)
+        turn, call, verdict = self.turn, _storable(call), gate.TURN_OVER
+        if call.id == self.held_back:
+            return gate.SUSPEND
+
+        def decide() -> list[CallRecord]:
+            nonlocal verdict
+            if self.is_over:
+                return []
+            terms = turn.seam.before_call(turn, call, turn.member.terms(call, needs, rerun=rerun))
+            verdict, records = gate.decide(
+                turn.conversation, turn.log, call, terms, time.time(), self._admitted
+            )
+            if call.id not in self._admitted:
+                self._admitted.add(call.id)
+                turn.admitted_at[call.id] = time.monotonic()
+            return records
+
+        return verdict if await turn.write(decide) else gate.TURN_OVER
+
+    async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
+        if self.is_over:
+            raise asyncio.CancelledError
+        task = self.turn.start_call(work)
+        await asyncio.wait([task, self._detached], return_when=asyncio.FIRST_COMPLETED)
+        return None if self.is_detached else task.result()
+
+    async def settle(self, result: ToolResult) -> None:
+        await self.turn.settle(result)
+
+    async def before_going_on(self) -> None:
+        """With the last of a reply's results, the backend would ask the model again."""
+        turn = self.turn
+        if self.is_over or self.is_detached or turn.log.running or turn.log.run.waits:
+            return
+        try:
+            await turn.seam.before_request(turn.key, turn)
+        except HoloDeckError as error:
+            await self.abort(error)
+        self.awaits_usage = bool(self.request)
+
+    async def abort(self, error: HoloDeckError) -> NoReturn:
+        self.is_over = True
+        self.turn.actor.tell(Finished(self, error))
+        while True:
+            await asyncio.Future()  # The actor ends the turn, and cancels this.
+
+    def _count(self, text: str) -> None:
+        self.output += len(text)
+        if self.output > MAX_REPLY_CHARACTERS:
+            raise BackendSessionError(ENDLESS_REPLY)
+
+    def _note(self, reply: ModelReply) -> None:
+        calls = tuple(_storable(c) for c in reply.calls if not nests_too_deeply(c.arguments))
+        signature = reply.signature and replace(
+            reply.signature, data=storable(reply.signature.data)
+        )
+        spent = self.turn.take_unrecorded()
+        self.turn.feed.note(
+            ModelReplied(
+                self.turn.id,
+                time.time(),
+                storable(reply.model),
+                spent.tokens_used,
+                reply.finish_reason,
+                calls,
+                signature,
+                reply.structured,
+                spent.cost_usd,
+            )
+        )
+        self.finish_reason = reply.finish_reason
+
+
+def _storable(call: ToolCall) -> ToolCall:
+    arguments = call.arguments
+    if not nests_too_deeply(arguments):  # The gate denies such a call, and keeps none of them.
+        arguments = json.loads(storable(json.dumps(arguments, ensure_ascii=False)))
+    return ToolCall(storable(call.id), storable(call.name), arguments)

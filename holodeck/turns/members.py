@@ -1,0 +1,68 @@
+"""The agents that can answer in a runtime's sessions: its own, and the rest of its team."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from holodeck.backends.models import Models
+from holodeck.backends.protocols import AgentBackend
+from holodeck.config.schema import Agent, AgentTool
+from holodeck.config.team import under
+from holodeck.journal.gate import Terms
+from holodeck.journal.next_step import Policy
+from holodeck.messages.values import Need, ToolCall
+from holodeck.system.startup import Startup
+from holodeck.tools.approval import is_waived
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Member:
+    agent: Agent
+    models: Models
+    policy: Policy
+
+    def terms(self, call: ToolCall, needs: Need | None, *, rerun: bool) -> Terms:
+        """What this agent, as it is now, asks before the call may run."""
+        rule = self.models.approval_rule(call.name) if needs == "approval" else None
+        rejoins = rerun and any(
+            isinstance(tool, AgentTool) and tool.name == call.name and not tool.handoff
+            for tool in self.agent.tools
+        )
+        if not rule or is_waived(rule.unless, call.arguments):
+            return Terms(None if rule else needs, rerun=rerun, rejoins=rejoins)
+        return Terms(needs, rule.approvers, rule.expires_after, rerun, rejoins)
+
+
+class Members:
+    def __init__(
+        self, top: Agent, startup: Startup, backend: AgentBackend | None, max_messages: int | None
+    ) -> None:
+        self.names = names = tuple(dict.fromkeys([top.name, *top.team]))
+        self.top = Member(top, Models(top, startup, backend, max_messages), Policy.of(top, names))
+        self._by_name = {top.name: self.top}
+        # The cap on sessions is a cap on subprocesses only if Claude is at the top.
+        is_capped, startup = top.model.provider == "anthropic", replace(startup, kernel=None)
+        for name, agent in top.team.items():
+            agent = under(top, agent)
+            models = Models(agent, startup, None, max_messages, is_capped=is_capped)
+            self._by_name[name] = Member(agent, models, Policy.of(agent, names))
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self._by_name.values())
+
+    def __getitem__(self, name: str | None) -> Member:
+        """A turn may name an agent that a restart or a reload has taken away."""
+        return self._by_name.get(name or "", self.top)
+
+    async def start(self) -> None:
+        await asyncio.gather(*(member.models.main.get() for member in self))
+
+    def diagnostics(self) -> Iterator[str]:
+        for member in self:
+            for problem in member.models.main.diagnostics():
+                yield problem if member is self.top else f"{member.agent.name}: {problem}"
+
+    async def close(self) -> None:
+        await asyncio.gather(*(member.models.close() for member in self))

@@ -1,0 +1,1 @@
+"""What is waited for, outside any one session: approvals, times and places in the queue."""

@@ -1,0 +1,100 @@
+"""Requests for approval across all conversations: lists them and answers them."""
+
+import re
+import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Callable
+
+import msgspec
+from ulid import ULID
+
+from holodeck.journal import waits
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.runs import CallWait
+from holodeck.messages.callers import Caller
+from holodeck.messages.commands import Resolution, Resolve
+from holodeck.messages.errors import InvalidRequestError, NotFoundError, StoreError
+from holodeck.messages.keys import check_id
+from holodeck.messages.views import ApprovalPage, ApprovalRequest
+from holodeck.storage import rows
+from holodeck.storage.journal import Journal
+from holodeck.store import Key, Row, Store
+from holodeck.store.listing import MAX_PAGE
+
+_RequestId = tuple[str, str, str, str]
+"""The owner, the session, the turn and the call."""
+_CURSOR = re.compile(r"[0-9.]{19}-[0-9a-f]{24}")
+
+
+class Inbox:
+    """A row only points to a request. Its journal says whether it is still open, and to whom."""
+
+    def __init__(self, agent: str, store: Store, journal_of: Callable[[Key], Journal]) -> None:
+        self._agent = agent
+        self._store = store
+        self._journal_of = journal_of
+
+    async def page(self, caller: Caller, limit: int, after: str | None) -> ApprovalPage:
+        if not 1 <= limit <= MAX_PAGE:
+            raise InvalidRequestError(f"limit must be from 1 to {MAX_PAGE}.")
+        if after and not _CURSOR.fullmatch(after):
+            raise InvalidRequestError("after must be the `next` of an earlier page.")
+        tables = [rows.own_inbox(caller.owner), *map(rows.role_inbox, caller.roles)]
+        requests: list[ApprovalRequest] = []
+        read: dict[Key, Conversation] = {}
+        position = last = (after or "").replace("-", "/")
+        while found := await self._rows(tables, position, limit + 1):
+            for key, row in found:
+                if key not in read:
+                    read[key] = await self._conversation(key)
+                if request := _request(caller, key, read[key].waits.get(row.value.decode())):
+                    if len(requests) == limit:
+                        return ApprovalPage(requests, last.replace("/", "-"))
+                    requests.append(request)
+                    last = row.order
+            position = found[-1][1].order
+        return ApprovalPage(requests, None)
+
+    def answer(self, request_id: str, caller: Caller, approve: bool, reason: str) -> Resolve:
+        try:
+            decoded = urlsafe_b64decode(f"{request_id}==")
+            owner, session, turn_id, call_id = msgspec.json.decode(decoded, type=_RequestId)
+            key = Key(self._agent, check_id(owner, "An owner"), check_id(session, "An id"))
+        except (ValueError, InvalidRequestError):
+            raise NotFoundError("No such request for approval.") from None
+        return Resolve(
+            key,
+            turn_id=str(ULID()),
+            caller=caller,
+            answers=(Resolution(call_id, "approved" if approve else "denied", reason),),
+            asked_in=turn_id,
+            background=True,
+        )
+
+    async def _rows(self, tables: list[str], after: str, limit: int) -> list[tuple[Key, Row]]:
+        """The first of all these tables, and a request that is in several only once."""
+        found = {
+            row.order: (key, row)
+            for table in tables
+            for key, row in await self._store.rows(self._agent, table, after=after, limit=limit)
+        }
+        return [found[order] for order in sorted(found)[:limit]]
+
+    async def _conversation(self, key: Key) -> Conversation:
+        journal = self._journal_of(key)
+        try:
+            await journal.wake()
+        except StoreError as error:
+            if error.retriable:  # One damaged conversation must not hide the others' requests.
+                raise
+        return journal.conversation
+
+
+def _request(caller: Caller, key: Key, wait: CallWait | None) -> ApprovalRequest | None:
+    if not wait or wait.resolution or waits.is_overdue(terms := wait.terms, time.time()):
+        return None
+    if not waits.may_answer(caller, key.owner, terms):
+        return None
+    name = urlsafe_b64encode(msgspec.json.encode((key.owner, key.id, terms.turn_id, wait.id)))
+    call = terms.name, terms.arguments, terms.at, terms.expires_at, terms.agent
+    return ApprovalRequest(name.decode().rstrip("="), key.owner, key.id, *call)

@@ -1,0 +1,194 @@
+"""Who may work now. A turn needs a slot in its process and, under `concurrency`, a place.
+
+The places are counted in one record of the store, by process, so a dead process's come free.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from actors import Slot, SlotGranted, SlotNeeded
+from holodeck.journal.next_step import PlaceState
+from holodeck.messages.commands import Request, Resolve
+from holodeck.messages.errors import CapacityError, MailboxFullError
+from holodeck.storage import rows
+from holodeck.store import Batch, ConflictError, Key, Row, Store
+
+MAX_QUEUED = 1000
+"""How many of one owner's runs may wait for a place."""
+
+
+class Places:
+    """One agent's. The first of `stores` is shared, and any other holds unsaved sessions."""
+
+    def __init__(
+        self, agent: str, stores: Callable[[], Sequence[Store]], on_change: Callable[[], None]
+    ) -> None:
+        self.limit: int | None = None
+        self.refusal = ""
+        """What a caller is told when every slot is taken."""
+        self.refusals = 0
+        self.has_queue = False
+        """As far as this process last saw."""
+        self._key = Key(agent, "default", "places", "places")
+        self._stores = stores
+        self._on_change = on_change
+        self._mine: set[Key] = set()
+        self._stored = 0
+        self._lock = asyncio.Lock()
+
+    async def take(self, key: Key, *, is_next: bool) -> bool:
+        """Nobody passes the queue but a child, whose parent has already been through it."""
+        if not self.limit:
+            return True
+        if not (is_next or key.is_child) and await self.queued(limit=1):
+            return False
+        async with self._lock:
+            return await self._write(key)
+
+    def release(self, key: Key, *, is_unused: bool = False) -> None:
+        """One that `is_unused` has found no slot, and so makes no room for the queue."""
+        if key in self._mine or (self.has_queue and not is_unused):
+            self._mine.discard(key)
+            self._on_change()
+
+    def on_queued(self) -> None:
+        self.has_queue = True
+        self._on_change()
+
+    async def store_releases(self) -> None:
+        async with self._lock:
+            if self._stored != len(self._mine):
+                await self._write(None)
+
+    async def has_room(self) -> bool:
+        return (
+            not self.limit or sum((await self._others())[1].values()) + len(self._mine) < self.limit
+        )
+
+    async def queued(self, after: str = "", limit: int = 64) -> list[tuple[Key, Row]]:
+        found = [
+            entry
+            for store in self._stores()
+            for entry in await store.rows(self._key.agent, rows.QUEUE, after=after, limit=limit)
+        ]
+        return sorted(found, key=lambda entry: entry[1].order)[:limit]
+
+    async def require_room_in_queue(self, key: Key) -> None:
+        ahead = await self.queued(line := rows.line_of(key), MAX_QUEUED)
+        if len(ahead) == MAX_QUEUED and ahead[-1][1].order.startswith(line):
+            raise MailboxFullError(
+                f"{MAX_QUEUED:,} of your runs are already queued. Send this one again later."
+            )
+
+    async def _write(self, wanted: Key | None) -> bool:
+        """Store how many this process has, with one more for `wanted` if there is room."""
+        store = self._stores()[0]
+        while True:
+            seq, others = await self._others()
+            count = len(self._mine | {wanted} if wanted else self._mine)
+            if wanted and self.limit and sum(others.values()) + count > self.limit:
+                return False
+            body = msgspec.json.encode(others | {store.presence.me: count})
+            self._stored = -1  # Should the answer be lost, the count is written again.
+            with suppress(ConflictError):
+                await store.append(self._key, seq, Batch(body, "", time.time(), replaces=True))
+                self._stored = count
+                self._mine.update([wanted] if wanted else ())
+                return True
+
+    async def _others(self) -> tuple[int, dict[str, int]]:
+        store = self._stores()[0]
+        stored, presence = await store.latest(self._key), store.presence
+        counts: dict[str, int] = {}
+        with suppress(msgspec.DecodeError, IndexError):  # Each process soon states its own again.
+            counts = msgspec.json.decode(stored.bodies[-1], type=dict[str, int])
+        return stored.seq, {
+            process: count
+            for process, count in counts.items()
+            if count and process != presence.me and await presence.is_alive(process)
+        }
+
+
+class Place:
+    """One session's claim to work, which `next_step` sees as `state`."""
+
+    __slots__ = ("_is_next", "_is_slot_needed", "_key", "_places", "_slot", "state")
+
+    def __init__(self, key: Key, slot: Slot[Key], places: Places) -> None:
+        self.state: PlaceState = "none"
+        self._key, self._slot, self._places = key, slot, places
+        self._is_next = self._is_slot_needed = False
+
+    @property
+    def has_slot(self) -> bool:
+        return self._slot.is_held
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether others may be waiting for what this session holds."""
+        return self._is_slot_needed or bool(self._places.limit)
+
+    async def take(self, *, waits: bool) -> None:
+        """One that `waits` stands in line for a slot, and any other is denied if none is free."""
+        is_next, self._is_next, self.state = self._is_next, False, "denied"
+        if await self._places.take(self._key, is_next=is_next):
+            if (answer := await self._slot.take(waits=waits)) == "refused":
+                self._places.release(self._key, is_unused=True)
+            else:
+                self.state = answer
+
+    async def take_for(self, request: Request, *, waits: bool) -> None:
+        """As a request comes. Raises if it can neither work nor queue."""
+        if self.state == "spare":
+            self.release()
+        is_refusable = not (request.background or self._key.is_child)
+        has_place = await self._places.take(self._key, is_next=False)
+        answer = await self._slot.take(waits=waits and not is_refusable) if has_place else "refused"
+        self.state = "denied" if answer == "refused" else answer
+        if answer != "refused":
+            return
+        self._places.release(self._key, is_unused=True)
+        if has_place and is_refusable:
+            self._places.refusals += 1
+            raise CapacityError(self._places.refusal)
+        if not (self._key.is_child or isinstance(request, Resolve)):
+            await self._places.require_room_in_queue(self._key)
+
+    def release(self) -> None:
+        """The slot stays, for as long as the session's backend does."""
+        self.state = "none"
+        self._places.release(self._key)
+
+    def give_up_slot(self) -> None:
+        self._slot.give_up()
+
+    def offer_slot(self) -> None:
+        self._slot.offer()
+
+    def hear(self, news: SlotNeeded | SlotGranted) -> None:
+        self._is_slot_needed = isinstance(news, SlotNeeded)
+        if isinstance(news, SlotGranted):
+            self._slot.on_granted()
+            self.state = "held" if self.state == "coming" else self.state
+
+    def on_its_turn(self) -> None:
+        """The queue has come to this session."""
+        if self.state in ("none", "denied"):
+            self.state, self._is_next = "none", True
+
+    def on_pause(self, *, is_queued: bool) -> None:
+        if is_queued:
+            self._places.on_queued()
+        else:
+            self.state = "spare"
+
+    def on_ending(self) -> None:
+        self._is_slot_needed = self._is_next = False
+        if self.state == "held":
+            self.state = "spare"
+        else:
+            self.release()

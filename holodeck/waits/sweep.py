@@ -1,0 +1,118 @@
+"""Wakes the sessions that rows lead to: those left by the dead, those that are due, and the queue.
+
+Only a session with something open has a row, so the cost does not grow with the store.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from holodeck.messages.commands import Host, Wake
+from holodeck.messages.errors import HoloDeckError
+from holodeck.storage import rows
+from holodeck.store import Key, Row, Store
+from holodeck.waits.places import Places
+
+INTERVAL = 1.0
+_PAGE = 64
+
+log = logging.getLogger(__name__)
+
+
+class Sweep:
+    """Each public method is a chore of the clock."""
+
+    def __init__(self, store: Store, agent: str, host: Host) -> None:
+        self._store = store
+        self._agent = agent
+        self._host = host
+        self._unreadable: set[Key] = set()
+        self._last_line = ""
+
+    async def wake_stranded(self, stranded: set[Key]) -> float:
+        """Those whose actors in this process stopped with turns open."""
+        for key in list(stranded):
+            stranded.discard(key)
+            if not await self._wake(Wake(key)):
+                stranded.add(key)
+        return INTERVAL
+
+    async def wake_orphans(self) -> float:
+        """A live process's rows are passed over in one step, however many it has."""
+        presence, after = self._store.presence, ""
+        while first := await self._store.rows(self._agent, rows.OPEN_WORK, after=after, limit=1):
+            holder = _first_part(first[0][1])
+            if holder == presence.me or await presence.is_alive(holder):
+                after = _past(holder)
+                continue
+            found = await self._store.rows(self._agent, rows.OPEN_WORK, after=after, limit=_PAGE)
+            page = [(key, row) for key, row in found if _first_part(row) == holder]
+            after = (page[-1] if page else first[0])[1].order
+            await self._wake_all(page)
+        return INTERVAL
+
+    async def wake_due(self) -> float:
+        """Only the first of the rows that are not due is read."""
+        after, limit = "", 1
+        while found := await self._store.rows(self._agent, rows.DUE, after=after, limit=limit):
+            now = rows.sortable(time.time())
+            await self._wake_all(due := [(key, row) for key, row in found if row.order < now])
+            if len(due) < len(found):
+                return min(INTERVAL, float(_first_part(found[len(due)][1])) - time.time())
+            after, limit = due[-1][1].order, _PAGE
+        return INTERVAL
+
+    async def serve_queue(
+        self, places: Places, has_slot: Callable[[], bool], is_ours: Callable[[Key], bool]
+    ) -> float:
+        await places.store_releases()
+        places.has_queue = bool(await places.queued(limit=1))
+        tried: set[str] = set()
+        while places.has_queue and await places.has_room() and has_slot():
+            if not (found := await self._next_in_queue(places, tried, is_ours)):
+                break
+            key, row = found
+            tried.add(row.order)
+            await self._wake(Wake(key, (row.table, row.order), is_next=True))
+        return INTERVAL
+
+    async def _next_in_queue(
+        self, places: Places, tried: set[str], is_ours: Callable[[Key], bool]
+    ) -> tuple[Key, Row] | None:
+        """A child if there is one, and otherwise the owners take turns."""
+        for after, only_children in [("", True), (_past(self._last_line), False), ("", False)]:
+            while page := await places.queued(after, 1 if only_children and not after else _PAGE):
+                if only_children and not page[0][0].is_child:
+                    break
+                for key, row in page:
+                    if row.order not in tried and is_ours(key) and key.is_child >= only_children:
+                        self._last_line = self._last_line if key.is_child else _first_part(row)
+                        return key, row
+                after = page[-1][1].order
+        return None
+
+    async def _wake_all(self, found: Sequence[tuple[Key, Row]]) -> None:
+        await asyncio.gather(*(self._wake(Wake(key, (row.table, row.order))) for key, row in found))
+
+    async def _wake(self, wake: Wake) -> bool:
+        """Says no if it is worth trying again. One session's trouble holds up no other."""
+        try:
+            if wake.key not in self._unreadable:
+                await self._host.perform(wake)
+        except HoloDeckError as error:
+            if error.retriable:
+                log.debug("Session %r cannot go on yet: %s", wake.key.id, error)
+                return False
+            self._unreadable.add(wake.key)
+            log.error("Session %r cannot go on: %s", wake.key.id, error)
+        return True
+
+
+def _first_part(row: Row) -> str:
+    return row.order.partition("/")[0]
+
+
+def _past(first_part: str) -> str:
+    """Above every order that begins so, since "0" is the character after "/"."""
+    return f"{first_part}0"
