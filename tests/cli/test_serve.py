@@ -1,6 +1,7 @@
 """`holodeck serve` as a process: its checks, its log, its signals and its death."""
 
 import json
+import re
 import resource
 import signal
 import socket
@@ -209,3 +210,35 @@ async def test_only_serve_sends_a_schedules_missed_tick(write_agent, model):
         block_until(lambda: len(model.requests) == 2)
     assert model.requests[1].texts("user") == ["Sum up the year"]
     assert "digest at 0 0 1 1 *, UTC" in server.output
+
+
+NOISY = """
+    import logging, os, sys, warnings
+
+    KEY = os.environ["OPENAI_API_KEY"]
+    print("import", KEY)
+    log = logging.getLogger("shop")
+    log.addHandler(logging.StreamHandler())
+
+    def pay(card: str):
+        print("out", KEY, "\\x1b]0;title\\x07\\x1b[2J")
+        print("err", KEY[:5] + "\\x1b[0m" + KEY[5:], file=sys.stderr)
+        sys.stdout.buffer.write(f"bytes {KEY}\\n".encode())
+        log.error("log %s", KEY)
+        for letter in f"pieces {KEY}\\n":
+            print(letter, end="", flush=True)
+        raise ValueError(f"{card} was declined")
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--debug"]])
+def test_the_log_has_no_secret_escape_or_private_text_of_a_tools(write_agent, model, flags):
+    model.reply(Call("pay", {"card": "4111 1111"}))
+    with ServeProcess(write_agent(functions=NOISY), *flags) as server, Client(server.url) as api:
+        assert api.chat("Pay").status_code == 200
+    for way in ("import", "out", "err", "bytes", "log", "pieces"):
+        assert f"{way} [redacted]" in server.output
+    assert (KEY in server.output, "\x1b" in server.output) == (False, False)
+    assert re.search(r'tools.py", line 16, in pay\n(?s:.*)ValueError', server.output)
+    assert ("ValueError: 4111 1111 was declined" in server.output) == bool(flags)
+    assert ("4111" in server.output) == bool(flags)

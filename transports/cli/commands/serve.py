@@ -26,6 +26,7 @@ from transports.cli import collector
 from transports.cli.commands import flags
 from transports.cli.loading import Loader
 from transports.cli.reloading import Reloader
+from transports.cli.terminal.asides import prints_masked
 from transports.cli.terminal.console import err, out
 from transports.cli.terminal.progress import progress_display
 from transports.cli.terminal.reporting import reporting, show_warning
@@ -98,7 +99,11 @@ def serve(
         bool, Parameter(help="Log whole requests and responses, and show tracebacks.")
     ] = False,
 ) -> int:
-    with reporting(debug=debug, quiet=quiet), progress_display(quiet=quiet) as on_progress:
+    with (
+        reporting(debug=debug, quiet=quiet),
+        prints_masked(),
+        progress_display(quiet=quiet) as on_progress,
+    ):
         if stdio and (protocol or open_browser):
             raise ConfigError(
                 "--stdio opens no port, so it goes with neither --protocol nor --open."
@@ -249,7 +254,7 @@ class _SafeLine(logging.Formatter):
 
 def _start_log(*, verbose: bool, quiet: bool, debug: bool) -> None:
     """The request log has a plain handler, since styling a line costs more than a request."""
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(err.file)
     handler.setFormatter(_SafeLine())
     lines = request_log.logger
     lines.addHandler(handler)

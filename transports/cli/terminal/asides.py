@@ -1,18 +1,22 @@
-"""Catches what is logged or printed while tools run, which would otherwise garble the screen."""
+"""Catches what is logged or printed while tools run, which could garble a screen or leak a key."""
 
 import asyncio
 import io
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from rich.text import Text
 
 from transports.cli.terminal.console import err, out
 from transports.cli.terminal.reporting import presentable, reported_to
 from transports.cli.terminal.wording import cut
+
+Take = Callable[[str], None]
+
+_LONGEST_LINE = 1 << 16
 
 
 @contextmanager
@@ -30,35 +34,59 @@ def asides_to(show: Callable[[Text], None], *, quiet: bool) -> Iterator[None]:
         if not quiet and text.strip():
             deliver(Text(cut(presentable(text)).rstrip("\n"), "dim"))
 
-    out.file, err.file = sys.stdout, sys.stderr
-    stream = _lines_to(printed)
-    with reported_to(deliver), redirect_stdout(stream), redirect_stderr(stream):
+    with reported_to(deliver), _prints_to(printed, printed):
         yield
 
 
-@contextmanager
-def prints_aside() -> Iterator[None]:
+def prints_aside() -> AbstractContextManager[None]:
     """What tools print goes to standard error, and so stays out of a command's result."""
-    errors = sys.stderr
-    stream = _lines_to(lambda text: print(presentable(text), end="", file=errors, flush=True))
+    return _prints_to(_masking(sys.stderr), _masking(sys.stderr))
+
+
+def prints_masked() -> AbstractContextManager[None]:
+    """What tools print goes where they send it, without secrets and escape sequences."""
+    return _prints_to(_masking(sys.stdout), _masking(sys.stderr))
+
+
+def _masking(stream: TextIO) -> Take:
+    return lambda text: print(presentable(text), end="", file=stream, flush=True)
+
+
+@contextmanager
+def _prints_to(take_output: Take, take_errors: Take) -> Iterator[None]:
+    """Our own consoles keep the real streams."""
+    out.file, err.file = out.file, err.file
+    sinks = _Sink(take_output), _Sink(take_errors)
+    output, errors = (io.TextIOWrapper(s, "utf-8", "replace", write_through=True) for s in sinks)
     try:
-        with redirect_stdout(stream):
+        with redirect_stdout(output), redirect_stderr(errors):
             yield
     finally:
-        stream.flush()
-
-
-def _lines_to(take: Callable[[str], None]) -> io.TextIOWrapper:
-    return io.TextIOWrapper(_Sink(take), "utf-8", "replace", line_buffering=True)
+        for sink in sinks:
+            sink.pass_on()
+        out.file = err.file = None  # type: ignore[assignment]
 
 
 class _Sink(io.BytesIO):
-    def __init__(self, take: Callable[[str], None]) -> None:
+    """Waits for the end of a line, since a secret that is written in pieces would not be found."""
+
+    def __init__(self, take: Take) -> None:
         self._take = take
+        self._held = bytearray()
+        self._lock = threading.RLock()
 
     def write(self, data: Any) -> int:
-        self._take(bytes(data).decode(errors="replace"))
+        with self._lock:
+            self._held += data
+            if b"\n" in bytes(data) or len(self._held) > _LONGEST_LINE:
+                self.pass_on()
         return len(data)
+
+    def pass_on(self) -> None:
+        with self._lock:
+            held, self._held = self._held, bytearray()
+            if held:
+                self._take(held.decode(errors="replace"))
 
     def fileno(self) -> int:
         """A subprocess that is handed the stream writes to standard error."""

@@ -35,9 +35,10 @@ def hide_secrets_of(*agents: Agent) -> None:
 
 def presentable(text: str) -> str:
     """Without secrets and escape sequences."""
+    text = safe(text)  # First, since a colour may stand in the middle of a secret.
     for agent in _agents:
         text = redact(agent, text)
-    return safe(text)
+    return text
 
 
 def show_error(message: str) -> None:
