@@ -38,6 +38,8 @@ class Issuer:
         self.url = f"{url}/tenant"
         self.consents = self.rotates = self.registers = self.refreshes = True
         self.is_down = self.hides_metadata = False
+        self.metadata, self.callback = {}, {}
+        """Fields to put over those of its metadata, and of the query that it sends back."""
         self.method = "client_secret_basic"
         self.clients = {"robot": {"client_secret": SECRET, "scope": "read write"}}
         self.grants, self.issued = [], []
@@ -63,10 +65,13 @@ class Issuer:
                 "code_challenge_methods_supported": ["S256"],
             }
             | ({"registration_endpoint": f"{self.url}/clients"} if self.registers else {})
+            | self.metadata
         )
 
     async def _register(self, request):
         client = await request.json() | {"client_id": secrets.token_hex()}
+        if client.get("application_type") != "native":  # A web site has no loopback address.
+            return _error("invalid_redirect_uri")
         self.clients[client["client_id"]] = client
         return JSONResponse(client, 201)
 
@@ -82,7 +87,7 @@ class Issuer:
             answer = {"code": code}
         else:
             answer = {"error": "access_denied"}
-        query = urlencode(answer | {"state": asked["state"]})
+        query = urlencode(answer | {"state": asked["state"]} | self.callback)
         return RedirectResponse(f"{asked['redirect_uri']}?{query}", 302)
 
     async def _token(self, request):

@@ -86,8 +86,9 @@ async def test_a_login_outlasts_an_outage_and_a_new_one_needs_no_restart(issuer,
     async with opened(path) as toolbox:
 
         async def outcome():
-            await call(toolbox, "scopes")  # This one may meet the loss of the connection.
-            return (await call(toolbox, "scopes")).content
+            result = await call(toolbox, "scopes")
+            assert not result.outcome_unknown
+            return result.content
 
         issuer.access.clear()
         issuer.is_down = True
@@ -161,6 +162,36 @@ async def test_client_credentials_are_renewed_and_kept_secret(issuer, write_agen
         assert (await call(toolbox, "scopes")).content == "read write"
     assert (len(issuer.grants), logins(path)) == (2, [])
     assert not any(secret in caplog.text for secret in (SECRET, *issuer.issued))
+
+
+async def test_a_code_is_redeemed_only_from_our_issuer_and_with_pkce(issuer, write_agent):
+    path = write_agent(tools=[issuer.tool])
+    promise = {"authorization_response_iss_parameter_supported": True}
+    for metadata, callback, said in [
+        ({}, {"iss": f"{issuer.url}2"}, "came from another issuer"),
+        ({}, {"iss": f"{issuer.url}/", "code": "", "error": "x"}, "came from another issuer"),
+        (promise, {}, "lacks the `iss`"),
+        ({"code_challenge_methods_supported": ["plain"]}, {}, "does not offer PKCE"),
+        ({"code_challenge_methods_supported": None}, {}, "does not offer PKCE"),
+    ]:
+        issuer.metadata, issuer.callback = metadata, callback
+        with pytest.raises(BackendInitError, match=said):
+            await sign_in(path)
+    assert (issuer.grants, logins(path)) == ([], [])
+    issuer.metadata, issuer.callback = promise, {"iss": issuer.url}
+    assert len(await sign_in(path)) == 3
+
+
+async def test_an_openid_issuer_is_asked_for_a_refresh_token_at_its_own_address(
+    issuer, write_agent
+):
+    issuer.metadata = {
+        "scopes_supported": ["read", "admin", "offline_access"],
+        "authorization_endpoint": f"{issuer.url}/consent?p=signin",
+    }
+    await sign_in(write_agent(tools=[issuer.tool]))
+    [asked] = issuer.access.values()
+    assert (asked["scope"], asked["p"]) == ("read offline_access", "signin")
 
 
 async def test_a_secret_goes_only_to_its_issuer(issuer, write_agent):

@@ -23,6 +23,8 @@ from holodeck.tools.oauth.logins import Login
 
 REQUEST_TIMEOUT = 15
 _LONGEST_EXPLANATION = 300
+_OFFLINE = "offline_access"
+_PROMISE_OF_ISS = "authorization_response_iss_parameter_supported"
 
 
 class SignInError(BackendInitError):
@@ -133,8 +135,7 @@ class Grant(OAuthClientProvider):
 
     async def _perform_authorization(self) -> httpx.Request:
         self._require_metadata()
-        if self._oauth.scopes:  # The package has just put the server's wishes in their place.
-            self.context.client_metadata.scope = " ".join(self._oauth.scopes)
+        self._choose_scopes()
         client, offer = self.context.client_info, self.context.oauth_metadata
         if client and client.client_secret and not client.token_endpoint_auth_method:
             offered = (offer and offer.token_endpoint_auth_methods_supported) or []
@@ -143,6 +144,10 @@ class Grant(OAuthClientProvider):
                 "client_secret_post" if in_form else "client_secret_basic"
             )
         return await self._token_request()
+
+    def _choose_scopes(self) -> None:
+        if self._oauth.scopes:  # The package has just put the server's wishes in their place.
+            self.context.client_metadata.scope = " ".join(self._oauth.scopes)
 
     async def _token_request(self) -> httpx.Request:
         raise NotImplementedError
@@ -183,18 +188,21 @@ class ClientCredentials(Grant, ClientCredentialsOAuthProvider):
 
 
 class AuthorizationCode(Grant):
-    """A person signs in. `ask` sends them to an address, and gives the code that comes back."""
+    """A person signs in. `ask` sends them to an address, and gives the query that comes back."""
 
     def __init__(
-        self, config: McpTool, redirect_uri: str, ask: Callable[[str], Awaitable[str]]
+        self, config: McpTool, redirect_uri: str, ask: Callable[[str], Awaitable[dict[str, str]]]
     ) -> None:
         self._config = config
         self._own_issuer = self._oauth.issuer
+        self._promises_iss = False
         answer: list[tuple[str, str]] = []
 
         async def redirect(address: str) -> None:
             self._require_https(url := httpx.URL(address))
-            answer.append((await ask(address), url.params["state"]))
+            if address.count("?") > 1:  # The package overlooks that an endpoint may have a query.
+                url = httpx.URL(address := "&".join(address.rsplit("?", 1)))
+            answer.append((self._code_in(await ask(address)), url.params["state"]))
 
         async def callback() -> tuple[str, str]:
             return answer.pop()
@@ -209,15 +217,47 @@ class AuthorizationCode(Grant):
         super().__init__(str(config.url), wishes, _NoStorage(client), redirect, callback)
 
     async def _send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
-        if request.method == "POST" and not self.context.client_info and self._oauth.scopes:
-            # A client may ask only for the scopes that it registered with.
-            self.context.client_metadata.scope = " ".join(self._oauth.scopes)
+        if request.method == "POST" and not self.context.client_info:
+            self._choose_scopes()  # A client may ask only for those that it registered with.
             wishes = self.context.client_metadata.model_dump(mode="json", exclude_none=True)
-            request = httpx.Request("POST", request.url, json=wishes)
-        return await super()._send(client, request)
+            # An OpenID issuer takes a client for a web site, which may not redirect to loopback.
+            request = httpx.Request(
+                "POST", request.url, json=wishes | {"application_type": "native"}
+            )
+        response = await super()._send(client, request)
+        if request.method == "GET":
+            with suppress(ValueError, AttributeError, RecursionError):
+                # The package leaves this field out of the issuer's metadata.
+                self._promises_iss = response.json().get(_PROMISE_OF_ISS) is True
+        return response
+
+    def _choose_scopes(self) -> None:
+        super()._choose_scopes()
+        wishes, offer = self.context.client_metadata, self.context.oauth_metadata
+        # An OpenID issuer gives a refresh token only for this scope.
+        is_offered = offer and _OFFLINE in (offer.scopes_supported or ())
+        if is_offered and wishes.scope and not self._oauth.scopes:
+            wishes.scope = " ".join(dict.fromkeys([*wishes.scope.split(), _OFFLINE]))
 
     async def _token_request(self) -> httpx.Request:
+        offer = self.context.oauth_metadata
+        # Entra ID has PKCE and does not say so, and whoever registered a client has chosen it.
+        assumed = ["S256"] if self._oauth.client_id else []
+        if offer and "S256" not in (offer.code_challenge_methods_supported or assumed):
+            raise SignInError(f"{offer.issuer} does not offer PKCE with S256, which MCP requires")
         return await OAuthClientProvider._perform_authorization(self)
+
+    def _code_in(self, answer: dict[str, str]) -> str:
+        """RFC 9207: another issuer's code would go to ours, and its error text to the person."""
+        named, issuer = answer.get("iss"), self._expected_issuer()
+        if named is None and self._promises_iss:
+            raise SignInError(f"the answer lacks the `iss` that {issuer} says it sends")
+        if named is not None and not issuers_match(named, issuer):
+            raise SignInError(f"the answer came from another issuer, {named}, and not {issuer}")
+        if code := answer.get("code"):
+            return code
+        words = filter(None, map(answer.get, ("error", "error_description")))
+        raise SignInError(f"the sign-in was refused ({': '.join(words) or 'no reason given'})")
 
 
 class Refresh(Grant):

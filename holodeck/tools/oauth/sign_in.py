@@ -25,7 +25,7 @@ async def sign_in(config: McpTool, agent: Agent, visit: Callable[[str], None]) -
     with silenced():
         challenge = await _challenge(config)
         async with _Callback(visit).listening(port) as back:
-            login = await AuthorizationCode(config, back.uri, back.code_from).obtain(challenge)
+            login = await AuthorizationCode(config, back.uri, back.answer_from).obtain(challenge)
     async with (file := LoginFile(config, agent)).locked():
         file.write(login)
     return login
@@ -74,15 +74,11 @@ class _Callback:
         finally:
             await runner.cleanup()
 
-    async def code_from(self, address: str) -> str:
+    async def answer_from(self, address: str) -> dict[str, str]:
         self._state = httpx.URL(address).params["state"].encode()
         self._visit(address)
         with anyio.move_on_after(PATIENCE):
-            answer = await self._answer
-            if code := answer.get("code"):
-                return code
-            words = filter(None, map(answer.get, ("error", "error_description")))
-            raise SignInError(f"the sign-in was refused ({': '.join(words) or 'no reason given'})")
+            return await self._answer
         raise SignInError(f"nobody signed in within {PATIENCE} s")
 
     async def _receive(self, request: web.Request) -> web.Response:
