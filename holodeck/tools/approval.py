@@ -17,6 +17,7 @@ from holodeck.config.unknown_keys import hint
 from holodeck.config.unless import KEYWORDS_BY_TYPE
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import nests_too_deeply
+from holodeck.tools.leniency import folded
 from holodeck.tools.schemas import portable
 from holodeck.tools.tool import Tool
 
@@ -115,6 +116,8 @@ def _is_doubtful(validator: Any, keyword: str, wanted: Any, value: Any, failed: 
             return failed
         case "const" | "enum":
             options = wanted if keyword == "enum" else [wanted]
+            if failed and value in (folded(each) for each in options if isinstance(each, str)):
+                return True
             return failed and not any(
                 all(validator.is_type(each, kind) for each in (value, *options))
                 for kind in ("string", "number", "boolean")

@@ -1,4 +1,4 @@
-"""The HTTP client with which tools reach other servers, and the silence of its logs."""
+"""The HTTP client with which tools reach other servers, and what its failures mean."""
 
 import logging
 from collections.abc import Iterator
@@ -7,6 +7,11 @@ from contextvars import ContextVar
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx
+
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1)
+"""A request on a connection that the server is just closing would have an unknown outcome."""
+UNSENT = (httpx.ConnectError, httpx.ProxyError)
+"""The failures that come before a request has left."""
 
 _silenced = ContextVar("silenced", default=False)
 _LOGGERS = (
@@ -26,13 +31,30 @@ def new_client() -> httpx.AsyncClient:
         timeout=None,  # noqa: S113 (Each call has one deadline for all of it.)
         # One user's call must not carry a cookie from another's.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        # A request on a connection that the server is just closing would have an unknown outcome.
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=1),
+        limits=LIMITS,
     )
 
 
 def origin(url: httpx.URL) -> str:
     return f"{url.scheme}://{url.netloc.decode()}"
+
+
+async def read_into(data: bytearray, response: httpx.Response, limit: int) -> None:
+    """Read the body, but stop once it is past `limit` bytes."""
+    async for piece in response.aiter_bytes():
+        data += piece[: limit + 1 - len(data)]
+        if len(data) > limit:
+            return
+
+
+def began_nothing(status: int) -> bool:
+    """Whether a server that fails with this status has surely not acted on the request."""
+    return 400 <= status < 500 or status in (301, 307, 308, 501, 503)
+
+
+def cause_of(error: BaseException) -> str:
+    """A failed request's cause, as a clause. httpx has no words for a connection that was reset."""
+    return (str(error) or "the connection broke").rstrip(".")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The one shape of a tool, and the one way in which a backend runs it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import anyio
@@ -89,6 +90,20 @@ class Tool(Struct, frozen=True):
         raise OutcomeUnknownError(
             f"{self.name} timed out after {self.timeout:g} s. Its outcome is unknown."
         )
+
+
+@contextmanager
+def reading_an_answer() -> Iterator[None]:
+    """Once a server has answered, a fault of ours must not pass for a call that did nothing."""
+    try:
+        yield
+    except ToolError:
+        raise
+    except Exception as error:
+        raise OutcomeUnknownError(
+            f"The call was answered, but the answer cannot be read: {describe(error)}. "
+            "Its outcome is unknown."
+        ) from error
 
 
 def describe(error: BaseException) -> str:

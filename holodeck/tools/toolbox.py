@@ -3,11 +3,8 @@
 import asyncio
 import logging
 import re
-import traceback
-import unicodedata
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from importlib import import_module
@@ -36,7 +33,10 @@ from holodeck.tools.agent import agent_tool
 from holodeck.tools.approval import check_unless, rule_for
 from holodeck.tools.caller_headers import token_forms
 from holodeck.tools.function.imports import AgentCode
-from holodeck.tools.schemas import portable, unquoted
+from holodeck.tools.leniency import as_meant
+from holodeck.tools.logs import log_failure
+from holodeck.tools.names import CLAUDE_PREFIX, renamed_arguments, tool_names
+from holodeck.tools.schemas import portable
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
 
@@ -46,10 +46,6 @@ if TYPE_CHECKING:
     from holodeck.tools.prompt import PromptTools
 
 logger = logging.getLogger(__name__)
-
-CLAUDE_PREFIX = "mcp__holodeck_tools__"
-_LONGEST_NAME = 64 - len(CLAUDE_PREFIX)
-_LONGEST_LOGGED = 2000
 
 
 class Toolbox:
@@ -109,19 +105,18 @@ class Toolbox:
         known = dict(self._given)
         new = [(config, tool) for config, tool in found if (config.name, tool.name) not in known]
         uses = Counter([*(own for _, own in known), *(tool.name for _, tool in new)])
-        names = iter(_names(new, uses, [*self.tools, *self.withdrawn]))
+        names = iter(tool_names(_wishes(new, uses), [*self.tools, *self.withdrawn]))
         for config, tool in found:
             key = config.name, tool.name
             name = self._given[key] = known.get(key) or next(names)
             self.withdrawn.pop(name, None)
+            offered = _portable(replace(tool, approval=rule_for(config, tool)))
             self.tools[name] = replace(
-                tool,
+                offered,
                 name=name,
                 description=tool.description or name,
-                parameters=portable(tool.parameters),
-                invoke=self._guarded(name, tool),
+                invoke=self._guarded(name, offered.invoke),
                 needs_approval=config.approval is not None,
-                approval=rule_for(config, tool),
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=tool.rerun or config.recovery == "rerun",
                 is_retrieval=_is_retrieval(config),
@@ -193,19 +188,18 @@ class Toolbox:
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
-    def _guarded(self, name: str, tool: Tool) -> Invoke:
-        """The tool's `invoke`, lenient with quoted JSON.
-
-        Its failures hold no secret, and nothing that it gives holds the caller's token.
-        """
+    def _guarded(self, name: str, invoke: Invoke) -> Invoke:
+        """Its failures hold no secret, and nothing that it gives holds the caller's token."""
 
         async def guarded(arguments: dict[str, Any]) -> str | Output:
             try:
-                output = await tool.invoke(unquoted(arguments, tool.parameters, tool.parameters))
+                output = await invoke(arguments)
             except ToolError as error:
+                if error.__cause__:
+                    log_failure(logger, f"The tool {name}", error.__cause__, self._agent)
                 failure = type(error)(_redact(self._agent, str(error)))
             except Exception as error:
-                logger.warning("The tool %s failed.\n%s", name, _traceback(self._agent, error))
+                log_failure(logger, f"The tool {name}", error, self._agent)
                 failure = ToolError(_redact(self._agent, describe(error)))
             else:
                 if isinstance(output, str):
@@ -216,15 +210,30 @@ class Toolbox:
         return guarded
 
 
+def _portable(tool: Tool) -> Tool:
+    """The tool with a schema that every provider takes, and lenient with JSON in quotes.
+
+    Arguments that had to be renamed reach it under their real names.
+    """
+    schema = portable(tool.parameters)
+    if renamed := renamed_arguments(schema["properties"]):
+        schema = portable(tool.parameters, renamed)
+    real_names = {name: real for real, name in renamed.items()}
+
+    async def invoke(arguments: dict[str, Any]) -> str | Output:
+        given = as_meant(arguments, schema, schema)
+        # Otherwise one value could pass `approval.unless`, and the other reach the tool.
+        if twice := [real for real, name in renamed.items() if real in given and name in given]:
+            raise ToolError(f"Invalid arguments. Give {twice[0]} only as {renamed[twice[0]]}.")
+        return await tool.invoke({real_names.get(n, n): value for n, value in given.items()})
+
+    if rule := tool.approval:
+        rule = replace(rule, unless={renamed.get(n, n): each for n, each in rule.unless.items()})
+    return replace(tool, parameters=schema, invoke=invoke, approval=rule)
+
+
 def _redact(agent: Agent, text: str) -> str:
     return redact(agent, mask(text, token_forms()))
-
-
-def _traceback(agent: Agent, error: Exception) -> str:
-    """As text that is safe to log. With `exc_info`, a handler would print the secrets."""
-    parts = (_redact(agent, part)[:_LONGEST_LOGGED] for part in traceback.format_exception(error))
-    # The message may quote the model, which must not steer a terminal.
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "".join(parts).rstrip())
 
 
 async def _module(name: str) -> ModuleType:
@@ -272,30 +281,11 @@ def _reject_misspelt_bans(agent: Agent, tools: dict[str, Tool]) -> None:
             )
 
 
-def _names(
-    found: list[tuple[AnyTool, Tool]], uses: Counter[str], taken: Iterable[str]
-) -> list[str]:
-    """A name for each tool. A server's or an API's tool whose own is shared gets a prefix."""
-    wishes = [
+def _wishes(found: list[tuple[AnyTool, Tool]], uses: Counter[str]) -> list[str]:
+    """The name that each tool would have. A server's or an API's gets a prefix if it is shared."""
+    return [
         f"{config.name}_{tool.name}"
         if isinstance(config, McpTool | OpenApiTool) and uses[tool.name] > 1
         else tool.name
         for config, tool in found
     ]
-    names = dict.fromkeys(taken)
-    first = len(names)
-    for wish in wishes:
-        plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
-        name = stem = re.sub(r"[^\w-]+", "_", plain)
-        checksum = zlib.crc32(wish.encode(errors="replace"))
-        # The suffix depends on the name alone, so stored conversations outlast new tools.
-        while (
-            name in names
-            or (name != wish and name in wishes)
-            or not name.strip("_")
-            or len(name) > _LONGEST_NAME
-        ):
-            name = f"{stem[: _LONGEST_NAME - 7].strip('_') or 'tool'}_{checksum & 0xFFFFFF:06x}"
-            checksum += 1
-        names[name] = None
-    return list(names)[first:]

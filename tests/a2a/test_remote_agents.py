@@ -57,6 +57,15 @@ class Shipping(AgentExecutor):
         updater = TaskUpdater(event_queue, task.id, task.context_id)
         if text == "ship":
             return await updater.requires_input(updater.new_agent_message([types.Part(text="To?")]))
+        if text == "files":
+            table = types.Part(raw=b'{"a": 1}', media_type="application/json", filename="a.json")
+            await updater.add_artifact([table], "f")
+            return await updater.complete()
+        if text == "half":
+            await updater.add_artifact([types.Part(text="Parcel 7 is booked")], "a")
+            return await updater.failed()
+        if text == "stop":
+            return await updater.cancel()
         await updater.start_work(updater.new_agent_message([types.Part(text=text * 100)]))
         await updater.add_artifact([types.Part(text="Sent to ")], "a")
         await updater.add_artifact([types.Part(text=text)], "a", append=True)
@@ -196,6 +205,20 @@ async def test_each_failure_says_whether_the_agent_may_have_acted(
         assert words in result.content
         assert (result.is_error, result.outcome_unknown) == (True, is_unknown)
     await hold.dropped
+
+
+async def test_a_task_that_ends_early_tells_what_it_had_done(caller_of, serve, write_agent, model):
+    async with serving(official()) as (url, _), opened(caller_of(url)) as tools:
+        files, half, stop = [await call(tools, "far", message=m) for m in ("files", "half", "stop")]
+    assert files.content == '[a.json]\n{"a": 1}'
+    assert (half.outcome_unknown, stop.outcome_unknown) == (True, True)
+    assert half.content.endswith("Parcel 7 is booked")
+    model.reply(Call("refund", {"order": 1}))
+    model.reply(Refuse(400, "No good."))
+    async with opened(caller_of(serve(write_agent(functions=TOOLS)).url)) as tools:
+        result = await call(tools, "far", message="Refund")
+    assert result.outcome_unknown
+    assert "Calling refund" in result.content
 
 
 async def test_a_response_that_is_not_a2a_is_an_error_result(caller_of, monkeypatch):

@@ -4,7 +4,7 @@ import base64
 import io
 import re
 
-from tests.support.wire import ObjectionError, blocks_of
+from tests.support.wire import ObjectionError, blocks_of, schema_flaw
 
 SIGNED = {}
 """The thinking that each signature was given for."""
@@ -77,6 +77,14 @@ def _check_tools(tools):
             {"anyOf", "oneOf", "allOf"} & tool.get("input_schema", {}).keys(),
             "input_schema does not support oneOf, allOf, or anyOf at the top level",
         )
+        schema = tool.get("input_schema", {})
+        for name in schema.get("properties", ()):
+            _refuse(
+                not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII),
+                "Property keys should match pattern '^[a-zA-Z0-9_.-]{1,64}$'",
+            )
+        if flaw := schema_flaw(schema):
+            raise ObjectionError(f"input_schema: It must match JSON Schema draft 2020-12: {flaw}")
 
 
 def _check_calls(messages):

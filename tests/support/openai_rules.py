@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.wire import ObjectionError
+from tests.support.wire import ObjectionError, schema_flaw
 
 _NO_SAMPLING = re.compile(r"o[134]|gpt-[6-9]|gpt-5(-|$)|claude-(sonnet-5|opus-(4.[7-9]|5))")
 _EFFORTS = {
@@ -54,6 +54,18 @@ def check_functions(functions):
                 "tools",
                 "invalid_function_parameters",
             )
+        if flaw := schema_flaw(schema) or _array_without_items(schema):
+            message = f"Invalid schema for function '{function['name']}': {flaw}."
+            raise ObjectionError(message, "tools", "invalid_function_parameters")
+
+
+def _array_without_items(schema):
+    if not isinstance(schema, dict):
+        return None
+    if "array" in schema.get("type", "") and "items" not in schema:
+        return "array schema missing items"
+    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), schema.get("items")]
+    return next(filter(None, map(_array_without_items, inner)), None)
 
 
 def check_name(name):

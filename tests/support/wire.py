@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 PROMPT_TOKENS, COMPLETION_TOKENS = 11, 7
 """What every model call reports."""
@@ -29,6 +30,19 @@ class Wire:
         except ObjectionError as objection:
             return objection
         return None
+
+
+def schema_flaw(schema):
+    """Why it is not a JSON Schema of draft 2020-12, if it is not."""
+    return _flaw(json.dumps(schema))
+
+
+@cache
+def _flaw(text):
+    from jsonschema import Draft202012Validator
+
+    errors = Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(json.loads(text))
+    return next((f"{error.json_path}: {error.message}" for error in errors), None)
 
 
 def plain(tool_name):

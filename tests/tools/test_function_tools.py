@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -130,14 +131,44 @@ async def test_no_exception_of_a_tool_ends_the_turn(write_agent, kind, error):
     assert error.rpartition(".")[2] in result.content
 
 
-async def test_a_traceback_is_logged_without_secrets(write_agent, caplog):
-    async with opened(write_agent(functions="def f(text): raise OSError(text)")) as box:
+@pytest.mark.parametrize("level", [logging.WARNING, logging.DEBUG])
+async def test_an_exceptions_text_is_logged_only_to_debug_and_without_secrets(
+    write_agent, caplog, level
+):
+    caplog.set_level(level, "holodeck")
+    source = "def f(text): raise OSError(text) from KeyError('4111 1111')"
+    async with opened(write_agent(functions=source)) as box:
         await call(box, "f", unknown=1)
         assert caplog.text == ""
-        await call(box, "f", text=f"{KEY}\x1b[2J")
-    assert 'tools.py", line 1, in f\n' in caplog.text
-    assert "OSError: [redacted]?[2J" in caplog.text
-    assert KEY not in caplog.text
+        result = await call(box, "f", text=f"5500 0000 {KEY[:5]}\x1b[0m{KEY[5:]}\x1b[2J")
+    assert result.content.startswith("OSError: 5500 0000")
+    assert re.search(r'tools.py", line 1, in f\n(?s:.*)OSError', caplog.text)
+    for text in ("4111 1111", "OSError: 5500 0000 [redacted][2J"):
+        assert (text in caplog.text) == (level == logging.DEBUG)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize(
+    ("body", "content", "is_unknown"),
+    [
+        ("return Ticket()", "The tool ran, but its result, a Ticket, cannot be shown", False),
+        ("return [Ticket()] * 200", "The tool ran, but its result, a list, cannot", False),
+        ("yield 'Paid Ann'; raise KeyError('Bob')", 'having given: ["Paid Ann"]', True),
+        ("sys.exit(0)", "It may have succeeded", True),
+        ("raise asyncio.CancelledError", "Its outcome is unknown", True),
+    ],
+)
+async def test_work_that_was_done_is_no_plain_failure(write_agent, kind, body, content, is_unknown):
+    source = f"""
+        import asyncio, sys
+        class Ticket:
+            def __repr__(self): raise LookupError("Its session has closed")
+        {kind} f(): {body}
+    """
+    async with opened(write_agent(functions=source)) as box:
+        result = await call(box, "f")
+    assert content in result.content
+    assert (result.is_error, result.outcome_unknown) == (is_unknown, is_unknown)
 
 
 @pytest.mark.parametrize("loop", [asyncio, uvloop])
@@ -301,17 +332,58 @@ async def test_two_agents_each_import_their_own_neighbours(write_agent, tmp_path
     assert sys.meta_path == hooks
 
 
-async def test_tools_share_modules_with_the_program_that_embeds_them(
-    write_agent, tmp_path, monkeypatch
-):
-    (tmp_path / "host_state.py").write_text("seen = []")
+@pytest.fixture
+def host_folder(tmp_path, monkeypatch):
+    """The agent's folder is on the path of the program that embeds it."""
     monkeypatch.syspath_prepend(tmp_path)
-    state = import_module("host_state")
-    path = write_agent(functions="import host_state\ndef f(): host_state.seen.append(1)")
-    async with opened(path) as box:
-        await call(box, "f")
-    del sys.modules["host_state"]
-    assert state.seen == [1]
+    yield tmp_path
+    for name in list(sys.modules):
+        if name.partition(".")[0] in ("db", "shop", "tools", "rates"):
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize("is_host_first", [True, False])
+@pytest.mark.parametrize(
+    ("module", "file", "source", "is_package"),
+    [
+        ("db", "tools.py", "import db\ndef f(): return db.pool", False),
+        ("db", "db.py", "def f(): return pool", False),
+        ("db", "code/tools.py", "import db\ndef f(): return db.pool", False),
+        ("shop.db", "tools.py", "import shop.db\ndef f(): return shop.db.pool", False),
+        ("shop.db", "tools.py", "from shop import db\ndef f(): return db.pool", True),
+        ("shop.db", "shop/tools.py", "from . import db\ndef f(): return db.pool", True),
+        ("shop.db", "shop/tools.py", "import db\ndef f(): return db.pool", True),
+    ],
+)
+async def test_tools_and_the_host_have_one_module_in_either_order(
+    write_agent, host_folder, module, file, source, is_package, is_host_first
+):
+    files = {f"{module.replace('.', '/')}.py": "pool = None", file: source}
+    for name, text in (files | {"shop/__init__.py": ""} if is_package else files).items():
+        (host_folder / name).parent.mkdir(exist_ok=True)
+        (host_folder / name).write_text(text)
+    if is_host_first:
+        import_module(module)
+    path = write_agent(tools=[function(file=file)])
+    async with opened(path) as box, opened(path) as teammate:
+        import_module(module).pool = "open"
+        assert [(await call(each, "f")).content for each in (box, teammate)] == ["open"] * 2
+    assert sys.modules[module].__name__ == module
+
+
+async def test_an_edit_renews_shared_modules_and_leaves_the_hosts_pool(write_agent, host_folder):
+    (host_folder / "db.py").write_text("pool = None")
+    (host_folder / "rates.py").write_text("RATE = 1")
+    path = write_agent(functions="import db\nfrom rates import RATE\ndef f(): return db.pool, RATE")
+    (other := host_folder / "other").mkdir()
+    for name in ("agent.yaml", "tools.py", "db.py", "rates.py"):
+        (other / name).write_text((host_folder / name).read_text())
+    async with opened(path) as before:
+        import_module("db").pool = "open"
+        (host_folder / "rates.py").write_text("RATE = 22")
+        async with opened(path) as after, opened(other) as stranger:
+            results = [(await call(box, "f")).content for box in (before, after, stranger)]
+    assert results == ['["open",1]', '["open",22]', "[null,1]"]
 
 
 @pytest.mark.parametrize(

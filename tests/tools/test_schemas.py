@@ -3,7 +3,8 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from holodeck.tools.schemas import portable, unquoted
+from holodeck.tools.leniency import as_meant
+from holodeck.tools.schemas import portable
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 LIST = {"type": "array", "items": NUMBER}
@@ -66,8 +67,13 @@ def test_a_combined_schema_becomes_one_object_that_takes_what_it_took(schema, re
         *[(LIST, each, each) for each in ("red", "[NaN]", "[" * 101 + "]" * 101)],
         ({"$ref": "#/properties/it"}, "1", "1"),
         ({"$ref": "#/nothing"}, "1", "1"),
+        ({"enum": ["m²", 2]}, "m2", "m²"),
+        ({"enum": ["m²", "m2"]}, "m2", "m2"),
+        ({"enum": ["m²", "m₂"]}, "m2", "m2"),
+        ({"properties": {"a\u200cb": NUMBER}}, {"ab": "1"}, {"a\u200cb": 1}),
+        ({"properties": {"m²": NUMBER}}, {"m2": 1, "m²": 2}, {"m2": 1, "m²": 2}),
     ],
 )
-def test_json_in_quotes_is_decoded_only_where_no_text_belongs(schema, given, meant):
+def test_arguments_are_changed_only_where_the_schema_shows_what_was_meant(schema, given, meant):
     root = {"properties": {"it": schema}, "$defs": {"List": LIST}}
-    assert unquoted({"it": given}, root, root) == {"it": meant}
+    assert as_meant({"it": given}, root, root) == {"it": meant}

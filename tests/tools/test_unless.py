@@ -52,6 +52,7 @@ def with_approval(write_agent):
         ("{additionalProperties: {maximum: 50}}", [{"a": 5}], [{"a": "5000"}, 5000]),
         ("{not: {required: [force]}}", [], [{}, {"force": True}]),
         ("{pattern: '^EUR$'}", ["EUR"], ["EUR\n", ["USD"], 1]),
+        ("{not: {enum: [m²]}}", ["m3"], ["m²", "m2"]),
         ("{format: email}", ["a@example.com"], ["a", 1]),
         ("{const: false}", [False], [0, "false", None]),
         ("{multipleOf: 0.5}", [1.5], [10**400 + 1]),

@@ -12,7 +12,10 @@ from mcp.server import Server
 
 from holodeck.backends.claude.calls import Calls, Request
 from holodeck.backends.claude.permissions import PREFIX, SERVER, Permissions, is_rounded
+from holodeck.messages.errors import InvalidRequestError
 from holodeck.messages.values import ClientTool
+from holodeck.tools.names import is_argument_name
+from holodeck.tools.schemas import portable
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool
 
 _A_DAY = 86_400
@@ -49,6 +52,8 @@ def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
 
 
 def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSdkServerConfig:
+    for tool in permissions.client_tools.values():
+        _check_argument_names(tool)
     # The SDK's `create_sdk_mcp_server` does not tell a tool which call it is serving.
     server: Server[Any, Any] = Server(SERVER)
 
@@ -71,11 +76,21 @@ def tool_server(permissions: Permissions, current: Callable[[], Calls]) -> McpSd
     return McpSdkServerConfig(type="sdk", name=SERVER, instance=server)
 
 
+def _check_argument_names(tool: ClientTool) -> None:
+    """The CLI would drop the tool in silence. Its calls go to the client, so we cannot rename."""
+    for name in portable(tool.parameters)["properties"]:
+        if not is_argument_name(name):
+            raise InvalidRequestError(
+                f"Claude cannot be offered the client's tool {tool.name}, for its argument "
+                f"{name!r}. Name it with up to 64 ASCII letters, digits, `_`, `.` and `-`."
+            )
+
+
 def _listed(tool: Tool | ClientTool) -> types.Tool:
     return types.Tool(
         name=tool.name,
         description=tool.description,
-        inputSchema={"type": "object", "properties": {}} | tool.parameters,
+        inputSchema=tool.parameters if isinstance(tool, Tool) else portable(tool.parameters),
         # With this hint the CLI runs a reply's calls side by side, as the other backend does.
         annotations=types.ToolAnnotations(readOnlyHint=True),
         _meta={"anthropic/maxResultSizeChars": 2 * MAX_RESULT_CHARACTERS},

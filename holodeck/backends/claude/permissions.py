@@ -12,6 +12,7 @@ from holodeck.config.private_files import SECRET_NAMES, TEST_ATTACHMENTS, Privat
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import ClientTool, Need
 from holodeck.tools.approval import is_waived
+from holodeck.tools.names import is_argument_name
 from holodeck.tools.tool import Tool
 
 SERVER = "holodeck_tools"
@@ -221,6 +222,8 @@ def _literal(path: str) -> str:
 def _answer_tools(schema: dict[str, Any] | None) -> dict[str, ClientTool]:
     """The tool for a `response_format` reply, if the service takes the schema as a tool's."""
     if not schema or schema.get("type") != "object" or {"anyOf", "oneOf", "allOf"} & schema.keys():
+        return {}
+    if not all(map(is_argument_name, schema.get("properties", ()))):
         return {}
     description = "Gives your final answer. Call it once, alone, after all other tools."
     return {PREFIX + ANSWER_TOOL: ClientTool(ANSWER_TOOL, description, schema)}

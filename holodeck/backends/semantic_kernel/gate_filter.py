@@ -18,7 +18,7 @@ from holodeck.config import Agent, redact
 from holodeck.messages.exchange import NOBODY_TO_ASK
 from holodeck.messages.values import Need, ToolCall, ToolResult
 from holodeck.tools.function.results import as_text
-from holodeck.tools.tool import Tool, ToolError, describe
+from holodeck.tools.tool import OutcomeUnknownError, Tool, ToolError, describe
 
 Next = Callable[[AutoFunctionInvocationContext], Awaitable[None]]
 
@@ -114,6 +114,8 @@ class GateFilter:
             return own
 
         async def outcome(_: dict[str, Any]) -> str:
+            if failure and own and not own.is_error:
+                raise OutcomeUnknownError(f"The tool ran, and then a filter failed: {failure}")
             if failure:
                 raise ToolError(failure)
             return _as_text(value)

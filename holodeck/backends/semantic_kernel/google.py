@@ -93,7 +93,7 @@ class _GeminiReply(Reply):
             if part.thought_signature and not (self.calls and self.signature):
                 self.signature = part.thought_signature
             if call := part.function_call:
-                name = re.sub(r"^_(?=[\d-])", "", call.name or "")
+                name = re.sub(r"^_(?=_*[\d-])", "", call.name or "")
                 self.calls.append(RawCall(call.id or "", name, json.dumps(call.args)))
             elif part.text:
                 yield Reasoning(storable(part.text)) if part.thought else storable(part.text)
@@ -213,5 +213,5 @@ def _declaration(tool: OfferedTool) -> dict[str, Any]:
 
 
 def _wire_name(name: str) -> str:
-    """Gemini wants a name to start with a letter or an underscore."""
-    return re.sub(r"^(?=[\d-])", "_", name)
+    """Gemini wants a name to start with a letter or an underscore. `2fa` and `_2fa` stay apart."""
+    return re.sub(r"^(?=_*[\d-])", "_", name)

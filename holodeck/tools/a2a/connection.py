@@ -8,7 +8,7 @@ import httpx
 from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig, ClientFactory
 from a2a.types import AgentCard
 
-from holodeck.tools.http_client import new_client
+from holodeck.tools.http_client import UNSENT, cause_of, new_client
 from holodeck.tools.tool import ToolError
 
 MAX_RESPONSE_BYTES = 32 << 20
@@ -63,7 +63,7 @@ def status_of(error: BaseException) -> int | None:
 
 
 def is_unsent(error: BaseException) -> bool:
-    return isinstance(error.__cause__, httpx.ConnectError)
+    return isinstance(error.__cause__, UNSENT)
 
 
 def is_outage(error: BaseException) -> bool:
@@ -78,9 +78,7 @@ def reason(error: BaseException) -> str:
         with suppress(ValueError, KeyError, TypeError):
             return f"{status}: {str(cause.response.json()['detail'])[:500].rstrip('.')}"
         return status
-    if isinstance(cause, httpx.TransportError):
-        return (str(cause) or "the connection broke").rstrip(".")
-    return str(error).rstrip(".")
+    return cause_of(cause if isinstance(cause, httpx.TransportError) else error)
 
 
 class _Bounded(httpx.AsyncByteStream):

@@ -1,5 +1,6 @@
 """One call of a remote agent: the message is sent once, and its task followed until it rests."""
 
+from collections import deque
 from contextlib import aclosing, suppress
 
 import anyio
@@ -15,16 +16,17 @@ from a2a.types import (
     Task,
     TaskState,
 )
-from a2a.utils.errors import A2AError, InternalError
+from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
 from holodeck.tools.a2a import outcomes
 from holodeck.tools.a2a.connection import Connection, is_outage, is_unsent, reason, status_of
-from holodeck.tools.http_client import silenced
+from holodeck.tools.http_client import began_nothing, silenced
 from holodeck.tools.progress import Report
-from holodeck.tools.tool import OutcomeUnknownError, Output, ToolError
+from holodeck.tools.tool import OutcomeUnknownError, Output, ToolError, reading_an_answer
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 2.0
 CANCEL_SECONDS = 2.0
+_MOST_NOTES = 10
 _UNDER_WAY = {
     TaskState.TASK_STATE_UNSPECIFIED,
     TaskState.TASK_STATE_SUBMITTED,
@@ -40,6 +42,8 @@ class Delegation:
         self._report = report
         self._task = Task()
         self._is_sent = False
+        self._notes: deque[str] = deque(maxlen=_MOST_NOTES)
+        """What the agent last said of its work, while it was under way."""
 
     async def run(self, text: str, message_id: str, context_id: str, task_id: str) -> Output:
         message = Message(
@@ -60,7 +64,8 @@ class Delegation:
             raise self._failure(f"it timed out after {self._timeout:g} s") from None
         except Exception as error:  # The SDK lets through whatever its parsers raise.
             raise self._failure(reason(error)) from None
-        return await outcomes.result(self._task, was_sent=self._is_sent)
+        with reading_an_answer():
+            return await outcomes.result(self._task, self._notes, was_sent=self._is_sent)
 
     async def _deliver(self, client: Client, message: Message, task_id: str) -> None:
         if task_id:
@@ -99,6 +104,7 @@ class Delegation:
                 task.status.CopyFrom(update.status_update.status)
                 task.metadata.MergeFrom(update.status_update.metadata)
                 if self._is_under_way and (note := outcomes.words(task.status.message)):
+                    self._notes.append(note)
                     await self._report(0, None, note)
             case "artifact_update":
                 piece = update.artifact_update.artifact
@@ -141,6 +147,7 @@ class Delegation:
 def _is_refusal(error: A2AError) -> bool:
     """Whether the agent surely began nothing."""
     if status := status_of(error):
-        return status < 500 or status == 503
+        return began_nothing(status)
     is_the_agents_word = type(error).__module__ == A2AError.__module__
-    return is_unsent(error) or (is_the_agents_word and not isinstance(error, InternalError))
+    follows_work = isinstance(error, InternalError | InvalidAgentResponseError)
+    return is_unsent(error) or (is_the_agents_word and not follows_work)

@@ -3,11 +3,12 @@
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, MappingView
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic_core import to_json
 
-from holodeck.tools.tool import MAX_RESULT_CHARACTERS
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS, OutcomeUnknownError, describe
 
 # The `str` of an array or a table leaves out its middle. numpy, polars and Arrow have one of these.
 _EXPORTS = ("_asdict", "tolist", "to_dicts", "to_pylist", "to_list")
@@ -28,7 +29,10 @@ def is_small(result: Any) -> bool:
 
 
 def as_text(result: Any) -> str:
-    """Text as it is, and any other value as JSON."""
+    """Text as it is, and any other value as JSON.
+
+    The function has done its work, so a value that cannot be shown is not its failure.
+    """
     if isinstance(result, str):
         return result
     if isinstance(result, bytes | bytearray):
@@ -37,12 +41,36 @@ def as_text(result: Any) -> str:
         except UnicodeDecodeError:
             return _binary(result)
     if isinstance(result, Iterator):
-        # An endless generator must end: more items than this would be cut in any case.
-        result = list(itertools.islice(result, MAX_RESULT_CHARACTERS))
+        result = _collected(result)
     try:
-        return to_json(result, fallback=_jsonable).decode()
-    except ValueError:
-        return repr(result)
+        try:
+            return to_json(result, fallback=_jsonable).decode()
+        except ValueError:
+            return repr(result)
+    except Exception as error:
+        kind, cause = type(result).__name__, type(error).__name__
+        return f"[The tool ran, but its result, a {kind}, cannot be shown: {cause}]"
+
+
+def _collected(items: Iterator[Any]) -> list[Any]:
+    with gathering() as found:
+        # An endless generator must end: more items than this would be cut in any case.
+        found.extend(itertools.islice(items, MAX_RESULT_CHARACTERS))
+    return found
+
+
+@contextmanager
+def gathering() -> Iterator[list[Any]]:
+    """A list for a generator's items. If it fails midway, they tell what it had done by then."""
+    found: list[Any] = []
+    try:
+        yield found
+    except Exception as error:
+        if not found:
+            raise
+        raise OutcomeUnknownError(
+            f"{describe(error)}\nThe tool failed midway, having given: {as_text(found)}"
+        ) from error
 
 
 def _jsonable(value: Any) -> Any:

@@ -14,10 +14,16 @@ from holodeck.messages.errors import ConfigError
 from holodeck.tools.approval import check_unless
 from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.function.imports import AgentCode
-from holodeck.tools.function.results import as_text, is_small
+from holodeck.tools.function.results import as_text, gathering, is_small
 from holodeck.tools.function.signature import Signature
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool, ToolError, describe
+from holodeck.tools.tool import (
+    MAX_RESULT_CHARACTERS,
+    OutcomeUnknownError,
+    Tool,
+    ToolError,
+    describe,
+)
 
 _in_tool = ContextVar("in_tool", default=False)
 
@@ -93,11 +99,11 @@ def _run(call: Callable[[], Any]) -> Any:
 
 
 async def _collected(items: AsyncIterator[Any]) -> list[Any]:
-    found = []
-    async for item in items:
-        found.append(item)
-        if len(found) >= MAX_RESULT_CHARACTERS:
-            break
+    with gathering() as found:
+        async for item in items:
+            found.append(item)
+            if len(found) >= MAX_RESULT_CHARACTERS:
+                break
     return found
 
 
@@ -111,7 +117,9 @@ def _contained() -> Iterator[None]:
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise ToolError("CancelledError: something that the tool awaited was cancelled.") from None
+        raise OutcomeUnknownError(
+            "CancelledError: something that the tool awaited was cancelled. Its outcome is unknown."
+        ) from None
     except (Exception, KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
@@ -165,4 +173,6 @@ async def _without_exit(coro: Coroutine[Any, Any, Any]) -> Any:
 
 
 def _tried_to_exit(error: SystemExit) -> ToolError:
-    return ToolError(f"The tool tried to exit: SystemExit({error.code!r})")
+    text = f"The tool tried to exit: SystemExit({error.code!r})"
+    # A script's `main` ends with 0 when it has done its work.
+    return ToolError(text) if error.code else OutcomeUnknownError(f"{text}. It may have succeeded.")

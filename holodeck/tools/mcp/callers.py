@@ -2,24 +2,20 @@
 
 import asyncio
 import contextvars
-from functools import partial
 from typing import Any
 
 import anyio
-from mcp import types
 from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
 from holodeck.tools.caller_headers import for_caller, without_caller
-from holodeck.tools.mcp.connection import Connection, NotDeliveredError
-from holodeck.tools.mcp.results import output_of
-from holodeck.tools.mcp.server import McpServer, hold_open
-from holodeck.tools.mcp.transport import LastWords
+from holodeck.tools.mcp.connection import Connection
+from holodeck.tools.mcp.server import McpServer
 from holodeck.tools.progress import progress_reporter
 from holodeck.tools.scope import tool_context
-from holodeck.tools.tool import OutcomeUnknownError, Output, Tool, ToolError
+from holodeck.tools.tool import Tool, ToolError
 
 MAX_CONNECTIONS = 100
 IDLE_SECONDS = 60.0
@@ -32,14 +28,14 @@ class _CallerConnection:
     """One caller's connection. It is made once: after a loss, their next call makes another."""
 
     def __init__(self, config: McpTool, agent: Agent) -> None:
-        self.connection = Connection(config.name, config.request_timeout)
+        self.connection = Connection(config, agent)
         self._name = config.name
         self._agent = agent
         self._calls = 0
         self._timer: asyncio.TimerHandle | None = None
         self._greeted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._scope = anyio.CancelScope()
-        self.task = asyncio.create_task(self._live(config, agent), context=contextvars.Context())
+        self.task = asyncio.create_task(self._live(), context=contextvars.Context())
         """Ends with the reason why the connection did."""
 
     @property
@@ -50,7 +46,7 @@ class _CallerConnection:
     def is_lost(self) -> bool:
         return self.connection.lost.done()
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         self._calls += 1
         if self._timer:
             self._timer.cancel()
@@ -58,13 +54,11 @@ class _CallerConnection:
             either: list[asyncio.Future[Any]] = [self._greeted, self.task]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if self.is_lost:
-                raise ToolError(f"The call was not sent. {await self._ending()}")
+                raise ToolError(
+                    f"The call was not sent. This caller's connection to the MCP server "
+                    f"{self._name} failed: {await asyncio.shield(self.task)}."
+                )
             return await self.connection.call(tool, arguments, progress_reporter(self._agent))
-        except OutcomeUnknownError:
-            if not self.is_lost:
-                raise
-            ending = await self._ending()
-            raise OutcomeUnknownError(f"{ending} The call's outcome is unknown.") from None
         finally:
             self._calls -= 1
             if self.is_idle and not self.is_lost:
@@ -75,17 +69,13 @@ class _CallerConnection:
         if not self._greeted.done():
             self._scope.cancel()
 
-    async def _ending(self) -> str:
-        reason = await asyncio.shield(self.task)
-        return f"This caller's connection to the MCP server {self._name} failed: {reason}."
-
-    async def _live(self, config: McpTool, agent: Agent) -> str:
+    async def _live(self) -> str:
         def greeted(_: object) -> None:
             self._greeted.set_result(None)
 
         try:
             with self._scope:
-                return await hold_open(self.connection, config, agent, LastWords(), greeted)
+                return await self.connection.hold_open(greeted)
             return "it was closed"
         finally:
             if self._timer:
@@ -103,7 +93,7 @@ class PerCallerServer:
     def __init__(self, config: McpTool, agent: Agent) -> None:
         self._config = config
         self._agent = agent
-        self._lister = McpServer(replace(config, headers=without_caller(config)), agent)
+        self._lister = McpServer(replace(config, headers=without_caller(config)), agent, self._call)
         self._latest: dict[_Identity, _CallerConnection] = {}
         """In the order of their last use."""
         self._open: set[_CallerConnection] = set()
@@ -126,7 +116,7 @@ class PerCallerServer:
                 "out. If it needs them to list its tools, give `startup_headers`."
             ) from None
         await self._lister.close()
-        return [replace(tool, invoke=partial(self._invoke, tool.name)) for tool in listed]
+        return listed
 
     async def close(self) -> None:
         self._closed = True
@@ -134,17 +124,8 @@ class PerCallerServer:
             each.close()
         await asyncio.gather(self._lister.close(), *(each.task for each in self._open))
 
-    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> Output:
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         headers = for_caller(self._config.headers)
-        try:
-            result = await self._call(headers, tool, arguments)
-        except NotDeliveredError:
-            result = await self._call(headers, tool, arguments)
-        return await output_of(result)
-
-    async def _call(
-        self, headers: dict[str, str], tool: str, arguments: dict[str, Any]
-    ) -> types.CallToolResult:
         connection = await self._connection((tool_context().owner, *headers.values()), headers)
         try:
             return await connection.call(tool, arguments)

@@ -1,60 +1,91 @@
-"""Turns what an MCP tool returns into the text and the images that a model gets."""
+"""Turns what an MCP tool returns into the text and the images that a model gets.
+
+The server has acted by now, so a result is read as far as it goes, and never refused for its form.
+"""
 
 import base64
 import json
+from contextlib import suppress
 from typing import Any
 
-from mcp import types
+from jsonschema import Draft202012Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
 
-from holodeck.attachments import fit_image
-from holodeck.messages.errors import InvalidFileError, TooLargeError
-from holodeck.messages.values import Attachment
-from holodeck.tools.tool import MAX_RESULT_CHARACTERS, MAX_RESULT_IMAGES, Output, ToolError
+from holodeck.tools.content import Files
+from holodeck.tools.schemas import Schema, items, mapping
+from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Output, ToolError
+
+_FIELDS = ("content", "structuredContent", "isError", "_meta", "resultType")
+_LONGEST_FLAW = 300
 
 
-async def output_of(result: types.CallToolResult) -> Output:
-    """The result for the model. One that the server marks as an error is raised as `ToolError`."""
-    parts: list[str] = []
-    images: list[Attachment] = []
-    for block in result.content:
-        if (encoded := _image_data(block)) is None or result.isError:
-            parts.append(_as_text(block))
-        elif len(images) == MAX_RESULT_IMAGES:
-            parts.append(f"[image, not shown: a result has at most {MAX_RESULT_IMAGES}]")
-        else:
-            name = f"image {len(images) + 1}"
-            try:
-                images.append(await fit_image(name, base64.b64decode(encoded)))
-                parts.append(f"[{name}]")
-            except (InvalidFileError, TooLargeError) as error:
-                parts.append(f"[image, not shown: it{str(error).removeprefix(name).rstrip('.')}]")
-            except ValueError:
-                parts.append("[image, not shown: it is not in base64]")
+async def output_of(result: dict[str, Any], promised: Schema | None) -> Output:
+    """The result for the model. One that the server marks as an error is raised as `ToolError`.
+
+    `promised` is the tool's `outputSchema`.
+    """
+    content, structured = result.get("content"), result.get("structuredContent")
+    blocks = items(content) or ([content] if content else [])
+    is_error = result.get("isError") in (True, "true")
+    files = Files(takes_images=not is_error)
+    parts = [await _shown(block, files) for block in blocks]
+    if structured is None and not blocks:
+        # The first servers answered with `toolResult`, and some with the value alone.
+        structured = {k: v for k, v in result.items() if k not in _FIELDS} or None
     is_full = sum(map(len, parts)) > MAX_RESULT_CHARACTERS
-    if result.structuredContent is not None and not is_full and not _repeats_content(result):
-        parts.append(json.dumps(result.structuredContent, ensure_ascii=False))
+    if structured is not None and not is_full and not _repeats(structured, blocks):
+        parts.append(json.dumps(structured, ensure_ascii=False))
     text = "\n".join(parts)
-    if result.isError:
+    if is_error:
         raise ToolError(text or "The tool failed, and gave no reason.")
-    return Output(text or "The tool succeeded, and returned nothing.", tuple(images))
+    text = text or "The tool succeeded, and returned nothing."
+    if promised and (flaw := _flaw(structured, promised)):
+        text += f"\n[The call succeeded, but its result is not in the form promised: {flaw}]"
+    return Output(text, tuple(files.images))
 
 
-def _image_data(block: types.ContentBlock) -> str | None:
+async def _shown(block: Any, files: Files) -> str:
     match block:
-        case types.ImageContent():
-            return block.data
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as binary):
-            return binary.blob if (binary.mimeType or "").startswith("image/") else None
+        case str(text) | {"text": str(text)}:
+            return text
+        case {"type": "resource_link", "uri": uri}:
+            about = block.get("description") or ""
+            return f"[link to {block.get('name') or 'a resource'}: {uri}] {about}".strip()
+        case {"resource": {"text": str(text)} as resource}:
+            return f"[{resource.get('uri', 'a resource')}]\n{text}"
+        case {"resource": {"blob": str(encoded)} as file} | ({"data": str(encoded)} as file):
+            content_type = str(file.get("mimeType") or ("image/*" if _is_image(block) else ""))
+            name = str(file.get("uri") or content_type or "a file")
+            try:
+                data = base64.b64decode(encoded.rpartition("base64,")[2] + "==", altchars="-_")
+            except ValueError:
+                return f"[{name}, not shown: it is not in base64]"
+            return await files.shown(name, content_type, data)
+    return json.dumps(block, ensure_ascii=False)
+
+
+def _is_image(block: Any) -> bool:
+    return mapping(block).get("type") == "image"
+
+
+def _flaw(structured: Any, promised: Schema) -> str | None:
+    if structured is None:
+        return "it has no structured content"
+    with suppress(Exception):  # The schema itself may be broken, which says nothing of the result.
+        # With a registry of its own, a validator fetches no `$ref` from the network.
+        validator = validator_for(promised, Draft202012Validator)(promised, registry=Registry())
+        for error in validator.iter_errors(structured):
+            return f"at {error.json_path}, {error.message}"[:_LONGEST_FLAW]
     return None
 
 
-def _repeats_content(result: types.CallToolResult) -> bool:
+def _repeats(structured: Any, blocks: list[Any]) -> bool:
     """Most servers send one value in both forms, often wrapped as `{"result": value}`."""
-    if not result.content:
+    if not blocks:
         return False
-    structured = result.structuredContent or {}
-    wrapped = [*structured.values()] if len(structured) == 1 else []
-    forms = [_forms(block) for block in result.content]
+    wrapped = [*structured.values()] if len(mapping(structured)) == 1 else []
+    forms = [_forms(block) for block in blocks]
     for value in (structured, *wrapped):
         if any(value in each for each in forms):
             return True
@@ -64,31 +95,11 @@ def _repeats_content(result: types.CallToolResult) -> bool:
     return False
 
 
-def _forms(block: types.ContentBlock) -> list[Any]:
+def _forms(block: Any) -> list[Any]:
     """Each value that a server may have meant by the block."""
-    whole = block.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if not isinstance(block, types.TextContent):
-        return [whole]
+    if not isinstance(text := mapping(block).get("text"), str):
+        return [block]
     try:
-        return [whole, block.text, json.loads(block.text)]
+        return [block, text, json.loads(text)]
     except (ValueError, RecursionError):
-        return [whole, block.text]
-
-
-def _as_text(block: types.ContentBlock) -> str:
-    match block:
-        case types.TextContent():
-            return block.text
-        case types.ResourceLink():
-            return f"[link to {block.name}: {block.uri}] {block.description or ''}".strip()
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"[{resource.uri}]\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as binary):
-            return _not_shown(str(binary.uri), binary.blob)
-        case types.ImageContent() | types.AudioContent():
-            return _not_shown(block.mimeType, block.data)
-    return f"[{block.type} content, not shown]"
-
-
-def _not_shown(label: str, encoded: str) -> str:
-    return f"[{label}, {len(encoded.rstrip('=')) * 3 // 4:,} bytes, not shown]"
+        return [block, text]

@@ -7,40 +7,38 @@ that the server may have begun is never sent again.
 import asyncio
 import contextvars
 import logging
-import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 import anyio
-import httpx
-from mcp import types
 
-from holodeck.config import Agent, redact
+from holodeck.config import Agent
 from holodeck.config.programs import server_command
 from holodeck.config.schema import McpTool
 from holodeck.messages.errors import BackendInitError
-from holodeck.tools.mcp.connection import Connection, NotDeliveredError
+from holodeck.tools.logs import loggable
+from holodeck.tools.mcp.connection import Connection, ListedTool, NotDeliveredError, cause
 from holodeck.tools.mcp.results import output_of
-from holodeck.tools.mcp.transport import LastWords, connect
 from holodeck.tools.progress import progress_reporter
-from holodeck.tools.tool import Output, Tool, ToolError
+from holodeck.tools.tool import Output, Tool, ToolError, reading_an_answer
 
 logger = logging.getLogger(__name__)
 
 MAX_INSTRUCTION_CHARACTERS = 10_000
-_START_TIMEOUT = 60
+_MOST_LAST_WORDS = 1000
 _RELIST_TIMEOUT = 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_GRACE = 2.5
-"""Seconds in which a server may end by itself, and then on SIGTERM, before it is killed."""
+
+Call = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
 
 
 class McpServer:
     """A server that is kept running. It starts as it is made, and `close` must be awaited."""
 
-    def __init__(self, config: McpTool, agent: Agent) -> None:
+    def __init__(self, config: McpTool, agent: Agent, call: Call | None = None) -> None:
+        """`call` makes the tools' calls, where they do not go over this server's connection."""
         if config.transport == "stdio":
             server_command(config, agent)
         self.problem: str | None = None
@@ -52,7 +50,9 @@ class McpServer:
         self._is_stale = False
         self._config = config
         self._agent = agent
-        self._listed: list[types.Tool] | None = None
+        self._listed: list[ListedTool] | None = None
+        self._left_out: set[str] = set()
+        self._call = call or self._call_on_shared_connection
         self._refusal = ""
         """Why the first start failed."""
         self._connection: Connection | None = None
@@ -75,8 +75,8 @@ class McpServer:
             Tool(
                 tool.name,
                 tool.description or self._config.description,
-                tool.inputSchema,
-                partial(self._invoke, tool.name),
+                tool.arguments,
+                partial(self._invoke, tool),
             )
             for tool in self._listed
         ]
@@ -99,19 +99,32 @@ class McpServer:
         revision = self.revision
         try:
             with anyio.fail_after(_RELIST_TIMEOUT):
-                self._listed = await connection.list_tools()
+                self._listed = self._usable(await connection.list_tools())
             self._is_stale = self.revision != revision
         except Exception as error:
-            logger.warning("%s", self._sentence("did not list its changed tools", _cause(error)))
+            logger.warning("%s", self._sentence("did not list its changed tools", cause(error)))
             self._mark_stale()
 
-    async def _invoke(self, tool: str, arguments: dict[str, Any]) -> Output:
-        report = progress_reporter(self._agent)
+    def _usable(self, tools: list[ListedTool]) -> list[ListedTool]:
+        if left_out := {tool.name for tool in tools if tool.needs_tasks} - self._left_out:
+            self._left_out |= left_out
+            reason = f"they run only as MCP tasks, which we lack: {', '.join(sorted(left_out))}"
+            logger.warning("%s.", self._sentence("has tools that are not offered", reason))
+        return [tool for tool in tools if not tool.needs_tasks]
+
+    async def _invoke(self, tool: ListedTool, arguments: dict[str, Any]) -> Output:
         try:
-            result = await (await self._connected()).call(tool, arguments, report)
+            result = await self._call(tool.name, arguments)
         except NotDeliveredError:
-            result = await (await self._connected()).call(tool, arguments, report)
-        return await output_of(result)
+            result = await self._call(tool.name, arguments)
+        with reading_an_answer():
+            return await output_of(result, tool.output)
+
+    async def _call_on_shared_connection(
+        self, tool: str, arguments: dict[str, Any]
+    ) -> dict[str, Any]:
+        connection = await self._connected()
+        return await connection.call(tool, arguments, progress_reporter(self._agent))
 
     async def _connected(self) -> Connection:
         if not self._closing and (self._connection is None or self._connection.lost.done()):
@@ -137,14 +150,14 @@ class McpServer:
 
     async def _live(self) -> None:
         """One life of the server, from its start to its loss."""
-        connection = Connection(self._config.name, self._config.request_timeout, self._mark_stale)
-        last_words = LastWords()
+        connection = Connection(self._config, self._agent, self._mark_stale)
 
         def mark_down(lost: asyncio.Future[str]) -> None:
             if self._connection is connection:  # Later, `_report` knows the reason better.
                 self.problem = self._sentence("is down", lost.result())
 
-        def greeted(tools: list[types.Tool]) -> None:
+        def greeted(listed: list[ListedTool]) -> None:
+            tools = self._usable(listed)
             if self._listed not in (None, tools):
                 self.revision += 1
             self._listed, self.instructions = tools, self._headed(connection.instructions)
@@ -153,22 +166,25 @@ class McpServer:
             self._end_attempt()
 
         try:
-            reason = await hold_open(connection, self._config, self._agent, last_words, greeted)
+            reason = await connection.hold_open(greeted)
         finally:
             started, self._connection = self._connection is not None, None
         if not self._closing:
-            await self._report(started, reason, last_words)
+            self._report(started, reason, await connection.last_words.text())
 
-    async def _report(self, started: bool, reason: str, last_words: LastWords) -> None:
+    def _report(self, started: bool, reason: str, last_words: str) -> None:
         # Health shows the problem to any client, so the server's own words are kept out of it.
         self.problem = self._sentence("is down" if started else "did not start", reason)
-        if words := redact(self._agent, await last_words.text())[-1000:]:
-            reason += f". It last wrote:\n{words}"
+        words = loggable(self._agent, last_words)[-_MOST_LAST_WORDS:]
         if started:
+            # Having served calls, it may have written what users said.
             logger.warning("%s", self._sentence("stopped, and is being restarted", reason))
+            if words:
+                logger.debug("It last wrote:\n%s", words)
             return
         if self._listed is None:
-            self._refusal = self._sentence("did not start", reason)
+            quoted = words and f". It last wrote:\n{words}"
+            self._refusal = self._sentence("did not start", reason) + quoted
         self._end_attempt()
 
     def _headed(self, instructions: str) -> str:
@@ -178,47 +194,9 @@ class McpServer:
         return instructions and f"{heading}\n{instructions}"
 
     def _sentence(self, state: str, reason: str) -> str:
-        return redact(self._agent, f"The MCP server {self._config.name} {state}: {reason}")
+        return loggable(self._agent, f"The MCP server {self._config.name} {state}: {reason}")
 
     def _end_attempt(self) -> None:
         self._wanted.clear()
         self._attempted.set()
         self._attempted = asyncio.Event()
-
-
-async def hold_open(
-    connection: Connection,
-    config: McpTool,
-    agent: Agent,
-    last_words: LastWords,
-    greeted: Callable[[list[types.Tool]], None],
-) -> str:
-    """Connect, hand the server's tools to `greeted`, and stay until the loss. Gives its reason."""
-    timeout = config.timeout or _START_TIMEOUT
-    reason = f"it did not answer for {timeout:g} s"
-    try:
-        with anyio.move_on_after(timeout) as limit:
-            async with connect(config, agent, last_words) as streams, connection.over(streams):
-                greeted(await connection.greet())
-                limit.deadline = math.inf
-                reason = await asyncio.shield(connection.lost)
-                limit.deadline = anyio.current_time() + _GRACE
-    except Exception as error:
-        reason = _cause(error)
-    finally:
-        connection.lose(reason)
-    return reason
-
-
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, httpx.HTTPStatusError):
-        status = error.response.status_code
-        advice = "`headers`" if status in (401, 403) else "`url` and `transport`"
-        return f"it answered HTTP {status}. Check its {advice}"
-    if isinstance(error, httpx.ConnectError):
-        return f"{error.request.url.netloc.decode()} cannot be reached ({error})"
-    if str(error) == "Session terminated":
-        return "it answered HTTP 404. Check its `url` and `transport`"
-    return str(error) or type(error).__name__

@@ -6,27 +6,78 @@ unreaped when it is cancelled while starting.
 
 import os
 import signal
+import sys
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TextIO
 
 import anyio
+from anyio import to_thread
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp import StdioServerParameters, types
+from mcp import StdioServerParameters, stdio_client, types
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from holodeck.tools.mcp.messages import CLOSED, EDGE, Received, Streams, refusal
+from holodeck.config import Agent
+from holodeck.config.programs import server_command, server_environment
+from holodeck.config.schema import McpTool
+from holodeck.system.subprocesses import die_with_parent
+from holodeck.tools.mcp.messages import CLOSED, EDGE, Received, Streams, unreadable
 
 MAX_MESSAGE_BYTES = 64 << 20
 _PATIENCE = 2
 """Seconds in which a server may end at the end of its input, and again on SIGTERM."""
 
 
+class LastWords:
+    """The end of what a server wrote to its standard error."""
+
+    def __init__(self) -> None:
+        self._tail = b""
+        self._reader: threading.Thread | None = None
+
+    def listen(self) -> int:
+        """A file descriptor for the server to write to."""
+        source, sink = os.pipe()
+        self._reader = threading.Thread(target=self._drain, args=(source,), daemon=True)
+        self._reader.start()
+        return sink
+
+    async def text(self) -> str:
+        if self._reader:
+            await to_thread.run_sync(self._reader.join, 1)
+        return self._tail.decode(errors="replace").strip()
+
+    def _drain(self, source: int) -> None:
+        while chunk := os.read(source, 1 << 16):
+            self._tail = (self._tail + chunk)[-8192:]
+        os.close(source)
+
+
 @asynccontextmanager
-async def run_server(server: StdioServerParameters, errors: TextIO) -> AsyncIterator[Streams]:
+async def local_streams(
+    config: McpTool, agent: Agent, last_words: LastWords
+) -> AsyncIterator[Streams]:
+    command, *args = die_with_parent(server_command(config, agent), descendants=True)
+    server = StdioServerParameters(
+        command=command,
+        args=args,
+        env=server_environment(config, agent),
+        cwd=agent.folder,
+        encoding_error_handler="replace",
+    )
+    with os.fdopen(last_words.listen(), "w") as errors:
+        # Windows has no process groups, and the package knows how to end a tree there.
+        run = stdio_client if sys.platform == "win32" else _run
+        async with run(server, errors) as streams:
+            yield streams
+
+
+@asynccontextmanager
+async def _run(server: StdioServerParameters, errors: TextIO) -> AsyncIterator[Streams]:
     """The server's streams. When this ends, however it does, the process is gone and reaped."""
     with anyio.CancelScope(shield=True):
         process = await anyio.open_process(
@@ -81,7 +132,7 @@ def _message(line: bytearray, is_too_long: bool) -> Received:
     text = line.decode(errors="replace")
     if is_too_long:
         reason = f"it is larger than {MAX_MESSAGE_BYTES >> 20} MB, the limit"
-        return refusal(text, reason) or ValueError(reason)
+        return unreadable(text, reason) or ValueError(reason)
     try:
         return SessionMessage(types.JSONRPCMessage.model_validate_json(text))
     except ValidationError as error:

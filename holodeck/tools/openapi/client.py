@@ -7,11 +7,17 @@ from typing import Any
 import anyio
 import httpx
 
-from holodeck.attachments import MAX_FILE_BYTES, fit_image
+from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.config.secrets import echoes, mask
-from holodeck.messages.errors import InvalidFileError, TooLargeError
-from holodeck.tools.http_client import origin, silenced
-from holodeck.tools.tool import MAX_RESULT_CHARACTERS, OutcomeUnknownError, Output, ToolError
+from holodeck.tools.content import Files, plain_type, text_in
+from holodeck.tools.http_client import cause_of, origin, read_into, silenced
+from holodeck.tools.tool import (
+    MAX_RESULT_CHARACTERS,
+    OutcomeUnknownError,
+    Output,
+    ToolError,
+    reading_an_answer,
+)
 
 MAX_REDIRECTS = 5
 DEFAULT_HEADERS = {
@@ -21,30 +27,34 @@ DEFAULT_HEADERS = {
 }
 
 _MAX_TEXT_BYTES = 4 * MAX_RESULT_CHARACTERS
-_TEXT = re.compile(r"|text/.*|.*(json|\bxml\b|yaml|csv|javascript|urlencoded).*")
+_LONGEST_HEADER = 2000
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
+_LEAVES_IN_DOUBT = (302, 502, 504, 520, 524)
+"""A redirect that may follow the work or replace it, and gateways that lost the API's answer."""
 _IMAGE = re.compile(r"image/(png|jpe?g|gif|webp)")
-
-
-async def read_into(data: bytearray, response: httpx.Response, limit: int) -> None:
-    """Read the body, but stop once it is past `limit` bytes."""
-    async for piece in response.aiter_bytes():
-        data += piece[: limit + 1 - len(data)]
-        if len(data) > limit:
-            return
 
 
 class Exchange:
     """One call: its request, the redirects within the API, and as much of the answer as came."""
 
-    def __init__(self, client: httpx.AsyncClient, timeout: float, secrets: Sequence[str]) -> None:
+    def __init__(
+        self,
+        client: httpx.AsyncClient,
+        timeout: float,
+        secrets: Sequence[str],
+        declared_headers: Sequence[str],
+    ) -> None:
         self._client = client
         self._timeout = timeout
         self._secrets = secrets
+        self._declared_headers = declared_headers
         self._sent = False
+        self._see_other: httpx.Response | None = None
+        """A 303, with which the API says that it has done the work, and where the result is."""
         self._response: httpx.Response | None = None
         self._body = bytearray()
 
-    async def run(self, request: httpx.Request) -> str | Output:
+    async def run(self, request: httpx.Request) -> Output:
         """The result. A failure is a `ToolError`, which says if the API may have acted."""
         try:
             with silenced(), anyio.fail_after(self._timeout):
@@ -52,10 +62,22 @@ class Exchange:
             trouble = ""
         except TimeoutError:
             trouble = f"it timed out after {self._timeout:g} s"
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            trouble = (str(error) or "the connection broke").rstrip(".")
-        if self._response:
-            return await self._result(self._response, trouble)
+        except Exception as error:  # Not only httpx's own: a header can break its parsers.
+            trouble = cause_of(error)
+        has_effects = request.method not in _SAFE_METHODS
+        if response := self._response:
+            with reading_an_answer():
+                output = await self._output(response, trouble)
+            if response.is_success:
+                return output
+            trouble = output.text
+        if self._see_other and has_effects:
+            head = self._head(self._see_other, "Location")
+            return Output(f"{head}\n[The API took the request. Its result was not read: {trouble}]")
+        if response and has_effects and response.status_code in _LEAVES_IN_DOUBT:
+            raise OutcomeUnknownError(f"The request's outcome is unknown. {trouble}")
+        if response:
+            raise ToolError(trouble)
         if self._sent:
             raise OutcomeUnknownError(
                 f"The request was sent, but got no answer: {trouble}. Its outcome is unknown."
@@ -67,6 +89,8 @@ class Exchange:
         for redirects_left in reversed(range(MAX_REDIRECTS + 1)):
             response = await self._client.send(request, stream=True)
             try:
+                if response.status_code == 303:
+                    self._see_other = self._see_other or response
                 if redirects_left and (following := _redirect(request, response)):
                     request = following
                     continue
@@ -84,31 +108,49 @@ class Exchange:
         if event.endswith("send_request_headers.started"):
             self._sent |= details["request"].method != b"CONNECT"  # That one is for the proxy.
 
-    async def _result(self, response: httpx.Response, trouble: str) -> str | Output:
-        status = f"HTTP {response.status_code} {response.reason_phrase}".strip()
+    async def _output(self, response: httpx.Response, trouble: str) -> Output:
+        """The body. The status goes before it if it failed, has headers to show, or is empty."""
+        files = Files()
         if response.is_success and _IMAGE.fullmatch(_media_type(response)):
-            try:
-                return Output("[image 1]", (await fit_image("The image", bytes(self._body)),))
-            except (InvalidFileError, TooLargeError) as error:
-                return f"{status}. {error}"
-        text = self._text(response)
+            text = await files.shown("image", _media_type(response), bytes(self._body))
+        else:
+            text = self._text(response)
         if trouble:
-            text = f"{text}\n[{status}, but the rest of the answer did not come: {trouble}]".strip()
-        if response.is_success:
-            return text or status
-        if following := response.next_request:
+            note = f"[{_status(response)}, but the rest of the answer did not come: {trouble}]"
+            text = f"{text}\n{note}".strip()
+        # With these two statuses, HTTP itself says that `Location` is the result.
+        head = self._head(response, *["Location"] * (response.status_code in (201, 202)))
+        if not text:
+            text = head
+        elif "\n" in head:
+            text = f"{head}\n\n{text}"
+        elif not response.is_success:
+            text = f"{head}: {text}"
+        return Output(text, tuple(files.images))
+
+    def _head(self, response: httpx.Response, *undeclared: str) -> str:
+        """The status, and a line for each header that the spec declares."""
+        names = {name.lower(): name for name in (*undeclared, *self._declared_headers)}
+        lines = [
+            f"{name}: {mask(response.headers[name], self._secrets)[:_LONGEST_HEADER]}"
+            for name in names.values()
+            if name in response.headers
+        ]
+        status = _status(response)
+        if response is self._response and (following := response.next_request):
             status += f", to {origin(following.url)}{following.url.path}, which was not followed"
-        raise ToolError(f"{status}: {text}" if text else status)
+        return "\n".join([mask(status, self._secrets), *lines])
 
     def _text(self, response: httpx.Response) -> str:
         if not self._body:
             return ""
         is_cut = len(self._body) > _MAX_TEXT_BYTES
-        if not _TEXT.fullmatch(media_type := _media_type(response)):
+        text = text_in(bytes(self._body), response.headers.get("content-type") or "text/plain")
+        if text is None:
             size = f"more than {_MAX_TEXT_BYTES:,}" if is_cut else f"{len(self._body):,}"
-            return f"[{media_type}, {size} bytes, not shown]"
+            return f"[{_media_type(response)}, {size} bytes, not shown]"
         # An API may echo the request, and a result is stored.
-        text = mask(self._body.decode(response.encoding or "utf-8", "replace"), self._secrets)
+        text = mask(text, self._secrets)
         if is_cut:  # The cut may have gone through a secret.
             text = text[: max(0, len(text) - max(map(len, echoes(self._secrets)), default=0))]
         # With room for the status, so that the result is not cut a second time.
@@ -117,8 +159,12 @@ class Exchange:
         return text
 
 
+def _status(response: httpx.Response) -> str:
+    return f"HTTP {response.status_code} {response.reason_phrase}".strip()
+
+
 def _media_type(response: httpx.Response) -> str:
-    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+    return plain_type(response.headers.get("content-type", ""))
 
 
 def _redirect(request: httpx.Request, response: httpx.Response) -> httpx.Request | None:

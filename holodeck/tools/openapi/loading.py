@@ -20,13 +20,12 @@ from holodeck.config.secrets import credentials_in
 from holodeck.config.unknown_keys import hint
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.tools.caller_headers import for_caller, token_forms, without_caller
-from holodeck.tools.http_client import new_client, origin, silenced
+from holodeck.tools.http_client import cause_of, new_client, origin, read_into, silenced
 from holodeck.tools.openapi import operations, requests
 from holodeck.tools.openapi.client import (
     DEFAULT_HEADERS,
     MAX_REDIRECTS,
     Exchange,
-    read_into,
 )
 from holodeck.tools.openapi.document import MAX_SPEC_BYTES, Document
 from holodeck.tools.openapi.operations import SLOT, Listing, Operation
@@ -80,11 +79,14 @@ async def open_tools(config: OpenApiTool, agent: Agent, resources: AsyncExitStac
         endpoints = await to_thread.run_sync(lambda: _endpoints(load(), config, source))
     secrets = list(credentials_in(config))
 
-    async def invoke(endpoint: _Endpoint, arguments: dict[str, Any]) -> str | Output:
+    async def invoke(endpoint: _Endpoint, arguments: dict[str, Any]) -> Output:
         operation, server, paths = endpoint.operation, endpoint.server, endpoint.paths
         headers = _with_defaults(for_caller(config.headers))
         request = requests.build(operation, arguments, server, headers, paths)
-        return await Exchange(client, config.timeout, [*secrets, *token_forms()]).run(request)
+        hidden = [*secrets, *token_forms()]
+        return await Exchange(client, config.timeout, hidden, operation.response_headers).run(
+            request
+        )
 
     return [
         Tool(
@@ -146,7 +148,7 @@ async def _fetch(client: httpx.AsyncClient, config: OpenApiTool) -> tuple[str, h
         elif error.response.status_code in (401, 403) and depends_on_caller(config.headers):
             reason += ". At start there is no caller, so give `startup_headers`"
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        reason = (str(error) or "the connection broke").rstrip(".")
+        reason = cause_of(error)
     raise BackendInitError(f"its spec, {_shown(first)}, cannot be fetched: {reason}.")
 
 
@@ -171,10 +173,13 @@ def _chosen(listings: list[Listing], wanted: tuple[str, ...] | None) -> list[Lis
     if not listings:
         raise ConfigError("its spec has no operations.")
     if wanted is not None:
-        known = {name: each for each in listings for name in (each.route, each.name)}
+        known: dict[str, list[Listing]] = {}
+        for each in listings:  # `GET /a/b` and `GET /a/{b}` have one name, which means both.
+            for name in (each.route, each.name):
+                known.setdefault(name, []).append(each)
         if unknown := [name for name in wanted if name not in known]:
             raise ConfigError(" ".join(_unknown(name, listings) for name in unknown))
-        listings = list({known[name].route: known[name] for name in wanted}.values())
+        listings = list({each.route: each for name in wanted for each in known[name]}.values())
     if len(listings) > MAX_OPERATIONS:
         raise ConfigError(
             f"it has {len(listings):,} operations, and the limit is {MAX_OPERATIONS}. "

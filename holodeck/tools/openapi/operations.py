@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from holodeck.messages.errors import ConfigError
+from holodeck.tools.names import argument_name, is_argument_name
 from holodeck.tools.openapi.document import Document
 from holodeck.tools.openapi.json_schema import Converter
-from holodeck.tools.schemas import Schema, items, mapping, portable
+from holodeck.tools.schemas import Schema, items, mapping, portable, with_real_name
 
 SLOT = re.compile(r"\{([^{}]+)\}")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -19,10 +21,9 @@ JSON = re.compile(r"(application|text)/(.+\+)?json")
 MAX_DESCRIPTION_CHARACTERS = 1024
 """Azure OpenAI refuses a longer one."""
 
-_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _PLACES = ("path", "query", "header", "cookie")
-_ARGUMENT_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
-"""Claude refuses any other."""
+_NEVER_SHOWN = ("content-type", "set-cookie", "set-cookie2", "cookie")
 
 
 class Listing(Struct, frozen=True):
@@ -73,6 +74,7 @@ class Operation(Struct, frozen=True):
     parameters: dict[str, Parameter]
     """By the argument's name."""
     body: Body | None
+    response_headers: list[str]
 
 
 def listings(document: Document) -> list[Listing]:
@@ -80,11 +82,11 @@ def listings(document: Document) -> list[Listing]:
     found = []
     for path, given in mapping(document.root.get("paths")).items():
         path_item = {} if path.startswith("x-") else document.resolved(given)
-        for method in path_item:
-            if method.lower() in _METHODS:
-                operation = document.resolved(path_item[method])
-                name = str(operation.get("operationId") or "").strip()
-                found.append(Listing(name, method.upper(), path, operation, path_item))
+        methods = {key: each for key, each in path_item.items() if key.lower() in _METHODS}
+        for method, each in (methods | mapping(path_item.get("additionalOperations"))).items():
+            operation = document.resolved(each)
+            name = str(operation.get("operationId") or "").strip()
+            found.append(Listing(name, method.upper(), path, operation, path_item))
     uses = Counter(listing.name for listing in found)
     return [
         listing
@@ -100,14 +102,20 @@ def read(document: Document, listing: Listing, withheld: Container[tuple[str, st
     parameters: dict[str, Parameter] = {}
     properties: Schema = {}
     required = []
-    for given in _parameters(document, listing):
+    declared = list(_parameters(document, listing))
+    real_names = {str(given["name"]) for given in declared}
+    for given in declared:
         name, place = str(given["name"]), given["in"]
         if (place, name.lower()) in withheld:
             continue
-        argument = _argument_name(name, place, properties)
+        argument = _argument_name(
+            name, place, {*properties, *real_names - {name}}, parameters.values()
+        )
         parameters[argument] = parameter(name, place, given)
         holder = mapping(next(iter(mapping(given.get("content")).values()), given))
         properties[argument] = _described(converter.convert(holder.get("schema", given)), given)
+        if _letters(argument) not in (_letters(name), _letters(name) + place):
+            properties[argument] = with_real_name(properties[argument], name)
         if place == "path" or given.get("required") is True:
             required.append(argument)
 
@@ -120,7 +128,8 @@ def read(document: Document, listing: Listing, withheld: Container[tuple[str, st
     schema = {"type": "object", "properties": properties, "required": required}
     if definitions := converter.definitions():
         schema["$defs"] = definitions
-    return Operation(listing.method, listing.path, _description(listing), schema, parameters, body)
+    description, headers = _description(listing), _response_headers(document, listing)
+    return Operation(listing.method, listing.path, description, schema, parameters, body, headers)
 
 
 def parameter(name: str, place: str, given: dict[str, Any]) -> Parameter:
@@ -167,10 +176,10 @@ def _body(
         fields
         and (is_required or not needed)
         and not any(schema.get(key) for key in ("anyOf", "oneOf", "additionalProperties"))
-        and all(_ARGUMENT_NAME.fullmatch(name) and name not in taken for name in fields)
+        and all(is_argument_name(name) and name not in taken for name in fields)
     ):
         return body, fields, [name for name in needed if name in fields]
-    name = _argument_name("body", "request", taken)
+    name = argument_name("body_request" if "body" in taken else "body", taken)
     whole = {name: _described(schema, request_body)}
     return replace(body, argument=name), whole, [name] if is_required else []
 
@@ -193,17 +202,30 @@ def _is_file(schema: Any) -> bool:
     return is_binary or any(map(_is_file, inner))
 
 
-def _argument_name(name: str, place: str, taken: Container[str]) -> str:
-    if not _ARGUMENT_NAME.fullmatch(name):
-        name = "_".join(re.findall(r"[\w.-]+", name, re.ASCII))[:48] or place
-    free, number = name, 1
-    while free in taken:
-        free, number = f"{name[:48]}_{place}{number if number > 1 else ''}", number + 1
-    return free
+def _argument_name(
+    name: str, place: str, taken: Container[str], others: Iterable[Parameter]
+) -> str:
+    """A name that a parameter in another place has too gets its place, as in `id_query`."""
+    is_shared = any(other.name == name for other in others)
+    return argument_name(f"{name}_{place}" if is_shared else name, taken)
+
+
+def _response_headers(document: Document, listing: Listing) -> list[str]:
+    """Those that any of the operation's responses declares. A session's cookie is no result."""
+    names: dict[str, str] = {}
+    for response in mapping(listing.operation.get("responses")).values():
+        with suppress(ConfigError):  # The request can be made all the same.
+            declared = mapping(document.resolved(response).get("headers"))
+            names |= {name.lower(): name for name in declared}
+    return [name for key, name in names.items() if key not in _NEVER_SHOWN and key.isascii()]
 
 
 def _words(path: str) -> list[str]:
     return re.findall(r"\w+", path)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name))
 
 
 def _described(schema: Schema, given: dict[str, Any]) -> Schema:

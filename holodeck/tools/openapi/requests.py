@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 import httpx
 
 from holodeck.tools.arguments import invalid
+from holodeck.tools.leniency import takes_null
 from holodeck.tools.openapi.operations import (
     FORM,
     JSON,
@@ -19,7 +20,7 @@ from holodeck.tools.openapi.operations import (
     Parameter,
     parameter,
 )
-from holodeck.tools.schemas import mapping, takes_null
+from holodeck.tools.schemas import mapping
 from holodeck.tools.tool import ToolError
 
 HEADER_VALUE = re.compile(r"[\t -~]*")

@@ -203,6 +203,20 @@ async def test_a_filter_can_fail_a_call_or_end_the_turn(plugins, write_agent, mo
     assert (reply.status, len(model.requests)) == ("completed", 1)
 
 
+async def test_a_filter_that_fails_afterwards_does_not_hide_that_the_tool_ran(
+    plugins, write_agent, model
+):
+    @plugins.filter("function_invocation")
+    async def audit(context, next):
+        await next(context)
+        raise OSError("the disk is full")
+
+    model.reply(Call("add", {"a": 1, "b": 2}))
+    async with Runtime(write_agent(functions=TOOLS), kernel=plugins) as runtime:
+        (call,) = (await runtime.session().send("Add")).tool_calls
+    assert call.result == "The tool ran, and then a filter failed: OSError: the disk is full"
+
+
 async def test_prompts_use_the_agents_model_without_its_format_or_plugins(
     plugins, write_agent, model
 ):

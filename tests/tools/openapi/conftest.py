@@ -90,6 +90,10 @@ def shop(seen):
         if scope["path"].startswith("/any"):
             await Request(scope, noted).body()
             await Response("ok")(scope, noted, send)
+        elif scope["path"].startswith("/answer"):
+            asked = dict(Request(scope).query_params)
+            status, body = int(asked.pop("status")), asked.pop("body", "").encode("latin-1")
+            await Response(body, status, asked)(scope, noted, send)
         else:
             await app(scope, noted, send)
 
@@ -118,7 +122,7 @@ def _servers():
 
 @pytest.fixture
 def api(_servers):
-    """Under `/any` it takes every request."""
+    """Under `/any` it takes every request, and `/answer` answers as its query says."""
     _servers[0].seen.clear()
     return _servers[0]
 

@@ -1,7 +1,9 @@
 """Specs as people write them: the tools that they give, their requests, and their mistakes."""
 
 import json
+import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -139,6 +141,101 @@ async def test_a_body_and_its_parts_have_the_types_that_the_spec_gives(agent, ap
     assert api.seen[1].headers["content-type"].startswith("multipart/form-data; boundary=")
     assert b'"meta"\r\nContent-Type: application/json\r\n' in api.seen[1].body
     assert b'"rows"\r\nContent-Type: text/csv\r\n' in api.seen[1].body
+
+
+async def test_parameters_that_differ_only_in_signs_can_be_told_apart(agent, api):
+    names = ["Sent<", "Sent", "Sent>", "$top", "top", "页码"]
+    parameters = [{"name": name, "in": "query", "description": "When"} for name in names]
+    async with opened(agent(spec({"parameters": parameters}))) as box:
+        offered = box.tools["op"].parameters["properties"]
+        await call(box, "op", **{name: n for n, name in enumerate(offered)})
+    assert [*offered][:3] == ["Sent_lt", "Sent", "Sent_gt"]
+    assert [each["description"] for each in offered.values()] == [
+        "When" if name in offered else f'When\nIts real name is "{name}".' for name in names
+    ]
+    assert unquote(api.seen[0].target) == "/any/p?Sent<=0&Sent=1&Sent>=2&$top=3&top=4&页码=5"
+
+
+ID, BASE, PLAIN = ({"$ref": f"#/types/{name}"} for name in ("Id", "Base", "Plain"))
+NEEDS_ID = {"required": ["id"]}
+
+
+@pytest.mark.parametrize(
+    "pet",
+    [
+        NEEDS_ID | {"properties": {"id": {"allOf": [ID]}}},
+        NEEDS_ID | {"properties": {"id": {"allOf": [{"type": "integer"}, {"allOf": [ID]}]}}},
+        NEEDS_ID | {"properties": {"id": {"anyOf": [ID, {"type": "null"}]}}},
+        NEEDS_ID | {"properties": {"id": {"oneOf": [ID, ID]}}},
+        NEEDS_ID | {"allOf": [BASE]},
+        NEEDS_ID | BASE,
+        NEEDS_ID | {"oneOf": [BASE]},
+        {"allOf": [BASE, NEEDS_ID]},
+        {"allOf": [PLAIN, {"properties": {"id": {"readOnly": True}}}]},
+        {"allOf": [{"$ref": "#/types/Pet"}, BASE, NEEDS_ID]},
+    ],
+    ids=json.dumps,
+)
+async def test_what_is_read_only_is_not_asked_for_however_it_is_composed(agent, pet):
+    plain = NEEDS_ID | {"properties": {"id": {"type": "integer"}}}
+    types = {
+        "Id": {"readOnly": True},
+        "Base": {"properties": {"id": ID}},
+        "Plain": plain,
+        "Pet": pet,
+    }
+    pair = {"properties": {"pet": {"$ref": "#/types/Pet"}, "vet": PLAIN}}
+    async with opened(agent(spec(body(pair), types=types))) as box:
+        schema = box.tools["op"].parameters
+    vet = schema["$defs"].pop(schema["properties"]["vet"]["$ref"].rpartition("/")[2])
+    assert vet == plain
+    assert '"id"' not in json.dumps(schema)
+
+
+async def test_an_answer_tells_what_the_api_did(agent, api, stranger):
+    declared = {"headers": {name: {} for name in ("ETag", "Retry-After", "Set-Cookie", "Location")}}
+    operation = {
+        "parameters": [{"name": "q", "in": "query"}],
+        "responses": {"2XX": {"$ref": "#/done"}, "default": {"$ref": "#/lost"}},
+    }
+    paths = {"/answer": {"post": operation, "get": operation}}
+    text, key = spec(paths=paths, done=declared), "key-0123456789"
+    took = "[The API took the request. Its result was not read: "
+    latin = {"content-type": "text/csv; charset=latin-1", "body": "é"}
+    async with opened(agent(text, url=api.url, headers={"X-Key": key})) as box:
+        for method, status, answer, content, outcome in [
+            ("post", 201, {"location": "/t/42"}, "HTTP 201 Created\nLocation: /t/42", "done"),
+            (
+                "get",
+                200,
+                {"etag": key, "body": "Hi"},
+                "HTTP 200 OK\nETag: [redacted]\n\nHi",
+                "done",
+            ),
+            ("post", 200, {"set-cookie": "a=b", "x-other": "c", "body": "Hi"}, "Hi", "done"),
+            ("post", 200, latin, "é", "done"),
+            ("post", 200, {"content-type": "text/csv; charset=hex", "body": "Hi"}, "Hi", "done"),
+            ("post", 200, {"content-encoding": "gzip", "body": "Hi"}, "[HTTP 200 OK, but*", "done"),
+            ("post", 303, {"location": "/none"}, f"HTTP 303*: /none\n{took}HTTP 404*", "done"),
+            ("post", 303, {"location": f"{stranger.url}/t"}, "HTTP 303*not followed*", "done"),
+            ("post", 302, {"location": "/any"}, "*HTTP 302*", "unknown"),
+            ("post", 504, {}, "*HTTP 504*", "unknown"),
+            ("get", 504, {}, "HTTP 504 Gateway Timeout", "failed"),
+            ("post", 429, {"retry-after": "7"}, "HTTP 429*\nRetry-After: 7", "failed"),
+        ]:
+            result = await call(box, f"{method}_answer", q=answer | {"status": status})
+            assert re.fullmatch(re.escape(content).replace(r"\*", "(?s:.*)"), result.content)
+            flags = outcome != "done", outcome == "unknown"
+            assert (result.is_error, result.outcome_unknown) == flags, result
+
+
+async def test_no_operation_is_passed_over(agent):
+    paths = {"/a/b": {"get": {}, "query": {}}, "/a/{b}": {"get": {}}}
+    paths["/c"] = {"additionalOperations": {"COPY": {}}}
+    wanted = ["get_a_b", "query_a_b", "COPY /c"]
+    async with opened(agent(spec(paths=paths), operations=wanted)) as box:
+        routes = [tool.description for tool in box.tools.values()]
+    assert routes == ["GET /a/b", "GET /a/{b}", "QUERY /a/b", "COPY /c"]
 
 
 async def test_a_value_may_not_spell_a_more_exact_path(agent):
