@@ -79,12 +79,17 @@ def _add(settings: Settings, reader: Reader, root: Node) -> None:
             reader.reject(node, name, "must be keys with values.")
         elif name == "providers":
             settings.providers.append(node.entries)
-            for key, block in node.entries.items():
-                reader.check_unused(block, Model, f"{name}.{key}")
+            _check_blocks(reader, node, Model, name)
         elif name == "vectorstores":
             settings.vectorstores.update(node.entries)
-            for key, block in node.entries.items():
-                reader.check_unused(block, Database, f"{name}.{key}")
+            _check_blocks(reader, node, Database, name)
         else:
             reader.check_unused(node, Execution, name)
             settings.execution |= node.entries
+
+
+def _check_blocks(reader: Reader, section: Node, kind: type[Struct], name: str) -> None:
+    for key, block in section.entries.items():
+        if not isinstance(block.value, dict):
+            reader.reject(block, f"{name}.{key}", "must be keys with values, each as `key: value`.")
+        reader.check_unused(block, kind, f"{name}.{key}")
