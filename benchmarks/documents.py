@@ -15,6 +15,7 @@ import openpyxl
 import pypdfium2
 
 from holodeck.attachments.converter import Converter
+from holodeck.attachments.jobs import Job
 from tests.attachments import samples
 
 WORDS = ["customers", "may", "return", "unopened", "goods", "within", "thirty", "days", "of", "a"]
@@ -46,7 +47,7 @@ def bare_workbook(data):
 
 async def ours(data):
     async with Converter(600) as converter:
-        return await converter.read("file", data, 100_000_000)
+        return await converter.read("file", Job(data, 100_000_000, by_row=True))
 
 
 def timed(work):
@@ -57,7 +58,7 @@ def timed(work):
 def report(name, data, bare):
     document, seconds = timed(lambda: asyncio.run(ours(data)))
     pieces, least = timed(lambda: bare(data))
-    assert len(document.parts) == len(pieces)
+    assert sum(len(part.rows) or 1 for part in document.parts) == len(pieces)
     print(f"{name}: {seconds:.2f} s; the library alone {least:.2f} s; ratio {seconds / least:.1f}")
 
 

@@ -7,10 +7,10 @@ from anyio import CapacityLimiter, to_thread
 from anyio.lowlevel import RunVar
 from cachetools import TTLCache
 
-from holodeck.attachments.converter import Converter, is_html
+from holodeck.attachments.converter import Converter
 from holodeck.attachments.document import Document
 from holodeck.attachments.dropping import unless_dropped
-from holodeck.attachments.jobs import Selection
+from holodeck.attachments.jobs import Job
 
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_CONVERSIONS_AT_ONCE = 2
@@ -31,20 +31,16 @@ class _Conversions:
 _of_this_loop = RunVar[_Conversions]("conversions")
 
 
-async def convert(
-    name: str, data: bytes, selection: Selection, timeout: float, owner: str
-) -> Document:
+async def convert(name: str, job: Job, timeout: float, owner: str) -> Document:
     """Owners share nothing, or a quick answer would tell one what another has sent."""
     if (conversions := _of_this_loop.get(None)) is None:
         _of_this_loop.set(conversions := _Conversions())
-    digest = (await to_thread.run_sync(hashlib.sha256, data)).digest()
-    key = (owner, digest, is_html(name), selection)
+    digest = (await to_thread.run_sync(hashlib.sha256, job.data)).digest()
+    key = (owner, digest, job.claimed_type, job.selection)
 
     async def in_turn() -> Document:
         async with conversions.slots, Converter(timeout) as converter:
-            return conversions.recent.get(key) or await converter.convert(
-                name, data, MAX_TEXT_CHARACTERS, selection
-            )
+            return conversions.recent.get(key) or await converter.read(name, job)
 
     document = conversions.recent.get(key) or await unless_dropped(in_turn)
     conversions.recent[key] = document

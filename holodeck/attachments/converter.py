@@ -4,28 +4,17 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
-from pathlib import PurePath
 from typing import Self
 
 import anyio
 from msgspec import msgpack
 
 from holodeck.attachments import worker
-from holodeck.attachments.document import DOCUMENT_TYPES, Document
-from holodeck.attachments.jobs import LENGTH, Job, Refused, Selection, frame
+from holodeck.attachments.document import Document
+from holodeck.attachments.jobs import LENGTH, Job, Refused, frame
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.system import extras
 from holodeck.system.subprocesses import die_with_parent
-
-_WHOLE = Selection()
-
-
-class NoTextError(InvalidFileError):
-    """A document could be read, but shows no text."""
-
-
-def is_html(name: str) -> bool:
-    return DOCUMENT_TYPES.get(PurePath(name).suffix.lower()) == "text/html"
 
 
 class Converter:
@@ -41,17 +30,8 @@ class Converter:
     async def __aexit__(self, *_: object) -> None:
         await self._stop()
 
-    async def read(self, name: str, data: bytes, max_characters: int) -> Document:
-        """The whole document, in the parts that a search can point to."""
-        return await self._run(name, Job(data, max_characters, is_html=is_html(name), by_row=True))
-
-    async def convert(
-        self, name: str, data: bytes, max_characters: int, selection: Selection = _WHOLE
-    ) -> Document:
-        """The document as it is read from end to end, where a sheet is one table."""
-        return await self._run(name, Job(data, max_characters, selection, is_html(name)))
-
-    async def _run(self, name: str, job: Job) -> Document:
+    async def read(self, name: str, job: Job) -> Document:
+        """A document that shows no text has no parts."""
         extras.require("documents", "anydoc", f"Reading {name}", InvalidFileError)
         # Outside the deadline, which in mid-start would leave no handle to wait for the worker by.
         self._worker = self._worker or await _start()
@@ -69,11 +49,6 @@ class Converter:
         if isinstance(answer, Refused):
             error = TooLargeError if answer.too_large else InvalidFileError
             raise error(f"{name} {answer.reason}.")
-        if not answer.parts:
-            notices = "".join(f" It {notice}." for notice in answer.notices)
-            raise NoTextError(
-                f"{name} holds no text.{notices} If it is a scan, use its pages as images."
-            )
         return answer
 
     async def _stop(self) -> None:

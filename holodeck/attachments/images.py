@@ -5,6 +5,7 @@ conversation for good.
 """
 
 import io
+import zlib
 from typing import TYPE_CHECKING
 
 from anyio import CapacityLimiter, to_thread
@@ -27,7 +28,14 @@ MAX_SCALINGS_AT_ONCE = 2
 # MPO is a JPEG that carries a second picture, as phones save them. Gemini refuses GIF.
 _ACCEPTED = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "WEBP": "image/webp"}
 
+_PNG = b"\x89PNG\r\n\x1a\n"
+_MOST_CHUNKS = 10_000
+
 _scalings = RunVar[CapacityLimiter]("scalings")
+
+
+class NoImageError(InvalidFileError):
+    """The bytes do not begin as a PNG, JPEG, GIF or WebP does."""
 
 
 async def fit_image(name: str, data: bytes) -> Attachment:
@@ -39,8 +47,10 @@ async def fit_image(name: str, data: bytes) -> Attachment:
 
 
 def _fit(name: str, data: bytes) -> tuple[str, bytes]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
+    problem = f"{name} is damaged, or is no PNG, JPEG, GIF or WebP."
+    data = _without_damaged_notes(data)
     try:
         with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
             if image.width * image.height <= MAX_PIXELS:
@@ -50,9 +60,28 @@ def _fit(name: str, data: bytes) -> tuple[str, bytes]:
                 return _ACCEPTED[str(image.format)], data
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
+    except UnidentifiedImageError:
+        raise NoImageError(problem) from None
     except Exception:  # A decoder may raise anything at a damaged file.
-        raise InvalidFileError(f"{name} is damaged, or is no PNG, JPEG, GIF or WebP.") from None
+        raise InvalidFileError(problem) from None
     raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} million pixels.")
+
+
+def _without_damaged_notes(data: bytes) -> bytes:
+    """A viewer skips a PNG's chunk that has a wrong checksum, unless the picture needs it.
+
+    Pillow refuses the whole file, and so may a provider.
+    """
+    kept, start = [_PNG], len(_PNG)
+    if not data.startswith(_PNG):
+        return data
+    while start + 12 <= len(data) and len(kept) < _MOST_CHUNKS:
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        chunk, start = data[start:end], end
+        is_optional = chunk[4:5].islower()
+        is_whole = not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        kept.append(chunk if is_whole else b"")
+    return b"".join([*kept, data[start:]])
 
 
 def _is_accepted(image: "Image") -> bool:

@@ -34,10 +34,10 @@ class Job(Struct, frozen=True):
     data: bytes
     max_characters: int
     selection: Selection = Selection()
-    is_html: bool = False
-    """HTML has no signature, so its name tells."""
+    claimed_type: str = ""
+    """What its name or label says. That decides for HTML and email, which have no signature."""
     by_row: bool = False
-    """Each row of a sheet is to be a part that can be understood alone."""
+    """A sheet is wanted as its cells, and not as CSV."""
 
     def page_numbers(self, count: int) -> Sequence[int]:
         """The pages to read, of a document that has `count`."""

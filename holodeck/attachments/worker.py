@@ -13,7 +13,7 @@ import zipfile
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from holodeck.attachments.document import DOCUMENT_TYPES, NOT_WHAT_IT_CLAIMS, Document
+from holodeck.attachments.document import DOCUMENT_TYPES, SAVE_AS, Document, unreadable
 from holodeck.attachments.jobs import LENGTH, Job, RefusalError, Refused, frame
 from holodeck.attachments.readers.omissions import Omissions
 from holodeck.messages.values import storable
@@ -21,7 +21,7 @@ from holodeck.messages.values import storable
 MAX_UNPACKED_BYTES = 200 * 1024 * 1024
 MAX_MEMORY_BYTES = 2 * 1024 * 1024 * 1024
 
-_FORMAT_BY_FOLDER = {"word": "docx", "xl": "xlsx", "ppt": "pptx"}
+_READ_AS_CLAIMED = {"text/html": "html", "message/rfc822": "eml"}
 
 
 def convert(job: Job) -> Document | Refused:
@@ -29,6 +29,8 @@ def convert(job: Job) -> Document | Refused:
         return _read(job)
     except RefusalError as refusal:
         return Refused(*refusal.args)
+    except RecursionError:
+        return Refused("is nested too deeply")
     except MemoryError:
         return Refused(f"takes more than {MAX_MEMORY_BYTES >> 30} GB to read", too_large=True)
     except Exception as error:  # A parser may raise anything at a damaged file.
@@ -40,29 +42,32 @@ def _read(job: Job) -> Document:
     reader = importlib.import_module(f"holodeck.attachments.readers.{kind}")
     parts, length = [], 0
     for part in reader.read(job, omissions):
-        if text := storable(part.text.strip()):
+        if (text := storable(part.text.strip())) or part.rows:
             parts.append(replace(part, text=text))
-            if not part.is_record:  # Its reader counts a row without the names that it repeats.
-                job.check_length(length := length + len(text))
+            cells = (cell for row in part.rows.values() for cell in row.values())
+            job.check_length(length := length + len(text) + sum(map(len, cells)))
     return Document(DOCUMENT_TYPES[f".{kind}"], tuple(parts), omissions.notices())
 
 
 def _format(job: Job) -> str:
-    if not job.data.startswith(b"PK"):
-        if job.is_html and not job.data.startswith(b"%PDF-"):
-            return "html"
-        if b"%PDF-" in job.data[:1024]:
-            return "pdf"
-        raise RefusalError(NOT_WHAT_IT_CLAIMS)  # Office keeps a file with a password in no ZIP.
-    with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
-        members = archive.infolist()
+    import anydoc
+
+    is_archive = zipfile.is_zipfile(stream := io.BytesIO(job.data))
     # zipfile gives a reader no more of a member than the size that is declared here.
+    members = zipfile.ZipFile(stream).infolist() if is_archive else []
     if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
         raise RefusalError(f"unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB", True)
-    for member in members:
-        if kind := _FORMAT_BY_FOLDER.get(member.filename.partition("/")[0]):
-            return kind
-    raise RefusalError("is an archive, but not a DOCX, XLSX or PPTX file")
+    kind = anydoc.format_from_bytes(job.data) or _READ_AS_CLAIMED.get(job.claimed_type)
+    # anydoc has one name for all of Excel's formats.
+    if kind == "xlsx" and not any(member.filename.endswith("workbook.xml") for member in members):
+        kind = "xlsb" if is_archive else "xls"
+    if kind and f".{kind}" in DOCUMENT_TYPES:
+        return kind
+    if kind:
+        raise RefusalError(f"is in the {kind.upper()} format. {SAVE_AS}")
+    if is_archive:
+        raise RefusalError("is an archive, but not a DOCX, XLSX or PPTX file")
+    raise RefusalError(unreadable(job.claimed_type))
 
 
 def main() -> None:

@@ -55,7 +55,7 @@ async def test_one_worker_reads_each_document_type_and_outlasts_a_bad_file():
     async with Converter(150) as converter:
 
         async def text(data, *pages):
-            document = await converter.convert("file", data, 1000, Selection(pages))
+            document = await converter.read("file", Job(data, 1000, Selection(pages)))
             return "\n".join(part.text for part in document.parts)
 
         report = samples.pdf("Apples", "Pears", "Plums")
@@ -64,8 +64,6 @@ async def test_one_worker_reads_each_document_type_and_outlasts_a_bad_file():
         assert (await text(report, 3, 1)).split() == ["Plums", "Apples"]
         with pytest.raises(InvalidFileError, match="no page 4: its pages are 1 to 3"):
             await text(report, 4)
-        with pytest.raises(InvalidFileError, match="holds no text"):
-            await text(samples.pdf(""))
         with pytest.raises(TooLargeError, match="1,000 characters"):
             await text(samples.docx("Long", "word " * 300))
         assert await text(samples.docx("Café", "Opens at 9.")) == "# Café\n\nOpens at 9."
@@ -101,7 +99,9 @@ async def test_pages_of_a_file_without_any_are_a_warning(agent, caplog):
     [
         ("empty.txt", b"", None, "is empty"),
         ("cut.pdf", b"%PDF-1.7\n1 0 obj <<", None, "cannot be read"),
-        ("cut.docx", b"PK\x03\x04 and no more", None, "cannot be read"),
+        ("cut.docx", b"PK\x03\x04 and no more", None, "is damaged"),
+        ("blank.pdf", samples.pdf(""), None, "holds no text"),
+        ("letter", b"{\\rtf1 caf\xe9}", None, "is in the RTF format. Save it as"),
         ("fake.pdf", b"only words", None, "is damaged"),
         ("upload", b"only words", "image/png", "is damaged"),
         ("photos.zip", samples.archive("a.png"), None, "is an archive"),
@@ -156,11 +156,12 @@ def test_a_script_without_a_main_guard_runs_once_and_loads_no_converter(tmp_path
     (tmp_path / "script.py").write_text(f"""
 import asyncio, sys
 sys.path.insert(0, {str(ROOT)!r})
-from holodeck.attachments.converter import Converter
+from holodeck.attachments.converter import Converter, Job
 
 async def main():
     async with Converter(150) as converter:
-        print((await converter.read("book", open("book.xlsx", "rb").read(), 99)).parts[0].text)
+        job = Job(open("book.xlsx", "rb").read(), 99)
+        print((await converter.read("book", job)).parts[0].text.split()[-1])
 
 asyncio.run(main())
 print({{"aiohttp", "anydoc", "numpy", "openpyxl"}} & set(sys.modules))

@@ -89,3 +89,10 @@ async def test_a_cut_image_is_refused_before_it_can_spoil_a_conversation(agent, 
     data = saved(Image.radial_gradient("L"), kind)
     with pytest.raises(InvalidFileError, match=r"^photo is damaged"):
         await prepare(File("photo", data[: len(data) // 2]), agent)
+
+
+@pytest.mark.parametrize("kind", [b"iCCP", b"tEXt", b"pHYs"])
+async def test_a_png_is_shown_without_an_optional_chunk_whose_checksum_is_wrong(agent, kind):
+    png = saved(halves((40, 20)), "PNG")
+    damaged = png[:33] + (9).to_bytes(4) + kind + bytes(9) + b"junk" + png[33:]
+    assert (await prepare(File("photo", damaged), agent)).image == png

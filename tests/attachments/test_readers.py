@@ -2,13 +2,18 @@
 
 import datetime
 import io
+from email.message import EmailMessage
 from pathlib import Path
 
 import docx
+import pypdfium2
 import pytest
 from openpyxl import Workbook
+from openpyxl.worksheet.filters import AutoFilter
+from openpyxl.worksheet.table import Table
 
 from holodeck.attachments import worker
+from holodeck.attachments.document import claimed_type
 from holodeck.attachments.jobs import Job, Refused, Selection
 from holodeck.attachments.readers.pdf import _rejoined
 from tests.attachments import samples
@@ -59,6 +64,20 @@ def test_a_word_that_a_line_broke_keeps_only_its_own_hyphen(broken, whole):
     assert _rejoined(broken) == whole
 
 
+@pytest.mark.parametrize(
+    ("side", "notices"), [(60, []), (300, ["scanned pages or pictures: page 2"])]
+)
+def test_a_picture_beside_a_pdfs_text_is_named_unless_it_is_a_logo(side, notices):
+    page = (file := pypdfium2.PdfDocument(DOCUMENTS / "order.pdf"))[1]
+    (picture := pypdfium2.PdfImage.new(file)).load_jpeg(
+        io.BytesIO(samples.image("JPEG")), inline=True
+    )
+    picture.set_matrix(pypdfium2.PdfMatrix().scale(side, side))
+    page.insert_obj(picture)
+    page.gen_content()
+    assert left_out(read(saved(file))) == notices
+
+
 def test_a_filled_form_gives_labels_and_values():
     assert words(read("form.pdf")) == (
         "Company: [Harbour Stores] Telephone: Express [x] Insured [ ] Depot: [Porto] "
@@ -68,7 +87,7 @@ def test_a_filled_form_gives_labels_and_values():
 
 @pytest.mark.parametrize("name", ["order.pdf", "order.html"])
 def test_a_form_reads_the_same_as_a_page_and_as_libreoffices_pdf(name):
-    assert words(read(name, is_html=name.endswith("html"))) == (
+    assert words(read(name, claimed_type=claimed_type(name))) == (
         "Company: [Zoë Ltd] City: [Porto] [x] Express [ ] Insured Fragile? [ ] Yes [x] No "
         "Depot: [Faro]"
     )
@@ -83,7 +102,7 @@ def test_word_keeps_its_numbering_and_leaves_out_what_is_not_shown():
         "## Prices | Item | Euros | | --- | --- | | Café 茶 | ~~4~~ 3 | "
         "See [the list](https://example.com/prices). Closed on Sundays [^1]: Ferries run weekly."
     )
-    assert left_out(document) == ["passages of hidden text", "tracked deletions", "comments"]
+    assert left_out(document) == ["tracked deletions", "comments", "passages of hidden text"]
 
 
 def test_word_hides_by_style_too_and_an_exponent_stays_one():
@@ -138,55 +157,24 @@ def test_a_cell_is_formatted_and_an_unsaved_formula_is_spelt_out():
     for row, (value, pattern, _) in enumerate(cases, 1):
         book.active.cell(row, 1, row)
         book.active.cell(row, 2, value).number_format = pattern
-    texts = [part.text.partition(", ")[2] for part in read(saved(book), by_row=True).parts]
-    assert texts == [shown for _, _, shown in cases]
+    (sheet,) = read(saved(book), by_row=True).parts
+    assert [row.get(2, "") for row in sheet.rows.values()] == [shown for _, _, shown in cases]
 
 
-HEADER = ["Item", "Colour", "Stock"]
-
-
-@pytest.mark.parametrize(
-    "top",
-    [
-        [HEADER],
-        [["Stock list"], [], HEADER],
-        [["Depot", "Porto"], ["Counted by", "Night shift"], HEADER],
-        [["Details", None, "Figures"], HEADER],
-        [["Depot", "Crates"], ["Porto", 3], [], HEADER],
-    ],
-    ids=["plain", "title", "labels", "groups", "second table"],
-)
-def test_a_far_row_has_its_columns_names(top):
-    rows = [*top, *([f"item {number}", "red", number] for number in range(len(top) + 1, 1201))]
-    parts = {part.location: part.text for part in read(samples.xlsx(S=rows), by_row=True).parts}
-    for number in (300, 1200):
-        assert (
-            parts[f"sheet S, row {number}"] == f"Item: item {number}\nColour: red\nStock: {number}"
-        )
-
-
-@pytest.mark.parametrize(
-    ("rows", "last"),
-    [
-        ([[None, "Open", "Shut"], ["Mon", "9h", "5h"]], "A: Mon\nOpen: 9h\nShut: 5h"),
-        ([["Item", "Stock"], ["Tea", 3, "low"]], "Item: Tea\nStock: 3\nC: low"),
-        ([["Item", 2025, 2026], ["Tea", 3, 4]], "Item: Tea\n2025: 3\n2026: 4"),
-        ([["Q", "A", "Note"], ["Who?", "Us"], ["Why?", "So"]], "Q: Why?\nA: So"),
-        ([["Rent", 900], ["Heat", 80]], "Heat, 80"),
-        ([["One"], ["Two"]], "Two"),
-    ],
-)
-def test_an_odd_header_is_found_and_none_is_invented(rows, last):
-    assert read(samples.xlsx(S=rows), by_row=True).parts[-1].text == last
-
-
-def test_a_cell_that_is_merged_down_belongs_to_each_row():
-    book = Workbook()
-    for row in [["Region", "Item"], ["North", "Tea"], [None, "Cups"], [None, "Pots"]]:
-        book.active.append(row)
-    book.active.merge_cells("A2:A3")
-    texts = [part.text for part in read(saved(book), by_row=True).parts]
-    assert texts[2:] == ["Region: North\nItem: Cups", "Item: Pots"]
+@pytest.mark.parametrize("in_table", [False, True])
+def test_filtered_rows_are_data_and_other_hidden_rows_are_not(in_table):
+    sheet = (book := Workbook()).active
+    for row in [["City"], ["Faro"], ["Porto"], [], ["Scratch"]]:
+        sheet.append(row)
+    (chosen := AutoFilter("A1:A3")).add_filter_column(0, ["Porto"])
+    if in_table:
+        sheet.add_table(Table(displayName="Cities", ref="A1:A3", autoFilter=chosen))
+    else:
+        sheet.auto_filter = chosen
+    sheet.row_dimensions[2].hidden = sheet.row_dimensions[5].hidden = True
+    document = read(saved(book))
+    assert words(document) == "## Sheet City Faro Porto"
+    assert left_out(document) == ["hidden rows: sheet Sheet"]
 
 
 def test_slides_are_read_from_top_to_bottom_with_their_notes():
@@ -209,23 +197,60 @@ PAGE = """<html><head>{}<title>Shop</title><style>p {{}}</style></head><body>
 
 @pytest.mark.parametrize(
     ("declared", "encoding"),
-    [("", "utf-8"), ("", "utf-8-sig"), ("utf-8", "utf-8-sig"), ("windows-1252", "utf-8")],
+    [
+        *(("", "utf-8"), ("", "utf-8-sig"), ("utf-8", "utf-8-sig"), ("", "utf-16")),
+        *(("windows-1252", "utf-8"), ("windows-1252", "cp1252"), ("macintosh", "mac-roman")),
+    ],
 )
 def test_a_web_page_is_what_a_browser_shows(declared, encoding):
     source = PAGE.format(declared and f'<meta charset="{declared}">')
-    document = read(source.encode(encoding), is_html=True)
+    document = read(source.encode(encoding), claimed_type="text/html")
     assert (
         words(document) == "# Café 3. Pay 2*3 ![A map]() | Item | Fee | | --- | --- | | Tea | 3 |"
     )
-    assert left_out(document) == ["passages of hidden text", "pictures"]
+    assert left_out(document) == ["menus: Home", "passages of hidden text", "pictures"]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_a_page_that_is_not_utf8_is_refused(encoding):
-    source = PAGE.format(f'<meta charset="{encoding}">')
-    assert read(source.encode(encoding), is_html=True) == Refused(
-        "is not UTF-8 text. Save it as UTF-8"
+@pytest.mark.parametrize(
+    ("declared", "encoding", "text"),
+    [
+        ("ISO-8859-1", "cp1252", "“Café” at 3 €"),
+        ("windows-1251", "cp1251", "Возврат"),
+        ("Shift_JIS", "cp932", "返品は三十日以内です"),
+        ("iso-2022-jp", "iso2022_jp", "返品"),
+        ("gb2312", "gbk", "退款"),
+    ],
+)
+def test_a_page_and_an_email_are_read_in_the_encoding_that_they_declare(declared, encoding, text):
+    declaration = f"text/html; charset={declared}"
+    page = f'<meta http-equiv="Content-Type" content="{declaration}"><p>{text}'.encode(encoding)
+    assert words(read(page, claimed_type="text/html")) == text
+    email = f"Content-Type: {declaration}\n\n{text}".encode(encoding)
+    assert words(read(email, claimed_type="message/rfc822")) == text
+
+
+def test_the_encoding_of_a_page_is_not_guessed():
+    assert read(PAGE.format("").encode("cp1252"), claimed_type="text/html") == Refused(
+        "does not say what its encoding is. Save it as UTF-8"
     )
+
+
+def test_an_email_is_its_headers_its_text_and_the_names_of_its_files():
+    earlier, message = EmailMessage(), EmailMessage()
+    earlier["Subject"] = "Order 7"
+    earlier.set_content("Größe 42, please", cte="quoted-printable")
+    message["From"], message["Subject"] = "Zoë <zoe@example.com>", "Rückgabe"
+    message["Received"] = "from a relay"
+    message.set_content("See the other version")
+    message.add_alternative("<p>Within <b>30</b> days</p>", subtype="html", cte="base64")
+    message.add_attachment(bytes(300_000), "application", "pdf", filename="Übersicht.pdf")
+    message.add_attachment(earlier)
+    document = read(message.as_bytes(), claimed_type=claimed_type("a.EML"))
+    assert words(document) == (
+        "From: Zoë <zoe@example.com> Subject: Rückgabe Within **30** days "
+        "Subject: Order 7 Größe 42, please"
+    )
+    assert left_out(document) == ["attached files: Übersicht.pdf"]
 
 
 @pytest.mark.parametrize(
@@ -245,7 +270,7 @@ def test_a_page_that_is_not_utf8_is_refused(encoding):
     ids=["tall cells", "blocks"],
 )
 def test_values_of_a_page_stay_in_their_columns_and_apart(source, shown):
-    assert words(read(source.encode(), is_html=True)) == shown
+    assert words(read(source.encode(), claimed_type="text/html")) == shown
 
 
 def test_an_office_file_with_a_password_is_not_taken_for_a_pdf():

@@ -12,7 +12,7 @@ from tests.support.server import serve_in_thread
 from tests.support.terminal import holodeck
 
 KB = {"name": "kb", "type": "hierarchical_document", "source": "docs", "top_k": 1}
-FAQ = {"name": "faq", "type": "vectorstore", "source": "faq.csv"}
+FAQ = {"name": "faq", "type": "vectorstore", "source": "faq.csv", "meta_fields": ["topic"]}
 
 
 @pytest.fixture

@@ -6,12 +6,16 @@ workbook, and anydoc a scratch one that lists the values to format.
 
 import datetime
 import io
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import anydoc
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.styles.numbers import is_date_format
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
 
 class Stored(NamedTuple):
@@ -19,13 +23,27 @@ class Stored(NamedTuple):
 
     value: Any
     pattern: str
+    is_struck: bool = False
 
 
 def shown(cells: Iterable[Stored]) -> list[str]:
     """Dates are ISO's, since 01/03 is read differently from one country to the next."""
-    texts = [(cell, _plain(*cell)) for cell in cells]
+    texts = [(cell, _plain(cell.value, cell.pattern)) for cell in cells]
     formatted = _formatted({cell for cell, text in texts if text is None})
-    return [formatted[cell] if text is None else text for cell, text in texts]
+    every = ((cell, formatted[cell] if text is None else text) for cell, text in texts)
+    return [f"~~{text}~~" if cell.is_struck and text else text for cell, text in every]
+
+
+def shown_in_chart(figures: Iterable[str], pattern: str, is_1904: bool) -> list[str]:
+    """A chart keeps each figure as text, and a date as its number."""
+
+    def stored(figure: str) -> Stored:
+        with suppress(ValueError, OverflowError):
+            number, epoch = float(figure), MAC_EPOCH if is_1904 else WINDOWS_EPOCH
+            return Stored(from_excel(number, epoch) if is_date_format(pattern) else number, pattern)
+        return Stored(figure, pattern)
+
+    return shown(map(stored, figures))
 
 
 def _plain(value: Any, pattern: str) -> str | None:
@@ -34,7 +52,8 @@ def _plain(value: Any, pattern: str) -> str | None:
     if pattern == ";;;":
         return ""
     if isinstance(value, str):
-        return value.strip()
+        # The last section of a format may put words round a text.
+        return None if re.search(r'"[^;]*@|@[^;]*"', pattern) else value.strip()
     if isinstance(value, bool):
         return str(value).upper()
     if pattern in ("general", "@"):
@@ -52,8 +71,10 @@ def _formatted(cells: set[Stored]) -> dict[Stored, str]:
         return {}
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
-    for value, pattern in cells:
+    for value, pattern, _ in cells:
         cell = WriteOnlyCell(sheet, value)
+        if isinstance(value, str):
+            cell.data_type = "s"  # Even if it starts like a formula.
         # With the empty literal, openpyxl spells out a format that it would give only by number.
         cell.number_format = f'{pattern}""'
         sheet.append([cell, "end"])  # No row is empty, whatever the format shows.

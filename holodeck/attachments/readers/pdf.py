@@ -3,28 +3,25 @@
 import ctypes
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 from pypdfium2 import PdfDocument, PdfiumError, raw
 
 from holodeck.attachments.document import Part
 from holodeck.attachments.jobs import Job, RefusalError
 from holodeck.attachments.readers.omissions import Omissions
+from holodeck.attachments.readers.right_to_left import LETTER, Box, Glyph, in_reading_order
 
 _CLEANED = str.maketrans({"\r": "", "\0": "", "\x02": "\ufffe"})
 _BROKEN_WORD = re.compile(r"\b(\w*+)\ufffe(\w*)")
 """PDFium joins a word that a hyphen broke across two lines, and marks the place."""
-_CAPTION_CHARACTERS = 200
-"""A scanner's stamp or a page number is text too, but no more than this."""
-
-
-class _Box(NamedTuple):
-    left: float
-    bottom: float
-    right: float
-    top: float
+_LOGO = 0.05
+"""The share of a page that pictures may cover without a notice."""
+_FIGURES = re.compile(r"[0-9](?:[-+\u2212]?[0-9])+")
+_RAISED = dict(zip("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻", strict=True))
 
 
 def read(job: Job, omissions: Omissions) -> Iterator[Part]:
@@ -37,14 +34,14 @@ def read(job: Job, omissions: Omissions) -> Iterator[Part]:
         for number in job.page_numbers(len(pdf)):
             location = f"page {number}"
             with closing(pdf[number - 1]) as page:
-                fields: list[tuple[_Box, str]] = []
+                fields: list[tuple[Box, str]] = []
                 for annotation in _annotations(page):
                     if raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_WIDGET:
                         fields += _field(pdf.formenv, annotation)
                     elif _is_comment(annotation):
                         omissions.add("comments", location)
                 text = _rejoined(_text(page.get_textpage(), fields).translate(_CLEANED)).strip()
-                if len(text) < _CAPTION_CHARACTERS and _is_picture(page, has_text=bool(text)):
+                if _has_pictures(page) if text else raw.FPDFPage_CountObjects(page):
                     omissions.add("scanned pages or pictures", location)
             yield Part(text, location)
 
@@ -72,16 +69,13 @@ def _is_comment(annotation: Any) -> bool:
     return not is_link and bool(_string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents"))
 
 
-def _is_picture(page: Any, *, has_text: bool) -> bool:
-    """Whether a page with little or no text shows something else."""
-    if not has_text:
-        return bool(raw.FPDFPage_CountObjects(page))
-    images = (_Box(*image.get_bounds()) for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+def _has_pictures(page: Any) -> bool:
+    images = (Box(*image.get_bounds()) for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     covered = sum((box.right - box.left) * (box.top - box.bottom) for box in images)
-    return bool(covered > math.prod(page.get_size()) / 3)
+    return bool(covered > math.prod(page.get_size()) * _LOGO)
 
 
-def _field(form: Any, widget: Any) -> Iterator[tuple[_Box, str]]:
+def _field(form: Any, widget: Any) -> Iterator[tuple[Box, str]]:
     """Where a form's field is and what it shows, unless it shows no value."""
     kind = raw.FPDFAnnot_GetFormFieldType(form, widget)
     if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
@@ -102,7 +96,7 @@ def _field(form: Any, widget: Any) -> Iterator[tuple[_Box, str]]:
         return
     if value and raw.FPDFAnnot_GetRect(widget, rect := raw.FS_RECTF()):
         bottom, top = sorted((rect.bottom, rect.top))
-        yield _Box(rect.left, bottom, rect.right, top), value
+        yield Box(rect.left, bottom, rect.right, top), value
 
 
 def _string(getter: Callable[..., int], *arguments: object) -> str:
@@ -112,28 +106,56 @@ def _string(getter: Callable[..., int], *arguments: object) -> str:
     return buffer.raw[:-2].decode("utf-16-le", "replace")
 
 
-def _text(page: Any, fields: list[tuple[_Box, str]]) -> str:
+def _text(page: Any, fields: list[tuple[Box, str]]) -> str:
     """The page's text, with each value in brackets at the place of its field."""
-    if not fields:
-        return str(page.get_text_range())
-    letters = [chr(raw.FPDFText_GetUnicode(page, index)) for index in range(page.count_chars())]
-    boxes = {
-        index: _Box(*page.get_charbox(index, loose=True))
-        for index, letter in enumerate(letters)
-        if not letter.isspace()
-    }
-    before, after = [""] * (len(letters) + 1), [""] * (len(letters) + 1)
+    text = str(page.get_text_range())
+    # PDFium leaves some characters out of the text, which then has other positions than the page.
+    if len(text) == page.count_chars() and not fields and not LETTER.search(text):
+        return _with_exponents(page, text)
+    text = "".join(chr(raw.FPDFText_GetUnicode(page, index)) for index in range(page.count_chars()))
+    glyphs = [Glyph(each, _box(page, at)) for at, each in enumerate(_with_exponents(page, text))]
+    text = in_reading_order(_with_fields(glyphs, fields))
+    # PDFium gives a character beyond the basic plane as two halves.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _box(page: Any, index: int) -> Box:
+    return Box(*page.get_charbox(index, loose=True))
+
+
+def _with_exponents(page: Any, text: str) -> str:
+    """Raised digits, as of a power or a footnote, stay apart from a number, or 10² would be 102."""
+
+    def is_raised(index: int, base: Box) -> bool:
+        box, height = _box(page, index), base.top - base.bottom
+        is_smaller = box.top - box.bottom < 0.85 * height
+        return is_smaller and box.bottom > base.bottom + 0.15 * height and box.left > base.left
+
+    def number(found: re.Match[str]) -> str:
+        if not is_raised(found.end() - 1, base := _box(page, found.start())):
+            return found[0]
+        figures = enumerate(found[0], found.start())
+        return "".join(_RAISED[each] if is_raised(at, base) else each for at, each in figures)
+
+    return _FIGURES.sub(number, text)
+
+
+def _with_fields(glyphs: list[Glyph], fields: list[tuple[Box, str]]) -> Iterator[Glyph]:
+    boxes = {index: glyph.box for index, glyph in enumerate(glyphs) if not glyph.text.isspace()}
+    before = defaultdict[int, list[Glyph]](list)
     for field, value in sorted(fields, key=lambda each: (-round(each[0].top), each[0].left)):
-        index = min(boxes, key=lambda index: _distance(field, boxes[index]), default=0)
-        if boxes and boxes[index].left >= field.right and _is_level(field, boxes[index]):
-            before[index] += f"[{value}] "
+        index = min(boxes, key=lambda index: _distance(field, boxes[index]), default=-1)
+        is_level = bool(boxes) and _is_level(field, boxes[index])
+        if is_level and boxes[index].left >= field.right:
+            before[index].append(Glyph(f"[{value}] ", field))
         else:
             while index + 1 in boxes:  # No word is cut in two.
                 index += 1
-            after[index] += f" [{value}]"
-    text = "".join(map("".join, zip(before, [*letters, ""], after, strict=True)))
-    # PDFium gives a character beyond the basic plane as two halves.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            place = field if is_level or not boxes else boxes[index]._replace(left=0, right=0)
+            before[index + 1].append(Glyph(f" [{value}]", place))
+    for index, glyph in enumerate(glyphs):
+        yield from (*before.get(index, ()), glyph)
+    yield from before[len(glyphs)]
 
 
 def _rejoined(text: str) -> str:
@@ -149,11 +171,11 @@ def _rejoined(text: str) -> str:
     return _BROKEN_WORD.sub(joined, text).replace("\ufffe", "")
 
 
-def _is_level(field: _Box, letter: _Box) -> bool:
+def _is_level(field: Box, letter: Box) -> bool:
     return field.bottom <= (letter.bottom + letter.top) / 2 <= field.top
 
 
-def _distance(field: _Box, letter: _Box) -> tuple[int, float]:
+def _distance(field: Box, letter: Box) -> tuple[int, float]:
     """Least for the label: to the left of its field, or else to the right, or else above."""
     if not _is_level(field, letter):
         rank = 2 if letter.top > field.top else 3

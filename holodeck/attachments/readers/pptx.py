@@ -1,84 +1,93 @@
-"""Reads a presentation slide by slide with python-pptx, each from its top to its bottom."""
+"""Reads a presentation slide by slide, each from its top to its bottom."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-from pptx import Presentation
-from pptx.shapes.graphfrm import GraphicFrame
-from pptx.shapes.group import GroupShape
-from pptx.shapes.picture import Picture
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
 
 from holodeck.attachments.document import Part
 from holodeck.attachments.jobs import Job
+from holodeck.attachments.readers import drawings
+from holodeck.attachments.readers.office import Element, Member, is_on
 from holodeck.attachments.readers.omissions import Omissions
 
 
 def read(job: Job, omissions: Omissions) -> Iterator[Part]:
-    slides = list(Presentation(io.BytesIO(job.data)).slides)
-    for number in job.page_numbers(len(slides)):
-        slide, location = slides[number - 1], f"slide {number}"
-        if slide.element.get("show") in ("0", "false") and not job.selection.pages:
-            omissions.add("hidden slides", location)
+    deck = Member.main_of(job.data)
+    ids = deck.root.xpath("sldIdLst/sldId/@link_id")
+    templates: dict[str, Member] = {}
+    for number in job.page_numbers(len(ids)):
+        slide, location = deck.follow(ids[number - 1]), f"slide {number}"
+        leave_out = partial(omissions.add, place=location)
+        if not slide or not (job.selection.pages or is_on(slide.root, "show")):
+            leave_out("hidden slides" if slide else "damaged slides")
             continue
-        if any(link.reltype.endswith("/comments") for link in slide.part.rels.values()):
-            omissions.add("comments", location)
-        # python-pptx lists no shape that has a fallback for older programs.
-        if slide.shapes.element.xpath("*[local-name()='AlternateContent']"):
-            omissions.add("equations or other objects", location)
-        title = slide.shapes.title
-        heading = " ".join(title.text.split()) if title else ""
-        body = _blocks([shape for shape in slide.shapes if shape != title], omissions, location)
-        blocks = [heading and f"# {heading}", *body, _notes(slide)]
+        if any(slide.linked("comments")):
+            leave_out("comments")
+        layouts = [templates.setdefault(each.name, each) for each in slide.linked("slideLayout")]
+        masters = [
+            templates.setdefault(each.name, each)
+            for layout in layouts
+            for each in layout.linked("slideMaster")
+        ]
+        blocks = _blocks(slide, [*layouts, *masters], leave_out)
         yield Part("\n\n".join(filter(None, blocks)), location)
 
 
-def _blocks(shapes: Iterable[Any], omissions: Omissions, location: str) -> Iterator[str]:
-    for shape in sorted(shapes, key=lambda shape: (shape.top or 0, shape.left or 0)):
-        label = shape.element.xpath("*/p:cNvPr")[0]
-        if label.get("hidden") in ("1", "true"):
-            omissions.add("hidden shapes", location)
-        elif isinstance(shape, GroupShape):
-            yield from _blocks(shape.shapes, omissions, location)
-        elif shape.has_text_frame:
-            yield _text(shape.text_frame)
-        elif isinstance(shape, Picture):
-            omissions.add("pictures", location)
-            yield f"![{description}]()" if (description := label.get("descr")) else ""
-        elif isinstance(shape, GraphicFrame):
-            if shape.has_table:
-                yield _table([cell.text for cell in row.cells] for row in shape.table.rows)
-            elif shape.has_chart and (chart := _chart(shape.chart)):
-                yield chart
-            else:
-                omissions.add("diagrams or embedded objects", location)
+def _blocks(slide: Member, templates: list[Member], leave_out: drawings.LeaveOut) -> Iterator[str]:
+    shapes = _shapes(slide)
+    for shape in shapes:
+        _inherit(shape, templates)
+    title = next((shape for shape in shapes if _role(shape) in ("title", "ctrTitle")), None)
+    if title is not None:
+        shapes.remove(title)
+        words = " ".join(drawings.blocks(title, slide, leave_out)).split()
+        yield " ".join(["#", *words]) if words else ""
+    for shape in _in_reading_order(shapes):
+        yield from drawings.blocks(shape, slide, leave_out)
+    for shown, template in zip([slide, *templates], templates, strict=False):
+        if not is_on(shown.root, "showMasterSp"):
+            break
+        for shape in _shapes(template):
+            # A template's placeholders are prompts, and its pictures are decoration.
+            if _role(shape) is None and shape.tag != "pic":
+                yield from drawings.blocks(shape, template, lambda kind: None)
+    for notes in slide.linked("notesSlide"):
+        own = (shape for shape in _shapes(notes) if _role(shape) in (None, "body"))
+        texts = (text for shape in own for text in drawings.blocks(shape, notes, leave_out))
+        if text := "\n".join(filter(None, texts)):
+            yield f"Speaker's notes: {text}"
 
 
-def _text(frame: Any) -> str:
-    lines = ("  " * paragraph.level + paragraph.text for paragraph in frame.paragraphs)
-    return "\n".join(lines).replace("\v", "\n").strip()
+def _shapes(member: Member) -> list[Element]:
+    return list(member.root.iterfind("cSld/spTree/*"))
 
 
-def _notes(slide: Any) -> str:
-    frame = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
-    return f"Speaker's notes: {text}" if frame and (text := _text(frame)) else ""
+def _role(shape: Element) -> str | None:
+    """None unless it fills a placeholder."""
+    return next((str(each.get("type", "body")) for each in shape.iterfind("*/nvPr/ph")), None)
 
 
-def _chart(chart: Any) -> str:
-    """Its title and its figures, or nothing for a kind that has no table of them."""
-    rows: list[list[object]] = []
-    try:
-        for plot in chart.plots:
-            if not (categories := [" ".join(each) for each in plot.categories.flattened_labels]):
-                return ""
-            rows += [["", *categories], *([each.name, *each.values] for each in plot.series)]
-    except (ValueError, NotImplementedError):  # python-pptx knows only the common kinds.
-        return ""
-    title = chart.chart_title.text_frame.text if chart.has_title else ""
-    return f"Chart: {title}\n{_table(rows)}"
+def _inherit(shape: Element, templates: list[Member]) -> None:
+    """Give a placeholder the position and the numbering of its counterpart in the layout."""
+    if _role(shape) is None:
+        return
+    for template, key in zip(templates, (_index, _role), strict=False):
+        for model in _shapes(template):
+            if _role(model) and key(model) == key(shape):
+                for path in ("spPr", "txBody/lstStyle"):
+                    if (own := shape.find(path)) is not None:
+                        own.extend(map(deepcopy, model.iterfind(f"{path}/*")))
 
 
-def _table(rows: Iterable[Iterable[object]]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    return text.getvalue().replace("\v", " ").rstrip()
+def _index(shape: Element) -> str:
+    return str(shape.xpath("string(*/nvPr/ph/@idx)") or "0")
+
+
+def _in_reading_order(shapes: list[Element]) -> Iterator[Element]:
+    def position(shape: Element) -> tuple[float, float]:
+        corners = shape.xpath("xfrm/off | spPr/xfrm/off | grpSpPr/xfrm/off")
+        return (float(corners[0].get("y")), float(corners[0].get("x"))) if corners else (0, 0)
+
+    for shape in sorted(shapes, key=position):
+        is_open = shape.tag == "grpSp" and not is_on(shape.find("*/cNvPr"), "hidden", "0")
+        yield from _in_reading_order(list(shape)) if is_open else [shape]

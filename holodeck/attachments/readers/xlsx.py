@@ -1,145 +1,193 @@
-"""Reads a workbook's visible sheets, each as CSV or as rows that carry their columns' names."""
+"""Reads a workbook's visible sheets with openpyxl, each cell as Excel shows it."""
 
-import csv
-import datetime
 import io
-from collections.abc import Iterable, Iterator
-from statistics import multimode
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
-from zipfile import ZipFile
 
 from openpyxl import load_workbook
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
-from openpyxl.utils import get_column_letter, range_boundaries
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.cell.rich_text import CellRichText
+from openpyxl.utils import range_boundaries
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
-from holodeck.attachments.document import Part
+from holodeck.attachments.document import Part, Rows
 from holodeck.attachments.jobs import Job, RefusalError
-from holodeck.attachments.readers.cells import Cell, Merge, Row, visible_rows
+from holodeck.attachments.readers import drawings, tables
+from holodeck.attachments.readers.number_formats import Stored, shown
+from holodeck.attachments.readers.office import Element, Member, in_font, in_script, is_on, parse
 from holodeck.attachments.readers.omissions import Omissions
 
-_LEFT_OUT = {"comments": "comments", "drawing": "charts, pictures or text boxes"}
-_SAMPLE_ROWS = 50
+_ROWS_AT_ONCE = 1000
+_LAST_COLUMN, _LAST_ROW = 16_384, 1_048_576
+_CELLS = re.compile(rb"<((?:\w+:)?sheetData)>.*</\1>", re.DOTALL)
+_FILTERS = "autoFilter[filterColumn/*]/@ref"
+_LEFT_OUT = {"comments": "comments", "ctrlProp": "form controls", "control": "form controls"}
+_LEFT_OUT |= dict.fromkeys(("oleObject", "package"), "embedded objects")
+# In a header or a footer: a font, a size, a colour, or a code such as that of the page's number.
+_PRINT_CODE = re.compile(r'&(?:(&)|"[^"]*"|\d+|K[\w+-]{6}|([LCRPNDTFAZ])|[A-Z])')
 
 
 def read(job: Job, omissions: Omissions) -> Iterator[Part]:
-    book = load_workbook(io.BytesIO(job.data), read_only=True, keep_links=False)
-    wanted, length = job.selection.sheet, 0
-    sheets = [sheet for sheet in book.worksheets if wanted in (None, sheet.title)]
-    if not sheets:
+    book = load_workbook(io.BytesIO(job.data), read_only=True, keep_links=False, rich_text=True)
+    main, wanted = Member.main_of(job.data), job.selection.sheet
+    entries = [e for e in main.root.iterfind("sheets/sheet") if wanted in (None, e.get("name"))]
+    if not entries:
         raise RefusalError(f"has no sheet {wanted!r}. It has: {', '.join(book.sheetnames)}")
-    for sheet in sheets:
-        if sheet.sheet_state != "visible" and not wanted:
-            omissions.add("hidden sheets", sheet.title)
+    for entry in entries:
+        title, member = entry.get("name"), main.follow(entry.get("link_id"))
+        if not member or (entry.get("state", "visible") != "visible" and not wanted):
+            omissions.add("hidden sheets" if member else "damaged sheets", title)
             continue
-        for kind in _other_content(job.data, sheet):
-            omissions.add(kind, f"sheet {sheet.title}")
-        rows: list[Row] = []
-        merges: list[Merge] = []
-        for row in _within(visible_rows(sheet, omissions, merges), job.selection.range):
-            job.check_length(length := length + sum(len(c.text) + 1 for c in row.cells.values()))
-            rows.append(row)
-        if rows and job.by_row:
-            for cell in _repeat_merged_cells(rows, merges):
-                job.check_length(length := length + len(cell.text) + 1)
-            yield from _records(sheet.title, rows)
-        elif rows:
-            yield _table(sheet.title, rows)
+        location = f"sheet {title}"
+        leave_out = partial(omissions.add, place=location)
+        layout = parse(_CELLS.sub(b"", member.read()))
+        beside = [*filter(None, _beside_the_cells(member, layout, leave_out))]
+        has_cells = layout.tag == "worksheet"
+        rows = _visible_rows(book[title], member, layout, job, leave_out) if has_cells else {}
+        if job.selection.range:
+            rows, beside = _within(rows, job.selection.range), []
+        if job.by_row:
+            yield Part("\n\n".join(beside), location, rows)
+        elif rows or beside:
+            yield Part("\n\n".join(filter(None, [f"## {title}", tables.as_csv(rows), *beside])))
 
 
-def _other_content(data: bytes, sheet: Any) -> list[str]:
-    with ZipFile(io.BytesIO(data)) as archive:
-        path = get_rels_path(sheet._worksheet_path)
-        links = get_dependents(archive, path) if path in archive.namelist() else []
-    return [_LEFT_OUT[kind] for link in links if (kind := link.Type.split("/")[-1]) in _LEFT_OUT]
+def _beside_the_cells(
+    member: Member, layout: Element, leave_out: drawings.LeaveOut
+) -> Iterator[str]:
+    """Text boxes and charts, and the header and footer of a printed page."""
+    for link, kind in _LEFT_OUT.items():
+        if any(member.linked(link)):
+            leave_out(kind)
+    for drawing in member.linked("drawing"):
+        yield from drawings.blocks(drawing.root, drawing, leave_out)
+    for margin in dict.fromkeys(layout.xpath("headerFooter/*/text()")):
+        text = _PRINT_CODE.sub(lambda code: code[1] or (" " if code[2] else ""), unescape(margin))
+        if not re.fullmatch(r"[\s/-]*(Page\s*(of\s*)?)?", text):
+            yield " ".join(text.split())
 
 
-def _within(rows: Iterable[Row], area: str | None) -> Iterator[Row]:
-    try:
-        left, top, right, bottom = range_boundaries(area.strip()) if area else (None,) * 4
-    except ValueError:
-        raise RefusalError(f"has no range {area!r}. Write one like A1:C10") from None
-    for number, cells in rows:
-        if bottom and number > bottom:
-            return
-        if left and right:
-            cells = {column: cell for column, cell in cells.items() if left <= column <= right}
-        if cells and number >= (top or 0):
-            yield Row(number, cells)
+def _visible_rows(
+    sheet: Any, member: Member, layout: Element, job: Job, leave_out: drawings.LeaveOut
+) -> Rows:
+    merges = [_area(area) for area in layout.xpath("mergeCells/mergeCell/@ref")]
+    corners = {(merge.top, merge.left): merge for merge in merges}
+    filtered = list(_filtered_rows(member, layout))
+    hidden_columns = {
+        column
+        for span in layout.iterfind("cols/col")
+        if is_on(span, "hidden", "0")
+        for column in range(int(span.get("min")), min(int(span.get("max")), _LAST_COLUMN) + 1)
+    }
+    hidden_rows: set[int] = set()
+    wanted = _area(job.selection.range or "A:XFD")
+    rows: Rows = {}
+    length = 0
+    stored = _stored_rows(sheet)
+    while batch := list(islice(stored, _ROWS_AT_ONCE)):
+        texts = iter(shown(cell for _, _, cells in batch for cell in cells.values()))
+        for number, is_hidden, cells in batch:
+            if is_hidden := is_hidden and not any(number in span for span in filtered):
+                hidden_rows.add(number)
+            for column, text in zip(cells, texts, strict=False):
+                is_shown = not is_hidden and column not in hidden_columns
+                # A merged cell shows for as long as any part of it does.
+                if text and (is_shown or (number, column) in corners):
+                    rows.setdefault(number, {})[column] = text
+                    length += (len(text) + 1) * _holds(wanted, number, column)
+                elif text:
+                    leave_out("hidden rows" if is_hidden else "hidden columns")
+        job.check_length(length)
+    visible: Rows = {}
+    for number, cells_ in tables.spread(rows, merges).items():
+        if number in hidden_rows or not hidden_columns.isdisjoint(cells_):
+            leave_out("hidden rows" if number in hidden_rows else "hidden columns")
+        kept = {column: text for column, text in cells_.items() if column not in hidden_columns}
+        if kept and number not in hidden_rows:
+            visible[number] = kept
+    return visible
 
 
-def _table(title: str, rows: list[Row]) -> Part:
-    columns = sorted({column for row in rows for column in row.cells})
-    table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    for _, cells in rows:
-        last = max(cells)
-        table.writerow(
-            cells[each].text if each in cells else "" for each in columns if each <= last
+def _filtered_rows(member: Member, layout: Element) -> Iterator[range]:
+    """Where a filter is on, a hidden row is data that somebody was not looking at just then."""
+    owners = [layout, *(table.root for table in member.linked("table"))]
+    areas = [_area(ref) for owner in owners for ref in owner.xpath(_FILTERS)]
+    # A filter that names only its header covers what is below, and an advanced one names nothing.
+    yield from (
+        range(top, (bottom if bottom > top else _LAST_ROW) + 1) for _, top, _, bottom in areas
+    )
+    if not areas and is_on(layout.find("sheetPr"), "filterMode", "0"):
+        yield range(_LAST_ROW + 1)
+
+
+class _Cells(WorkSheetParser):  # type: ignore[misc]
+    """openpyxl's streaming sheets tell neither what is hidden nor both a value and its formula.
+
+    The class beneath them does. It is private, so `pyproject.toml` holds openpyxl to 3.1.
+    """
+
+    def parse_cell(self, element: Any) -> Any:
+        cell = super().parse_cell(element)
+        is_unsaved = cell["value"] is None and element.get("t") != "str"
+        if is_unsaved and element.find(FORMULA_TAG) is not None:
+            formula = self.parse_formula(element)
+            cell["value"] = getattr(formula, "text", formula)
+        return cell
+
+
+def _stored_rows(sheet: Any) -> Iterator[tuple[int, bool, dict[int, Stored]]]:
+    """Each row's number, whether it is hidden, and its filled cells."""
+    book = sheet.parent
+    with sheet._get_source() as source:
+        parser = _Cells(
+            source,
+            sheet._shared_strings,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
+            rich_text=True,
         )
-    return Part(f"## {title}\n\n{text.getvalue()}")
+        for number, found in parser.parse():
+            is_hidden = is_on(parser.row_dimensions.pop(str(number), None), "hidden", "0")
+            cells = (ReadOnlyCell(sheet, **each) for each in found if each["value"] is not None)
+            yield number, is_hidden, {cell.column: _stored(cell) for cell in cells}
 
 
-def _repeat_merged_cells(rows: list[Row], merges: list[Merge]) -> Iterator[Cell]:
-    """A row has to say what stands beside it, such as its region. Yields each copy."""
-    positions = {row.number: position for position, row in enumerate(rows)}
-    for column, top, bottom in merges:
-        if top in positions and (cell := rows[positions[top]].cells.get(column)):
-            for position in range(positions[top] + 1, len(rows)):
-                if rows[position].number > bottom:
-                    break
-                cells = rows[position].cells | {column: cell}
-                rows[position] = Row(rows[position].number, dict(sorted(cells.items())))
-                yield cell
+def _stored(cell: Any) -> Stored:
+    """Parts of a text may each have their own font, and be raised, lowered or struck out."""
+    if not isinstance(cell.value, str | CellRichText):
+        return Stored(cell.value, cell.number_format, bool(cell.font.strike))
+    texts = []
+    for run in [cell.value] if isinstance(cell.value, str) else cell.value:
+        font = getattr(run, "font", cell.font)
+        text = in_font(unescape(str(run)), getattr(font, "rFont", None) or cell.font.name)
+        sign = {"superscript": "^", "subscript": "_"}.get(font.vertAlign)
+        text = in_script(text, sign) if sign else text
+        texts.append(f"~~{text}~~" if font.strike and text.strip() else text)
+    return Stored("".join(texts).replace("\r\n", "\n"), cell.number_format)
 
 
-def _records(title: str, rows: list[Row]) -> Iterator[Part]:
-    """A title or a header is a part too, so a row that is mistaken for one is still found."""
-    header = _header(rows[:_SAMPLE_ROWS])
-    names: dict[int, Cell] = {}
-    previous = rows[0]
-    for row in rows:
-        if row is header or _starts_a_table(row, previous):
-            names, text = row.cells, _line(row)
-        elif names:
-            text = "\n".join(
-                f"{names[column].text if column in names else get_column_letter(column)}: "
-                + cell.text
-                for column, cell in row.cells.items()
-            )
-        else:
-            text = _line(row)
-        if len(row.cells) > 1:
-            previous = row
-        yield Part(text, f"sheet {title}, row {row.number}", is_record=True)
+def _area(reference: str) -> tables.Area:
+    try:
+        left, top, right, bottom = range_boundaries(reference.strip())
+    except ValueError:
+        raise RefusalError(f"has no range {reference!r}. Write one like A1:C10") from None
+    return tables.Area(left or 1, top or 1, right or _LAST_COLUMN, bottom or _LAST_ROW)
 
 
-def _header(rows: list[Row]) -> Row | None:
-    """The row that names the columns, below any title or `label, value` lines."""
-    usual = max(multimode(len(row.cells) for row in rows if len(row.cells) > 1), default=1)
-    full = next(row for row in rows if len(row.cells) >= usual)
-    above = rows[: rows.index(full)]
-    if above and _has_names(last := above[-1]):
-        unnamed = full.cells.keys() - last.cells.keys()
-        # A header may leave its corner empty, or more if the row below it cannot be one.
-        if unnamed == {min(full.cells)} or (not _has_names(full) and 2 * len(unnamed) < usual):
-            return last
-    return full if _has_names(full) else None
+def _holds(area: tables.Area, row: int, column: int) -> bool:
+    return area.top <= row <= area.bottom and area.left <= column <= area.right
 
 
-def _line(row: Row) -> str:
-    return ", ".join(cell.text for cell in row.cells.values())
-
-
-def _has_names(row: Row) -> bool:
-    """Years and dates name columns too, unless the row is a label with its value."""
-    others = [cell.value for cell in row.cells.values() if not isinstance(cell.value, str)]
-    are_periods = all(isinstance(v, datetime.date) or v in range(1900, 2200) for v in others)
-    return len(row.cells) > 1 and are_periods and len(others) != 1
-
-
-def _starts_a_table(row: Row, previous: Row) -> bool:
-    """After a gap, names stand in a column that held a number."""
-    if row.number <= previous.number + 1 or not _has_names(row):
-        return False
-    numbers = [column for column, cell in previous.cells.items() if not isinstance(cell.value, str)]
-    above = [row.cells[column] for column in numbers if column in row.cells]
-    return bool(above) and all(isinstance(cell.value, str) for cell in above)
+def _within(rows: Rows, reference: str) -> Rows:
+    area = _area(reference)
+    return {
+        number: kept
+        for number, cells in rows.items()
+        if (kept := {left: text for left, text in cells.items() if _holds(area, number, left)})
+    }

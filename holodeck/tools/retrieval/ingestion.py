@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # OpenAI takes 300,000 tokens in a request, and no token is shorter than a byte.
 MAX_BATCH_BYTES = 280_000
-CHUNKING_VERSION = 2
+CHUNKING_VERSION = 3
 """Raise it when chunks are made differently. Files are then read again, and vectors still serve."""
 _SHAPE_CHUNKS = (
     *("chunk_size", "chunk_overlap", "chunking_strategy", "max_chunk_tokens"),

@@ -1,53 +1,128 @@
-"""Reads the records of CSV, JSON and JSON Lines files, each as one chunk."""
+"""Reads the records of workbooks and of CSV, JSON and JSON Lines files, each as one chunk."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import multimode
-from typing import Any
+from string import ascii_uppercase
+from typing import Any, NamedTuple
 
-from holodeck.config.schema import VectorstoreTool
+from holodeck.attachments.document import Part, Rows
+from holodeck.config.schema import RetrievalTool, VectorstoreTool
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import storable
-from holodeck.tools.retrieval.chunk import Chunk, UnreadableError
-
-Record = dict[str, str]
+from holodeck.tools.retrieval import headers, splitting
+from holodeck.tools.retrieval.chunk import Chunk, Contents, UnreadableError
+from holodeck.tools.retrieval.headers import Name, Table, key
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_DELIMITER_HINT = re.compile(r"\Asep=.$", re.MULTILINE)
+"""A first line that is meant for Excel."""
 
 
-def from_csv(text: str, name: str, config: VectorstoreTool) -> list[Chunk]:
-    wanted = {_key(field) for field in config.vector_field}
+class _Record(NamedTuple):
+    place: str
+    fields: Sequence[tuple[Name, str]]
+    """A line that is no record, such as a title, is one field with no name."""
+
+
+class _Choice:
+    """Which of a file's fields are searched and shown, and which name a result."""
+
+    def __init__(self, config: RetrievalTool) -> None:
+        own = config if isinstance(config, VectorstoreTool) else None
+        self._tool = config.name
+        self._wishes = {
+            "vector_field": own.vector_field if own else (),
+            "meta_fields": own.meta_fields or () if own else (),
+            "id_field": (own.id_field,) if own and own.id_field else (),
+        }
+        self.named = [wish for wishes in self._wishes.values() for wish in wishes]
+        self.is_limited = own is not None and own.meta_fields is not None
+        self.left_out: list[str] = []
+        """The places of the records and lines that have no field to search."""
+
+    def require(self, fields: list[Name], file: str) -> None:
+        for setting, wishes in self._wishes.items():
+            for wish in wishes:
+                if not _matching([wish], fields):
+                    found = ", ".join(" ".join(name) for name in fields[:50]) or "none"
+                    raise ConfigError(
+                        f"{file} has no field {wish!r}, which the {setting} of {self._tool} names. "
+                        f"Its fields are: {found}."
+                    )
+
+    def chunks(self, records: Iterable[_Record], fields: list[Name]) -> Iterator[Chunk]:
+        """Where none of `fields` is a `vector_field`, all that is shown is searched."""
+        searched, extra, naming = (_matching(wishes, fields) for wishes in self._wishes.values())
+        shown = list(dict.fromkeys(searched + extra)) if self.is_limited else None
+        for place, filled in records:
+            text = "\n".join(
+                f"{' '.join(name)}: {value}" if name else value
+                for name, value in (filled if shown is None else _picked(filled, shown))
+            )
+            if content := "\n".join(v for _, v in _picked(filled, searched)) if searched else text:
+                label = " ".join(value for _, value in _picked(filled, naming))
+                yield Chunk(f"record {label}" if label else place, text, content)
+            else:
+                self.left_out.append(place)
+
+    def notices(self) -> Iterator[str]:
+        if self.left_out:
+            places = list(dict.fromkeys(self.left_out))
+            more = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
+            listed = ", ".join(places[:10]) + more
+            yield f"has text outside the fields to search, which was left out: {listed}"
+
+
+def from_csv(text: str, name: str, config: VectorstoreTool) -> Contents:
+    choice, text = _Choice(config), _DELIMITER_HINT.sub("", text)
     given = (config.delimiter or "").replace("\\t", "\t")
     if len(given) > 1:
         raise ConfigError(f"The delimiter of {config.name} must be one character, not {given!r}.")
-    delimiter = given or max(_DELIMITERS, key=lambda mark: _fit(text, mark, wanted))
-    rows = list(_rows(text, delimiter, strict=True))
-    if not rows:
-        return []
-    top = _header_row([cells for _, cells in rows[:_SAMPLE_ROWS]], wanted)
-    if not wanted:
-        _refuse_a_doubtful_header(rows, top)
-    header = [cell or f"column {number}" for number, cell in enumerate(rows[top][1], 1)]
-    if len({_key(field) for field in header}) < len(header):
-        raise UnreadableError(f"names a column twice in its header, on line {rows[top][0]}")
-    records = []
-    for line, cells in rows[top + 1 :]:
-        if len(cells) > len(header):
-            raise UnreadableError(
-                f"has {len(cells)} values on line {line}, and {len(header)} names in its header. "
-                f"Quote each value that holds {delimiter!r}, or set `delimiter`"
-            )
-        records.append(dict(zip(header, cells, strict=False)))
-    return _chunks(records, header, name, config)
+    delimiter = given or max(_DELIMITERS, key=lambda mark: _fit(text, mark, choice.named))
+    rows: Rows = {}
+    widths = {}
+    for number, cells in _lines(text, delimiter, strict=True):
+        rows[number] = {column: cell for column, cell in enumerate(cells, 1) if cell}
+        widths[number] = len(cells)
+    tables = list(headers.tables(rows, choice.named))
+    if tables:
+        choice.require([name for table in tables for name in table.names.values()], name)
+    chunks: list[Chunk] = []
+    first, notices = 1, [table.doubt for table in tables if table.doubt]
+    for table in tables:
+        notices += _check_widths(table, widths, delimiter)
+        places = {row.number: f"record {n}" for n, row in enumerate(table.body, first)}
+        chunks += _of_table(table, choice, "", places, "column {}".format)
+        first += len(table.body)
+    return Contents(chunks, (*notices, *choice.notices()))
 
 
-def from_json(text: str, name: str, config: VectorstoreTool) -> list[Chunk] | None:
+def from_sheets(sheets: Sequence[Part], name: str, config: RetrievalTool, tokens: int) -> Contents:
+    """A row is found by its sheet's name too, but not by its number, which a new row changes."""
+    choice = _Choice(config)
+    tables = [(s, table) for s in sheets for table in headers.tables(s.rows, choice.named)]
+    if tables and choice.is_limited:
+        choice.require([name for _, table in tables for name in table.names.values()], name)
+    chunks, notices = [], []
+    for sheet, table in tables:
+        title = sheet.location.removeprefix("sheet ")
+        for chunk in _of_table(table, choice, f"{sheet.location}, ", {}, _letters):
+            if chunk.text == chunk.searched:
+                pieces = splitting.pieces(chunk.text, tokens)
+                chunks += [Chunk(chunk.place, piece, f"{title}\n{piece}") for piece in pieces]
+            else:
+                chunks.append(chunk)
+        notices += [f"{table.doubt}, on {sheet.location}"] if table.doubt else []
+    return Contents(chunks, (*notices, *choice.notices()))
+
+
+def from_json(text: str, name: str, config: VectorstoreTool) -> Contents | None:
     """None for a document that holds no records, and is better split as a text."""
     value = _parse(text, 1)
     for step in (config.record_path or "").removeprefix("$").split("."):
@@ -60,71 +135,105 @@ def from_json(text: str, name: str, config: VectorstoreTool) -> list[Chunk] | No
                 f"The keys there are: {found}."
             )
         value = value[step]
-    if not isinstance(value, list) and not config.vector_field and not config.record_path:
+    is_record = config.vector_field or config.record_path or config.meta_fields is not None
+    if not isinstance(value, list) and not is_record:
         return None
     return _from_values(value if isinstance(value, list) else [value], name, config)
 
 
-def from_json_lines(text: str, name: str, config: VectorstoreTool) -> list[Chunk]:
+def from_json_lines(text: str, name: str, config: VectorstoreTool) -> Contents:
     lines = enumerate(text.split("\n"), 1)
     return _from_values((_parse(line, n) for n, line in lines if line.strip()), name, config)
 
 
-def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row that holds something, without empty cells at its end."""
+def _of_table(
+    table: Table, choice: _Choice, sheet: str, places: dict[int, str], unnamed: Callable[[int], str]
+) -> Iterator[Chunk]:
+    """A header that may be data is searched as a line too."""
+
+    def place(number: int) -> str:
+        return places.get(number) or f"{sheet}row {number}"
+
+    def line(row: headers.Row) -> _Record:
+        return _Record(place(row.number), [((), ", ".join(row.cells.values()))])
+
+    def record(row: headers.Row) -> _Record:
+        cells = row.cells.items()
+        return _Record(
+            place(row.number), [(table.names.get(c) or (unnamed(c),), v) for c, v in cells]
+        )
+
+    yield from choice.chunks(
+        map(line, table.notes + (table.header if table.may_be_data else [])), []
+    )
+    yield from choice.chunks(
+        map(record if table.names else line, table.body), [*table.names.values()]
+    )
+
+
+def _letters(column: int) -> str:
+    higher, last = divmod(column - 1, 26)
+    return (_letters(higher) if higher else "") + ascii_uppercase[last]
+
+
+def _matching(wishes: Iterable[str], fields: list[Name]) -> list[Name]:
+    """A wish names a field in any case, or an object or a label with all the fields under it."""
+    found = (
+        name
+        for wish in wishes
+        for name in fields
+        if any(f"{key(label)}.".startswith(f"{key(wish)}.") for label in (*name, " ".join(name)))
+    )
+    return list(dict.fromkeys(found))
+
+
+def _picked(filled: Sequence[tuple[Name, str]], names: list[Name]) -> list[tuple[Name, str]]:
+    return [field for name in names for field in filled if field[0] == name]
+
+
+def _lines(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds something, with the number that a spreadsheet would give it."""
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
+        for number, row in enumerate(reader, 1):
+            if any(cells := [cell.strip() for cell in row]):
+                yield number, cells
     except csv.Error as error:
         raise UnreadableError(f"is not valid CSV on line {reader.line_num}: {error}") from None
 
 
-def _fit(text: str, delimiter: str, wanted: set[str]) -> tuple[bool, float]:
-    """Greatest for the delimiter that finds the wanted fields, and then the most even table."""
+def _fit(text: str, delimiter: str, fields: list[str]) -> tuple[int, float]:
+    """Greatest for the delimiter that finds the named fields, and then the most even table."""
     # It takes a tenth of a second to load, and most agents have no CSV.
     from clevercsv.detect_pattern import pattern_score
     from clevercsv.dialect import SimpleDialect
 
-    sample = text[:100_000]
-    rows = [cells for _, cells in islice(_rows(sample, delimiter, strict=False), _SAMPLE_ROWS)]
-    header = rows[_header_row(rows, wanted)] if rows else []
+    sample, wanted = text[:100_000], set(map(key, fields))
+    rows = [cells for _, cells in islice(_lines(sample, delimiter, strict=False), _SAMPLE_ROWS)]
+    found = max((len(wanted & set(map(key, cells))) for cells in rows), default=0)
     evenness = pattern_score(sample, SimpleDialect(delimiter, '"', ""))
     # A single column is read best by the delimiter that splits it least.
-    return wanted <= set(map(_key, header)), evenness if len(header) > 1 else -evenness
+    return found, evenness if max(multimode(map(len, rows)), default=1) > 1 else -evenness
 
 
-def _header_row(rows: list[list[str]], wanted: set[str]) -> int:
-    """The first row that is as wide as the table, since a title above it is narrower."""
-    width = max(multimode(map(len, rows)))
-    wide = [number for number, row in enumerate(rows) if len(row) >= width]
-    return next((n for n in wide if wanted <= set(map(_key, rows[n]))), wide[0])
+def _check_widths(table: Table, widths: dict[int, int], delimiter: str) -> list[str]:
+    """In a row that is longer than the others, a value with no quotes has become two.
 
-
-def _refuse_a_doubtful_header(rows: list[tuple[int, list[str]]], top: int) -> None:
-    """Names may lie on two rows, and a header that leaves its last column unnamed is narrow."""
-    header = rows[top][1]
-    below = rows[top + 1][1] if top + 1 < len(rows) else []
-    if top and len(rows[top - 1][1]) > 1 and _has_number(header):
-        first = top - 1
-    elif "" in header[1:] and len(below) == len(header) and all(below) and not _has_number(below):
-        first = top
-    else:
-        return
-    raise UnreadableError(
-        f"could have its header on line {rows[first][0]} or on line {rows[first + 1][0]}. "
-        "Name every column in one row, or set `vector_field`"
-    )
-
-
-def _has_number(cells: list[str]) -> bool:
-    return any(map(_NUMBER.fullmatch, cells))
+    Where most are longer than the header, a column may only lack its name. That is a notice.
+    """
+    if not (table.names and table.body):
+        return []
+    named = max(widths[row.number] for row in table.header)
+    width = max(named, *multimode(widths[row.number] for row in table.body))
+    longer = [row for row in table.body if max(row.cells) > named]
+    if row := next((row for row in longer if max(row.cells) > width), None):
+        raise UnreadableError(
+            f"has {max(row.cells)} values in row {row.number}, and {width} in the others. "
+            f"Quote each value that holds {delimiter!r}, or set `delimiter`"
+        )
+    return [f"has more values in row {row.number} than its header has names" for row in longer[:1]]
 
 
 def _parse(text: str, first_line: int) -> Any:
@@ -135,18 +244,23 @@ def _parse(text: str, first_line: int) -> Any:
         raise UnreadableError(f"is not valid JSON on line {line}: {error.msg}") from None
 
 
-def _from_values(values: Iterable[Any], name: str, config: VectorstoreTool) -> list[Chunk]:
-    records = [dict(_flatten(v if isinstance(v, dict) else {"value": v})) for v in values]
-    fields = list(dict.fromkeys(field for record in records for field in record))
-    return _chunks(records, fields, name, config) if records else []
+def _from_values(values: Iterable[Any], name: str, config: VectorstoreTool) -> Contents:
+    flat = [list(_flatten(v if isinstance(v, dict) else {"value": v})) for v in values]
+    fields: list[Name] = list(dict.fromkeys((field,) for each in flat for field, _ in each))
+    filled = filter(None, ([((field,), text) for field, text in each if text] for each in flat))
+    choice = _Choice(config)
+    if flat:
+        choice.require(fields, name)
+    records = (_Record(f"record {number}", each) for number, each in enumerate(filled, 1))
+    return Contents(list(choice.chunks(records, fields)), tuple(choice.notices()))
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in record.items():
+    for name, value in record.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
-            yield storable(prefix + key), storable(_as_text(value)).strip()
+            yield storable(prefix + name), storable(_as_text(value)).strip()
 
 
 def _as_text(value: Any) -> str:
@@ -155,38 +269,3 @@ def _as_text(value: Any) -> str:
     if isinstance(value, str | None):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
-
-
-def _chunks(
-    records: list[Record], fields: list[str], name: str, config: VectorstoreTool
-) -> list[Chunk]:
-    def resolve(setting: str, wishes: Iterable[str]) -> list[str]:
-        """A wish names a field in any case, or an object with all the fields inside it."""
-        resolved = []
-        for wish in wishes:
-            if not (found := [f for f in fields if f"{_key(f)}.".startswith(f"{_key(wish)}.")]):
-                raise ConfigError(
-                    f"{name} has no field {wish!r}, which the {setting} of {config.name} names. "
-                    f"Its fields are: {', '.join(fields[:50])}."
-                )
-            resolved += found
-        return resolved
-
-    searched = resolve("vector_field", config.vector_field)
-    naming = resolve("id_field", [config.id_field] if config.id_field else [])
-    shown = fields
-    if searched and config.meta_fields is not None:
-        shown = list(dict.fromkeys(searched + resolve("meta_fields", config.meta_fields)))
-
-    chunks = []
-    for number, record in enumerate(filter(lambda record: any(record.values()), records), 1):
-        text = "\n".join(f"{field}: {record[field]}" for field in shown if record.get(field))
-        content = "\n".join(filter(None, map(record.get, searched))) if searched else text
-        if content:
-            label = " ".join(filter(None, map(record.get, naming))) or number
-            chunks.append(Chunk(f"record {label}", text, content))
-    return chunks
-
-
-def _key(field: str) -> str:
-    return field.strip().casefold()

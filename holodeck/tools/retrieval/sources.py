@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from holodeck.attachments.converter import Converter
-from holodeck.attachments.document import DOCUMENT_TYPES, Document, Part
+from holodeck.attachments.document import DOCUMENT_TYPES, Document, Part, no_text
+from holodeck.attachments.jobs import Job
 from holodeck.config import read_text
 from holodeck.config.schema import HierarchicalTool, RetrievalTool
 from holodeck.config.source_files import source_files
@@ -32,7 +33,8 @@ _OTHER_DOCUMENTS = (
     *(".pages", ".numbers"),
 )
 _DOCUMENTS = (*DOCUMENT_TYPES, *_OTHER_DOCUMENTS)
-_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt", *_DOCUMENTS, *_RECORD_READERS)
+_TEXTS = (".md", ".markdown", ".mdx", ".rst", ".adoc", ".org", ".tex", ".txt")
+_SUFFIXES = (*_TEXTS, *_DOCUMENTS, *_RECORD_READERS)
 
 logger = logging.getLogger(__name__)
 
@@ -67,47 +69,73 @@ async def read(
     """A fault of the file is an `InvalidFileError` or a `TooLargeError`."""
     if path.suffix.lower() in _DOCUMENTS:
         data = await in_daemon_thread(path.read_bytes)
-        document = await converter.read(str(path), data, MAX_DOCUMENT_CHARACTERS)
-        chunks = await in_daemon_thread(lambda: list(_of_document(document, config, max_tokens)))
-        return Contents(chunks, document.notices)
+        claimed = DOCUMENT_TYPES.get(path.suffix.lower(), "application/octet-stream")
+        job = Job(data, MAX_DOCUMENT_CHARACTERS, claimed_type=claimed, by_row=True)
+        document = await converter.read(str(path), job)
+        # An empty document lacks nothing, unlike a scan.
+        if not document.parts and document.notices:
+            raise InvalidFileError(no_text(str(path), document))
+        return await in_daemon_thread(lambda: _of_document(document, path, config, max_tokens))
     try:
         text = await in_daemon_thread(lambda: read_text(path, MAX_SOURCE_BYTES, is_data=True))
     except ConfigError as error:
         raise InvalidFileError(str(error)) from None
     try:
-        return Contents(await in_daemon_thread(lambda: _of_text(text, path, config, max_tokens)))
+        return await in_daemon_thread(lambda: _of_text(text, path, config, max_tokens))
     except UnreadableError as error:
         raise InvalidFileError(f"{path} {error}.") from None
     except RecursionError:
         raise InvalidFileError(f"{path} is nested too deeply.") from None
 
 
-def _of_text(text: str, path: Path, config: RetrievalTool, max_tokens: int) -> list[Chunk]:
+def _of_text(text: str, path: Path, config: RetrievalTool, max_tokens: int) -> Contents:
     text = _clean(text)
     reader = _RECORD_READERS.get(path.suffix.lower())
     if reader and not isinstance(config, HierarchicalTool):
-        chunks = reader(text, str(path), config)
-        if chunks is not None:
-            return chunks
-    return _split(text, config, max_tokens)
+        contents = reader(text, str(path), config)
+        if contents is not None:
+            return Contents(list(_searched_whole(contents.chunks, max_tokens)), contents.notices)
+    return Contents(_split(text, config, max_tokens))
 
 
-def _of_document(document: Document, config: RetrievalTool, max_tokens: int) -> Iterator[Chunk]:
+def _of_document(
+    document: Document, path: Path, config: RetrievalTool, max_tokens: int
+) -> Contents:
     """No chunk spans two parts, so that each has one place to name."""
-    for part in document.parts:
-        if part.is_record:
-            yield from _of_row(part, _chunk_tokens(config, max_tokens))
-            continue
+    sheets = [_with_clean_cells(part) for part in document.parts if part.rows]
+    rows = records.from_sheets(sheets, str(path), config, _chunk_tokens(config, max_tokens))
+    chunks, notices = (
+        list(_searched_whole(rows.chunks, max_tokens)),
+        document.notices + rows.notices,
+    )
+    texts = [part for part in document.parts if part.text]
+    is_limited = not isinstance(config, HierarchicalTool) and config.meta_fields is not None
+    if texts and is_limited and document.mime_type == DOCUMENT_TYPES[".xlsx"]:
+        # A chart may plot the very column that is not to be shown.
+        return Contents(
+            chunks, (*notices, "has charts or other text beside its cells, which was left out")
+        )
+    for part in texts:
         for chunk in _split(_clean(part.text), config, max_tokens):
             place = " > ".join(filter(None, (part.location, chunk.place)))
-            yield Chunk(place, chunk.text, chunk.searched)
+            chunks.append(Chunk(place, chunk.text, chunk.searched))
+    return Contents(chunks, notices)
 
 
-def _of_row(row: Part, tokens: int) -> Iterator[Chunk]:
-    """It is found by its sheet's name too, but not by its number, which an inserted row changes."""
-    sheet = _clean(row.location.removeprefix("sheet ").rpartition(", row ")[0])
-    for piece in splitting.pieces(_clean(row.text), tokens):
-        yield Chunk(row.location, piece, f"{sheet}\n{piece}")
+def _searched_whole(records: list[Chunk], max_tokens: int) -> Iterator[Chunk]:
+    """A model reads only the beginning of a long record, so each further piece is a chunk too."""
+    for record in records:
+        first, *rest = splitting.pieces(record.searched, max_tokens) or [record.searched]
+        yield Chunk(record.place, record.text, first)
+        yield from (Chunk(record.place, piece, piece) for piece in rest)
+
+
+def _with_clean_cells(sheet: Part) -> Part:
+    rows = {
+        number: {column: _clean(text) for column, text in cells.items()}
+        for number, cells in sheet.rows.items()
+    }
+    return Part("", _clean(sheet.location), rows)
 
 
 def _split(text: str, config: RetrievalTool, max_tokens: int) -> list[Chunk]:

@@ -197,7 +197,7 @@ async def test_a_killed_update_does_not_show_and_the_next_goes_on_from_it(
     replica, in_database, docs, pets, embedded, tmp_path, monkeypatch
 ):
     running = await replica(top_k=1)
-    (docs / "many.csv").write_text("text\n" + "".join(f"item{n} loud\n" for n in range(300)))
+    (docs / "many.csv").write_text("".join(f"item{n} loud\n" for n in range(300)))
     script = f"""
 import asyncio, os
 from holodeck import knowledge, load_agent
@@ -212,13 +212,13 @@ asyncio.run(main())
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, cwd=ROOT)
     assert await process.wait() == -signal.SIGKILL
     before = embedded()
-    assert (await running("text: loud loud dogs")).startswith("[1] dogs.md")
+    assert (await running("loud loud dogs")).startswith("[1] dogs.md")
 
     monkeypatch.setattr(chroma_lock, "LEASE", 1)
     embedded()
     await replica()
-    assert before + embedded() == [f"text: item{n} loud" for n in range(300)]
-    assert (await running("text: loud loud dogs")).startswith("[1] many.csv")
+    assert before + embedded() == [f"item{n} loud" for n in range(300)]
+    assert (await running("loud loud dogs")).startswith("[1] many.csv")
 
 
 async def test_another_model_has_an_index_of_its_own(replica, pets):

@@ -24,18 +24,18 @@ def pets(docs):
 
 
 async def test_only_what_changed_is_embedded_again(start, docs, pets, embedded):
-    (docs / "farm.csv").write_text("sound\nmoo\noink\n")
+    (docs / "farm.csv").write_text("sound,legs\nmoo,4\noink,4\n")
     await start()
-    assert embedded() == ["cats purr", "dogs bark", "sound: moo", "sound: oink"]
+    assert embedded() == ["cats purr", "dogs bark", "sound: moo\nlegs: 4", "sound: oink\nlegs: 4"]
     os.utime(docs / "cats.md", (0, 0))
     await start(top_k=9, startup=Startup(on_progress=pytest.fail))
     assert embedded() == []
 
-    (docs / "farm.csv").write_text("sound\nbaa\nmoo\n")
+    (docs / "farm.csv").write_text("sound,legs\nbaa,4\nmoo,4\n")
     (docs / "cats.md").rename(docs / "kittens.md")
     (docs / "dogs.md").unlink()
     search = await start()
-    assert embedded() == ["sound: baa"]
+    assert embedded() == ["sound: baa\nlegs: 4"]
     answer = await search("cats")
     assert answer.startswith("[1] kittens.md")
     assert not any(gone in answer for gone in ("cats.md", "dogs", "oink"))
@@ -91,7 +91,7 @@ async def test_requests_stay_within_the_providers_limits(start, docs, model):
     await start(vector_field="text")
     assert all(len("".join(body["input"])) <= 300_000 for body in model.embedded)
     lengths = [len(text.split()) for body in model.embedded for text in body["input"]]
-    assert lengths == [2000] * 60 + [8000]
+    assert lengths == [2000] * 60 + [8000, 4000]  # Two of its three pieces are alike.
 
 
 async def test_a_damaged_index_is_built_anew(start, tmp_path, pets, caplog):

@@ -23,7 +23,6 @@ SAVED = {
     "excel.csv": "\ufeff" + CSV.replace("\n", ",,\r\n"),
     "semicolons.csv": SEMICOLONS,
     "hint.csv": "sep=;\n" + SEMICOLONS,
-    "title.csv": "Questions, all teams;;\n;;\n" + SEMICOLONS,
     "gaps.csv": "\n" + CSV.replace("\n", "\n,,\n\n"),
     "typed.csv": CSV.replace("id,question,team\n007,", "id , question, team\n007, "),
     "decomposed.csv": CSV.replace("é", "e\u0301"),
@@ -66,20 +65,17 @@ async def test_json_without_records_is_searched_as_text(start, docs, embedded):
     assert embedded() == ['{"hours": "nine to five"}']
 
 
-@pytest.mark.parametrize(
-    ("text", "keys", "content"),
-    [
-        ("Item,,Price\nid,name,eur\n1,Tea,3\n", {"vector_field": "name"}, "Tea"),
-        ("Prices, in full\nid,name,eur\n1,Tea,3\n", {}, "id: 1\nname: Tea\neur: 3"),
-        ("Prices\nname,2025\nTea,3\n", {}, "name: Tea\n2025: 3"),
-        ("name,,eur\nTea,hot,3\n", {}, "name: Tea\ncolumn 2: hot\neur: 3"),
-        (",name\na,Tea\n", {}, "column 1: a\nname: Tea"),
-    ],
-)
-async def test_an_odd_but_certain_header_is_read(start, docs, embedded, text, keys, content):
-    (docs / "a.csv").write_text(text)
-    await start(**keys)
-    assert embedded() == [content]
+async def test_rows_that_are_all_longer_than_the_header_are_named(start, docs, caplog):
+    (docs / "a.csv").write_text("id,text\n1,hello, world\n2,bye, now\n")
+    await start()
+    assert caplog.messages == ["kb: a.csv has more values in row 2 than its header has names."]
+
+
+async def test_the_end_of_a_record_that_is_longer_than_the_model_reads_is_found(start, docs):
+    (docs / "a.csv").write_text(f"id,text\n1,needle thread\n2,{'more ' * 8100}. needle\n")
+    answer = await (await start(vector_field="text"))("needle")
+    assert answer.count("> record 2") == 2
+    assert answer.count("needle") == 3
 
 
 async def test_a_given_delimiter_is_obeyed(start, docs, embedded):
@@ -91,7 +87,7 @@ async def test_a_given_delimiter_is_obeyed(start, docs, embedded):
 @pytest.mark.parametrize(
     ("name", "keys", "message"),
     [
-        ("title.csv", {"vector_field": "answer"}, "no field 'answer'.*are: id, question, team"),
+        ("hint.csv", {"vector_field": "answer"}, "no field 'answer'.*are: id, question, team"),
         ("lines.jsonl", {"id_field": "key"}, "id_field.*are: id, question, team"),
         ("marked.json", {"record_path": "items"}, "no 'items', which the record_path"),
     ],
@@ -107,11 +103,8 @@ async def test_a_missing_field_is_an_error_that_lists_those_found(start, docs, n
     [
         ("ansi.csv", "q\ncafé".encode("cp1252"), 'Save it as "CSV UTF-8"'),
         ("wide.txt", "words".encode("utf-16-le"), "Save it as UTF-8"),
-        ("ragged.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "3 values on line 4"),
+        ("ragged.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "3 values in row 4"),
         ("open.csv", b'a,b\n1,"2\n3,4\n', "not valid CSV"),
-        ("twice.csv", b"a,A\n1,2\n", "names a column twice"),
-        ("grouped.csv", b"Item,,Price\nid,name,eur\n1,Tea,3\n", "header on line 1 or on line 2"),
-        ("unnamed.csv", b"\nname,eur,\nTea,3,hot\nIce,2,cold\n", "header on line 2 or on line 3"),
         ("cut.jsonl", b'{"a": 1}\n\n{"a": ', "not valid JSON on line 3"),
         ("deep.json", b"[" * 100_000, "nested too deeply"),
     ],
@@ -126,10 +119,10 @@ async def test_a_source_that_cannot_be_read_names_the_cause(start, docs, name, d
 @pytest.mark.parametrize(
     ("text", "contents"),
     [
-        ("q\nWhere, when?\nHow\nWhy\n", ["q: Where, when?", "q: How", "q: Why"]),
+        ("q\nWhere, when?\nHow\nWhy\n", ["q", "Where, when?", "How", "Why"]),
         (
             "Prices, in full\nid;eur\n" + "1;3,50\n2;4\n3;5\n",
-            [f"id: {r}" for r in ("1\neur: 3,50", "2\neur: 4", "3\neur: 5")],
+            ["Prices, in full", "id: 1\neur: 3,50", "id: 2\neur: 4", "id: 3\neur: 5"],
         ),
         (
             "q;a\nWho, me?;Yes, you, too.\nNow, here?;No, later, there.\n",
