@@ -6,9 +6,9 @@ from holodeck.config.files import read_text
 from holodeck.config.json_schema import agent_file_schema
 from holodeck.config.loader import load_agent
 from holodeck.config.model_names import CURRENT_MODELS, Provider
-from holodeck.config.process_variables import process_variables
 from holodeck.config.schema import Agent, without_publishing
 from holodeck.config.secrets import redact
+from holodeck.config.shared_environment import process_variables
 
 __all__ = [
     "CURRENT_MODELS",

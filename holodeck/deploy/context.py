@@ -17,9 +17,9 @@ from msgspec.structs import asdict
 from holodeck.config import Agent
 from holodeck.config.environment import user_folder
 from holodeck.config.loader import load_with_settings
-from holodeck.config.process_variables import disagreement
 from holodeck.config.schema import McpTool
 from holodeck.config.settings import SETTINGS_NAMES
+from holodeck.config.shared_environment import disagreement
 from holodeck.deploy import needs, wheel
 from holodeck.deploy.dockerfile import APP, DATA, PORT, USER, Image, dockerfile
 from holodeck.deploy.files import MARKER, AgentFiles
