@@ -46,7 +46,8 @@ async def test_no_other_models_price_is_taken(start, provider, block, name, cost
 async def test_a_query_that_the_provider_does_not_count_is_estimated(start):
     runtime = await start(tools=[TOOLS[0] | {"embedding_model": "gemini-embedding-001"}])
 
-    assert (await runtime.session().send("Hello")).tokens_used.prompt_tokens == 22 + len(QUERY) / 4
+    used = (await runtime.session().send("Hello")).tokens_used
+    assert (used.prompt_tokens, used.estimated) == (22 + len(QUERY) / 4, True)
 
 
 async def test_a_limit_in_dollars_needs_the_embedding_models_price(start):

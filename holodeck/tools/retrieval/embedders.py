@@ -147,7 +147,7 @@ async def _remote(
 async def _charge(model: Model, query: str, reported: int | None) -> None:
     """Gemini reports no count, and the query is then taken at four characters a token."""
     tokens = reported or math.ceil(len(query) / 4)
-    await turn_scope.get().spend(model, TokenUsage(tokens, 0, tokens))
+    await turn_scope.get().spend(model, TokenUsage(tokens, 0, tokens, estimated=not reported))
 
 
 def _decode(body: bytes, count: int) -> tuple[Vectors, int | None]:
