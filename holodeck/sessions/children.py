@@ -2,22 +2,17 @@
 
 from collections.abc import AsyncIterator
 
-from holodeck.messages.keys import family_of
 from holodeck.store import Key, Row, Store
+from holodeck.store.snapshot import children_table
 
 
 def row_of(child: Key) -> Row:
-    return Row(_table(child), child.id)
+    return Row(children_table(child), child.id)
 
 
 async def descendants(store: Store, top: Key) -> AsyncIterator[Key]:
     after = ""
-    while rows := await store.rows(top.agent, _table(top), after=after):
+    while rows := await store.rows(top.agent, children_table(top), after=after):
         after = rows[-1][1].order
         for key, _ in rows:
             yield key
-
-
-def _table(member: Key) -> str:
-    """One for each family, since NATS lists a table whole."""
-    return f"children/{family_of(member)}"

@@ -1,8 +1,8 @@
 """Moves an agent's conversations, uploads and memory between stores, through a file.
 
 The file is gzipped JSON lines: a header, then one journal a line, with its blobs. gzip's checksum
-is what finds a truncated or damaged file. Only one journal is in memory at a time. Rows are left
-out, since they say what this store's processes are doing.
+is what finds a truncated or damaged file. Only one conversation is in memory at a time. Rows are
+left out, since they say what this store's processes are doing.
 """
 
 import gzip
@@ -21,7 +21,8 @@ from msgspec import Meta, Struct
 
 from holodeck.messages.errors import InvalidFileError, InvalidRequestError
 from holodeck.messages.keys import check_id, family_of
-from holodeck.store import Batch, ConflictError, Entry, Key, Row, Store
+from holodeck.store import Batch, ConflictError, Key, Row, Store
+from holodeck.store.snapshot import snapshot
 
 FORMAT = "holodeck-sessions"
 VERSION = 2
@@ -85,13 +86,28 @@ async def export(store: Store, agent: str, path: Path) -> Exported:
     with _new_file(path) as draft:
         with gzip.GzipFile("", "wb", 6, draft) as lines:
             await to_thread.run_sync(_write, lines, _Header(FORMAT, VERSION, agent))
-            for entry in sorted(await store.entries(agent), key=lambda entry: entry.updated_at):
-                if journal := await _load(store, entry):
+            # Uploads and facts are listed afterwards, to include those that a conversation made
+            # just before it was read.
+            for kinds in (["session"], ["upload", "memory"]):
+                async for journal in _stored_journals(store, agent, kinds):
                     await to_thread.run_sync(_write, lines, journal)
                     _count(exported, journal)
         draft.flush()
         await to_thread.run_sync(os.fsync, draft)
     return exported
+
+
+async def _stored_journals(
+    store: Store, agent: str, kinds: Collection[str]
+) -> AsyncIterator[_Journal]:
+    """Those of these kinds, each followed by its children as they were at the same moment."""
+    listed = {entry.key: entry for entry in await store.entries(agent)}
+    for top in sorted(listed.values(), key=lambda entry: entry.updated_at):
+        if top.key.kind in kinds:
+            for key, content in (await snapshot(store, top.key)).items():
+                entry, kind = listed.get(key, top), cast(_Kind, key.kind)
+                shown = entry.title, entry.created_at, entry.updated_at
+                yield _Journal(key.owner, key.id, kind, *shown, content.bodies, content.blobs)
 
 
 async def import_(
@@ -163,20 +179,6 @@ def _count(counts: Exported | Imported, journal: _Journal) -> None:
         counts.facts += 1
     elif journal.kind == "session":
         counts.conversations += 1
-
-
-async def _load(store: Store, entry: Entry) -> _Journal | None:
-    """None if it has been deleted since it was listed, even while its blobs were being read."""
-    key, times = entry.key, (entry.created_at, entry.updated_at)
-    stored = await store.load(key)
-    bodies, blobs = list(stored.bodies), {}
-    for digest in await store.digests(key):
-        if (content := await store.blob(key, digest)) is not None:
-            blobs[digest] = content
-    has_changed = await store.seq(key) != stored.seq
-    if not bodies or (has_changed and (await store.load(key)).bodies[: len(bodies)] != bodies):
-        return None
-    return _Journal(key.owner, key.id, cast(_Kind, key.kind), entry.title, *times, bodies, blobs)
 
 
 @contextmanager

@@ -130,7 +130,7 @@ async def test_another_agents_file_is_refused(source, backup):
 
 
 async def test_the_file_is_private_new_and_whole_or_not_there(source, backup, monkeypatch):
-    async def failing(key):
+    async def failing(*_):
         raise StoreError("gone")
 
     assert backup.stat().st_mode & 0o777 == 0o600
@@ -138,7 +138,7 @@ async def test_the_file_is_private_new_and_whole_or_not_there(source, backup, mo
         await transfer.export(source, "demo", backup)
     with pytest.raises(InvalidFileError, match="No such file"):
         await transfer.export(source, "demo", backup.parent / "missing" / "file")
-    monkeypatch.setattr(source, "load", failing)
+    monkeypatch.setattr(source, "read_back", failing)
     with pytest.raises(StoreError):
         await transfer.export(source, "demo", backup.with_name("second"))
     assert list(backup.parent.iterdir()) == [backup]

@@ -54,6 +54,33 @@ async def test_an_import_that_leaves_a_conversation_out_leaves_its_children_out(
         assert (await session.send("mine")).content == "(mine)"
 
 
+async def test_an_export_has_the_child_of_a_delegation_that_is_made_meanwhile(
+    location,  # noqa: F811
+    team,
+    model,
+    tmp_path,
+    monkeypatch,
+):
+    top, backup = remembering(team), tmp_path / "backup.gz"
+    async with Runtime(top, store=location) as runtime:
+        model.reply("I need no help.")
+        await runtime.session("chat").send("Hello")
+        entries = runtime._store.entries
+
+        async def list_and_delegate(agent):
+            monkeypatch.setattr(runtime._store, "entries", entries)
+            listed = await entries(agent)
+            await runtime.session("chat").send("first")
+            return listed
+
+        monkeypatch.setattr(runtime._store, "entries", list_and_delegate)
+        await runtime.export_sessions(backup)
+
+    async with Runtime(top, store=tmp_path / "other.db") as runtime:
+        await runtime.import_sessions(backup)
+        assert (await runtime.session("chat").send("second")).content == "(first second)"
+
+
 async def test_a_prune_removes_the_children_that_an_earlier_one_was_cut_off_from(team, model):
     async with Runtime(remembering(team)) as runtime:
         await runtime.session("cut").send("old")
