@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.http.client import TOOLS, Client, frames, refunds, run_input, user
+from tests.http.client import TOOLS, Client, frames, problem, refunds, run_input, user
 from tests.http.shop import ANN, PEOPLE, decide, inbox
 from tests.support.model import Call, Hold, Think
 from tests.support.server import ServeProcess
@@ -71,13 +71,15 @@ def test_a_child_agent_gets_a_copy(serve, write_agent, model, tmp_path):
     assert api.get("/sessions/s").json()["state"] == {"cart": ["jam"]}
 
 
-def test_state_that_is_no_object_or_huge_is_not_stored_and_fails_no_run(serve, write_agent, caplog):
+def test_state_that_cannot_be_stored_is_refused_before_a_tool_reads_the_old(
+    serve, write_agent, model
+):
     api = serve(write_agent())
-    assert "RUN_FINISHED" in api.post("/awp", json=run_input(user("1", "Hi"), state=[1])).text
-    huge = run_input(user("2", "Hi"), state={"text": "x" * (1 << 20)})
-    assert "RUN_FINISHED" in api.post("/awp", json=huge).text
-    assert "was not stored. The state takes over 1 MB" in caplog.text
-    assert "state" not in api.get("/sessions/s").json()
+    listed = api.post("/awp", json=run_input(user("1", "Hi"), state=[1]))
+    assert "not a JSON object" in problem(listed, 422, "invalid_request")
+    huge = api.post("/awp", json=run_input(user("2", "Hi"), state={"text": "x" * (1 << 20)}))
+    assert "1 MB" in problem(huge, 413, "too_large")
+    assert model.requests == []
 
 
 def test_a_stale_client_does_not_undo_what_an_approver_let_happen(

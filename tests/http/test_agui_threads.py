@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from ag_ui.core import Event, RunAgentInput, TextMessageContentEvent
 from ag_ui.encoder import EventEncoder
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from holodeck import TextChunk
-from tests.http.client import encoded, frames, problem, run_input, user
+from tests.http.client import TOOLS, encoded, frames, problem, refunds, run_input, user
 from tests.support.model import Call, Hold
 from transports.http.agui.events import Translator
 
@@ -101,11 +102,74 @@ def test_capacity_is_a_run_error(serve, write_agent, model):
     assert (last.data["code"], last.data["metadata"]) == ("capacity_exceeded", {"retriable": True})
 
 
-def test_an_unclear_answer_to_an_interrupt_approves_nothing(serve, write_agent):
-    api = serve(write_agent())
-    for payload in (None, "maybe", {"approved": "false"}, {"approved": True, "editedArgs": {}}):
-        resume = [{"interruptId": "c1", "status": "resolved", "payload": payload}]
+@pytest.fixture
+def interrupted(serve, write_agent, model):
+    """A server whose thread waits for the approval of a refund, and that call."""
+    api = serve(write_agent(functions=TOOLS, gated=["refund"]))
+    model.reply(call := Call("refund", {"order": 7}))
+    *_, last = frames(api.post("/awp", json=run_input(user("1", "Refund"))))
+    assert [each["id"] for each in last.data["outcome"]["interrupts"]] == [call.id]
+    return api, call
+
+
+def resolved(call, payload):
+    return {"interruptId": call.id, "status": "resolved", "payload": payload}
+
+
+def test_an_unclear_answer_to_an_interrupt_approves_nothing(interrupted, tmp_path):
+    api, call = interrupted
+    unclear = (None, "maybe", 1, {"approved": "false"}, {"approved": True, "editedArgs": {}})
+    for payloads in [*([each] for each in unclear), [False, True]]:
+        resume = [resolved(call, payload) for payload in payloads]
         problem(api.post("/awp", json=run_input(resume=resume)), 422, "invalid_request")
+    assert refunds(tmp_path) == []
+    list(frames(api.post("/awp", json=run_input(resume=[resolved(call, True)]))))
+    assert refunds(tmp_path) == [7]
+
+
+def test_a_new_message_abandons_no_interrupt_and_waits_for_its_answer(interrupted, model, tmp_path):
+    api, call = interrupted
+    messages = user("1", "Refund"), user("2", "And hurry")
+    assert call.id in problem(api.post("/awp", json=run_input(*messages)), 422, "invalid_request")
+    assert len(api.get("/sessions/s").json()["pending_approvals"]) == 1
+    list(frames(api.post("/awp", json=run_input(*messages, resume=[resolved(call, True)]))))
+    assert refunds(tmp_path) == [7]
+    assert api.said()[-3:] == ["The tool said: refunded 7", "And hurry", "You said: And hurry"]
+
+
+def test_the_official_client_may_approve_and_write_at_once(serve, write_agent, model, connect):
+    client = connect(serve(write_agent(functions=TOOLS, gated=["refund"])))
+    model.reply(call := Call("refund", {"order": 7}))
+    client.run(user("1", "Refund"))
+    client.run(user("2", "Thanks"), resume=[resolved(call, True)])
+    assert [text for _, text in client.said[2:]] == [
+        *("refunded 7", "The tool said: refunded 7", "Thanks", "You said: Thanks")
+    ]
+
+
+def test_every_field_of_a_run_has_a_limit(serve, write_agent, model):
+    api, hi, long = serve(write_agent()), user("1", "Hi"), "x" * 1_000_001
+    tool = {"name": "a", "description": "Does it."}
+    source = {"type": "data", "value": "SGk=", "mimeType": "text/plain"}
+    named = {"type": "document", "source": source, "metadata": {"filename": long}}
+    result = {"id": "r", "role": "tool", "toolCallId": "c", "content": long}
+    for body, status, cause in [
+        (run_input(user("i" * 201, "Hi")), 422, "message's id"),
+        (run_input({"id": long, "role": "assistant"}, hi), 422, "message's id"),
+        (run_input(hi, runId=long), 422, "runId"),
+        (run_input(hi, resume=[{"interruptId": long, "status": "cancelled"}]), 422, "interruptId"),
+        (run_input(user("1", [named])), 422, "file's name"),
+        (run_input(hi, context=[{"description": "Page", "value": long}]), 413, "context"),
+        (run_input({"id": "0", "role": "system", "content": long}, hi), 413, "System messages"),
+        (run_input(hi, tools=[tool] * 501), 413, "`tools`"),
+        (run_input(hi, tools=[tool | {"description": long}] * 2), 413, "`tools`"),
+        (run_input(hi, result), 413, "result"),
+        (run_input(*[{"id": "a", "role": "assistant", "content": long}] * 17, hi), 413, "16 MB"),
+        (run_input(*[{"id": "a", "role": "assistant"}] * 10_001, hi), 413, "10,000 messages"),
+    ]:
+        response = api.post("/awp", json=body)
+        assert (response.status_code, cause in response.text) == (status, True), cause
+    assert (model.requests, api.get("/sessions").json()["sessions"]) == ([], [])
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -123,4 +187,5 @@ def test_each_event_of_a_run_is_as_the_official_encoder_has_it(api, model):
 
     official = [EventEncoder().encode(TypeAdapter(Event).validate_python(each)) for each in events]
     assert events == [json.loads(each.removeprefix("data: ")) for each in official]
+    assert events[0]["protocolVersion"] == "1.0"
     assert len({event["type"] for event in events}) == 9

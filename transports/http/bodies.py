@@ -17,6 +17,7 @@ from holodeck.hosting import MAX_NESTING, nests_too_deeply
 
 MAX_BODY_BYTES = 100 << 20
 MAX_INLINE_BYTES = 10 << 20
+MAX_FILE_NAME_LENGTH = 1000
 MAX_JSON_VALUES = 1_000_000
 """A value of two bytes takes some sixty once it is parsed, so bytes alone bound too little."""
 _QUICK_BYTES = 256 << 10
@@ -46,6 +47,8 @@ async def read_json(request: Request, kind: type[T]) -> T:
 
 async def inline_file(content: str, mime_type: str | None, name: str | None) -> File:
     """A file from its base64, which may be wrapped in lines or be a `data:` URL."""
+    if len(name or "") > MAX_FILE_NAME_LENGTH:
+        raise InvalidRequestError(f"A file's name has at most {MAX_FILE_NAME_LENGTH:,} characters.")
     if content.startswith("data:"):
         label, _, content = content.partition(",")
         mime_type = mime_type or label.removeprefix("data:").partition(";")[0]

@@ -9,15 +9,25 @@ from itertools import takewhile
 
 from ag_ui import core
 
-from holodeck import AlreadyDecidedError, Approval, ToolCall, Transcript, TurnRecord
+from holodeck import (
+    AlreadyDecidedError,
+    Approval,
+    InvalidRequestError,
+    ToolCall,
+    Transcript,
+    TurnRecord,
+)
 from transports.http.agui.history import replies_of, results_of
 from transports.http.agui.inputs import approval_of
 
 
 class Resume:
-    """A run's `resume` entries, apart from those whose requests have been settled without it."""
+    """A run's `resume` entries, apart from those whose requests have been settled without it.
 
-    def __init__(self, run: core.RunAgentInput, transcript: Transcript, owner: str) -> None:
+    With no `owner`, those that the run's own user has settled count among these too.
+    """
+
+    def __init__(self, run: core.RunAgentInput, transcript: Transcript, owner: str | None) -> None:
         self._run = run
         self._transcript = transcript
         named = {entry.interrupt_id for entry in run.resume or ()}
@@ -26,7 +36,7 @@ class Resume:
         """The turns after the last that made a settled call."""
         for number, turn in enumerate(transcript.turns if named else ()):
             for call in (call for reply in turn.replies for call in reply.tool_calls):
-                if call.id in named and call.decision and call.decision.by != owner:
+                if call.id in named and call.decision and not (owner and call.decision.by == owner):
                     self._settled.append(call)
                     self._later = transcript.turns[number + 1 :]
 
@@ -37,9 +47,23 @@ class Resume:
         """
         settled = {call.id for call in self._settled}
         given = [approval_of(e) for e in self._run.resume or () if e.interrupt_id not in settled]
+        verdicts = {answer.call_id: answer for answer in given}
+        if any(answer.approve != verdicts[answer.call_id].approve for answer in given):
+            raise InvalidRequestError("`resume` both approves and denies one interrupt.")
+        given = [*verdicts.values()]
         of_others = {call.call_id for call in self._transcript.pending if call.approvers}
         own = [answer for answer in given if answer.approve or answer.call_id not in of_others]
         return own if own or brings_more or settled else given
+
+    def check_coverage(self) -> None:
+        """In AG-UI, a new message that leaves an interrupt out does not abandon it."""
+        named = {entry.interrupt_id for entry in self._run.resume or ()}
+        asking = (call.call_id for call in self._transcript.pending if call.needs == "approval")
+        if left_out := [call_id for call_id in asking if call_id not in named]:
+            raise InvalidRequestError(
+                f"The message was not sent, since these interrupts are open: {', '.join(left_out)}."
+                " Answer or cancel each in `resume`. /awp/connect gives them again."
+            )
 
     @property
     def is_behind(self) -> bool:

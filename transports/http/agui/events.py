@@ -31,6 +31,7 @@ from transports.http.agui.messages import ClientMessages, result_id
 from transports.http.agui.subagents import Subagents
 from transports.http.problems import retry_after
 
+_PROTOCOL_VERSION = "1.0"
 _ANSWER_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}},
@@ -258,7 +259,8 @@ def _interrupt(call: ToolSuspended) -> core.Interrupt:
 
 
 def _started(run: core.RunAgentInput) -> bytes:
-    return _quick("RUN_STARTED", threadId=run.thread_id, runId=run.run_id)
+    which = {"threadId": run.thread_id, "runId": run.run_id}
+    return _quick("RUN_STARTED", **which, protocolVersion=_PROTOCOL_VERSION)
 
 
 def _failed(cause: Exception, ending: TurnEnded | None = None) -> bytes:

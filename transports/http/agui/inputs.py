@@ -1,6 +1,5 @@
 """Reads a `RunAgentInput`, and translates its parts into the runtime's values."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,26 +15,19 @@ from holodeck import (
     Approval,
     ClientResult,
     ClientTool,
-    File,
-    FileId,
-    FileUrl,
-    HoloDeckError,
-    InvalidFileError,
     InvalidRequestError,
 )
 from holodeck.hosting import storable_state
-from transports.http.bodies import inline_file, read_json
-from transports.http.histories import check_history, past_call
+from transports.http.agui import limits
+from transports.http.agui.parts import as_version_1_0, count_files, files_of, text_of
+from transports.http.bodies import read_json
+from transports.http.histories import check_history, files_of_result, joined_context, past_call
 
 _QUICK_MESSAGES = 500
 _EARLY_KEYS = ["threadId", "runId", "tools", "context", "forwardedProps", "state", "messages"]
 _YES = ["yes", "true", "ok", "allow", "approve", "approved", "accept", "accepted", "confirm"]
 _NO = ["no", "false", "cancel", "deny", "denied", "reject", "rejected", "decline", "declined"]
-
-logger = logging.getLogger(__name__)
 _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
-
-Content = str | list[core.ContentPart]
 
 
 @dataclass(slots=True)
@@ -59,34 +51,6 @@ async def read_run(request: Request) -> Run:
     return Run(_validated(body), is_early_client)
 
 
-def text_of(content: Content) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(part.text for part in content if part.type == "text")
-
-
-def count_files(content: Content) -> int:
-    return 0 if isinstance(content, str) else sum(part.type != "text" for part in content)
-
-
-async def files_of(content: Content) -> list[File | FileId | FileUrl]:
-    files: list[File | FileId | FileUrl] = []
-    for part in () if isinstance(content, str) else content:
-        if part.type == "text":
-            continue
-        if part.type in ("audio", "video"):
-            raise InvalidFileError(f"The agent takes images and documents, not {part.type}.")
-        source = part.source
-        if source.type == "file":
-            files.append(FileId(source.value))
-        elif source.type == "url" and not source.value.startswith("data:"):
-            files.append(FileUrl(source.value))
-        else:
-            name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-            files.append(await inline_file(source.value, source.mime_type, name and str(name)))
-    return files
-
-
 async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
     results = {m.tool_call_id: result_of(m).content for m in messages if m.role == "tool"}
     history: list[dict[str, Any]] = []
@@ -101,27 +65,21 @@ async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
             ]
             text = message.content or ""
             history.append({"role": "assistant", "content": text, "tool_calls": calls})
+        elif message.role == "tool" and (files := await files_of(message.content)):
+            text = files_of_result(message.tool_call_id)
+            history.append({"role": "user", "content": text, "files": files})
     check_history(history)
     return history
 
 
 def context_of(run: core.RunAgentInput) -> str:
     told = [m.content for m in run.messages if m.role == "system" or m.role == "developer"]
-    return "\n\n".join([*told, *(f"{c.description}:\n{c.value}" for c in run.context or ())])
+    return joined_context([*told, *(f"{c.description}:\n{c.value}" for c in run.context or ())])
 
 
 def state_of(run: core.RunAgentInput) -> dict[str, Any] | None:
     """A client that has just started sends `{}`, which must not wipe what is stored."""
-    return run.state if isinstance(run.state, dict) and run.state else None
-
-
-def state_to_store(run: core.RunAgentInput) -> dict[str, Any] | None:
-    """A run whose state cannot be stored goes on, since no tool may want it."""
-    try:
-        return (state := state_of(run)) and storable_state(state)
-    except HoloDeckError as error:
-        logger.warning("The state of an AG-UI run was not stored. %s", error)
-        return None
+    return storable_state(run.state) if run.state else None
 
 
 def tools_of(run: core.RunAgentInput) -> list[ClientTool]:
@@ -131,8 +89,13 @@ def tools_of(run: core.RunAgentInput) -> list[ClientTool]:
     ]
 
 
-def result_of(message: core.ToolMessage) -> ClientResult:
-    text = "\n".join(filter(None, [text_of(message.content), message.error]))
+def result_of(message: core.ToolMessage, obstacle: str = "") -> ClientResult:
+    """`obstacle` is why its files, if it has any, cannot be shown to the model."""
+    note = ""
+    if count_files(message.content):
+        note = f"[Its files were left out. {obstacle}]" if obstacle else "[Its files follow.]"
+    text = "\n".join(filter(None, [text_of(message.content), message.error, note]))
+    limits.check_result(text)
     return ClientResult(message.tool_call_id, text, is_error=bool(message.error))
 
 
@@ -172,24 +135,17 @@ def _is_early_client(request: Request, body: dict[str, Any]) -> bool:
 def _validated(body: dict[str, Any]) -> core.RunAgentInput:
     for message in _objects(body.get("messages")):
         for part in _objects(message.get("content")):
-            if part.get("type") == "binary":
-                _modernise(part)
+            as_version_1_0(part)
     try:
-        return core.RunAgentInput.model_validate(body)
+        run = core.RunAgentInput.model_validate(body)
     except ValidationError as error:
         # Of a union's complaints, the deepest is about the member that the client meant.
         found = max(error.errors(include_input=False)[:2], key=lambda each: len(each["loc"]))
         place = ".".join(str(step) for step in found["loc"] if "[" not in str(step))
         raise InvalidRequestError(f"The request is not valid: {place}: {found['msg']}") from None
+    limits.check_run(run)
+    return run
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _modernise(part: dict[str, Any]) -> None:
-    """Clients from before AG-UI 1.0 send every file as a `binary` part."""
-    key = next((key for key in ("data", "url") if part.get(key)), "id")
-    kind = "file" if key == "id" else key
-    source = {"type": kind, "value": part.get(key), "mimeType": part.get("mimeType")}
-    part.update(type="document", source=source, metadata={"filename": part.get("filename")})

@@ -8,7 +8,7 @@ from ag_ui import core
 from holodeck import (
     Agent,
     Answer,
-    ClientResult,
+    Approval,
     InvalidFileError,
     InvalidRequestError,
     Session,
@@ -17,12 +17,13 @@ from holodeck import (
     Turn,
     TurnRecord,
 )
-from transports.http.agui import inputs
+from holodeck.hosting import check_count
+from transports.http.agui import inputs, parts
 from transports.http.agui.decisions import Resume
 from transports.http.agui.history import question_of, replies_of
 from transports.http.agui.inputs import Run
 from transports.http.agui.messages import belongs_to, without_stand_ins
-from transports.http.histories import question_id
+from transports.http.histories import files_of_result, question_id
 from transports.http.operations import Exchange
 from transports.messages import check_message
 
@@ -37,11 +38,14 @@ async def start_turn(exchange: Exchange, run: Run) -> Turn:
     session = exchange.session(given.thread_id)
     transcript = await session.transcript(file_contents=False) or _NO_THREAD
     resume = Resume(given, transcript, exchange.caller.owner)
+    if await _approve_first(session, given, transcript, resume):
+        transcript = await session.transcript(file_contents=False) or _NO_THREAD
+        resume = Resume(given, transcript, owner=None)
     if resume.is_behind and transcript.state:
         given.state = None  # It would undo what the tools have done meanwhile.
     turn = await _turn(exchange, given, transcript, resume)
     run.caught_up = resume.caught_up() or run.caught_up
-    if transcript.state and not inputs.state_of(given):
+    if transcript.state and not given.state:
         # It is read again, since the turn may have forked.
         run.state = (await session.transcript(file_contents=False) or _NO_THREAD).state
     return turn
@@ -59,33 +63,44 @@ async def restore(exchange: Exchange, run: Run) -> Turn | None:
     return await session.join(told.id) if told else None
 
 
+async def _approve_first(
+    session: Session, run: core.RunAgentInput, transcript: Transcript, resume: Resume
+) -> bool:
+    """Let approved calls run before the new message that came with them, which would deny them."""
+    messages, waiting = _own_messages(run), {call.call_id for call in transcript.pending}
+    if not (run.resume and messages and messages[-1].role == "user"):
+        return False
+    given = resume.answers(brings_more=True)
+    if messages[-1].id in _turns_by_message_id(transcript) or not any(
+        answer.approve and answer.call_id in waiting for answer in given
+    ):
+        return False
+    resume.check_coverage()
+    results = _results(run, messages, transcript)
+    turn = await _answer(session, given, results, transcript, **_options(run))
+    async for _ in turn.batches():
+        pass
+    return True
+
+
 async def _turn(
     exchange: Exchange, run: core.RunAgentInput, transcript: Transcript, resume: Resume
 ) -> Turn:
     session = exchange.session(run.thread_id)
-    known = _turns_by_message_id(transcript)
-    own = (message for message in run.messages if not message.subagent_run_id)
-    messages = [m for m in own if m.role in ("user", "assistant", "tool")]
+    known, messages = _turns_by_message_id(transcript), _own_messages(run)
     asked = _last_questions(messages, known)
     is_new = bool(asked) and asked[-1].id not in known
     ends_with_question = bool(messages) and messages[-1].role == "user"
     results = _results(run, messages, transcript)
-    answers: list[Answer] = [
-        *resume.answers(brings_more=ends_with_question or bool(results)),
-        *results,
-    ]
-    options: dict[str, Any] = {
-        "context": inputs.context_of(run),
-        "client_tools": inputs.tools_of(run),
-        "state": inputs.state_to_store(run),
-    }
+    approvals = resume.answers(brings_more=ends_with_question or bool(results))
+    options = _options(run)
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"
     if transcript is _NO_THREAD and ends_with_result:
         seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
         return await seeded.submit(**options)
-    if answers and not (is_new and ends_with_question):
-        return await session.submit(answers=answers, **options)
+    if (approvals or results) and not (is_new and ends_with_question):
+        return await _answer(session, approvals, results, transcript, **options)
     if not ends_with_question and (went_on := resume.turn_to_tell()):
         return await session.join(went_on.id)
     if not asked:
@@ -99,23 +114,70 @@ async def _turn(
     if transcript is _NO_THREAD and before:
         session = exchange.session(run.thread_id, history=await inputs.history_of(before))
     parent = _parent(before, known, transcript) if is_new else known[asked[-1].id].parent
-    options |= {"parent": parent, "answers": answers}
+    if is_new and parent is None:
+        resume.check_coverage()
+    agent, options["parent"] = exchange.runtime.agent, parent
     try:
-        return await _ask(exchange.runtime.agent, session, asked, **options)
-    except (InvalidFileError, InvalidRequestError, TooLargeError):
-        if len(asked) == 1:
+        answers: list[Answer] = [*approvals, *map(inputs.result_of, results)]
+        return await _ask(agent, session, asked, results, answers=answers, **options)
+    except (InvalidFileError, InvalidRequestError, TooLargeError) as error:
+        if len(asked) == 1 and not results:
             raise
+        answers = [*approvals, *(inputs.result_of(each, str(error)) for each in results)]
     # A client keeps a message that was refused, and that must not spoil the thread.
-    return await _ask(exchange.runtime.agent, session, asked[-1:], **options)
+    return await _ask(agent, session, asked[-1:], [], answers=answers, **options)
+
+
+def _own_messages(run: core.RunAgentInput) -> list[core.Message]:
+    own = (message for message in run.messages if not message.subagent_run_id)
+    return [message for message in own if message.role in ("user", "assistant", "tool")]
+
+
+def _options(run: core.RunAgentInput) -> dict[str, Any]:
+    return {
+        "context": inputs.context_of(run),
+        "client_tools": inputs.tools_of(run),
+        "state": inputs.state_of(run),
+    }
 
 
 async def _ask(
-    agent: Agent, session: Session, asked: Sequence[core.UserMessage], **options: Any
+    agent: Agent,
+    session: Session,
+    asked: Sequence[core.UserMessage],
+    results: Sequence[core.ToolMessage],
+    **options: Any,
 ) -> Turn:
-    text = "\n\n".join(filter(None, (inputs.text_of(message.content) for message in asked)))
-    check_message(text, sum(inputs.count_files(message.content) for message in asked), agent)
-    files = [file for message in asked for file in await inputs.files_of(message.content)]
+    text = "\n\n".join(filter(None, (parts.text_of(message.content) for message in asked)))
+    contents = [*(each.content for each in results), *(each.content for each in asked)]
+    check_message(text, sum(map(parts.count_files, contents)), agent)
+    files = [file for content in contents for file in await parts.files_of(content)]
     return await session.submit(text, files=files, message_id=asked[-1].id or None, **options)
+
+
+async def _answer(
+    session: Session,
+    approvals: Sequence[Approval],
+    results: Sequence[core.ToolMessage],
+    transcript: Transcript,
+    **options: Any,
+) -> Turn:
+    """A result is text alone, so its files follow it in a message."""
+    with_files = [each for each in results if parts.count_files(each.content)]
+    waiting = {call.call_id for call in transcript.pending}
+    # A message would deny every call that has no result yet.
+    obstacle = "Other calls were still waiting."
+    if with_files and waiting == {each.tool_call_id for each in results}:
+        try:
+            check_count(sum(parts.count_files(each.content) for each in with_files))
+            files = [file for each in with_files for file in await parts.files_of(each.content)]
+            text = files_of_result(", ".join(each.tool_call_id for each in with_files))
+            whole = [*map(inputs.result_of, results)]
+            return await session.submit(text, files=files, answers=whole, **options)
+        except (InvalidFileError, TooLargeError) as error:
+            obstacle = str(error)
+    answers: list[Answer] = [*approvals, *(inputs.result_of(each, obstacle) for each in results)]
+    return await session.submit(answers=answers, **options)
 
 
 def _broken_off(
@@ -125,7 +187,7 @@ def _broken_off(
 
     To regenerate it would run its tools twice. A client that does want that drops the old reply.
     """
-    text, latest, is_asked = inputs.text_of(question.content), None, False
+    text, latest, is_asked = parts.text_of(question.content), None, False
     for turn in transcript.turns:
         if turn.message:
             # Several messages that came at once are one turn, which has the id of the last.
@@ -165,16 +227,17 @@ def _last_questions(
 
 def _results(
     run: core.RunAgentInput, messages: Sequence[core.Message], transcript: Transcript
-) -> list[ClientResult]:
+) -> list[core.ToolMessage]:
     """The results of frontend tools that the run brings, or else brings once more."""
     waiting = {call.call_id for call in transcript.pending if call.needs == "client"}
-    results = [m for m in messages if m.role == "tool" and m.tool_call_id in waiting]
+    latest = {m.tool_call_id: m for m in messages if m.role == "tool"}
+    results = [message for call_id, message in latest.items() if call_id in waiting]
     if not results and messages and (last := messages[-1]).role == "tool":
         own = {tool.name for tool in run.tools or ()}
         calls = (c for turn in transcript.turns for m in turn.replies for c in m.tool_calls)
         if any(call.id == last.tool_call_id and call.name in own for call in calls):
             results = [last]
-    return [inputs.result_of(message) for message in results]
+    return results
 
 
 def _parent(
