@@ -10,6 +10,7 @@ from tests.attachments import samples
 from tests.http.client import TOOLS, encoded, refunds
 from tests.support.model import Call, Hold, Refuse
 from tests.support.waiting import block_until
+from transports.http.openai.stops import Stops
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -88,6 +89,63 @@ def test_errors_have_openais_shape_and_a_failed_turn_is_not_run_again(
     assert len(model.requests) == 1
     with pytest.raises(openai.APIError, match="The model is not available"):
         list(create(model="demo", messages=HI, stream=True))
+
+
+def test_what_chat_front_ends_send_gets_an_answer(api, model):
+    def asked(*messages, **more):
+        response = api.post("/v1/chat/completions", json={"messages": messages, **more})
+        assert (response.status_code, "error" in response.text) == (200, False), response.text
+        return [(each["role"], each["text"]) for each in model.requests[-1].messages]
+
+    def assistant(content, **more):
+        return {"role": "assistant", "content": content, **more}
+
+    *history, (role, text) = asked(*HI, assistant("Once upon a"))
+    assert (history[-1], role, "Continue" in text) == (("assistant", "Once upon a"), "user", True)
+    assert asked(*HI, assistant("")) == [("user", "Hi")]
+    title = {"role": "system", "content": "Write a title."}
+    assert asked(title) == [("user", "Write a title.")]
+    assert asked(*HI, assistant("Hello"), title)[-1] == ("user", "Write a title.")
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "x"}
+    parts = assistant([thought, {"type": "refusal", "refusal": "No."}])
+    for refused in (parts, assistant(None, refusal="No.")):
+        assert asked(*HI, refused, *HI)[1] == ("assistant", "No.")
+    unset = dict.fromkeys(["n", "stop", "tools", "tool_choice", "logprobs", "response_format"])
+    asked(*HI, stream=True, stream_options={"include_usage": None}, **unset)
+    asked(*HI, tool_choice="auto", logprobs=False, top_logprobs=0, modalities=["text"], stop=[])
+
+
+def test_what_the_agent_will_not_do_is_refused(serve, write_agent, model):
+    client = client_of(serve(write_agent()))
+    for name, value in [
+        ("tool_choice", "required"),
+        ("tool_choice", {"type": "function", "function": {"name": "add"}}),
+        ("tool_choice", {"type": "allowed_tools", "allowed_tools": {"mode": "required"}}),
+        ("function_call", {"name": "add"}),
+        ("logprobs", True),
+        ("modalities", ["text", "audio"]),
+        ("web_search_options", {}),
+        ("n", 2),
+        ("stop", ["x" * 1001]),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=name):
+            client.chat.completions.create(model="demo", messages=HI, **{name: value})
+    for create in (client.responses.create, client.embeddings.create):
+        with pytest.raises(openai.NotFoundError, match="Use Chat Completions"):
+            create(model="demo", input="Hi")
+    assert model.requests == []
+
+
+@pytest.mark.parametrize(("stop", "text"), [("\nSeen:", "Act"), (["zzzz"], "Act\nSeen: it")])
+def test_a_reply_ends_at_a_stop_sequence(serve, write_agent, model, stop, text):
+    create = client_of(serve(write_agent())).chat.completions.create
+    model.otherwise = lambda _: ["Act\nSe", "en: it"]
+    assert create(model="demo", messages=HI, stop=stop).choices[0].message.content == text
+    streamed = create(model="demo", messages=HI, stop=stop, stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in streamed) == text
+    stops, whole = Stops(stop), "Act\nSeen: it"
+    pieces = [stops.cut(letter, is_last=False) for letter in whole]
+    assert "".join(pieces) + stops.cut("", is_last=True) == text
 
 
 def test_a_model_is_read_by_its_id(serve, write_agent):

@@ -227,4 +227,6 @@ class _App(Application):
         ]
         if methods:
             raise MethodNotAllowedError(methods)
+        if b"/v1/" in path and self.router.get_matching_route("GET", b"/v1/models"):
+            return openai.refuse(NotFoundError(openai.ONLY_CHAT), self._runtimes[0])
         raise NotFoundError("No such route. /docs lists them.")

@@ -10,12 +10,24 @@ from msgspec import Struct
 from holodeck import HoloDeckError, InvalidRequestError
 from transports.failures import reported
 from transports.http.bodies import read_json
-from transports.http.openai.inputs import CompletionRequest, history_of, schema_of, text_of
+from transports.http.histories import joined_context
+from transports.http.openai.inputs import (
+    CompletionRequest,
+    answerable,
+    check_promises,
+    history_of,
+    schema_of,
+    text_of,
+)
 from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
+from transports.http.openai.stops import Stops
 from transports.http.operations import Exchange, Operation, find_agent, json_response
 from transports.http.streams import EventStream, while_connected
 from transports.messages import check_length
 
+__all__ = ["ONLY_CHAT", "OPERATIONS", "refuse"]
+
+ONLY_CHAT = "This server has no such route of OpenAI's. Use Chat Completions: /v1/chat/completions."
 _LOADED_AT = int(time.time())
 
 
@@ -49,9 +61,10 @@ async def complete(exchange: Exchange) -> Response:
     body = await read_json(exchange.request, CompletionRequest)
     if body.model and len(exchange.addressed) > 1:
         exchange.runtime = find_agent(exchange.served, str(body.model))
-    said = [message for message in body.messages if message.role not in ("system", "developer")]
-    if not said or said[-1].role == "assistant":
-        raise InvalidRequestError("`messages` must end with a user's message or a tool's result.")
+    check_promises(body)
+    messages = answerable(body.messages)
+    context = joined_context(text_of(message) for message in messages if message.is_instruction)
+    said = [message for message in messages if not message.is_instruction]
     history = await history_of(said)
     text, files = "", []
     if said[-1].role == "user":
@@ -61,7 +74,6 @@ async def complete(exchange: Exchange) -> Response:
         # These clients put whole documents in a message, so only a limit that was set holds here.
         if exchange.runtime.agent.execution.max_message_chars:
             check_length(text, exchange.runtime.agent)
-    context = "\n\n".join(text_of(m) for m in body.messages if m.role in ("system", "developer"))
     user = exchange.header(b"x-openwebui-user-id") or body.user or body.safety_identifier
     session = exchange.session(
         None, history=history, persist=False, attended=False, user=user or None
@@ -79,7 +91,7 @@ async def complete(exchange: Exchange) -> Response:
     }
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return EventStream(chunks(turn, heading, with_usage=with_usage), forget)
+        return EventStream(chunks(turn, heading, Stops(body.stop), with_usage=with_usage), forget)
     try:
         reply = await while_connected(turn.result(), exchange.request.content.receive)  # type: ignore[union-attr]
     except HoloDeckError as error:
@@ -89,7 +101,7 @@ async def complete(exchange: Exchange) -> Response:
         return response
     finally:
         await forget()
-    return json_response(completion(reply, heading))
+    return json_response(completion(reply, heading, Stops(body.stop)))
 
 
 OPERATIONS = [

@@ -1,17 +1,37 @@
 """Reads a Chat Completions request, and translates its messages into the runtime's values."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from holodeck import File, FileId, FileUrl
+from holodeck import File, FileId, FileUrl, InvalidRequestError
 from transports.http.bodies import inline_file
-from transports.http.histories import check_history, past_call
+from transports.http.histories import check_history, files_of_result, past_call
+
+_CONTINUE = "Continue your last reply from exactly where it stops, and repeat none of it."
+_Stop = Annotated[str, Meta(max_length=1000)]
 
 
 class TextPart(Struct, tag="text"):
     text: str
+
+
+class RefusalPart(Struct, tag="refusal"):
+    refusal: str
+
+
+class ThinkingPart(Struct, tag="thinking"):
+    """Front ends send a model's reasoning back under three names. The agent is not shown it."""
+
+
+class RedactedThinkingPart(Struct, tag="redacted_thinking"):
+    pass
+
+
+class ReasoningPart(Struct, tag="reasoning"):
+    pass
 
 
 class ImageUrl(Struct):
@@ -42,15 +62,23 @@ class FunctionCall(Struct):
     function: Function
 
 
+Thought = ThinkingPart | RedactedThinkingPart | ReasoningPart
+
+
 class InputMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart | ImagePart | FilePart] | None = None
+    content: str | list[TextPart | ImagePart | FilePart | RefusalPart | Thought] | None = None
+    refusal: str | None = None
     tool_calls: list[FunctionCall] | None = None
     tool_call_id: str | None = None
 
+    @property
+    def is_instruction(self) -> bool:
+        return self.role in ("system", "developer")
+
 
 class StreamOptions(Struct):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class TextFormat(Struct, tag="text"):
@@ -83,6 +111,52 @@ class CompletionRequest(Struct):
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None
     response_format: TextFormat | ObjectFormat | SchemaFormat | None = None
+    stop: _Stop | Annotated[list[_Stop], Meta(max_length=32)] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    function_call: str | dict[str, Any] | None = None
+    logprobs: bool | None = None
+    modalities: list[str] | None = None
+    web_search_options: dict[str, Any] | None = None
+    moderation: dict[str, Any] | None = None
+
+
+def check_promises(request: CompletionRequest) -> None:
+    """Refuse a request whose client would rely on something that the reply will not have."""
+    own_tools = "The agent calls its own tools, and never a client's."
+    for name, is_asked, reason in [
+        ("tool_choice", _demands_call(request.tool_choice), own_tools),
+        ("function_call", _demands_call(request.function_call), own_tools),
+        ("web_search_options", request.web_search_options is not None, own_tools),
+        ("logprobs", request.logprobs, "The agent gives no probabilities."),
+        ("modalities", {*(request.modalities or ())} - {"text"}, "The agent gives only text."),
+        ("moderation", request.moderation, "The agent runs no moderation model."),
+    ]:
+        if is_asked:
+            raise InvalidRequestError(f"`{name}` cannot be honoured, so leave it out. {reason}")
+
+
+def _demands_call(choice: str | dict[str, Any] | None) -> bool:
+    match choice:
+        case None | "auto" | "none" | {"allowed_tools": {"mode": "auto"}}:
+            return False
+    return True
+
+
+def answerable(messages: Sequence[InputMessage]) -> list[InputMessage]:
+    """The messages, made to end in a user's or a tool's, as an agent's turn needs.
+
+    A front end's Continue button ends them in the assistant's, and its request for a title may
+    have a system message alone.
+    """
+    kept = [m for m in messages if m.role != "assistant" or m.tool_calls or text_of(m).strip()]
+    said = [message for message in kept if not message.is_instruction]
+    if not kept:
+        raise InvalidRequestError("`messages` is empty.")
+    if said and said[-1].role != "assistant":
+        return kept
+    if kept[-1].is_instruction:
+        return [*kept[:-1], replace(kept[-1], role="user")]
+    return [*kept, InputMessage("user", _CONTINUE)]
 
 
 def schema_of(request: CompletionRequest) -> dict[str, Any] | None:
@@ -96,27 +170,30 @@ def schema_of(request: CompletionRequest) -> dict[str, Any] | None:
 
 async def history_of(said: Sequence[InputMessage]) -> list[dict[str, Any]]:
     results = {m.tool_call_id or "": text_of(m) for m in said if m.role == "tool"}
-    history = [
-        {
-            "role": message.role,
-            "content": text_of(message),
-            "files": await _files(message),
-            "tool_calls": [
+    history: list[dict[str, Any]] = []
+    for message in said:
+        files = await _files(message)
+        if message.role != "tool":
+            calls = [
                 past_call(call.id, call.function.name, call.function.arguments, results)
                 for call in message.tool_calls or ()
-            ],
-        }
-        for message in said
-        if message.role != "tool"
-    ]
+            ]
+            text = text_of(message)
+            history.append(
+                {"role": message.role, "content": text, "files": files, "tool_calls": calls}
+            )
+        elif files:
+            text = files_of_result(message.tool_call_id or "a call")
+            history.append({"role": "user", "content": text, "files": files})
     check_history(history)
     return history
 
 
 def text_of(message: InputMessage) -> str:
-    if isinstance(message.content, list):
-        return "\n".join(part.text for part in message.content if isinstance(part, TextPart))
-    return message.content or ""
+    if not isinstance(message.content, list):
+        return message.content or message.refusal or ""
+    said = (part for part in message.content if isinstance(part, TextPart | RefusalPart))
+    return "\n".join(part.text if isinstance(part, TextPart) else part.refusal for part in said)
 
 
 async def _files(message: InputMessage) -> list[File | FileId | FileUrl]:

@@ -21,6 +21,7 @@ from holodeck import (
     TurnEnded,
 )
 from transports.failures import reported
+from transports.http.openai.stops import Stops
 from transports.http.operations import json_response
 from transports.http.problems import headers_of, problem
 
@@ -94,14 +95,14 @@ class _TextTakenBackError(HoloDeckError):
         super().__init__("The model's reply broke off after part of it was sent. Ask again.")
 
 
-def completion(reply: Reply, heading: dict[str, Any]) -> Completion:
-    message = OutputMessage("assistant", reply.content, reply.reasoning)
+def completion(reply: Reply, heading: dict[str, Any], stops: Stops) -> Completion:
+    message = OutputMessage("assistant", stops.cut(reply.content, is_last=True), reply.reasoning)
     choice = Choice(0, message, _FINISHES.get(reply.finish_reason, "stop"))
     return Completion(**heading, choices=[choice], usage=_usage(reply), sources=reply.sources)
 
 
 async def chunks(
-    turn: Turn, heading: dict[str, Any], *, with_usage: bool
+    turn: Turn, heading: dict[str, Any], stops: Stops, *, with_usage: bool
 ) -> AsyncGenerator[bytes, None]:
     start = b"data: " + _encode(heading | {"object": "chat.completion.chunk"})[:-1]
 
@@ -128,8 +129,8 @@ async def chunks(
             if reasoning:
                 reasoning_sent += len(reasoning)
                 yield chunk(b'{"reasoning_content":%b}' % _encode(reasoning))
-            if text:
-                text_sent += len(text)
+            text_sent += len(text)
+            if text := stops.cut(text, is_last=type(batch[-1]) is TurnEnded):
                 yield chunk(b'{"content":%b}' % _encode(text))
             if type(ending := batch[-1]) is TurnEnded:
                 if ending.failure:
