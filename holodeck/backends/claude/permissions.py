@@ -46,7 +46,6 @@ class Permissions:
         claude = self._claude = agent.claude
         self.folder = working_directory(agent)
         self._agent = agent
-        self._private = PrivateFiles(agent)
         self._excluded = list(claude.bash.excluded_commands)
         for entry in claude.disallowed_tools:
             if rule := _BASH_RULE.fullmatch(entry):
@@ -181,16 +180,17 @@ class Permissions:
         for path in (os.path.realpath(given), os.path.realpath(os.path.normpath(given))):
             if not Path(path).is_relative_to(self.folder):
                 return f"Denied: {text} is outside the working directory, {self.folder}."
-            if self._is_private(Path(path)) or self._private.is_private(given):
+            if self._is_private(Path(path)) or PrivateFiles(self._agent).is_private(given):
                 return f"Denied: {text} is private, so the file tools stay out of it."
         return None
 
     def _is_private(self, path: Path) -> bool:
-        if self._private.is_private(path) or path in map(Path.resolve, self._agent.settings_files):
+        private = PrivateFiles(self._agent)  # Made anew, as a `.gitignore` may have been edited.
+        if private.is_private(path) or path in map(Path.resolve, self._agent.settings_files):
             return True
         # In a working directory that is set apart for it, what git ignores is the model's work.
         is_agents_folder = self._agent.folder.is_relative_to(self.folder)
-        return is_agents_folder and os.path.lexists(path) and self._private.is_git_ignored(path)
+        return is_agents_folder and os.path.lexists(path) and private.is_git_ignored(path)
 
     def hidden(self) -> Iterator[str]:
         """The CLI's rules that keep private files out of a Grep or Glob over a whole folder.
@@ -199,19 +199,16 @@ class Permissions:
         """
         patterns = [f"**/{name}" for name in (*SECRET_NAMES, TEST_ATTACHMENTS)]
         if not {"Grep", "Glob"}.isdisjoint(self.built_ins):
+            private = PrivateFiles(self._agent)
             paths = [*self._agent.settings_files, *self._agent.secret_files]
             if self._agent.folder.is_relative_to(self.folder):
-                paths += self._private_below(self._agent.folder)
+                paths += private.below(self._agent.folder, with_git_ignored=True)
+            elif self.folder.is_relative_to(self._agent.folder):
+                paths += private.below(self.folder, with_git_ignored=False)
             inside = (path for path in map(Path.resolve, paths) if self.folder in path.parents)
             patterns += (f"/{_literal(path.as_posix())}" for path in inside)
         for pattern in dict.fromkeys(patterns):
             yield from (f"Read({pattern})", f"Read({pattern}/**)")
-
-    def _private_below(self, top: Path) -> Iterator[Path]:
-        for parent, folders, files in os.walk(top):
-            private = {name for name in (*folders, *files) if self._is_private(Path(parent, name))}
-            folders[:] = {*folders} - private
-            yield from (Path(parent, name) for name in private)
 
 
 def _literal(path: str) -> str:

@@ -240,6 +240,20 @@ async def test_file_tools_stay_out_of_all_that_an_image_leaves_out(write_agent, 
     assert not re.search("WORDS=(hidden|kept)", str(model.requests[-1].body))
 
 
+async def test_a_working_directory_of_its_own_hides_keys_but_not_its_work(claude, model, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / ".gitignore").write_text("work/\n")
+    (tmp_path / "work/out.txt").write_text("WORDS=open")
+    (tmp_path / "work/id").write_text(f"WORDS=hidden\n-----BEGIN PRIVATE KEY-----\n{'MIIE' * 16}")
+    found, read = await attempt(
+        claude(file_system=FILES, working_directory="work"),
+        model,
+        Call("Grep", {"pattern": "WORDS", "output_mode": "content", "path": "."}),
+        Call("Read", {"file_path": "out.txt"}),
+    )
+    assert ("WORDS=open" in read.result, "WORDS=hidden" in found.result) == (True, False)
+
+
 async def test_a_malformed_built_in_call_is_an_error_result(claude, model):
     [call] = await attempt(claude(file_system=FILES), model, Call("Read", {"path": 7}))
     assert call.status == "error"

@@ -91,9 +91,6 @@ def _amounts(moved: Exported | Imported) -> str:
 
 def _report(moved: Exported | Imported, lines: list[str], options: Options) -> None:
     if options.json:
-        counts = msgspec.to_builtins(moved)
-        if not moved.facts:
-            del counts["facts"]
-        print_json(counts)
+        print_json(msgspec.to_builtins(moved))
     else:
         write(map(Text, lines))
