@@ -9,6 +9,7 @@ from holodeck.messages.commands import Cancel, Host, Send, TurnStream
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Reset, TextChunk, ToolFinished, Update
 from holodeck.messages.views import Reply, Usage
+from holodeck.system.plain_words import log_cause, plain_words
 from holodeck.tools.tool import OutcomeUnknownError, ToolError
 
 PATIENCE = 60.0
@@ -45,7 +46,9 @@ class ChildTurn:
                 lost_at = lost_at or time.monotonic()
                 if not error.retriable or time.monotonic() - lost_at > PATIENCE:
                     kind = OutcomeUnknownError if error.retriable or self._stream else ToolError
-                    raise kind(f"{self._agent} could not be reached: {error}") from error
+                    log_cause(f"The agent {self._agent}", error)
+                    reason = plain_words(error)
+                    raise kind(f"{self._agent} could not be reached. {reason}") from error
             await asyncio.sleep(_RETRY_INTERVAL)
 
     async def cancel(self) -> Usage:
@@ -61,7 +64,10 @@ class ChildTurn:
         if reply.status == "completed":
             text = "".join(self._last_words) or reply.content or f"{self._agent} said nothing."
             return text + ("\n[This answer was cut off.]" * (reply.finish_reason == "length"))
-        reason = reply.failure.message if reply.failure else f"Its turn was {reply.status}."
+        reason = f"Its turn was {reply.status}."
+        if reply.failure:  # The caller reads this result too, and may be a customer.
+            log_cause(f"The agent {self._agent}", error := reply.failure.exception())
+            reason = plain_words(error)
         made = ", ".join(
             f"{call.name} ({'outcome unknown' if call.outcome_unknown else call.status})"
             for call in reply.tool_calls

@@ -80,7 +80,7 @@ async def test_only_a_remembering_child_keeps_its_conversation(team, remember):
     assert other.content == ("(a + a b)" if remember else "(a + b)")
 
 
-async def test_a_childs_failure_is_an_error_result(team):
+async def test_a_childs_failure_is_an_error_result_whose_cause_is_logged(team, caplog):
     team.add("billing", lambda _: [Refuse(400, "No such model.")])
     top = team.add("top", calls(ask("billing")), tools=[agent("billing")])
 
@@ -90,7 +90,7 @@ async def test_a_childs_failure_is_an_error_result(team):
     [call] = reply.tool_calls
     assert (reply.status, call.status, call.outcome_unknown) == ("completed", "error", False)
     assert "billing failed" in call.result
-    assert "No such model." in call.result
+    assert ("No such model." in call.result, "No such model." in caplog.text) == (False, True)
 
 
 async def test_the_caller_goes_down_and_usage_comes_up(team, model):
