@@ -7,9 +7,8 @@ class Stops:
     """Takes the text in pieces, and holds back what may be the start of a sequence."""
 
     def __init__(self, sequences: str | Sequence[str] | None) -> None:
-        self._sequences = [
-            *filter(None, [sequences] if isinstance(sequences, str) else sequences or ())
-        ]
+        listed = [sequences] if isinstance(sequences, str) else sequences or ()
+        self._sequences = [each for each in listed if each]
         self._longest = max(map(len, self._sequences), default=1)
         self._held = ""
         self._has_stopped = False
