@@ -34,6 +34,12 @@ class Reasoning(Struct, frozen=True, gc=False):
     text: str
 
 
+class OtherModelUsage(TokenUsage, frozen=True, kw_only=True):
+    """Tokens of another of the provider's models than the one that was asked, as a subagent's."""
+
+    model: str
+
+
 class Asking(Struct, frozen=True):
     """A request to the model, as far as the journal cannot tell it."""
 

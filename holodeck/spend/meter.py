@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from holodeck.config.limits import PerTurn
 from holodeck.config.schema import Model
 from holodeck.messages.errors import BudgetExceededError
+from holodeck.messages.exchange import OtherModelUsage
 from holodeck.messages.values import TokenUsage
 from holodeck.messages.views import Usage
 from holodeck.spend.ledger import Ledger
@@ -45,6 +48,10 @@ class Meter:
         self._unrecorded = Usage()
 
     async def add(self, model: Model, tokens: TokenUsage) -> None:
+        if isinstance(tokens, OtherModelUsage):
+            other = replace(model, name=tokens.model, price=None)
+            # A model with no list price counts as the agent's, or it would pass every limit.
+            model = other if await self._prices.cost(other, tokens) is not None else model
         usage = Usage(0, tokens, await self._prices.cost(model, tokens))
         self.total += usage
         self._unrecorded += usage

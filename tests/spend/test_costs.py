@@ -10,10 +10,12 @@ from holodeck.backends import BackendError
 from holodeck.config import CURRENT_MODELS
 from holodeck.config.prices import context_window, listed_cost, pricing
 from holodeck.config.schema import Model
+from tests.spend.conftest import PRICE
 from tests.support.model import Call, Hold, Refuse, WriteCache
 from tests.support.turns import text_so_far
 
 REQUEST = TokenUsage(11, 7, 18)
+HAIKU = "claude-haiku-4-5"
 PROFILES = "arn:aws:bedrock:eu-west-1:123456789012:inference-profile"
 DEEPSEEK = "https://api.deepseek.com/v1"
 
@@ -40,10 +42,10 @@ async def test_every_turn_has_its_spend_however_it_ends(start, model, provider):
     await session.cancel()
     turns = (await session.transcript()).turns
 
-    assert [*map(spend, replies)] == [*map(spend, turns)] == [(36, 0.162), (18, 0.081), (18, 0.081)]
+    assert [*map(spend, replies)] == [*map(spend, turns)] == [(36, 0.162), (18, 0.081), (59, 0.131)]
     assert {each.model for each in (*replies, *turns)} == {runtime.agent.model.name}
     assert all(turn.execution_time > 0 for turn in turns)
-    assert (await runtime.usage()).total == Usage(3, TokenUsage(44, 28, 72), 0.324)
+    assert (await runtime.usage()).total == Usage(3, TokenUsage(84, 29, 113, estimated=True), 0.374)
 
 
 async def test_a_prompt_tools_model_is_charged_at_its_own_price(start, model):
@@ -54,6 +56,28 @@ async def test_a_prompt_tools_model_is_charged_at_its_own_price(start, model):
 
     assert spend(await runtime.session().send("Go")) == (54, 0.169)
     assert (await runtime.usage(by="model")).groups["cheap"] == Usage(0, REQUEST, 0.007)
+
+
+@pytest.mark.parametrize("asked", [CURRENT_MODELS["anthropic"], "sonnet"])
+async def test_a_claude_subagent_is_charged_at_its_own_models_price(start, model, asked):
+    helper = {"description": "Helps.", "prompt": "Help.", "model": HAIKU}
+    sections = {"model": {"name": asked, "price": PRICE}, "claude": {"agents": {"helper": helper}}}
+    runtime = await start("anthropic", **sections)
+    for _ in range(2):
+        model.reply(
+            Call("Agent", {"subagent_type": "helper", "prompt": "Hi", "description": "Ask"})
+        )
+        assert spend(await runtime.session("s").send("Go")) == (54, 0.162046)
+
+    assert (await runtime.usage(by="model")).groups[HAIKU] == Usage(0, REQUEST + REQUEST, 0.000092)
+
+
+async def test_claudes_fallback_model_is_charged_at_its_own_price(start, model):
+    overloaded = [Refuse(529, "Overloaded", retry=True)]
+    model.otherwise = lambda request: ["Here."] if request.body["model"] == HAIKU else overloaded
+    runtime = await start("anthropic", claude={"fallback_model": HAIKU})
+
+    assert spend(await runtime.session().send("Go")) == (18, 0.000046)
 
 
 async def test_an_unknown_price_is_none_and_never_zero(start, model):

@@ -21,6 +21,7 @@ from holodeck.backends.claude.process import Subprocess, command_line
 from holodeck.backends.claude.recorder import Recorder
 from holodeck.backends.claude.transcript import Transcript, spent, with_fitted_images
 from holodeck.backends.claude.turn import Turn
+from holodeck.backends.claude.usage import Tally
 from holodeck.backends.protocols import (
     AgentSession,
     BackendEvent,
@@ -32,7 +33,7 @@ from holodeck.backends.structured import Repair
 from holodeck.config import Agent
 from holodeck.messages.errors import BackendCrashError, BackendError, BackendSessionError
 from holodeck.messages.exchange import Asking
-from holodeck.messages.values import ClientTool, Message, TokenUsage, ToolResult
+from holodeck.messages.values import ClientTool, Message, ToolResult
 from holodeck.providers.failures import LeftOut, RejectionError
 from holodeck.providers.protocol import as_json
 from holodeck.recordings.tape import is_replaying
@@ -57,8 +58,8 @@ class Session(AgentSession):
         self._turn: Turn | None = None
         self._player: Player | None = None
         self._over = False
-        # The CLI counts these over its whole life.
-        self._cost, self._usage = 0.0, TokenUsage()
+        self._tally = Tally(agent)
+        self._cost = 0.0  # The CLI counts it over its whole life.
         self._cost_before_turn = self._cost_of_history = 0.0
 
     async def send_streaming(
@@ -103,7 +104,7 @@ class Session(AgentSession):
             content = unanswered + user_content(message, context.files, context.context)
             calls = Calls(self._permissions, context.gate, connection.post)
             follows_result = not (is_new or unanswered)
-            self._turn = turn = Turn(self._agent, calls, follows_result=follows_result)
+            self._turn = turn = Turn(self._agent, calls, self._tally, follows_result=follows_result)
             context.on_request(self._asking(message))
             connection.say(content + user_content(_GO_ON) if follows_result else content)
             recorder = Recorder(context.take) if context.take and not self._player else None
@@ -111,7 +112,7 @@ class Session(AgentSession):
                 yield event
             assert turn.result  # noqa: S101
             # Settings are fixed when a subprocess starts, so only a new one can leave one out.
-            if not self._learn_refused_setting(turn.result) or self._usage.total_tokens:
+            if not self._learn_refused_setting(turn.result) or self._tally.has_tokens:
                 break
             await connection.close()
             await connection.wait_closed()
@@ -178,8 +179,6 @@ class Session(AgentSession):
                 if recorder and not turn.cut_short:
                     recorder.hear(message)
                 async for event in turn.read(message):
-                    if isinstance(event, TokenUsage):
-                        self._usage += event
                     yield event
                 if turn.cut_short and not was_cut_short:
                     connection.interrupt()
@@ -188,7 +187,7 @@ class Session(AgentSession):
             if isinstance(error, BackendCrashError):
                 await turn.calls.settle_unbegun()
             if turn.reply:
-                yield turn.reply.usage
+                yield self._tally.streamed(turn.reply.model, turn.reply.usage)
             raise
 
     def _learn_refused_setting(self, result: ResultMessage) -> bool:
@@ -210,8 +209,6 @@ class Session(AgentSession):
         self, turn: Turn, result: ResultMessage, *, whole_turn: bool, is_repair: bool
     ) -> list[BackendEvent]:
         """The usage that is still unreported, and the checkpoint, which replaces any before it."""
-        unseen = _total_usage(result, less=self._usage)
-        self._usage += unseen
         if not is_repair:
             self._cost_before_turn = self._cost
         self._cost = max(result.total_cost_usd or 0, self._cost)
@@ -223,8 +220,7 @@ class Session(AgentSession):
             self._cost_of_history + self._cost,
             turn.last_reply if ordinary else None,
         )
-        events: list[BackendEvent] = [unseen] if unseen.total_tokens else []
-        return [*events, *filter(None, [compaction]), checkpoint]
+        return [*self._tally.unstreamed(result), *filter(None, [compaction]), checkpoint]
 
     def _calls(self) -> Calls:
         if self._turn is None:
@@ -257,20 +253,3 @@ class Session(AgentSession):
                 await self._connection.wait_closed()
             if self._player:
                 await self._player.close()
-
-
-def _total_usage(result: ResultMessage, *, less: TokenUsage) -> TokenUsage:
-    """The CLI's count holds requests whose streams we do not get: subagents' and compaction's."""
-    used = [*(result.model_usage or {}).values()]
-    cached = sum(each["cacheReadInputTokens"] for each in used)
-    written = sum(each["cacheCreationInputTokens"] for each in used)
-    prompt = cached + written + sum(each["inputTokens"] for each in used)
-    prompt = max(prompt - less.prompt_tokens, 0)
-    completion = max(sum(each["outputTokens"] for each in used) - less.completion_tokens, 0)
-    return TokenUsage(
-        prompt,
-        completion,
-        prompt + completion,
-        cached_tokens=max(cached - less.cached_tokens, 0),
-        cache_write_tokens=max(written - less.cache_write_tokens, 0),
-    )

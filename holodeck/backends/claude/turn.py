@@ -20,6 +20,7 @@ from holodeck.backends.claude import failures
 from holodeck.backends.claude.calls import Calls, Request, timed_out
 from holodeck.backends.claude.reply import Reply
 from holodeck.backends.claude.thinking import Thinking, to_signature
+from holodeck.backends.claude.usage import Tally
 from holodeck.backends.protocols import BackendEvent, ModelReply, Reasoning
 from holodeck.config import Agent, redact
 from holodeck.messages.errors import BackendError, BackendSessionError, ProviderUnavailableError
@@ -32,8 +33,9 @@ LONGEST_THOUGHT = 600
 class Turn:
     """Each reply gives its text and reasoning, its usage, a `ModelReply` and then its calls."""
 
-    def __init__(self, agent: Agent, calls: Calls, *, follows_result: bool) -> None:
+    def __init__(self, agent: Agent, calls: Calls, tally: Tally, *, follows_result: bool) -> None:
         self._agent, self.calls, self._follows_result = agent, calls, follows_result
+        self._tally = tally
         self.result: ResultMessage | None = None
         self.reply: Reply | None = None
         """The one that is streaming, or else the one that broke last."""
@@ -120,7 +122,7 @@ class Turn:
             yield storable(reply.written_arguments(answer.id) or "{}")
         elif not self._streams_text:
             yield "".join(reply.text)
-        yield reply.usage
+        yield self._tally.streamed(reply.model, reply.usage)
         requests = [request for request in requests if not self.calls.is_answer(request)]
         is_empty = not (reply.spoke or reply.requests)
         # Where JSON is due, an empty reply gets the request for a repair.
