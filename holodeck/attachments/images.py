@@ -6,6 +6,7 @@ conversation for good.
 
 import io
 import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from anyio import CapacityLimiter, to_thread
@@ -47,10 +48,19 @@ async def fit_image(name: str, data: bytes) -> Attachment:
 
 
 def _fit(name: str, data: bytes) -> tuple[str, bytes]:
+    if not data.startswith(_PNG):
+        return _decoded(name, data)
+    try:
+        return _decoded(name, _without_notes(data, _is_damaged))
+    except InvalidFileError:
+        # A note may be malformed under a right checksum. Only transparency changes the picture.
+        return _decoded(name, _without_notes(data, lambda chunk: chunk[4:8] != b"tRNS"))
+
+
+def _decoded(name: str, data: bytes) -> tuple[str, bytes]:
     from PIL import Image, UnidentifiedImageError
 
     problem = f"{name} is damaged, or is no PNG, JPEG, GIF or WebP."
-    data = _without_damaged_notes(data)
     try:
         with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
             if image.width * image.height <= MAX_PIXELS:
@@ -67,34 +77,39 @@ def _fit(name: str, data: bytes) -> tuple[str, bytes]:
     raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} million pixels.")
 
 
-def _without_damaged_notes(data: bytes) -> bytes:
-    """A viewer skips a PNG's chunk that has a wrong checksum, unless the picture needs it.
-
-    Pillow refuses the whole file, and so may a provider.
-    """
+def _without_notes(png: bytes, is_unwanted: Callable[[bytes], bool]) -> bytes:
+    """A viewer skips an optional chunk that is damaged, where Pillow refuses the whole file."""
     kept, start = [_PNG], len(_PNG)
-    if not data.startswith(_PNG):
-        return data
-    while start + 12 <= len(data) and len(kept) < _MOST_CHUNKS:
-        end = start + 12 + int.from_bytes(data[start : start + 4])
-        chunk, start = data[start:end], end
+    while start + 12 <= len(png) and len(kept) < _MOST_CHUNKS:
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        chunk, start = png[start:end], end
         is_optional = chunk[4:5].islower()
-        is_whole = not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        kept.append(chunk if is_whole else b"")
-    return b"".join([*kept, data[start:]])
+        kept.append(b"" if is_optional and is_unwanted(chunk) else chunk)
+    return b"".join([*kept, png[start:]])
+
+
+def _is_damaged(chunk: bytes) -> bool:
+    return zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:])
 
 
 def _is_accepted(image: "Image") -> bool:
-    from PIL.ExifTags import Base
-
     return (
         image.format in _ACCEPTED
         and max(image.size) <= MAX_SIDE
         and image.mode != "CMYK"
         and (image.format == "MPO" or not getattr(image, "is_animated", False))
-        # Models see the pixels as they are stored, not turned as the camera noted.
-        and image.getexif().get(Base.Orientation) not in range(2, 9)
+        and not _is_turned(image)
     )
+
+
+def _is_turned(image: "Image") -> bool:
+    """Models see the pixels as they are stored, not turned as the camera noted."""
+    from PIL.ExifTags import Base
+
+    try:
+        return image.getexif().get(Base.Orientation) in range(2, 9)
+    except SyntaxError:  # Pillow's word for a camera's notes that are damaged.
+        return False
 
 
 def _scaled(image: "Image") -> "Image":
@@ -108,7 +123,7 @@ def _scaled(image: "Image") -> "Image":
     if image.mode != mode:
         image = image.convert(mode)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
-    return ImageOps.exif_transpose(image) or image
+    return (_is_turned(image) and ImageOps.exif_transpose(image)) or image
 
 
 def _encoded(image: "Image", *, lossless: bool) -> tuple[str, bytes]:

@@ -96,3 +96,17 @@ async def test_a_png_is_shown_without_an_optional_chunk_whose_checksum_is_wrong(
     png = saved(halves((40, 20)), "PNG")
     damaged = png[:33] + (9).to_bytes(4) + kind + bytes(9) + b"junk" + png[33:]
     assert (await prepare(File("photo", damaged), agent)).image == png
+
+
+@pytest.mark.parametrize("note", [b"iCCPa\0\1junk", b"pHYsa", b"sRGB"])
+async def test_a_png_is_shown_without_an_optional_chunk_that_is_malformed(agent, note):
+    png = saved(halves((40, 20)), "PNG")
+    chunk = (len(note) - 4).to_bytes(4) + note + zlib.crc32(note).to_bytes(4)
+    assert (await prepare(File("photo", png[:33] + chunk + png[33:]), agent)).image == png
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP"])
+@pytest.mark.parametrize("width", [40, 4000])
+async def test_a_cameras_damaged_notes_do_not_spoil_the_picture(kind, width):
+    data = saved(halves((width, 20)), kind, exif=b"junkjunk")
+    assert Image.open(io.BytesIO((await fit_image("photo", data)).image)).width == min(width, 2000)
