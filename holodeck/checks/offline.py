@@ -118,7 +118,7 @@ def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> Non
         if path in tool.sources and path.suffix.lower() in DOCUMENT_TYPES:
             extras.require("documents", "anydoc", f"Reading {path.name}", ConfigError)
     if database := tool.database:
-        extras.require(database.provider, database.client, "`index: database`", ConfigError)
+        extras.require(database.provider, database.client, "A tool's `database`", ConfigError)
     embedder = agent.embedding_provider or agent.model
     if embeds(tool) and embedder.provider in ("local", "anthropic"):
         extras.require("local", "fastembed", "Embedding with a local model", ConfigError)

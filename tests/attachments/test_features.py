@@ -71,6 +71,22 @@ def test_a_feature_reads_as_it_is_shown(kind, name):
     assert text_of(document).removeprefix("## Sheet1 ") == shown
 
 
+@pytest.mark.parametrize(
+    ("piece", "notice"),
+    [
+        (word.field(r"EQ \f(1,2)"), r"fields with no saved text, which were left out: EQ \f(1,2)"),
+        (word.mark('sym w:font="Own Logos" w:char="F041"'), "symbols of unknown fonts"),
+        (word.mark("dayLong"), "automatic dates or numbers"),
+        (word.mark('fldChar w:fldCharType="begin"') + word.run("Lost"), "passages after a field"),
+        ('<w:subDoc r:id="other"/>', "embedded documents"),
+    ],
+    ids=["field", "symbol", "date", "endless field", "document"],
+)
+def test_what_word_works_out_or_fetches_as_it_opens_a_file_is_a_notice(piece, notice):
+    (found,) = read("a.docx", word.make(word.paragraph("Due ", piece))).notices
+    assert found.startswith(f"has {notice}")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMATS)
 def test_each_word_and_number_that_libreoffice_shows_is_read_or_in_a_notice(rendered, kind):

@@ -89,6 +89,12 @@ async def test_a_workbook_keeps_its_values_and_gives_a_sheet_or_a_range(agent):
         await prepare(book, agent, range="top left")
 
 
+@pytest.mark.parametrize(("name", "label"), [("a.eml", None), ("upload", "message/rfc822")])
+async def test_an_email_is_known_by_its_name_or_its_label(agent, name, label):
+    email = b"Subject: Hours\r\nContent-Transfer-Encoding: base64\r\n\r\nT3BlbiBhdCA5\r\n"
+    assert (await prepare(File(name, email, label), agent)).text == "Subject: Hours\n\nOpen at 9"
+
+
 async def test_pages_of_a_file_without_any_are_a_warning(agent, caplog):
     assert (await prepare(File("notes.txt", b"All"), agent, pages=[2])).text == "All"
     assert "notes.txt has no fixed pages" in caplog.text

@@ -50,10 +50,14 @@ def tables(cells: Rows, fields: Sequence[str]) -> Iterator[Table]:
     # Some programs put an empty row after every row.
     spacing = min((below.number - row.number for row, below in pairwise(rows)), default=1)
     wanted = set(map(key, fields))
+    header: list[Row] = []
     for start, end in pairwise([*_starts(rows, spacing), len(rows)]):
         # With no title and the same columns, it may be the table above that goes on.
         may_go_on = start > 0 and rows[start].cells.keys() == rows[start - 1].cells.keys()
-        yield _table(rows[start:end], spacing, wanted, may_go_on=may_go_on)
+        is_repeat = any(row.cells == rows[start].cells for row in header)
+        table = _table(rows[start:end], spacing, wanted, may_go_on=may_go_on and not is_repeat)
+        header = table.header
+        yield table
 
 
 def key(field: str) -> str:

@@ -11,7 +11,7 @@ xmlns:r="{_OFFICE}/relationships" xmlns:m="{_OFFICE}/math" xmlns:a="{_DRAWING}/m
 xmlns:wp="{_DRAWING}/wordprocessingDrawing" xmlns:wps="{_SHAPE}"
 xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"
 xmlns:w14="http://schemas.microsoft.com/office/word/2010/wordml"
-xmlns:v="urn:schemas-microsoft-com:vml" """
+xmlns:dgm="{_DRAWING}/diagram" xmlns:v="urn:schemas-microsoft-com:vml" """
 
 
 def run(text, style=""):
@@ -85,6 +85,13 @@ _RAISED, _LOWERED = '<w:vertAlign w:val="superscript"/>', '<w:vertAlign w:val="s
 _WIDE, _TALL = '<w:gridSpan w:val="2"/>', '<w:vMerge w:val="restart"/>'
 _CHANGE = 'w:id="9" w:author="A"'
 _CHOICES = '<w:listEntry w:val="Faro"/><w:listEntry w:val="Porto"/>'
+_DIAGRAM = f"""<w:drawing><wp:inline><wp:extent cx="2500000" cy="400000"/>
+<wp:docPr id="2" name="Steps"/><a:graphic><a:graphicData uri="{_DRAWING}/diagram">
+<dgm:relIds r:dm="diagramData"/></a:graphicData></a:graphic></wp:inline></w:drawing>"""
+_STEPS = "".join(
+    f'<dgm:pt modelId="{id}"><dgm:t><a:p><a:r><a:t>{text}</a:t></a:r></a:p></dgm:t></dgm:pt>'
+    for id, text in enumerate(["Pick 91", "Ship 92"])
+)
 
 FEATURES = {
     "non-breaking hyphen": (paragraph("3", mark("noBreakHyphen"), "5 days"), "3-5 days"),
@@ -209,6 +216,7 @@ FEATURES = {
         ),
         "Capital(kyo)",
     ),
+    "diagram": (paragraph(f"<w:r>{_DIAGRAM}</w:r>"), "Pick 91 Ship 92"),
     "header and footer": (
         '<w:sectPr><w:headerReference w:type="default" r:id="header"/>'
         '<w:footerReference w:type="default" r:id="footer"/></w:sectPr>',
@@ -230,24 +238,25 @@ def _notes(kind, text):
         for id, rule in enumerate(("separator", "continuationSeparator"))
     )
     note = paragraph(mark(f"{kind}Ref"), f" {text}")
-    return f"{kind}s", f'{"".join(rules)}<w:{kind} w:id="2">{note}</w:{kind}>'
+    return f"w:{kind}s", f'{"".join(rules)}<w:{kind} w:id="2">{note}</w:{kind}>'
 
 
 def make(*features):
     body = "".join(features)
     parts = {
-        "document": ("document", f"<w:body>{body}</w:body>"),
+        "document": ("w:document", f"<w:body>{body}</w:body>"),
         "footnotes": _notes("footnote", "Waived until 2027"),
         "endnotes": _notes("endnote", "Renewed yearly"),
+        "diagramData": ("dgm:dataModel", f"<dgm:ptLst>{_STEPS}</dgm:ptLst>"),
         "numbering": (
-            "numbering",
+            "w:numbering",
             f'<w:abstractNum w:abstractNumId="0">{_NUMBERING}</w:abstractNum>'
             '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>',
         ),
     }
     if "headerReference" in body:
-        parts["header"] = "hdr", paragraph("Draft 81")
-        parts["footer"] = "ftr", paragraph("Registered 82")
+        parts["header"] = "w:hdr", paragraph("Draft 81")
+        parts["footer"] = "w:ftr", paragraph("Registered 82")
     package = "http://schemas.openxmlformats.org/package/2006"
 
     def links(targets):
@@ -272,5 +281,5 @@ def make(*features):
         others = {name: name for name in parts if name != "document"}
         file.writestr("word/_rels/document.xml.rels", links(others))
         for name, (root, content) in parts.items():
-            file.writestr(f"word/{name}.xml", f"<w:{root} {_SPACES}>{content}</w:{root}>")
+            file.writestr(f"word/{name}.xml", f"<{root} {_SPACES}>{content}</{root}>")
     return stream.getvalue()

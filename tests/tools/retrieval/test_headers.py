@@ -59,6 +59,7 @@ def read(request, write_agent, docs):
             "Depot,Crates\nPorto,3\n\nBy item\nItem,Stock\nTea,4",
             "Depot: Porto; Crates: 3 / By item / Item: Tea; Stock: 4",
         ),
+        ("Item,Stock\nTea,3\n\nItem,Stock\nCups,4", "Item: Tea; Stock: 3 / Item: Cups; Stock: 4"),
         ("Item,Stock\nTea,3\n\nCups,4", "Item: Tea; Stock: 3 / Item: Cups; Stock: 4"),
     ],
 )
