@@ -146,3 +146,10 @@ async def test_claude_is_not_told_to_answer_through_a_tool_that_it_would_drop(wr
     async with Runtime(write_agent("anthropic", response_format=schema)) as runtime:
         assert (await runtime.session().send("Who?")).parsed == {"first name": "Ann"}
     assert json.dumps(schema, sort_keys=True) in model.requests[0].system
+
+
+async def test_a_long_description_reaches_the_model_whole(write_agent, model, provider):
+    source = f'def pay():\n    """{"Pays. " * 1000}Never twice."""'
+    async with Runtime(write_agent(provider, functions=source)) as runtime:
+        await runtime.session().send("Hi")
+    assert "Pays. Never twice." in json.dumps(model.requests[0].body["tools"])

@@ -37,6 +37,8 @@ _SETTINGS = {
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
     # A tool bounds its own result.
     "MAX_MCP_OUTPUT_TOKENS": "200000",
+    # The CLI would cut a tool's description short, and a rule at its end would be lost.
+    "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": "1000000",
 }
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW, _SUMMARY_ROOM = 100_000, 1_000_000, 20_000
