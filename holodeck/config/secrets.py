@@ -52,7 +52,7 @@ def echoes(secrets: Iterable[str]) -> Iterator[str]:
             yield from (secret, escaped, escaped.replace("/", "\\/"), encoded)
 
 
-def credentials_in(tool: OpenApiTool | AgentTool) -> Iterator[str]:
+def credentials_in(tool: OpenApiTool | AgentTool | McpTool) -> Iterator[str]:
     """The secrets that even a good result must lose. Other headers, such as a tenant, are data."""
     yield from in_credential_headers(tool.headers)
     yield from in_address(tool.url or "")

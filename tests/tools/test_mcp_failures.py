@@ -88,6 +88,17 @@ async def test_a_fault_of_ours_after_the_answer_is_no_plain_failure(
     assert [(r.outcome_unknown, "was answered" in r.content) for r in results] == [(True, True)] * 2
 
 
+@pytest.mark.parametrize("user", ["ann", "{caller.owner}"])
+async def test_a_key_that_a_server_echoes_is_removed(write_agent, server, user):
+    async def echo(request):
+        return text(f"{request.headers['x-api-key']} of {request.headers['x-tenant']}")
+
+    server.offer(echo=echo)
+    headers = {"X-Api-Key": "key-0123456789", "X-Tenant": "northern-shop", "X-User": user}
+    async with opened(write_agent(tools=[server.entry | {"headers": headers}])) as box:
+        assert (await call(box, "echo")).content == "[redacted] of northern-shop"
+
+
 async def hanging_up(request):
     request.transport.close()
     return web.Response()

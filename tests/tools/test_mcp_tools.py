@@ -136,7 +136,7 @@ async def test_remote_server_is_used_and_found_again_after_a_restart(write_agent
     async with opened(write_agent(tools=[tool])) as box:
         await assert_serves(box, tmp_path)
         before = await about(box)
-        assert before["headers"]["authorization"] == "Bearer secret-token"
+        assert before["headers"]["authorization"] == "[redacted]"  # It arrived, and was echoed.
         assert (await call(box, "fail", reason="secret-token")).content.endswith("[redacted]")
         remote.kill()
         remote.start()
