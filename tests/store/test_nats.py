@@ -16,7 +16,7 @@ from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
 from holodeck.store.nats.stream import Stream
 from holodeck.system import extras
-from tests.store.journals import KEY, batch, blobs, bodies, holding, write
+from tests.store.journals import KEY, batch, blobs, bodies, files, holding, write
 from tests.support.nats import Nats
 from tests.support.waiting import until
 
@@ -342,3 +342,26 @@ async def test_a_write_to_a_socket_that_has_just_closed_is_made_again(store, mon
     monkeypatch.setattr(transport, "writelines", as_on_uvloop)
     assert await store.seq(KEY) == 0
     assert not refusals
+
+
+@pytest.mark.parametrize("was_deleted", [False, True])
+async def test_erasing_an_owner_removes_what_a_cut_first_write_left(
+    store, nats, monkeypatch, was_deleted
+):
+    async def cut(*_):
+        raise StoreError("The process has died.")
+
+    kept = Key(KEY.agent, KEY.owner, "kept")
+    await write(store, kept, b"body", blobs=blobs(b"other file"))
+    if was_deleted:
+        await write(store, KEY, b"earlier")
+        await store.delete(KEY)
+    with monkeypatch.context() as patch:
+        patch.setattr(store._journals, "_write", cut)
+        with pytest.raises(StoreError, match="died"):
+            await write(store, KEY, LARGE[:1_500_000], blobs=blobs(b"small secret"))
+    assert holding(nats.servers[0].folder, b"small secret")
+
+    await store.finish_deletions(KEY.agent, KEY.owner)
+    assert holding(nats.servers[0].folder, b" secret") == []
+    assert await files(store, kept) == [b"other file"]

@@ -19,7 +19,7 @@ import msgspec
 from holodeck.messages.errors import StoreError
 from holodeck.store.nats.connection import Connection
 from holodeck.store.nats.layout import BLOB_STREAM, BLOBS, stamp, unstamp
-from holodeck.store.nats.stream import Message, Stream, token, tokens
+from holodeck.store.nats.stream import Message, Stream, key_of, token, tokens
 from holodeck.store.protocol import Key
 
 _ATTEMPTS = 200
@@ -97,6 +97,10 @@ class Blobs:
                 return b"".join(message.data for message in messages)
             tried = parts  # It may have been removed meanwhile.
         return None
+
+    async def bringers(self, agent: str, owner: str) -> set[Key]:
+        subjects = await self._stream.subjects(f"{BLOBS}.brought.{token(agent)}.{token(owner)}.*.*")
+        return set(map(key_of, subjects))
 
     async def digests(self, key: Key) -> list[str]:
         claims = self._stream.each(_brought(key))

@@ -73,6 +73,18 @@ class Journals:
             with suppress(ConflictError):
                 return await self._write(key, seq, Label(token_urlsafe(9), deleted=True), b"")
 
+    async def bury_unless_begun(self, key: Key) -> None:
+        """Refuse the first write to a new or deleted journal, if it is still under way."""
+        head = await self._stream.last(_subject(key))
+        if not head or label_in(head.hdrs).deleted:
+            with suppress(ConflictError):
+                tombstone = Label(token_urlsafe(9), deleted=True)
+                await self._write(key, head.seq if head else 0, tombstone, b"")
+
+    async def with_parts(self, agent: str, owner: str) -> set[Key]:
+        subjects = await self._stream.subjects(f"{PARTS}.{token(agent)}.{token(owner)}.*.*")
+        return set(map(key_of, subjects))
+
     async def erase(self, key: Key, before: int) -> None:
         for subject in (_subject(key), _parts_subject(key)):
             await self._stream.erase(subject, before)

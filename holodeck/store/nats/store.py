@@ -107,6 +107,10 @@ class NatsStore:
             await self._erase(key, tombstone)
 
     async def finish_deletions(self, agent: str, owner: str) -> None:
+        # A first write that was cut short leaves its files and its pieces, which no listing shows.
+        for holders in (self._blobs.bringers, self._journals.with_parts):
+            for key in await holders(agent, owner):
+                await self._journals.bury_unless_begun(key)
         async for key, tombstone in self._journals.tombstones(agent, owner):
             await self._erase(key, tombstone)
 
