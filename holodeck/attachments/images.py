@@ -5,6 +5,8 @@ conversation for good.
 """
 
 import io
+import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from anyio import CapacityLimiter, to_thread
@@ -27,7 +29,14 @@ MAX_SCALINGS_AT_ONCE = 2
 # MPO is a JPEG that carries a second picture, as phones save them. Gemini refuses GIF.
 _ACCEPTED = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "WEBP": "image/webp"}
 
+_PNG = b"\x89PNG\r\n\x1a\n"
+_MOST_CHUNKS = 10_000
+
 _scalings = RunVar[CapacityLimiter]("scalings")
+
+
+class NoImageError(InvalidFileError):
+    """The bytes do not begin as a PNG, JPEG, GIF or WebP does."""
 
 
 async def fit_image(name: str, data: bytes) -> Attachment:
@@ -39,8 +48,19 @@ async def fit_image(name: str, data: bytes) -> Attachment:
 
 
 def _fit(name: str, data: bytes) -> tuple[str, bytes]:
-    from PIL import Image
+    if not data.startswith(_PNG):
+        return _decoded(name, data)
+    try:
+        return _decoded(name, _without_notes(data, _is_damaged))
+    except InvalidFileError:
+        # A note may be malformed under a right checksum. Only transparency changes the picture.
+        return _decoded(name, _without_notes(data, lambda chunk: chunk[4:8] != b"tRNS"))
 
+
+def _decoded(name: str, data: bytes) -> tuple[str, bytes]:
+    from PIL import Image, UnidentifiedImageError
+
+    problem = f"{name} is damaged, or is no PNG, JPEG, GIF or WebP."
     try:
         with Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
             if image.width * image.height <= MAX_PIXELS:
@@ -50,22 +70,46 @@ def _fit(name: str, data: bytes) -> tuple[str, bytes]:
                 return _ACCEPTED[str(image.format)], data
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
+    except UnidentifiedImageError:
+        raise NoImageError(problem) from None
     except Exception:  # A decoder may raise anything at a damaged file.
-        raise InvalidFileError(f"{name} is damaged, or is no PNG, JPEG, GIF or WebP.") from None
+        raise InvalidFileError(problem) from None
     raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} million pixels.")
 
 
-def _is_accepted(image: "Image") -> bool:
-    from PIL.ExifTags import Base
+def _without_notes(png: bytes, is_unwanted: Callable[[bytes], bool]) -> bytes:
+    """A viewer skips an optional chunk that is damaged, where Pillow refuses the whole file."""
+    kept, start = [_PNG], len(_PNG)
+    while start + 12 <= len(png) and len(kept) < _MOST_CHUNKS:
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        chunk, start = png[start:end], end
+        is_optional = chunk[4:5].islower()
+        kept.append(b"" if is_optional and is_unwanted(chunk) else chunk)
+    return b"".join([*kept, png[start:]])
 
+
+def _is_damaged(chunk: bytes) -> bool:
+    return zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:])
+
+
+def _is_accepted(image: "Image") -> bool:
     return (
         image.format in _ACCEPTED
         and max(image.size) <= MAX_SIDE
         and image.mode != "CMYK"
         and (image.format == "MPO" or not getattr(image, "is_animated", False))
-        # Models see the pixels as they are stored, not turned as the camera noted.
-        and image.getexif().get(Base.Orientation) not in range(2, 9)
+        and not _is_turned(image)
     )
+
+
+def _is_turned(image: "Image") -> bool:
+    """Models see the pixels as they are stored, not turned as the camera noted."""
+    from PIL.ExifTags import Base
+
+    try:
+        return image.getexif().get(Base.Orientation) in range(2, 9)
+    except SyntaxError:  # Pillow's word for a camera's notes that are damaged.
+        return False
 
 
 def _scaled(image: "Image") -> "Image":
@@ -79,7 +123,7 @@ def _scaled(image: "Image") -> "Image":
     if image.mode != mode:
         image = image.convert(mode)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
-    return ImageOps.exif_transpose(image) or image
+    return (_is_turned(image) and ImageOps.exif_transpose(image)) or image
 
 
 def _encoded(image: "Image", *, lossless: bool) -> tuple[str, bytes]:

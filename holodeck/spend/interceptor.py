@@ -16,6 +16,7 @@ from holodeck.journal.records import Record, TurnAccepted, TurnClosed
 from holodeck.journal.runs import TurnLog
 from holodeck.messages.commands import Request, Resolve
 from holodeck.messages.errors import BackendSessionError, BudgetExceededError
+from holodeck.messages.exchange import OtherModelUsage
 from holodeck.messages.keys import Key
 from holodeck.messages.values import TokenUsage, ToolCall
 from holodeck.messages.views import Usage
@@ -119,6 +120,10 @@ class Spend(Interceptor):
         return None
 
     async def on_usage(self, key: Key, turn: Turn | None, model: Model, usage: Usage) -> Usage:
+        if isinstance(tokens := usage.tokens_used, OtherModelUsage):
+            other = replace(model, name=tokens.model, price=None)
+            # A model with no list price counts as the agent's, or it would pass every limit.
+            model = other if await self._prices.cost(other, tokens) is not None else model
         usage = replace(usage, cost_usd=await self._prices.cost(model, usage.tokens_used))
         self._ledger.charge(key.owner, model.name, usage)
         if turn and (team := self._teams.get(turn.log)):
