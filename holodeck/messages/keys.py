@@ -10,7 +10,15 @@ from holodeck.messages.errors import InvalidRequestError
 MAX_ID_LENGTH = 200
 
 Kind = Literal[
-    "session", "unsaved", "child", "unsaved_child", "upload", "schedule", "spend", "memory"
+    "session",
+    "unsaved",
+    "child",
+    "unsaved_child",
+    "upload",
+    "schedule",
+    "spend",
+    "places",
+    "memory",
 ]
 """An unsaved session is kept in memory alone. A child is the session of an agent that another has
 called, which only its parent addresses. An upload is a journal of one batch."""

@@ -3,9 +3,11 @@
 import asyncio
 import heapq
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from secrets import token_hex
+
+from msgspec.structs import replace
 
 from holodeck.store.memory_words import MemoryWords
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
@@ -66,7 +68,7 @@ class MemoryStore:
             journal.bodies.clear()
         journal.bodies.append(batch.body)
         created_at = journal.entry.created_at if journal.entry else batch.at
-        journal.entry = Entry(key, batch.title, created_at, batch.at)
+        journal.entry = Entry(key, batch.title, created_at, batch.at, batch.status)
         if key.kind == "session":
             self.words.written(journal.entry, journal.seq)
         for digest, content in batch.blobs.items():
@@ -139,6 +141,8 @@ class MemoryStore:
         before: tuple[float, str] | None = None,
         *,
         kind: str = "session",
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
         def rank(entry: Entry) -> tuple[float, str]:
             return entry.updated_at, entry.key.id
@@ -147,9 +151,26 @@ class MemoryStore:
             entry
             for entry in await self.entries(agent)
             if (entry.key.owner, entry.key.kind) == (owner, kind)
-            and (before is None or rank(entry) < before)
+            and entry.matches(before, status, since)
         )
         return heapq.nlargest(limit, owned, key=rank)
+
+    async def without_status(
+        self, agent: str, owner: str | None, group: int
+    ) -> AsyncIterator[list[Key]]:
+        keys = [
+            entry.key
+            for entry in await self.entries(agent)
+            if entry.key.kind == "session" and owner in (None, entry.key.owner) and not entry.status
+        ]
+        for start in range(0, len(keys), group):
+            yield keys[start : start + group]
+
+    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+        journal = self._journals.get(key)
+        if journal and journal.seq == seq and journal.entry and not journal.entry.status:
+            journal.entry = replace(journal.entry, status=status)
+            self.words.relabelled(journal.entry)
 
     async def entries(self, agent: str) -> list[Entry]:
         return [

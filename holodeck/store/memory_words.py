@@ -27,6 +27,9 @@ class MemoryWords:
         session.entry, session.seq = entry, seq
         self._behind.setdefault(entry.key, seq - 1)
 
+    def relabelled(self, entry: Entry) -> None:
+        self._sessions[entry.key].entry = entry
+
     def remove(self, key: Key) -> None:
         self._sessions.pop(key, None)
         self._behind.pop(key, None)
@@ -63,12 +66,15 @@ class MemoryWords:
         query: Query,
         limit: int,
         before: tuple[float, str] | None = None,
+        *,
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
         found = (
             session.entry
             for key, session in self._sessions.items()
             if (key.agent, key.owner) == (agent, owner)
-            if before is None or (session.entry.updated_at, key.id) < before
+            if session.entry.matches(before, status, since)
             if query.matches(session.words)
         )
         return heapq.nlargest(limit, found, key=lambda entry: (entry.updated_at, entry.key.id))

@@ -4,7 +4,7 @@ A journal is the authority. A blob is bytes that a journal names by their hash. 
 entry by which journals are found without reading them all.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -50,6 +50,11 @@ class Batch(Struct, frozen=True):
     repeat: if the store's answer is lost and another writer replaces the batch in its turn, the
     append raises `ConflictError` though it took effect.
     """
+    status: str = ""
+    """What a listing shows from now on: the status of the latest run, or "none" if there is no run.
+
+    An empty one is unknown, until `statuses.fill_in` has found it out.
+    """
 
 
 class Stored(Struct, frozen=True):
@@ -83,6 +88,17 @@ class Entry(Struct, frozen=True):
     title: str
     created_at: float
     updated_at: float
+    status: str = ""
+
+    def matches(
+        self, before: tuple[float, str] | None, status: str | None, since: float | None
+    ) -> bool:
+        """Whether it passes the filters of `Store.sessions`."""
+        return (
+            (before is None or (self.updated_at, self.key.id) < before)
+            and status in (None, self.status)
+            and (since is None or self.updated_at >= since)
+        )
 
 
 class ConflictError(SessionBusyError):
@@ -152,6 +168,9 @@ class WordIndex(Protocol):
         query: Query,
         limit: int,
         before: tuple[float, str] | None = None,
+        *,
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
         """Those of `Store.sessions` that match a query, which is not empty."""
 
@@ -201,10 +220,7 @@ class Store(Protocol):
     async def rows(
         self, agent: str, table: str, *, after: str = "", limit: int = 100
     ) -> list[tuple[Key, Row]]:
-        """The first rows whose order is above `after`. Paging needs orders to be unique.
-
-        With `after`, a row that another process has added in the last second may be missing.
-        """
+        """The first rows whose order is above `after`. Paging needs orders to be unique."""
 
     async def has_row(self, key: Key, row: Row) -> bool: ...
 
@@ -219,8 +235,22 @@ class Store(Protocol):
         before: tuple[float, str] | None = None,
         *,
         kind: str = "session",
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
-        """An owner's journals of one kind by falling (`updated_at`, id), from below `before`."""
+        """An owner's journals of one kind by falling (`updated_at`, id), from below `before`.
+
+        The filters keep those that have this `status`, and those last written at `since` or later.
+        """
+
+    def without_status(self, agent: str, owner: str | None, group: int) -> AsyncIterator[list[Key]]:
+        """The sessions whose status is unknown, of one owner or of all, up to `group` at a time."""
+
+    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+        """Give a session the status that its batch at `seq` lacks, and change nothing else.
+
+        Does nothing if the session has another seq, has a status or is deleted.
+        """
 
     async def entries(self, agent: str) -> list[Entry]:
         """All of an agent's journals whose kind is in `CONTENT`, whoever owns them."""

@@ -1,6 +1,7 @@
 """The conformance suite of the index of words, for each store that keeps one."""
 
 import asyncio
+import itertools
 import math
 import random
 
@@ -24,15 +25,15 @@ async def behind(index, owner=None, written_before=math.inf):
     return await index.behind("demo", owner, written_before, 1000)
 
 
-async def say(store, key, *words, at=1.0, replace=False):
-    seq = await write(store, key, b"body", at=at)
+async def say(store, key, *words, at=1.0, replace=False, status=""):
+    seq = await write(store, key, b"body", at=at, status=status)
     waiting = await store.words.behind(key.agent, key.owner, math.inf, 1000)
     (session,) = [session for session in waiting if session.key == key]
     await store.words.add(session, seq, words, replace=replace)
 
 
-async def found(index, *words, prefixes=(), owner="default", limit=1000, before=None):
-    entries = await index.find("demo", owner, Query(words, prefixes), limit, before)
+async def found(index, *words, prefixes=(), owner="default", limit=1000, before=None, **filters):
+    entries = await index.find("demo", owner, Query(words, prefixes), limit, before, **filters)
     return [entry.key.id for entry in entries]
 
 
@@ -104,7 +105,12 @@ async def test_matches_come_in_the_order_of_the_listing(store, index, monkeypatc
     chance = random.Random(4)
     keys = [Key("demo", "ana" if n % 9 == 4 else "default", f"s{n:03}") for n in range(150)]
     said = {key: {word for word in "abc" if chance.random() < 0.7} for key in keys}
-    await asyncio.gather(*(say(store, k, *said[k], at=float(chance.randrange(9))) for k in keys))
+    await asyncio.gather(
+        *(
+            say(store, key, *said[key], at=float(chance.randrange(9)), status=status)
+            for key, status in zip(keys, itertools.cycle(["completed", "failed", "completed"]))
+        )
+    )
     await asyncio.gather(*map(store.delete, keys[::10]))
     listed = await store.sessions("demo", "default", 1000)
     for words in ["a", "bc", "abc"]:
@@ -112,3 +118,16 @@ async def test_matches_come_in_the_order_of_the_listing(store, index, monkeypatc
         ids, last = [entry.key.id for entry in expected], expected[6]
         assert await found(index, *words) == ids
         assert await found(index, *words, limit=5, before=(last.updated_at, ids[6])) == ids[7:12]
+        failed = [entry.key.id for entry in expected if entry.status == "failed"]
+        recent = [entry.key.id for entry in expected if entry.updated_at >= 4]
+        both = [id_ for id_ in failed if id_ in recent]
+        assert await found(index, *words, status="failed") == failed
+        assert await found(index, *words, status="failed", limit=5) == failed[:5]
+        assert await found(index, *words, since=4.0) == recent
+        assert await found(index, *words, status="failed", since=4.0) == both != []
+
+
+async def test_a_status_that_is_filled_in_is_found_and_leaves_the_words_alone(store, index):
+    await say(store, KEY, "refund")
+    await store.fill_status(KEY, await store.seq(KEY), "failed")
+    assert (await found(index, "refund", status="failed"), await behind(index)) == (["one"], [])

@@ -199,7 +199,7 @@ async def test_a_delete_that_names_an_old_seq_removes_nothing(store):
     assert (await bodies(store), await store.seq(OTHER)) == ([], 0)
 
 
-@pytest.mark.parametrize("kind", ["schedule", "session"])
+@pytest.mark.parametrize("kind", ["schedule", "places", "session"])
 @pytest.mark.parametrize("earlier", [[], [b"one"], [b"one"] * 20, [b"large" * 200_000]])
 async def test_a_batch_replaces_the_earlier_ones_and_keeps_rows_and_blobs(store, kind, earlier):
     key, kept = Key("demo", "default", "one", kind), {"blobs": blobs(b"file"), "add_rows": [OPEN]}
@@ -372,3 +372,67 @@ async def test_an_owners_facts_are_listed_apart_from_their_sessions(store):
     ]
     assert [entry.key for entry in await store.sessions("demo", "default", 10)] == [KEY]
     assert {entry.key for entry in await store.entries("demo")} == {KEY, fact}
+
+
+async def test_places_are_no_content(store):
+    await write(store, Key("demo", "default", "one", "places"), b"one", b"two", replaces=True)
+    assert await store.entries("demo") == await store.sessions("demo", "default", 10) == []
+    assert [keys async for keys in store.without_status("demo", None, 10)] == []
+
+
+async def test_a_listing_has_the_last_status(store):
+    for status in ["queued", "running", "", "completed", "none"]:
+        await write(store, KEY, b"one", status=status)
+        expected = [Entry(KEY, "title", 1.0, 1.0, status)]
+        assert await store.sessions("demo", "default", 10) == expected
+        assert await store.sessions("demo", "default", 10, status=status) == expected
+        assert await store.entries("demo") == expected
+    assert await store.sessions("demo", "default", 10, status="running") == []
+    with pytest.raises(ConflictError):
+        await store.append(KEY, 0, batch(status="failed"))
+    assert await store.sessions("demo", "default", 10, status="failed") == []
+    await store.delete(KEY)
+    assert await store.sessions("demo", "default", 10, status="none") == []
+
+
+async def test_a_listing_is_filtered_by_status_and_time_across_pages(store):
+    chance, now = random.Random(2), time.time()
+    for _ in range(150):
+        key = Key("demo", chance.choice(["default", "default", "ana"]), str(chance.randrange(50)))
+        status = chance.choice(["completed", "completed", "failed", "suspended"])
+        await write(store, key, b"one", at=now - chance.randrange(9), status=status)
+    await write(store, Key("demo", "default", "child", "child"), b"", at=now, status="failed")
+    everything = await store.sessions("demo", "default", 100)
+
+    for status, since in [("failed", None), (None, now - 4), ("completed", now - 4)]:
+        listed, before = [], None
+        while page := await store.sessions(
+            "demo", "default", 4, before, status=status, since=since
+        ):
+            listed += page
+            before = (page[-1].updated_at, page[-1].key.id)
+        assert len(listed) > 4
+        assert listed == [
+            each
+            for each in everything
+            if status in (None, each.status) and each.updated_at >= (since or 0)
+        ]
+    assert await store.sessions("demo", "default", 4, since=now + 60) == []
+
+
+@pytest.mark.parametrize("open_store", ["sqlite", "nats", "postgres"], indirect=True)
+async def test_a_reader_who_polls_a_table_sees_each_change_of_another_process(open_store):
+    reader, writer, chance = await open_store(), await open_store(), random.Random(3)
+    rows, present = [Row("due", f"{number:02}") for number in range(40)], set()
+    for _ in range(60):
+        added, removed = (chance.sample(rows, chance.choice([0, 1, 2, 20])) for _ in range(2))
+        await write(writer, KEY, b"", add_rows=[*added, OPEN], remove_rows=removed)
+        present = (present | set(added)) - set(removed)
+        reads = [("", 1), (chance.choice(rows).order, 3), ("", chance.choice([2, 100]))]
+        pages = await asyncio.gather(
+            *(reader.rows("demo", "due", after=after, limit=limit) for after, limit in reads)
+        )
+        assert pages == [
+            [(KEY, row) for row in rows if row in present and row.order > after][:limit]
+            for after, limit in reads
+        ]

@@ -15,6 +15,7 @@ from holodeck.store import ConflictError, Key, Row
 from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
 from holodeck.store.nats.stream import Stream
+from holodeck.store.statuses import fill_in
 from holodeck.system import extras
 from tests.store.journals import KEY, batch, blobs, bodies, holding, write
 from tests.support.nats import Nats
@@ -173,7 +174,7 @@ async def test_a_full_stream_is_an_error_with_its_reason(store):
 
 @pytest.mark.parametrize(
     ("description", "reason"),
-    [("HoloDeck, format 3", r"newer HoloDeck \(format 3"), ("Orders", "some other program's")],
+    [("HoloDeck, format 4", r"newer HoloDeck \(format 4"), ("Orders", "some other program's")],
 )
 async def test_a_newer_or_foreign_stream_is_refused_untouched(store, nats, description, reason):
     config = (await api(store, "INFO"))["config"] | {"description": description}
@@ -184,12 +185,15 @@ async def test_a_newer_or_foreign_stream_is_refused_untouched(store, nats, descr
     assert (await api(store, "INFO"))["config"] == config
 
 
-async def test_format_1_is_upgraded_once_its_nodes_have_stopped(store, nats):
+@pytest.mark.parametrize(("version", "beat"), [(1, b"alive"), (2, b"2")])
+async def test_an_older_format_is_upgraded_once_its_nodes_have_stopped(store, nats, version, beat):
     await write(store, KEY, b"one")
-    config = (await api(store, "INFO"))["config"] | {"description": "HoloDeck, format 1"}
+    current = (await api(store, "INFO"))["config"]
+    subjects = ["holodeck.journal.>", "holodeck.part.>"]
+    config = current | {"description": f"HoloDeck, format {version}", "subjects": subjects}
     await api(store, "UPDATE", config)
     nodes = store.presence._table._bucket
-    heartbeat = await nodes.publish("$KV.holodeck_nodes.ZGVtbw==.OLDER", b"alive")
+    heartbeat = await nodes.publish("$KV.holodeck_nodes.ZGVtbw==.OLDER", beat)
     with pytest.raises(StoreError, match="older HoloDeck are running"):
         await NatsStore.open(nats.url, {})
     assert (await api(store, "INFO"))["config"] == config
@@ -201,7 +205,7 @@ async def test_format_1_is_upgraded_once_its_nodes_have_stopped(store, nats):
         await write(upgraded, KEY, b"two", add_rows=[Row("open", "a")])
         await upgraded.close()
     assert await bodies(store) == [b"one", b"two", b"two"]
-    assert (await api(store, "INFO"))["config"] == config | {"description": "HoloDeck, format 2"}
+    assert (await api(store, "INFO"))["config"] == current
 
 
 async def test_a_shared_blob_is_stored_once_and_leaves_no_text_on_the_disk(store, nats):
@@ -342,3 +346,65 @@ async def test_a_write_to_a_socket_that_has_just_closed_is_made_again(store, mon
     monkeypatch.setattr(transport, "writelines", as_on_uvloop)
     assert await store.seq(KEY) == 0
     assert not refusals
+
+
+def record_requests(store, monkeypatch):
+    """The subject of each request from now on, and the size of its answer. No heartbeats."""
+    request, made = store.connection.client.request, []
+
+    async def recording(subject, *arguments, **options):
+        reply = await request(subject, *arguments, **options)
+        if "holodeck_nodes" not in subject:
+            made.append((subject, len(reply.data)))
+        return reply
+
+    monkeypatch.setattr(store.connection.client, "request", recording)
+    return made
+
+
+async def test_the_head_of_a_large_table_is_read_without_listing_it_again(store, monkeypatch):
+    rows = [Row("due", f"later/{number:04}") for number in range(600)]
+    await write(store, KEY, b"", add_rows=rows)
+    await store.rows("demo", "due", limit=1)
+    made = record_requests(store, monkeypatch)
+
+    async def head():
+        made.clear()
+        [(_, row)] = await store.rows("demo", "due", limit=1)
+        return row, len(made)
+
+    assert await head() == (rows[0], 2)
+    await write(store, KEY, b"", add_rows=[soon := Row("due", "first")])
+    assert await head() == (soon, 3)
+    await store.remove_row(KEY, soon)
+    assert [await head(), await head()] == [(rows[0], 3), (rows[0], 2)]
+    assert sum(size for _, size in made) < 1000
+
+    await write(store, KEY, b"", remove_rows=rows[:-1])
+    row, requests = await head()
+    assert (row, requests < 25) == (rows[-1], True)
+
+
+async def test_a_status_costs_an_append_no_request(store, monkeypatch):
+    seq = await write(store, KEY, b"one", status="running")
+    made = record_requests(store, monkeypatch)
+    await store.append(KEY, seq, batch(status="completed"))
+    assert len(made) == 1
+
+
+async def test_no_node_reads_labels_again_once_every_status_is_known(store, nats, monkeypatch):
+    async def status_of(key):
+        return await store.seq(key), "failed"
+
+    for _ in range(3):
+        await write(store, KEY, b"imported")
+        await fill_in(store, "demo", None, status_of)
+    other = await NatsStore.open(nats.url, {})
+    made = record_requests(other, monkeypatch)
+    for owner in (None, "default"):
+        await fill_in(other, "demo", owner, status_of)
+    await other.close()
+    assert [subject for subject, _ in made] == ["$JS.API.STREAM.MSG.GET.HOLODECK"] * 4
+
+    await store.delete(KEY)
+    assert (await api(store, "INFO"))["state"]["messages"] == 2  # A tombstone and a bookmark.

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import logging
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ from holodeck import ConfigError, Runtime, StoreError
 from holodeck.store import ConflictError, Key
 from holodeck.store.postgres import PostgresStore, schema, settings
 from holodeck.store.postgres.mail import Mail
+from holodeck.store.protocol import Query
 from tests.store.journals import KEY, batch, blobs, bodies, files, write
 from tests.support.certificates import self_signed
 from tests.support.model import Hold
@@ -264,3 +266,45 @@ def test_the_variable_names_the_store_of_every_command_and_the_flag_wins(
     assert "hello" in holodeck("sessions", "list", "--agent", agent).stdout
     assert "hello" not in holodeck("sessions", "list", "--agent", agent, "--store", "memory").stdout
     assert not list(tmp_path.rglob("sessions.db"))
+
+
+@pytest.mark.parametrize("statistics", ["", "ANALYZE;"], ids=["unanalysed", "analysed"])
+@pytest.mark.parametrize("usual", ["completed", ""])
+async def test_statuses_are_found_and_filled_in_without_going_through_the_other_sessions(
+    shared_postgres, database, monkeypatch, usual, statistics
+):
+    store = await PostgresStore.open(database, {})
+    await write(store, KEY, b"", at=0.0, status="failed")
+    await store.words.add(*await store.words.behind("demo", None, 9.0, 1), 1, ["hi"])
+    shared_postgres.sql(
+        f"""INSERT INTO holodeck.journals
+            (agent, owner, kind, id, seq, title, created_at, updated_at, status)
+        SELECT 'demo', 'default', 'session', n, 1, '', n, n, '{usual}'
+        FROM generate_series(1, 10000) AS n;
+        INSERT INTO holodeck.words SELECT number, 0, lexemes FROM holodeck.journals, holodeck.words
+        WHERE number <> journal; {statistics}""",
+        database,
+    )
+    fetch, pages = store.database.fetch, []
+
+    async def explaining(query, *values):
+        rows = await fetch(query, *values)
+        [(plan,)] = await fetch(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}", *values)
+        pages.append(
+            sum(json.loads(plan)[0]["Plan"][f"Shared {how} Blocks"] for how in ("Hit", "Read"))
+        )
+        return rows
+
+    with monkeypatch.context() as patched:
+        patched.setattr(store.database, "fetch", explaining)
+        listed = await store.sessions("demo", "default", 9, status="failed")
+        found = await store.words.find("demo", "default", Query(["hi"]), 9, status="failed")
+        assert len(await store.sessions("demo", "default", 9)) == 9
+        for owner in (None, "default"):
+            assert len(await anext(store.without_status("demo", owner, 9), [])) == (
+                0 if usual else 9
+            )
+        await store.fill_status(Key("demo", "default", "9999"), 1, "completed")
+    await store.close()
+    assert [entry.key for entry in listed + found] == [KEY, KEY]
+    assert max(pages) < 100, pages

@@ -13,8 +13,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from holodeck import Caller, Erased, FileId, Runtime
+from holodeck.store.statuses import fill_in
 from tests.support.nats import Nats
 from tests.teams.conftest import team  # noqa: F401
 from tests.teams.scripts import agent, ask, calls
@@ -188,3 +190,29 @@ async def test_an_owners_words_memory_and_spend_are_found_and_erased(runtime, ki
     assert (await runtime.usage(owner="ann")).total.turns == (0 if kind == "jsonl.gz" else 13)
     assert await runtime.erase("ann") == Erased(conversations=2, uploads=0, facts=1)
     assert await runtime._store.entries("top") == []
+
+
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(n, kind) for n in (1, 2, 3) for kind in KINDS if (n, kind) != (1, KINDS[-1])],
+)
+@pytest.mark.parametrize("provider", ["openai"])
+async def test_every_conversation_is_given_a_status_and_is_otherwise_as_it_was(runtime, provider):
+    store, name = runtime._store, runtime.agent.name
+
+    async def status_of(key):
+        transcript = await runtime.session(key.id, owner=key.owner).transcript()
+        return await store.seq(key), transcript.turns[-1].status
+
+    sessions = [entry for entry in await store.entries(name) if entry.key.kind == "session"]
+    await fill_in(store, name, None, status_of)
+
+    assert len(sessions) >= 2
+    assert [keys async for keys in store.without_status(name, None, 10)] == []
+    suspended = await store.sessions(
+        name, "ann" if name == "top" else "default", 9, status="suspended"
+    )
+    assert {entry.key.id for entry in suspended} == (
+        {"team"} if name == "top" else {"anthropic", "openai"}
+    )
+    assert {replace(e, status="") for e in suspended} <= {replace(e, status="") for e in sessions}

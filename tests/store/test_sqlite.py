@@ -15,9 +15,11 @@ import pytest
 
 from holodeck import StoreError
 from holodeck.store import ConflictError, Key, Row
+from holodeck.store.protocol import Query
 from holodeck.store.sqlite import SqliteStore
 from holodeck.store.sqlite import file as sqlite_file
 from holodeck.store.sqlite import threads as sqlite_threads
+from holodeck.store.sqlite import words as sqlite_words
 from tests.store.journals import KEY, batch, bodies, holding, write
 from tests.support.waiting import until
 
@@ -255,7 +257,8 @@ def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
         assert (killed.returncode, state()) == (-9, released)
     sqlite_file.connect(path).close()
     assert (released[0], state()[0]) == (1, len(sqlite_file.MIGRATIONS))
-    assert {line for line in released[1] if line.startswith("INSERT")} < set(state()[1])
+    upgraded = {line.replace(",'');", ");").replace(",NULL);", ");") for line in state()[1]}
+    assert {line for line in released[1] if line.startswith("INSERT")} < upgraded | set(state()[1])
 
 
 async def test_work_grows_with_what_is_asked_for_and_not_with_the_store(path):
@@ -346,3 +349,22 @@ async def test_an_sqlite_that_is_too_old_is_named_at_the_start(tmp_path, monkeyp
     monkeypatch.setattr(sqlite3, "sqlite_version", "3.7.17")
     with pytest.raises(StoreError, match=r"has SQLite 3\.7\.17.*3\.24 or later"):
         await SqliteStore.open(tmp_path / "sessions.db")
+
+
+async def test_a_rare_status_is_found_without_going_through_the_other_sessions(path, monkeypatch):
+    monkeypatch.setattr(sqlite_words, "_FEW", 0)
+    async with opened(path) as store:
+        await write(store, KEY, b"", at=0.0, status="failed")
+        keys = [Key("demo", "default", str(number)) for number in range(1000)]
+        await asyncio.gather(*(write(store, key, b"", status="completed") for key in keys))
+        behind = await store.words.behind("demo", None, 9.0, 2000)
+        await asyncio.gather(*(store.words.add(session, 1, ["hi"]) for session in behind))
+        steps = []
+        await store._reader.run(lambda db: db.set_progress_handler(lambda: steps.append(1), 1))
+
+        listed = await store.sessions("demo", "default", 9, status="failed", since=0.0)
+        found = await store.words.find("demo", "default", Query(["hi"]), 9, status="failed")
+        for owner in (None, "default"):
+            assert [keys async for keys in store.without_status("demo", owner, 9)] == []
+        assert [entry.key for entry in listed + found] == [KEY, KEY]
+        assert len(steps) < len(keys)

@@ -30,7 +30,8 @@ class Journals:
         """The last label seen of recent journals, which saves an append a read."""
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
-        label = Label(token_urlsafe(9), False, batch.title[:_MAX_TITLE], batch.at, batch.at)
+        title = batch.title[:_MAX_TITLE]
+        label = Label(token_urlsafe(9), False, title, batch.at, batch.at, status=batch.status)
         if not expected_seq or (previous := await self._label_at(key, expected_seq)).deleted:
             return await self._write_whole(key, expected_seq, label, batch.body)
         label = replace(label, created_at=previous.created_at, replaced=previous.replaced)

@@ -17,6 +17,7 @@ from holodeck.messages.errors import StoreError
 STREAM = "HOLODECK"
 BATCHES = "holodeck.journal"
 PARTS = "holodeck.part"
+STATUSES = "holodeck.status"
 ROW_STREAM = "HOLODECK_ROWS"
 ROWS = "holodeck.row"
 BLOB_STREAM = "HOLODECK_BLOBS"
@@ -42,6 +43,7 @@ class Label(Struct, frozen=True, omit_defaults=True):
     parts: tuple[int, ...] = ()
     replaced: int = 0
     """The batches up to this seq no longer count, whether or not they have been removed yet."""
+    status: str = ""
 
     def headers(self) -> dict[str, str]:
         return {HEADER: b64encode(msgspec.json.encode(self)).decode()}

@@ -7,7 +7,7 @@ longer stretches back from the end, until what is left must be older than the wh
 import asyncio
 import heapq
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -33,53 +33,70 @@ class _Write(NamedTuple):
     label: str
 
 
+class Head(NamedTuple):
+    """A journal, as its last label shows it."""
+
+    seq: int
+    entry: Entry
+
+
 async def latest(
-    stream: Stream, pattern: str, limit: int, before: tuple[float, str] | None
-) -> list[Entry]:
-    page: list[Entry] = []
+    stream: Stream,
+    pattern: str,
+    limit: int,
+    since: float | None,
+    wanted: Callable[[list[Head]], Awaitable[list[Head]]],
+) -> list[Head]:
+    """The newest of the journals that `wanted` keeps, which keeps none from before `since`."""
+    page: list[Head] = []
     seen: set[str] = set()
     end = await _last_seq(stream, pattern)
     length = end if limit == ALL else _FIRST_STRETCH  # Each stretch costs a consumer.
     while end > 0:
         start = max(1, end - length + 1)
-        labels, began_at = await _read(stream, pattern, start, end)
-        found = _entries({s: label for s, label in labels.items() if s not in seen})
-        seen.update(labels)
-        wanted = [entry for entry in found if before is None or _rank(entry) < before]
-        page = heapq.nlargest(limit, page + wanted, key=_rank)
-        if len(page) == limit and page[-1].updated_at > began_at + _CLOCK_SKEW:
+        writes, began_at = await _read(stream, pattern, start, end)
+        found = _heads(write for subject, write in writes.items() if subject not in seen)
+        seen.update(writes)
+        page = heapq.nlargest(limit, page + await wanted(found), key=_rank)
+        oldest_wanted = page[-1].entry.updated_at if len(page) == limit else since
+        if oldest_wanted is not None and oldest_wanted > began_at + _CLOCK_SKEW:
             break
         end, length = start - 1, length * 2
     return page
 
 
-async def everything(stream: Stream, pattern: str) -> list[Entry]:
+async def written_after(stream: Stream, pattern: str, seq: int) -> tuple[int, list[Head]]:
+    """The seq of the last write that matches, and the journals that were written after `seq`."""
     end = await _last_seq(stream, pattern)
-    return _entries((await _read(stream, pattern, 1, end))[0]) if end else []
+    writes, _ = await _read(stream, pattern, seq + 1, end)
+    return end, _heads(writes.values())
 
 
-def _rank(entry: Entry) -> tuple[float, str]:
-    return entry.updated_at, entry.key.id
+def _rank(head: Head) -> tuple[float, str]:
+    return head.entry.updated_at, head.entry.key.id
 
 
-def _entries(labels: dict[str, str]) -> list[Entry]:
-    return [
-        Entry(key_of(subject), label.title, label.created_at, label.updated_at)
-        for subject, text in labels.items()
-        if not (label := label_of(text)).deleted
-    ]
+def _heads(writes: Iterable[_Write]) -> list[Head]:
+    heads = []
+    for write in writes:
+        if not (label := label_of(write.label)).deleted:
+            shown = (label.title, label.created_at, label.updated_at, label.status)
+            heads.append(Head(write.seq, Entry(key_of(write.subject), *shown)))
+    return heads
 
 
 async def _last_seq(stream: Stream, pattern: str) -> int:
     return last.seq if (last := await stream.last(pattern)) else 0
 
 
-async def _read(stream: Stream, pattern: str, start: int, end: int) -> tuple[dict[str, str], float]:
-    """Each subject's last label in the stretch, and a time that no earlier write is later than.
+async def _read(
+    stream: Stream, pattern: str, start: int, end: int
+) -> tuple[dict[str, _Write], float]:
+    """Each subject's last write in the stretch, and a time that no earlier write is later than.
 
     Some message is always at or past `end`, since only a later tombstone removes one.
     """
-    labels: dict[str, str] = {}
+    last: dict[str, _Write] = {}
     began_at = float("inf")
 
     async def go_on() -> None:
@@ -90,7 +107,7 @@ async def _read(stream: Stream, pattern: str, start: int, end: int) -> tuple[dic
             async with _consumer(stream, pattern, start) as writes:
                 async for write in writes:
                     began_at, start = min(began_at, write.stored_at), write.seq + 1
-                    labels[write.subject] = write.label
+                    last[write.subject] = write
                     if write.seq >= end:
                         return
         except LOST:
@@ -99,7 +116,7 @@ async def _read(stream: Stream, pattern: str, start: int, end: int) -> tuple[dic
 
     while start <= end:
         await stream.connection.persist(go_on)
-    return labels, began_at
+    return last, began_at
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from holodeck.store.nats.connection import Connection
 from holodeck.store.nats.stream import FORMAT, Stream, token
 
 _BUCKET = "holodeck_nodes"
-_FORMAT_1_HEARTBEAT = b"alive"
+_HEARTBEAT = b"%d" % FORMAT
 
 
 class NatsNodes:
@@ -23,7 +23,7 @@ class NatsNodes:
         return cls(await open_bucket(connection, _BUCKET, replicas, LIFETIME), agent)
 
     async def renew(self, node: str) -> None:
-        await self._bucket.publish(f"{self._prefix}.{node}", b"%d" % FORMAT)
+        await self._bucket.publish(f"{self._prefix}.{node}", _HEARTBEAT)
 
     async def remove(self, node: str) -> None:
         # A cancel may have hidden the revision of a heartbeat that was on its way.
@@ -37,9 +37,9 @@ class NatsNodes:
         subjects = await self._bucket.subjects(f"{self._prefix}.*")
         return [subject.rpartition(".")[2] for subject in subjects]
 
-    async def has_format_1_nodes(self) -> bool:
-        """Whether any node, of any agent, runs a version that knows only the first format."""
+    async def has_older_nodes(self) -> bool:
+        """Whether any node, of any agent, runs a version that writes an earlier format."""
         for subject in await self._bucket.subjects(f"$KV.{_BUCKET}.>"):
-            if (last := await self._bucket.last(subject)) and last.data == _FORMAT_1_HEARTBEAT:
+            if (last := await self._bucket.last(subject)) and last.data != _HEARTBEAT:
                 return True
         return False

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -17,14 +17,16 @@ from holodeck.store.nats.blobs import Blobs
 from holodeck.store.nats.calls import NatsCalls
 from holodeck.store.nats.connection import Connection
 from holodeck.store.nats.journals import Journals
-from holodeck.store.nats.layout import BATCHES, PARTS, STREAM
+from holodeck.store.nats.layout import BATCHES, PARTS, STATUSES, STREAM
 from holodeck.store.nats.leases import NatsLeases
 from holodeck.store.nats.nodes import NatsNodes
 from holodeck.store.nats.rows import Rows
+from holodeck.store.nats.statuses import Statuses
 from holodeck.store.nats.stream import FORMAT, Stream, token
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
 
 OLDEST_FOR_REPLICAS = (2, 10, 27)
+_SUBJECTS = [f"{BATCHES}.>", f"{PARTS}.>", f"{STATUSES}.>"]
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class NatsStore:
     calls: NatsCalls
     _stream: Stream
     _journals: Journals
+    _statuses: Statuses
     _blobs: Blobs
     _rows: Rows
     words: None = None
@@ -51,7 +54,7 @@ class NatsStore:
         connection = await Connection.open(wanted)
         try:
             stream = Stream(connection, STREAM)
-            replicas = await stream.ensure(wanted.replicas, subjects=[f"{BATCHES}.>", f"{PARTS}.>"])
+            replicas = await stream.ensure(wanted.replicas, subjects=_SUBJECTS)
             _warn_about_replicas(connection, wanted.replicas, replicas)
             nodes = await NatsNodes.open(connection, replicas, agent)
             if stream.format < FORMAT:
@@ -65,8 +68,9 @@ class NatsStore:
             await connection.close()
             raise
         calls = NatsCalls(connection, roster.me)
+        journals, statuses = Journals(stream), Statuses(stream)
         return cls(
-            connection, replicas, roster, leases, calls, stream, Journals(stream), blobs, rows
+            connection, replicas, roster, leases, calls, stream, journals, statuses, blobs, rows
         )
 
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
@@ -135,13 +139,30 @@ class NatsStore:
         before: tuple[float, str] | None = None,
         *,
         kind: str = "session",
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
         pattern = f"{BATCHES}.{token(agent)}.{token(owner)}.{kind}.*"
-        return await listing.latest(self._stream, pattern, limit, before)
+
+        async def wanted(heads: list[listing.Head]) -> list[listing.Head]:
+            heads = [head for head in heads if head.entry.matches(before, None, since)]
+            if status is None:
+                return heads
+            return [head for head in await self._statuses.of(heads) if head.entry.status == status]
+
+        page = await listing.latest(self._stream, pattern, limit, since, wanted)
+        return [head.entry for head in await self._statuses.of(page)]
+
+    def without_status(self, agent: str, owner: str | None, group: int) -> AsyncIterator[list[Key]]:
+        return self._statuses.unknown(agent, owner, group)
+
+    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+        await self._statuses.fill(key, seq, status)
 
     async def entries(self, agent: str) -> list[Entry]:
-        entries = await listing.everything(self._stream, f"{BATCHES}.{token(agent)}.>")
-        return [entry for entry in entries if entry.key.kind in CONTENT]
+        _, heads = await listing.written_after(self._stream, f"{BATCHES}.{token(agent)}.>", 0)
+        content = [head for head in heads if head.entry.key.kind in CONTENT]
+        return [head.entry for head in await self._statuses.of(content)]
 
     def outage(self) -> str | None:
         return self.connection.outage()
@@ -152,19 +173,20 @@ class NatsStore:
 
     async def _erase(self, key: Key, tombstone: int) -> None:
         await self._journals.erase(key, tombstone)
+        await self._statuses.erase(key, tombstone)
         await self._blobs.release_all(key, tombstone)
         await self._rows.remove_all(key, tombstone)
 
 
 async def _upgrade(stream: Stream, nodes: NatsNodes) -> None:
-    """Format 2 changes nothing that is stored, but its records are unknown to older nodes."""
-    if await nodes.has_format_1_nodes():
+    """Nothing that is stored changes, but today's records are unknown to older nodes."""
+    if await nodes.has_older_nodes():
         raise StoreError(
             f"Nodes of an older HoloDeck are running on {stream.connection.name}, and could not "
             f"read what this one writes. Stop them all first. A killed node counts for "
             f"{LIFETIME:.0f} more seconds."
         )
-    await stream.upgrade()
+    await stream.upgrade(subjects=_SUBJECTS)
 
 
 def _warn_about_replicas(connection: Connection, wanted: int | None, replicas: int) -> None:

@@ -19,7 +19,7 @@ from holodeck.store.nats.connection import ANSWER_PATIENCE, Connection
 from holodeck.store.protocol import Key
 from holodeck.store.shared import NoAnswerError
 
-FORMAT = 2
+FORMAT = 3
 """The version of every stream's layout and of what nodes say to each other."""
 
 _AT_ONCE = 16
@@ -98,10 +98,10 @@ class Stream:
         self.format = self._format_in(found.config.get("description", ""))
         return int(found.config["num_replicas"])
 
-    async def upgrade(self) -> None:
+    async def upgrade(self, **changes: object) -> None:
         """Mark the stream as in today's format, so that older versions refuse it."""
         config = (await self._api("INFO", {})).config
-        await self._api("UPDATE", config | {"description": _CURRENT})
+        await self._api("UPDATE", config | changes | {"description": _CURRENT})
         self.format = FORMAT
 
     async def publish(
@@ -168,13 +168,19 @@ class Stream:
             await self.remove(seq, overwrite=True)
 
     async def subjects(self, pattern: str) -> list[str]:
-        """Those that match and have a message. NATS gives up to 100,000 at a time."""
+        """Those that match and have a message."""
+        return (await self.subjects_as_of(pattern))[1]
+
+    async def subjects_as_of(self, pattern: str) -> tuple[int, list[str]]:
+        """The stream's last seq, and then `subjects`. NATS gives up to 100,000 at a time."""
+        seq = 0
         found: list[str] = []
         while True:
             answer = await self._api("INFO", {"subjects_filter": pattern, "offset": len(found)})
+            seq = seq if found else answer.state["last_seq"]
             found += (page := answer.state.get("subjects") or ())
             if not page or len(found) >= answer.total:
-                return found
+                return seq, found
 
     async def ask(
         self, subject: str, data: bytes, *expected: int, headers: Mapping[str, str] | None = None

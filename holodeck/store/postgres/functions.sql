@@ -24,7 +24,7 @@ $$;
 -- _added has each row's table, order and value in hex, and _removed its table and order.
 CREATE FUNCTION holodeck.append(
     _agent text, _owner text, _kind text, _id text, _expected bigint, _nonce bigint,
-    _body bytea, _title bytea, _at float8, _replaces boolean,
+    _body bytea, _title bytea, _at float8, _replaces boolean, _status text,
     _blobs text[], _contents bytea, _added text[], _removed text[]
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -33,12 +33,14 @@ DECLARE
 BEGIN
     PERFORM holodeck.insist_on_disk();
     IF _expected = 0 THEN
-        INSERT INTO holodeck.journals (agent, owner, kind, id, seq, title, created_at, updated_at)
-        VALUES (_agent, _owner, _kind, _id, 1, _title, _at, _at)
+        INSERT INTO holodeck.journals
+            (agent, owner, kind, id, seq, title, status, created_at, updated_at)
+        VALUES (_agent, _owner, _kind, _id, 1, _title, _status, _at, _at)
         ON CONFLICT DO NOTHING RETURNING number INTO _journal;
     ELSE
         UPDATE holodeck.journals
-        SET seq = seq + 1, title = _title, updated_at = _at, created_at = coalesce(created_at, _at)
+        SET seq = seq + 1, title = _title, status = _status,
+            updated_at = _at, created_at = coalesce(created_at, _at)
         WHERE (agent, owner, kind, id, seq) = (_agent, _owner, _kind, _id, _expected)
         RETURNING number INTO _journal;
     END IF;
@@ -102,7 +104,8 @@ BEGIN
     END IF;
 
     UPDATE holodeck.journals
-    SET seq = seq + 1, title = NULL, created_at = NULL, updated_at = NULL, deleted_by = _nonce
+    SET seq = seq + 1, title = NULL, status = NULL, created_at = NULL, updated_at = NULL,
+        deleted_by = _nonce
     WHERE number = _journal;
     DELETE FROM holodeck.batches WHERE journal = _journal;
     DELETE FROM holodeck.rows WHERE journal = _journal;
@@ -156,17 +159,25 @@ END $$;
 -- Search
 
 -- Of the first _depth sessions in an owner's listing, the first _limit that have every term.
+-- A null _status goes with any. The two cases are apart, so that each has its own index.
 CREATE FUNCTION holodeck.walk_listing(
-    _agent text, _owner text, _terms tsquery[], _at float8, _id text, _depth bigint, _limit integer
+    _agent text, _owner text, _terms tsquery[], _status text, _since float8,
+    _at float8, _id text, _depth bigint, _limit integer
 ) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT number FROM (
+        SELECT number FROM ((
             SELECT number FROM holodeck.journals
             WHERE (agent, owner, kind) = (_agent, _owner, 'session')
-            AND updated_at IS NOT NULL AND (updated_at, id) < (_at, _id)
+            AND _status IS NULL AND title IS NOT NULL
+            AND updated_at >= _since AND (updated_at, id) < (_at, _id)
             ORDER BY updated_at DESC, id DESC LIMIT _depth
-        ) AS listed WHERE (
+        ) UNION ALL (
+            SELECT number FROM holodeck.journals
+            WHERE (agent, owner, kind, status) = (_agent, _owner, 'session', _status)
+            AND updated_at >= _since AND (updated_at, id) < (_at, _id)
+            ORDER BY updated_at DESC, id DESC LIMIT _depth
+        )) AS listed WHERE (
             SELECT count(DISTINCT place) FROM holodeck.words
             JOIN unnest(_terms) WITH ORDINALITY AS terms (term, place) ON ts_match_vq(lexemes, term)
             WHERE journal = number
@@ -177,16 +188,20 @@ END $$;
 -- Sessions that have every term, among which are the first _limit of the listing's.
 -- _likely matches a part of each such session, and few others.
 CREATE FUNCTION holodeck.find_words(
-    _agent text, _owner text, _terms tsquery[], _likely tsquery,
+    _agent text, _owner text, _terms tsquery[], _likely tsquery, _status text, _since float8,
     _at float8, _id text, _limit integer, _few integer
 ) RETURNS bigint[] LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    _found bigint[] := holodeck.walk_listing(_agent, _owner, _terms, _at, _id, _few / 4, _limit);
+    _found bigint[] := holodeck.walk_listing(
+        _agent, _owner, _terms, _status, _since, _at, _id, _few / 4, _limit
+    );
 BEGIN
     -- Common words fill the page from the top of the listing, however long that is.
     IF cardinality(_found) BETWEEN 2 AND _limit - 1 THEN
-        _found := holodeck.walk_listing(_agent, _owner, _terms, _at, _id, _few * 10, _limit);
+        _found := holodeck.walk_listing(
+            _agent, _owner, _terms, _status, _since, _at, _id, _few * 10, _limit
+        );
     END IF;
     IF cardinality(_found) = _limit THEN
         RETURN _found;
@@ -194,7 +209,9 @@ BEGIN
     _found := ARRAY(SELECT journal FROM holodeck.words WHERE lexemes @@ _likely LIMIT _few + 1);
     -- Many matches lie close enough together to walk on. Few are sorted by the caller.
     IF cardinality(_found) > _few THEN
-        RETURN holodeck.walk_listing(_agent, _owner, _terms, _at, _id, NULL, _limit);
+        RETURN holodeck.walk_listing(
+            _agent, _owner, _terms, _status, _since, _at, _id, NULL, _limit
+        );
     END IF;
     RETURN ARRAY(
         SELECT DISTINCT number FROM unnest(_found) AS number WHERE (

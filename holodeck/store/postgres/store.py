@@ -1,12 +1,21 @@
 """The PostgreSQL store: its queries. A batch, its blobs and its rows commit together."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import AsyncIterator, Mapping
 from typing import Self
 
 from holodeck.store.heartbeats import Heartbeats
 from holodeck.store.postgres import schema, settings
 from holodeck.store.postgres.calls import PostgresCalls
-from holodeck.store.postgres.columns import ENTRY, KEYED, as_entries, columns, nonce, position
+from holodeck.store.postgres.columns import (
+    ENTRY,
+    KEYED,
+    as_entries,
+    columns,
+    earliest,
+    nonce,
+    position,
+)
 from holodeck.store.postgres.database import FAULTS, Database, is_direct
 from holodeck.store.postgres.leases import PostgresLeases
 from holodeck.store.postgres.mail import Mail
@@ -56,9 +65,11 @@ class PostgresStore:
             blobs += [digest, str(start), str(len(content))]
             start += len(content)
         if not await self.database.value(
-            "SELECT holodeck.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)",
+            """SELECT holodeck.append(
+                $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
+            )""",
             *(*columns(key), expected_seq, nonce(), batch.body, batch.title.encode(), batch.at),
-            *(batch.replaces, blobs, b"".join(batch.blobs.values())),
+            *(batch.replaces, batch.status, blobs, b"".join(batch.blobs.values())),
             [text for row in batch.add_rows for text in (row.table, row.order, row.value.hex())],
             [text for row in batch.remove_rows for text in (row.table, row.order)],
         ):
@@ -138,14 +149,44 @@ class PostgresStore:
         before: tuple[float, str] | None = None,
         *,
         kind: str = "session",
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
+        statuses = [] if status is None else [status]
         rows = await self.database.fetch(
             f"""SELECT {ENTRY} FROM holodeck.journals WHERE (agent, owner, kind) = ($1, $2, $3)
-            AND updated_at IS NOT NULL AND (updated_at, id) < ($4, $5)
+            AND (updated_at, id) < ($4, $5) AND updated_at >= $7
+            {"AND status = $8" if statuses else "AND title IS NOT NULL"}
             ORDER BY updated_at DESC, id DESC LIMIT $6""",
-            *(agent, owner, kind, *position(before), limit),
+            *(agent, owner, kind, *position(before), limit, earliest(since), *statuses),
         )
         return as_entries(rows)
+
+    async def without_status(
+        self, agent: str, owner: str | None, group: int
+    ) -> AsyncIterator[list[Key]]:
+        further = (
+            "(owner, updated_at, id) > ($2, $3, $4)"
+            if owner is None
+            else "owner = $2 AND (updated_at, id) > ($3, $4)"
+        )
+        after = (owner or "", -math.inf, "")
+        while rows := await self.database.fetch(
+            f"""SELECT owner, updated_at, id FROM holodeck.journals
+            WHERE (agent, kind, status) = ($1, 'session', '') AND {further}
+            ORDER BY owner, updated_at, id LIMIT $5""",
+            *(agent, *after, group),
+        ):
+            yield [Key(agent, row["owner"], row["id"]) for row in rows]
+            after = tuple(rows[-1])
+
+    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+        # `IS TRUE` keeps the planner from going through all the sessions that lack a status.
+        await self.database.fetch(
+            f"""UPDATE holodeck.journals SET status = $6
+            WHERE {KEYED} AND seq = $5 AND (status = '') IS TRUE""",
+            *(*columns(key), seq, status),
+        )
 
     async def entries(self, agent: str) -> list[Entry]:
         """In pages, so that no statement runs for long."""

@@ -8,7 +8,7 @@ import hashlib
 from base64 import b64encode
 from collections.abc import Collection
 
-from holodeck.store.postgres.columns import ENTRY, as_entries, position
+from holodeck.store.postgres.columns import ENTRY, as_entries, earliest, position
 from holodeck.store.postgres.database import Database
 from holodeck.store.protocol import Entry, Key, Query, Unindexed
 
@@ -54,6 +54,9 @@ class PostgresWords:
         query: Query,
         limit: int,
         before: tuple[float, str] | None = None,
+        *,
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
         mark = scope(agent, owner)
         terms = [_quoted(mark + word) for word in query.words]
@@ -61,12 +64,13 @@ class PostgresWords:
         likely = f"{' & '.join(terms)} | {_quoted(mark + _SPLIT)}"
         rows = await self._database.fetch(
             f"""SELECT session.* FROM unnest(holodeck.find_words(
-                $1, $2, $3::text[]::tsquery[], $4::text::tsquery, $5, $6, $7, $8
+                $1, $2, $3::text[]::tsquery[], $4::text::tsquery, $9, $10, $5, $6, $7, $8
             )) AS found, LATERAL (
                 SELECT {ENTRY} FROM holodeck.journals WHERE number = found LIMIT 1
             ) AS session WHERE (agent, owner) = ($1, $2) AND (updated_at, id) < ($5, $6)
+            AND status = coalesce($9, status) AND updated_at >= $10
             ORDER BY updated_at DESC, id DESC LIMIT $7""",
-            *(agent, owner, terms, likely, *position(before), limit, _FEW),
+            *(agent, owner, terms, likely, *position(before), limit, _FEW, status, earliest(since)),
         )
         return as_entries(rows)
 

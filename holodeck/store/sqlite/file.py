@@ -122,6 +122,13 @@ MIGRATIONS = [
             WHERE agent = new.agent AND owner = new.owner AND block = new.number >> 6 AND bits = 0;
         END""",
     ),
+    (
+        # Empty while it is unknown, and null in a tombstone.
+        "ALTER TABLE journals ADD COLUMN status TEXT DEFAULT ''",
+        "UPDATE journals SET status = NULL WHERE updated_at IS NULL",
+        """CREATE INDEX journals_by_status ON journals (agent, kind, status, owner, updated_at, id)
+        WHERE status IS NOT NULL""",
+    ),
 ]
 
 

@@ -1,6 +1,8 @@
 """The SQLite store: its queries. A batch, its blobs and its rows commit together."""
 
+import math
 import sqlite3
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -8,13 +10,13 @@ from typing import Any, Self
 from anyio import to_thread
 
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
-from holodeck.store.sqlite import file
+from holodeck.store.sqlite import file, listing
 from holodeck.store.sqlite.presence import FilePresence
 from holodeck.store.sqlite.threads import Worker, Writer
 from holodeck.store.sqlite.words import SqliteWords
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
-_ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at FROM journals"
+_ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at, status FROM journals"
 _NUMBER = f"(SELECT number FROM journals WHERE {_KEYED})"  # noqa: S608
 _ROW = 'agent = ? AND "table" = ? AND "order" = ? AND journal ='
 
@@ -49,14 +51,15 @@ class SqliteStore:
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if expected_seq:
             claim = f"""UPDATE journals SET seq = seq + 1, title = ?1, updated_at = ?2,
-                created_at = coalesce(created_at, ?2) WHERE seq = ?3 AND {_KEYED}"""  # noqa: S608
+                created_at = coalesce(created_at, ?2), status = ?4
+                WHERE seq = ?3 AND {_KEYED}"""  # noqa: S608
         else:
             claim = """INSERT INTO journals
-                (title, created_at, updated_at, seq, agent, owner, kind, id)
-                VALUES (?1, ?2, ?2, ?3 + 1, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+                (title, created_at, updated_at, seq, status, agent, owner, kind, id)
+                VALUES (?1, ?2, ?2, ?3 + 1, ?4, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
         def write(db: sqlite3.Connection) -> bool:
-            values = (batch.title, batch.at, expected_seq, *_columns(key))
+            values = (batch.title, batch.at, expected_seq, batch.status, *_columns(key))
             if not db.execute(claim, values).rowcount:
                 return False
             # RHEL 9's SQLite has no `RETURNING`.
@@ -114,7 +117,7 @@ class SqliteStore:
                 return False
             db.execute(
                 """UPDATE journals SET seq = seq + 1, title = NULL, created_at = NULL,
-                updated_at = NULL WHERE number = ?""",
+                updated_at = NULL, status = NULL WHERE number = ?""",
                 (number,),
             )
             db.execute("DELETE FROM batches WHERE journal = ?", (number,))
@@ -166,16 +169,33 @@ class SqliteStore:
         before: tuple[float, str] | None = None,
         *,
         kind: str = "session",
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
-        return await self._entries(
-            """agent = ? AND owner = ? AND kind = ? AND updated_at IS NOT NULL
-            AND (updated_at, id) < (?, ?) ORDER BY updated_at DESC, id DESC LIMIT ?""",
-            agent,
-            owner,
-            kind,
-            *(before or (float("inf"), "")),
-            limit,
+        clauses, values = listing.page(agent, owner, kind, limit, before, status, since)
+        return await self._entries(clauses, *values)
+
+    async def without_status(
+        self, agent: str, owner: str | None, group: int
+    ) -> AsyncIterator[list[Key]]:
+        further = (
+            "(owner, updated_at, id) > (?2, ?3, ?4)"
+            if owner is None
+            else "owner = ?2 AND (updated_at, id) > (?3, ?4)"
         )
+        after = (owner or "", -math.inf, "")
+        while found := await self._entries(
+            f"""agent = ?1 AND kind = 'session' AND status = '' AND {further}
+            ORDER BY owner, updated_at, id LIMIT ?5""",
+            *(agent, *after, group),
+        ):
+            yield [entry.key for entry in found]
+            after = (found[-1].key.owner, found[-1].updated_at, found[-1].key.id)
+
+    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+        statement = f"UPDATE journals SET status = ? WHERE seq = ? AND status = '' AND {_KEYED}"  # noqa: S608
+        values = (status, seq, *_columns(key))
+        await self._writer.run(lambda db: db.execute(statement, values).rowcount)
 
     async def entries(self, agent: str) -> list[Entry]:
         """In the file's order, so that deleting neighbours together rewrites few pages."""

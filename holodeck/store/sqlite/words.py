@@ -11,6 +11,7 @@ import sqlite3
 from collections.abc import Collection
 
 from holodeck.store.protocol import Entry, Key, Query, Unindexed
+from holodeck.store.sqlite import listing
 from holodeck.store.sqlite.threads import Worker, Writer
 
 _FEW = 2000
@@ -71,12 +72,17 @@ class SqliteWords:
         query: Query,
         limit: int,
         before: tuple[float, str] | None = None,
+        *,
+        status: str | None = None,
+        since: float | None = None,
     ) -> list[Entry]:
+        page = listing.page(agent, owner, "session", limit, before, status, since)
+
         def read(db: sqlite3.Connection) -> list[Entry]:
             with db:
                 db.execute("BEGIN")
                 blocks = _matching(db, agent, owner, query)
-                return _latest(db, agent, owner, blocks, limit, before) if blocks else []
+                return _latest(db, blocks, *page) if blocks else []
 
         return await self._reader.run(read)
 
@@ -123,12 +129,7 @@ def _matching(db: sqlite3.Connection, agent: str, owner: str, query: Query) -> _
 
 
 def _latest(
-    db: sqlite3.Connection,
-    agent: str,
-    owner: str,
-    blocks: _Blocks,
-    limit: int,
-    before: tuple[float, str] | None,
+    db: sqlite3.Connection, blocks: _Blocks, clauses: str, values: list[object]
 ) -> list[Entry]:
     matches: str | bytes
     if sum(bits.bit_count() for bits in blocks.values()) <= _FEW:
@@ -139,13 +140,11 @@ def _latest(
         matches = "".join(digits).encode()
         source = "journals WHERE substr(?1, number + 1, 1) = CAST('1' AS BLOB) AND"
     rows = db.execute(
-        f"""SELECT journals.id, title, created_at, updated_at FROM {source}
-        agent = ? AND owner = ? AND kind = 'session' AND updated_at IS NOT NULL
-        AND (updated_at, journals.id) < (?, ?)
-        ORDER BY updated_at DESC, journals.id DESC LIMIT ?""",  # noqa: S608
-        (matches, agent, owner, *(before or (float("inf"), "")), limit),
+        f"""SELECT agent, owner, journals.id, title, created_at, updated_at, status
+        FROM {source} {clauses}""",  # noqa: S608
+        (matches, *values),
     )
-    return [Entry(Key(agent, owner, id_), *rest) for id_, *rest in rows]
+    return [Entry(Key(*row[:3]), *row[3:]) for row in rows]
 
 
 def _numbers(blocks: _Blocks) -> list[int]:

@@ -4,3 +4,15 @@
 ALTER TABLE holodeck.format ADD PRIMARY KEY (version);
 ALTER TABLE holodeck.mail ADD PRIMARY KEY (recipient, number);
 DROP INDEX holodeck.mail_by_recipient;
+
+-- A listing shows a status. It is empty while it is unknown, and null in a tombstone.
+ALTER TABLE holodeck.journals ADD COLUMN status text COLLATE "C" DEFAULT '';
+UPDATE holodeck.journals SET status = NULL WHERE updated_at IS NULL;
+CREATE INDEX journals_by_status ON holodeck.journals (agent, kind, status, owner, updated_at, id)
+WHERE status IS NOT NULL;
+
+-- A query names the condition of the index that it is meant for, and so cannot be given the other.
+-- Where most sessions have one status, the planner would go through them all to find a rare one.
+DROP INDEX holodeck.journals_by_time;
+CREATE INDEX journals_by_time ON holodeck.journals (agent, owner, kind, updated_at, id)
+WHERE title IS NOT NULL;

@@ -1,0 +1,42 @@
+"""Finds out the status of sessions that were imported, or stored before listings had one."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from holodeck.messages.errors import StoreError
+from holodeck.store.protocol import Key, Store
+
+_AT_ONCE = 32
+"""Sessions that are filled in together share a commit."""
+
+log = logging.getLogger(__name__)
+
+
+async def fill_in(
+    store: Store,
+    agent: str,
+    owner: str | None,
+    status_of: Callable[[Key], Awaitable[tuple[int, str]]],
+) -> None:
+    """Store a status for each session that lacks one, of one owner or of all.
+
+    `status_of` reads a session, and gives its seq and its status at that seq. Each session is
+    asked for once, so one that is imported further meanwhile is left for the next call.
+    """
+
+    async def fill(key: Key) -> None:
+        try:
+            seq, status = await status_of(key)
+        except StoreError as error:
+            if error.retriable:
+                raise
+            log.warning("The conversation %r is listed without a status: %s", key.id, error)
+            seq, status = await store.seq(key), "none"
+        await store.fill_status(key, seq, status)
+
+    async for keys in store.without_status(agent, owner, _AT_ONCE):
+        # All are waited for, so that a failure leaves nothing running.
+        for failure in await asyncio.gather(*map(fill, keys), return_exceptions=True):
+            if failure:
+                raise failure
