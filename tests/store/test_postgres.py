@@ -268,10 +268,10 @@ def test_the_variable_names_the_store_of_every_command_and_the_flag_wins(
     assert not list(tmp_path.rglob("sessions.db"))
 
 
-@pytest.mark.parametrize("statistics", ["", "ANALYZE;"], ids=["unanalysed", "analysed"])
+@pytest.mark.parametrize("analysed", ["", "(agent, owner, kind)"], ids=["fully", "as upgraded"])
 @pytest.mark.parametrize("usual", ["completed", ""])
 async def test_statuses_are_found_and_filled_in_without_going_through_the_other_sessions(
-    shared_postgres, database, monkeypatch, usual, statistics
+    shared_postgres, database, monkeypatch, usual, analysed
 ):
     store = await PostgresStore.open(database, {})
     await write(store, KEY, b"", at=0.0, status="failed")
@@ -282,7 +282,8 @@ async def test_statuses_are_found_and_filled_in_without_going_through_the_other_
         SELECT 'demo', 'default', 'session', n, 1, '', n, n, '{usual}'
         FROM generate_series(1, 10000) AS n;
         INSERT INTO holodeck.words SELECT number, 0, lexemes FROM holodeck.journals, holodeck.words
-        WHERE number <> journal; {statistics}""",
+        WHERE number <> journal;
+        ANALYZE holodeck.words, holodeck.journals {analysed}""",
         database,
     )
     fetch, pages = store.database.fetch, []

@@ -5,6 +5,7 @@ every read, so that none lags behind a write.
 """
 
 import asyncio
+import itertools
 import math
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -176,18 +177,23 @@ class Stream:
         seq = 0
         found: list[str] = []
         while True:
-            answer = await self._api("INFO", {"subjects_filter": pattern, "offset": len(found)})
+            answer = await self._page_of_subjects(pattern, len(found))
             seq = seq if found else answer.state["last_seq"]
             found += (page := answer.state.get("subjects") or ())
             if not page or len(found) >= answer.total:
                 return seq, found
 
     async def ask(
-        self, subject: str, data: bytes, *expected: int, headers: Mapping[str, str] | None = None
+        self,
+        subject: str,
+        data: bytes,
+        *expected: int,
+        headers: Mapping[str, str] | None = None,
+        extra_time: float = 0,
     ) -> Answer:
         """One attempt. The answer's error, if it has one, is among the `expected` codes."""
         reply = await self.connection.client.request(
-            subject, data, ANSWER_PATIENCE, headers=dict(headers) if headers else None
+            subject, data, ANSWER_PATIENCE + extra_time, headers=dict(headers) if headers else None
         )
         answer = _decode(reply.data)
         if not answer.error or answer.error.err_code in expected:
@@ -197,6 +203,15 @@ class Stream:
         raise StoreError(
             f"{self.connection.name} refused a request for the stream {self.name}: "
             f"{answer.error.description}."
+        )
+
+    async def _page_of_subjects(self, pattern: str, offset: int) -> Answer:
+        """A busy server can take seconds over a full page, so a repeat waits longer."""
+        subject = f"$JS.API.STREAM.INFO.{self.name}"
+        data = msgspec.json.encode({"subjects_filter": pattern, "offset": offset})
+        extra = itertools.chain([0.0], itertools.repeat(2.0))
+        return await self.connection.persist(
+            lambda: self.ask(subject, data, extra_time=next(extra))
         )
 
     async def _message(self, query: Mapping[str, object]) -> Message | None:

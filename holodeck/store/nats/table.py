@@ -15,7 +15,7 @@ _AT_ONCE = 32
 _FEWEST_CORRECTIONS = 8
 _SUBJECTS_A_REQUEST = 64
 """Listing so many subjects costs about as much as one request."""
-_LIFETIME = 60.0
+_LIFETIME = 600.0
 """A listing of over 100,000 subjects comes in pages, and a removal between them can hide a subject.
 After so many seconds it is made again, which finds that one."""
 
