@@ -17,8 +17,8 @@ Kind = Literal[
     "upload",
     "schedule",
     "spend",
-    "memory",
     "places",
+    "memory",
 ]
 """An unsaved session is kept in memory alone. A child is the session of an agent that another has
 called, which only its parent addresses. An upload is a journal of one batch."""

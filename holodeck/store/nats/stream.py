@@ -5,6 +5,7 @@ every read, so that none lags behind a write.
 """
 
 import asyncio
+import itertools
 import math
 import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -19,7 +20,7 @@ from holodeck.store.nats.connection import ANSWER_PATIENCE, Connection
 from holodeck.store.protocol import Key
 from holodeck.store.shared import NoAnswerError
 
-FORMAT = 2
+FORMAT = 3
 """The version of every stream's layout and of what nodes say to each other."""
 
 _AT_ONCE = 16
@@ -98,10 +99,10 @@ class Stream:
         self.format = self._format_in(found.config.get("description", ""))
         return int(found.config["num_replicas"])
 
-    async def upgrade(self) -> None:
+    async def upgrade(self, **changes: object) -> None:
         """Mark the stream as in today's format, so that older versions refuse it."""
         config = (await self._api("INFO", {})).config
-        await self._api("UPDATE", config | {"description": _CURRENT})
+        await self._api("UPDATE", config | changes | {"description": _CURRENT})
         self.format = FORMAT
 
     async def publish(
@@ -168,20 +169,31 @@ class Stream:
             await self.remove(seq, overwrite=True)
 
     async def subjects(self, pattern: str) -> list[str]:
-        """Those that match and have a message. NATS gives up to 100,000 at a time."""
+        """Those that match and have a message."""
+        return (await self.subjects_as_of(pattern))[1]
+
+    async def subjects_as_of(self, pattern: str) -> tuple[int, list[str]]:
+        """The stream's last seq, and then `subjects`. NATS gives up to 100,000 at a time."""
+        seq = 0
         found: list[str] = []
         while True:
-            answer = await self._api("INFO", {"subjects_filter": pattern, "offset": len(found)})
+            answer = await self._page_of_subjects(pattern, len(found))
+            seq = seq if found else answer.state["last_seq"]
             found += (page := answer.state.get("subjects") or ())
             if not page or len(found) >= answer.total:
-                return found
+                return seq, found
 
     async def ask(
-        self, subject: str, data: bytes, *expected: int, headers: Mapping[str, str] | None = None
+        self,
+        subject: str,
+        data: bytes,
+        *expected: int,
+        headers: Mapping[str, str] | None = None,
+        extra_time: float = 0,
     ) -> Answer:
         """One attempt. The answer's error, if it has one, is among the `expected` codes."""
         reply = await self.connection.client.request(
-            subject, data, ANSWER_PATIENCE, headers=dict(headers) if headers else None
+            subject, data, ANSWER_PATIENCE + extra_time, headers=dict(headers) if headers else None
         )
         answer = _decode(reply.data)
         if not answer.error or answer.error.err_code in expected:
@@ -191,6 +203,15 @@ class Stream:
         raise StoreError(
             f"{self.connection.name} refused a request for the stream {self.name}: "
             f"{answer.error.description}."
+        )
+
+    async def _page_of_subjects(self, pattern: str, offset: int) -> Answer:
+        """A busy server can take seconds over a full page, so a repeat waits longer."""
+        subject = f"$JS.API.STREAM.INFO.{self.name}"
+        data = msgspec.json.encode({"subjects_filter": pattern, "offset": offset})
+        extra = itertools.chain([0.0], itertools.repeat(2.0))
+        return await self.connection.persist(
+            lambda: self.ask(subject, data, extra_time=next(extra))
         )
 
     async def _message(self, query: Mapping[str, object]) -> Message | None:
