@@ -18,6 +18,7 @@ from holodeck.config import Agent
 from holodeck.config.prices import context_window
 from holodeck.config.tools import ApprovalRule, MemoryTool
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
+from holodeck.messages.exchange import ModelReply
 from holodeck.messages.values import TokenUsage
 from holodeck.recordings.tape import current_tape
 from holodeck.system.startup import Startup
@@ -165,6 +166,8 @@ class Models:
             elif isinstance(event, TokenUsage):
                 result.token_usage += event
                 await turn_scope.get().spend(self.agents[number].model, event)
+            elif isinstance(event, ModelReply):
+                result.finish_reason = event.finish_reason
         return result
 
     async def _backend(self, number: int) -> AgentBackend:

@@ -121,6 +121,8 @@ class AgentSession(Protocol):
                     result.tool_results.append(event)
                 case TokenUsage():
                     result.token_usage += event
+                case ModelReply():
+                    result.finish_reason = event.finish_reason
         result.response = "".join(text)
         return result
 

@@ -100,3 +100,5 @@ class ExecutionResult(Struct):
     tool_calls: list[ToolCall] = []
     tool_results: list[ToolResult] = []
     token_usage: TokenUsage = TokenUsage()
+    finish_reason: FinishReason = "stop"
+    """Anything but `stop` means that `response` is not a whole answer."""

@@ -51,10 +51,15 @@ class PromptTools:
             message = _filled(config.template, check(arguments))
             try:
                 async with slot:
-                    return (await backend.invoke_once(message)).response
+                    result = await backend.invoke_once(message)
             except BackendError as error:
                 log_cause(f"The tool {config.name}", error)
                 raise ToolError(f"The tool's model failed. {plain_words(error)}") from None
+            if result.finish_reason == "refusal":
+                raise ToolError(f"The tool's model refused. {result.response}".strip())
+            if result.finish_reason == "length":
+                return f"{result.response}\n[The answer was cut off at the model's limit of tokens]"
+            return result.response
 
         return Tool(config.name, config.description, schema, invoke)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.support.model import Refuse
+from tests.support.model import Finish, Refuse
 from tests.support.programs import children
 from tests.tools.toolboxes import call, opened
 
@@ -42,6 +42,16 @@ async def test_tool_uses_its_own_model_and_reports_its_failure(write_agent, mode
     assert result.is_error
     assert "Out of credit" in caplog.text
     assert [request.body["model"] for request in model.requests] == ["small"]
+
+
+async def test_a_reply_that_is_not_whole_says_so(write_agent, model, provider):
+    async with opened(write_agent(provider, tools=[TOOL])) as box:
+        model.otherwise = lambda _: ["It was", Finish("length")]
+        cut = await call(box, "summarise", tone="calm", text="Hello")
+        model.otherwise = lambda _: ["No.", Finish("refusal")]
+        refused = await call(box, "summarise", tone="calm", text="Hello")
+    assert cut.content.endswith("It was\n[The answer was cut off at the model's limit of tokens]")
+    assert (refused.is_error, "model refused" in refused.content) == (True, True)
 
 
 async def test_calls_to_claude_past_the_cap_wait_for_a_subprocess(write_agent, model):
