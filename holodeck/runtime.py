@@ -27,7 +27,7 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Attachment, FileId, Progress
+from holodeck.messages.values import Attachment, FileId, Progress, Status
 from holodeck.messages.views import (
     ApprovalPage,
     Erased,
@@ -53,7 +53,7 @@ from holodeck.spend.ledger import Ledger
 from holodeck.spend.prices import Prices
 from holodeck.spend.report import Grouping, report
 from holodeck.storage.journal import Journal
-from holodeck.store import Key, Store, listing, transfer
+from holodeck.store import Key, Store, listing, statuses, transfer
 from holodeck.store.location import is_shared, named_store, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.system.startup import Startup
@@ -212,11 +212,20 @@ class Runtime:
         return Session(self, key, history or (), caller, attended=attended, user=user)
 
     async def sessions(
-        self, *, owner: str = "default", limit: int = 50, after: str | None = None
+        self,
+        *,
+        owner: str = "default",
+        limit: int = 50,
+        after: str | None = None,
+        status: Status | None = None,
+        since: float | None = None,
     ) -> SessionPage:
-        """An owner's stored conversations, the most recently used first."""
-        owner = check_id(owner, "An owner")
-        read = partial(self._store.sessions, self.agent.name, owner)
+        """An owner's stored conversations, the most recently used first.
+
+        Only those whose latest run has this `status`, and that were used at or after `since`.
+        """
+        await self._prepare_listing(owner, status, since)
+        read = partial(self._store.sessions, self.agent.name, owner, status=status, since=since)
         return await listing.page(read, limit, after)
 
     async def owners(self) -> list[str]:
@@ -225,11 +234,19 @@ class Runtime:
         return sorted({entry.key.owner for entry in entries if entry.key.kind == "session"})
 
     async def search_sessions(
-        self, query: str, *, owner: str = "default", limit: int = 50, after: str | None = None
+        self,
+        query: str,
+        *,
+        owner: str = "default",
+        limit: int = 50,
+        after: str | None = None,
+        status: Status | None = None,
+        since: float | None = None,
     ) -> SessionPage:
         """Those of `sessions` that have all the words of the query."""
-        owner = check_id(owner, "An owner")
-        return await search.search(self._store, self.agent.name, owner, query, limit, after)
+        await self._prepare_listing(owner, status, since)
+        whose = self._store, self.agent.name, owner
+        return await search.search(*whose, query, limit, after, status=status, since=since)
 
     async def memory(self, *, owner: str = "default", user: str | None = None) -> list[Fact]:
         """What the agent remembers of an owner, the oldest fact first."""
@@ -418,6 +435,22 @@ class Runtime:
     def _store_of(self, key: Key) -> Store:
         return self._memory if key.is_unsaved else self._store
 
+    async def _prepare_listing(self, owner: str, status: str | None, since: float | None) -> None:
+        check_id(owner, "An owner")
+        listing.check_filters(status, since)
+        if status:
+            await self._fill_in_statuses(owner)
+
+    async def _fill_in_statuses(self, owner: str | None = None) -> float:
+        """Of conversations that were imported, or stored by an earlier release."""
+
+        async def status_of(key: Key) -> tuple[int, str]:
+            await (journal := self._journal_of(key)).wake()
+            return journal.seq, journal.conversation.status or listing.NO_RUN
+
+        await statuses.fill_in(self._store, self.agent.name, owner, status_of)
+        return _DAILY
+
     def _stores(self) -> list[Store]:
         return [self._store] if self._store is self._memory else [self._store, self._memory]
 
@@ -457,6 +490,7 @@ class Runtime:
             clock.add("deadlines", sweep.wake_due)
             clock.add("index", partial(search.keep_up, store, name), after=search.QUIET_FOR)
             clock.add("old spend", tidy_ledger, after=600)
+            clock.add("statuses", self._fill_in_statuses, after=search.QUIET_FOR)
 
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]

@@ -33,7 +33,15 @@ _BATCHES_A_READ = 16
 
 
 async def search(
-    store: Store, agent: str, owner: str, text: str, limit: int, after: str | None
+    store: Store,
+    agent: str,
+    owner: str,
+    text: str,
+    limit: int,
+    after: str | None,
+    *,
+    status: str | None,
+    since: float | None,
 ) -> SessionPage:
     if len(text) > MAX_QUERY:
         raise InvalidRequestError(f"A search takes at most {MAX_QUERY} characters.")
@@ -43,10 +51,12 @@ async def search(
         if not (query.words or query.prefixes):
             return []
         if not store.words:
-            entries = await store.sessions(agent, owner, ALL, before)
+            entries = await store.sessions(agent, owner, ALL, before, status=status, since=since)
             return await to_thread.run_sync(_by_title, entries, query, count)
         await catch_up(store, store.words, agent, owner, math.inf)
-        return await store.words.find(agent, owner, query, count, before)
+        return await store.words.find(
+            agent, owner, query, count, before, status=status, since=since
+        )
 
     return replace(await listing.page(find, limit, after), titles_only=not store.words)
 

@@ -27,6 +27,7 @@ from holodeck.journal.records import (
     TurnBegan,
     TurnClosed,
     TurnEntry,
+    TurnPaused,
     Waiting,
 )
 from holodeck.journal.runs import CallWait, RunLog, TurnLog
@@ -209,6 +210,23 @@ class Conversation:
     def status(self) -> Status | None:
         """That of the latest run."""
         return head.run.status if (head := self.turns.get(self.head)) else None
+
+    def status_after(self, batch: Iterable[Record]) -> Status | None:
+        """What `status` will be once these records are applied."""
+        head, status = self.head, self.status
+        for record in batch:
+            match record:
+                case TurnAccepted():
+                    head, status = record.turn_id, "queued"
+                case TurnBegan() if record.turn_id == head:
+                    status = "running"
+                case TurnPaused(reason="queue") if record.turn_id == head:
+                    status = "queued"
+                case TurnClosed() if record.turn_id == head:
+                    status = record.status
+                case Cleared():
+                    head, status = START, None
+        return status
 
     def run(self, run_id: str) -> RunLog | None:
         first = self.turns.get(run_id)

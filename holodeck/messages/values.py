@@ -14,7 +14,7 @@ PARAGRAPH_BREAK = "\n\n"
 """What parts the text before a call or a handoff from the text after it."""
 
 Ending = Literal["completed", "suspended", "failed", "cancelled", "interrupted"]
-Status = Ending | Literal["queued", "running"]
+Status = Literal[Ending, "queued", "running"]
 Need = Literal["approval", "client"]
 """Who a suspended call waits for: a person's consent, or a client that runs the tool itself."""
 WaitKind = Need | Literal["agent", "event", "timer"]

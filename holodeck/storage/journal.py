@@ -13,6 +13,7 @@ from holodeck.messages.errors import NotFoundError, SessionBusyError
 from holodeck.messages.values import Ending, Failure
 from holodeck.storage import blobs, rows, stretches
 from holodeck.store import Batch, Key, Store
+from holodeck.store.listing import NO_RUN
 from holodeck.store.memory import MemoryStore
 
 
@@ -117,6 +118,7 @@ class Journal:
                 blobs=files | brought,
                 add_rows=added,
                 remove_rows=removed,
+                status=self.conversation.status_after(batch) or NO_RUN,
             ),
         )
         if self._brought is brought:

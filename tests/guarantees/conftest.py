@@ -14,8 +14,11 @@ def puppet():
 
 @pytest.fixture
 async def start(write_agent, puppet):
-    """Opens runtimes on one SQLite store, as so many processes would."""
-    path = write_agent()
+    """Opens runtimes on one SQLite store, as so many processes would.
+
+    They resume nothing, so that each cut shows as an ending. `tests/recovery/` has the default.
+    """
+    path = write_agent(execution={"recovery": "interrupt"})
     async with AsyncExitStack() as runtimes:
 
         async def start(**options):

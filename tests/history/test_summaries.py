@@ -86,10 +86,10 @@ async def test_the_default_is_three_quarters_of_a_known_window(
     assert len(writer.requests) == is_due
 
 
-async def test_without_the_block_nothing_is_summarised(write_agent, writer):
-    async with Runtime(write_agent(model={"context_window": 100})) as runtime:
-        await talk(runtime, range(3), size=400)
-    assert writer.requests == []
+async def test_without_the_block_the_window_decides(write_agent, writer):
+    async with Runtime(write_agent(model={"context_window": 500})) as runtime:
+        await talk(runtime, range(4), size=400)
+    assert len(writer.requests) == 1
 
 
 async def test_another_model_can_write_it(write_agent, model, writer):

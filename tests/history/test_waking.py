@@ -150,7 +150,9 @@ async def test_any_history_wakes_to_the_view_of_the_whole(agent, model, seed):
                     continue
                 case "repeat" if sent:
                     name = chance.choice([*sent])
-                    assert (await session.submit("Again", request_id=name)).id == sent[name]
+                    assert (await session.submit(f"Step {name[1:]}", request_id=name)).id == sent[
+                        name
+                    ]
                     continue
                 case "fork":
                     turn = await session.submit(f"Fork {step}", parent=chance.choice(ids))

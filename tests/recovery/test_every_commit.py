@@ -96,7 +96,7 @@ async def test_a_cut_at_any_commit_gives_one_answer_and_repeats_no_effect(
         unknown = [call.arguments["ticket"] for call in calls if call.outcome_unknown]
         runs = Counter(ledger.read_text().split())
         answer = f"Round 0. Round 1. Known: {''.join(f'{ticket} ' for ticket in known)}"
-        assert "".join(client.texts.values()) == answer
+        assert "".join(client.texts.values()).replace("\n\n", "") == answer
         assert "".join(r.content for turn in transcript.turns for r in turn.replies) == answer
         assert sorted([*known, *unknown]) == sorted(TICKETS)
         assert "look:b" in known

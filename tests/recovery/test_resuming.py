@@ -142,7 +142,7 @@ async def test_a_call_that_outlives_its_subprocess_is_awaited_and_all_usage_coun
     (again,) = puppet.live
 
     assert again.state.history[-1].messages[-1].tool_calls[0].result == "paid"
-    assert (reply.content, reply.tokens_used) == ("Paying. echo ", USED + USED)
+    assert (reply.content, reply.tokens_used) == ("Paying. \n\necho ", USED + USED)
 
 
 async def test_a_listener_gets_a_reset_of_text_and_reasoning_back_to_the_last_call(start, puppet):

@@ -17,12 +17,12 @@ from tests.support.waiting import until
 HOUR = 3600
 
 
-async def ticker(start, store=None, **keys):
+async def ticker(start, store=None, now=None, **keys):
     """A server's ticker for an hourly schedule, which has seen the present hour."""
     runtime = await start(store=store)
     schedule = Schedule(**{"name": "hourly", "cron": "0 * * * *", "message": "tick"} | keys)
     made = Ticker(schedule, "demo", runtime._store, runtime._host)
-    await made.step(time.time())
+    await made.step(now or time.time())
     return runtime, made
 
 
@@ -77,7 +77,7 @@ async def test_missed_ticks_become_one_and_a_deleted_conversation_fires_none_aga
     await restarted.step(now := later(30))
     (sent,) = (await runtime.sessions()).sessions
     await runtime.session(sent.id).delete()
-    await (await ticker(start))[1].step(now)
+    await ticker(start, now=now)
 
     assert await messages(runtime) == []
 
@@ -103,7 +103,7 @@ async def test_a_tick_is_skipped_while_its_session_is_busy_or_waits(start, puppe
     await first(turn, TurnEnded)
     await hourly.step(later(2))
     await runtime.session("s").send("never mind")
-    await (await ticker(start, session="s"))[1].step(later(2))
+    await ticker(start, now=later(2), session="s")
     await hourly.step(later(3))
 
     assert await messages(runtime) == [["wait", "never mind", "tick"]]

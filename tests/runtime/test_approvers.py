@@ -128,20 +128,21 @@ async def test_a_denials_reason_reaches_the_model(start, model):
     assert "The reason given: Too late" in (await (await session.join()).result()).content
 
 
-@pytest.mark.parametrize("how", ["a message", "a fork", "clearing"])
+@pytest.mark.parametrize("how", ["withdrawing", "a fork", "clearing"])
 async def test_the_requester_can_withdraw_it(start, model, paid, how):
     session, _ = await ask(runtime := await start(), model)
     (request,) = await inbox_of(runtime)
     if how == "clearing":
         await session.clear()
+    elif how == "a fork":
+        await (await session.submit("Never mind", parent=START)).result()
     else:
-        parent = START if how == "a fork" else None
-        await (await session.submit("Never mind", parent=parent)).result()
+        await (await session.withdraw((await last_call(session)).id)).result()
 
     with pytest.raises(AlreadyDecidedError, match="withdrawn"):
         await runtime.decide(request.id, LEA, True)
     assert (paid(), await runtime._store.rows("demo", "approvers/leads")) == ([], [])
-    if how == "a message":
+    if how == "withdrawing":
         assert (await last_call(session)).decision.outcome == "withdrawn"
 
 

@@ -58,6 +58,7 @@ async def test_a_tool_call_streams_its_events_and_usage_adds_up(write_agent, mod
         ToolStarted,
         ToolFinished,
         TextChunk,
+        TextChunk,
         TurnEnded,
     ]
     assert (events[2].name, events[2].arguments) == ("add", {"a": 2, "b": 3})
@@ -120,7 +121,7 @@ async def test_an_http_error_gives_its_reason_and_whether_to_retry(
 @pytest.mark.parametrize("fault", [StreamError("The GPU melted"), Cut()], ids=["error", "cut"])
 async def test_a_stream_that_breaks_is_no_short_success(write_agent, model, provider, fault):
     model.otherwise = lambda request: ["Half of ", fault]
-    async with Runtime(write_agent(provider)) as runtime:
+    async with Runtime(write_agent(provider, execution={"recovery": "interrupt"})) as runtime:
         turn = await runtime.session().submit("Hello")
         events = [event async for event in turn.events()]
 

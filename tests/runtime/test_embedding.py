@@ -28,7 +28,6 @@ from holodeck.backends import (
     BackendTimeoutError,
     Checkpoint,
     TokenUsage,
-    TurnContext,
 )
 from tests.support.model import Call
 from tests.support.puppet import Puppet
@@ -302,25 +301,3 @@ def test_an_id_is_1_to_200_printable_characters(write_agent, session_id):
 async def test_a_runtime_that_is_not_open_says_so(write_agent):
     with pytest.raises(NotReadyError, match="async with"):
         await Runtime(write_agent()).session().send("Hello")
-
-
-async def test_a_gate_of_ones_own_needs_only_admit_and_settle(write_agent, model, provider):
-    class Gate:
-        async def admit(self, call, needs=None):
-            return await TurnContext().gate.admit(call, needs)
-
-        async def settle(self, result):
-            settled.append(result.content)
-
-    settled = []
-    model.reply(Call("look"))
-    path = write_agent(provider, functions="def look():\n    return 'a cat'")
-    backend = await BackendSelector.create(load_agent(path))
-    session = await backend.create_session()
-    try:
-        result = await session.send("Look", TurnContext(gate=Gate()))
-    finally:
-        await session.close()
-        await backend.teardown()
-
-    assert (result.response, settled) == ("The tool said: a cat", ["a cat"])

@@ -59,14 +59,14 @@ async def test_a_fallback_goes_on_from_the_calls_so_far_with_the_same_bans(
         model.reply("Back again.")
         later = await session.send("And now?")
 
-    assert (reply.content, len(reply.tool_calls)) == ("Looking. The tool said: a cat", 1)
+    assert (reply.content, len(reply.tool_calls)) == ("Looking. \n\nThe tool said: a cat", 1)
     assert [request.tools for request in spare.requests] == [["look"]]
     assert later.content == "Back again."
 
 
 @pytest.mark.parametrize("steps", [[Refuse(400, "Bad request.")], ["Half", Cut()]])
 async def test_no_fallback_for_a_refusal_or_once_text_went_out(write_agent, model, spare, steps):
-    model.reply(*steps)
+    model.otherwise = lambda request: steps
     async with Runtime(write_agent(model={"fallback": [block("openai", spare)]})) as runtime:
         with pytest.raises(BackendError):
             await runtime.session().send("Hello")

@@ -166,7 +166,7 @@ async def test_after_a_kill_the_model_knows_of_the_call_and_it_is_not_run_again(
     _, made, result, *_ = model.requests[-1].messages
     assert (made["calls"][0]["id"], result["call_id"]) == (call.id, call.id)
     assert told in result["text"]
-    assert [turn.status for turn in transcript.turns] == ["interrupted", "completed"]
+    assert [turn.status for turn in transcript.turns] == ["completed", "completed"]
     assert runs.read_text() == "ran "
 
 
