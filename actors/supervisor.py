@@ -119,10 +119,9 @@ class Supervisor(Actor[Any], Generic[K]):
         return False
 
     def load(self) -> tuple[int, int, int]:
-        """How many children are busy and idle, and how much work waits behind other work."""
-        idle = len(self._idle_since)
-        busy = len(self._children) - idle - len(self._leaving)
-        return busy, idle, max(0, self._work - busy)
+        """How many slots are busy and idle, and how much work waits for one or behind other work."""
+        busy = self._busy_slots()
+        return busy, len(self._idle_since), max(0, self._work - busy)
 
     @property
     def is_full(self) -> bool:

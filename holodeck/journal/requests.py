@@ -107,7 +107,7 @@ def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> Mod
 def _take(answer: _Answer, record: Record, log: TurnLog) -> ToolCall | None:
     """Add a record of the request's turn. Gives the call that it makes, if any."""
     match record:
-        case TextSaid(is_break=False):
+        case TextSaid() if answer.text or not record.is_break:
             answer.text.append(record.text)
         case Reasoned():
             answer.reasoning.append(record.text)

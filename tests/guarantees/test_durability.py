@@ -47,7 +47,7 @@ async def test_10_no_tool_runs_before_its_start_and_approval_are_stored(
         reply = await (await session.approve(call.id)).result()
 
     seen_by_the_tool = reply.tool_calls[0].result
-    assert f'"call_id":"{call.id}","approve":true' in seen_by_the_tool
+    assert f'"call_id":"{call.id}","outcome":"approved"' in seen_by_the_tool
     assert '"tool_started"' in seen_by_the_tool
 
 
@@ -67,7 +67,13 @@ async def test_11_a_resumed_stream_gets_exactly_what_it_missed(start, puppet, mo
     words = [f"wörd{n} " for n in range(20)]
     (await puppet.turn()).do(*words[:9], ToolCall("c", "t"), ToolResult("c", "r"), *words[9:], None)
     await turn.result()
-    atoms = [*"".join(words[:9]), "ToolStarted", "ToolFinished", *"".join(words[9:]), "TurnEnded"]
+    atoms = [
+        *"".join(words[:9]),
+        "ToolStarted",
+        "ToolFinished",
+        *"".join(["\n\n", *words[9:]]),
+        "TurnEnded",
+    ]
 
     from_the_store = await (await start()).session("s").join()
     for source in (turn, from_the_store):
@@ -84,7 +90,7 @@ async def test_11_or_a_reset_when_a_crash_lost_text_that_it_had(start, puppet):
     play.do("saved ", ToolCall("c", "slow"))
     await first(turn, ToolStarted)
     play.do("x")
-    await text_so_far(turn, "saved x")
+    await text_so_far(turn, "saved \n\nx")
 
     await kill(runtime)
     joined = await (await start()).session("s").join()
@@ -164,7 +170,7 @@ def test_15_every_agui_run_closes_what_it_opened_and_ends_once(write_agent, mode
             [["One ", Call("look")], ["two"]],
             [["May I? ", Call("pay")]],
         ],
-        "RUN_ERROR": [[["Half", Cut()]], [[Call("look")], [Refuse(400, "no")]]],
+        "RUN_ERROR": [[["Half", Cut()]] * 3, [[Call("look")], [Refuse(400, "no")]]],
     }
     tools = "def look():\n    return 1\ndef pay():\n    return 2"
     with serve_in_thread(write_agent(functions=tools, gated=["pay"])) as server:

@@ -12,8 +12,10 @@ from tests.support.model import Call, Cut, Refuse, Think
 from tests.support.server import ServeProcess, serve_in_thread
 from tests.support.stores import location  # noqa: F401
 from tests.support.terminal import holodeck
+from tests.support.waiting import until
 from tests.teams.conftest import team  # noqa: F401
 from tests.teams.scripts import agent, ask, calls, note
+from transports.http import create_app
 
 # ruff: noqa: F811
 
@@ -53,13 +55,15 @@ async def test_every_request_is_shown_as_sent_after_the_file_has_changed(write_a
         session = runtime.session("s")
         await session.send("Three")
         await session.send("Four")
+        await until(lambda: not runtime.stats().busy)
         model.reply(Refuse(400, "Too long.", "context_length_exceeded"))
         await session.send("Five")
         await (await session.submit("Anew", parent=START)).result()
     async with Runtime(write_agent()) as runtime:
         shown = await runtime.session("s").requests()
 
-    assert [*map(as_shown, shown)] == [*map(as_received, model.requests)]
+    asked = [each for each in model.requests if "You write the summary" not in each.system]
+    assert [*map(as_shown, shown)] == [*map(as_received, asked)]
     first, cut, gated = shown[:3]
     assert (first.reasoning, first.content, first.tokens_used.total_tokens) == (
         "Hm.",
@@ -138,7 +142,7 @@ def inspect(url, **options):
 
 
 def test_over_http_only_an_admin_may_look(write_agent, monkeypatch):
-    with serve_in_thread(write_agent()) as embedded:
+    with serve_in_thread(write_agent(), app=lambda r: create_app(r, no_auth=True)) as embedded:
         assert inspect(embedded.url).status_code == 403
     monkeypatch.setenv("HOLODECK_API_KEYS", "ann:ann-secret-key-0001,ops:ops-secret-key-0003")
     monkeypatch.setenv("HOLODECK_ROLES", "ops:admin")

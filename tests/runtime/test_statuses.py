@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from holodeck import BackendError, InvalidRequestError, Runtime
+from holodeck import InvalidRequestError, Runtime
+from holodeck.backends import BackendError
 from tests.http.client import TOOLS
 from tests.support.model import Call, Hold, Refuse
 from tests.support.stores import location  # noqa: F401

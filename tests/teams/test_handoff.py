@@ -94,7 +94,7 @@ async def test_a_kill_at_any_commit_hands_over_once(team):
         async with Runtime(top) as heir:
             reply = await send_once(heir.session(name), "Buy")
 
-        assert (reply.agent, reply.content) == ("sales", "One moment. Sales here."), name
+        assert (reply.agent, reply.content) == ("sales", "One moment. \n\nSales here."), name
 
     assert commit > 4
 

@@ -289,7 +289,9 @@ async def test_its_services_failures_are_sorted(
     with_service, write_agent, model, steps, kind, said
 ):
     model.reply(*steps)
-    path = write_agent(execution={"llm_timeout": 1 if kind is BackendTimeoutError else 60})
+    path = write_agent(
+        execution={"recovery_attempts": 1, "llm_timeout": 1 if kind is BackendTimeoutError else 60}
+    )
     async with Runtime(path, kernel=with_service) as runtime:
         with pytest.raises(kind, match=said) as raised:
             await runtime.session().send("Hello")

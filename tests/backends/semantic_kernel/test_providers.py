@@ -79,7 +79,7 @@ async def test_a_disallowed_tool_is_neither_offered_nor_run(write_agent, model):
     assert "disallowed_tools" in reply.content
 
 
-async def test_an_outgrown_context_drops_the_oldest_whole_turns(write_agent, model):
+async def test_an_outgrown_context_is_summarised_and_a_huge_message_left_out(write_agent, model):
     def small_model(request):
         if len(request.messages) > 10 or "huge" in request.texts("user"):
             return [Refuse(400, "Too long", code="context_length_exceeded")]
@@ -95,15 +95,6 @@ async def test_an_outgrown_context_drops_the_oldest_whole_turns(write_agent, mod
         await session.send("m4")
         assert len(await session.history()) == 11
 
-    assert model.requests[-1].texts("user") == ["m3", "m4"]
+    assert model.requests[-1].texts("user")[1:] == ["m4"]
+    assert "<summary>" in model.requests[-1].texts("user")[0]
     assert all(request.messages[0]["role"] == "user" for request in model.requests)
-
-
-async def test_max_messages_is_a_window_on_what_stays_stored(write_agent, model):
-    async with Runtime(write_agent(), max_messages=2) as runtime:
-        session = runtime.session()
-        for number in range(4):
-            await session.send(f"m{number}")
-        assert len(await session.history()) == 8
-
-    assert model.requests[-1].texts("user") == ["m2", "m3"]

@@ -82,17 +82,14 @@ async def test_a_cut_turn_goes_on_with_its_calls_and_context(open_session, write
     assert request.texts("user") == ["<context>\nMetric.\n</context>\n\nAdd"]
 
 
-@pytest.mark.parametrize(
-    ("earlier", "requests"), [(rounds(0), 4), (rounds(2), 2), (rounds(5, "pay"), 4)]
-)
-async def test_max_turns_counts_a_cut_turns_rounds_since_it_last_waited(
+@pytest.mark.parametrize(("earlier", "requests"), [(0, 4), (2, 2)])
+async def test_max_turns_counts_the_rounds_that_its_run_has_had(
     open_session, write_agent, model, earlier, requests
 ):
     model.otherwise = lambda request: [Call("add")]
-    path = write_agent(functions=TOOLS, gated=["pay"], openai={"max_turns": 3})
-    session = await open_session(path, SessionState([PastTurn([Message("user", "Go"), *earlier])]))
+    session = await open_session(write_agent(functions=TOOLS, openai={"max_turns": 3}))
     with pytest.raises(BackendSessionError, match=r"openai\.max_turns"):
-        await session.send("")
+        await session.send("Go", TurnContext(rounds=earlier))
     assert len(model.requests) == requests
 
 
