@@ -207,6 +207,11 @@ class Session:
         """The named run as it stands, or else the latest. Any of its turns' ids names it too."""
         return await self._runtime._host.read_run(ReadRun(self._key, run_id))
 
+    async def runs(self) -> list[Run]:
+        """Every run since the conversation was last cleared, on whichever branch."""
+        transcript = await self._runtime._host.read(Read(self._key, with_runs=True))
+        return transcript.runs if transcript else []
+
     async def join(self, turn_id: str | None = None) -> Turn:
         """The named turn, or else the running or latest one. One that was cut off is resumed."""
         stream = await self._runtime._host.join(Join(self._key, turn_id))

@@ -67,7 +67,17 @@ def run(key: Key, conversation: Conversation, log: RunLog, going_on: Collection[
         whole = replace(whole, status="cancelled") if status == "cancelled" else whole
     waiting = [_waiting(wait) for wait in log.waits.values() if not wait.resolution]
     turn_ids = [turn.id for turn in log.turns]
-    return Run(log.id, status, turn_ids, log.request.message, waiting, whole, _updated_at(last))
+    return Run(
+        log.id,
+        status,
+        turn_ids,
+        log.request.message,
+        waiting,
+        whole,
+        _updated_at(last),
+        [_turn(conversation, turn, going_on) for turn in log.turns],
+        conversation.is_first(log.id),
+    )
 
 
 def _as_one_reply(
@@ -110,6 +120,7 @@ def transcript(
     if not conversation.turns:
         return None
     page = pages.page(conversation, read)
+    runs = dict.fromkeys(log.run for log in (*page.turns, *page.forks) if read.with_runs)
     return Transcript(
         conversation.title,
         [_turn(conversation, log, going_on) for log in page.turns],
@@ -118,6 +129,8 @@ def transcript(
         bool(going_on),
         page.earlier,
         deepcopy(conversation.state_at(conversation.head)),
+        [*map(_waiting, conversation.open_waits())],
+        [run(read.key, conversation, log, going_on) for log in runs],
     )
 
 
@@ -192,9 +205,16 @@ def _as_of(log: TurnLog, wait: CallWait) -> Waiting:
 
 def _waiting(wait: CallWait) -> Wait:
     terms = wait.terms
-    call = terms.name, terms.arguments
     return Wait(
-        wait.id, terms.needs, *call, terms.at, terms.expires_at, terms.approvers, terms.agent
+        wait.id,
+        terms.needs,
+        terms.name,
+        terms.arguments,
+        terms.at,
+        terms.expires_at,
+        terms.approvers,
+        terms.agent,
+        waits.is_the_requesters(wait),
     )
 
 

@@ -173,6 +173,7 @@ class Read(_Command, Asks[Transcript | Asleep | None], frozen=True, tag="read"):
     branch: str | None = None
     last: str | None = None
     """The turn to end with, on whichever branch."""
+    with_runs: bool = False
 
 
 class ReadRun(_Command, Asks[Run | Asleep | None], frozen=True, tag="read_run"):

@@ -62,6 +62,8 @@ class Wait(Struct, frozen=True):
     """The roles that may answer. With none, it is for the person who asked."""
     agent: str | None = None
     """The child agent that made the call."""
+    can_answer: bool = False
+    """Whether the person who asked is the one to answer. Their next message then ends the wait."""
 
 
 class Run(Struct, frozen=True):
@@ -76,6 +78,9 @@ class Run(Struct, frozen=True):
     reply: Reply | None
     """All its turns as one reply, under the last one's id. None while one is queued or runs."""
     updated_at: float = 0.0
+    turns: "list[TurnRecord]" = []
+    new_session: bool = False
+    """Whether it began its conversation."""
 
 
 class Summary(Struct, frozen=True):
@@ -132,6 +137,10 @@ class Transcript(Struct, frozen=True):
     """What to pass as `before` for the page before this one, if there is one."""
     state: dict[str, Any] = {}
     """That of the present branch, whichever is shown."""
+    waiting_for: list[Wait] = []
+    """What all its runs wait for."""
+    runs: list[Run] = []
+    """Those of the turns and the forks, if they were asked for."""
 
 
 class SessionInfo(Struct, frozen=True):

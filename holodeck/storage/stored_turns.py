@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from itertools import islice
 
 from holodeck.journal import pages, positions, user_view
 from holodeck.journal.conversation import Conversation
@@ -35,9 +36,11 @@ async def view(
 
 
 def _run(conversation: Conversation, run_id: str | None) -> RunLog | None:
-    """Any of a run's turns names it. Without a name, it is the latest."""
+    """Any of a run's turns names it. Without a name, it is the latest. A cleared one is gone."""
     log = conversation.turns.get(run_id or conversation.head)
-    return log.run if log else None
+    return (
+        log.run if log and log.id not in islice(conversation.turns, conversation.cleared) else None
+    )
 
 
 class EndedTurn:

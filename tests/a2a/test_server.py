@@ -1,5 +1,6 @@
 """The A2A server, as the official clients see it."""
 
+import asyncio
 import json
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.http.shop import ANN, BOB, decide, inbox, open_shop
 from tests.support.model import Call, Finish, Hold, Refuse
 from tests.support.programs import npm_install, program
 from tests.support.server import ServeProcess
+from tests.support.waiting import until
 
 
 async def test_a_context_is_a_conversation_and_each_message_a_task(
@@ -29,7 +31,7 @@ async def test_a_context_is_a_conversation_and_each_message_a_task(
     model.reply("Let me ", "see. ", Call("add", {"a": 1, "b": 2}))
     model.reply("It is ", "3.")
     updates = await rest(peer.stream("Add", contextId=first.context_id))
-    assert held(updates) == ("completed", ["Let me see. It is 3."])
+    assert held(updates) == ("completed", ["Let me see. \n\nIt is 3."])
     assert "Calling add" in str(updates)
     assert [u.artifact_update.last_chunk for u in updates].count(True) == 1
     assert model.requests[-1].texts("user")[0].endswith("Hello")
@@ -153,10 +155,13 @@ async def test_a_requester_cannot_grant_what_has_approvers_but_hears_the_outcome
     with pytest.raises(A2AClientError, match="401"):
         await (await connect(api.url)).get(task)
 
+    assert state(await ann.send("Thanks", contextId=task.context_id)) == "completed"
+    model.reply("Refunded.")
     first = await anext(stream := ann.subscribe(task))
     assert (state(first.task), refunds(tmp_path)) == ("input_required", [])
     decide(api, inbox(api)[0]).raise_for_status()
-    assert held([first, *await rest(stream)]) == ("completed", ["The tool said: refunded 1"])
+    assert held([first, *await rest(stream)]) == ("completed", ["Refunded."])
+    assert [each.id for each in (await ann.list()).tasks][0::2] == [task.id]
     assert refunds(tmp_path) == [1]
 
 
@@ -173,9 +178,25 @@ async def test_cancelling_a_waiting_task_withdraws_its_request_without_the_model
     assert "withdrawn" in decide(api, request).json()["detail"]
 
     model.reply(Call("refund", {"order": 2}))
-    passed_over = await ann.send("Refund another", contextId="s")
-    assert state(await ann.send("Never mind", contextId="s")) == "completed"
-    assert (state(await ann.get(passed_over)), refunds(tmp_path)) == ("canceled", [])
+    waiting = await ann.send("Refund another", contextId="s")
+    model.reply("Still ", hold := Hold(), "here.")
+    other = await ann.send("Talk", contextId="s", configuration={"returnImmediately": True})
+    await hold.reached
+    cancelling = asyncio.create_task(ann.cancel(waiting))
+    await until(lambda: not inbox(api))
+    hold.release.set()
+    assert (state(await cancelling), refunds(tmp_path)) == ("canceled", [])
+    assert answers(await ann.get(other)) == ["Still here."]
+
+
+async def test_a_later_message_ends_only_a_request_that_is_the_requesters_own(
+    serve, write_agent, model, connect
+):
+    peer = await connect(serve(write_agent(functions=TOOLS, gated=["refund"])).url)
+    model.reply(Call("refund", {"order": 1}))
+    passed_over = await peer.send("Refund", contextId="s")
+    assert state(await peer.send("Never mind", contextId="s")) == "completed"
+    assert state(await peer.get(passed_over)) == "canceled"
 
 
 async def test_tasks_are_listed_by_their_latest_change(serve, write_agent, model, connect):

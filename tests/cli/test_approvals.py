@@ -113,33 +113,69 @@ async def test_ctrl_c_leaves_the_answer_stored(gated, model):
             assert terminal.exit_code() == 130
         asked, answered = (await session.transcript()).turns
     assert asked.replies[0].tool_calls[0].decision.outcome == "approved"
-    assert answered.status == "interrupted"
+    assert answered.status == "running"  # Whoever next opens the store finishes it.
 
 
-async def test_chat_follows_an_answer_keeps_the_draft_and_withdraws_by_a_message(
+async def test_chat_goes_on_while_a_request_waits_and_keeps_the_draft_at_its_outcome(
     gated, model, tmp_path
 ):
     agent = gated()
     model.reply(Call("pay", {"to": "first"}))
-    model.reply("Paid.", Call("pay", {"to": "second"}))
     with Terminal("chat", agent, "--owner", "ann", "--role", "leads") as terminal:
         terminal.say("Pay")
         terminal.wait_for("[Tool] pay → waits for somebody with the role leads")
-        terminal.say("/help")
+        terminal.say("Thanks")
+        terminal.wait_for("You said: Thanks")
         terminal.wait_for_prompt()
         terminal.press("Never mi")
         terminal.wait_for("You: Never mi")
+        model.reply("Paid.", *(Call("pay", {"to": to}) for to in ("second", "third")))
         await decide_first(agent, True, "Fine")
         terminal.wait_for("Agent: Paid.")
         terminal.wait_for_prompt("You: Never mi")
         terminal.press("nd\r")
         terminal.wait_for("You said: Never mind")
+        terminal.say("/withdraw")
+        terminal.wait_for("Give the request's number")
+        for line in ("/withdraw 2", "/withdraw", "/withdraw"):
+            terminal.say(line)
+        terminal.wait_for("No request waits")
         terminal.say("exit")
         assert terminal.exit_code() == 0
     assert re.search(r"pay → approved by lea at [-\d :]+: Fine\n", terminal.text)
+    assert "About your earlier message: Pay" in terminal.text
     assert (terminal.text.count("You: Never"), terminal.text.count("Allow it?")) == (1, 0)
+    assert terminal.text.count("pay → withdrawn by ann") == 2
     assert "--role leads" in terminal.text.replace("\n", "")
     assert (tmp_path / "paid").read_text() == "first"
+
+
+def test_chat_resumes_a_failed_run_without_repeating_its_call(write_agent, model, tmp_path):
+    model.reply(Call("pay", {"to": "once"}))
+    model.reply(Refuse(401, "That key is revoked."))
+    model.reply("Paid.")
+    with Terminal("chat", write_agent(functions=PAY)) as terminal:
+        terminal.say("Pay")
+        terminal.wait_for("That key is revoked.")
+        terminal.say("/resume")
+        terminal.wait_for("Agent: Paid.")
+        terminal.say("/resume")
+        terminal.wait_for("The latest run is completed.")
+    assert (tmp_path / "paid").read_text() == "once"
+
+
+async def test_chat_says_when_its_turn_is_queued(write_agent, model):
+    agent = write_agent(execution={"concurrency": 1})
+    model.reply(hold := Hold(), "First.")
+    async with Runtime(agent) as runtime:
+        first = await runtime.session(owner="bob").submit("One")
+        await hold.reached
+        with Terminal("chat", agent) as terminal:
+            terminal.say("Two")
+            await to_thread.run_sync(terminal.wait_for, "Queued…")
+            hold.release.set()
+            await first.result()
+            await to_thread.run_sync(terminal.wait_for, "You said: Two")
 
 
 def test_chat_follows_an_expiry(gated, model):

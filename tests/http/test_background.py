@@ -34,7 +34,7 @@ def test_the_address_gives_the_state_and_then_the_reply_or_the_failure(serve, wr
     model.reply(Refuse(401, "That key is revoked."))
     accepted = api.chat("First", "a/ü ?", headers=ASYNC | once)
     first, second = address(accepted), address(api.chat("Second", "a/ü ?", headers=ASYNC))
-    assert state(api, first) == accepted.json() | {"status": "running"}
+    assert state(api, first) == accepted.json() | {"status": "running", "waiting_for": []}
     assert state(api, second)["status"] == "queued"
     assert api.get(first).headers["retry-after"] == "1"
     hold.release.set()
@@ -114,7 +114,7 @@ def test_every_address_has_a_proxys_prefix_once(serve, write_agent, mount, prefi
     api = serve(write_agent(), app=mounted)
     api.headers["X-Forwarded-Prefix"] = prefix
     accepted = api.post(mount + CHAT, json={"message": "Hi", "session_id": "s"}, headers=ASYNC)
-    assert address(accepted) == f"{root}/sessions/s/turns/{accepted.json()['message_id']}"
+    assert address(accepted) == f"{root}/sessions/s/runs/{accepted.json()['run_id']}"
     assert state(api, f"{mount}/agents")["agents"][0]["path"] == f"{root}/agent/demo"
     assert state(api, f"{mount}/openapi.json")["servers"] == [{"url": root or "/"}]
     card = state(api, f"{mount}/.well-known/agent-card.json")

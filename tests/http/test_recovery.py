@@ -58,7 +58,10 @@ def test_a_rest_stream_is_reset_and_resumes_after_any_event(serve, write_agent, 
     for cut, frame in enumerate(whole[:-1], 1):
         with api.resuming(frame.id) as rest:
             had = [*whole[:cut], *rest]
-        assert (reasoning_of(had), text_of(had)) == ("A refund. It worked.", "Refunding. Refunded.")
+        assert (reasoning_of(had), text_of(had)) == (
+            "A refund. It worked.",
+            "Refunding. \n\nRefunded.",
+        )
         assert [f for f in had if "tool" in f.event] == [f for f in whole if "tool" in f.event]
     assert refunds(tmp_path) == [7]
 
@@ -83,7 +86,9 @@ def test_an_openai_stream_fails_only_if_text_that_it_sent_is_taken_back(serve, w
     api = serve(write_agent(functions=TOOLS, execution=RESUME))
     create = openai.OpenAI(base_url=f"{api.url}/v1", api_key="unused").chat.completions.create
     refund_and_break_off(model, Cut())
-    assert create(model="demo", messages=HI).choices[0].message.content == "Refunding. Refunded."
+    assert (
+        create(model="demo", messages=HI).choices[0].message.content == "Refunding. \n\nRefunded."
+    )
 
     model.reply("Adding. ", Call("add", {"a": 1, "b": 2}))
     model.reply(Think("Lost thought."), Cut())
@@ -147,7 +152,7 @@ def test_a_rest_stream_ends_with_one_answer_across_kill_9(write_agent, provider,
         server.start()
         with api.resuming(had[-1].id) as rest:
             had += rest
-    assert (reasoning_of(had), text_of(had)) == ("A refund. It worked.", "Refunding. Refunded.")
+    assert (reasoning_of(had), text_of(had)) == ("A refund. It worked.", "Refunding. \n\nRefunded.")
     assert had[-1].data["message_id"] == had[0].data["message_id"]
     assert refunds(tmp_path) == [7]
 

@@ -30,7 +30,7 @@ def test_rest_keeps_reasoning_apart_in_the_reply_and_the_conversation(
     reply = api.say("1+2?")
     assert (reply["reasoning"], reply["content"]) == (
         "I must add. That was 🌍 easy.",
-        "Adding. Three.",
+        "Adding. \n\nThree.",
     )
     assert (reply["finish_reason"], reply["parsed"]) == ("stop", None)
     assert [(m.get("reasoning"), m["content"]) for m in api.messages()[1:]] == [

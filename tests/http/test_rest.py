@@ -18,7 +18,7 @@ def test_a_reply_has_its_calls_and_usage_and_the_session_goes_on(
     model.reply("Adding. ", call := Call("add", {"a": 1, "b": 2}))
     reply = api.say("1+2?", None)
     session_id = str(ULID.from_str(reply["session_id"]))
-    assert reply["content"] == "Adding. The tool said: 3"
+    assert reply["content"] == "Adding. \n\nThe tool said: 3"
     assert reply["tool_calls"] == [
         {"name": "add", "arguments": call.arguments, "status": "success"}
     ]
@@ -72,7 +72,7 @@ def test_a_stream_cut_after_any_event_resumes_with_exactly_the_rest(
             assert told([*whole[:cut], *rest]) == told(whole)
 
     text, others = told(whole)
-    assert text == "Grüße 🌍It is three."
+    assert text == "Grüße 🌍\n\nIt is three."
     names = ["stream_start", "tool_call_start", "tool_call_args", "tool_call_end", "stream_end"]
     assert [frame.event for frame in others] == names
     assert others[2].data["args_delta"] == '{"a":1,"b":2}'
@@ -217,10 +217,11 @@ def test_each_gated_call_waits_for_its_own_answer_and_runs_once(
 
     reply = api.post(f"/sessions/s/approvals/{one.id}", json={"approve": False}).json()
     assert (reply["status"], reply["pending_approvals"]) == ("suspended", asked[1:])
+    assert reply["tool_calls"][0]["status"] == "error"
     path, accept = f"/sessions/s/approvals/{two.id}", {"Accept": "text/event-stream"}
     received = list(frames(api.post(path, json={"approve": True}, headers=accept)))
     endings = {f.data["tool_call_id"]: f.data["status"] for f in received if "result" in f.data}
-    assert endings == {one.id: "error", two.id: "success"}
+    assert endings == {two.id: "success"}
     assert api.post(path, json={"approve": True}).json()["content"] == text_of(received) != ""
     assert refunds(tmp_path) == [2]
     problem(api.post("/sessions/s/approvals/other", json={"approve": True}), 404, "not_found")

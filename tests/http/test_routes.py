@@ -42,6 +42,9 @@ ROUTES = {
     "GET /sessions/{session_id}/turns/{message_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/turns/{message_id}/requests": ((401, 403, 403, 404), {}),
     "POST /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, YES),
+    "DELETE /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, {}),
+    "GET /sessions/{session_id}/runs/{run_id}": (NOT_FOUND, {}),
+    "POST /sessions/{session_id}/resume": (NOT_FOUND, {}),
     "POST /sessions/{session_id}/cancel": (NOTHING_TO_DO, {}),
     "DELETE /sessions/{session_id}": (NOTHING_TO_DO, {}),
     "POST /files": (SIGNED_IN, {"files": {"file": ("a.txt", b"a")}}),
@@ -81,7 +84,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
-    names["model"] = "demo"
+    names |= {"model": "demo", "run_id": turn_id}
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]

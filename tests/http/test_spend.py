@@ -69,8 +69,14 @@ def test_every_rest_view_of_a_turn_has_its_spend(shop, model, status):
         api.post("/sessions/s/cancel")
     reply, last = api.chat("Hi", headers=once), list(frames(api.get("/sessions/s/stream")))[-1]
     assert api.get(address).json()["status"] == status
+    used = reply.json()["tokens_used"]
+    # The request that was cancelled has an estimate.
+    assert (
+        used["total_tokens"] > TOKENS if status == "cancelled" else used["total_tokens"] == TOKENS
+    )
+    cost = pytest.approx(used["total_tokens"] / 1000)
     for view in (reply.json(), last.data, api.get(address).json(), api.messages()[-1]):
-        assert (view["tokens_used"]["total_tokens"], view["cost_usd"]) == (TOKENS, COST)
+        assert (view["tokens_used"], view["cost_usd"]) == (used, cost)
         assert view["model"] == model.requests[0].body["model"]
         assert view["execution_time_ms"] == reply.json()["execution_time_ms"] > 0
 

@@ -63,6 +63,23 @@ async def test_a_requester_is_never_asked_about_a_call_with_approvers(
         assert (await ask(client, ""))["content"] == "The tool said: refunded 7"
 
 
+async def test_a_request_outlives_later_messages_and_its_run_id_gets_the_outcome(
+    serve, write_agent, monkeypatch, model, tmp_path
+):
+    api = open_shop(serve, write_agent, monkeypatch)
+    model.reply(Call("refund", {"order": 7}))
+    async with over_http(api.url, None, ANN) as client:
+        waiting = await ask(client, "Refund 7")
+        assert (await ask(client, "Thanks"))["status"] == "completed"
+        model.reply("Refunded.")
+        decide(api, inbox(api)[0]).raise_for_status()
+        await ask(client, "Bye")
+        earlier = {"message": "", "session_id": waiting["session_id"], "run_id": waiting["run_id"]}
+        done = (await client.call_tool("demo", earlier)).structuredContent
+        assert (await client.call_tool("demo", earlier | {"message": "Hi"})).isError
+    assert (done["status"], done["content"], refunds(tmp_path)) == ("completed", "Refunded.", [7])
+
+
 async def test_a_child_agents_work_and_question_come_up(serve, write_agent, model, tmp_path):
     child = write_agent(name="billing", functions=TOOLS, gated=["refund"])
     child.rename(tmp_path / "billing.yaml")

@@ -56,7 +56,7 @@ async def test_what_went_wrong_is_told_to_the_clients_model(serve, write_agent, 
             ({"message": "Hi", "sessionId": "s"}, "unknown field `sessionId`"),
             ({"message": "x" * 10_001}, "10,000 characters"),
             ({"message": "Hi", "session_id": "s" * 201}, "200"),
-            ({"message": "", "session_id": "new"}, "no such turn"),
+            ({"message": "", "session_id": "new"}, "has no run"),
         ]:
             result = await client.call_tool("demo", arguments)
             assert result.isError

@@ -26,6 +26,7 @@ STATUSES = {
     "method_not_allowed": 405,
     "session_busy": 409,
     "already_decided": 409,
+    "not_resumable": 409,
     "too_large": 413,
     "invalid_request": 422,
     "mailbox_full": 429,
@@ -66,7 +67,7 @@ class MethodNotAllowedError(HoloDeckError):
 class Problem(Struct, omit_defaults=True):
     """An error. `error` is its stable code, and `message` repeats `detail`.
 
-    `retry_after` is in seconds. The failure of a turn also says what the turn spent.
+    `retry_after` is in seconds. The failure of a turn also names its run, and says what it spent.
     """
 
     type: str
@@ -79,6 +80,8 @@ class Problem(Struct, omit_defaults=True):
     active_sessions: int | None = None
     max_sessions: int | None = None
     retry_after: int | None = None
+    session_id: str | None = None
+    run_id: str | None = None
     tokens_used: TokenUsage | UnsetType = UNSET
     cost_usd: float | UnsetType | None = UNSET
     model: str | UnsetType | None = UNSET

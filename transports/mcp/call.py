@@ -1,4 +1,4 @@
-"""One call of an agent's tool: a turn, and the turns that go on from its user's approvals."""
+"""One call of an agent's tool: a run, followed until it ends or waits for somebody else."""
 
 import json
 from collections.abc import Awaitable
@@ -13,17 +13,18 @@ from holodeck import (
     Approval,
     HoloDeckError,
     InvalidRequestError,
-    Reply,
+    Run,
     Runtime,
     Session,
-    ToolSuspended,
     Turn,
+    Wait,
 )
 from transports.failures import reported
 from transports.mcp import tool
 from transports.mcp.client import Client
 from transports.mcp.progress import Progress
 from transports.messages import check_text
+from transports.runs import read_run
 
 # Some clients accept a form without fields unasked, so accepting alone grants nothing.
 _VERDICT = {
@@ -67,34 +68,40 @@ class Call:
         arguments = _checked(self._arguments, self._runtime.agent)
         session = self.client.open_session(self._runtime, arguments.session_id or None)
         self._progress.report("Working")
+        run_id = arguments.run_id or None
         if arguments.message.strip():
-            turn = await self._begin(session.submit(arguments.message))
-        else:
-            turn = await session.join()
-        replies = [await self._follow(turn)]
-        while (call := _own_request(replies[-1])) and (answer := await self._ask(call)):
-            if await _still_waits(session, call):
-                turn = await self._begin(session.submit(answers=[answer]))
-            else:
-                turn = await session.join()
-            if turn.id == replies[-1].turn_id:
-                break
-            replies.append(await self._follow(turn))
-        return tool.result(session.id, replies)
+            run_id = (await self._begin(session.submit(arguments.message))).run_id
+        run = await self._follow(session, run_id)
+        while (wait := _own_request(run)) and (answer := await self._ask(wait)):
+            # While its user thought, the request may have been answered elsewhere, or replaced.
+            if wait in (await read_run(session, run.id)).waiting_for:
+                await self._begin(session.submit(answers=[answer]))
+            run = await self._follow(session, run.id)
+        return tool.result(run)
 
     async def _begin(self, submitting: Awaitable[Turn]) -> Turn:
         with anyio.CancelScope(shield=True):  # Or a cancel could miss a turn that is being stored.
             self._own_turn = turn = await submitting
         await anyio.lowlevel.checkpoint_if_cancelled()
+        await self._hear(turn)
         return turn
 
-    async def _follow(self, turn: Turn) -> Reply:
+    async def _follow(self, session: Session, run_id: str | None) -> Run:
+        """The run, once it has ended or waits. One that has failed raises."""
+        run = await read_run(session, run_id)
+        while not run.reply:
+            await self._hear(await session.join(run.turn_ids[-1]))
+            run = await read_run(session, run.id)
+        if run.reply.failure:
+            raise run.reply.failure.exception()
+        return run
+
+    async def _hear(self, turn: Turn) -> None:
         async for updates in turn.updates():
             for update in updates:
                 self._progress.follow(update)
-        return await turn.result()
 
-    async def _ask(self, call: ToolSuspended) -> Approval | None:
+    async def _ask(self, call: Wait) -> Approval | None:
         """None leaves the request in the inbox."""
         self._progress.report(f"Waiting for approval of {call.name}")
         agent = call.agent or self._runtime.agent.name
@@ -114,25 +121,17 @@ def _checked(given: object, agent: Agent) -> tool.Arguments:
         raise InvalidRequestError(f"The arguments are not valid: {error}") from None
     if not (arguments.message.strip() or arguments.session_id):
         raise InvalidRequestError("The message is empty.")
+    if arguments.run_id and arguments.message.strip():
+        raise InvalidRequestError("Give either a message, which starts a new run, or a run_id.")
     check_text(arguments.message, agent)
     return arguments
 
 
-def _own_request(reply: Reply) -> ToolSuspended | None:
-    """The next that is for the requester to answer. The runtime would refuse them any other."""
-    return next((c for c in reply.pending if c.needs == "approval" and not c.approvers), None)
+def _own_request(run: Run) -> Wait | None:
+    return next((w for w in run.waiting_for if w.kind == "approval" and w.can_answer), None)
 
 
-async def _still_waits(session: Session, asked: ToolSuspended) -> bool:
-    """While its user thought, the request may have been answered elsewhere, or replaced."""
-    transcript = await session.transcript(file_contents=False, limit=1)
-    return any(
-        (call.call_id, call.name, call.arguments) == (asked.call_id, asked.name, asked.arguments)
-        for call in (transcript.pending if transcript else ())
-    )
-
-
-def _shown(call: ToolSuspended) -> str:
+def _shown(call: Wait) -> str:
     """People approve what they see, so a character that hides or reorders text is spelt out."""
     text = json.dumps(call.arguments, ensure_ascii=False, indent=2)
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)

@@ -1,22 +1,22 @@
 """An agent as a tool: its name, what it takes and what it gives."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from mcp import types
 from msgspec import Struct
 
-from holodeck import HoloDeckError, Reply, Runtime, ToolSuspended
+from holodeck import HoloDeckError, Run, Runtime, Wait
 from holodeck.hosting import MAX_ID_LENGTH
 from transports.failures import client_message
 from transports.messages import longest_message
 
 _OUTPUT = {
     "type": "object",
-    "required": ["session_id", "status", "content", "pending_approvals"],
+    "required": ["session_id", "run_id", "status", "content", "pending_approvals"],
     "properties": {
         "session_id": {"type": "string"},
+        "run_id": {"type": "string"},
         "status": {"type": "string", "enum": ["completed", "suspended", "cancelled"]},
         "content": {"type": "string"},
         "finish_reason": {"type": "string", "enum": ["stop", "length", "refusal"]},
@@ -37,6 +37,7 @@ class Arguments(Struct, forbid_unknown_fields=True):
 
     message: str
     session_id: str | None = None
+    run_id: str | None = None
 
 
 def by_tool_name(named: dict[str, Runtime]) -> dict[str, Runtime]:
@@ -62,24 +63,28 @@ def described(name: str, runtime: Runtime) -> types.Tool:
     )
 
 
-def result(session_id: str, replies: Sequence[Reply]) -> types.CallToolResult:
-    """Of a turn and those that went on from its approvals. Many clients read the text alone."""
-    last = replies[-1]
-    content = "\n\n".join(reply.content for reply in replies if reply.content)
-    waiting = [call for call in last.pending if call.needs == "approval"]
-    notes = [_CUT_SHORT.get(last.finish_reason or last.status, ""), *map(_waits, waiting)]
+def result(run: Run) -> types.CallToolResult:
+    """Of a run that has ended or waits. Many clients read the text alone."""
+    assert run.reply  # noqa: S101
+    reply = run.reply
+    waiting = [wait for wait in run.waiting_for if wait.kind == "approval"]
+    notes = [_CUT_SHORT.get(reply.finish_reason or run.status, ""), *map(_waits, waiting)]
     if waiting:
         notes.append(
-            "Once that is answered in the agent's inbox, call this tool with this session_id and "
-            "an empty message to get the reply. Any other message withdraws the request."
+            "Once that is answered in the agent's inbox, call this tool with this session_id, this "
+            "run_id and an empty message to get the reply."
         )
-    optional = {"finish_reason": last.finish_reason, "parsed": last.parsed, "agent": last.agent}
+    if any(wait.can_answer for wait in waiting):
+        notes.append("Any other message withdraws what waits for the user's approval.")
+    notes += [f"run_id: {run.id}" if run.waiting_for else "", f"session_id: {reply.session_id}"]
+    optional = {"finish_reason": reply.finish_reason, "parsed": reply.parsed, "agent": reply.agent}
     return types.CallToolResult(
-        content=_texts(content, "\n".join(filter(None, [*notes, f"session_id: {session_id}"]))),
+        content=_texts(reply.content, "\n".join(filter(None, notes))),
         structuredContent={
-            "session_id": session_id,
-            "status": last.status,
-            "content": content,
+            "session_id": reply.session_id,
+            "run_id": run.id,
+            "status": run.status,
+            "content": reply.content,
             "pending_approvals": [*map(_pending, waiting)],
             **{name: value for name, value in optional.items() if value is not None},
         },
@@ -109,6 +114,11 @@ def _input(longest: int) -> dict[str, Any]:
                 "maxLength": MAX_ID_LENGTH,
                 "description": "The conversation to go on with. Leave it out to start one.",
             },
+            "run_id": {
+                "type": "string",
+                "maxLength": MAX_ID_LENGTH,
+                "description": "With an empty message, the earlier request whose reply to get.",
+            },
         },
     }
 
@@ -117,12 +127,12 @@ def _texts(*texts: str) -> list[types.ContentBlock]:
     return [types.TextContent(type="text", text=text) for text in texts if text]
 
 
-def _waits(call: ToolSuspended) -> str:
-    who = f"someone with the role {' or '.join(call.approvers)}" if call.approvers else "the user"
+def _waits(call: Wait) -> str:
+    who = "the user" if call.can_answer else f"someone with the role {' or '.join(call.approvers)}"
     return f"{call.name} has not run: it waits for approval by {who}."
 
 
-def _pending(call: ToolSuspended) -> dict[str, Any]:
+def _pending(call: Wait) -> dict[str, Any]:
     return {
         "tool_call_id": call.call_id,
         "name": call.name,

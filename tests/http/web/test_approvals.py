@@ -59,7 +59,8 @@ async def test_lead_decides_by_keyboard_and_the_requesters_page_goes_on(
     for _ in ("live", "stored"):
         waiting = re.compile("Waiting for somebody with the role leads. Expires")
         await expect(page.locator(".question")).to_have_text([waiting] * 2)
-        await expect(page.locator(".tool button, #open-inbox:visible")).to_have_count(0)
+        buttons = page.locator(".tool button, #open-inbox:visible")
+        await expect(buttons).to_have_text(["Withdraw"] * 2)
         await page.reload()
 
     await button(lead, "Inbox 2").press("Enter")
@@ -93,6 +94,40 @@ async def test_lead_decides_by_keyboard_and_the_requesters_page_goes_on(
             ]
         )
         await page.reload()
+
+
+async def test_requests_outlive_a_message_until_they_are_withdrawn_or_decided(page, shop, model):
+    model.reply(*(Call("refund", {"order": order}) for order in (7, 8)))
+    await sign_in(page, url := shop(), "ann-key")
+    await say(page, "Refund both")
+    await say(page, "Thanks")
+    await expect_replies(page, "You said: Thanks")
+    await button(page, "Withdraw").first.click()
+    await expect(page.locator(".tool .state")).to_have_text(["Withdrawn", "Needs approval"])
+    model.reply("Order 8 is refunded.")
+    async with client(url, "lea") as lea:
+        [request] = (await lea.get("/approvals")).json()["approvals"]
+        (await lea.post(f"/approvals/{request['id']}", json={"approve": True})).raise_for_status()
+    for _ in ("live", "stored"):
+        await expect_replies(page, "You said: Thanks", "Order 8 is refunded.")
+        await expect(page.locator(".tool .state")).to_have_text(["Withdrawn", "Done"])
+        await expect(page.locator(".decision").first).to_contain_text("Withdrawn by ann")
+        await expect(page.locator(".subject:visible q")).to_have_text(["Refund both"])
+        await page.reload()
+
+
+async def test_a_queued_message_says_so_until_it_begins(page, serve, model):
+    url = serve(execution={"concurrency": 1}).url
+    model.reply(hold := Hold(), "First.")
+    async with httpx.AsyncClient(base_url=url, headers={"Prefer": "respond-async"}) as other:
+        (await other.post("/agent/demo/chat", json={"message": "One"})).raise_for_status()
+    await hold.reached
+    await page.goto(url)
+    await say(page, "Two")
+    await expect(page.locator(".remark")).to_contain_text("Queued.")
+    hold.release.set()
+    await expect_replies(page, "You said: Two")
+    await expect(page.locator(".remark")).to_be_hidden()
 
 
 async def test_expiry_shows_on_the_open_page(page, shop, model):

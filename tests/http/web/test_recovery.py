@@ -102,7 +102,7 @@ async def test_failed_turn_is_retried_once_although_two_tabs_ask(page, serve, mo
     assert [request.texts("user") for request in model.requests] == [["Hello"], ["Hello"]]
 
 
-async def test_turn_that_failed_after_a_tool_is_continued_and_not_asked_again(page, serve, model):
+async def test_turn_that_failed_after_a_tool_is_resumed_and_not_asked_again(page, serve, model):
     model.reply(Call("clock"))
     model.reply(Refuse(500, "The model is on fire."))
     model.reply("It is noon.")
@@ -110,13 +110,13 @@ async def test_turn_that_failed_after_a_tool_is_continued_and_not_asked_again(pa
     await say(page, "What time is it?")
     await button(page, "Continue").click()
     await expect_replies(page, "It is noon.")
-    assert model.requests[-1].texts("user") == ["What time is it?", "Please continue."]
+    assert model.requests[-1].texts("user") == ["What time is it?"]
     assert model.requests[-1].texts("tool") == ["noon"]
 
 
 async def test_killed_server_leaves_a_turn_that_can_be_retried(page, write_agent, model):
     model.reply("Half a ", Hold())
-    with ServeProcess(write_agent()) as server:
+    with ServeProcess(write_agent(execution={"recovery": "interrupt"})) as server:
         await page.goto(server.url)
         await say(page, "Hello")
         await expect(page.locator(".prose")).to_have_text("Half a")

@@ -1,13 +1,12 @@
-"""Watches a conversation whose calls wait for an approver, who answers from another process."""
+"""Watches a conversation whose runs wait for others, who answer from another process."""
 
 import asyncio
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 from rich.text import Text
 
-from holodeck import HoloDeckError, Session, ToolSuspended, Transcript, TurnRecord
+from holodeck import HoloDeckError, Session, Transcript, TurnRecord, Wait
 from transports.cli.terminal import wording
 
 _INTERVAL = 1.0
@@ -17,45 +16,58 @@ _SERVERS_TURN = 3.0
 
 
 class Awaited:
-    """The calls that wait for others, as they stood after the turn `last`."""
+    """What waits for others, and which of the turns since it began to wait have been shown."""
 
-    def __init__(self, session: Session, calls: Sequence[ToolSuspended], last: str) -> None:
+    def __init__(self, session: Session) -> None:
+        self.waits: list[Wait] = []
         self._session = session
-        self._calls = calls
-        self._last = last
+        self._shown: set[str] = set()
 
-    async def moved_on(self) -> Transcript | None:
-        """The conversation, if it has gone past that turn."""
-        transcript = await self._session.transcript(file_contents=False, limit=_LATEST_TURNS)
-        return transcript if transcript and self.later_turns(transcript) else None
+    def note_shown(self, turn_id: str) -> None:
+        if not self.waits:
+            self._shown.clear()
+        self._shown.add(turn_id)
+
+    async def read(self) -> Transcript | None:
+        return await self._session.transcript(file_contents=False, limit=_LATEST_TURNS)
 
     async def watch(self) -> None:
         """Return once the conversation has moved on."""
         while True:
             await asyncio.sleep(_INTERVAL)
             with suppress(HoloDeckError):  # The store, or the conversation, may be busy.
-                if await self.moved_on():
+                transcript = await self.read()
+                if not transcript or self.unseen_turns(transcript) or self._ended(transcript):
                     return
                 await self._expire()
 
-    def later_turns(self, transcript: Transcript) -> list[TurnRecord]:
-        ids = [turn.id for turn in transcript.turns]
-        if self._last not in ids:  # It was cleared or edited elsewhere.
-            return transcript.turns[-1:]
-        return transcript.turns[ids.index(self._last) + 1 :]
+    def unseen_turns(self, transcript: Transcript) -> list[TurnRecord]:
+        # If none has been shown, the conversation was cleared or edited elsewhere.
+        turns = transcript.turns
+        first = next((n for n, turn in enumerate(turns) if turn.id in self._shown), -1)
+        return [turn for turn in turns[first:] if turn.id not in self._shown]
 
     def decisions(self, transcript: Transcript) -> list[Text]:
-        ids = {call.call_id for call in self._calls}
+        ended = {wait.call_id for wait in self._ended(transcript)}
         return [
             wording.tool_line(call.name, wording.decided(call.decision))
-            for turn in transcript.turns
+            for turn in (*transcript.turns, *transcript.forks)
             for reply in turn.replies
             for call in reply.tool_calls
-            if call.id in ids and call.decision
+            if call.id in ended and call.decision
         ]
+
+    def update(self, transcript: Transcript | None) -> list[Wait]:
+        """Watch what now waits for others, and give what is new among that."""
+        before, waits = self.waits, transcript.waiting_for if transcript else []
+        self.waits = [wait for wait in waits if not wait.can_answer and wait.kind != "agent"]
+        return [wait for wait in self.waits if wait not in before]
+
+    def _ended(self, transcript: Transcript) -> list[Wait]:
+        return [wait for wait in self.waits if wait not in transcript.waiting_for]
 
     async def _expire(self) -> None:
         """There may be no server to do it. A late answer counts as the expiry."""
-        for call in self._calls:
-            if call.expires_at and call.expires_at + _SERVERS_TURN <= time.time():
-                await self._session.approve(call.call_id, approve=False)
+        for wait in self.waits:
+            if wait.kind == "approval" and wait.until and wait.until + _SERVERS_TURN <= time.time():
+                await self._session.approve(wait.call_id, approve=False)

@@ -1,7 +1,8 @@
 """The back and forth of a chat: messages, commands, turns and approvals."""
 
+import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
@@ -15,10 +16,11 @@ from holodeck import (
     InvalidRequestError,
     Runtime,
     Session,
-    ToolSuspended,
     Transcript,
     Turn,
     TurnEnded,
+    TurnRecord,
+    Wait,
 )
 from holodeck.hosting import check_count
 from transports.cli.chat.awaited import Awaited
@@ -32,14 +34,18 @@ from transports.cli.terminal.reporting import show_error, show_warning
 from transports.cli.terminal.safe_text import safe
 from transports.cli.terminal.signals import Signals
 from transports.messages import check_text
+from transports.runs import until_ended
 
 if TYPE_CHECKING:
     from transports.cli.chat.keyboard import Keyboard
 
 _OPEN = ("running", "queued")
+_QUEUE_INTERVAL = 0.5
 _HELP = {
     "/attach PATH": "Send a file with your next message",
     "/retry": "Ask for another reply to your last message",
+    "/resume": "Carry on a reply that failed or was interrupted",
+    "/withdraw [N]": "Withdraw a request that waits for an approver",
     "/edit [TEXT]": "Change your last message, and send it again",
     "/cost": "Show what this conversation has used",
     "/clear": "Start again with an empty history",
@@ -82,8 +88,7 @@ class Dialogue:
         self._max_messages = max_messages
         self._files: list[FileId] = []
         self._open: list[Turn] = []
-        self._last_turn = ""
-        self._awaited: Awaited | None = None
+        self._awaited = Awaited(session)
         self._sent = 0
         self._warned = False
         self.stored = False
@@ -94,7 +99,7 @@ class Dialogue:
     async def run(self, earlier: Transcript | None) -> None:
         """Talk until the user leaves or the input ends."""
         source = self._keyboard or Pipe(self._runtime)
-        pending: list[ToolSuspended] = []
+        pending: list[Wait] = []
         while True:
             try:
                 if stored := earlier:
@@ -104,16 +109,20 @@ class Dialogue:
                     pending = []
                     pending = await self._turn(answers=answers)
                     continue
-                self._wait_for_others(pending)
+                for call in pending:
+                    self.note(
+                        f"A call of {call.name} waits for an answer. A new message denies it."
+                    )
                 pending = []
                 self._screen.gap()
-                if self._keyboard and self._awaited:
+                if self._keyboard and self._awaited.waits:
                     line = await self._keyboard.read_until(self._awaited.watch())
                 else:
                     line = await source.read()
                 if line and line.strip().lower() in ("exit", "quit", "/exit", "/quit"):
                     return
-                pending = await self._follow_others()  # An answer may have come just before a line.
+                if self._awaited.waits:  # An answer may have come just before a line.
+                    pending = await self._catch_up()
                 if line is not None:
                     pending = await self._take(line)
             except EOFError:
@@ -132,11 +141,12 @@ class Dialogue:
             with suppress(HoloDeckError):
                 await turn.cancel()
 
-    async def _take_up(self, earlier: Transcript) -> list[ToolSuspended]:
-        """Recall a stored conversation, finish its open turns, and give the calls that wait."""
+    async def _take_up(self, earlier: Transcript) -> list[Wait]:
+        """Recall a stored conversation, finish its open turns, and give the user's to answer."""
         messages = [turn.message.content for turn in earlier.turns if turn.message]
         self._sent, self.stored = len(messages), True
-        self._last_turn = earlier.turns[-1].id if earlier.turns else ""
+        if earlier.turns:
+            self._awaited.note_shown(earlier.turns[-1].id)
         self.note(f"Resuming {self._session.id} after {wording.count(self._sent, 'message')}.")
         unfinished = [turn for turn in earlier.turns if turn.status in _OPEN]
         if self._keyboard:
@@ -145,8 +155,6 @@ class Dialogue:
                 self._screen.show(
                     *wording.recap([t for t in earlier.turns if t.status not in _OPEN])
                 )
-        if not unfinished:
-            return earlier.pending
         with anyio.CancelScope(shield=True):
             self._open = [await self._session.join(turn.id) for turn in unfinished]
         for record, turn in zip(unfinished, self._open.copy(), strict=True):
@@ -154,34 +162,40 @@ class Dialogue:
             self.note(wording.unfinished(record))
             with self._working():
                 await self._follow(turn)
-        return await self._waiting_calls()
+        return await self._catch_up()
 
-    def _wait_for_others(self, pending: Sequence[ToolSuspended]) -> None:
-        theirs = [call for call in pending if call.approvers]
-        for call in pending:
-            if not call.approvers:
-                self.note(f"A call of {call.name} waits for an answer. A new message denies it.")
-        if theirs:
-            self._awaited = Awaited(self._session, theirs, self._last_turn)
-            self._screen.show(*map(wording.waits_for, theirs))
-            self.note("Their answer will show here. A new message withdraws the request.")
+    async def _catch_up(self) -> list[Wait]:
+        """Show what others' answers or an expiry set off, and give the user's own to answer."""
+        awaited = self._awaited
+        while transcript := await awaited.read():
+            self._screen.show(*awaited.decisions(transcript))
+            unseen = awaited.unseen_turns(transcript)
+            if not unseen:
+                break
+            for record in unseen:
+                await self._show_unseen(record, transcript)
+            awaited.waits = [wait for wait in awaited.waits if wait in transcript.waiting_for]
+        if new := awaited.update(transcript):
+            self._screen.show(*map(wording.waits_for, new))
+            self.note(
+                "The outcome will show here. You can go on writing, or /withdraw the request."
+            )
+        return [wait for wait in transcript.waiting_for if wait.can_answer] if transcript else []
 
-    async def _follow_others(self) -> list[ToolSuspended]:
-        """Show what an approver's answer or an expiry set off, and give the calls that wait."""
-        if not ((awaited := self._awaited) and (transcript := await awaited.moved_on())):
-            return []
-        self._awaited = None
-        self._screen.show(*awaited.decisions(transcript))
-        for record in awaited.later_turns(transcript):
-            if record.message:
-                self.note(wording.unfinished(record))
-            self._open.append(turn := await self._session.join(record.id))
-            with self._working():
-                await self._follow(turn)
-        return await self._waiting_calls()
+    async def _show_unseen(self, record: TurnRecord, transcript: Transcript) -> None:
+        follows_its_run = (record.parent, record.run_id) in (
+            (turn.id, turn.run_id) for turn in transcript.turns
+        )
+        if record.message:
+            self.note(wording.unfinished(record))
+        elif not follows_its_run and (run := await self._session.run(record.id)) and run.message:
+            self.note(wording.late_outcome(run.message.content))
+        self._open.append(turn := await self._session.join(record.id))
+        with self._working():
+            await self._follow(turn)
 
-    async def _take(self, line: str) -> list[ToolSuspended]:
-        """Act on one line, and give the calls that wait afterwards."""
+    async def _take(self, line: str) -> list[Wait]:
+        """Act on one line, and give the calls that are then the user's to answer."""
         if not await self._takes_up_edits():
             self.note("Your line was not sent. The reload goes on.")
             return []
@@ -194,7 +208,8 @@ class Dialogue:
                 self._screen.show(*rows)
             case ["/clear"]:
                 await self._session.clear()
-                self._files, self._sent, self._warned, self._awaited = [], 0, False, None
+                self._files, self._sent, self._warned = [], 0, False
+                self._awaited = Awaited(self._session)
                 self.note("The history is cleared.")
             case ["/sources"]:
                 transcript = await self._session.transcript(file_contents=False, limit=1)
@@ -207,6 +222,10 @@ class Dialogue:
             case ["/retry"]:
                 turn_id, _ = await self._last_asked()
                 return await self._turn(replaces=turn_id)
+            case ["/resume"]:
+                return await self._run_turn(self._session.resume())
+            case ["/withdraw", *number]:
+                return await self._withdraw("".join(number))
             case ["/edit", *text]:
                 return await self._edit("".join(text))
             case ["/attach", *path]:
@@ -243,7 +262,7 @@ class Dialogue:
                     return turn.id, turn.message.content
         raise InvalidRequestError("There is no message yet to send again.")
 
-    async def _edit(self, text: str) -> list[ToolSuspended]:
+    async def _edit(self, text: str) -> list[Wait]:
         turn_id, asked = await self._last_asked()
         if not text:
             if not self._keyboard:
@@ -254,22 +273,47 @@ class Dialogue:
             check_text(text, self._runtime.agent)
         return await self._turn(text, replaces=turn_id)
 
+    async def _withdraw(self, number: str) -> list[Wait]:
+        waits = {str(n): wait for n, wait in enumerate(self._awaited.waits, 1)}
+        if not waits:
+            raise InvalidRequestError("No request waits for an approver.")
+        if not (wait := waits.get(number or ("1" if len(waits) == 1 else ""))):
+            for n, each in waits.items():
+                self._screen.show(
+                    Text.assemble(f"{n}. ", wording.waits_for(each)),
+                    *wording.whole_arguments(each.arguments),
+                )
+            raise InvalidRequestError("Give the request's number after /withdraw.")
+        turn = await self._session.withdraw(wait.call_id, alone=True)
+        self._awaited.note_shown(turn.id)
+        with self._working(), self._signals.interruptible():
+            await until_ended(turn)
+        return await self._catch_up()
+
     async def _turn(
         self, message: str = "", answers: Sequence[Approval] = (), *, replaces: str | None = None
-    ) -> list[ToolSuspended]:
+    ) -> list[Wait]:
+        async def submit() -> Turn:
+            turn = await self._session.submit(
+                message, files=self._files, replaces=replaces, answers=answers
+            )
+            self._files, self.stored = [], True
+            self._sent += bool(message) and replaces is None
+            return turn
+
+        return await self._run_turn(submit())
+
+    async def _run_turn(self, starting: Awaitable[Turn]) -> list[Wait]:
         with self._working():
             # Ctrl-C waits until there is a turn to cancel.
             with self._signals.interruptible() as step, anyio.CancelScope(shield=True):
-                turn = await self._session.submit(
-                    message, files=self._files, replaces=replaces, answers=answers
-                )
+                turn = await starting
             self._open.append(turn)
-            self._files, self.stored, self._awaited = [], True, None
-            self._sent += bool(message) and replaces is None
             if step.cancel_called:
                 await turn.cancel()
             ended = await self._follow(turn)
-        return await self._waiting_calls() if ended.status in ("suspended", "interrupted") else []
+        may_wait = self._awaited.waits or ended.status in ("suspended", "interrupted")
+        return await self._catch_up() if may_wait else []
 
     def _working(self) -> AbstractContextManager[None]:
         ready = self._runtime.health().backend_ready
@@ -277,24 +321,40 @@ class Dialogue:
 
     async def _follow(self, turn: Turn) -> TurnEnded:
         view = TurnView(turn, self._screen, self._detail)
-        with self._signals.interruptible() as step:
-            ended = await view.follow()
+        queue = asyncio.create_task(self._show_queue(turn, view))
+        try:
+            with self._signals.interruptible() as step:
+                ended = await view.follow()
+        finally:
+            queue.cancel()
         if step.cancelled_caught:
             await turn.cancel()
             ended = await view.follow()
         self._open.remove(turn)
-        self._last_turn = turn.id
+        self._awaited.note_shown(turn.id)
         self.failed |= ended.failure is not None
+        if self._keyboard and ended.failure and ended.failure.retriable:
+            self.note("/resume carries on from there.")
         return ended
 
-    async def _waiting_calls(self) -> list[ToolSuspended]:
-        transcript = await self._session.transcript(file_contents=False, limit=1)
-        return transcript.pending if transcript else []
+    async def _show_queue(self, turn: Turn, view: TurnView) -> None:
+        """No event tells that a turn waits for its place, so its run is read until it has one."""
+        was_queued = False
+        with suppress(HoloDeckError):
+            while True:
+                await asyncio.sleep(_QUEUE_INTERVAL)
+                run = None if view.has_begun else await self._session.run(turn.id)
+                if not (run and run.status == "queued"):
+                    break
+                was_queued = True
+                self._screen.doing("Queued…")
+        if was_queued and not view.has_begun:
+            self._screen.doing(THINKING)
 
-    async def _ask(self, pending: Sequence[ToolSuspended]) -> list[Approval]:
+    async def _ask(self, pending: Sequence[Wait]) -> list[Approval]:
         answers = []
         for call in pending:
-            if self._keyboard and call.needs == "approval" and not call.approvers:
+            if self._keyboard and call.kind == "approval":
                 self._keyboard.discard_typed()
                 self._screen.show(*wording.approval_request(call))
                 answers.append(Approval(call.call_id, await self._keyboard.confirm("Allow it?")))

@@ -46,7 +46,7 @@ class Keyboard:
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         has_text = Condition(lambda: self._is_editing or bool(self._messages.default_buffer.text))
         keys.add("c-c", filter=has_focus(DEFAULT_BUFFER) & has_text)(self._abandon_line)
-        plain = ["/clear", "/cost", "/edit", "/help", "/retry", "/sources"]
+        plain = ["/clear", "/cost", "/edit", "/help", "/resume", "/retry", "/sources", "/withdraw"]
         commands: dict[str, Any] = dict.fromkeys(plain)
         commands["/attach"] = PathCompleter(expanduser=True)
         # A session that is handed its output directly no longer adapts to a dumb terminal.

@@ -52,6 +52,10 @@ class TurnView:
         self._progress: dict[str, ToolProgress] = {}
         self._children = ChildView()
 
+    @property
+    def has_begun(self) -> bool:
+        return self._seen > 0
+
     async def follow(self) -> TurnEnded:
         """Show the events up to the last. After an interruption, it goes on where it left off."""
         async for batch in self._turn.updates(self._seen):

@@ -114,7 +114,11 @@ def show(
             print_json({"id": id, "title": transcript.title, "turns": turns, "pending": pending})
         else:
             lines = wording.whole(transcript.turns, verbose=verbose)
-            waits = [wording.waits_for(call) for call in transcript.pending if call.approvers]
+            waits = [
+                wording.waits_for(wait)
+                for wait in transcript.waiting_for
+                if not wait.can_answer and wait.kind != "agent"
+            ]
             write([Text(f"Conversation {safe(id)}", "bold"), *lines, *waits])
 
     run(work, options)

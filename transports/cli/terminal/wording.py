@@ -20,11 +20,11 @@ from holodeck import (
     ToolCall,
     ToolProgress,
     ToolStarted,
-    ToolSuspended,
     Transcript,
     TurnEnded,
     TurnRecord,
     Usage,
+    Wait,
 )
 from transports.cli.terminal.safe_text import safe
 
@@ -60,7 +60,7 @@ def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     )
 
 
-def named(call: ToolCall | ToolStarted | ToolSuspended | ApprovalRequest) -> str:
+def named(call: ToolCall | ToolStarted | Wait | ApprovalRequest) -> str:
     """A child's call that has come up for approval says whose it is."""
     return f"{call.name} (by {call.agent})" if call.agent else call.name
 
@@ -108,7 +108,7 @@ def reasoning(text: str, *, first: bool = True) -> Text:
     return Text(f"{'Reasoning: ' if first else '  '}{lines}", "dim italic")
 
 
-def approval_request(call: ToolSuspended) -> list[Text]:
+def approval_request(call: Wait) -> list[Text]:
     return [tool_line(named(call), "needs approval"), *whole_arguments(call.arguments)]
 
 
@@ -118,10 +118,11 @@ def whole_arguments(arguments: dict[str, Any]) -> list[Text]:
     return [Text(exact(line)) for line in lines[1:-1]] or [Text("  (no arguments)", "dim")]
 
 
-def waits_for(call: ToolSuspended) -> Text:
-    until = f", until {moment(call.expires_at)}" if call.expires_at else ""
-    roles = exact(" or ".join(call.approvers))
-    return tool_line(named(call), f"waits for somebody with the role {roles}{until}")
+def waits_for(wait: Wait) -> Text:
+    until = f", until {moment(wait.until)}" if wait.until else ""
+    roles = exact(" or ".join(wait.approvers))
+    whom = f" for somebody with the role {roles}" if roles else ""
+    return tool_line(named(wait), f"waits{whom}{until}")
 
 
 def decided(decision: Decision) -> str:
@@ -207,6 +208,10 @@ def unfinished(turn: TurnRecord) -> str:
     return (
         f"Finishing the turn for: {_brief(turn.message.content) if turn.message else 'your answer'}"
     )
+
+
+def late_outcome(asked: str) -> str:
+    return f"About your earlier message: {_brief(asked)}"
 
 
 def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Text]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from holodeck import Approval, InvalidRequestError, ToolSuspended
+from holodeck import Approval, InvalidRequestError, Wait
 from transports.http.a2a import wire
 
 _WORDS = {"approve": True, "yes": True, "deny": False, "no": False}
@@ -20,23 +20,23 @@ class _Answer(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     reason: str = ""
 
 
-def question(pending: Sequence[ToolSuspended]) -> list[wire.Part]:
+def question(pending: Sequence[Wait]) -> list[wire.Part]:
     """The waiting calls, in words and as data."""
     lines = [*map(_described, pending)]
-    asked = [call for call in pending if call.needs == "approval"]
-    if any(not call.approvers for call in asked):
+    asked = [call for call in pending if call.kind == "approval"]
+    if any(call.can_answer for call in asked):
         lines.append(_HOW)
     return [wire.Part("\n".join(lines)), wire.Part(data={"pendingApprovals": [*map(_data, asked)]})]
 
 
-def answers(parts: Sequence[wire.Part], pending: Sequence[ToolSuspended]) -> list[Approval]:
+def answers(parts: Sequence[wire.Part], pending: Sequence[Wait]) -> list[Approval]:
     """An answer that names no call is for all that are the requester's to answer."""
     given = [answer for part in parts if (answer := _answer(part))]
     if not given:
         raise InvalidRequestError(f"This task waits for approval. {_HOW}")
     waiting = {call.call_id: call for call in pending}
     # With none of their own, the runtime tells the requester who can answer.
-    own = [id for id, call in waiting.items() if not call.approvers] or [*waiting]
+    own = [id for id, call in waiting.items() if call.can_answer] or [*waiting]
     found: dict[str, Approval] = {}
     for answer in given:
         for id in own if answer.tool_call_id is None else [answer.tool_call_id]:
@@ -58,21 +58,21 @@ def _answer(part: wire.Part) -> _Answer | None:
     if word not in _WORDS and (word or part.text is None):
         raise InvalidRequestError(
             f"This task waits for approval, and takes nothing else. {_HOW} "
-            "A message without `taskId` withdraws the request."
+            "Send any other message without `taskId`. CancelTask withdraws the request."
         )
     return _Answer(_WORDS[word]) if word else None
 
 
-def _described(call: ToolSuspended) -> str:
+def _described(call: Wait) -> str:
     made = f"{call.name}({msgspec.json.encode(call.arguments).decode()})"
-    if call.needs == "client":
+    if call.kind == "client":
         return f"{made} waits for the client that offered this tool."
-    if call.approvers:
+    if not call.can_answer:
         return f"{made} waits for somebody else with the role {' or '.join(call.approvers)}."
     return f"{made} needs your approval."
 
 
-def _data(call: ToolSuspended) -> dict[str, Any]:
+def _data(call: Wait) -> dict[str, Any]:
     return {
         "toolCallId": call.call_id,
         "name": call.name,

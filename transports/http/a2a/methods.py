@@ -4,37 +4,39 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from holodeck import AlreadyDecidedError, Session, Turn
+from holodeck import AlreadyDecidedError, Run, Session, SessionBusyError, Turn
 from transports.http.a2a import wire
 from transports.http.a2a.card import output_modes
 from transports.http.a2a.listing import list_tasks
 from transports.http.a2a.rpc import RpcError
 from transports.http.a2a.sending import submit
-from transports.http.a2a.tasks import Task, context_of, read_task, task_with
+from transports.http.a2a.tasks import Task, context_of, read_task
 from transports.http.a2a.updates import Updates, follow
 from transports.http.operations import Exchange
 from transports.http.streams import while_connected
+from transports.runs import until_ended
 
 _NO_PUSH = "PUSH_NOTIFICATION_NOT_SUPPORTED", "This agent sends no push notifications."
 
 
 async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
     options = _options(exchange, params)
-    session, turn = await submit(exchange, params.message)
-    if not options.return_immediately:
-        await while_connected(_ending(turn), exchange.request.content.receive)  # type: ignore[union-attr]
-    task = await task_with(session, turn.id)
+    background = bool(options.return_immediately)
+    session, turn = await submit(exchange, params.message, background=background)
+    if not background:
+        await while_connected(until_ended(turn), exchange.request.content.receive)  # type: ignore[union-attr]
+    task = await read_task(session, turn.run_id)
     return wire.Update(task=_whole(exchange, task, options.history_length))
 
 
 async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
     options = _options(exchange, params)
     session, turn = await submit(exchange, params.message)
-    task = await task_with(session, turn.id)
+    task = await read_task(session, turn.run_id)
     return follow(
         session,
         task,
-        told=[each.id for each in task.turns].index(turn.id),
+        told=task.run.turn_ids.index(turn.id),
         is_structured=_is_structured(exchange),
         history_length=options.history_length,
     )
@@ -51,10 +53,10 @@ async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
     while not task.has_ended:
         if task.is_running:
             await (turn := await session.join(task.last.id)).cancel()
-            await _ending(turn)
+            await until_ended(turn)
         else:
             with suppress(AlreadyDecidedError):
-                await _ending(await session.withdraw(task.pending[0].call_id))
+                await until_ended(await _withdraw(session, task.run))
         task = await read_task(session, task.id)
     if task.state != "TASK_STATE_CANCELED":
         raise RpcError("TASK_NOT_CANCELABLE", f"The task is already in {task.state}.")
@@ -108,10 +110,14 @@ async def _find(exchange: Exchange, params: wire.TaskParams) -> tuple[Session, T
     return session, await read_task(session, params.id)
 
 
-async def _ending(turn: Turn) -> None:
-    """Unlike `result`, this does not raise for a failed turn, which is a failed task."""
-    async for _ in turn.batches():
-        pass
+async def _withdraw(session: Session, run: Run) -> Turn:
+    """All that the run waits for, or one wait at a time while another task of its context runs."""
+    try:
+        return await session.withdraw(run.id)
+    except SessionBusyError:
+        if not run.waiting_for:
+            raise
+        return await session.withdraw(run.waiting_for[0].call_id, alone=True)
 
 
 def _whole(exchange: Exchange, task: Task, history_length: int | None) -> wire.Task:

@@ -19,13 +19,15 @@ from transports.messages import check_message
 _URL_SAFE = str.maketrans("-_", "+/")
 
 
-async def submit(exchange: Exchange, message: wire.Message) -> tuple[Session, Turn]:
+async def submit(
+    exchange: Exchange, message: wire.Message, *, background: bool = False
+) -> tuple[Session, Turn]:
     check_id(message.message_id, "messageId")
     if message.role != "ROLE_USER":
         raise InvalidRequestError("A client's message must have the role ROLE_USER.")
     if message.task_id:
         session = exchange.session(context_of(message.task_id))
-        return session, await _answer(session, message.task_id, message)
+        return session, await _answer(session, message.task_id, message, background=background)
     # A repeat must find the context that the first message made.
     context_id = message.context_id or str(ULID.from_bytes(_digest(message)[:16]))
     session = exchange.session(check_id(context_id, "contextId"))
@@ -37,15 +39,21 @@ async def submit(exchange: Exchange, message: wire.Message) -> tuple[Session, Tu
     check_message(text := "\n\n".join(texts), len(attached), exchange.runtime.agent)
     files = [await _file(part) for part in attached]
     return session, await session.submit(
-        text, files=files, request_id=_request_id(message, session), message_id=message.message_id
+        text,
+        files=files,
+        request_id=_request_id(message, session),
+        message_id=message.message_id,
+        background=background,
     )
 
 
-async def _answer(session: Session, task_id: str, message: wire.Message) -> Turn:
+async def _answer(
+    session: Session, task_id: str, message: wire.Message, *, background: bool
+) -> Turn:
     task = await read_task(session, task_id)
     if message.context_id and message.context_id != task.context_id:
         raise InvalidRequestError("The task belongs to another context than `contextId`.")
-    if not task.is_waiting:
+    if not task.needs_input:
         raise RpcError(
             "UNSUPPORTED_OPERATION",
             f"The task is in {task.state}, and takes no message. "
@@ -53,7 +61,9 @@ async def _answer(session: Session, task_id: str, message: wire.Message) -> Turn
         )
     # By now the task may wait for another call, which a repeated "yes" must not approve.
     given = answers(message.parts, task.pending)
-    return await session.submit(answers=given, request_id=_request_id(message, session))
+    return await session.submit(
+        answers=given, request_id=_request_id(message, session), background=background
+    )
 
 
 def _request_id(message: wire.Message, session: Session) -> str:

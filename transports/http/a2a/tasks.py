@@ -1,18 +1,17 @@
-"""Reads a conversation as tasks. Nothing is stored for A2A alone.
+"""Shows a run as a task. Nothing is stored for A2A alone.
 
-A task is a turn with a message, and the turns that go on from it with answers. Its id holds its
-conversation's, so that no index is needed to find it.
+A task's id holds its conversation's, so that no index is needed to find it.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from holodeck import InvalidRequestError, Session, ToolSuspended, Transcript, TurnRecord
+from holodeck import InvalidRequestError, Run, Session, TurnRecord, Wait
 from holodeck.hosting import check_id, paragraphs
 from transports.failures import client_message, reported
 from transports.http.a2a import wire
@@ -28,43 +27,51 @@ _STATES: dict[str, wire.State] = {
     "failed": "TASK_STATE_FAILED",
     "interrupted": "TASK_STATE_FAILED",
     "cancelled": "TASK_STATE_CANCELED",
-    "suspended": "TASK_STATE_CANCELED",  # With no call waiting: a later message passed it over.
+    "suspended": "TASK_STATE_WORKING",  # For a timer or an event. A request makes it need input.
 }
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     context_id: str
-    turns: list[TurnRecord]
-    pending: list[ToolSuspended] = field(default_factory=list)
+    run: Run
 
     @property
     def id(self) -> str:
-        return f"{self.turns[0].id}.{self.context_id}"
+        return f"{self.run.id}.{self.context_id}"
+
+    @property
+    def turns(self) -> list[TurnRecord]:
+        return self.run.turns
 
     @property
     def last(self) -> TurnRecord:
         return self.turns[-1]
 
     @property
-    def is_running(self) -> bool:
-        return self.last.status in ("queued", "running")
+    def pending(self) -> list[Wait]:
+        """The requests to a person or a client."""
+        return [wait for wait in self.run.waiting_for if wait.kind in ("approval", "client")]
 
     @property
-    def is_waiting(self) -> bool:
+    def is_running(self) -> bool:
+        return self.run.reply is None
+
+    @property
+    def needs_input(self) -> bool:
         return bool(self.pending) and not self.is_running
 
     @property
     def has_ended(self) -> bool:
-        return not (self.is_running or self.pending)
+        return not (self.is_running or self.run.waiting_for or self.run.status == "suspended")
 
     @property
     def state(self) -> wire.State:
-        return "TASK_STATE_INPUT_REQUIRED" if self.is_waiting else _STATES[self.last.status]
+        return "TASK_STATE_INPUT_REQUIRED" if self.needs_input else _STATES[self.run.status]
 
     def status(self) -> wire.Status:
         parts: list[wire.Part] = []
-        if self.is_waiting:
+        if self.needs_input:
             parts = question(self.pending)
         elif failure := self.last.failure:
             details = {"error": failure.code, "retriable": failure.retriable}
@@ -127,42 +134,15 @@ def context_of(task_id: str) -> str:
 
 
 async def read_tasks(session: Session) -> list[Task]:
-    transcript = await session.transcript(file_contents=False)
-    return _tasks(session.id, transcript) if transcript else []
+    return [Task(session.id, run) for run in await session.runs()]
 
 
 async def read_task(session: Session, task_id: str) -> Task:
-    for task in await read_tasks(session):
-        if task.id == task_id:
-            return task
-    raise _not_found()
-
-
-async def task_with(session: Session, turn_id: str) -> Task:
-    for task in await read_tasks(session):
-        if any(turn.id == turn_id for turn in task.turns):
-            return task
-    raise _not_found()
-
-
-def _tasks(context_id: str, transcript: Transcript) -> list[Task]:
-    tasks: list[Task] = []
-    task_of: dict[str, Task] = {}
-    asker: dict[str, str | None] = {}
-    """For a turn, the latest one up to it whose calls an answer would be for."""
-    for turn in (*transcript.turns, *transcript.forks):
-        before = asker.get(turn.parent)
-        if before and not turn.message and (task := task_of[before]).last.id == before:
-            task.turns.append(turn)
-        else:
-            tasks.append(task := Task(context_id, [turn]))
-        task_of[turn.id] = task
-        # A message that was cancelled in the queue stands between a question and its answer.
-        never_ran = turn.message and not turn.replies
-        asker[turn.id] = None if turn.status == "completed" else before if never_ran else turn.id
-    for call in transcript.pending:
-        task_of[call.turn_id].pending.append(call)
-    return tasks
+    """`task_id` may be the run's own id too."""
+    run_id = task_id.partition(".")[0]
+    if not (run_id and (run := await session.run(run_id))):
+        raise _not_found()
+    return Task(session.id, run)
 
 
 def _not_found() -> RpcError:

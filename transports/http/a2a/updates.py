@@ -22,17 +22,21 @@ async def follow(
     is_structured: bool,
     history_length: int | None = None,
 ) -> Updates:
-    """The task as its first `told` turns left it, and then all until it ends or waits anew."""
+    """The task as its first `told` turns left it, and all else until it ends or needs input."""
     earlier = {turn.id for turn in task.turns[:told]}
     first = task.shown([a for a in task.answers() if a.artifact_id in earlier], history_length)
     if told < len(task.turns) and not task.is_running:
         # It was quick. A client that sees its ending would stop before the text.
         first.status = wire.Status("TASK_STATE_WORKING", first.status.timestamp)
     yield [wire.Update(task=first)]
-    while task.is_waiting and told == len(task.turns):
-        await asyncio.sleep(POLL_SECONDS)
-        task = await read_task(session, task.id)
-    while told < len(task.turns):
+    told_at_first = told
+    while told < len(task.turns) or not task.has_ended:
+        if told == len(task.turns):
+            if task.needs_input and told > told_at_first:
+                break
+            await asyncio.sleep(POLL_SECONDS)
+            task = await read_task(session, task.id)
+            continue
         turn = await session.join(task.turns[told].id)
         teller = _Teller(task, turn.id)
         async for batch in turn.batches():

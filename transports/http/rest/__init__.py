@@ -1,6 +1,6 @@
 """The REST API."""
 
-from transports.http.rest import account, background, chat, inbox, inspector, sessions
+from transports.http.rest import account, background, chat, inbox, inspector, runs, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
@@ -8,6 +8,7 @@ __all__ = ["OPERATIONS", "UPLOAD"]
 OPERATIONS = [
     *chat.OPERATIONS,
     *sessions.OPERATIONS,
+    *runs.OPERATIONS,
     *background.OPERATIONS,
     *inbox.OPERATIONS,
     *inspector.OPERATIONS,

@@ -1,4 +1,4 @@
-"""Turns that nobody waits for: `Prefer: respond-async` (RFC 7240), and the address to poll."""
+"""Runs that nobody waits for: `Prefer: respond-async` (RFC 7240), and the addresses to poll."""
 
 from contextlib import suppress
 from typing import Literal
@@ -9,35 +9,45 @@ import anyio
 from blacksheep import Request, Response
 from msgspec import Struct
 
-from holodeck import NotFoundError, NotReadyError, Session, TokenUsage, Turn, TurnRecord
+from holodeck import NotFoundError, NotReadyError, Reply, Run, Session, TokenUsage, Turn, TurnRecord
 from transports.failures import reported
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.problems import Problem, problem
-from transports.http.rest.replies import ChatResponse, spend_of, whole
-
-_RECENT = 40
-"""Turns among which one that is polled for nearly always is."""
+from transports.http.rest.replies import (
+    Awaited,
+    ChatResponse,
+    awaited,
+    chat_response,
+    spend_of,
+    whole,
+)
+from transports.runs import read_run
 
 
 class AcceptedTurn(Struct):
-    """The message is stored. The `Location` header says where its reply will be."""
+    """The request is stored. The `Location` header says where its run's outcome will be."""
 
     message_id: str
+    run_id: str
     session_id: str
 
 
 class OpenTurn(Struct):
     message_id: str
+    run_id: str
     session_id: str
     status: Literal["queued", "running"]
+    waiting_for: list[Awaited]
 
 
 class FailedTurn(Struct):
     """`error` is what the chat route would have answered."""
 
     message_id: str
+    run_id: str
     session_id: str
     status: Literal["failed", "interrupted"]
+    waiting_for: list[Awaited]
     error: Problem
     tokens_used: TokenUsage
     cost_usd: float | None
@@ -47,51 +57,72 @@ class FailedTurn(Struct):
 
 REPLIES = {200: ChatResponse, 202: AcceptedTurn}
 REPLY_HEADERS = {
-    202: {"Location": "The turn's address.", "Preference-Applied": "`respond-async`"},
+    202: {"Location": "The run's address.", "Preference-Applied": "`respond-async`"},
 }
+
+
+def prefers_async(exchange: Exchange) -> bool:
+    return "respond-async" in _preferences(exchange.request)
 
 
 async def whole_or_accepted(exchange: Exchange, turn: Turn) -> Response:
     """The turn's reply, unless the client prefers not to wait for it, or not that long."""
-    preferred = _preferences(exchange.request)
-    if "respond-async" not in preferred:
-        return await whole(exchange, turn)
-    if (wait := preferred.get("wait", "")).isdecimal() and (seconds := float(wait)):
+    session = exchange.session(turn.session_id)
+    if not prefers_async(exchange):
+        return await whole(exchange, session, turn)
+    wait = _preferences(exchange.request).get("wait", "")
+    if wait.isdecimal() and (seconds := float(wait)):
         with anyio.move_on_after(seconds), suppress(NotReadyError):
-            return await whole(exchange, turn)
-    path = f"{exchange.base_path}/sessions/{quote(turn.session_id, safe='')}"
-    response = json_response(AcceptedTurn(turn.id, turn.session_id), 202)
-    response.add_header(b"location", f"{path}/turns/{turn.id}".encode())
+            return await whole(exchange, session, turn)
+    path = f"{exchange.base_path}/sessions/{quote(session.id, safe='')}"
+    response = json_response(AcceptedTurn(turn.id, turn.run_id, session.id), 202)
+    response.add_header(b"location", f"{path}/runs/{turn.run_id}".encode())
     response.add_header(b"preference-applied", b"respond-async")
     return response
 
 
-async def read_turn(exchange: Exchange) -> Response:
-    """Read a turn's state, and then its reply or failure.
+async def show_run(exchange: Exchange) -> Response:
+    """Read a run's state and what it waits for, and then its outcome.
 
-    `Prefer: respond-async` leads here. A turn that failed is a 200 too, so that an error status
-    always concerns this request, and never the turn.
+    `Prefer: respond-async` leads here. The reply is that of all the run's turns, and `message_id`
+    is the latest one's. A run that failed is a 200 too, so that an error status always concerns
+    this request, and never the run.
+    """
+    session = exchange.session(exchange.path("session_id"))
+    run = await read_run(session, exchange.path("run_id"))
+    if run.reply and not run.reply.failure:
+        return json_response(chat_response(run.reply, run.waiting_for, new_session=run.new_session))
+    return _without_reply(session, run, run.turn_ids[-1], run.reply or run.turns[-1])
+
+
+async def show_turn(exchange: Exchange) -> Response:
+    """Read one turn's state, and then its reply or failure.
+
+    A turn that was suspended stays so. Its run's address has the outcome.
     """
     session, turn_id = exchange.session(exchange.path("session_id")), exchange.path("message_id")
-    if not (turn := await _find(session, turn_id, _RECENT) or await _find(session, turn_id, None)):
+    if not (run := await session.run(turn_id)):
         raise NotFoundError(f"Session {session.id!r} has no turn {turn_id!r}.")
-    match turn.status:
-        case "queued" | "running":
-            response = json_response(OpenTurn(turn.id, session.id, turn.status))
-            response.add_header(b"retry-after", b"1")
-            return response
-        case "failed" | "interrupted" if turn.failure:
-            error = problem(reported(turn.failure.exception()), **spend_of(turn))
-            return json_response(
-                FailedTurn(turn.id, session.id, turn.status, error, **spend_of(turn))
-            )
-    return await whole(exchange, await session.join(turn.id))
+    turn = run.turns[run.turn_ids.index(turn_id)]
+    if turn.failure or turn.status in ("queued", "running"):
+        return _without_reply(session, run, turn_id, turn)
+    return await whole(exchange, session, await session.join(turn_id))
 
 
-async def _find(session: Session, turn_id: str, limit: int | None) -> TurnRecord | None:
-    transcript = await session.transcript(file_contents=False, limit=limit)
-    turns = (*transcript.turns, *transcript.forks) if transcript else ()
-    return next((each for each in turns if each.id == turn_id), None)
+def _without_reply(session: Session, run: Run, turn_id: str, state: Reply | TurnRecord) -> Response:
+    """The body for work that has failed, or has yet to end."""
+    ids, waits = (turn_id, run.id, session.id), awaited(run.waiting_for)
+    if state.failure:
+        spend = spend_of(state)
+        cause = reported(state.failure.exception())
+        error = problem(cause, session_id=session.id, run_id=run.id, **spend)
+        ending: Literal["failed", "interrupted"]
+        ending = "interrupted" if state.status == "interrupted" else "failed"
+        return json_response(FailedTurn(*ids, ending, waits, error, **spend))
+    is_queued = state.status == "queued"
+    response = json_response(OpenTurn(*ids, "queued" if is_queued else "running", waits))
+    response.add_header(b"retry-after", b"1")
+    return response
 
 
 def _preferences(request: Request) -> dict[str, str]:
@@ -107,9 +138,10 @@ def _preferences(request: Request) -> dict[str, str]:
 OPERATIONS = [
     Operation(
         "GET",
-        "/sessions/{session_id}/turns/{message_id}",
-        read_turn,
+        f"/sessions/{{session_id}}/{path}",
+        handler,
         replies={200: OpenTurn | ChatResponse | FailedTurn},
         errors=(404, 409, 422, 503),
     )
+    for path, handler in [("runs/{run_id}", show_run), ("turns/{message_id}", show_turn)]
 ]

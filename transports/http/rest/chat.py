@@ -13,7 +13,7 @@ from holodeck.hosting import MAX_FILES, MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
+from transports.http.rest.background import REPLIES, REPLY_HEADERS, prefers_async, whole_or_accepted
 from transports.http.rest.replies import EVENTS, bookmark, streamed, wants_progress
 from transports.messages import check_message, longest_message
 
@@ -58,10 +58,12 @@ async def chat(exchange: Exchange) -> Response:
     """Run a turn.
 
     The turn finishes and is stored even if the client leaves. A repeat with the same
-    `Idempotency-Key` gives the first turn's result, and runs nothing. With
-    `Prefer: respond-async`, the answer is 202 as soon as the message is stored.
+    `Idempotency-Key` gives the first turn's result and runs nothing, or resumes it after a
+    retriable failure. With `Prefer: respond-async`, the answer is 202 as soon as the message is
+    stored, and the run queues at a full server and rides out a provider's outage.
     """
-    return await whole_or_accepted(exchange, await _from_json(exchange))
+    turn = await _from_json(exchange, background=prefers_async(exchange))
+    return await whole_or_accepted(exchange, turn)
 
 
 async def chat_stream(exchange: Exchange) -> Response:
@@ -72,7 +74,8 @@ async def chat_stream(exchange: Exchange) -> Response:
 
 async def chat_form(exchange: Exchange) -> Response:
     """Run a turn from a form."""
-    return await whole_or_accepted(exchange, await _from_form(exchange))
+    turn = await _from_form(exchange, background=prefers_async(exchange))
+    return await whole_or_accepted(exchange, turn)
 
 
 async def chat_form_stream(exchange: Exchange) -> Response:
@@ -90,13 +93,14 @@ async def upload(exchange: Exchange) -> Response:
     return json_response(Upload(stored.id))
 
 
-async def _from_json(exchange: Exchange) -> Turn:
+async def _from_json(exchange: Exchange, *, background: bool = False) -> Turn:
     body = await read_json(exchange.request, ChatRequest)
     _check(body, len(body.files or ()), exchange.runtime.agent)
-    return await _submit(exchange, body, [await _source(file) for file in body.files or ()])
+    files = [await _source(file) for file in body.files or ()]
+    return await _submit(exchange, body, files, background=background)
 
 
-async def _from_form(exchange: Exchange) -> Turn:
+async def _from_form(exchange: Exchange, *, background: bool = False) -> Turn:
     agent = exchange.runtime.agent
     form = await read_form(exchange.request, "files", longest_message(agent))
     # A browser sends a field that was left blank.
@@ -108,7 +112,7 @@ async def _from_form(exchange: Exchange) -> Turn:
     except msgspec.ValidationError as error:
         raise InvalidRequestError(f"The form is not valid: {error}") from None
     _check(body, len(form.files), agent)
-    return await _submit(exchange, body, [*form.files])
+    return await _submit(exchange, body, [*form.files], background=background)
 
 
 def _check(body: ChatRequest, files: int, agent: Agent) -> None:
@@ -122,7 +126,9 @@ async def _source(file: FileContent) -> File | FileId:
     return await inline_file(file.content or "", file.mime_type, file.filename)
 
 
-async def _submit(exchange: Exchange, body: ChatRequest, files: list[File | FileId]) -> Turn:
+async def _submit(
+    exchange: Exchange, body: ChatRequest, files: list[File | FileId], *, background: bool
+) -> Turn:
     session_id = body.session_id
     if key := exchange.header(b"idempotency-key"):
         check_id(key, "Idempotency-Key")
@@ -137,6 +143,7 @@ async def _submit(exchange: Exchange, body: ChatRequest, files: list[File | File
         on_busy=body.on_busy,
         parent=body.parent,
         replaces=body.replaces,
+        background=background,
     )
 
 

@@ -23,6 +23,7 @@ from holodeck import (
     ReasoningChunk,
     Reply,
     Reset,
+    Session,
     Source,
     Summarised,
     TextChunk,
@@ -37,6 +38,7 @@ from holodeck import (
     TurnEnded,
     TurnRecord,
     Update,
+    Wait,
 )
 from transports.failures import reported
 from transports.http.operations import Exchange, json_response
@@ -65,6 +67,23 @@ class PendingApproval(Struct, omit_defaults=True):
     agent: str | None = None
 
 
+class Awaited(Struct, omit_defaults=True):
+    """Something that a run waits for. With `can_answer`, the person who asked is the one to answer.
+
+    `expires_at` is when a request expires, or a timer goes off.
+    """
+
+    kind: Literal["approval", "client", "agent", "event", "timer"]
+    tool_call_id: str
+    name: str
+    arguments: dict[str, Any]
+    since: Timestamp
+    can_answer: bool
+    approvers: tuple[str, ...] = ()
+    expires_at: Timestamp | None = None
+    agent: str | None = None
+
+
 class CallSummary(Struct, omit_defaults=True):
     """With `outcome_unknown`, the call was cut off and may have taken effect."""
 
@@ -84,14 +103,16 @@ class ChildSummary(Struct):
 
 
 class ChatResponse(Struct, omit_defaults=True):
-    """A turn's reply. With the `finish_reason` `length` or `refusal`, it is no whole answer.
+    """The reply of a turn, or at a run's address that of all its turns as one.
 
+    With the `finish_reason` `length` or `refusal`, it is no whole answer.
     `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
     if a price is unknown. In a team, `agent` is the one that answered.
     `sources` are the passages that the turn retrieved.
     """
 
     message_id: str
+    run_id: str
     content: str
     session_id: str
     tool_calls: list[CallSummary]
@@ -103,6 +124,7 @@ class ChatResponse(Struct, omit_defaults=True):
     status: str
     """`completed`, `cancelled` or `suspended`."""
     pending_approvals: list[PendingApproval]
+    waiting_for: list[Awaited]
     finish_reason: FinishReason | None
     reasoning: str
     parsed: Any
@@ -113,6 +135,7 @@ class ChatResponse(Struct, omit_defaults=True):
 class StreamStart(Struct):
     session_id: str
     message_id: str
+    run_id: str
 
 
 class MessageDelta(Struct, gc=False):
@@ -201,6 +224,7 @@ class TextReset(Struct):
 
 class StreamEnd(Struct, omit_defaults=True):
     message_id: str
+    run_id: str
     tokens_used: TokenUsage
     cost_usd: float | None
     model: str | None
@@ -270,6 +294,23 @@ def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
     ]
 
 
+def awaited(waits: list[Wait]) -> list[Awaited]:
+    return [
+        Awaited(
+            wait.kind,
+            wait.call_id,
+            wait.name,
+            wait.arguments,
+            moment(wait.since),
+            wait.can_answer,
+            wait.approvers,
+            moment(wait.until) if wait.until else None,
+            wait.agent,
+        )
+        for wait in waits
+    ]
+
+
 def spend_of(turn: Reply | TurnEnded | TurnRecord) -> dict[str, Any]:
     """The fields in which every REST body tells what a turn took."""
     return {
@@ -280,7 +321,7 @@ def spend_of(turn: Reply | TurnEnded | TurnRecord) -> dict[str, Any]:
     }
 
 
-async def whole(exchange: Exchange, turn: Turn) -> Response:
+async def whole(exchange: Exchange, session: Session, turn: Turn) -> Response:
     try:
         reply = await turn.result()
     except NotReadyError:
@@ -288,23 +329,30 @@ async def whole(exchange: Exchange, turn: Turn) -> Response:
     except HoloDeckError as error:
         endings = [event async for event in turn.events() if isinstance(event, TurnEnded)]
         spend = spend_of(endings[0]) if endings else {}
-        return problem_response(reported(error), exchange.runtime, **spend)
-    return json_response(
-        ChatResponse(
-            message_id=turn.id,
-            content=reply.content,
-            session_id=turn.session_id,
-            tool_calls=[*map(_summary, reply.tool_calls)],
-            new_session=turn.new_session,
-            status=reply.status,
-            pending_approvals=approvals(reply.pending),
-            finish_reason=reply.finish_reason,
-            reasoning=reply.reasoning,
-            parsed=reply.parsed,
-            sources=reply.sources,
-            agent=reply.agent,
-            **spend_of(reply),
-        )
+        ids = {"session_id": turn.session_id, "run_id": turn.run_id}
+        return problem_response(reported(error), exchange.runtime, **ids, **spend)
+    run = await session.run(turn.run_id) if reply.status == "suspended" else None
+    waits = run.waiting_for if run else []
+    return json_response(chat_response(reply, waits, new_session=turn.new_session))
+
+
+def chat_response(reply: Reply, waits: list[Wait], *, new_session: bool) -> ChatResponse:
+    return ChatResponse(
+        message_id=reply.turn_id,
+        run_id=reply.run_id,
+        content=reply.content,
+        session_id=reply.session_id,
+        tool_calls=[*map(_summary, reply.tool_calls)],
+        new_session=new_session,
+        status=reply.status,
+        pending_approvals=approvals(reply.pending),
+        waiting_for=awaited(waits),
+        finish_reason=reply.finish_reason,
+        reasoning=reply.reasoning,
+        parsed=reply.parsed,
+        sources=reply.sources,
+        agent=reply.agent,
+        **spend_of(reply),
     )
 
 
@@ -327,7 +375,7 @@ async def _writes(turn: Turn, cut: Bookmark | None, progress: bool) -> AsyncGene
     turn_id = turn.id.encode()
     position, skip = (cut.position or 0, cut.skip) if cut else (0, 0)
     if not cut:
-        yield _frame(turn_id + b":0", StreamStart(turn.session_id, turn.id))
+        yield _frame(turn_id + b":0", StreamStart(turn.session_id, turn.id, turn.run_id))
     try:
         async for batch in turn.updates(position) if progress else turn.batches(position):
             frames = []
@@ -393,9 +441,11 @@ def _translated(event: Update) -> list[Struct]:
             return [TextReset(event.content, event.reasoning)]
         case TurnEnded():
             if event.failure:
-                return [problem(reported(event.failure.exception()), **spend_of(event))]
+                error = reported(event.failure.exception())
+                return [problem(error, run_id=event.run_id, **spend_of(event))]
             end = StreamEnd(
                 event.turn_id,
+                event.run_id,
                 status=event.status,
                 finish_reason=event.finish_reason,
                 sources=event.sources,

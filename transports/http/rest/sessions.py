@@ -1,4 +1,4 @@
-"""The REST routes of stored conversations: find, read, rename, join, cancel, approve, delete."""
+"""The REST routes of stored conversations: find, read, rename, join, cancel and delete."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,6 @@ from transports.failures import client_message
 from transports.http.bodies import read_json
 from transports.http.histories import question_id
 from transports.http.operations import Exchange, Operation, json_response
-from transports.http.rest.background import REPLIES, REPLY_HEADERS, whole_or_accepted
-from transports.http.rest.chat import TURN_ERRORS
 from transports.http.rest.replies import (
     EVENTS,
     CallStatus,
@@ -27,7 +25,7 @@ from transports.http.rest.replies import (
     streamed,
     wants_progress,
 )
-from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, Verdict, moment
+from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, moment
 
 
 class SessionSummary(Struct):
@@ -115,13 +113,16 @@ class StoredMessage(Struct, omit_defaults=True):
 
     A user's message that was edited or answered anew has `versions`: each one's turn, oldest first.
     One that the model is not shown, as when the provider has refused it, is `left_out`.
+    An `error` that is `retriable` may pass if the run is resumed.
     """
 
     id: str
     role: Literal["user", "assistant"]
     content: str
+    run_id: str
     status: str | None = None
     error: str | None = None
+    retriable: bool = False
     files: tuple[FileSummary, ...] = ()
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
@@ -212,21 +213,6 @@ async def cancel_turn(exchange: Exchange) -> Response:
     return Response(204)
 
 
-async def answer_approval(exchange: Exchange) -> Response:
-    """Approve or deny a tool call.
-
-    The conversation goes on in a new turn, which streams if `Accept` is `text/event-stream`. The
-    first answer holds: a repeat gives the same turn. `Prefer: respond-async` works as in chat.
-    A request that names `approvers` is not the caller's to answer, and gives 403.
-    """
-    cut, verdict = bookmark(exchange), await read_json(exchange.request, Verdict)
-    call_id, progress = exchange.path("tool_call_id"), wants_progress(exchange)
-    turn = await _session(exchange).approve(call_id, verdict.approve, verdict.reason or "")
-    if "text/event-stream" in (exchange.header(b"accept") or ""):
-        return streamed(turn, cut, progress)
-    return await whole_or_accepted(exchange, turn)
-
-
 async def rename_session(exchange: Exchange) -> Response:
     """Give a conversation a title."""
     await _session(exchange).rename((await read_json(exchange.request, NewTitle)).title)
@@ -250,6 +236,7 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
             question_id(turn),
             "user",
             turn.message.content,
+            turn.run_id,
             files=files,
             versions=(*versions,) if len(versions) > 1 else (),
             left_out=turn.left_out,
@@ -258,10 +245,11 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
     # A turn that has said nothing still needs a message to carry its status, unless it only
     # passed an answer on.
     if not replies and (turn.message or turn.status != "suspended"):
-        replies.append(StoredMessage(turn.id, "assistant", ""))
+        replies.append(StoredMessage(turn.id, "assistant", "", turn.run_id))
     if replies:
         replies[-1].status = turn.status
         replies[-1].error = client_message(turn.failure.exception()) if turn.failure else None
+        replies[-1].retriable = bool(turn.failure and turn.failure.retriable)
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
         replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
@@ -276,6 +264,7 @@ def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:
         reply.id or turn.id,
         "assistant",
         reply.content,
+        turn.run_id,
         tool_calls=calls,
         reasoning=reply.reasoning,
         agent=reply.agent,
@@ -331,15 +320,4 @@ OPERATIONS = [
         errors=(404, 409, 422, 503),
     ),
     Operation("POST", f"{_SESSION}/cancel", cancel_turn, replies={204: None}, errors=(422, 503)),
-    Operation(
-        "POST",
-        f"{_SESSION}/approvals/{{tool_call_id}}",
-        answer_approval,
-        body=Verdict,
-        parameters={"Prefer": str, "progress": bool},
-        replies=REPLIES,
-        reply_headers=REPLY_HEADERS,
-        events=EVENTS,
-        errors=TURN_ERRORS,
-    ),
 ]

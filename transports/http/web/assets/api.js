@@ -118,6 +118,12 @@ export function cancel(id) {
   return request(`sessions/${segment(id)}/cancel`, { method: "POST", signal });
 }
 
+export const run = (id, runId, signal) =>
+  read(`sessions/${segment(id)}/runs/${segment(runId)}`, { signal });
+
+export const withdraw = (id, callId) =>
+  request(`sessions/${segment(id)}/approvals/${segment(callId)}`, { method: "DELETE" });
+
 export function rename(id, title) {
   const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify({ title })];
   return request(`sessions/${segment(id)}`, { method: "PATCH", headers, body });
@@ -147,6 +153,11 @@ export function send(agent, id, { text, files, key, fork }) {
 export function answer(id, callId, approve, signal) {
   const path = `sessions/${segment(id)}/approvals/${segment(callId)}`;
   return post(path + PROGRESS, { approve }, STREAM, signal);
+}
+
+export function resume(id, runId, signal) {
+  const path = `sessions/${segment(id)}/resume${PROGRESS}&run_id=${segment(runId)}`;
+  return request(path, { method: "POST", headers: STREAM, signal });
 }
 
 export function join(id, lastEventId, signal) {

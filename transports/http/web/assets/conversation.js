@@ -10,12 +10,13 @@ import { announce, clearNotice, showError } from "./notices.js";
 import { pause, poll } from "./polling.js";
 import { holdAt } from "./scroll.js";
 import { Thread } from "./thread.js";
-import { outcomeOf } from "./wording.js";
+import { QUEUED, outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
 const PAGE_TURNS = 30;
 const REJOIN_PAUSE_MS = 200;
 const STOP_PAUSE_MS = 500;
+const QUEUE_INTERVAL_MS = 1000;
 const DECISION_INTERVAL_MS = 2000;
 
 export class Conversation {
@@ -44,6 +45,8 @@ export class Conversation {
     this.#page = page;
     this.thread = new Thread(agent, {
       answer: (callId, approve) => this.#answer(callId, approve),
+      withdraw: (callId) => this.#withdraw(callId),
+      resume: (runId, otherwise) => this.#resume(runId, otherwise),
       resend: (turnId, question) => this.#resend(turnId, question),
       inspect: (turnId) => inspect(this.id, turnId),
       goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
@@ -150,6 +153,50 @@ export class Conversation {
     return answered instanceof Error ? null : answered;
   }
 
+  #withdraw(callId) {
+    const start = async () => {
+      this.#branch = "";
+      await api.withdraw(this.id, callId).catch((error) => {
+        if (error.code !== "already_decided") throw error;
+        showError(`Too late. ${error.message}`);
+      });
+    };
+    this.#work({ start, retry: () => this.#withdraw(callId) });
+  }
+
+  /** If the run cannot be resumed, and no other window has gone on, `otherwise` sends a message. */
+  async #resume(runId, otherwise) {
+    const failedTurnId = this.thread.lastTurnId;
+    let isRefused = false;
+    const start = (signal) =>
+      api.resume(this.id, runId, signal).catch((error) => {
+        if (error.code !== "not_resumable") throw error;
+        isRefused = true;
+      });
+    await this.#work({ start, retry: () => this.#resume(runId, otherwise) });
+    if (isRefused && this.thread.lastTurnId === failedTurnId) otherwise();
+  }
+
+  /** No event tells that a turn waits for its place, so its run is read until it has one. */
+  #watchQueue(runId) {
+    const watching = new AbortController();
+    const signal = AbortSignal.any([watching.signal, this.#left.signal]);
+    let isShown = false;
+    const stop = () => {
+      watching.abort();
+      if (isShown) this.thread.remark("");
+      isShown = false;
+    };
+    const look = async () => {
+      const { status } = await api.run(this.id, runId, signal);
+      if (status !== "queued") return stop();
+      if (!isShown && !signal.aborted) this.thread.remark(QUEUED);
+      isShown = true;
+    };
+    poll(look, QUEUE_INTERVAL_MS, signal);
+    return stop;
+  }
+
   /** Somebody else, another tab or the clock may settle a call that waits. */
   async #lookForDecision() {
     if (!this.#pending || this.state !== "idle") return;
@@ -201,9 +248,10 @@ export class Conversation {
   }
 
   async #follow(response, { message } = {}) {
-    let take;
+    let take, stopWatching;
     for await (const [name, data] of turnEvents(response, this.#left.signal)) {
       if (name !== "stream_start") {
+        stopWatching();
         take(name, data);
         continue;
       }
@@ -211,6 +259,7 @@ export class Conversation {
       this.id = data.session_id;
       this.title ||= message?.text ?? "";
       take = this.thread.play(data.message_id, this.#asked(message));
+      stopWatching = this.#watchQueue(data.run_id);
       this.#playing = { isStopping: false };
       this.#enter("streaming");
       this.#page.turned();

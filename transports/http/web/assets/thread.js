@@ -31,8 +31,9 @@ export class Thread {
   #speaker;
 
   /**
-   * `actions` has `answer(callId, approve)`, `resend(turnId, question)`, `goOn(turnId)`,
-   * `inspect(turnId)`, `readEarlier(before)` and those of a `Question`.
+   * `actions` has `answer(callId, approve)`, `withdraw(callId)`, `resume(runId, otherwise)`,
+   * `resend(turnId, question)`, `goOn(turnId)`, `inspect(turnId)`, `readEarlier(before)` and those
+   * of a `Question`.
    */
   constructor(agent, actions) {
     this.#agent = agent;
@@ -75,8 +76,12 @@ export class Thread {
   /** Puts the turns after the node `previous`, or else at the top. */
   #place(stored, previous, pending) {
     const asking = new Map(pending.map((call) => [call.tool_call_id, call]));
-    for (const record of stored) {
+    for (const [index, record] of stored.entries()) {
       const turn = this.#turn(record.id, record.question);
+      turn.runId = record.runId;
+      const before = stored.slice(0, index).findLast((each) => !isSilent(each));
+      const isLate = before && !record.question && before.runId !== record.runId;
+      if (isLate) turn.showSubject(this.questionOf(record.runId)?.text);
       const place = previous ? previous.nextSibling : this.#list.firstChild;
       if (place !== turn.node) this.#list.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
@@ -186,12 +191,13 @@ export class Thread {
 
   /** A turn that went on after an approval is part of the reply to an earlier message. */
   async #regenerate(turnId) {
-    while (turnId && !this.questionOf(turnId)) {
-      const { node } = this.#turns.get(turnId);
-      if (!node.previousSibling && this.#before) await this.#earlier.press();
-      turnId = this.#idOf(node.previousSibling);
+    const runId = this.#turns.get(turnId).runId ?? turnId;
+    while (!this.questionOf(runId) && this.#before) {
+      const before = this.#before;
+      await this.#earlier.press();
+      if (before === this.#before) return;
     }
-    if (turnId) this.#actions.replace(turnId, "", newKey());
+    if (this.questionOf(runId)) this.#actions.replace(runId, "", newKey());
   }
 
   #turn(id, question) {
@@ -206,13 +212,15 @@ export class Thread {
   #card(turn, id, { name, agent }) {
     if (!this.node.contains(this.#cards.get(id)?.node ?? null)) {
       const answer = (approve) => this.#actions.answer(id, approve);
-      this.#cards.set(id, new ToolCard(name, answer, agent));
+      const withdraw = () => this.#actions.withdraw(id);
+      this.#cards.set(id, new ToolCard(name, { answer, withdraw }, agent));
       turn.addCard(this.#cards.get(id));
     }
     return this.#cards.get(id);
   }
 
-  #draw(turn, { id, question, replies, calls, status, error, finish_reason, sources }, isAsking) {
+  #draw(turn, record, isAsking) {
+    const { id, question, replies, calls, status, error, finish_reason, sources } = record;
     turn.begin();
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
     for (const { agent, reasoning, content, tool_calls = [] } of replies) {
@@ -222,13 +230,23 @@ export class Thread {
       for (const call of tool_calls) this.#card(turn, call.id, call).setArguments(call.arguments);
     }
     turn.settled = true;
+    turn.node.hidden = isSilent(record);
     if (!error) return turn.end(status, finish_reason, sources);
     // A new message would deny the call that waits, so its card is the way to go on.
     if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(error);
     // Asking again would invite the model to repeat the calls that have already run.
-    if (calls.length || !question) turn.fail(error, "Continue", () => this.#actions.goOn(id));
-    else turn.fail(error, "Retry", () => this.#actions.resend(id, question));
+    const hasActed = calls.length || !question;
+    const send = () => (hasActed ? this.#actions.goOn(id) : this.#actions.resend(id, question));
+    // A run would only meet the same refusal or limit again, so that takes a new message.
+    const resume = () => this.#actions.resume(record.runId, send);
+    turn.fail(error, hasActed ? "Continue" : "Retry", record.retriable ? resume : send);
   }
+}
+
+/** A withdrawal has nothing to show but what its card does. */
+function isSilent({ question, status, spend, calls, replies }) {
+  const isEmpty = !question && !spend && !calls.length && !replies.some((reply) => reply.content);
+  return isEmpty && status === "cancelled";
 }
 
 /** A turn's first reply has the turn's id, and its last has the status. */
@@ -245,11 +263,11 @@ function storedTurns(messages) {
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, finish_reason, sources, summary } = message;
+    const { status, finish_reason, sources, summary, retriable, run_id: runId } = message;
     const error = message.error && plainly(message.error);
     const ending = { status, error, finish_reason, sources, summary, spend: spendOf(message) };
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
-    turns.push({ id: replies[0].id, question, replies, calls, ...ending });
+    turns.push({ id: replies[0].id, runId, question, replies, calls, retriable, ...ending });
     question = null;
     replies = [];
   }

@@ -21,7 +21,7 @@ export class ToolCard {
   /** What became of the request for approval, if there was one. */
   decision = null;
   #name;
-  #onAnswer;
+  #actions;
   #preview = element("span", { className: "preview" });
   #state = element("span", { className: "state" });
   #arguments = element("pre", {});
@@ -34,8 +34,11 @@ export class ToolCard {
   #report = element("span", { dir: "auto" });
   #progress = element("div", { className: "tool-progress" }, this.#bar, this.#report);
 
-  /** `agent` is the child agent that made the call, if it has come up for approval. */
-  constructor(name, onAnswer, agent) {
+  /**
+   * `actions` has `answer(approve)` and `withdraw()`. `agent` is the child agent that made the
+   * call, if it has come up for approval.
+   */
+  constructor(name, actions, agent) {
     this.#name = callName(name, agent);
     const title = element("code", {}, this.#name);
     this.#details = element(
@@ -45,7 +48,7 @@ export class ToolCard {
       element("div", {}, caption("Arguments"), this.#arguments),
       this.#outcome,
     );
-    this.#onAnswer = onAnswer;
+    this.#actions = actions;
     this.#question.ariaLabel = `Approval of ${this.#name}`;
     this.node = element("div", { className: "tool" }, this.#details);
   }
@@ -60,14 +63,17 @@ export class ToolCard {
     this.#preview.textContent = revealed(pairs.join(", ").slice(0, 200));
   }
 
-  /** With `approvers`, the answer is not the reader's to give. */
+  /** With `approvers`, the answer is not the reader's to give, but they may withdraw. */
   ask({ approvers, expires_at }) {
     if (this.isAsking) return;
     const isOthers = approvers?.length > 0;
     const text = isOthers ? waitingFor(approvers) : "This runs only if you approve.";
+    const withdraw = (event) => event.detail < 2 && this.#actions.withdraw();
     this.#question.replaceChildren(
       element("p", {}, text, expires_at && ` Expires ${moment(expires_at)}.`),
-      ...(isOthers ? [] : answerButtons(this.#onAnswer)),
+      ...(isOthers
+        ? [element("button", { onclick: withdraw }, "Withdraw")]
+        : answerButtons(this.#actions.answer)),
     );
     this.setStatus("asking");
   }

@@ -16,6 +16,8 @@ const SHORTFALLS = {
 export class Turn {
   /** Whether what is shown is final, so that the stored turn need not be drawn again. */
   settled = false;
+  /** Known once the stored turn has been read. */
+  runId;
   #reply = element("div", { className: "reply" });
   #spend = element("span", { className: "spend" });
   #summary = null;
@@ -127,6 +129,13 @@ export class Turn {
     const footer = this.#reply.querySelector(":scope > footer");
     (footer ?? this.#reply.appendChild(element("footer", {}))).append(this.#spend);
     if (inspect) this.#spend.after(iconButton("inspect", "Inspect this turn", inspect));
+  }
+
+  /** Says which earlier message this turn answers, since others have come in between. */
+  showSubject(text) {
+    if (this.node.querySelector(":scope > .subject")) return;
+    const quoted = text && element("q", { dir: "auto" }, text);
+    this.node.prepend(element("p", { className: "subject" }, "About your earlier message ", quoted));
   }
 
   /** What the model sees of the older turns from here on. */

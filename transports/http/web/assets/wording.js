@@ -12,7 +12,7 @@ const OUTCOMES = {
   approved: "Approved",
   denied: "Denied",
   expired: "Expired without an answer",
-  withdrawn: "Withdrawn by a new message",
+  withdrawn: "Withdrawn",
 };
 const LIMIT = /limit of ([\d,.e-]+) \(limits\.([\w.]+)\)\./;
 const LIMITS = {
@@ -25,6 +25,7 @@ const LIMITS = {
   "per_turn.tokens": (most) => `This reply reached its limit of ${counted(most, "token")}.`,
 };
 
+export const QUEUED = "Queued. The agent is busy, and will begin as soon as it can.";
 export const SUMMARISED = "Earlier messages were summarised";
 
 export function revealed(text) {
@@ -44,6 +45,7 @@ export function duration(ms) {
 }
 
 export function outcomeOf({ outcome, by }) {
+  if (outcome === "withdrawn" && !by) return "Withdrawn by a new message";
   return by ? `${OUTCOMES[outcome]} by ${revealed(by)}` : OUTCOMES[outcome];
 }
 
