@@ -40,12 +40,13 @@ def test_what_a_chat_can_do_without_only_warns(load):
     agent = load("""
         model: {provider: openai, name: m, fallback: {provider: google, name: spare}}
         tools: [{name: p, type: prompt, template: t, recovery: rerun}]
+        execution: {recovery: interrupt}
         test_cases: [{input: a, files: [{path: gone.png}]}]
         evaluations: {metrics: [{type: code, grader: "no_graders:exact"}]}
     """)
     key, fallback, rerun, file, grader = check_agent(agent)
     assert "The fallback spare cannot answer. GEMINI_API_KEY" in fallback
-    assert "recovery: resume" in rerun
+    assert "recovery: interrupt" in rerun
     assert "OPENAI_API_KEY" in key
     assert "gone.png" in file
     assert "no_graders:exact" in grader
