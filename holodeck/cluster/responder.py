@@ -5,6 +5,8 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 
+from cachetools import TTLCache
+
 from actors import HandOver
 from holodeck.cluster.leases import Leases
 from holodeck.cluster.messages import (
@@ -35,8 +37,9 @@ from holodeck.messages.events import Update
 from holodeck.messages.values import Failure
 from holodeck.sessions.host import LocalHost
 from holodeck.sessions.supervisor import Supervisor
-from holodeck.store import ConflictError
+from holodeck.store import ConflictError, Key
 from holodeck.store.shared import CALL_TIMEOUT, NoAnswerError
+from holodeck.turns.feed import TurnFeed
 from holodeck.turns.relayed import Positions, text_of, unheard
 
 WINDOW = CALL_TIMEOUT * 0.6
@@ -45,6 +48,8 @@ WINDOW_SIZE = 256 * 1024
 """Roughly the bytes after which a `Follow` ends early: what a stalled listener can cost."""
 GATHER = 0.1
 """Seconds in which text gathers between two responses. Each costs both nodes and the store."""
+FOLLOWED_FOR = 30.0
+_MOST_FOLLOWED = 256
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +66,8 @@ class Responder:
         self._local = LocalHost(supervisor)
         self._takes_offers = takes_offers
         self.handing_over = False
+        self._followed = TTLCache[tuple[Key, str], TurnFeed](_MOST_FOLLOWED, FOLLOWED_FOR)
+        """A turn may end between two `Follow`s, and its journal lacks what its children said."""
 
     def hand_over(self) -> None:
         self.handing_over = True
@@ -139,14 +146,23 @@ class Responder:
         concerns_running_turn = command.on_busy != "enqueue"
         return concerns_running_turn and self._supervisor.is_busy(command.key)
 
-    async def _follow(self, follow: Follow, respond: Respond) -> Response:
+    async def _followed_turn(self, follow: Follow) -> TurnStream | None:
+        name = follow.key, follow.turn_id
+        if (feed := self._followed.get(name)) and feed.log.ending:
+            return feed
         async with self._leases.holder(follow.key, claim=False) as node:
-            join = Join(follow.key, follow.turn_id)
-            if node != self._me or not self._takes(join):
-                return Moved()
+            if node != self._me or not self._takes(join := Join(*name)):
+                return None
             stream = await self._local.join(join)
         if not stream:
             raise deleted()
+        if follow.progress and isinstance(stream, TurnFeed):
+            self._followed[name] = stream
+        return stream
+
+    async def _follow(self, follow: Follow, respond: Respond) -> Response:
+        if not (stream := await self._followed_turn(follow)):
+            return Moved()
         loop = asyncio.get_running_loop()
         deadline, room = loop.time() + WINDOW, WINDOW_SIZE
         read = stream.updates if follow.progress else stream.batches

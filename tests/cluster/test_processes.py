@@ -21,8 +21,8 @@ EACH_ONCE = [("nats", "anthropic"), ("postgres", "openai")]
 
 @pytest.fixture
 def nodes(shared, write_agent, provider):
-    """Two clients, each with its `server`."""
-    agent = write_agent(provider, functions=TOOLS)
+    """Two clients, each with its `server`. `test_recovery.py` has turns that are resumed."""
+    agent = write_agent(provider, functions=TOOLS, execution={"recovery": "interrupt"})
     with ExitStack() as stack, ThreadPoolExecutor() as pool:
         servers = [ServeProcess(agent, "--store", shared.url) for _ in range(2)]
         list(pool.map(stack.enter_context, servers))

@@ -82,7 +82,7 @@ def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, s
     resumed.release.set()
     block_until(lambda: not busy(two))
 
-    assert outcome(two, turn_id) == ("completed", "Refunding. It is done.")
+    assert outcome(two, turn_id) == ("completed", "Refunding. \n\nIt is done.")
     assert (refunds(tmp_path), model.requests[-1].texts("tool")) == ([7], ["refunded 7"])
     assert shared.count("rows") == 0
 
@@ -120,7 +120,7 @@ def test_a_listener_on_another_node_ends_with_one_right_answer(start, model, tmp
         heard += talking
         called = list(calling)
 
-    assert (text_of(heard), reasoning_of(heard)) == ("Refunding. It is done.", "Again.")
+    assert (text_of(heard), reasoning_of(heard)) == ("Refunding. \n\nIt is done.", "Again.")
     assert (heard[-1].data["message_id"], heard[-1].data["status"]) == (turn_id, "completed")
     assert (text_of(called), reasoning_of(called)) == ("It is done.", "Slowly.Again.")
     [ending] = [frame.data for frame in called if frame.event == "tool_call_end"]
@@ -146,4 +146,4 @@ def test_a_command_that_reads_resumes_nothing_and_spoils_nothing(start, agent, m
 
     [two] = start(1)
     block_until(lambda: len(model.requests) == 3 and not busy(two))
-    assert outcome(two, turn_id) == ("completed", "Refunding. The tool said: refunded 7")
+    assert outcome(two, turn_id) == ("completed", "Refunding. \n\nThe tool said: refunded 7")

@@ -321,7 +321,7 @@ async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
     node, shared, write_agent, model
 ):
     model.reply("Half", Hold())
-    staying = await node(agent := write_agent())
+    staying = await node(agent := write_agent(execution={"recovery": "interrupt"}))
     async with Runtime(agent, store=shared.url) as leaving:
         await leaving.session("s").submit("go")
         await text_so_far(listener := await staying.session("s").join(), "Half")

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from holodeck import ChildEvent, TextChunk
 from holodeck.cluster import responder
-from holodeck.store.nats import rows as nats_rows
+from holodeck.store.nats import table as nats_table
 from holodeck.turns import feed
 from tests.support.model import Hold
 from tests.support.waiting import until
@@ -37,7 +37,7 @@ async def test_a_delete_finds_the_children_that_another_node_has_just_made(
     team,  # noqa: F811
     monkeypatch,
 ):
-    monkeypatch.setattr(nats_rows, "_LISTING_LIFETIME", 3600)
+    monkeypatch.setattr(nats_table, "_LIFETIME", 3600)
     team.add("low", calls(note("n"), pay("p")))
     top = team.add("top", calls(ask("low")), tools=[agent("low")])
     here, there = await node(top), await node(top)

@@ -63,7 +63,7 @@ def test_a_killed_workers_turn_goes_on_and_none_outlives_the_server(
                 heard = take_until(stream, "tool_call_end")
                 one.worker.kill()
                 heard += stream
-        assert (text_of(heard), refunds(tmp_path)) == ("Refunding. It is done.", [7])
+        assert (text_of(heard), refunds(tmp_path)) == ("Refunding. \n\nIt is done.", [7])
 
         workers = workers_of(server, started=3)
         assert (len(workers), server.output.count("demo · ")) == (2, 1)
