@@ -49,7 +49,7 @@ class Conversation:
         await self.take_turn()
         self.costs[CPU] += 1000 * (time.process_time() - began)
         self.costs[REQUEST] += (await self._received() - received) / 1000
-        key, policy = Key("bench", "default", "long"), Policy.of(self._runtime.agent)
+        key, policy = Key("bench", "default", "long"), Policy()
         began = time.process_time()
         await Journal(self._store, key, policy).wake()
         self.costs[WAKE] += 1000 * (time.process_time() - began)

@@ -17,11 +17,11 @@ from statistics import median
 
 from benchmarks import load, search, servers
 from holodeck import Caller, Runtime
+from holodeck.admin.importing import rows_of
 from holodeck.journal import records
 from holodeck.journal.records import ModelReplied, TurnAccepted, TurnClosed, Waiting
 from holodeck.messages.commands import START
 from holodeck.messages.values import Message, TokenUsage, ToolCall
-from holodeck.storage.journal import waiting_rows
 from holodeck.store import Batch, Key
 from holodeck.store.postgres.words import scope
 from tests.support.postgres import Postgres
@@ -58,13 +58,13 @@ def original(number):
     if number % 100 != 1:
         return search.conversation(number)
     turn = [
-        TurnAccepted("t", START, Message("user", "Refund it")),
+        TurnAccepted("t", parent=START, run_id="t", message=Message("user", "Refund it")),
         ModelReplied("t", 1.7e9, "model", TokenUsage(), calls=(ToolCall("c", "refund"),)),
         Waiting("t", 1, "c", "refund", {}, "approval", approvers=("boss",), at=1.7e9),
         TurnClosed("t", 2, "suspended"),
     ]
     body = records.encode(turn)
-    rows = waiting_rows(Key("bench", "original", str(number)), [body])
+    rows = rows_of(Key("bench", "original", str(number)), [body])
     return Batch(body, "Refund it", 1.7e9, add_rows=rows)
 
 

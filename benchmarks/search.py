@@ -41,7 +41,7 @@ def conversation(number):
     words, space = (WORDS, " ") if number % 10 else (HAN, "")
     asked, said = (space.join(chance.choices(words, cum_weights=ZIPF, k=k)) for k in (20, 100))
     turn = [
-        TurnAccepted("t", START, Message("user", asked)),
+        TurnAccepted("t", parent=START, run_id="t", message=Message("user", asked)),
         TextSaid("t", len(said), said),
         TurnClosed("t", len(said) + 1, "completed"),
     ]

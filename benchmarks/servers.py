@@ -21,7 +21,7 @@ AGENT = f"""
 name: bench
 model: {{provider: openai, name: {CURRENT_MODELS["openai"]}}}
 instructions: {{inline: Be brief.}}
-execution: {{recovery: resume}}
+execution: {{recovery: resume}}  # Stated, for an older install whose default differs.
 """
 _TOOLS = f"""tools:
   - {{name: add, type: function, file: {ROOT / "benchmarks/peers/tools.py"}, function: add}}
@@ -70,11 +70,12 @@ def holodeck(model, *flags):
     return _serving([HOLODECK, "serve", *map(str, flags), "--port"], "/awp", model)
 
 
-def holodeck_with_tools(model, api):
+def holodeck_with_tools(model, api, command=HOLODECK):
     """It has the peers' tool, and an agent to delegate to."""
     plain = AGENT.replace("provider: openai", f"provider: openai, api: {api}")
     files = {"agent.yaml": plain + _TOOLS, "helper.yaml": plain.replace("bench", "helper")}
-    return _serving([HOLODECK, "serve", "--port"], "/awp", model, files=files)
+    # With this checkout on its path, another install would run our code.
+    return _serving([command, "serve", "--port"], "/awp", model, files=files, PYTHONPATH="")
 
 
 def peer(name, model, api="chat_completions"):

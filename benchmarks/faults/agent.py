@@ -59,9 +59,8 @@ def write_agent(folder, provider, *, recovery):
             "instructions": {"inline": instructions},
             "tools": [*tools, *team],
         }
-        if recovery:
-            # Kills come seconds apart here, and three in a row would end a turn by design.
-            agent["execution"] = {"recovery": "resume", "recovery_attempts": 10}
+        # Kills come seconds apart here, and three in a row would end a turn by design.
+        agent["execution"] = {"recovery_attempts": 10} if recovery else {"recovery": "interrupt"}
         (folder / file).write_text(yaml.safe_dump(agent))
         return folder / file
 

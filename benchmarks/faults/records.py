@@ -13,6 +13,7 @@ from holodeck.journal.records import (
     CallStarted,
     HandedOff,
     ModelReplied,
+    Resolved,
     Rewound,
     TextSaid,
     TurnAccepted,
@@ -115,7 +116,8 @@ def _apply(turns, conversation, record):
         case TurnAccepted(turn_id=turn_id, parent=parent, message=message):
             question = message.content if message else turns[parent].question
             turns[turn_id] = StoredTurn(turn_id, conversation, parent, question, bool(message))
-            turns[turn_id].approved += [a.call_id for a in record.answers if a.approve]
+        case Resolved(outcome="approved"):
+            turns[record.turn_id].approved.append(record.call_id)
         case TextSaid():
             turns[record.turn_id].text += record.text
         case TurnBegan():

@@ -46,11 +46,6 @@ class NotingGate:
         self.log.append(("settle", result.call_id))
 
 
-def rounds(count, name="add"):
-    calls = (ToolCall(f"c{n}", name, {}, "success", "0") for n in range(count))
-    return [Message("assistant", tool_calls=(call,)) for call in calls]
-
-
 async def test_a_reply_is_reported_before_its_calls_pass_the_gate(open_session, write_agent, model):
     model.reply("On it.", Call("nothing", id="bad"), Call("pay", {"settings": "x"}, id="good"))
     session = await open_session(write_agent(functions=TOOLS, gated=["pay"]))
