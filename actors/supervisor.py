@@ -119,7 +119,7 @@ class Supervisor(Actor[Any], Generic[K]):
         return False
 
     def load(self) -> tuple[int, int, int]:
-        """How many slots are busy and idle, and how much work waits for one or behind other work."""
+        """How many slots are busy and idle, and how much work is waiting."""
         busy = self._busy_slots()
         return busy, len(self._idle_since), max(0, self._work - busy)
 

@@ -38,7 +38,7 @@ def time_to_prompt(folder, environment):
 
 def time_to_import_semantic_kernel(environment):
     """The import alone, without Python's own start and exit, which makes the ratio stricter."""
-    code = "import time; t = time.perf_counter(); import semantic_kernel; print(time.perf_counter() - t)"
+    code = "import time; t = time.perf_counter(); import semantic_kernel; print(time.perf_counter() - t)"  # noqa: E501
     return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 

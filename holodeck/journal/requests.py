@@ -62,7 +62,7 @@ class _Answer:
 def rebuilt(
     records: Iterable[Record], is_wanted: Callable[[TurnLog], bool]
 ) -> Iterator[tuple[ModelAsked, TurnAccepted, ModelRequest]]:
-    """The requests of the wanted turns. Their instructions, tools and context are yet to be read."""
+    """The wanted turns' requests. Their instructions, tools and context are yet to be read."""
     conversation = Conversation()
     answers: list[_Answer] = []
     latest: dict[str, _Answer] = {}

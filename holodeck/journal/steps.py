@@ -1,4 +1,4 @@
-"""The records of each step that `next_step` can call for. They are numbered when they are stored."""
+"""The records of each step that `next_step` can call for. The caller numbers them."""
 
 from collections.abc import Collection, Sequence
 

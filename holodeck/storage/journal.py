@@ -183,7 +183,7 @@ class Journal:
 
     async def close_asleep(self, turn_id: str, status: Ending, failure: Failure | None) -> None:
         log = self.conversation.open[turn_id]
-        # A listener may have had text that was never saved. After an interruption, `replay` says so.
+        # A listener may have had text that was never saved. `replay` sees to an interruption.
         rewound = [Rewound(log.id, 0)] if log.began and not failure else []
         ending = steps.as_recorded(log, status, failure)
         closing = steps.closing(self.conversation, log, ending, time.time())

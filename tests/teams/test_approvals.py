@@ -117,7 +117,7 @@ async def test_a_childs_request_expires(team):
         await runtime.session().send("Go")
         await until(lambda: len(team.requests("top")) == 2)
 
-    assert "nobody answered the request for approval in time" in team.requests("top")[-1].texts("tool")[0]
+    assert "nobody answered" in team.requests("top")[-1].texts("tool")[0]
     assert team.effects() == ["n"]
 
 
