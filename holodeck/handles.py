@@ -31,7 +31,15 @@ from holodeck.messages.commands import (
 from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Answer, Approval, Attachment, ClientTool, Message, paragraphs
+from holodeck.messages.values import (
+    Answer,
+    Approval,
+    Attachment,
+    ClientResult,
+    ClientTool,
+    Message,
+    paragraphs,
+)
 from holodeck.messages.views import ModelRequest, Reply, Run, Transcript
 from holodeck.sessions import inputs
 from holodeck.sessions.inputs import FileSource
@@ -160,7 +168,7 @@ class Session:
             parent, asked = await self._asked_in(replaces)
             message, files = message or asked.content, [*asked.files, *files]
         said, seed = await self._message(message, files, message_id), await self._seed()
-        given = tuple(map(inputs.resolution_of, answers))
+        given = tuple([await self._resolution(each) for each in answers])
         request: Send | Resolve
         if said or (seed and not (given and await self.run())):
             request = Send(self._key, turn_id=str(ULID()), message=said, parent=parent, seed=seed)
@@ -292,13 +300,18 @@ class Session:
     async def _message(
         self, text: str, files: Sequence[FileSource], message_id: str | None = None
     ) -> Message | None:
-        attachments = await self._runtime._attachments(self._key.owner, files)
+        attachments = await self._attach(files)
         return Message("user", text, attachments, id=message_id) if text or files else None
 
     async def _seed(self) -> tuple[Message, ...]:
-        return await inputs.seed(
-            self._history, lambda files: self._runtime._attachments(self._key.owner, files)
-        )
+        return await inputs.seed(self._history, self._attach)
+
+    async def _resolution(self, answer: Answer) -> Resolution:
+        files = answer.files if isinstance(answer, ClientResult) else ()
+        return inputs.resolution_of(answer, await self._attach(files))
+
+    async def _attach(self, files: Sequence[FileSource]) -> tuple[Attachment, ...]:
+        return await self._runtime._attachments(self._key.owner, files)
 
     async def _submit(self, request: Request) -> Turn:
         inputs.check_request(request := replace(request, caller=self._caller))

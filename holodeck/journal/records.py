@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from holodeck.messages.commands import Origin
 from holodeck.messages.values import (
-    Answer,
+    Approval,
     Attachment,
     Child,
     ClientTool,
@@ -38,6 +38,14 @@ class _Published(_OfTurn, frozen=True):
     """A record that listeners hear of, at the position `seq`."""
 
     seq: int
+
+
+class ReleasedResult(Struct, frozen=True, tag="client_result"):
+    """A client's result, as the formats before runs have it."""
+
+    call_id: str
+    content: str
+    is_error: bool = False
 
 
 class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
@@ -78,7 +86,7 @@ class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
     """It only gives up waiting calls, and asks no model."""
 
     # Formats before runs have these in place of `run_id` and `Resolved`: see `released.py`.
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[Approval | ReleasedResult, ...] = ()
     decided_by: str | None = None
     expired: tuple[str, ...] = ()
 

@@ -10,12 +10,13 @@ from holodeck.journal.records import (
     CallFinished,
     Delegated,
     Record,
+    ReleasedResult,
     Resolved,
     TurnAccepted,
     Waiting,
 )
 from holodeck.journal.runs import OUTCOME_UNKNOWN
-from holodeck.messages.values import Answer, Approval
+from holodeck.messages.values import Approval
 
 
 def apply_stored(conversation: Conversation, record: Record) -> None:
@@ -48,7 +49,7 @@ def _acceptance(conversation: Conversation, old: TurnAccepted) -> Iterator[Recor
         yield from [Resolved(call_id, "withdrawn", old.at, old.turn_id) for call_id in run.waits]
 
 
-def _resolution(old: TurnAccepted, answer: Answer) -> Resolved:
+def _resolution(old: TurnAccepted, answer: Approval | ReleasedResult) -> Resolved:
     resolved = Resolved(answer.call_id, "expired", old.at, old.turn_id)
     if answer.call_id in old.expired:
         return resolved

@@ -1,6 +1,6 @@
 """The plain values that commands, events and the backend protocols are made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -142,11 +142,12 @@ class Approval(Struct, frozen=True, tag="approval"):
 
 
 class ClientResult(Struct, frozen=True, tag="client_result"):
-    """What a client's own tool returned."""
+    """What a client's own tool returned. The model is shown its `files` as part of the result."""
 
     call_id: str
     content: str
     is_error: bool = False
+    files: "Sequence[File | FileId | FileUrl]" = ()
 
 
 Answer = Approval | ClientResult

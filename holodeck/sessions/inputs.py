@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from holodeck.memory.named_users import NAMED_USERS
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import OnBusy, Request, Resolution, Resolve, Resume, Send
-from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.errors import InvalidRequestError, TooLargeError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import (
     MAX_NESTING,
@@ -27,9 +27,11 @@ from holodeck.messages.values import (
     nests_too_deeply,
     storable,
 )
+from holodeck.providers.prompt import user_text
 
 MAX_REASON_LENGTH = 2000
 MAX_TITLE = 200
+MAX_RESULT_DOCUMENTS = 1_000_000
 
 FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
 """A string is a path."""
@@ -67,9 +69,16 @@ def check_request(request: Request) -> None:
         )
 
 
-def resolution_of(answer: Answer) -> Resolution:
+def resolution_of(answer: Answer, files: Sequence[Attachment] = ()) -> Resolution:
+    """`files` are those of a client's result, once they have been read."""
     if isinstance(answer, ClientResult):
-        return Resolution(answer.call_id, "answered", answer.content, answer.is_error)
+        if sum(len(file.text) for file in files) > MAX_RESULT_DOCUMENTS:
+            raise TooLargeError(
+                f"A result's documents have at most {MAX_RESULT_DOCUMENTS:,} characters in all."
+            )
+        text = user_text(answer.content, files) if files else answer.content
+        images = tuple(file for file in files if file.image is not None)
+        return Resolution(answer.call_id, "answered", text, answer.is_error, images=images)
     if not (isinstance(answer, Approval) and isinstance(answer.approve, bool)):
         raise InvalidRequestError("An answer is a ClientResult, or an Approval with true or false.")
     return Resolution(answer.call_id, "approved" if answer.approve else "denied", answer.reason)
@@ -81,13 +90,15 @@ async def digest_of(request: Send | Resolve) -> str:
     files = [(file.name, file.text, file.image) for file in message.files]
     options = isinstance(request, Send) and request.parent, request.options, request.state
 
+    has_files = files or any(answer.images for answer in request.answers)
+
     def digest() -> str:
         asked = msgspec.json.encode(
             [message.content, files, request.answers, options], order="sorted"
         )
         return hashlib.blake2s(asked, digest_size=16).hexdigest()
 
-    return await to_thread.run_sync(digest) if files else digest()
+    return await to_thread.run_sync(digest) if has_files else digest()
 
 
 async def check_response_format(schema: dict[str, Any]) -> None:
@@ -120,6 +131,8 @@ async def seed(
 
 
 def _without_images(send: Request) -> Request:
+    if not isinstance(send, Resume) and any(each.images for each in send.answers):
+        send = replace(send, answers=tuple(replace(each, images=()) for each in send.answers))
     if not (isinstance(send, Send) and send.message and send.message.files):
         return send
     files = tuple(replace(file, image=None) for file in send.message.files)

@@ -67,6 +67,17 @@ def test_a_result_is_answered_with_its_image_or_with_what_is_wrong_with_it(
     assert (images(model.requests[-1]), "damaged" in told) == expected
 
 
+def test_results_that_come_one_at_a_time_keep_their_images_and_documents(api, model):
+    asked = user("1", "Look")
+    model.reply(first := Call("snap"), second := Call("snap", {"again": True}))
+    notes = result(second.id) | {"content": [inline("document", encoded(b"Teal"), "text/plain")]}
+    for messages in ([asked], [asked, result(first.id)], [asked, result(first.id), notes]):
+        list(frames(api.post("/awp", json=run_input(*messages, tools=[SNAP]))))
+    assert (images(model.requests[-1]), len(model.requests)) == ([PICTURE], 2)
+    assert "Teal" in model.requests[-1].texts("tool")[1]
+    assert [message["role"] for message in api.messages()].count("user") == 1
+
+
 @pytest.mark.parametrize("more", [[], [user("2", "Well?")]])
 def test_a_new_threads_history_keeps_a_results_image(api, model, more):
     call = {"id": "c1", "type": "function", "function": {"name": "snap", "arguments": "{}"}}

@@ -78,7 +78,7 @@ def test_a_customer_cannot_approve_her_own_refund_by_any_route(shop, model, tmp_
         api.post(path, json={"approve": True}, headers={"Accept": "text/event-stream"}),
         api.post(path, json={"approve": True}, headers={"Prefer": "respond-async"}),
         run(question, asked, resume=yes),
-        run(question, asked, resume=resume(call)),
+        run(question, asked, resume=resume(call, False)),
         run(question, asked, user("2", "Yes"), resume=yes),
         run(user("1", "Edited"), resume=yes),
         run(question, asked, result, tools=own_tool),
@@ -141,13 +141,30 @@ def test_an_agui_thread_goes_on_after_somebody_else_has_answered(
     assert refunds(tmp_path) == ([1] if fate == "approved" else [])
 
 
-def test_an_agui_client_withdraws_its_request_with_a_new_message(shop, connect, model):
+@pytest.mark.parametrize("says_more", [False, True])
+def test_on_agui_cancelled_leaves_a_request_waiting_and_a_later_run_brings_its_outcome(
+    shop, connect, model, tmp_path, says_more
+):
     api = shop()
-    frontend = partial(connect(api).run, headers=ANN)
+    frontend = partial((client := connect(api)).run, headers=ANN)
     model.reply(call := Call("refund", {"order": 1}))
     frontend(user("1", "Refund it"))
-    assert frontend(user("2", "Never mind"), resume=resume(call))["type"] == "RUN_FINISHED"
-    assert ([each["outcome"] for each in decisions(api)], inbox(api)) == (["withdrawn"], [])
+    started = client.events[0]
+    assert started["runId"] != started["metadata"]["runId"] == api.messages()[0]["run_id"]
+    thanks = user("2", "Thanks")
+    assert frontend(*[thanks][:says_more], resume=resume(call))["type"] == "RUN_FINISHED"
+    if not says_more:
+        frontend(thanks)
+    model.reply("Refunded.")
+    decide(api, inbox(api)[0]).raise_for_status()
+    assert [each["outcome"] for each in decisions(api)] == ["approved"]
+    for message in (user("3", "Good"), user("4", "Bye")):
+        frontend(message)
+    said = [text for role, text in client.said[2:] if role != "tool"]
+    assert said == api.said()[2:]
+    assert said[:4] == ["Thanks", "You said: Thanks", "Refunded.", "Good"]
+    assert [text for role, text in client.said if role == "tool"] == ["refunded 1"]
+    assert refunds(tmp_path) == [1]
 
 
 def test_a_users_own_denial_takes_a_reason(serve, write_agent, model):

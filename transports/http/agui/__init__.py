@@ -48,7 +48,7 @@ async def run_agent(exchange: Exchange) -> Response:
         return EventStream(refusal(run.input, error))
 
     async def cancel_if_left(client_left: bool) -> None:
-        if client_left:
+        if client_left and turn:
             with suppress(HoloDeckError):
                 await turn.cancel()
 

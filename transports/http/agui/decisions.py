@@ -1,10 +1,11 @@
 """Lets a thread go on after somebody else has answered one of its interrupts.
 
 The official client starts no run unless `resume` addresses each interrupt that it has been given.
-So it has to name even those that were never its user's to answer.
+So it has to name even those that were never its user's to answer. Such a request outlives that,
+and a later run brings the client its outcome.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from ag_ui import core
@@ -19,6 +20,7 @@ from holodeck import (
 )
 from transports.http.agui.history import replies_of, results_of
 from transports.http.agui.inputs import approval_of
+from transports.http.agui.messages import result_id
 
 
 class Resume:
@@ -29,36 +31,49 @@ class Resume:
 
     def __init__(self, run: core.RunAgentInput, transcript: Transcript, owner: str | None) -> None:
         self._run = run
-        self._transcript = transcript
         named = {entry.interrupt_id for entry in run.resume or ()}
+        self._open = {wait.call_id: wait for wait in transcript.waiting_for}
         self._settled: list[ToolCall] = []
-        self._later: list[TurnRecord] = []
-        """The turns after the last that made a settled call."""
-        for number, turn in enumerate(transcript.turns if named else ()):
-            for call in (call for reply in turn.replies for call in reply.tool_calls):
-                if call.id in named and call.decision and not (owner and call.decision.by == owner):
-                    self._settled.append(call)
-                    self._later = transcript.turns[number + 1 :]
+        """The calls that the run names, or whose results its client lacks."""
+        self._sequel: list[TurnRecord] = []
+        """The turns that went on from those calls."""
+        wanted, runs = named | _without_result(run.messages), set()
+        for turn in transcript.turns if wanted else ():
+            calls = (call for reply in turn.replies for call in reply.tool_calls)
+            if settled := [c for c in calls if c.id in wanted and _is_news(c, owner)]:
+                self._settled += settled
+                runs.add(turn.run_id)
+                self._sequel = [each for each in self._sequel if each.run_id != turn.run_id]
+            elif turn.run_id in runs:
+                self._sequel.append(turn)
+        self._left = {
+            entry.interrupt_id
+            for entry in run.resume or ()
+            if entry.status == "cancelled"
+            and (wait := self._open.get(entry.interrupt_id))
+            and not wait.can_answer
+        }
 
-    def answers(self, *, brings_more: bool) -> list[Approval]:
-        """What is left for the runtime. `brings_more` says that the run has a message or results.
+    @property
+    def leaves_waiting(self) -> bool:
+        """Whether it cancels an interrupt that is somebody else's, which answers nothing."""
+        return bool(self._left)
 
-        Beside anything else, to decline a request that waits for approvers only leaves it to them.
-        """
-        settled = {call.id for call in self._settled}
-        given = [approval_of(e) for e in self._run.resume or () if e.interrupt_id not in settled]
+    def answers(self) -> list[Approval]:
+        """What is left for the runtime."""
+        passed = self._left | {call.id for call in self._settled}
+        given = [approval_of(e) for e in self._run.resume or () if e.interrupt_id not in passed]
         verdicts = {answer.call_id: answer for answer in given}
         if any(answer.approve != verdicts[answer.call_id].approve for answer in given):
             raise InvalidRequestError("`resume` both approves and denies one interrupt.")
-        given = [*verdicts.values()]
-        of_others = {call.call_id for call in self._transcript.pending if call.approvers}
-        own = [answer for answer in given if answer.approve or answer.call_id not in of_others]
-        return own if own or brings_more or settled else given
+        return [*verdicts.values()]
 
     def check_coverage(self) -> None:
         """In AG-UI, a new message that leaves an interrupt out does not abandon it."""
         named = {entry.interrupt_id for entry in self._run.resume or ()}
-        asking = (call.call_id for call in self._transcript.pending if call.needs == "approval")
+        asking = (
+            id for id, wait in self._open.items() if wait.kind == "approval" and wait.can_answer
+        )
         if left_out := [call_id for call_id in asking if call_id not in named]:
             raise InvalidRequestError(
                 f"The message was not sent, since these interrupts are open: {', '.join(left_out)}."
@@ -68,13 +83,14 @@ class Resume:
     @property
     def is_behind(self) -> bool:
         """Whether the conversation has gone on without this client."""
-        return bool(self._sequel())
+        return bool(self._sequel)
 
     def turn_to_tell(self) -> TurnRecord | None:
         """The turn that went on from the others' answers, if there were any."""
-        if not self._settled:
+        named = {entry.interrupt_id for entry in self._run.resume or ()}
+        if named.isdisjoint(call.id for call in self._settled):
             return None
-        if not (sequel := self._sequel()):
+        if not (sequel := self._sequel):
             raise AlreadyDecidedError("This request was withdrawn. Send a new message to go on.")
         return next((turn for turn in sequel if turn.replies), sequel[-1])
 
@@ -86,14 +102,27 @@ class Resume:
         missed = [message for message in self._missed() if message.id not in held]
         return [*messages[:-new], *missed, *messages[-new:]] if new and missed else None
 
-    def _sequel(self) -> list[TurnRecord]:
-        return [*takewhile(lambda turn: not turn.message, self._later)]
-
     def _missed(self) -> Iterator[core.Message]:
-        replies = (message for message in self._run.messages if message.role == "assistant")
-        held = {call.id for reply in replies for call in reply.tool_calls or ()}
+        held = _calls_of(self._run.messages)
         if not (calls := [call for call in self._settled if call.id in held]):
             return
         yield from results_of(calls)
-        for turn in self._sequel():
+        for turn in self._sequel:
             yield from replies_of(turn)
+
+
+def _is_news(call: ToolCall, owner: str | None) -> bool:
+    """Whether its request has ended, other than by the owner's own answer."""
+    if not (made := call.decision):
+        return False
+    return not (owner and made.by == owner and made.outcome != "withdrawn")
+
+
+def _calls_of(messages: Sequence[core.Message]) -> set[str]:
+    replies = (message for message in messages if message.role == "assistant")
+    return {call.id for reply in replies for call in reply.tool_calls or ()}
+
+
+def _without_result(messages: Sequence[core.Message]) -> set[str]:
+    held = {message.id for message in messages}
+    return {call_id for call_id in _calls_of(messages) if result_id(call_id) not in held}

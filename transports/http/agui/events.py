@@ -55,7 +55,7 @@ async def run_events(run: Run, turn: Turn | None) -> AsyncGenerator[bytes, None]
         yield _started(given) + state + _frame(messages, finished)
         return
     translator = Translator(given, turn.id, is_early_client=run.is_early_client)
-    yield translator.opening(is_behind=bool(run.caught_up)) + state
+    yield _started(given, turn.run_id) + translator.opening(is_behind=bool(run.caught_up)) + state
     try:
         async for batch in turn.updates():
             yield b"".join(map(translator.frames, batch))
@@ -87,15 +87,15 @@ class Translator:
     def opening(self, *, is_behind: bool) -> bytes:
         """A turn is told from its start, so the client must first drop what it has of it."""
         if not (is_behind or self._messages.has_part_of_turn):
-            return _started(self._run)
+            return b""
         whole = self._messages.snapshot()
         if not is_behind:
-            return _started(self._run) + _frame(whole)
+            return _frame(whole)
         # The official client adds a snapshot's unknown messages after all that it has. So its
         # newest are taken away, and then given back.
         earlier = [*dropwhile(lambda message: message.role == "user", reversed(whole.messages))]
         without_newest = core.MessagesSnapshotEvent(messages=earlier[::-1])
-        return _started(self._run) + _frame(without_newest, whole)
+        return _frame(without_newest, whole)
 
     def frames(self, event: Update) -> bytes:
         if type(event) is TextChunk:
@@ -258,8 +258,11 @@ def _interrupt(call: ToolSuspended) -> core.Interrupt:
     )
 
 
-def _started(run: core.RunAgentInput) -> bytes:
-    which = {"threadId": run.thread_id, "runId": run.run_id}
+def _started(run: core.RunAgentInput, own_id: str | None = None) -> bytes:
+    """`runId` is the client's. `own_id` is that of the runtime's run, which may span several."""
+    which: dict[str, Any] = {"threadId": run.thread_id, "runId": run.run_id}
+    if own_id:
+        which["metadata"] = {"runId": own_id}
     return _quick("RUN_STARTED", **which, protocolVersion=_PROTOCOL_VERSION)
 
 

@@ -25,6 +25,7 @@ from transports.http.histories import check_history, files_of_result, joined_con
 
 _QUICK_MESSAGES = 500
 _EARLY_KEYS = ["threadId", "runId", "tools", "context", "forwardedProps", "state", "messages"]
+_FILES_FOLLOW = "[Its files follow.]"
 _YES = ["yes", "true", "ok", "allow", "approve", "approved", "accept", "accepted", "confirm"]
 _NO = ["no", "false", "cancel", "deny", "denied", "reject", "rejected", "decline", "declined"]
 _VERDICTS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
@@ -52,7 +53,9 @@ async def read_run(request: Request) -> Run:
 
 
 async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
-    results = {m.tool_call_id: result_of(m).content for m in messages if m.role == "tool"}
+    results = {
+        m.tool_call_id: result_of(m, _FILES_FOLLOW).content for m in messages if m.role == "tool"
+    }
     history: list[dict[str, Any]] = []
     for message in messages:
         if message.role == "user":
@@ -89,11 +92,9 @@ def tools_of(run: core.RunAgentInput) -> list[ClientTool]:
     ]
 
 
-def result_of(message: core.ToolMessage, obstacle: str = "") -> ClientResult:
-    """`obstacle` is why its files, if it has any, cannot be shown to the model."""
-    note = ""
-    if count_files(message.content):
-        note = f"[Its files were left out. {obstacle}]" if obstacle else "[Its files follow.]"
+def result_of(message: core.ToolMessage, note: str = "") -> ClientResult:
+    """Its text alone. `note` says what has become of its files, if it has any."""
+    note = note if count_files(message.content) else ""
     text = "\n".join(filter(None, [text_of(message.content), message.error, note]))
     limits.check_result(text)
     return ClientResult(message.tool_call_id, text, is_error=bool(message.error))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ag_ui import core
+from msgspec.structs import replace
 
 from holodeck import (
     Agent,
@@ -23,15 +24,15 @@ from transports.http.agui.decisions import Resume
 from transports.http.agui.history import question_of, replies_of
 from transports.http.agui.inputs import Run
 from transports.http.agui.messages import belongs_to, without_stand_ins
-from transports.http.histories import files_of_result, question_id
+from transports.http.histories import question_id
 from transports.http.operations import Exchange
 from transports.messages import check_message
 
 _NO_THREAD = Transcript("", [], [], [], busy=False)
 
 
-async def start_turn(exchange: Exchange, run: Run) -> Turn:
-    """The run's turn. What the client has missed is noted in `run`."""
+async def start_turn(exchange: Exchange, run: Run) -> Turn | None:
+    """The run's turn, unless it only leaves a request waiting. `run` gets what its client lacks."""
     given = run.input
     if len(kept := without_stand_ins(given)) < len(given.messages):
         given.messages = run.caught_up = kept
@@ -70,14 +71,14 @@ async def _approve_first(
     messages, waiting = _own_messages(run), {call.call_id for call in transcript.pending}
     if not (run.resume and messages and messages[-1].role == "user"):
         return False
-    given = resume.answers(brings_more=True)
+    given = resume.answers()
     if messages[-1].id in _turns_by_message_id(transcript) or not any(
         answer.approve and answer.call_id in waiting for answer in given
     ):
         return False
     resume.check_coverage()
     results = _results(run, messages, transcript)
-    turn = await _answer(session, given, results, transcript, **_options(run))
+    turn = await _answer(session, given, results, **_options(run))
     async for _ in turn.batches():
         pass
     return True
@@ -85,14 +86,14 @@ async def _approve_first(
 
 async def _turn(
     exchange: Exchange, run: core.RunAgentInput, transcript: Transcript, resume: Resume
-) -> Turn:
+) -> Turn | None:
     session = exchange.session(run.thread_id)
     known, messages = _turns_by_message_id(transcript), _own_messages(run)
     asked = _last_questions(messages, known)
     is_new = bool(asked) and asked[-1].id not in known
     ends_with_question = bool(messages) and messages[-1].role == "user"
     results = _results(run, messages, transcript)
-    approvals = resume.answers(brings_more=ends_with_question or bool(results))
+    approvals = resume.answers()
     options = _options(run)
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"
@@ -100,9 +101,11 @@ async def _turn(
         seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
         return await seeded.submit(**options)
     if (approvals or results) and not (is_new and ends_with_question):
-        return await _answer(session, approvals, results, transcript, **options)
+        return await _answer(session, approvals, results, **options)
     if not ends_with_question and (went_on := resume.turn_to_tell()):
         return await session.join(went_on.id)
+    if not ends_with_question and resume.leaves_waiting:
+        return None
     if not asked:
         raise InvalidRequestError("The run has no user message.")
 
@@ -118,14 +121,12 @@ async def _turn(
         resume.check_coverage()
     agent, options["parent"] = exchange.runtime.agent, parent
     try:
-        answers: list[Answer] = [*approvals, *map(inputs.result_of, results)]
-        return await _ask(agent, session, asked, results, answers=answers, **options)
-    except (InvalidFileError, InvalidRequestError, TooLargeError) as error:
-        if len(asked) == 1 and not results:
+        return await _ask(agent, session, asked, approvals, results, **options)
+    except (InvalidFileError, InvalidRequestError, TooLargeError):
+        if len(asked) == 1:
             raise
-        answers = [*approvals, *(inputs.result_of(each, str(error)) for each in results)]
     # A client keeps a message that was refused, and that must not spoil the thread.
-    return await _ask(agent, session, asked[-1:], [], answers=answers, **options)
+    return await _ask(agent, session, asked[-1:], approvals, results, **options)
 
 
 def _own_messages(run: core.RunAgentInput) -> list[core.Message]:
@@ -145,38 +146,38 @@ async def _ask(
     agent: Agent,
     session: Session,
     asked: Sequence[core.UserMessage],
+    approvals: Sequence[Approval],
     results: Sequence[core.ToolMessage],
     **options: Any,
 ) -> Turn:
     text = "\n\n".join(filter(None, (parts.text_of(message.content) for message in asked)))
-    contents = [*(each.content for each in results), *(each.content for each in asked)]
-    check_message(text, sum(map(parts.count_files, contents)), agent)
-    files = [file for content in contents for file in await parts.files_of(content)]
-    return await session.submit(text, files=files, message_id=asked[-1].id or None, **options)
+    check_message(text, sum(parts.count_files(each.content) for each in asked), agent)
+    files = [file for each in asked for file in await parts.files_of(each.content)]
+    options |= {"message": text, "files": files, "message_id": asked[-1].id or None}
+    return await _answer(session, approvals, results, **options)
 
 
 async def _answer(
     session: Session,
     approvals: Sequence[Approval],
     results: Sequence[core.ToolMessage],
-    transcript: Transcript,
     **options: Any,
 ) -> Turn:
-    """A result is text alone, so its files follow it in a message."""
-    with_files = [each for each in results if parts.count_files(each.content)]
-    waiting = {call.call_id for call in transcript.pending}
-    # A message would deny every call that has no result yet.
-    obstacle = "Other calls were still waiting."
-    if with_files and waiting == {each.tool_call_id for each in results}:
-        try:
-            check_count(sum(parts.count_files(each.content) for each in with_files))
-            files = [file for each in with_files for file in await parts.files_of(each.content)]
-            text = files_of_result(", ".join(each.tool_call_id for each in with_files))
-            whole = [*map(inputs.result_of, results)]
-            return await session.submit(text, files=files, answers=whole, **options)
-        except (InvalidFileError, TooLargeError) as error:
-            obstacle = str(error)
-    answers: list[Answer] = [*approvals, *(inputs.result_of(each, obstacle) for each in results)]
+    """If the results' files cannot be used, the model is told why."""
+    count = sum(parts.count_files(each.content) for each in results)
+    answers: list[Answer] = [*approvals]
+    try:
+        check_count(count)
+        for each in results:
+            answers.append(
+                replace(inputs.result_of(each), files=await parts.files_of(each.content))
+            )
+        return await session.submit(answers=answers, **options)
+    except (InvalidFileError, TooLargeError) as error:
+        if not count:
+            raise
+        note = f"[Its files were left out. {error}]"
+    answers = [*approvals, *(inputs.result_of(each, note) for each in results)]
     return await session.submit(answers=answers, **options)
 
 
