@@ -1,7 +1,7 @@
 """The routes of memory, search and renaming, each for its own caller alone."""
 
 from tests.http.client import bearer, problem
-from tests.support.model import Call
+from tests.support.model import Call, Refuse
 
 
 def test_a_caller_reads_and_deletes_their_own_memory(serve, write_agent, model, monkeypatch):
@@ -53,3 +53,22 @@ def test_each_named_user_of_a_key_has_their_own_memory(serve, write_agent, model
     assert is_reminded({"X-OpenWebUI-User-Id": "ann"})
     assert not is_reminded(user="bob")
     assert not is_reminded()
+
+
+def test_conversations_are_found_by_their_latest_run(serve, write_agent, model):
+    api = serve(write_agent())
+    api.say("Hi", "fine")
+    model.reply(Refuse(401, "No."))
+    api.chat("Hi", "broken")
+
+    def found(query):
+        listed = api.get(f"/sessions?{query}").raise_for_status().json()["sessions"]
+        return [(each["session_id"], each["status"]) for each in listed]
+
+    assert found("status=failed&since=2020-01-01") == [("broken", "failed")]
+    assert found("q=hi&status=completed&since=2020-01-01T09:00:00.5+01:00") == [
+        ("fine", "completed")
+    ]
+    assert found("since=2999-01-01T00:00:00Z") == []
+    assert "2027-01-31" in problem(api.get("/sessions?since=yesterday"), 422, "invalid_request")
+    problem(api.get("/sessions?status=done"), 422, "invalid_request")

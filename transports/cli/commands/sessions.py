@@ -16,6 +16,7 @@ from holodeck import (
     Session,
     SessionInfo,
     SessionPage,
+    Status,
     ToolCall,
     Transcript,
     TurnRecord,
@@ -27,6 +28,7 @@ from transports.cli.commands.store_commands import DEFAULTS, Options, iso_time, 
 from transports.cli.terminal import wording
 from transports.cli.terminal.console import err, out, write
 from transports.cli.terminal.safe_text import safe
+from transports.times import seconds_of
 
 _DAY = 24 * 60 * 60
 
@@ -46,11 +48,25 @@ Id = Annotated[str, Parameter(help="The conversation's id, as `list` shows it.")
 
 
 @sessions.command(name="list", sort_key=0)
-def list_(*, owner: flags.Owner = "default", options: Options = DEFAULTS) -> None:
+def list_(
+    *,
+    owner: flags.Owner = "default",
+    status: Annotated[Status | None, Parameter(help="Those whose latest run has it.")] = None,
+    since: Annotated[
+        str | None, Parameter(help="Those used from this date or time, in UTC.")
+    ] = None,
+    options: Options = DEFAULTS,
+) -> None:
     """List conversations, the most recently used first."""
 
     async def work(runtime: Runtime) -> None:
-        if not (await _list(partial(runtime.sessions, owner=owner), options) or options.json):
+        start = None if since is None else seconds_of(since)
+        read = partial(runtime.sessions, owner=owner, status=status, since=start)
+        if await _list(read, options) or options.json:
+            return
+        if status or since:
+            write([Text("No conversation matches.")])
+        else:
             write([Text(safe(_none_of(owner, await runtime.owners())))])
 
     run(work, options)
@@ -264,9 +280,10 @@ def _rows(found: list[SessionInfo]) -> list[Text]:
     return rows
 
 
-def _listed(info: SessionInfo) -> dict[str, str]:
+def _listed(info: SessionInfo) -> dict[str, str | None]:
     created, updated = iso_time(info.created_at), iso_time(info.updated_at)
-    return {"id": info.id, "title": info.title, "created_at": created, "updated_at": updated}
+    times = {"created_at": created, "updated_at": updated}
+    return {"id": info.id, "title": info.title, **times, "status": info.status}
 
 
 def _turn(turn: TurnRecord) -> dict[str, Any]:

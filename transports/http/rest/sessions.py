@@ -26,17 +26,23 @@ from transports.http.rest.replies import (
     wants_progress,
 )
 from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, moment
+from transports.times import seconds_of
 
 
 class SessionSummary(Struct):
+    """`status` is that of its latest run."""
+
     session_id: str
     title: str
     created_at: Timestamp
     updated_at: Timestamp
+    status: holodeck.Status | None
 
 
 class SessionQuery(Paging):
     q: str = ""
+    status: holodeck.Status | UnsetType = UNSET
+    since: str = ""
 
 
 class SessionList(Struct):
@@ -153,14 +159,23 @@ class SessionDetail(Struct, omit_defaults=True):
 async def list_sessions(exchange: Exchange) -> Response:
     """List the conversations, the most recently used first.
 
-    With `q`, only those that have all of its words.
+    With `q`, only those that have all of its words. With `status`, only those whose latest run has
+    it. With `since`, a date or a time as in ISO 8601, only those used from then on.
     """
     runtime, query = exchange.runtime, exchange.query(SessionQuery)
     words = query.q.strip()
     read = partial(runtime.search_sessions, words) if words else partial(runtime.sessions)
-    page = await read(owner=exchange.caller.owner, limit=query.limit, after=query.after or None)
+    page = await read(
+        owner=exchange.caller.owner,
+        limit=query.limit,
+        after=query.after or None,
+        status=query.status or None,
+        since=seconds_of(query.since) if query.since else None,
+    )
     listed = [
-        SessionSummary(info.id, info.title, moment(info.created_at), moment(info.updated_at))
+        SessionSummary(
+            info.id, info.title, moment(info.created_at), moment(info.updated_at), info.status
+        )
         for info in page.sessions
     ]
     return json_response(SessionList(listed, page.next, page.titles_only if words else UNSET))
