@@ -68,8 +68,8 @@ class Admission(Struct, frozen=True):
 
 def admit(conversation: Conversation, request: Request, arrival: Arrival) -> Admission:
     """Raises if the request cannot be taken."""
-    if request.turn_id in conversation.turns:  # A network can deliver a command twice.
-        return Admission(request.turn_id)
+    if named := conversation.turns.get(request.turn_id):  # A network can deliver a command twice.
+        return Admission(named.id, _joining(named, request, arrival.now))
     if first := _first_time(conversation, request):
         if not _is_tried_again(conversation, first, arrival):
             return Admission(first.id)
@@ -282,6 +282,22 @@ def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> 
     if first and is_withdrawal:
         raise _too_late(first.outcome)
     raise _not_waiting(call_id)
+
+
+def _joining(log: TurnLog, request: Request, now: float) -> list[Resolved]:
+    """A parent names its child's running turn to bring it the answers that have come since."""
+    if (
+        not (isinstance(request, Resolve) and request.origin)
+        or log.ending
+        or log.accepted.withdraws
+    ):
+        return []
+    return [
+        resolved
+        for answer in request.answers
+        if (wait := log.run.waits.get(answer.call_id)) and not wait.resolution
+        for resolved in waits.resolving(wait, _resolved(answer, now, log.id))
+    ]
 
 
 def _given_up(conversation: Conversation, name: str) -> _Answered:

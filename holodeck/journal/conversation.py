@@ -36,6 +36,7 @@ from holodeck.messages.values import Status
 from holodeck.messages.views import TurnRecord
 
 TITLE_LENGTH = 80
+_MANY_TURNS = 4
 WITHDRAWN = "This call was not run: its request was withdrawn."
 _RANDOM = re.compile(r"[a-z0-9]{20}|[a-z0-9]{4}\d[a-z]|\d[a-z][a-z0-9]{4}", re.IGNORECASE)
 """Tells a call's id that will not recur from one that counts, such as `call_0`."""
@@ -210,6 +211,12 @@ class Conversation:
     def status(self) -> Status | None:
         """That of the latest run."""
         return head.run.status if (head := self.turns.get(self.head)) else None
+
+    @property
+    def is_being_answered(self) -> bool:
+        """Whether many waits are ending one by one. To wake for each would read all again."""
+        head = self.turns.get(self.head)
+        return bool(head and head.run.waits and len(head.run.turns) > _MANY_TURNS)
 
     def status_after(self, batch: Iterable[Record]) -> Status | None:
         """What `status` will be once these records are applied."""

@@ -1,6 +1,6 @@
 """The tool gate: whether a call runs, is denied or waits, and the records of its start and end."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ JOINED = (
     "The same call is already waiting for approval, so no new request was made. It has not run "
     "yet. It will run once if it is approved, and you will be told."
 )
+DELEGATE_GONE = "The agent stopped part of the way, since this tool no longer leads to it."
 _REPEATED = Verdict("deny", "Denied: a call with this id has already been made.")
 _ALTERED = Verdict("deny", "Denied: this is not the call that was approved.")
 _TOO_DEEP = Verdict("deny", f"Denied: the arguments are nested more than {MAX_NESTING} deep.")
@@ -37,8 +38,8 @@ class Terms(Struct, frozen=True):
     expires_after: float | None = None
     rerun: bool = False
     """A crash may cut it off, and it can run again."""
-    rejoins: bool = False
-    """It can run again, but a second call like it is a second effect."""
+    delegate: str | None = None
+    """The agent that it asks. To run again rejoins that, but a second call is a second effect."""
 
 
 def decide(
@@ -48,13 +49,14 @@ def decide(
     terms: Terms,
     now: float,
     admitted: Collection[str] = (),
-) -> tuple[Verdict, list[CallRecord]]:
+) -> tuple[Verdict, Sequence[CallRecord | Resolved]]:
     """The verdict, and what must be stored before it takes effect. The first row that fits holds.
 
     | The call                                        | Verdict                                   |
     |-------------------------------------------------|-------------------------------------------|
     | waits, and has no answer                        | suspend                                   |
     | waits, but has other arguments than it had      | deny                                      |
+    | waited for an agent that it no longer leads to  | deny, with what that agent had done       |
     | was approved, but not by whom today's rule asks | suspend, and ask anew                     |
     | was approved                                    | run                                       |
     | was cut off in this turn                        | run if it may rerun, else outcome unknown |
@@ -110,45 +112,58 @@ def finishing(
     conversation: Conversation, log: TurnLog, finished: CallFinished
 ) -> list[CallRecord | Resolved]:
     """A call's result. If it is a call to an agent that has waited, that settles more."""
-    records: list[CallRecord | Resolved] = []
     own = conversation.waits.get(finished.call_id)
     if not (own and own.terms.needs == "agent"):
         return [finished]
+    return [*_ended_with(log, own, finished.at, is_cut=finished.outcome_unknown), finished]
+
+
+def _ended_with(
+    log: TurnLog, own: CallWait, now: float, *, is_cut: bool = False
+) -> list[CallRecord | Resolved]:
+    """The agent's requests end with the call to it, and the next call in line may go on."""
+    records: list[CallRecord | Resolved] = []
     for wait in log.run.waits.values():
         if wait.terms.parent_call_id == own.id:
             # An approval that went down may have been acted on, though no word of it came up.
             approved = bool(wait.resolution and wait.resolution.outcome == "approved")
-            is_unknown = approved and finished.outcome_unknown
-            records += (
-                [] if wait.resolution else [Resolved(wait.id, "withdrawn", finished.at, log.id)]
-            )
+            is_unknown = approved and is_cut
+            records += [] if wait.resolution else [Resolved(wait.id, "withdrawn", now, log.id)]
             records += waits.finished(
                 log, wait, OUTCOME_UNKNOWN if is_unknown else NOT_RUN, is_unknown=is_unknown
             )
     in_line = (w for w in log.run.waits.values() if waits.is_in_line(w) and not w.resolution)
-    if behind := next((wait for wait in in_line if wait.terms.name == finished.name), None):
-        records.append(Resolved(behind.id, "answered", finished.at, log.id))
-    return [*records, finished]
+    if behind := next((wait for wait in in_line if wait.terms.name == own.terms.name), None):
+        records.append(Resolved(behind.id, "answered", now, log.id))
+    return records
 
 
 def unknown(log: TurnLog, call: CallStarted) -> CallFinished:
     """The result of a call that was cut off while it ran."""
-    child = log.calls[call.call_id].child
-    result = OUTCOME_UNKNOWN + (waits.account_of(child) if child else "")
+    result = OUTCOME_UNKNOWN + waits.account_of(log.run, call.call_id)
     return CallFinished(log.id, 0, call.call_id, call.name, result, True, outcome_unknown=True)
 
 
 def _decide_waiting(
     log: TurnLog, wait: CallWait, call: ToolCall, terms: Terms, now: float
-) -> tuple[Verdict, list[CallRecord]]:
+) -> tuple[Verdict, Sequence[CallRecord | Resolved]]:
     resolved = wait.resolution
     if not (resolved and waits.has_work(wait, resolved)):
         return SUSPEND, []
     if (call.name, call.arguments) != (wait.terms.name, wait.terms.arguments):
         return _ALTERED, [*waits.finished(log, wait, _ALTERED.reason)]
+    if wait.terms.needs == "agent" and not _asks_the_same_agent(wait, terms):
+        reason = DELEGATE_GONE + waits.account_of(log.run, wait.id)
+        *start, end = waits.finished(log, wait, reason)
+        return Verdict("deny", reason), [*start, *_ended_with(log, wait, now), end]
     if wait.terms.needs == "approval" and not _satisfies(wait, resolved, terms):
         return SUSPEND, [_waiting(log, call, replace(terms, needs="approval"), now)]
     return RUN, [waits.started(log, wait, rerun=terms.rerun)]
+
+
+def _asks_the_same_agent(wait: CallWait, terms: Terms) -> bool:
+    before = wait.run.delegations.get(wait.id)
+    return before.child.agent == terms.delegate if before else terms.delegate is not None
 
 
 def _satisfies(wait: CallWait, resolved: Resolved, terms: Terms) -> bool:
@@ -188,7 +203,7 @@ def _may_repeat_an_effect(log: TurnLog, call: ToolCall, terms: Terms) -> bool:
     Nobody may be watching as the model tries it again, so a person is asked.
     """
     is_watched = not (log.accepted.resumable or log.accepted.resumes)
-    if is_watched or (terms.rerun and not terms.rejoins):
+    if is_watched or (terms.rerun and not terms.delegate):
         return False
     return any(
         (past.name, past.arguments) == (call.name, call.arguments) for past in log.run.unknown

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import CallStarted, ModelReplied, Reasoned, TextSaid, Waiting
-from holodeck.journal.runs import NOT_RUN, TurnLog
+from holodeck.journal.runs import NOT_RUN, CallWait, TurnLog
 from holodeck.messages import errors
 from holodeck.messages.exchange import PastTurn
 from holodeck.messages.values import Message, ToolCall
@@ -62,13 +62,19 @@ def view_to_drive(
 ) -> ModelView:
     """While other calls wait or run, no model is asked, and so the past is not gone through."""
     outstanding = _outstanding(log, running_here)
-    waiting = (w.call for w in log.run.waits.values() if not (w.resolution or w.is_raised))
+    waiting = (_own_call(wait) for wait in log.run.waits.values() if not wait.resolution)
     if not (other := next(waiting, None) or next(map(log.calls.get, running_here), None)):
         return model_view(conversation, log.id)
     calls = (*outstanding, _bare(other))
     asked = Message("user", log.run.request.message.content if log.run.request.message else "")
     past = PastTurn([asked, Message("assistant", tool_calls=calls)], turn_id=log.id)
     return ModelView([past], None, calls, other.id)
+
+
+def _own_call(wait: CallWait) -> ToolCall:
+    """A child's request is no call of this model's, and stands as another call to that child."""
+    call = wait.run.waits.get(wait.terms.parent_call_id)
+    return replace(call.call, id=wait.id) if call else wait.call
 
 
 def model_view(conversation: Conversation, turn_id: str) -> ModelView:

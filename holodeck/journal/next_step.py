@@ -230,6 +230,13 @@ def _step(conversation: Conversation, policy: Policy, now: float, seen: Situatio
     )
 
 
+def may_summarise(conversation: Conversation, place: PlaceState) -> bool:
+    """Whether it is worth working out `Situation.bounds`, which goes through the whole view."""
+    if log := conversation.current:
+        return not log.run.has_open_waits  # No model is asked until they have all ended.
+    return place == "spare" and conversation.status == "completed"
+
+
 def _summary(conversation: Conversation, after: str, seen: Situation) -> Summarise | None:
     is_new = after in conversation.turns and after not in conversation.summaries
     if (

@@ -70,7 +70,7 @@ def answers_for(conversation: Conversation, log: TurnLog, call_id: str) -> tuple
     raised = (wait for wait in log.run.all_waits if wait.terms.parent_call_id == call_id)
     answered = [w for w in raised if w.resolution and conversation.waits.get(w.id) is w]
     answered.sort(key=lambda wait: -wait.closed)
-    return tuple(_passed_down(wait, wait.resolution) for wait in answered if wait.resolution)
+    return tuple(passed_down(wait, wait.resolution) for wait in answered if wait.resolution)
 
 
 def given_up(conversation: Conversation, tool: str) -> tuple[Resolution, ...]:
@@ -171,7 +171,7 @@ def _raised(log: TurnLog, call_id: str, agent: str, request: ToolSuspended, now:
     )
 
 
-def _passed_down(wait: CallWait, resolved: Resolved) -> Resolution:
+def passed_down(wait: CallWait, resolved: Resolved) -> Resolution:
     given = resolved.value, resolved.is_error, resolved.by, resolved.roles
     return Resolution(wait.terms.child_call_id, resolved.outcome, *given)
 

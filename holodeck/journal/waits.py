@@ -6,7 +6,7 @@ from holodeck.journal.conversation import WITHDRAWN, Conversation
 from holodeck.journal.records import CallFinished, CallStarted, Resolved, Waiting
 from holodeck.journal.runs import CallWait, RunLog, TurnLog
 from holodeck.messages.callers import Caller
-from holodeck.messages.values import Attachment, Child, Decision
+from holodeck.messages.values import Attachment, Decision
 
 DENIED = "Denied: the user did not approve this call."
 PASSED_OVER = "Denied: the user sent a new message instead of answering this call."
@@ -114,7 +114,7 @@ def result_of(wait: CallWait, resolved: Resolved, *, by_message: bool) -> tuple[
     """What the model is told of a wait that has no work, and whether that is an error."""
     match wait.terms.needs, resolved.outcome:
         case "agent", _ if not is_in_line(wait):
-            return STOPPED + account_of(wait.run.delegations[wait.id].child), True
+            return STOPPED + account_of(wait.run, wait.id), True
         case _, "answered":
             return resolved.value, resolved.is_error
         case "timer", "expired":
@@ -128,14 +128,23 @@ def result_of(wait: CallWait, resolved: Resolved, *, by_message: bool) -> tuple[
     return PASSED_OVER if by_message else WITHDRAWN, True
 
 
-def account_of(child: Child) -> str:
+def account_of(run: RunLog, call_id: str) -> str:
     """What a model must know of an agent that did not finish, so that nothing is done twice."""
+    delegated = run.delegations.get(call_id)
+    own = delegated.child.tool_calls if delegated else ()
+    approved = (
+        wait.call
+        for wait in run.all_waits
+        if wait.terms.parent_call_id == call_id
+        and wait.resolution
+        and wait.resolution.outcome == "approved"
+        and wait.call.status != "pending"
+    )
     made = [
         f"{call.name} (outcome unknown)"
-        if call.outcome_unknown
+        if call.outcome_unknown or call.result is None
         else f"{call.name} ({call.status}: {call.result[:_LONGEST_QUOTED_RESULT]})"
-        for call in child.tool_calls
-        if call.result is not None
+        for call in (*(each for each in own if each.result is not None), *approved)
     ]
     return f" It had made these calls: {', '.join(made)}." if made else ""
 

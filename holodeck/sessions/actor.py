@@ -16,7 +16,7 @@ from holodeck.history.summariser import Summariser
 from holodeck.journal import admission, next_step, steps
 from holodeck.journal.admission import MAX_WAITING, Arrival
 from holodeck.journal.next_step import Situation, Step
-from holodeck.journal.records import Record, TakenOver, TurnAccepted
+from holodeck.journal.records import Record, Resolved, TakenOver, TurnAccepted
 from holodeck.journal.runs import TurnLog
 from holodeck.messages.commands import (
     ASLEEP,
@@ -143,12 +143,9 @@ class SessionActor(Actor[object]):
         return self._set_alarm(None)
 
     async def _situation(self) -> Situation:
-        log, turn, summariser = (
-            self._journal.conversation.current,
-            self._worker.turn,
-            self._summariser,
-        )
-        may_summarise = not turn and (log or self._place.state == "spare")
+        conversation, turn = self._journal.conversation, self._worker.turn
+        summariser = self._summariser
+        may_summarise = not turn and next_step.may_summarise(conversation, self._place.state)
         return Situation(
             is_driven=bool(turn and turn.attempt),
             is_detached=bool(turn and turn.attempt and turn.attempt.is_detached),
@@ -293,7 +290,7 @@ class SessionActor(Actor[object]):
             batch[:0] = await seam.admit(request, accepted, conversation)
             if is_first_in_line:
                 await self._place.take_for(request, waits=self._is_awaited())
-            if is_first_in_line and self._place.state == "held":
+            if is_first_in_line and self._place.state == "held" and not conversation.waiting:
                 members = self._worker.members
                 bounds = await self._summariser.bounds(members, accepted.parent)
                 batch += steps.first_beginning(conversation, accepted, members.names, bounds)
@@ -311,6 +308,9 @@ class SessionActor(Actor[object]):
     async def _commit(self, batch: list[Record]) -> list[TurnFeed]:
         """Gives the feeds of the turns that the batch has opened."""
         await self._journal.commit(batch)
+        for record in batch:
+            if isinstance(record, Resolved) and self._worker.turn:
+                self._worker.turn.team.on_resolved(record)
         opened = self._journal.conversation.open.values()
         return [self._hold(log) for log in opened if log.id not in self._feeds]
 
@@ -364,7 +364,8 @@ class SessionActor(Actor[object]):
     def _report(self) -> None:
         """A summary is work like a turn's: the actor stays for it, and a drain waits for it."""
         jobs = len(self._feeds) + self._summariser.is_running
-        worth_keeping = bool(jobs) or self._worker.backend.worth_keeping
+        is_costly_to_wake = self._journal.conversation.is_being_answered
+        worth_keeping = bool(jobs) or self._worker.backend.worth_keeping or is_costly_to_wake
         status = Status(self._key, jobs, self._mailbox.work_read, worth_keeping)
         if status != self._status:
             self._status = status

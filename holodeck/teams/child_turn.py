@@ -5,7 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from holodeck.messages.commands import Cancel, Host, Join, Request, TurnStream
+from msgspec.structs import replace
+
+from holodeck.messages.commands import Cancel, Host, Join, Request, Resolution, Resolve, TurnStream
 from holodeck.messages.errors import HoloDeckError, NotFoundError
 from holodeck.messages.events import Reset, TextChunk, ToolFinished, Update
 from holodeck.messages.views import Reply
@@ -27,12 +29,36 @@ class ChildTurn:
         self._stream: TurnStream | None = None
         self._position = 0
         self._last_words: list[str] = []
+        self._later_answers: asyncio.Queue[Resolution] = asyncio.Queue()
+        self._is_reached = asyncio.Event()
 
     async def follow(self, hear: Callable[[Update], Awaitable[None]]) -> Reply:
+        passing = asyncio.create_task(self._pass_answers_down(), name="holodeck-answers")
+        try:
+            return await self._follow(hear)
+        finally:
+            passing.cancel()
+
+    def tell(self, answer: Resolution) -> None:
+        """Pass on an answer that has come meanwhile, so that its call waits for no other."""
+        self._later_answers.put_nowait(answer)
+
+    async def _pass_answers_down(self) -> None:
+        """One that does not arrive in this turn goes down with the next."""
+        await self._is_reached.wait()
+        while self._stream and isinstance(self._request, Resolve):
+            answers = (await self._later_answers.get(),)
+            with suppress(HoloDeckError):
+                await self._host.send(
+                    replace(self._request, turn_id=self._stream.id, answers=answers)
+                )
+
+    async def _follow(self, hear: Callable[[Update], Awaitable[None]]) -> Reply:
         lost_at: float | None = None
         while True:
             try:
                 stream = self._stream = await self._reach()
+                self._is_reached.set()
                 async for batch in stream.updates(self._position):
                     self._position, lost_at = batch[-1].seq, None
                     for event in batch:
@@ -68,7 +94,7 @@ class ChildTurn:
             raise NotFoundError("Its conversation has been deleted.")
         return stream
 
-    def answer(self, reply: Reply) -> str:
+    def answer(self, reply: Reply, account: str) -> str:
         """What the parent's model is told. A failure says what had been done by then."""
         if reply.status == "completed":
             text = "".join(self._last_words) or reply.content or f"{self.agent} said nothing."
@@ -77,10 +103,5 @@ class ChildTurn:
         if reply.failure:  # The caller reads this result too, and may be a customer.
             log_cause(f"The agent {self.agent}", error := reply.failure.exception())
             reason = plain_words(error)
-        made = ", ".join(
-            f"{call.name} ({'outcome unknown' if call.outcome_unknown else call.status})"
-            for call in reply.tool_calls
-        )
-        account = f" It had made these calls: {made}." if made else ""
-        kind = OutcomeUnknownError if made or reply.status == "interrupted" else ToolError
+        kind = OutcomeUnknownError if account or reply.status == "interrupted" else ToolError
         raise kind(f"{self.agent} failed. {reason}{account}")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck.config.tools import AgentTool
-from holodeck.journal import team
+from holodeck.journal import team, waits
 from holodeck.journal.records import Delegated, Resolved, TurnEntry
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Options, Origin, Resolve, Send
@@ -51,6 +51,11 @@ class Teamwork:
             raise ToolError(f"At most {team.MAX_FAN_OUT} agents work at once. Ask this one later.")
         return await self._delegate(tool, call_id, self._request(tool, call_id, message))
 
+    def on_resolved(self, resolved: Resolved) -> None:
+        wait = self._turn.log.run.waits.get(resolved.call_id)
+        if wait and (child := self._children.get(wait.terms.parent_call_id)):
+            child.tell(team.passed_down(wait, resolved))
+
     async def cancel(self) -> list[TurnEntry]:
         tasks = {asyncio.create_task(c.cancel()): id_ for id_, c in self._children.items()}
         if not tasks:
@@ -77,9 +82,9 @@ class Teamwork:
         turn.actor.tell(AwaitsChild())
         try:
             reply = await child.follow(partial(self._relay, call_id, tool.agent))
-        except ToolError:
+        except ToolError as error:
             del self._children[call_id]
-            raise
+            raise type(error)(f"{error}{waits.account_of(turn.log.run, call_id)}") from error
         told = {answer.call_id for answer in asked.answers}
 
         def account() -> list[TurnEntry]:
@@ -95,7 +100,8 @@ class Teamwork:
 
         if reply.status != "suspended":
             await turn.write(account)
-            return Output(child.answer(reply), sources=reply.sources)
+            answer = child.answer(reply, waits.account_of(turn.log.run, call_id))
+            return Output(answer, sources=reply.sources)
         if joined := team.already_asked(turn.conversation, turn.log, reply):
             await turn.write(account)
             going_on = Resolve(asked.key, turn_id=str(ULID()), answers=joined)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn
 
 import msgspec
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from holodeck.backends.protocols import BackendEvent
 from holodeck.config.schema import Model
 from holodeck.journal import gate
-from holodeck.journal.records import CallRecord, ModelReplied
+from holodeck.journal.records import CallRecord, ModelReplied, Resolved
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.events import ReasoningChunk
 from holodeck.messages.exchange import (
@@ -113,7 +113,7 @@ class Attempt:
         if call.id == self.held_back:
             return gate.SUSPEND
 
-        def decide() -> list[CallRecord]:
+        def decide() -> Sequence[CallRecord | Resolved]:
             nonlocal verdict
             if self.is_over:
                 return []

@@ -26,13 +26,11 @@ class Member:
     def terms(self, call: ToolCall, needs: Need | None, *, rerun: bool) -> Terms:
         """What this agent, as it is now, asks before the call may run."""
         rule = self.models.approval_rule(call.name) if needs == "approval" else None
-        rejoins = rerun and any(
-            isinstance(tool, AgentTool) and tool.name == call.name and not tool.handoff
-            for tool in self.agent.tools
-        )
+        asking = (t for t in self.agent.tools if isinstance(t, AgentTool) and not t.handoff)
+        delegate = next((t.agent or t.name for t in asking if t.name == call.name), None)
         if not rule or is_waived(rule.unless, call.arguments):
-            return Terms(None if rule else needs, rerun=rerun, rejoins=rejoins)
-        return Terms(needs, rule.approvers, rule.expires_after, rerun, rejoins)
+            return Terms(None if rule else needs, rerun=rerun, delegate=delegate)
+        return Terms(needs, rule.approvers, rule.expires_after, rerun, delegate)
 
 
 class Members:

@@ -46,6 +46,9 @@ class Team(Protocol):
 
     async def call(self, tool: AgentTool, call_id: str, message: str) -> str | Output: ...
 
+    def on_resolved(self, resolved: Resolved) -> None:
+        """The wait may be that of a child that is at work."""
+
     async def cancel(self) -> list[TurnEntry]:
         """End the children's turns. The records say what they had done."""
 
