@@ -21,6 +21,8 @@ async def clear(journal: Journal, host: Host) -> None:
     if await journal.is_held_elsewhere():
         raise HeldElsewhereError
     if journal.conversation.turns:
+        for turn_id in [*journal.conversation.open] if journal.conversation.is_resting else ():
+            await journal.close_asleep(turn_id, "cancelled", None)
         await journal.close_abandoned(dict.fromkeys(journal.conversation.open, INTERRUPTION))
         await journal.commit([Cleared()])
         await _delete_children(journal, host)
@@ -50,7 +52,7 @@ async def delete(journal: Journal, unused_since: float | None, host: Host) -> No
 
 def _is_waiting(conversation: Conversation) -> bool:
     """For an approver or in the queue. A client that was to run a tool is long gone."""
-    return conversation.is_resting or any(
+    return bool(conversation.is_resting and conversation.open) or any(
         wait.terms.needs == "approval" and not is_overdue(wait.terms, time.time())
         for wait in conversation.open_waits()
     )

@@ -94,6 +94,9 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
         for name, limit in asdict(agent.limits.per_owner).items():
             if limit and not (held[name] and held[name] <= limit):
                 yield f"limits.per_owner.{name}: {advice}"
+        most, at_top = agent.execution.concurrency, top.execution.concurrency
+        if most and not (at_top and at_top <= most):
+            yield f"execution.concurrency: {advice}"
         if agent.schedules and agent is not top:
             yield f"schedules: {advice}"
 

@@ -358,15 +358,14 @@ def why_not_resumed(
     conversation: Conversation, log: TurnLog, policy: Policy, now: float
 ) -> Failure | None:
     """The ending of an open turn that no live process holds, or None if the turn goes on."""
-    if conversation.is_resting:
-        return None
-    if not (policy.resume and log.accepted.resumable):
+    if not (conversation.is_resting or (policy.resume and log.accepted.resumable)):
         return INTERRUPTION
-    if conversation.current and conversation.current.pause:
-        return None  # Time in a queue counts against no window.
-    if now - conversation.active_at > policy.window:
+    pause = conversation.current and conversation.current.pause
+    # Time in a queue counts against no window.
+    due = (pause and pause.until) or (now if pause or conversation.is_resting else None)
+    if now - (due or conversation.active_at) > policy.window:
         reason = f"That was over {policy.window:g} s ago (execution.recovery_window)."
-    elif log.began and log.began.attempt >= policy.attempts:
+    elif not due and log.began and log.began.attempt >= policy.attempts:
         reason = f"It has had its {policy.attempts} attempts (execution.recovery_attempts)."
     else:
         return None

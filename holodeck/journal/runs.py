@@ -295,8 +295,7 @@ class TurnLog:
         ]
 
     def _begin(self, record: TurnBegan) -> None:
-        if self.pause and self.began:
-            self.paused_for += record.at - self.pause.at
+        self._end_pause(record.at)
         if self.began and record.agent != self.began.agent:
             self.announced = ()  # Another agent may have a tool of the same name.
         self.began, self.began_at, self.pause = record, self.began_at or record.at, None
@@ -305,10 +304,17 @@ class TurnLog:
         self.agent = record.agent
 
     def _pause(self, record: TurnPaused) -> None:
-        self.pause = replace(record, at=self.pause.at) if self.pause else record
+        self._end_pause(record.at)
+        self.pause = record
         self.spent += Usage(0, record.usage, record.cost_usd)
         if record.reason == "outage":
             self.outages += (record.at,)
+
+    def _end_pause(self, now: float) -> None:
+        if self.pause and self.began:
+            self.paused_for += (lasted := now - self.pause.at)
+            if self.pause.reason == "queue":  # That time counts against no outage's window.
+                self.outages = tuple(at + lasted for at in self.outages)
 
     def _note_child(self, record: Delegated) -> None:
         self.spent += record.usage

@@ -216,8 +216,12 @@ class SessionActor(Actor[object]):
         self._place.on_ending()
 
     def _is_awaited(self) -> bool:
-        can_rest = self._key.kind == "session" and self._services.wakes_resting_turns
-        return not can_rest or any(feed.is_awaited for feed in self._feeds.values())
+        """Whether the open turns must stay with this actor, even while they are paused."""
+        services, feeds = self._services, self._feeds.values()
+        is_stored = self._key.kind == "session" and self._journal.outlasts_process
+        return not (is_stored and services.wakes_resting_turns) or any(
+            feed.is_awaited or (feed.token and services.members.use_tokens) for feed in feeds
+        )
 
     # Taking on turns
 
@@ -289,7 +293,7 @@ class SessionActor(Actor[object]):
         try:
             batch[:0] = await seam.admit(request, accepted, conversation)
             if is_first_in_line:
-                await self._place.take_for(request, waits=self._is_awaited())
+                await self._place.take_for(request)
             if is_first_in_line and self._place.state == "held" and not conversation.waiting:
                 members = self._worker.members
                 bounds = await self._summariser.bounds(members, accepted.parent)

@@ -27,7 +27,8 @@ class Callbacks(Interceptor):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def on_begin(self, turn: Turn) -> None:
-        if self._on_start and not turn.key.is_child:
+        goes_on = turn.log.began and turn.log.pause
+        if self._on_start and not (turn.key.is_child or goes_on):
             message = turn.log.accepted.message
             started = Started(message.content if message else "")
             started.run_id, started.turn_id = turn.log.run.id, turn.id

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors import Ref
+from holodeck.config.schema import AgentTool
 from holodeck.journal import steps, summaries, team
 from holodeck.journal.next_step import Begin, Cut, Pause
 from holodeck.journal.records import (
@@ -56,8 +57,11 @@ class Worker:
         return self.turn.members if self.turn else self._services.members
 
     def should_yield(self, *, is_wanted: bool) -> bool:
-        """Whether the turn waits for a child, while others may need its place or its subprocess."""
+        """Whether the turn only waits for children, and others may need its place or subprocess."""
         if not ((turn := self.turn) and turn.team.has_children and turn.log.began):
+            return False
+        agents = {tool.name for tool in turn.member.agent.tools if isinstance(tool, AgentTool)}
+        if not all(call.agent or call.name in agents for call in turn.log.running.values()):
             return False
         return is_wanted or turn.member.models.is_rationed(turn.log.began.model)
 

@@ -195,11 +195,7 @@ def _check_run(limits: PerTurn, total: Usage) -> None:
 def _check_rounds(turn: Turn, model: Model) -> None:
     """Claude's subprocess counts only its own rounds, and a run can outlast many subprocesses."""
     most = turn.member.agent.claude.max_turns or CLAUDE_MAX_TURNS
-    if (
-        model.provider == "anthropic"
-        and len(turn.log.run.turns) > 1
-        and turn.log.run.rounds >= most
-    ):
+    if model.provider == "anthropic" and turn.log.run.rounds >= most:
         raise BackendSessionError(
             f"The model was still calling tools after {most} rounds (claude.max_turns)."
         )

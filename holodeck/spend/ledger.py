@@ -20,6 +20,7 @@ from holodeck.config.limits import Limits, PerOwner
 from holodeck.messages.errors import BudgetExceededError, RateLimitedError, StoreError
 from holodeck.messages.views import Usage
 from holodeck.spend.days import DAY, MINUTE, Day, day_key, fold_old_days, read_day, write_day
+from holodeck.storage.rows import paused_turns
 from holodeck.store import ConflictError, Key, Store
 
 FLUSH_INTERVAL = 1.0
@@ -83,8 +84,10 @@ class Ledger:
         """Count a turn as open, whatever the limits say."""
         if self.limits.per_owner.concurrent_turns:
             account = self._account(owner)
-            account.turns_changed |= turn_id not in account.open_turns
-            account.open_turns.add(turn_id)
+            if turn_id not in account.open_turns:
+                account.open_turns.add(turn_id)
+                account.turns_changed = True
+                self._start(self.flush(owner))  # The row by which it has counted is about to go.
 
     def release(self, owner: str, turn_id: str) -> None:
         if (account := self._accounts.get(owner)) and turn_id in account.open_turns:
@@ -208,7 +211,9 @@ class Ledger:
                 day.count_start(now)
             if most := limits.concurrent_turns:
                 await self._drop_dead(day)
-                if len(day.running.keys() - {turn_id}) >= most:
+                paused = await self._store().rows(self._agent, paused_turns(owner), limit=most + 1)
+                turns = {*day.running, *account.open_turns, *(row.order for _, row in paused)}
+                if len(turns - {turn_id}) >= most:
                     raise RateLimitedError(_reached(most, "concurrent_turns"), retry_after=1)
                 day.running[turn_id] = self._store().presence.me
 

@@ -27,6 +27,7 @@ DUE = "expiries"
 """A row for each wait with a deadline and each turn that is to be tried again, ordered by when."""
 QUEUE = "queue"
 """A row for each turn that waits for a place: children first, and then owner by owner."""
+CHILDREN_LINE = "0/"
 REQUESTS = "requests"
 """A row for each request id from before a summary, which a session that wakes does not read."""
 IMPORTED = "imported"
@@ -42,13 +43,23 @@ def own_inbox(owner: str) -> str:
     return f"approvals/{owner}"
 
 
+def paused_turns(owner: str) -> str:
+    """The table of an owner's open turns that no process need hold, ordered by their ids."""
+    return f"paused/{owner}"
+
+
+def past(prefix: str) -> str:
+    """Above every order that begins so, since "0" is the character after its closing "/"."""
+    return f"{prefix[:-1]}0"
+
+
 def sortable(at: float) -> str:
     return f"{at:019.6f}"
 
 
 def line_of(key: Key) -> str:
     """What the orders of an owner's queued turns begin with. Children have one line, the first."""
-    return "0/" if key.is_child else f"1{_digest(key.owner)}/"
+    return CHILDREN_LINE if key.is_child else f"1{_digest(key.owner)}/"
 
 
 def of_request(key: Key, request_id: str) -> Row:
@@ -103,7 +114,9 @@ class _Work:
     """A conversation's open turns, as far as its rows depend on them."""
 
     holder: str
-    resumable: set[str]
+    is_resting: bool
+    resumable: dict[str, bool]
+    """Of each open turn, in the order in which they run."""
     pauses: dict[str, TurnPaused]
 
     @classmethod
@@ -111,33 +124,42 @@ class _Work:
         logs = conversation.open.values()
         return cls(
             conversation.holder,
-            {log.id for log in logs if log.accepted.resumable},
+            conversation.is_resting,
+            {log.id: log.accepted.resumable for log in logs},
             {log.id: log.pause for log in logs if log.pause},
         )
 
     def apply(self, record: Record) -> None:
         if isinstance(record, TurnAccepted | TakenOver):
             self.holder = record.process
+            self.is_resting = isinstance(record, TakenOver) and not record.process
         match record:
-            case TurnAccepted(resumable=True):
-                self.resumable.add(record.turn_id)
+            case TurnAccepted():
+                self.resumable[record.turn_id] = record.resumable
             case TurnPaused():
                 self.pauses[record.turn_id] = record
             case TurnBegan():
                 self.pauses.pop(record.turn_id, None)
             case TurnClosed():
                 self.pauses.pop(record.turn_id, None)
-                self.resumable.discard(record.turn_id)
+                self.resumable.pop(record.turn_id, None)
 
     def rows(self, key: Key) -> set[Row]:
         found = set()
-        if self.holder and self.resumable and not key.is_child:  # A parent resumes its children.
+        # A parent resumes its children.
+        if self.holder and any(self.resumable.values()) and not key.is_child:
             found.add(Row(OPEN_WORK, f"{self.holder}/{_unique(key)}"))
-        for pause in self.pauses.values():
-            if pause.reason == "queue":
-                found.add(Row(QUEUE, f"{line_of(key)}{pause.turn_id}/{_unique(key)}"))
-            elif pause.until:
-                found.add(Row(DUE, f"{sortable(pause.until)}/{_unique(key)}"))
+        if not (first := next(iter(self.resumable), None)):
+            return found
+        pause = self.pauses.get(first)
+        if pause and pause.until:
+            found.add(Row(DUE, f"{sortable(pause.until)}/{_unique(key)}"))
+        elif pause.reason == "queue" if pause else self.is_resting:
+            found.add(Row(QUEUE, f"{line_of(key)}{first}/{_unique(key)}"))
+        else:
+            return found
+        if not key.is_child:
+            found.update(Row(paused_turns(key.owner), turn_id) for turn_id in self.resumable)
         return found
 
 

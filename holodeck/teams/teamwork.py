@@ -170,6 +170,7 @@ class Teamwork:
             state=turn.conversation.state_at(turn.id),
             traceparent=span.traceparent(call_id) if span else None,
             origin=origin,
+            background=turn.log.accepted.background,
         )
 
     async def _relay(self, call_id: str, agent: str, event: Update) -> None:

@@ -44,8 +44,11 @@ class BackendKeeper:
 
     @property
     def worth_keeping(self) -> bool:
-        """An idle session holds no image: it is cheaper to read them again."""
-        return self.driver is not None and not self._holds_images
+        """An idle session holds no image: it is cheaper to read them again.
+
+        It stays while a backend session closes, since letters for an actor that is stopping wait.
+        """
+        return bool(self._closing) or (self.driver is not None and not self._holds_images)
 
     def drive(self, attempt: Attempt, model: int) -> None:
         turn, contents = attempt.turn, Contents(self._journal.store, self._journal.key)

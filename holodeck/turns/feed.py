@@ -165,25 +165,20 @@ class TurnFeed:
 
     async def updates(self, after: int, *, progress: bool = True) -> AsyncIterator[list[Update]]:
         self.is_awaited = True
-        if self._rejoin:
-            found = await self._rejoin()
-            async for later in found.updates(after) if progress else found.batches(after):
-                yield [*later]
-            return
         cursor = self._feed.cursor()
         caught_up = False
         heard: Positions = {}
-        while True:
+        while not self._rejoin:
             try:
                 batch = await cursor.read()
             except LaggedError:
                 known = [*self.log.records, *self._unsaved_records()]
                 batch = [*positions.events(self.log, known)]
                 batch, caught_up = self._relayed.among(batch) if progress else batch, False
-            if not batch:
+            if not (batch or self._rejoin):
                 self._raise_if_abandoned()
                 return
-            if not caught_up:
+            if batch and not caught_up:
                 batch = positions.since(batch, after)
             if self._has_progress:
                 news = unheard(_with_latest_progress(batch), heard)
@@ -191,12 +186,15 @@ class TurnFeed:
             if batch:
                 caught_up, after = True, batch[-1].seq
                 yield batch
+        found = await self._rejoin()
+        async for later in found.updates(after) if progress else found.batches(after):
+            yield [*later]
 
     async def reply(self) -> Reply:
         self.is_awaited = True
+        await self.over.wait()
         if self._rejoin:
             return await (await self._rejoin()).reply()
-        await self.over.wait()
         self._raise_if_abandoned()
         return user_view.reply(self._journal.key, self.log)
 

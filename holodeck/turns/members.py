@@ -40,6 +40,13 @@ class Members:
         self.names = names = tuple(dict.fromkeys([top.name, *top.team]))
         self.top = Member(top, Models(top, startup, backend, max_messages), Policy.of(top, names))
         self._by_name = {top.name: self.top}
+        self.use_tokens = any(
+            "{caller.token}" in header
+            for agent in (top, *top.team.values())
+            for tool in agent.tools
+            for header in getattr(tool, "headers", {}).values()
+        )
+        """Whether a tool needs the caller's token, which a turn that left its actor would lose."""
         # The cap on sessions is a cap on subprocesses only if Claude is at the top.
         is_capped, startup = top.model.provider == "anthropic", replace(startup, kernel=None)
         for name, agent in top.team.items():

@@ -5,10 +5,11 @@ The places are counted in one record of the store, by process, so a dead process
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 
 import msgspec
+from msgspec import Struct
 
 from actors import Slot, SlotGranted, SlotNeeded
 from holodeck.journal.next_step import PlaceState
@@ -19,6 +20,15 @@ from holodeck.store import Batch, ConflictError, Key, Row, Store
 
 MAX_QUEUED = 1000
 """How many of one owner's runs may wait for a place."""
+_PAGE = 64
+
+
+class _Tally(Struct):
+    """The stored record."""
+
+    counts: dict[str, int] = {}
+    """The places that each process has."""
+    last_line: str = ""
 
 
 class Places:
@@ -37,12 +47,18 @@ class Places:
         self._stores = stores
         self._on_change = on_change
         self._mine: set[Key] = set()
+        self._joining: set[Key] = set()
+        """The sessions that have been let into the queue, and have no row in it yet."""
+        self._last_line = ""
+        """That of the owner who last had their turn."""
         self._stored = 0
         self._lock = asyncio.Lock()
 
     async def take(self, key: Key, *, is_next: bool) -> bool:
         """Nobody passes the queue but a child, whose parent has already been through it."""
         if not self.limit:
+            if is_next and not key.is_child:
+                self._last_line = rows.line_of(key)
             return True
         if not (is_next or key.is_child) and await self.queued(limit=1):
             return False
@@ -51,11 +67,13 @@ class Places:
 
     def release(self, key: Key, *, is_unused: bool = False) -> None:
         """One that `is_unused` has found no slot, and so makes no room for the queue."""
+        self._joining.discard(key)
         if key in self._mine or (self.has_queue and not is_unused):
             self._mine.discard(key)
             self._on_change()
 
-    def on_queued(self) -> None:
+    def on_queued(self, key: Key) -> None:
+        self._joining.discard(key)
         self.has_queue = True
         self._on_change()
 
@@ -65,11 +83,13 @@ class Places:
                 await self._write(None)
 
     async def has_room(self) -> bool:
-        return (
-            not self.limit or sum((await self._others())[1].values()) + len(self._mine) < self.limit
-        )
+        if not self.limit:
+            return True
+        async with self._lock:
+            _, others = await self._others()
+        return sum(others.values()) + len(self._mine) < self.limit
 
-    async def queued(self, after: str = "", limit: int = 64) -> list[tuple[Key, Row]]:
+    async def queued(self, after: str = "", limit: int = _PAGE) -> list[tuple[Key, Row]]:
         found = [
             entry
             for store in self._stores()
@@ -77,9 +97,29 @@ class Places:
         ]
         return sorted(found, key=lambda entry: entry[1].order)[:limit]
 
-    async def require_room_in_queue(self, key: Key) -> None:
-        ahead = await self.queued(line := rows.line_of(key), MAX_QUEUED)
-        if len(ahead) == MAX_QUEUED and ahead[-1][1].order.startswith(line):
+    async def is_queued(self, key: Key, row: Row) -> bool:
+        return await self._stores()[-1 if key.is_unsaved else 0].has_row(key, row)
+
+    async def in_turn(self) -> AsyncGenerator[tuple[Key, Row]]:
+        """The queue as it is to be served: children, and then from the next owner's line on."""
+        owners, turn = (
+            rows.past(rows.CHILDREN_LINE),
+            rows.past(self._last_line or rows.CHILDREN_LINE),
+        )
+        for after, end in [("", owners), (turn, "~"), (owners, turn)]:
+            while page := [each for each in await self.queued(after) if each[1].order < end]:
+                for entry in page:
+                    yield entry
+                after = page[-1][1].order
+
+    async def join_queue(self, key: Key) -> None:
+        """Raise if its owner's line is full."""
+        line = rows.line_of(key)
+        ahead = {each for each in self._joining if each.owner == key.owner}
+        self._joining.add(key)
+        found = await self.queued(line, MAX_QUEUED)
+        ahead.update(each for each, row in found if row.order.startswith(line))
+        if len(ahead) >= MAX_QUEUED:
             raise MailboxFullError(
                 f"{MAX_QUEUED:,} of your runs are already queued. Send this one again later."
             )
@@ -92,23 +132,25 @@ class Places:
             count = len(self._mine | {wanted} if wanted else self._mine)
             if wanted and self.limit and sum(others.values()) + count > self.limit:
                 return False
-            body = msgspec.json.encode(others | {store.presence.me: count})
+            line = rows.line_of(wanted) if wanted and not wanted.is_child else self._last_line
+            body = msgspec.json.encode(_Tally(others | {store.presence.me: count}, line))
             self._stored = -1  # Should the answer be lost, the count is written again.
             with suppress(ConflictError):
                 await store.append(self._key, seq, Batch(body, "", time.time(), replaces=True))
-                self._stored = count
+                self._stored, self._last_line = count, line
                 self._mine.update([wanted] if wanted else ())
                 return True
 
     async def _others(self) -> tuple[int, dict[str, int]]:
+        """The record's seq, and the places of the other live processes."""
         store = self._stores()[0]
-        stored, presence = await store.latest(self._key), store.presence
-        counts: dict[str, int] = {}
+        stored, presence, tally = await store.latest(self._key), store.presence, _Tally()
         with suppress(msgspec.DecodeError, IndexError):  # Each process soon states its own again.
-            counts = msgspec.json.decode(stored.bodies[-1], type=dict[str, int])
+            tally = msgspec.json.decode(stored.bodies[-1], type=_Tally)
+        self._last_line = tally.last_line
         return stored.seq, {
             process: count
-            for process, count in counts.items()
+            for process, count in tally.counts.items()
             if count and process != presence.me and await presence.is_alive(process)
         }
 
@@ -141,22 +183,21 @@ class Place:
             else:
                 self.state = answer
 
-    async def take_for(self, request: Request, *, waits: bool) -> None:
+    async def take_for(self, request: Request) -> None:
         """As a request comes. Raises if it can neither work nor queue."""
         if self.state == "spare":
             self.release()
-        is_refusable = not (request.background or self._key.is_child)
         has_place = await self._places.take(self._key, is_next=False)
-        answer = await self._slot.take(waits=waits and not is_refusable) if has_place else "refused"
+        answer = await self._slot.take(waits=self._key.is_child) if has_place else "refused"
         self.state = "denied" if answer == "refused" else answer
         if answer != "refused":
             return
         self._places.release(self._key, is_unused=True)
-        if has_place and is_refusable:
+        if has_place and not request.background:
             self._places.refusals += 1
             raise CapacityError(self._places.refusal)
         if not (self._key.is_child or isinstance(request, Resolve)):
-            await self._places.require_room_in_queue(self._key)
+            await self._places.join_queue(self._key)
 
     def release(self) -> None:
         """The slot stays, for as long as the session's backend does."""
@@ -182,7 +223,7 @@ class Place:
 
     def on_pause(self, *, is_queued: bool) -> None:
         if is_queued:
-            self._places.on_queued()
+            self._places.on_queued(self._key)
         else:
             self.state = "spare"
 

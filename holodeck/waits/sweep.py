@@ -7,6 +7,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 
 from holodeck.messages.commands import Host, Wake
 from holodeck.messages.errors import HoloDeckError
@@ -28,7 +29,8 @@ class Sweep:
         self._agent = agent
         self._host = host
         self._unreadable: set[Key] = set()
-        self._last_line = ""
+        self._left_until: dict[str, float] = {}
+        """By their orders, the queued turns that have been left to another process."""
 
     async def wake_stranded(self, stranded: set[Key]) -> float:
         """Those whose actors in this process stopped with turns open."""
@@ -44,7 +46,7 @@ class Sweep:
         while first := await self._store.rows(self._agent, rows.OPEN_WORK, after=after, limit=1):
             holder = _first_part(first[0][1])
             if holder == presence.me or await presence.is_alive(holder):
-                after = _past(holder)
+                after = rows.past(f"{holder}/")
                 continue
             found = await self._store.rows(self._agent, rows.OPEN_WORK, after=after, limit=_PAGE)
             page = [(key, row) for key, row in found if _first_part(row) == holder]
@@ -66,30 +68,38 @@ class Sweep:
     async def serve_queue(
         self, places: Places, has_slot: Callable[[], bool], is_ours: Callable[[Key], bool]
     ) -> float:
+        """No event crosses processes, so while there is a queue it is looked at more often."""
         await places.store_releases()
-        places.has_queue = bool(await places.queued(limit=1))
         tried: set[str] = set()
-        while places.has_queue and await places.has_room() and has_slot():
+        is_first_left = True
+        while has_slot() and await places.has_room():
             if not (found := await self._next_in_queue(places, tried, is_ours)):
                 break
             key, row = found
             tried.add(row.order)
-            await self._wake(Wake(key, (row.table, row.order), is_next=True))
-        return INTERVAL
+            if is_ours(key):
+                await self._wake(Wake(key, (row.table, row.order), is_next=True))
+            if places.limit and is_first_left and await places.is_queued(key, row):
+                # Only another process can start it, so the room is left to that one for a while.
+                is_first_left = False
+                if time.monotonic() < self._left_until.setdefault(
+                    row.order, time.monotonic() + INTERVAL
+                ):
+                    break
+        places.has_queue = bool(await places.queued(limit=1))
+        if not places.has_queue:
+            self._left_until.clear()
+        return INTERVAL / 4 if places.has_queue and places.limit else INTERVAL
 
     async def _next_in_queue(
         self, places: Places, tried: set[str], is_ours: Callable[[Key], bool]
     ) -> tuple[Key, Row] | None:
-        """A child if there is one, and otherwise the owners take turns."""
-        for after, only_children in [("", True), (_past(self._last_line), False), ("", False)]:
-            while page := await places.queued(after, 1 if only_children and not after else _PAGE):
-                if only_children and not page[0][0].is_child:
-                    break
-                for key, row in page:
-                    if row.order not in tried and is_ours(key) and key.is_child >= only_children:
-                        self._last_line = self._last_line if key.is_child else _first_part(row)
-                        return key, row
-                after = page[-1][1].order
+        """Once one has been tried, those that are not this process's to start are passed over."""
+        async with aclosing(places.in_turn()) as queue:
+            async for key, row in queue:
+                is_new = row.order not in tried and key not in self._unreadable
+                if is_new and (is_ours(key) or not tried):
+                    return key, row
         return None
 
     async def _wake_all(self, found: Sequence[tuple[Key, Row]]) -> None:
@@ -111,8 +121,3 @@ class Sweep:
 
 def _first_part(row: Row) -> str:
     return row.order.partition("/")[0]
-
-
-def _past(first_part: str) -> str:
-    """Above every order that begins so, since "0" is the character after "/"."""
-    return f"{first_part}0"
