@@ -369,7 +369,8 @@ class SessionActor(Actor[object]):
         """A summary is work like a turn's: the actor stays for it, and a drain waits for it."""
         jobs = len(self._feeds) + self._summariser.is_running
         is_costly_to_wake = self._journal.conversation.is_being_answered
-        worth_keeping = bool(jobs) or self._worker.backend.worth_keeping or is_costly_to_wake
+        # It also stays while a backend closes, since letters for an actor that is stopping wait.
+        worth_keeping = bool(jobs) or not self._worker.backend.is_empty or is_costly_to_wake
         status = Status(self._key, jobs, self._mailbox.work_read, worth_keeping)
         if status != self._status:
             self._status = status

@@ -142,6 +142,8 @@ class Worker:
         await feed.commit([*saved, *closing], summary)
         if turn:
             self._services.seam.on_end(turn)
+        if not self._journal.conversation.open:
+            self.backend.on_idle()
         if status == "completed":
             self._services.crashes.forgive(self._journal.key)
 

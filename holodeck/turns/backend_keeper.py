@@ -42,14 +42,6 @@ class BackendKeeper:
     def is_empty(self) -> bool:
         return not (self.driver or self._closing)
 
-    @property
-    def worth_keeping(self) -> bool:
-        """An idle session holds no image: it is cheaper to read them again.
-
-        It stays while a backend session closes, since letters for an actor that is stopping wait.
-        """
-        return bool(self._closing) or (self.driver is not None and not self._holds_images)
-
     def drive(self, attempt: Attempt, model: int) -> None:
         turn, contents = attempt.turn, Contents(self._journal.store, self._journal.key)
         log, models, added = turn.log, turn.member.models, self._seam.instructions(turn)
@@ -72,6 +64,11 @@ class BackendKeeper:
 
     def note_images(self, models: Models) -> None:
         self._holds_images |= models.holds_images
+
+    def on_idle(self) -> None:
+        """An idle session holds no image: it is cheaper to read them again."""
+        if self._holds_images:
+            self.retire()
 
     def retire(self) -> None:
         """Close the backend session, without waiting. The actor hears when it is gone."""
