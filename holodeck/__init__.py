@@ -51,6 +51,7 @@ from holodeck.messages.values import (
     Failure,
     File,
     FileId,
+    FileSource,
     FileUrl,
     FinishReason,
     Message,
@@ -84,7 +85,6 @@ from holodeck.messages.views import (
     Wait,
 )
 from holodeck.runtime import Runtime
-from holodeck.sessions.inputs import FileSource
 from holodeck.store.transfer import Exported, Imported, Skipped
 
 __all__ = [

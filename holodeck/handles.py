@@ -37,12 +37,12 @@ from holodeck.messages.values import (
     Attachment,
     ClientResult,
     ClientTool,
+    FileSource,
     Message,
     paragraphs,
 )
 from holodeck.messages.views import ModelRequest, Reply, Run, Transcript
 from holodeck.sessions import inputs
-from holodeck.sessions.inputs import FileSource
 from holodeck.storage.blobs import Contents
 from holodeck.store import Key, Store
 from holodeck.turns.shared_state import storable_state

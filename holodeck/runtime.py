@@ -27,7 +27,7 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Attachment, FileId, Progress, Status
+from holodeck.messages.values import Attachment, FileId, FileSource, Progress, Status
 from holodeck.messages.views import (
     ApprovalPage,
     Erased,
@@ -44,7 +44,7 @@ from holodeck.recordings.interceptor import Recording
 from holodeck.seam import Seam
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.host import LocalHost
-from holodeck.sessions.inputs import FileSource, check_request, checked_caller
+from holodeck.sessions.inputs import check_request, checked_caller
 from holodeck.sessions.services import Services
 from holodeck.sessions.succession import Succession
 from holodeck.sessions.supervisor import Limits, Supervisor

@@ -13,8 +13,7 @@ from holodeck import attachments
 from holodeck.config import Agent
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Attachment, File, FileId, FileUrl
-from holodeck.sessions.inputs import FileSource
+from holodeck.messages.values import Attachment, File, FileId, FileSource, FileUrl
 from holodeck.storage import blobs
 from holodeck.store import Batch, Key, Store
 

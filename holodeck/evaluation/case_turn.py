@@ -22,9 +22,6 @@ from holodeck.messages.views import Reply, Usage
 from holodeck.runtime import Runtime
 from holodeck.sessions.inputs import resolution_of
 
-MAX_ANSWERS = 50
-"""Each answer starts a turn with a new count of tool rounds, so nothing else ends a loop."""
-
 
 async def play(
     runtime: Runtime, session: Session, turn: Turn, names: ToolNames, timeout: float | None
@@ -40,7 +37,7 @@ async def play(
     with anyio.move_on_after(timeout) as limit:
         try:
             replies.append(await running.result())
-            while replies[-1].status == "suspended" and len(replies) <= MAX_ANSWERS:
+            while replies[-1].status == "suspended":
                 running = await _answer_next(runtime, session, turn, names)
                 replies.append(await running.result())
         except HoloDeckError as error:
@@ -48,8 +45,6 @@ async def play(
     if limit.cancelled_caught:
         await session.cancel()
         problem = f"The turn took more than {timeout:g} s."
-    elif problem is None and replies[-1].status == "suspended":
-        problem = f"The agent asked for approval more than {MAX_ANSWERS} times."
     seconds = round(time.monotonic() - started, 3)
     # What a turn said and called before it failed often shows why it did.
     transcript = await session.transcript(file_contents=False)

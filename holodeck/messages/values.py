@@ -1,5 +1,6 @@
 """The plain values that commands, events and the backend protocols are made of."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
@@ -171,6 +172,10 @@ class FileUrl(Struct, frozen=True):
     """A file on one of the hosts in `HOLODECK_ATTACHMENT_HOSTS`."""
 
     url: str
+
+
+FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
+"""A string is a path."""
 
 
 class Signature(Struct, frozen=True):

@@ -243,6 +243,7 @@ class SessionActor(Actor[object]):
         except HoloDeckError as error:
             if isinstance(error, ConflictError) and self._feeds:
                 raise
+            self._report()  # Whoever is refused must not then find the request counted.
             return letter.fail(error)
 
     async def _wake(self, wake: Wake) -> None:

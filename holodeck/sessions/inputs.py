@@ -1,7 +1,6 @@
 """Checks what callers hand a session, so that whatever reaches an actor can be stored."""
 
 import hashlib
-import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
 
@@ -20,9 +19,7 @@ from holodeck.messages.values import (
     Approval,
     Attachment,
     ClientResult,
-    File,
-    FileId,
-    FileUrl,
+    FileSource,
     Message,
     nests_too_deeply,
     storable,
@@ -32,9 +29,6 @@ from holodeck.providers.prompt import user_text
 MAX_REASON_LENGTH = 2000
 MAX_TITLE = 200
 MAX_RESULT_DOCUMENTS = 1_000_000
-
-FileSource = str | os.PathLike[str] | File | FileId | FileUrl | Attachment
-"""A string is a path."""
 
 
 def checked_caller(caller: Caller) -> Caller:

@@ -96,7 +96,7 @@ class Turn:
         return self.log.running.keys() if self.calls else ()
 
     async def write(self, records: Callable[[], Sequence[TurnEntry | Resolved]]) -> bool:
-        """Have the actor store these. It raises if they cannot be, and says no if it is too late."""
+        """Have the actor store these. Raises if it cannot, and says no if it is too late."""
         is_stored = False
         with suppress(StoppedError):
             is_stored = await self.actor.ask(Write(self, records), PATIENCE)

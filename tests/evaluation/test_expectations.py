@@ -4,7 +4,6 @@ import pytest
 
 from holodeck import ConfigError, load_agent
 from holodeck.evaluation import run_tests
-from holodeck.evaluation.case_turn import MAX_ANSWERS
 from tests.evaluation.conftest import ANY_REPLY
 from tests.support.model import Call, Hold
 from tests.teams.scripts import agent, ask, calls, note, pay
@@ -47,8 +46,8 @@ async def test_a_turn_may_take_back_its_cases_approval_and_tools_see_the_caller(
 async def test_an_agent_that_asks_for_ever_is_stopped(team):
     cases = [{"input": "Go", "approve": True} | ANY_REPLY]
     found = await results(team.add("top", lambda _: [Call(*pay("p"))], test_cases=cases))
-    assert problems(found) == [[f"The agent asked for approval more than {MAX_ANSWERS} times."]]
-    assert len(team.effects()) == MAX_ANSWERS
+    assert "after 20 rounds" in problems(found)[0][0]
+    assert len(team.effects()) == 20
 
 
 async def test_a_forbidden_call_fails_even_if_it_was_denied(team):

@@ -76,7 +76,7 @@ async def start_janitor() -> Process | None:
     """A sleeping shell that sweeps when its input closes, which is when this process dies."""
     if os.name != "posix":
         return None
-    script = ("sh", "-c", 'read _; exec "$@"', "sh", sys.executable, "-P", __file__)
+    script = ("/bin/sh", "-c", 'read _; exec "$@"', "sh", sys.executable, "-P", __file__)
     return await asyncio.create_subprocess_exec(
         *script,
         str(os.getpid()),

@@ -123,7 +123,7 @@ async def test_a_subagents_calls_pass_the_gate_and_none_runs_unapproved(claude, 
     async with claude(sections, agents=HELPER, **EVERYTHING) as runtime:
         reply = await runtime.session().send("Go")
     calls = {call.name: call for call in reply.tool_calls}
-    assert (reply.status, reply.content) == ("completed", "Asking. Done.")
+    assert (reply.status, reply.content) == ("completed", "Asking. \n\nDone.")
     assert "You are the helper." in model.requests[1].system
     assert "My report." in calls["Agent"].result
     assert calls["look"].result == "seen"

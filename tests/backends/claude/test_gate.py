@@ -40,9 +40,13 @@ async def test_a_slow_gate_holds_the_call_and_then_the_next_request(
             await asyncio.sleep(0.5)
             seen.append((step, (tmp_path / "made").exists(), len(model.requests)))
 
-        async def admit(self, call, needs=None):
+        async def admit(self, call, needs=None, *, rerun=False):
             await self.note("admit")
             return Verdict("run")
+
+        async def run(self, work):
+            await self.settle(result := await work())
+            return result
 
         async def settle(self, result):
             await self.note("settle")
@@ -58,7 +62,7 @@ async def test_a_slow_gate_holds_the_call_and_then_the_next_request(
 @calls
 async def test_nothing_runs_when_the_gate_fails(session, model, tmp_path, name, arguments):
     class Broken:
-        async def admit(self, call, needs=None):
+        async def admit(self, call, needs=None, *, rerun=False):
             raise StoreError("The disk is full.")
 
     model.reply(Call(name, arguments))

@@ -53,7 +53,7 @@ async def test_a_reply_that_breaks_off_is_made_anew(
         model.reply(thought := Think("It is due."), "Paying. ", call := Call("pay"))
     model.reply("Half a", hold := Hold(), Cut())
     model.reply("All done.")
-    before = "Paying. " * after_a_call
+    before = "Paying. \n\n" * after_a_call
     async with claude(SECTIONS) as runtime:
         session = runtime.session("s")
         turn = await session.submit("Go")

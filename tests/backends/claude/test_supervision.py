@@ -16,6 +16,7 @@ from tests.support.model import Call, Hold
 from tests.support.programs import is_alive
 from tests.support.waiting import until
 
+INTERRUPT = {"execution": {"recovery": "interrupt"}}
 CRASHED = r"^Claude Agent SDK subprocess terminated unexpectedly\.$"
 BASH = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
 SLEEP = {"command": "echo ran >> log; sleep 171"}
@@ -59,7 +60,7 @@ async def test_a_fault_while_starting_is_retried_unseen(claude, temporary, monke
 
 @faults
 async def test_a_fault_while_streaming_fails_that_turn_alone(claude, model, temporary, fault):
-    async with claude(max_concurrent_sessions=2) as runtime:
+    async with claude(INTERRUPT, max_concurrent_sessions=2) as runtime:
         session = runtime.session()
         await session.send("One")
         [victim] = processes(temporary)
@@ -84,7 +85,7 @@ async def test_a_fault_while_streaming_fails_that_turn_alone(claude, model, temp
 async def test_a_fault_in_a_tool_ends_it_for_good(claude, model, temporary, tmp_path, fault):
     model.reply(Call("Bash", {"command": "echo first"}))
     model.reply(Call("Bash", SLEEP))
-    async with claude(**BASH) as runtime:
+    async with claude(INTERRUPT, **BASH) as runtime:
         session = runtime.session()
         turn = await session.submit("Go")
         await until(lambda: processes(temporary, "171"))
@@ -102,7 +103,7 @@ async def test_a_fault_in_a_tool_ends_it_for_good(claude, model, temporary, tmp_
 async def test_dying_at_every_start_meets_the_limit_and_recovers(claude, monkeypatch):
     monkeypatch.setattr("holodeck.runtime.RESTARTS", RestartPolicy(0.01, limit=4, window=600))
     starts = []
-    async with claude() as runtime:
+    async with claude(INTERRUPT) as runtime:
         session = runtime.session()
         with monkeypatch.context() as broken:
             broken.setattr(cli, "die_with_parent", lambda _: starts.append(1) or ["false"])
