@@ -56,7 +56,7 @@ class Surroundings(Protocol):
 
     def _store_of(self, key: Key) -> Store: ...
 
-    def _prepared(self, request: Request) -> Request: ...
+    async def _prepared(self, request: Request) -> Request: ...
 
     async def _attachments(
         self, owner: str, sources: Sequence[FileSource]
@@ -315,9 +315,10 @@ class Session:
 
     async def _submit(self, request: Request) -> Turn:
         inputs.check_request(request := replace(request, caller=self._caller))
+        request = await self._runtime._prepared(request)
         if request.request_id is not None and not isinstance(request, Resume):
             request = replace(request, request_digest=await inputs.digest_of(request))
-        stream = await self._runtime._host.send(self._runtime._prepared(request))
+        stream = await self._runtime._host.send(request)
         self._history = ()
         return Turn(self, stream)
 

@@ -272,7 +272,7 @@ class Runtime:
     async def decide(self, id: str, caller: Caller, approve: bool, reason: str = "") -> None:
         """Answer one of `approvals`. Its turn goes on as the requester's, who alone sees it."""
         check_request(answer := self._inbox.answer(id, checked_caller(caller), approve, reason))
-        await self._host.send(self._prepared(answer))
+        await self._host.send(await self._prepared(answer))
 
     async def usage(
         self,
@@ -288,7 +288,8 @@ class Runtime:
 
     async def upload(self, file: FileSource, *, owner: str = "default") -> FileId:
         """Store a file for later turns. It is deleted with a conversation that uses it."""
-        return await uploads.upload(file, self.agent, self._store, check_id(owner, "An owner"))
+        owner, seam = check_id(owner, "An owner"), self._services.seam
+        return await uploads.upload(file, self.agent, self._store, owner, seam)
 
     async def prune(self, older_than: float, *, owner: str | None = None) -> Pruned:
         """Delete conversations and uploads unused for so many seconds, but no waiting request."""
@@ -458,10 +459,11 @@ class Runtime:
         leased = is_shared(self._location)
         return Journal(self._store_of(key), key, self._members.top.policy, leased=leased)
 
-    def _prepared(self, request: Request) -> Request:
+    async def _prepared(self, request: Request) -> Request:
         self._require_ready()
-        instruments = self._telemetry.instruments
-        return replace(request, traceparent=instruments.traceparent()) if instruments else request
+        if instruments := self._telemetry.instruments:
+            request = replace(request, traceparent=instruments.traceparent())
+        return await self._services.seam.screen_request(request)
 
     @property
     def _inbox(self) -> Inbox:

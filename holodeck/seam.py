@@ -3,7 +3,9 @@
 A feature subclasses `Interceptor` in its own folder, overrides the points that it needs, and is
 listed in `Runtime`. Each point visits the list in order. None is visited for a chunk of text.
 
-- As a request comes, before anything is stored: `admit` and `on_refused`.
+- Before text from a client, a model or a tool is stored or shown: the `screen_` points, which may
+  change it. They run outside the session's actor, so they may take their time.
+- As a request is accepted: `admit` and `on_refused`.
 - Around a model's requests: from `instructions` to `after_attempt`.
 - Around a tool call: `before_call` and `in_call`.
 - With a turn's commits: `on_hold`, `on_begin`, `before_end`, `on_end` and `on_release`.
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from holodeck.messages.commands import Request
     from holodeck.messages.exchange import Asking
     from holodeck.messages.keys import Key
-    from holodeck.messages.values import ToolCall
+    from holodeck.messages.values import Attachment, ToolCall, ToolResult
     from holodeck.messages.views import Usage
     from holodeck.turns.attempt import Attempt
     from holodeck.turns.turn import Turn
@@ -46,6 +48,32 @@ class Opened:
 
 class Interceptor:
     """Every point does nothing, until it is overridden."""
+
+    async def screen_request(self, request: Request) -> Request:
+        """A client's request, as it is to be digested and stored. A child's does not come here."""
+        return request
+
+    async def screen_upload(self, file: Attachment, owner: str) -> Attachment:
+        """A file that comes ahead of its message, as it is to be stored."""
+        return file
+
+    def screen_replies(self, ask: Ask, attempt: Attempt) -> Ask:
+        """Wraps an attempt's stream, outside `around_model`. The first interceptor is innermost.
+
+        Whoever changes text or reasoning sets `attempt.is_outdated`.
+        """
+        return ask
+
+    async def screen_call(self, turn: Turn, call: ToolCall) -> ToolCall:
+        """The call as it is to be stored and run. One that comes back with a `result` is denied.
+
+        A call comes here once, before the gate, and not again after a wait or a crash.
+        """
+        return call
+
+    async def screen_result(self, turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
+        """The result as it is to be stored and shown to the model."""
+        return result
 
     def on_wake(self, key: Key) -> None:
         """Called in a session's own task, whose context its turns and calls inherit."""
@@ -111,6 +139,31 @@ class Seam(Interceptor):
 
     def __init__(self, *interceptors: Interceptor) -> None:
         self._all = interceptors
+
+    async def screen_request(self, request: Request) -> Request:
+        for each in self._all:
+            request = await each.screen_request(request)
+        return request
+
+    async def screen_upload(self, file: Attachment, owner: str) -> Attachment:
+        for each in self._all:
+            file = await each.screen_upload(file, owner)
+        return file
+
+    def screen_replies(self, ask: Ask, attempt: Attempt) -> Ask:
+        for each in self._all:
+            ask = each.screen_replies(ask, attempt)
+        return ask
+
+    async def screen_call(self, turn: Turn, call: ToolCall) -> ToolCall:
+        for each in self._all:
+            call = await each.screen_call(turn, call)
+        return call
+
+    async def screen_result(self, turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
+        for each in self._all:
+            result = await each.screen_result(turn, call, result)
+        return result
 
     def on_wake(self, key: Key) -> None:
         for each in self._all:

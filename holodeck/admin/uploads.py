@@ -14,6 +14,7 @@ from holodeck.config import Agent
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, File, FileId, FileSource, FileUrl
+from holodeck.seam import Seam
 from holodeck.storage import blobs
 from holodeck.store import Batch, Key, Store
 
@@ -44,9 +45,10 @@ async def attach_all(
     return tuple(files)
 
 
-async def upload(source: FileSource, agent: Agent, store: Store, owner: str) -> FileId:
+async def upload(source: FileSource, agent: Agent, store: Store, owner: str, seam: Seam) -> FileId:
     key, contents = Key(agent.name, owner, str(ULID()), "upload"), blobs.Blobs()
-    file = replace(await _attachment(source, agent, store, owner), file_id=key.id)
+    file = await seam.screen_upload(await _attachment(source, agent, store, owner), owner)
+    file = replace(file, file_id=key.id)
     body = msgspec.json.encode(await to_thread.run_sync(blobs.emptied, file, contents))
     await store.append(key, 0, Batch(body, file.name, time.time(), blobs=contents))
     return FileId(key.id)

@@ -55,6 +55,13 @@ class Gate(Protocol):
     async def settle(self, result: ToolResult) -> None:
         """Report a call's result as soon as it is known."""
 
+    def must_stop(self) -> bool:
+        """Ask once a reply's calls are settled. If so, go on as after a `suspend`.
+
+        An interceptor has then changed text that the backend holds, so the model's next request
+        comes from a new session, built from the journal.
+        """
+
 
 class _Unattended:
     """The gate of a backend that is used without a runtime."""
@@ -69,6 +76,9 @@ class _Unattended:
 
     async def settle(self, result: ToolResult) -> None:
         pass
+
+    def must_stop(self) -> bool:
+        return False
 
 
 class TurnContext(Struct, frozen=True):

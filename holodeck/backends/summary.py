@@ -66,6 +66,9 @@ class ClosedGate:
     async def settle(self, result: ToolResult) -> None:
         pass
 
+    def must_stop(self) -> bool:
+        return False
+
 
 def _lines(message: Message) -> Iterator[str]:
     for file in message.files:

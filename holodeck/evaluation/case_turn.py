@@ -101,4 +101,4 @@ async def _answer_as_approver(
         answers=(resolution_of(answer),),
         asked_in=request.turn_id,
     )
-    return RunningTurn(session, await runtime._host.send(runtime._prepared(send)))
+    return RunningTurn(session, await runtime._host.send(await runtime._prepared(send)))

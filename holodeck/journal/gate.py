@@ -40,6 +40,8 @@ class Terms(Struct, frozen=True):
     """A crash may cut it off, and it can run again."""
     delegate: str | None = None
     """The agent that it asks. To run again rejoins that, but a second call is a second effect."""
+    denial: str | None = None
+    """Why an interceptor will not have it run."""
 
 
 def decide(
@@ -61,7 +63,7 @@ def decide(
     | was approved                                    | run                                       |
     | was cut off in this turn                        | run if it may rerun, else outcome unknown |
     | has an id that has been used                    | deny                                      |
-    | nests too deeply                                | deny                                      |
+    | nests too deeply, or an interceptor denies it   | deny                                      |
     | needs nothing, and repeats no unknown outcome   | run                                       |
     | already waits for approval in another run       | deny, as joined                           |
     | has nobody to ask                               | deny                                      |
@@ -77,6 +79,8 @@ def decide(
         return _REPEATED, []  # An answer to the earlier request must not pass for one to this.
     if nests_too_deeply(call.arguments):
         call, verdict = ToolCall(call.id, call.name), _TOO_DEEP
+    elif terms.denial is not None:
+        verdict = Verdict("deny", terms.denial)
     elif not (terms.needs or _may_repeat_an_effect(log, call, terms)):
         verdict = RUN
     elif (terms.needs or "approval") != "approval":

@@ -1,7 +1,7 @@
 """What passes between the journal and a backend: the past, the gate's verdicts and replies."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
@@ -26,6 +26,8 @@ class Verdict(Struct, frozen=True):
 
     action: Literal["run", "deny", "suspend"]
     reason: str = ""
+    arguments: dict[str, Any] | None = None
+    """To run the call with, if a hook or redaction has changed the model's."""
 
 
 class Reasoning(Struct, frozen=True, gc=False):
@@ -72,6 +74,8 @@ class Checkpoint(Struct, frozen=True):
     """A backend's own record of one turn, as JSON. It is stored with the turn's ending."""
 
     data: Raw
+    without_text: Raw | None = None
+    """Stored instead if an interceptor has changed what was said. None stores nothing."""
 
 
 class Compaction(Struct, frozen=True):

@@ -13,7 +13,6 @@ from holodeck.config.schema import AgentTool
 from holodeck.journal import steps, summaries, team
 from holodeck.journal.next_step import Begin, Cut, Pause
 from holodeck.journal.records import (
-    BackendSaved,
     CallFinished,
     SummaryAnnounced,
     SummaryMade,
@@ -79,6 +78,8 @@ class Worker:
         if feed.span and turn.cut and turn.cut.failure:
             feed.span.on_attempt(step.attempt, turn.cut.failure.code)
         await feed.commit(team.handed_off(turn.log, turn.team.handoffs))
+        if turn.attempt and turn.attempt.is_outdated:  # Claude's own budget goes by this.
+            await feed.commit(turn.attempt.saved_by_backend())
         spent = await self._spent_by_attempt(turn)
         used = spent.tokens_used, spent.cost_usd
         began = TurnBegan(turn.id, time.time(), step.attempt, step.model, *used)
@@ -115,7 +116,7 @@ class Worker:
         turn.cut, turn.error = Cut(Failure.of(error) if error else None, time.time()), error
         if isinstance(error, BackendCrashError):
             self._services.crashes.record(turn.key)
-        if error or turn.attempt.is_detached or turn.log.run.waits:
+        if error or turn.attempt.is_detached or turn.attempt.is_outdated or turn.log.run.waits:
             self.backend.retire()
         if error or turn.attempt.is_detached or turn.log.has_new_answers:
             await turn.feed.save()
@@ -212,9 +213,7 @@ class Worker:
 def _left_by_backend(turn: Turn, ending: TurnClosed) -> tuple[list[TurnEntry], SummaryMade | None]:
     """Its checkpoint, and the summary that it has made of its own accord."""
     attempt, conversation = turn.attempt, turn.conversation
-    saved: list[TurnEntry] = []
-    if attempt and attempt.checkpoint:
-        saved.append(BackendSaved(turn.id, attempt.checkpoint.data))
+    saved: list[TurnEntry] = [*attempt.saved_by_backend()] if attempt else []
     if not (attempt and attempt.compaction):
         return saved, None
     through = summaries.cut_of_backend(conversation, turn.log, attempt.compaction.kept)

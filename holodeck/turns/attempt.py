@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from holodeck.backends.protocols import BackendEvent
 from holodeck.config.schema import Model
 from holodeck.journal import gate
-from holodeck.journal.records import CallRecord, ModelReplied, Resolved
+from holodeck.journal.records import BackendSaved, CallRecord, ModelReplied, Resolved
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.events import ReasoningChunk
 from holodeck.messages.exchange import (
@@ -47,6 +47,8 @@ class Attempt:
         self.model = model
         self.is_over = False
         """From now on it starts nothing, though the calls that it has started can still settle."""
+        self.is_outdated = False
+        """An interceptor has changed text that the backend holds, so that backend is not kept."""
         self.held_back = ""
         """A call that waits or runs, at which the backend is to stop."""
         self.finish_reason: FinishReason = "stop"
@@ -61,6 +63,8 @@ class Attempt:
         """The characters that have come since the last usage did."""
         self._admitted: set[str] = set()
         self._announced: set[str] = set()
+        self._screened: dict[str, ToolCall] = {}
+        """The latest reply's calls, as the seam has left them."""
         self._detached = asyncio.get_running_loop().create_future()
 
     @property
@@ -92,12 +96,12 @@ class Attempt:
                     span.on_usage(event)
                 await self.turn.spend(self.model, event)
             case ModelReply():
-                self._note(event)
+                await self._note(event)
             case Compaction():
                 self.compaction = event
             case Checkpoint():
                 # Anything but JSON would make the whole journal unreadable.
-                self.checkpoint = Checkpoint(msgspec.json.decode(event.data, type=Raw))
+                self.checkpoint = replace(event, data=msgspec.json.decode(event.data, type=Raw))
             # A backend may report calls without having used the gate.
             case ToolCall() if event.id not in self._announced:
                 await self.admit(event)
@@ -109,15 +113,21 @@ class Attempt:
     ) -> Verdict:
         """If the call's start cannot be stored, this raises, and so the call does not run."""
         self._announced.add(call.id)
-        turn, call, verdict = self.turn, _storable(call), gate.TURN_OVER
-        if call.id == self.held_back:
+        turn, made, verdict = self.turn, _storable(call), gate.TURN_OVER
+        if made.id == self.held_back:
             return gate.SUSPEND
+        if made.id in self._screened:
+            call = self._screened.pop(made.id)
+        else:
+            call = made if self._is_stored(made) else await self._screen(made)
 
         def decide() -> Sequence[CallRecord | Resolved]:
             nonlocal verdict
             if self.is_over:
                 return []
             terms = turn.seam.before_call(turn, call, turn.member.terms(call, needs, rerun=rerun))
+            if call.result is not None:
+                terms = replace(terms, denial=call.result)
             verdict, records = gate.decide(
                 turn.conversation, turn.log, call, terms, time.time(), self._admitted
             )
@@ -126,7 +136,10 @@ class Attempt:
                 turn.admitted_at[call.id] = time.monotonic()
             return records
 
-        return verdict if await turn.write(decide) else gate.TURN_OVER
+        if not await turn.write(decide):
+            return gate.TURN_OVER
+        is_same = call is made or call.arguments == made.arguments
+        return verdict if is_same else replace(verdict, arguments=call.arguments)
 
     async def run(self, work: Callable[[], Awaitable[ToolResult]]) -> ToolResult | None:
         if self.is_over:
@@ -136,7 +149,20 @@ class Attempt:
         return None if self.is_detached else task.result()
 
     async def settle(self, result: ToolResult) -> None:
-        await self.turn.settle(result)
+        # The backend has made this result, and so holds it as it was.
+        screened = await self.turn.screened(result)
+        self.is_outdated |= screened != result
+        await self.turn.settle(screened)
+
+    def must_stop(self) -> bool:
+        if self.is_outdated:
+            self.detach()
+        return self.is_outdated
+
+    def saved_by_backend(self) -> list[BackendSaved]:
+        checkpoint = self.checkpoint
+        data = checkpoint and (checkpoint.without_text if self.is_outdated else checkpoint.data)
+        return [BackendSaved(self.turn.id, data)] if data else []
 
     async def before_going_on(self) -> None:
         """With the last of a reply's results, the backend would ask the model again."""
@@ -160,8 +186,23 @@ class Attempt:
         if self.output > MAX_REPLY_CHARACTERS:
             raise BackendSessionError(ENDLESS_REPLY)
 
-    def _note(self, reply: ModelReply) -> None:
-        calls = tuple(_storable(c) for c in reply.calls if not nests_too_deeply(c.arguments))
+    def _is_stored(self, call: ToolCall) -> bool:
+        """Whether the journal has the call, which has therefore been screened."""
+        log = self.turn.log
+        return call.id in log.run.waits or call.id in log.calls or call in log.announced
+
+    async def _screen(self, call: ToolCall) -> ToolCall:
+        if nests_too_deeply(call.arguments):
+            return call
+        screened = await self.turn.seam.screen_call(self.turn, call)
+        self.is_outdated |= screened.arguments != call.arguments
+        return screened
+
+    async def _note(self, reply: ModelReply) -> None:
+        made = (_storable(c) for c in reply.calls if not nests_too_deeply(c.arguments))
+        screened = [await self._screen(call) for call in made]
+        self._screened = {call.id: call for call in reversed(screened)}
+        calls = tuple(call for call in screened if call.result is None)
         signature = reply.signature and replace(
             reply.signature, data=storable(reply.signature.data)
         )

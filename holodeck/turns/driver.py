@@ -95,7 +95,7 @@ class Driver:
             response_format=run.request.response_format,
             rounds=run.rounds,
         )
-        stream = ask(message.content, context)
+        stream = attempt.turn.seam.screen_replies(ask, attempt)(message.content, context)
         try:
             async for event in stream:
                 if self._stopping:

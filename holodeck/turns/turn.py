@@ -118,6 +118,12 @@ class Turn:
         task.add_done_callback(self._on_call_done)
         return task
 
+    async def screened(self, result: ToolResult) -> ToolResult:
+        """A call that was denied, or that waits, has no result of its own to screen."""
+        if (call_id := storable(result.call_id)) not in self.log.running:
+            return result
+        return await self.seam.screen_result(self, self.log.calls[call_id], result)
+
     async def settle(self, result: ToolResult) -> None:
         await self.record(result)
         if self.attempt:
@@ -132,7 +138,7 @@ class Turn:
         self.seam.in_call(self)
         result = await work()
         if result.call_id not in self.team.handoffs:
-            await self.settle(result)
+            await self.settle(result := await self.screened(result))
         return result
 
     def _on_call_done(self, task: asyncio.Task[ToolResult]) -> None:

@@ -180,6 +180,10 @@ class _HeldBack:
     async def settle(self, result: ToolResult) -> None:
         await self._gate.settle(result)
 
+    def must_stop(self) -> bool:
+        self.suspended |= (stops := self._gate.must_stop())
+        return stops
+
 
 def _unfenced(text: str) -> str:
     text = storable(text).strip()

@@ -28,11 +28,14 @@ def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
         subagent = event.get("agent_type", "") if event.get("agent_id") else None
         request = Request(event["tool_use_id"], event["tool_name"], event["tool_input"], subagent)
         refusal = await current().refusal(request)
-        output = {
+        output: dict[str, Any] = {
             "hookEventName": "PreToolUse",
             "permissionDecision": "deny" if refusal else "allow",
             "permissionDecisionReason": refusal or "",
         }
+        changed = current().changed_arguments(request.id)
+        if changed is not None and not request.name.startswith(PREFIX):
+            output["updatedInput"] = changed
         exact = current().arguments(request.id)
         if rounded := {name: value for name, value in exact.items() if is_rounded(value)}:
             output["additionalContext"] = (
@@ -43,7 +46,7 @@ def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
     async def before_next_request(event: Any, call_id: str | None, context: Any) -> Any:
         calls = current()
         await calls.finish(event["tool_calls"])
-        return {"continue_": False} if calls.stopped and not event.get("agent_id") else {}
+        return {"continue_": False} if not event.get("agent_id") and calls.stops_here() else {}
 
     return {
         name: [HookMatcher(hooks=[hook], timeout=_A_DAY, on_failure="block")]

@@ -87,6 +87,8 @@ class Calls:
         needs = None if objection else self._permissions.needs(request.name)
         rerun = not objection and self._permissions.reruns(request.name)
         verdict = await self._gate.admit(request.plain(), needs, rerun=rerun)
+        if verdict.arguments is not None:
+            request = request._replace(arguments=verdict.arguments)
         if objection:
             verdict = Verdict("deny", objection)
         progress = self._progress[request.id]
@@ -135,13 +137,16 @@ class Calls:
         if request.name.startswith(PREFIX):
             return None  # `run` refuses it, and can do so in our own words
         # An earlier call of the same reply may have made a link.
-        reason = self._reason(progress, request.name) or self.objection(request)
+        reason = self._reason(progress, request.name) or self.objection(progress.request or request)
         progress.begun = not reason
         return reason
 
     def arguments(self, call_id: str) -> Mapping[str, Any]:
         """A call's arguments as the gate saw them."""
         return request.arguments if (request := self._progress[call_id].request) else {}
+
+    def changed_arguments(self, call_id: str) -> dict[str, Any] | None:
+        return verdict.arguments if (verdict := self._progress[call_id].verdict) else None
 
     async def run(self, call_id: str, name: str) -> ToolResult:
         """Run a tool of ours, once, with the arguments that the gate saw."""
@@ -172,6 +177,12 @@ class Calls:
         for call in batch:
             await self._progress[call["tool_use_id"]].over.wait()
             del self._progress[call["tool_use_id"]]
+
+    def stops_here(self) -> bool:
+        """Whether the main agent's next request must not be made."""
+        if not self.stopped:
+            self.suspended = self._gate.must_stop()
+        return self.stopped
 
     @staticmethod
     def _reason(progress: _Progress, name: str) -> str | None:

@@ -82,7 +82,7 @@ class Session(AgentSession):
             open_calls = OpenCalls(self._agent, self._permissions, self._folder, context.gate)
             for event in await open_calls.run(context.approved):
                 yield event
-            if open_calls.suspended:
+            if open_calls.suspended or (context.approved and context.gate.must_stop()):
                 self._abort()
                 return
             async for each in self._converse(message, context, open_calls.results, self._folder):

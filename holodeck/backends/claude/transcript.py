@@ -183,7 +183,8 @@ class Transcript:
             entries, stands_alone = [], False
         text = storable(json.dumps(entries, ensure_ascii=False, separators=(",", ":")))
         saved = _Saved(cost, msgspec.Raw(text), total, stands_alone)
-        return Checkpoint(msgspec.Raw(msgspec.json.encode(saved)))
+        only_cost = msgspec.json.encode(_Saved(cost, total=total))
+        return Checkpoint(msgspec.Raw(msgspec.json.encode(saved)), msgspec.Raw(only_cost))
 
     def _can_save(self, each: Entry) -> bool:
         if _is_compaction(each):  # The entries that it keeps have to be there after a wake.

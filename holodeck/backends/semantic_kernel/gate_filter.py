@@ -85,6 +85,10 @@ class GateFilter:
             needs: Need | None = "approval" if offer.needs_approval else None
             call, gate = context._call, context._gate
             verdict = await gate.admit(call, needs, rerun=offer.rerun)
+            if verdict.arguments is not None:
+                context._call = replace(call, arguments=verdict.arguments)
+                context.arguments.clear()
+                context.arguments.update(deepcopy(verdict.arguments))
             if verdict.action == "run":
                 context._result = await gate.run(lambda: self._work(context, next))
                 context.terminate |= context._result is None

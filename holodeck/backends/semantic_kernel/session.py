@@ -86,7 +86,7 @@ class _Turn:
                     if result:
                         yield call
                         yield result
-                if any(ends_turn for _, ends_turn in outcomes):
+                if any(ends_turn for _, ends_turn in outcomes) or self._turn.gate.must_stop():
                     return
             text: list[str] = []
             thoughts: list[str] = []

@@ -51,6 +51,9 @@ async def test_a_slow_gate_holds_the_call_and_then_the_next_request(
         async def settle(self, result):
             await self.note("settle")
 
+        def must_stop(self):
+            return False
+
     model.reply("Before. ", Call(name, arguments))
     model.reply("After.")
     async for event in session.send_streaming("Go", TurnContext(gate=Slow())):

@@ -174,6 +174,9 @@ async def test_open_calls_run_side_by_side_and_one_that_waits_ends_the_turn(writ
         async def settle(self, result):
             pass
 
+        def must_stop(self):
+            return False
+
     history = [PastTurn([Message("user", "Go"), Message("assistant", tool_calls=calls)])]
     [events] = await converse(path, history, ["", TurnContext(approved=calls, gate=Gate())])
     assert (asked["a"], asked["c"], asked["d"]) == (

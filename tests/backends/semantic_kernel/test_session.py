@@ -45,6 +45,9 @@ class NotingGate:
     async def settle(self, result):
         self.log.append(("settle", result.call_id))
 
+    def must_stop(self):
+        return False
+
 
 async def test_a_reply_is_reported_before_its_calls_pass_the_gate(open_session, write_agent, model):
     model.reply("On it.", Call("nothing", id="bad"), Call("pay", {"settings": "x"}, id="good"))
