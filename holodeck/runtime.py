@@ -3,12 +3,12 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 from msgspec.structs import replace
@@ -33,6 +33,7 @@ from holodeck.messages.views import (
     Erased,
     Fact,
     Health,
+    Notification,
     Pruned,
     Reply,
     SessionPage,
@@ -66,6 +67,9 @@ from holodeck.waits.inbox import Inbox
 from holodeck.waits.places import Places
 from holodeck.waits.sweep import Sweep
 
+if TYPE_CHECKING:
+    from holodeck.notify.notifier import Notifier
+
 DEFAULT_MAX_SESSIONS = 1000
 _SCHEDULE, _QUEUE = "schedule ", "queue"
 _DAILY = 86400.0
@@ -82,7 +86,7 @@ class Runtime:
     Past `max_messages` of the user's messages, the older turns are summarised.
     `on_progress` may be called from any thread. `kernel` is a `semantic_kernel.Kernel` of your own.
     Without `recover`, a turn that a dead process left is resumed only if its conversation is sent
-    to or joined.
+    to or joined. Without `notify`, the agent's receivers are told of nothing that happens here.
     """
 
     def __init__(
@@ -100,6 +104,7 @@ class Runtime:
         on_progress: Callable[[Progress], None] | None = None,
         kernel: object = None,
         recover: bool = True,
+        notify: bool = True,
     ) -> None:
         for name, value in [
             ("max_sessions", max_sessions),
@@ -110,7 +115,8 @@ class Runtime:
                 raise ConfigError(f"{name} must be more than 0, not {value}.")
         self.agent = agent if isinstance(agent, Agent) else load_agent(os.fspath(agent))
         self._location = named_store(store, self.agent)
-        self._recover = recover
+        self._recover, self._notify = recover, notify
+        self._notifier: Notifier | None = None
         self._startup = startup = Startup(force_ingest, on_progress, kernel)
         self._has_own_backend = backend is not None
         self._max_messages, self._max_sessions = max_messages, max_sessions
@@ -156,6 +162,8 @@ class Runtime:
             cleanup.push_async_callback(self._memory.close)
             store = await open_store(self._location, self.agent, self._memory)
             cleanup.push_async_callback(store.close)
+            cleanup.push_async_callback(self._close_notifier)
+            self._set_receivers(store)
             cleanup.push_async_callback(self._ledger.close)
             cleanup.push_async_callback(self._prices.close)
             cleanup.push_async_callback(self._succession.close)
@@ -274,6 +282,18 @@ class Runtime:
         check_request(answer := self._inbox.answer(id, checked_caller(caller), approve, reason))
         await self._host.send(await self._prepared(answer))
 
+    async def notifications(self) -> list[Notification]:
+        """Those that have not reached their receivers, the oldest first."""
+        return await self._notifier_on(self._store).undelivered()
+
+    async def retry_notifications(self, ids: Collection[str] | None = None) -> list[Notification]:
+        """Send these now, or else all that have failed at least once, and say how each went."""
+        return await self._notifier_on(self._store).retry(ids)
+
+    async def discard_notifications(self, ids: Collection[str] | None = None) -> int:
+        """Drop these unsent, or else all that have failed at least once. Counts them."""
+        return await self._notifier_on(self._store).discard(ids)
+
     async def usage(
         self,
         *,
@@ -345,6 +365,7 @@ class Runtime:
         self.agent = agent
         self._succession.hand_to(members)
         self._ledger.set_limits(agent.limits)
+        self._set_receivers(self._store)
         self._services.places.limit = agent.execution.concurrency
         self._supervisor.set_limits(
             _limits(agent, self._max_sessions, self._supervisor.idle_timeout)
@@ -383,6 +404,7 @@ class Runtime:
             *self._members.diagnostics(),
             *self._clock.diagnostics(),
             *self._ledger.diagnostics(),
+            *(self._notifier.diagnostics() if self._notifier else ()),
             *self._services.crashes.diagnostics(),
             *stuck_turns(self._services.running, STUCK_AFTER * self.agent.execution.llm_timeout),
         ]
@@ -397,12 +419,35 @@ class Runtime:
             return LocalHost(self._supervisor)
         from holodeck.cluster import ClusterHost
 
-        # A runtime that only lists or exports never starts its backend, and is given no sessions.
+        def takes_sessions() -> bool:
+            """Not if it only lists or exports, nor if it would keep their events from receivers."""
+            return bool(self._models.main.started) and (self._notify or not self.agent.notify)
+
         host = await cleanup.enter_async_context(
-            ClusterHost.open(store, self._supervisor, lambda: bool(self._models.main.started))
+            ClusterHost.open(store, self._supervisor, takes_sessions)
         )
         self._hand_over = host.hand_over
         return host
+
+    def _set_receivers(self, store: Store) -> None:
+        """A runtime that does not `recover` begins to send once it has caused a notification."""
+        if self.agent.notify or self._notifier:
+            (notifier := self._notifier_on(store)).set_agent(self.agent)
+            if self._notify and self._recover:
+                notifier.start()
+
+    def _notifier_on(self, store: Store) -> "Notifier":
+        if not self._notifier:
+            from holodeck.notify.notifier import Notifier
+
+            self._notifier = Notifier(self.agent, store, self._memory)
+            if self._notify:
+                self._services.seam.add(self._notifier)
+        return self._notifier
+
+    async def _close_notifier(self) -> None:
+        if self._notifier:
+            await self._notifier.close()
 
     @property
     def _members(self) -> Members:
@@ -456,8 +501,8 @@ class Runtime:
         return [self._store] if self._store is self._memory else [self._store, self._memory]
 
     def _journal_of(self, key: Key) -> Journal:
-        leased = is_shared(self._location)
-        return Journal(self._store_of(key), key, self._members.top.policy, leased=leased)
+        leased, seam = is_shared(self._location), self._services.seam
+        return Journal(self._store_of(key), key, self._members.top.policy, leased=leased, seam=seam)
 
     async def _prepared(self, request: Request) -> Request:
         self._require_ready()

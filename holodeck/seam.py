@@ -9,6 +9,7 @@ listed in `Runtime`. Each point visits the list in order. None is visited for a 
 - Around a model's requests: from `instructions` to `after_attempt`.
 - Around a tool call: `before_call` and `in_call`.
 - With a turn's commits: `on_hold`, `on_begin`, `before_end`, `on_end` and `on_release`.
+- With any of a journal's writes: `with_commit`, `after_rows` and `before_delete`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from holodeck.messages.errors import HoloDeckError
 
 if TYPE_CHECKING:
     from holodeck.backends.protocols import AgentSession, BackendEvent, SessionState, TurnContext
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from holodeck.messages.keys import Key
     from holodeck.messages.values import Attachment, ToolCall, ToolResult
     from holodeck.messages.views import Usage
+    from holodeck.store import Row
     from holodeck.turns.attempt import Attempt
     from holodeck.turns.turn import Turn
 
@@ -44,6 +48,19 @@ class Opened:
     agent: Agent
     state: SessionState
     is_summary: bool
+
+
+@dataclass(slots=True)
+class Commit:
+    """A batch that is about to be stored, by a session's actor or for a session that sleeps."""
+
+    key: Key
+    conversation: Conversation
+    """As it is without the batch."""
+    records: Sequence[Record]
+    body: bytes
+    follows: int
+    """The journal's seq before it."""
 
 
 class Interceptor:
@@ -86,6 +103,9 @@ class Interceptor:
 
     async def on_refused(self, request: Request) -> None:
         """Undo `admit`."""
+
+    async def on_turned_away(self, request: Request, error: HoloDeckError) -> None:
+        """An `admit` has raised this."""
 
     def on_hold(self, key: Key, log: TurnLog) -> None:
         """This process has the open turn from now on."""
@@ -133,12 +153,25 @@ class Interceptor:
     def on_release(self, key: Key, log: TurnLog) -> None:
         """The turn has ended, or is left to another process."""
 
+    def with_commit(self, commit: Commit) -> Sequence[Row]:
+        """Rows to store with the batch. They can be there although the batch was refused."""
+        return ()
+
+    async def after_rows(self, key: Key) -> None:
+        """A batch is stored that `with_commit` gave rows for."""
+
+    async def before_delete(self, key: Key) -> None:
+        """The session may now be deleted, with its rows."""
+
 
 class Seam(Interceptor):
     """Several interceptors as one."""
 
     def __init__(self, *interceptors: Interceptor) -> None:
         self._all = interceptors
+
+    def add(self, interceptor: Interceptor) -> None:
+        self._all += (interceptor,)
 
     async def screen_request(self, request: Request) -> Request:
         for each in self._all:
@@ -172,7 +205,15 @@ class Seam(Interceptor):
     async def admit(
         self, request: Request, accepted: TurnAccepted, conversation: Conversation
     ) -> Sequence[Record]:
-        return [r for each in self._all for r in await each.admit(request, accepted, conversation)]
+        records: list[Record] = []
+        try:
+            for each in self._all:
+                records += await each.admit(request, accepted, conversation)
+        except HoloDeckError as error:
+            for each in self._all:
+                await each.on_turned_away(request, error)
+            raise
+        return records
 
     async def on_refused(self, request: Request) -> None:
         for each in self._all:
@@ -234,3 +275,14 @@ class Seam(Interceptor):
     def on_release(self, key: Key, log: TurnLog) -> None:
         for each in self._all:
             each.on_release(key, log)
+
+    def with_commit(self, commit: Commit) -> Sequence[Row]:
+        return [row for each in self._all for row in each.with_commit(commit)]
+
+    async def after_rows(self, key: Key) -> None:
+        for each in self._all:
+            await each.after_rows(key)
+
+    async def before_delete(self, key: Key) -> None:
+        for each in self._all:
+            await each.before_delete(key)

@@ -26,6 +26,8 @@ def records():
         ),
         StoredTurn("C", "c0", "B", "c0q1", True, "c0q1r1w1 ", ["interrupted"]),
     ]
+    turns[0].requested = [TICKET]
+    kinds = ["approval.requested", "approval.decided", "run.completed", "run.failed"]
     told = [
         Told("c0q0", "A", "c0q0r1w1 ", "suspended"),
         Told("c0q0", "B", "c0q0r2w1 ", "completed", {**PAID}),
@@ -40,6 +42,7 @@ def records():
         prompts=[Prompt("c0q0", ["c0q0"], []), Prompt("c0q1", [*HISTORY], [TICKET])],
         ledger=[("pay", TICKET)],
         stored={turn.id: turn for turn in turns},
+        notified=[(f"msg_{kind}", kind, "") for kind in [*kinds, "run.failed"]],
         struck=Counter(["server kill"]),
     )
 
@@ -101,6 +104,11 @@ DOCTORED = {
         "cancelled": lambda r: change(r.stored["C"], endings=["cancelled"]),
     },
     "with recovery, no turn is interrupted": {"interrupted": lambda r: change(r, recovery=True)},
+    "every notification arrives": {
+        "lost": lambda r: r.notified.pop(0),
+        "under two ids": lambda r: r.notified.append(("msg_other", "run.completed", "")),
+        "of nothing": lambda r: r.notified.append(("msg_other", "approval.requested", "Z")),
+    },
     "nothing is left running": {"process": lambda r: r.left_running.append("a subprocess")},
     "no error is unexplained": {"500": lambda r: r.surprises.append("a 500")},
 }

@@ -41,7 +41,7 @@ _ERROR_RATE = 0.04
 _SLOW_RATE = 0.1
 
 
-def write_agent(folder, provider, *, recovery):
+def write_agent(folder, provider, *, recovery, notify):
     names = ("note", GATED)
     source = "".join(_TOOL.format(name=name) for name in names)
     (folder / "tools.py").write_text(f"import time\nfrom pathlib import Path\n{source}")
@@ -52,12 +52,13 @@ def write_agent(folder, provider, *, recovery):
         for name in names
     ]
 
-    def write(file, name, instructions, team):
+    def write(file, name, instructions, team, **more):
         agent = {
             "name": name,
             "model": {"provider": provider, "name": _MODELS[provider]},
             "instructions": {"inline": instructions},
             "tools": [*tools, *team],
+            **more,
         }
         # Kills come seconds apart here, and three in a row would end a turn by design.
         agent["execution"] = {"recovery_attempts": 10} if recovery else {"recovery": "interrupt"}
@@ -71,7 +72,8 @@ def write_agent(folder, provider, *, recovery):
     }
     hand_over = {"name": "hand_over", "type": "agent", "handoff": True}
     write("deputy.yaml", "deputy", "Be brief.", [clerk, hand_over | {"file": "agent.yaml"}])
-    return write("agent.yaml", NAME, "Be brief.", [clerk, hand_over | {"file": "deputy.yaml"}])
+    team = [clerk, hand_over | {"file": "deputy.yaml"}]
+    return write("agent.yaml", NAME, "Be brief.", team, notify=notify)
 
 
 def read_ledger(folder):

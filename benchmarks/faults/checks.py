@@ -139,6 +139,22 @@ def _finished(records):
             yield f"{turn} was not resumed"
 
 
+def _notified(records):
+    """By their ids, the receiver has had each request, approval and ending once, and no other."""
+    due = Counter()
+    for turn in records.stored.values():
+        due["approval.requested", turn.run_id] += len(turn.requested)
+        due["approval.decided", turn.run_id] += len(turn.approved)
+        due["run.completed", turn.run_id] += turn.endings.count("completed")
+        due["run.failed", turn.run_id] += len({"failed", "interrupted"} & set(turn.endings))
+    got = Counter((kind, run) for _, kind, run in set(records.notified))
+    yield from (f"{kind} of the run {run} never arrived" for kind, run in due - got)
+    # A request is told again if its answer came to nothing, and can end in other ways too.
+    for kind, run in got - due:
+        if kind.startswith("run.") or not due["approval.requested", run]:
+            yield f"{kind} of the run {run} is not in the store, or came under two ids"
+
+
 def _by_question(records):
     turns = defaultdict(list)
     for turn in records.stored.values():
@@ -166,6 +182,7 @@ _CHECKS = {
     "the next turn remembers": _remembered,
     "no turn fails or is cancelled unprovoked": _provoked,
     "with recovery, no turn is interrupted": _finished,
+    "every notification arrives": _notified,
     "nothing is left running": lambda records: records.left_running,
     "no error is unexplained": lambda records: records.surprises,
 }

@@ -19,6 +19,7 @@ from holodeck.journal.records import (
     TurnAccepted,
     TurnBegan,
     TurnClosed,
+    Waiting,
     decode,
 )
 
@@ -74,6 +75,9 @@ class StoredTurn:
     """How much of the text came before the latest call, and so outlasts a cut."""
     rewound_to: list = field(default_factory=list)
     """The text as each cut left it."""
+    run_id: str = ""
+    requested: list = field(default_factory=list)
+    """The calls for which it has asked for approval."""
 
 
 @dataclass
@@ -93,6 +97,8 @@ class Records:
     stored: dict = field(default_factory=dict)
     children: dict = field(default_factory=dict)
     """The clerk's turns."""
+    notified: list = field(default_factory=list)
+    """The id, the type and the run of each notification that the receiver has taken."""
     surprises: list = field(default_factory=list)
     """Replies and log lines that no fault explains, such as a 500."""
     left_running: list = field(default_factory=list)
@@ -116,6 +122,9 @@ def _apply(turns, conversation, record):
         case TurnAccepted(turn_id=turn_id, parent=parent, message=message):
             question = message.content if message else turns[parent].question
             turns[turn_id] = StoredTurn(turn_id, conversation, parent, question, bool(message))
+            turns[turn_id].run_id = record.run_id
+        case Waiting(needs="approval"):
+            turns[record.turn_id].requested.append(record.call_id)
         case Resolved(outcome="approved"):
             turns[record.turn_id].approved.append(record.call_id)
         case TextSaid():

@@ -39,6 +39,8 @@ def _sizes(records):
         "model requests": len(records.prompts),
         "tool runs": len(records.ledger),
         "approvals": len(records.approved),
+        "notifications": len(set(records.notified)),
+        "notifications that came again": len(records.notified) - len(set(records.notified)),
     }
 
 

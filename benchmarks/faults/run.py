@@ -13,6 +13,7 @@ from benchmarks.faults.fleet import Fleet
 from benchmarks.faults.protocols import SurpriseError
 from benchmarks.faults.records import Records, read_turns
 from tests.support.model import ScriptedModel
+from tests.support.receiver import Receiver
 
 _USERS = {"openai": 40, "anthropic": 6}
 _TURNS_BETWEEN_KILLS = {
@@ -22,6 +23,7 @@ _TURNS_BETWEEN_KILLS = {
 _TURNS_BETWEEN_KILLS_WITH_RECOVERY = 170
 _MOST_QUESTIONS = 30
 _MOST_SURPRISES = 20
+_DELIVERY_PATIENCE = 120
 
 
 async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
@@ -29,10 +31,10 @@ async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
     records.struck.update(dict.fromkeys(["disconnect", "cancel", "provider error"], 0))
     users = min(_USERS[provider], max(2, turns // 8))
     folder.mkdir()
-    with ScriptedModel() as model:
+    with ScriptedModel() as model, Receiver() as receiver:
         model.requests = deque(maxlen=0)  # The script keeps the little that is needed of each.
         model.otherwise = agent.Script(seed, records)
-        path = agent.write_agent(folder, provider, recovery=recovery)
+        path = agent.write_agent(folder, provider, recovery=recovery, notify=[receiver.entry()])
         # With room for few more than the users, finished conversations are put to sleep.
         fleet = Fleet(path, model.url, records, max_sessions=users + 2, cluster=cluster)
         kills = {"server kill": fleet.kill_server}
@@ -50,6 +52,7 @@ async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
                     if recovery and name == "server kill":
                         every = _TURNS_BETWEEN_KILLS_WITH_RECOVERY
                     tasks.create_task(load.strike(name, kill, every))
+            await _outbox_empties(fleet)
             await asyncio.to_thread(fleet.stop_servers)
             store = await fleet.open_store()
             try:
@@ -60,7 +63,20 @@ async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
         finally:
             await asyncio.to_thread(fleet.close)
     records.ledger = agent.read_ledger(folder)
+    records.notified = [(each.id, each.type, each.data["run_id"]) for each in receiver.taken]
     return records
+
+
+async def _outbox_empties(fleet):
+    """After a kill, it takes the other nodes a while to see that the sender is dead."""
+    store = await fleet.open_store()
+    try:
+        for _ in range(_DELIVERY_PATIENCE):
+            if not await store.rows(agent.NAME, "notify/outbox", limit=1):
+                return
+            await asyncio.sleep(1)
+    finally:
+        await store.close()
 
 
 class _Load:

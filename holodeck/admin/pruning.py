@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from holodeck.memory import named_users
 from holodeck.messages.commands import Delete, Host
 from holodeck.messages.errors import SessionBusyError
-from holodeck.messages.keys import family_of
+from holodeck.messages.keys import family_of, outbox_key
 from holodeck.messages.views import Erased, Pruned
 from holodeck.store import Key, Store
 from holodeck.store.protocol import ALL, CONTENT
@@ -61,6 +61,7 @@ async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
     await _in_groups(delete, [key for key in keys if key.kind == "session"])
     # Listed again: until its conversation was gone, a running turn could keep another fact.
     await _in_groups(delete, await owned())
+    await store.delete(outbox_key(agent, owner))
     counts = Counter(key.kind for key in keys)
     return Erased(counts["session"], counts["upload"], counts["memory"])
 

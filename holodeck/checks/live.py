@@ -18,6 +18,7 @@ from holodeck.checks.probe import Probe, http_status
 from holodeck.config import CURRENT_MODELS, redact, require_credentials
 from holodeck.config.credentials import VARIABLES
 from holodeck.config.embedding import embeds
+from holodeck.config.notify import Receiver
 from holodeck.config.schema import Agent, Model, PromptTool, RetrievalTool, VectorstoreTool
 from holodeck.config.tools import Database
 from holodeck.messages.errors import BackendInitError, HoloDeckError, ProviderUnavailableError
@@ -30,7 +31,7 @@ from holodeck.tools.toolbox import Toolbox
 class Finding(Struct, frozen=True):
     """Whether one part works. It `warns` if it does not, and the agent can do without it."""
 
-    part: Literal["key", "model", "tools", "schema", "embeddings", "database"]
+    part: Literal["key", "model", "tools", "schema", "embeddings", "database", "trial"]
     outcome: Literal["works", "warns", "fails"]
     explanation: str
 
@@ -43,7 +44,29 @@ async def check_live(
     found = await _check(agent, startup)
     for name, member in agent.team.items():
         found |= {f"{name}: {part}": it for part, it in (await _check(member, startup)).items()}
-    return found
+    return found | await _receivers(agent)
+
+
+async def _receivers(agent: Agent) -> dict[str, list[Finding]]:
+    """Each is sent one notification, of the type `trial`."""
+    if not agent.notify:
+        return {}
+    from holodeck.notify.events import Quotes, trial
+    from holodeck.notify.sending import Sender
+
+    async def tried(receiver: Receiver) -> Finding:
+        if receiver.is_off:
+            return Finding("trial", "warns", "It is off, since its address is empty.")
+        if refusal := await sender.send(agent, receiver, trial(agent.name), Quotes()):
+            return Finding("trial", "fails", f"{receiver.host}: {refusal.error}")
+        return Finding("trial", "works", f"{receiver.host} took a trial notification.")
+
+    sender = Sender()
+    try:
+        findings = await asyncio.gather(*map(tried, agent.notify))
+    finally:
+        await sender.close()
+    return {f"notify[{number}]": [finding] for number, finding in enumerate(findings)}
 
 
 async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:

@@ -18,7 +18,7 @@ from holodeck.system import read_files, state_folder
 
 PREFIX = "HOLODECK_"
 _SETTINGS = [
-    *("API_KEYS", "JWT_ISSUER", "ROLES", "STORE", "ATTACHMENT_HOSTS"),
+    *("API_KEYS", "JWT_ISSUER", "ROLES", "STORE", "ATTACHMENT_HOSTS", "PUBLIC_URL"),
     *(key.upper() for key in (*keys_of(Execution), *sorted(IGNORED))),
 ]
 _FAMILIES = ("JWT_", "NATS_", "POSTGRES_")

@@ -12,6 +12,7 @@ from holodeck.config.document import Node, read_document
 from holodeck.config.files import read_json_object, read_prose
 from holodeck.config.keys import keys_of, loose
 from holodeck.config.model_names import CURRENT_MODELS
+from holodeck.config.notify import Receiver
 from holodeck.config.observability import Exporter, Observability, OtlpExporter, PrometheusExporter
 from holodeck.config.reader import INVALID, Preparer, Reader
 from holodeck.config.section import Text
@@ -31,6 +32,7 @@ def preparers(settings: Settings) -> dict[type, Preparer]:
         schema.McpTool: _mcp_tool,
         schema.PromptTool: _with_parameters,
         schema.FunctionTool: _with_parameters,
+        Receiver: _receiver,
         Observability: partial(_switchable, Observability),
         OtlpExporter: partial(_switchable, OtlpExporter),
         PrometheusExporter: partial(_switchable, PrometheusExporter),
@@ -53,6 +55,16 @@ def _agent(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared
     if not searches and reader.unset(entries.get("embedding_provider", Node(None, ""))):
         reader.check_unused(entries.pop("embedding_provider"), schema.Model, "embedding_provider")
     return entries, values
+
+
+def _receiver(reader: Reader, node: Node, key: str) -> Prepared:
+    """`slack: ${SLACK_WEBHOOK:-}` turns a receiver off wherever that variable is not set."""
+    addresses = [node.entries[name] for name in ("url", "slack") if name in node.entries]
+    is_off = bool(addresses) and all(
+        isinstance(each.value, str) and "${" in each.value and not reader.peek(each)
+        for each in addresses
+    )
+    return node.entries, {"is_off": is_off}
 
 
 def _instructions(reader: Reader, node: Node | None, root: Node) -> Any:

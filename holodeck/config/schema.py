@@ -11,6 +11,7 @@ from holodeck.config.cases import Case, Evaluations
 from holodeck.config.embedding import embeds, remote_embedding_model
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits as Limits
+from holodeck.config.notify import Receiver, public_url_mistakes
 from holodeck.config.observability import Observability
 from holodeck.config.prices import pricing
 from holodeck.config.schedules import Schedule as Schedule
@@ -193,12 +194,15 @@ class Agent(Section, frozen=True, kw_only=True):
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
     limits: Annotated[Limits, Key("Caps on spend.", needs_value=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
+    notify: Annotated[tuple[Receiver, ...], Key("Who is told of approvals and endings.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
     test_cases: Annotated[tuple[Case, ...], Key("What `holodeck test` sends and expects.")] = ()
     test_cases_file: Annotated[Path | None, Key("A YAML file of further test cases.")] = None
     evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
 
     def mistakes(self) -> Mistakes:
+        if self.notify:
+            yield from public_url_mistakes(self.environment)
         if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):
             return  # Prices take a second to load.
         models = {"model": self.model} | {

@@ -71,6 +71,10 @@ def _secrets(agent: Agent) -> Iterator[str]:
 def _own_secrets(agent: Agent) -> Iterator[str]:
     yield from in_variables(agent.environment)
     yield from _in_headers(agent.observability.exporters.otlp.headers)
+    for receiver in agent.notify:
+        yield from (receiver.secret.strip(), receiver.secret.strip().removeprefix("whsec_"))
+        yield from in_address(receiver.address)
+        yield receiver.address  # Its path is often its only password.
     for model in _models(agent):
         for each in (model, *model.fallback) if model else ():
             yield each.api_key or ""

@@ -99,6 +99,8 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
             yield f"execution.concurrency: {advice}"
         if agent.schedules and agent is not top:
             yield f"schedules: {advice}"
+        if any(receiver not in top.notify for receiver in agent.notify):
+            yield f"notify: {advice}"
 
 
 def _unpriced(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:

@@ -38,7 +38,9 @@ def _in_settings(node: Node, key: str, section: str = "") -> Iterator[str]:
         # In prose, such as instructions, `token=YOUR_TOKEN` is an example.
         addresses = (word for word in text.split() if "://" in word)
         found = [*in_address(" ".join(addresses) if key in _PROSE else text)]
-        if key in ("api_key", "client_secret"):
+        if key in ("api_key", "client_secret") or (
+            section == "notify" and key in ("secret", "slack")
+        ):
             found.append(text.strip())
         elif section.endswith("headers"):
             found += (value.rpartition(" ")[2] for value in in_credential_headers({key: text}))
@@ -49,7 +51,7 @@ def _in_settings(node: Node, key: str, section: str = "") -> Iterator[str]:
     elif isinstance(node.value, list):
         flag = ""
         for item in node.value:
-            yield from _in_settings(item, flag, key)
+            yield from _in_settings(item, key if key == "notify" else flag, key)
             flag = item.value if isinstance(item.value, str) and item.value[:1] == "-" else ""
     elif key not in _DATA:
         for name, child in node.entries.items():

@@ -112,6 +112,7 @@ async def _open_bench(
         agent,
         store="memory",
         recover=False,
+        notify=False,
         force_ingest=startup.force_ingest,
         on_progress=startup.on_progress,
     )

@@ -19,6 +19,7 @@ Kind = Literal[
     "spend",
     "places",
     "memory",
+    "notify",
 ]
 """An unsaved session is kept in memory alone. A child is the session of an agent that another has
 called, which only its parent addresses. An upload is a journal of one batch."""
@@ -43,6 +44,11 @@ def check_id(value: str, what: str) -> str:
     if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
         raise InvalidRequestError(f"{what} must be 1 to {MAX_ID_LENGTH} printable characters.")
     return value
+
+
+def outbox_key(agent: str, owner: str) -> Key:
+    """The journal whose rows are an owner's undelivered notifications."""
+    return Key(agent, owner, "outbox", "notify")
 
 
 def child_key(parent: Key, *names: str) -> Key:

@@ -1,6 +1,6 @@
 """What callers read back: a turn's reply, a conversation, a listing and the runtime's state."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -241,6 +241,24 @@ class Stats(Struct, frozen=True):
     waiting: int
     restarts: int
     refusals: int
+
+
+class Notification(Struct, frozen=True):
+    """An event that has not reached one of its receivers, or has just been sent again."""
+
+    id: str
+    """Its `webhook-id`, which all the event's receivers share."""
+    type: str
+    status: Literal["pending", "retrying", "failed", "delivered"]
+    """One that has `failed` is not tried again by itself."""
+    receiver: str
+    """Its host. Empty if the agent file no longer has it."""
+    owner: str
+    session_id: str
+    created_at: float
+    attempts: int
+    error: str
+    next_attempt_at: float | None
 
 
 class Health(Struct, frozen=True):

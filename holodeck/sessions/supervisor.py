@@ -118,6 +118,7 @@ class Supervisor(actors.Supervisor[Key]):
             if isinstance(command, Clear):
                 await erasing.clear(journal, self._services.host())
             else:
+                await self._services.seam.before_delete(command.key)
                 await erasing.delete(journal, command.unused_since, self._services.host())
         except Exception as error:
             letter.fail(error)

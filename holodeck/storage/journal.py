@@ -11,6 +11,7 @@ from holodeck.journal.records import Record, Renamed, Rewound, SummaryMade, Take
 from holodeck.messages.commands import Request, Resume
 from holodeck.messages.errors import NotFoundError, SessionBusyError
 from holodeck.messages.values import Ending, Failure
+from holodeck.seam import Commit, Interceptor
 from holodeck.storage import blobs, rows, stretches
 from holodeck.store import Batch, Key, Store
 from holodeck.store.listing import NO_RUN
@@ -34,13 +35,22 @@ class Journal:
     With `leased`, it is only used under a lease, which proves that nobody else runs its turns.
     """
 
-    def __init__(self, store: Store, key: Key, policy: Policy, *, leased: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        key: Key,
+        policy: Policy,
+        *,
+        leased: bool = False,
+        seam: Interceptor | None = None,
+    ) -> None:
         self.store = store
         self.key = key
         self.seq = 0
         self.conversation = Conversation()
         self._policy = policy
         self._leased = leased
+        self._seam = seam or Interceptor()
         self._brought: blobs.Blobs = {}
         self._is_wanted_whole = False
 
@@ -108,15 +118,19 @@ class Journal:
         batch, files = await blobs.set_aside(batch)
         brought = self._brought
         added, removed = rows.changes(self.key, self.conversation, batch)
+        body = records.encode(batch)
+        of_features = self._seam.with_commit(
+            Commit(self.key, self.conversation, batch, body, self.seq)
+        )
         self.seq = await self.store.append(
             self.key,
             self.seq,
             Batch(
-                records.encode(batch),
+                body,
                 titled(self.conversation.title, batch),
                 at or time.time(),
                 blobs=files | brought,
-                add_rows=added,
+                add_rows=[*added, *of_features],
                 remove_rows=removed,
                 status=self.conversation.status_after(batch) or NO_RUN,
             ),
@@ -128,6 +142,8 @@ class Journal:
         for record in batch:
             if isinstance(record, SummaryMade) and record.through in self.conversation.turns:
                 self.conversation.forget_before(record.through)
+        if of_features:
+            await self._seam.after_rows(self.key)
 
     async def rename(self, title: str) -> None:
         """This is no use of the conversation, which keeps its place in listings."""

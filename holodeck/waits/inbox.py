@@ -10,6 +10,7 @@ from ulid import ULID
 
 from holodeck.journal import waits
 from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import Waiting
 from holodeck.journal.runs import CallWait
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Resolution, Resolve
@@ -90,11 +91,15 @@ class Inbox:
         return journal.conversation
 
 
+def request_id(key: Key, terms: Waiting) -> str:
+    name = msgspec.json.encode((key.owner, key.id, terms.turn_id, terms.call_id))
+    return urlsafe_b64encode(name).decode().rstrip("=")
+
+
 def _request(caller: Caller, key: Key, wait: CallWait | None) -> ApprovalRequest | None:
     if not wait or wait.resolution or waits.is_overdue(terms := wait.terms, time.time()):
         return None
     if not waits.may_answer(caller, key.owner, terms):
         return None
-    name = urlsafe_b64encode(msgspec.json.encode((key.owner, key.id, terms.turn_id, wait.id)))
     call = terms.name, terms.arguments, terms.at, terms.expires_at, terms.agent
-    return ApprovalRequest(name.decode().rstrip("="), key.owner, key.id, *call)
+    return ApprovalRequest(request_id(key, terms), key.owner, key.id, *call)

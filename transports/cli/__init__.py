@@ -21,6 +21,7 @@ _COMMANDS = {
     "sessions": "Find, show and delete stored conversations, and sum their spend.",
     "memory": "Show and delete what the agent remembers of an owner.",
     "approvals": "List and answer the calls that wait for an approver.",
+    "notifications": "List and resend the notifications that have not arrived.",
     "login": "Sign in to a remote MCP server.",
     "schema": "Print the agent file's JSON Schema, for editors.",
 }

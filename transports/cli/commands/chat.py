@@ -123,6 +123,7 @@ async def _chat(edits: Edits, loader: Loader, options: _Options) -> int:
         force_ingest=options.force_ingest,
         on_progress=on_progress,
         recover=False,
+        notify=False,
     )
 
     def tell(news: str) -> None:

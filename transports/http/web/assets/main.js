@@ -109,6 +109,13 @@ function showTools(tools) {
   byId("tools").replaceChildren(...chips, ...(rest ? [element("li", {}, `${rest} more`)] : []));
 }
 
+/** A notification of a request for approval links to `#inbox`. */
+function openLinkedInbox() {
+  if (location.hash !== "#inbox") return;
+  history.replaceState(null, "", "#");
+  byId("open-inbox").click();
+}
+
 async function start() {
   try {
     await api.identify();
@@ -121,10 +128,12 @@ async function start() {
   } catch (error) {
     return showError(error.message, start);
   }
+  openLinkedInbox();
   open();
   watchActors();
   inbox.refresh().catch(() => {});
   poll(checkCallerAndInbox, INBOX_INTERVAL_MS);
+  addEventListener("hashchange", openLinkedInbox);
   addEventListener("hashchange", open);
   otherTabs.onmessage = ({ data: id }) => touched(id);
   // The conversation may have gone on in another tab or in the terminal.
