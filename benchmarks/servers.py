@@ -66,8 +66,9 @@ def model():
         yield server
 
 
-def holodeck(model, *flags):
-    return _serving([HOLODECK, "serve", *map(str, flags), "--port"], "/awp", model)
+def holodeck(model, *flags, sections=""):
+    command = [HOLODECK, "serve", *map(str, flags), "--port"]
+    return _serving(command, "/awp", model, files={"agent.yaml": AGENT + sections})
 
 
 def holodeck_with_tools(model, api, command=HOLODECK):

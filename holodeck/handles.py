@@ -56,6 +56,8 @@ class Surroundings(Protocol):
 
     def _store_of(self, key: Key) -> Store: ...
 
+    def _screened_title(self, title: str) -> str: ...
+
     async def _prepared(self, request: Request) -> Request: ...
 
     async def _attachments(
@@ -272,7 +274,8 @@ class Session:
 
     async def rename(self, title: str) -> None:
         """Give the conversation a title, in place of the start of its first message."""
-        await self._runtime._host.perform(Rename(self._key, inputs.checked_title(title)))
+        title = self._runtime._screened_title(inputs.checked_title(title))
+        await self._runtime._host.perform(Rename(self._key, title))
 
     async def clear(self) -> None:
         """Cancel the open turns, close the backend session and go on with an empty history."""

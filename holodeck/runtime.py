@@ -42,6 +42,7 @@ from holodeck.messages.views import (
     UsageReport,
 )
 from holodeck.recordings.interceptor import Recording
+from holodeck.redaction.interceptor import RedactedReplies, Redaction
 from holodeck.seam import Seam
 from holodeck.sessions.callbacks import Callbacks
 from holodeck.sessions.host import LocalHost
@@ -130,12 +131,14 @@ class Runtime:
         self._services = Services(
             Members(self.agent, startup, backend, max_messages),
             Seam(
+                Redaction(lambda: self.agent),
                 Spend(self._ledger, self._prices),
                 self._recall,
                 Recording(),
                 CheckedReplies(),
                 Inspector(),
                 self._callbacks,
+                RedactedReplies(),
             ),
             self._telemetry,
             CrashBook(RESTARTS),
@@ -503,6 +506,9 @@ class Runtime:
     def _journal_of(self, key: Key) -> Journal:
         leased, seam = is_shared(self._location), self._services.seam
         return Journal(self._store_of(key), key, self._members.top.policy, leased=leased, seam=seam)
+
+    def _screened_title(self, title: str) -> str:
+        return self._services.seam.screen_title(title)
 
     async def _prepared(self, request: Request) -> Request:
         self._require_ready()

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from holodeck.messages.errors import HoloDeckError
 
@@ -73,6 +73,18 @@ class Interceptor:
     async def screen_upload(self, file: Attachment, owner: str) -> Attachment:
         """A file that comes ahead of its message, as it is to be stored."""
         return file
+
+    def screen_title(self, title: str) -> str:
+        """A conversation's new title, as it is to be stored."""
+        return title
+
+    def screen_state(self, turn: Turn, state: dict[str, Any]) -> dict[str, Any]:
+        """The state that tools have changed, as it is to be stored. The actor waits for this."""
+        return state
+
+    async def screen_history(self, agent: Agent, state: SessionState) -> SessionState:
+        """What a new backend session is to begin with."""
+        return state
 
     def screen_replies(self, ask: Ask, attempt: Attempt) -> Ask:
         """Wraps an attempt's stream, outside `around_model`. The first interceptor is innermost.
@@ -182,6 +194,21 @@ class Seam(Interceptor):
         for each in self._all:
             file = await each.screen_upload(file, owner)
         return file
+
+    def screen_title(self, title: str) -> str:
+        for each in self._all:
+            title = each.screen_title(title)
+        return title
+
+    def screen_state(self, turn: Turn, state: dict[str, Any]) -> dict[str, Any]:
+        for each in self._all:
+            state = each.screen_state(turn, state)
+        return state
+
+    async def screen_history(self, agent: Agent, state: SessionState) -> SessionState:
+        for each in self._all:
+            state = await each.screen_history(agent, state)
+        return state
 
     def screen_replies(self, ask: Ask, attempt: Attempt) -> Ask:
         for each in self._all:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct, field
 
-from holodeck.messages.exchange import NOBODY_TO_ASK, Asking
+from holodeck.messages.exchange import NOBODY_TO_ASK, Asking, Outdated
 from holodeck.messages.exchange import Checkpoint as Checkpoint
 from holodeck.messages.exchange import Compaction as Compaction
 from holodeck.messages.exchange import ExecutionResult as ExecutionResult
@@ -115,7 +115,15 @@ class SessionState(Struct, frozen=True):
 
 
 BackendEvent = (
-    str | Reasoning | ModelReply | ToolCall | ToolResult | TokenUsage | Checkpoint | Compaction
+    str
+    | Reasoning
+    | ModelReply
+    | ToolCall
+    | ToolResult
+    | TokenUsage
+    | Checkpoint
+    | Compaction
+    | Outdated
 )
 """Usages add up. A call or result that the gate has already seen is not recorded twice."""
 

@@ -14,6 +14,7 @@ from holodeck.config.limits import Limits as Limits
 from holodeck.config.notify import Receiver, public_url_mistakes
 from holodeck.config.observability import Observability
 from holodeck.config.prices import pricing
+from holodeck.config.redaction import Rule, beyond_redaction
 from holodeck.config.schedules import Schedule as Schedule
 from holodeck.config.section import EMPTY, Count, Mistakes, Positive, Text, run_together
 from holodeck.config.section import AuthProvider as AuthProvider
@@ -192,6 +193,9 @@ class Agent(Section, frozen=True, kw_only=True):
     openai: Annotated[OpenAI, Key("Settings for every provider but anthropic.")] = OpenAI()
     claude: Annotated[Claude, Key("Settings for the anthropic provider.")] = Claude()
     tools: Annotated[tuple[AnyTool, ...], Key("What the model can call.")] = ()
+    redact: Annotated[
+        tuple[Rule, ...], Key("What is taken out of all text, such as email.", needs_value=True)
+    ] = ()
     limits: Annotated[Limits, Key("Caps on spend.", needs_value=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     notify: Annotated[tuple[Receiver, ...], Key("Who is told of approvals and endings.")] = ()
@@ -203,6 +207,10 @@ class Agent(Section, frozen=True, kw_only=True):
     def mistakes(self) -> Mistakes:
         if self.notify:
             yield from public_url_mistakes(self.environment)
+        if self.redact and any(
+            m.provider == "anthropic" for m in (self.model, *self.model.fallback)
+        ):
+            yield from beyond_redaction(self.claude)
         if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):
             return  # Prices take a second to load.
         models = {"model": self.model} | {
@@ -245,4 +253,5 @@ def bare_agent(agent: Agent, model: Model, instructions: str) -> Agent:
         folder=agent.folder,
         environment=agent.environment,
         execution=agent.execution,
+        redact=agent.redact,
     )

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
 from holodeck.config.placeholders import PLACEHOLDER
+from holodeck.config.redaction import redacting
 from holodeck.config.schema import Agent, AgentTool, McpTool, Model, OpenApiTool, PromptTool
 from holodeck.config.tools import RetrievalTool
+from holodeck.messages.errors import HoloDeckError
 
 MASK = "[redacted]"
 SHORTEST = 7
@@ -31,6 +33,15 @@ def keep_secret(*values: str | None) -> None:
 
 
 def redact(agent: Agent, text: str) -> str:
+    """The text without secrets, or anything that the agent's `redact` names."""
+    text = without_secrets(agent, text)
+    try:
+        return redacting(agent.redact).text(text) if agent.redact else text
+    except HoloDeckError as error:
+        return f"[{error}]"
+
+
+def without_secrets(agent: Agent, text: str) -> str:
     """The text without keys, tokens, header values, secret variables and passwords in URLs."""
     return _URL_PASSWORD.sub(rf"\1{MASK}", mask(text, _secrets(agent)))
 

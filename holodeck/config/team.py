@@ -28,10 +28,12 @@ def with_team(top: Agent, path: Path, load: Callable[[Path], Agent]) -> Agent:
             unread.append(members[file])
     if not any(_files(top)):
         return top
-    mistakes = [*_shared_names(members), *_circle(members), *_unpriced(top, members)]
+    mistakes = [*_shared_names(members), *_circle(members), *_under_the_top(top, members)]
     if mistakes := [*mistakes, *_only_for_the_top(top, members)]:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes))
-    first, *others = (_introduced(agent, members) for agent in members.values())
+    first, *others = (
+        replace(_introduced(agent, members), redact=top.redact) for agent in members.values()
+    )
     return replace(first, team={agent.name: agent for agent in others})
 
 
@@ -97,14 +99,17 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
         most, at_top = agent.execution.concurrency, top.execution.concurrency
         if most and not (at_top and at_top <= most):
             yield f"execution.concurrency: {advice}"
+        if any(rule not in top.redact for rule in agent.redact):
+            problem = f"in the agent {agent.name}, it could not hold for the whole conversation"
+            yield f"redact: {problem}. Put it in {top.name}'s file."
         if agent.schedules and agent is not top:
             yield f"schedules: {advice}"
         if any(receiver not in top.notify for receiver in agent.notify):
             yield f"notify: {advice}"
 
 
-def _unpriced(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
-    """The top agent's budget holds for all of them."""
+def _under_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
+    """The top agent's budget and redaction hold for all of them."""
     for agent in members.values():
-        for key, mistake in replace(agent, limits=top.limits).mistakes():
+        for key, mistake in replace(agent, limits=top.limits, redact=top.redact).mistakes():
             yield f"{key}: in the agent {agent.name}, {mistake}"

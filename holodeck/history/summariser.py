@@ -65,7 +65,8 @@ class Summariser:
             )
         models = members[conversation.agent_at(after)].models
         model, tokens = models.agents[0].model, math.inf
-        if model.provider == "anthropic" or after not in conversation.turns:
+        compacts = model.provider == "anthropic" and not models.agents[0].redact
+        if compacts or after not in conversation.turns:
             pass  # Claude's own compaction keeps the tokens down.
         elif models.history.summarise_at:
             tokens = models.history.summarise_at

@@ -3,7 +3,7 @@
 from holodeck.admin.uploads import MAX_FILES, check_count
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
-from holodeck.config.secrets import MASK, redact
+from holodeck.config.secrets import MASK, redact, without_secrets
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.callers import claim_at
@@ -49,4 +49,5 @@ __all__ = [
     "storable",
     "storable_state",
     "store_file",
+    "without_secrets",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from holodeck.config import Agent
+from holodeck.config.redaction import redacting
 from holodeck.config.tools import MemoryTool
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import Recalled, TurnAccepted
@@ -38,7 +39,10 @@ class Recall(Interceptor):
 
     def instructions(self, turn: "Turn") -> str:
         recalled = turn.conversation.recalled
-        return recalled.text if recalled and _most_facts(turn.member.agent) else ""
+        if not (recalled and _most_facts(agent := turn.member.agent)):
+            return ""
+        # A fact may be older than the agent's rules.
+        return redacting(agent.redact).text(recalled.text) if agent.redact else recalled.text
 
     def in_call(self, turn: "Turn") -> None:
         current_memory.set(self.memory(turn.key.owner, turn.log.run.request.user))

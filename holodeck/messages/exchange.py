@@ -85,6 +85,10 @@ class Compaction(Struct, frozen=True):
     kept: int
 
 
+class Outdated(Struct, frozen=True):
+    """From an interceptor around a backend: it has changed text which that backend holds."""
+
+
 class PastTurn(Struct, frozen=True):
     """A turn as the journal has it.
 

@@ -44,11 +44,16 @@ def prepare(
         variables["CLAUDE_CODE_EXTRA_BODY"] = json.dumps(settings)
     if "effort" in left_out:
         variables["CLAUDE_CODE_EFFORT_LEVEL"] = "unset"
+    flags: dict[str, str | None] = {"system-prompt-snapshot": "off"}
+    if agent.redact:
+        # The CLI would write each reply to disk, and send its own summaries, unredacted.
+        flags["no-session-persistence"] = None
+        variables["DISABLE_COMPACT"] = "1"
     return ClaudeAgentOptions(
         model=agent.model.name,
         fallback_model=claude.fallback_model,
         system_prompt={"type": "file", "path": str(instructions)},
-        extra_args={"system-prompt-snapshot": "off"},
+        extra_args=flags,
         cwd=permissions.folder,
         env=variables,
         tools=permissions.built_ins,

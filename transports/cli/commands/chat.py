@@ -15,7 +15,7 @@ from rich.text import Text
 
 from holodeck import Agent, HoloDeckError, InvalidRequestError, NotFoundError, Progress, Runtime
 from holodeck.config import require_credentials
-from holodeck.hosting import Edits, named_store, redact
+from holodeck.hosting import Edits, named_store, without_secrets
 from transports.cli.chat.dialogue import Dialogue
 from transports.cli.chat.screen import LiveScreen, PlainScreen, Screen
 from transports.cli.chat.turn_view import Detail
@@ -243,4 +243,4 @@ def _resume_command(agent: Agent, options: _Options, session_id: str) -> str:
     ]:
         if value != default:
             words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-    return redact(agent, shlex.join(words))
+    return without_secrets(agent, shlex.join(words))

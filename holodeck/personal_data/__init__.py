@@ -1,0 +1,1 @@
+"""Finds personal data in text, and puts a placeholder such as `[email]` in its place."""

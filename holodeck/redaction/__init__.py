@@ -1,0 +1,1 @@
+"""Keeps what an agent's `redact` names out of all that comes from clients, tools and models."""
