@@ -10,7 +10,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from holodeck.backends import summary
-from holodeck.backends.checked.replies import CheckedReplies
+from holodeck.backends.checked.replies import CheckedReplies, unchecked
 from holodeck.backends.protocols import (
     AgentBackend,
     AgentSession,
@@ -26,6 +26,7 @@ from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.exchange import ModelReply
 from holodeck.messages.values import TokenUsage
 from holodeck.recordings.interceptor import Recording
+from holodeck.redaction.interceptor import RedactedReplies
 from holodeck.seam import Opened, Seam
 from holodeck.system.startup import Startup
 from holodeck.tools.scope import turn_scope
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from holodeck.seam import Ask
     from holodeck.tools.toolbox import Toolbox
 
-ON_EVERY_MODEL = Seam(Recording(), CheckedReplies())
+ON_EVERY_MODEL = Seam(Recording(), CheckedReplies(), RedactedReplies())
 """These hold outside a conversation too, for a prompt tool or a judge."""
 
 log = logging.getLogger(__name__)
@@ -140,7 +141,10 @@ class Models:
             slot = self._claude_slots
         async with slot:
             backend = await self._backend(number)
+            state = await seam.screen_history(agent, state)
             session = await backend.create_session(state)
+            if agent.redact:  # What is checked, and quoted in a repair, is the redacted reply.
+                session = unchecked(session)
             try:
                 opened = Opened(session, agent, state, self._startup.is_summariser)
                 yield seam.around_model(session.send_streaming, opened)

@@ -23,6 +23,7 @@ from holodeck.messages.exchange import (
     Checkpoint,
     Compaction,
     ModelReply,
+    Outdated,
     Reasoning,
     Verdict,
 )
@@ -97,6 +98,8 @@ class Attempt:
                 await self.turn.spend(self.model, event)
             case ModelReply():
                 await self._note(event)
+            case Outdated():
+                self.is_outdated = True
             case Compaction():
                 self.compaction = event
             case Checkpoint():

@@ -27,12 +27,19 @@ class SharedState:
     def live(self) -> State:
         return storable_state(self._stored())
 
-    def settle(self, result: str) -> tuple[str, State | None]:
+    def settle(self, result: str, screen: Callable[[State], State]) -> tuple[str, State | None]:
         """As a call ends: its result, and the state to store with that, if it has changed."""
         if "live" not in vars(self):
             return result, None
         try:
-            now = storable_state(self.live)
+            if is_same_state(made := storable_state(self.live), self._stored()):
+                return result, None
+            now = screen(made)
+            # Another call may be at work on the entries that have not changed.
+            for key in made.keys() - now.keys():
+                self.live.pop(key, None)
+            changed = {key: new for key, new in now.items() if key not in made or made[key] != new}
+            self.live.update(storable_state(changed))
         except HoloDeckError as error:
             logger.warning("A tool's change was not kept. %s", error)
             self.live.clear()

@@ -152,7 +152,7 @@ class Turn:
         call = self.log.running.get(result.call_id)
         if not (call and call.call_id in self.admitted_at):
             return ()
-        content, state = self._state.settle(result.content)
+        content, state = self._state.settle(result.content, partial(self.seam.screen_state, self))
         finished = CallFinished(
             self.id,
             0,

@@ -66,6 +66,11 @@ def checked(session: AgentSession, schema: dict[str, Any]) -> AgentSession:
     return session if _is_checked(session, schema) else _CheckedSession(session, schema)
 
 
+def unchecked(session: AgentSession) -> AgentSession:
+    """For a seam that has `CheckedReplies`, and so can put an interceptor inside the check."""
+    return session.inner if isinstance(session, _CheckedSession) else session
+
+
 def _is_checked(session: AgentSession, schema: dict[str, Any]) -> bool:
     return isinstance(session, _CheckedSession) and session.schema == schema
 
@@ -78,17 +83,17 @@ def _asking_for(schema: dict[str, Any]) -> str:
 
 class _CheckedSession(AgentSession):
     def __init__(self, session: AgentSession, schema: dict[str, Any]) -> None:
-        self._session = session
+        self.inner = session
         self.schema = schema
 
     def send_streaming(
         self, message: str, turn: TurnContext | None = None
     ) -> AsyncGenerator[BackendEvent, None]:
-        ask = self._session.send_streaming
+        ask = self.inner.send_streaming
         return _checked_events(ask, self.schema, message, turn or TurnContext())
 
     async def close(self) -> None:
-        await self._session.close()
+        await self.inner.close()
 
 
 async def _checked_events(
