@@ -1,6 +1,6 @@
 """Notes the events of each commit, and delivers them in the background.
 
-Every process takes new notices into the outbox, but one at a time sends to each receiver.
+Every process takes its new notices into the outbox, but one at a time sends to each receiver.
 """
 
 import asyncio
@@ -99,7 +99,7 @@ class Notifier(Interceptor):
             for event, quotes in events.of_commit(commit)
             for entry in self._told_of(event)
         ]
-        return rows_of(commit, notices) if notices else ()
+        return rows_of(commit, notices, self._store.presence.me) if notices else ()
 
     async def after_rows(self, key: Key) -> None:
         self.start()
@@ -127,7 +127,8 @@ class Notifier(Interceptor):
     async def before_delete(self, key: Key) -> None:
         """Its new rows would go with it."""
         if not key.is_child:
-            await self._collect(self._unsaved if key.is_unsaved else self._store)
+            with suppress(StoreError):  # On a full disk, deleting is what makes room.
+                await self._collect(self._unsaved if key.is_unsaved else self._store)
 
     # What an operator does
 
@@ -192,11 +193,11 @@ class Notifier(Interceptor):
 
     async def _collect_all(self) -> float:
         for source in {id(each): each for each in (self._store, self._unsaved)}.values():
-            await self._collect(source)
+            await self._collect(source, patiently=True)
         return INTERVAL
 
-    async def _collect(self, source: Store) -> None:
-        for receiver in await self._outbox.collect(source):
+    async def _collect(self, source: Store, *, patiently: bool = False) -> None:
+        for receiver in await self._outbox.collect(source, patiently=patiently):
             self._clock.hurry(_SEND + receiver)
 
     async def _send_due(self, receiver: str) -> float:

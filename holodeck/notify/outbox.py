@@ -27,6 +27,7 @@ MAX_QUOTED = 64 << 10
 """Bytes. A row is one message on NATS, and receivers limit a body too."""
 PAGE = 64
 _NEW, _OUTBOX, _QUOTES = "notify/new", "notify/outbox", "notify/quotes"
+_LEFT_TO_WRITER = 30.0
 _LONGEST_COMMIT = 3600.0
 """A row whose batch has not followed after so many seconds is a dead writer's."""
 
@@ -60,9 +61,10 @@ class _New(Struct, frozen=True):
     follows: int
     digest: str
     at: float
+    writer: str
 
 
-def rows_of(commit: Commit, notices: Sequence[tuple[Notice, Quotes]]) -> list[Row]:
+def rows_of(commit: Commit, notices: Sequence[tuple[Notice, Quotes]], writer: str) -> list[Row]:
     """What is stored with the batch that has caused these notices."""
     added, kept, now = [], [], time.time()
     for number, (notice, quotes) in enumerate(notices):
@@ -73,7 +75,7 @@ def rows_of(commit: Commit, notices: Sequence[tuple[Notice, Quotes]]) -> list[Ro
         kept.append(replace(notice, has_quotes=has_quotes, due=now + number / 100_000))
     digest = digest_of(commit.body)
     for start in range(0, len(kept), PAGE):
-        new = _New(kept[start : start + PAGE], commit.follows, digest, now)
+        new = _New(kept[start : start + PAGE], commit.follows, digest, now, writer)
         order = f"{rows.sortable(now)}/{new.notices[0].name}"
         added.append(Row(_NEW, order, msgspec.json.encode(new)))
     return added
@@ -89,15 +91,20 @@ class Outbox:
 
     # Taking notices in
 
-    async def collect(self, source: Store) -> set[str]:
-        """Take in the new notices of a store's conversations, and name their receivers."""
+    async def collect(self, source: Store, *, patiently: bool = False) -> set[str]:
+        """Take in the new notices of a store's conversations, and name their receivers.
+
+        Two processes that take one in can have it sent twice, so `patiently` leaves each to its
+        writer for a while.
+        """
         receivers, after = set[str](), ""
         async with self._lock(source):
             while found := await source.rows(self._agent, _NEW, after=after, limit=PAGE):
                 after = found[-1][1].order
                 by_owner = defaultdict(list)
                 for key, row in found:
-                    by_owner[key.owner].append((key, row))
+                    if not (patiently and await self._is_left_to_writer(row)):
+                        by_owner[key.owner].append((key, row))
                 moves = (self._move(source, owner, its) for owner, its in by_owner.items())
                 receivers.update(*await asyncio.gather(*moves))
                 if len(found) < PAGE:
@@ -111,6 +118,11 @@ class Outbox:
                 seq, told = await self._read(key)
                 if await self._write(key, seq, told, _untold(notices, told)):
                     return
+
+    async def _is_left_to_writer(self, row: Row) -> bool:
+        new, presence = msgspec.json.decode(row.value, type=_New), self._store.presence
+        is_fresh = new.writer != presence.me and time.time() < new.at + _LEFT_TO_WRITER
+        return is_fresh and await presence.is_alive(new.writer)
 
     async def _move(self, source: Store, owner: str, found: list[tuple[Key, Row]]) -> set[str]:
         async with self._lock(key := outbox_key(self._agent, owner)):

@@ -45,7 +45,8 @@ async def test_an_answer_from_the_terminal_is_told_with_no_server(desk, receiver
 
 
 async def test_chat_and_test_send_nothing(desk, receiver):
-    agent = desk.write(notify=[receiver.entry()], test_cases=[{"input": "hello"}])
+    case = {"input": "note:a", "expected_tools": ["note"]}
+    agent = desk.write(notify=[receiver.entry()], test_cases=[case])
     chat = await to_thread.run_sync(lambda: holodeck("chat", agent, stdin="hello\n"))
     assert "desk heard hello" in chat.stdout
     assert (await command("test", agent)).returncode == 0

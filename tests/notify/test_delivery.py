@@ -106,12 +106,14 @@ async def test_nodes_share_the_sending_and_one_takes_over_from_another(
     agent = desk.write(notify=[receiver.entry()])
     async with Runtime(agent, store=location) as first:
         await say(first, "hello")
-        await heard(first, receiver, 1)
+        await until(lambda: receiver.taken)
         second = await start(agent, location)
         await asyncio.gather(*(say(node, "hello") for node in [first, second] * 5))
-        assert len({each.id for each in await heard(second, receiver, 11)}) == 11
+        await until(lambda: len(receiver.taken) >= 11)
     await say(second, "hello")
-    assert len({each.id for each in await heard(second, receiver, 12)}) == 12
+    await until(lambda: len(receiver.taken) >= 12)
+    await leaves_no_rows(second)
+    assert len({each.id for each in receiver.taken}) == len(receiver.taken) == 12
 
 
 async def test_a_row_without_its_batch_is_never_sent(location, desk, start, receiver):

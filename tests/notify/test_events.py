@@ -16,7 +16,7 @@ from holodeck import (
 )
 from tests.conftest import MODELS
 from tests.notify.conftest import heard, leaves_no_rows, say
-from tests.runs.desk import LEADS, Desk, decide, inbox
+from tests.runs.desk import LEAD, LEADS, Desk, decide, inbox
 from tests.runs.servers import reaches
 from tests.support.clock import Clock
 from tests.support.model import Hold, Refuse
@@ -89,6 +89,21 @@ async def test_every_end_of_a_request_is_told(desk, start, receiver, outcome, mo
 
     [told] = await heard(runtime, receiver, 1)
     assert told.data["outcome"] == outcome.replace("cleared", "withdrawn")
+
+
+async def test_a_request_whose_answer_came_to_nothing_is_told_again(desk, start, receiver):
+    runtime = await start(desk.write(notify=[receiver.entry()], execution={"concurrency": 1}))
+    for id in ("slow", "s"):
+        await say(runtime, f"pay:{id}", id)
+    for id, status in [("slow", "running"), ("s", "queued")]:
+        await runtime.decide((await inbox(runtime))[id].id, LEAD, True)
+        await reaches(runtime.session(id), status)
+    await runtime.session("s").cancel()
+
+    found = [each for each in await heard(runtime, receiver, 5) if each.data["session_id"] == "s"]
+    assert types(found) == ["approval.requested", "approval.decided", "approval.requested"]
+    assert found[-1].data["id"] == (await inbox(runtime))["s"].id
+    assert found[-1].id != found[0].id
 
 
 async def test_a_flood_of_refusals_is_one_event_for_each_owner_and_hour(

@@ -28,6 +28,10 @@ limits:
   per_owner: {usd_per_day: 2, turns_per_minute: 20, concurrent_turns: 2}
   per_turn: {usd: 0.5}
 
+notify:  # Each is off until its variable is set.
+  - {events: [approval.requested], slack: "${SLACK_WEBHOOK:-}"}
+  - {events: [run.completed, run.failed, limit.reached], url: "${HOOK_URL:-}", secret: "${HOOK_SECRET:-}"}
+
 test_cases:
   - name: Looks before it answers
     input: What have I ordered?

@@ -140,6 +140,15 @@ async def test_expiry_shows_on_the_open_page(page, shop, model):
     await expect(page.locator(".decision")).to_contain_text("Expired without an answer")
 
 
+async def test_a_notifications_link_opens_the_inbox_after_signing_in(page, shop, model):
+    url = shop()
+    model.reply(Call("refund", {"order": 7}))
+    async with client(url, "ann") as ann:
+        (await ann.post("/agent/demo/chat", json={"message": "Refund"})).raise_for_status()
+    await sign_in(page, f"{url}/?agent=demo#inbox", "lea-key")
+    await expect(page.locator("#requests li")).to_be_visible()
+
+
 async def test_inbox_pages_and_says_when_somebody_else_was_first(page, shop, model):
     url = shop()
     model.reply(*(Call("refund", {"order": order}) for order in range(21)))
