@@ -22,6 +22,7 @@ from holodeck.backends.models import Models
 from holodeck.backends.protocols import AgentBackend
 from holodeck.config import Agent, load_agent
 from holodeck.handles import Session
+from holodeck.hooks.interceptor import Hooks
 from holodeck.memory.recall import Recall
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Request
@@ -128,12 +129,14 @@ class Runtime:
         self._prices = Prices()
         self._recall = Recall(lambda: self.agent, lambda: self._store)
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
-        self._services = Services(
+        self._hooks = Hooks(lambda: self._members, lambda: self._services.seam)
+        self._services: Services = Services(
             Members(self.agent, startup, backend, max_messages),
             Seam(
                 Redaction(lambda: self.agent),
                 Spend(self._ledger, self._prices),
                 self._recall,
+                self._hooks,
                 Recording(),
                 CheckedReplies(),
                 Inspector(),
@@ -336,7 +339,7 @@ class Runtime:
         self._require_ready()
         members = self._members
         try:
-            await members.start()
+            await self._start(members)
         except NotReadyError:
             if members is self._members:  # Otherwise a reload has overtaken this start.
                 raise
@@ -359,7 +362,7 @@ class Runtime:
             agent, replace(self._startup, force_ingest=False), None, self._max_messages
         )
         try:
-            await members.start()
+            await self._start(members)
             self._require_ready()
         except BaseException:
             with anyio.CancelScope(shield=True):
@@ -416,6 +419,11 @@ class Runtime:
             backend_ready=bool(self._models.main.started),
             diagnostics=[outage, *diagnostics] if outage else diagnostics,
         )
+
+    async def _start(self, members: Members) -> None:
+        await members.start()
+        if members.have_hooks:
+            await self._hooks.start(members)
 
     async def _open_host(self, store: Store, cleanup: AsyncExitStack) -> Host:
         if not is_shared(self._location):

@@ -18,6 +18,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from holodeck.messages.commands import Send
 from holodeck.messages.errors import HoloDeckError
 
 if TYPE_CHECKING:
@@ -186,8 +189,12 @@ class Seam(Interceptor):
         self._all += (interceptor,)
 
     async def screen_request(self, request: Request) -> Request:
+        sent = request.message if isinstance(request, Send) else None
         for each in self._all:
             request = await each.screen_request(request)
+        kept = request.message if isinstance(request, Send) else None
+        if sent and kept and kept.content != sent.content:
+            return replace(request, message=replace(kept, is_rewritten=True))
         return request
 
     async def screen_upload(self, file: Attachment, owner: str) -> Attachment:

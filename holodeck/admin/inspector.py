@@ -72,6 +72,9 @@ async def _read(store: Store, key: Key, is_wanted: Callable[[TurnLog], bool]) ->
     briefings: dict[tuple[str, str], tuple[str, tuple[ClientTool, ...]]] = {}
     whole = []
     for asked, options, request in made:
+        if not asked:
+            whole.append(request)
+            continue
         if asked.briefing not in briefings:
             instructions, tools = [await _text(contents, digest) for digest in asked.briefing]
             offered = msgspec.json.decode(tools, type=tuple[ClientTool, ...])

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Self
 
@@ -21,6 +21,7 @@ from holodeck.backends.protocols import (
 from holodeck.backends.shared import SharedBackend
 from holodeck.config import Agent
 from holodeck.config.prices import context_window
+from holodeck.config.schema import Model
 from holodeck.config.tools import ApprovalRule
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.exchange import ModelReply
@@ -34,6 +35,9 @@ from holodeck.tools.scope import turn_scope
 if TYPE_CHECKING:
     from holodeck.seam import Ask
     from holodeck.tools.toolbox import Toolbox
+
+Spend = Callable[[Model, TokenUsage], Awaitable[None]]
+"""Charges somebody for a request."""
 
 ON_EVERY_MODEL = Seam(Recording(), CheckedReplies(), RedactedReplies())
 """These hold outside a conversation too, for a prompt tool or a judge."""
@@ -151,13 +155,13 @@ class Models:
             finally:
                 await _close(session)
 
-    async def invoke_once(self, message: str) -> ExecutionResult:
+    async def invoke_once(self, message: str, spend: Spend | None = None) -> ExecutionResult:
         """One turn with no journal, for a prompt tool or a judge, on the first that answers."""
         number = 0
         while True:
             try:
                 async with self.session(number, SessionState()) as ask:
-                    return await self._metered(ask, message, number)
+                    return await self._metered(ask, message, number, spend)
             except (*OUTAGES, BackendInitError) as error:
                 is_last = number == len(self.agents) - 1
                 if is_last or (isinstance(error, BackendInitError) and not number):
@@ -171,7 +175,9 @@ class Models:
         for backend in [*self._fallbacks.values(), self.main]:
             await backend.close()
 
-    async def _metered(self, ask: "Ask", message: str, number: int) -> ExecutionResult:
+    async def _metered(
+        self, ask: "Ask", message: str, number: int, spend: Spend | None
+    ) -> ExecutionResult:
         """Inside a tool, each request is charged to the calling turn, even if the reply fails."""
         result = ExecutionResult("")
         async for event in ask(message, TurnContext()):
@@ -179,7 +185,7 @@ class Models:
                 result.response += event
             elif isinstance(event, TokenUsage):
                 result.token_usage += event
-                await turn_scope.get().spend(self.agents[number].model, event)
+                await (spend or turn_scope.get().spend)(self.agents[number].model, event)
             elif isinstance(event, ModelReply):
                 result.finish_reason = event.finish_reason
         return result

@@ -88,6 +88,10 @@ async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
         for number, model in enumerate([writer, *writer.fallback]):
             role = f"Summaries, fallback {number}" if number else "Summaries"
             checks[_named(role, model)] = _model(agent, model, startup, None, None)
+    for index, hook in enumerate(agent.hooks):
+        for number, model in enumerate([hook.model, *hook.model.fallback] if hook.model else []):
+            role = f"Judge of hooks[{index}]" + (f", fallback {number}" if number else "")
+            checks[_named(role, model)] = _model(agent, model, startup, None, None)
     if any(map(embeds, agent.tools)):
         checks["Retrieval"] = _embeddings(agent, startup)
     for tool in agent.tools:

@@ -45,6 +45,10 @@ def check_agent(agent: Agent) -> list[str]:
     This blocks, and it runs the top level of the agent's tool files.
     """
     errors = _of_whole_team(agent, _errors)
+    if not errors and any(each.hooks for each in (agent, *agent.team.values())):
+        from holodeck.hooks import loading
+
+        errors += loading.mistakes(agent, loading.names_in_files(agent))
     if errors:
         raise ConfigError("\n".join(errors))
     return _of_whole_team(agent, _warnings)
@@ -60,6 +64,7 @@ def _of_whole_team(top: Agent, find: Callable[[Agent], Iterator[str]]) -> list[s
 
 def _errors(agent: Agent) -> Iterator[str]:
     # These load pydantic and jsonschema, which `import holodeck.config` must not.
+    from holodeck.hooks.loading import errors_in_code
     from holodeck.tools.arguments import check_schema
     from holodeck.tools.function.imports import AgentCode
     from holodeck.tools.function.tool import load_tool
@@ -84,6 +89,7 @@ def _errors(agent: Agent) -> Iterator[str]:
                         _check_source(tool, agent)
             except ConfigError as error:
                 yield str(error)
+        yield from errors_in_code(agent, code)
     finally:
         code.close()
     try:
@@ -168,6 +174,7 @@ def _test_warnings(agent: Agent) -> Iterator[str]:
 def _chat_models(agent: Agent) -> list[Model]:
     """The models that a conversation starts, without their fallbacks."""
     others = [tool.model for tool in agent.tools if isinstance(tool, PromptTool)]
+    others += [hook.model for hook in agent.hooks]
     return [agent.model, *filter(None, [*others, agent.history.model])]
 
 

@@ -144,6 +144,7 @@ class Turn(Section, frozen=True, kw_only=True):
     expected_tools: Annotated[tuple[str | ExpectedTool, ...], Key("Calls that must be made.")] = ()
     forbidden_tools: Annotated[tuple[str | ToolPattern, ...], Key("Calls not even to try.")] = ()
     expected_agent: Annotated[Text | None, Key("In a team, the agent that must answer.")] = None
+    blocked: Annotated[bool | None, Key("Whether a hook must block the message or reply.")] = None
     approve: Annotated[
         bool | tuple[Text, ...] | None, Key("Grant every request for approval, or these tools'.")
     ] = None

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from holodeck.config.cases import Case, Evaluations
 from holodeck.config.embedding import embeds, remote_embedding_model
+from holodeck.config.hooks import Hook, Lifespan
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits as Limits
 from holodeck.config.notify import Receiver, public_url_mistakes
@@ -196,6 +197,10 @@ class Agent(Section, frozen=True, kw_only=True):
     redact: Annotated[
         tuple[Rule, ...], Key("What is taken out of all text, such as email.", needs_value=True)
     ] = ()
+    hooks: Annotated[
+        tuple[Hook, ...], Key("Functions and policies that change or block text.")
+    ] = ()
+    lifespan: Annotated[Lifespan | None, Key("Opens what tools and hooks share.")] = None
     limits: Annotated[Limits, Key("Caps on spend.", needs_value=True)] = Limits()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     notify: Annotated[tuple[Receiver, ...], Key("Who is told of approvals and endings.")] = ()
@@ -218,6 +223,7 @@ class Agent(Section, frozen=True, kw_only=True):
             for number, tool in enumerate(self.tools)
             if isinstance(tool, PromptTool) and tool.model
         }
+        models |= {f"hooks[{n}].model": h.model for n, h in enumerate(self.hooks) if h.model}
         if self.history.model:
             models["history.model"] = self.history.model
         for key, first in list(models.items()):

@@ -112,6 +112,7 @@ def _own_secrets(agent: Agent) -> Iterator[str]:
 def _models(agent: Agent) -> Iterator[Model | None]:
     yield from (agent.model, agent.embedding_provider, agent.evaluations.model)
     yield agent.history.model
+    yield from (hook.model for hook in agent.hooks)
     yield from (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
     yield from (metric.model for metric in agent.evaluations.metrics)
     for case in agent.test_cases:

@@ -21,7 +21,7 @@ def process_variables(agents: Sequence[Agent]) -> dict[str, str]:
     Models, MCP servers and `${NAME}` take an agent's own variables, so those may differ.
     """
     members = [member for agent in agents for member in (agent, *agent.team.values())]
-    with_code = [each for each in members if any(isinstance(t, FunctionTool) for t in each.tools)]
+    with_code = [each for each in members if _has_code(each)]
     variables: dict[str, str] = {}
     for member in (*with_code, *members):
         variables = {**member.environment, **variables}
@@ -38,6 +38,11 @@ def process_variables(agents: Sequence[Agent]) -> dict[str, str]:
         advice = "A process has one environment. Use two names or one value, or run them apart."
         raise ConfigError("\n".join([*mistakes, advice]))
     return variables
+
+
+def _has_code(agent: Agent) -> bool:
+    has_tools = any(isinstance(tool, FunctionTool) for tool in agent.tools)
+    return bool(has_tools or agent.lifespan or any(hook.file for hook in agent.hooks))
 
 
 def disagreement(name: str, agents: Iterable[Agent]) -> str | None:

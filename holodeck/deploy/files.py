@@ -136,6 +136,8 @@ def _matches(agent: Agent, path: Path) -> list[Path] | None:
             return [*source_files(alone, agent.folder).values()]
         if isinstance(tool, FunctionTool) and path == tool.file:
             raise ConfigError(f"{path}, the file of {tool.name}, does not exist.")
+    if any(each and each.file == path for each in (*agent.hooks, agent.lifespan)):
+        raise ConfigError(f"{path}, the file of a hook or of the lifespan, does not exist.")
     return None
 
 

@@ -34,8 +34,8 @@ def members(agent: Agent) -> list[Agent]:
 def models_of(agent: Agent) -> Iterator[Model]:
     """Those that a served agent may ask."""
     of_tools = (tool.model for tool in agent.tools if isinstance(tool, PromptTool))
-    summariser = agent.history.model
-    for model in filter(None, (agent.model, agent.embedding_provider, summariser, *of_tools)):
+    others = agent.history.model, *of_tools, *(hook.model for hook in agent.hooks)
+    for model in filter(None, (agent.model, agent.embedding_provider, *others)):
         yield from (model, *model.fallback)
 
 

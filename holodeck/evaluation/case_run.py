@@ -33,6 +33,7 @@ _NOT_WHOLE: dict[FinishReason | None, Check] = {
     # A case may be there to see the model refuse, so its own checks decide.
     "refusal": Check("reply", "refusal", "reported", "The model or its provider refused."),
 }
+_BLOCKED = Check("reply", "refusal", "reported", "A hook blocked the message or the reply.")
 _UNCHECKED = Check("reply", "every check", "error", "Each was skipped, or has no threshold.")
 _UNREAD = Check("reply", "ground_truth", "error", "Each metric that reads it was skipped.")
 UNSCORED = Check("reply", "every metric", "error", "Each was skipped, so no reply was scored.")
@@ -80,7 +81,8 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
             turn.turn_config,
             result.parsed,
         )
-        checks = [_NOT_WHOLE[result.finish_reason]] if result.finish_reason in _NOT_WHOLE else []
+        remark = _BLOCKED if result.blocked else _NOT_WHOLE.get(result.finish_reason)
+        checks = [remark] if remark and not (result.blocked and turn.blocked) else []
         checks += check_expectations(turn, [result], bench.names)
         if case.turns and index == len(turns) - 1:
             checks += check_expectations(case, [*results, result], bench.names)

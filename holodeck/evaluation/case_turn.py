@@ -70,7 +70,13 @@ async def play(
         model=exchange[-1].model,
         agent=exchange[-1].agent,
         seconds=seconds,
+        blocked=exchange[-1].finish_reason == "refusal" and await _is_blocked(session, running.id),
     )
+
+
+async def _is_blocked(session: Session, turn_id: str) -> bool:
+    runs = (run for request in await session.requests(turn_id) for run in request.hooks)
+    return any(run.outcome == "blocked" and not run.call_id for run in runs)
 
 
 async def _answer_next(

@@ -20,6 +20,12 @@ def check_expectations(
             yield Check("agent", f"agent {name}", "passed")
         else:
             yield Check("agent", f"agent {name}", "failed", f"The answer came from {answering}.")
+    if expected.blocked is not None:
+        blocked = any(result.blocked for result in results)
+        reason = "A hook blocked it." if blocked else "No hook blocked it."
+        yield Check(
+            "reply", "blocked", "passed" if blocked == expected.blocked else "failed", reason
+        )
     if (dollars := expected.max_cost_usd) is not None:
         if (cost := cost_of(results)) is None:
             yield Check(

@@ -78,6 +78,8 @@ class TurnResult(Struct, frozen=True):
     """In a team, the one that answered."""
     seconds: float = 0.0
     """The agent's, without the checks."""
+    blocked: bool = False
+    """The reply is a hook's refusal."""
 
     def problems(self) -> Iterator[str]:
         if self.error is not None:

@@ -95,6 +95,7 @@ def _checks_something(agent: Agent, case: Case) -> bool:
         turn.expected_tools
         or turn.forbidden_tools
         or turn.expected_agent
+        or turn.blocked is not None
         or turn.max_cost_usd is not None
         or turn.max_seconds is not None
         for turn in (case, *case.turns)

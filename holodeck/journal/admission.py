@@ -123,6 +123,7 @@ def _accepted(request: Request, arrival: Arrival, parent: str, run_id: str) -> T
         background=request.background,
         traceparent=request.traceparent,
         origin=request.origin,
+        screening=request.screening,
         context=options.context,
         client_tools=options.client_tools,
         response_format=options.response_format,
@@ -207,7 +208,9 @@ def _start(conversation: Conversation, send: Send, arrival: Arrival) -> Admissio
         if run.open_turn or any(answer.outcome == "approved" for _, answer in given)
     }
     if first:
-        unnamed = replace(send, turn_id=str(ULID()), request_id=None, request_digest=None)
+        unnamed = replace(
+            send, turn_id=str(ULID()), request_id=None, request_digest=None, screening=None
+        )
         last, going_on = _go_on(conversation, unnamed, arrival, first, parent)
         records, parent = records + going_on, parent if last in conversation.turns else last
     caller = send.caller or Caller(send.key.owner)
@@ -386,7 +389,7 @@ def _go_on(
                 withdraws=all(answer.outcome == "withdrawn" for _, answer in given),
             )
             if number < len(answered):
-                accepted = replace(accepted, turn_id=str(ULID()), request_id=None)
+                accepted = replace(accepted, turn_id=str(ULID()), request_id=None, screening=None)
             records.append(_with_state(accepted, request, conversation, conversation.head))
             before, parent = None, (turn_id := accepted.turn_id)
         for wait, answer in given:

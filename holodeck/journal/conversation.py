@@ -383,6 +383,8 @@ def titled(title: str, records: Iterable[Record]) -> str:
         elif isinstance(record, Renamed):
             title = record.title
         elif not title and isinstance(record, TurnAccepted) and (message := record.message):
+            if record.screening and record.screening.refusal:
+                continue
             words = message.content[: 4 * TITLE_LENGTH].split() or [f.name for f in message.files]
             title = " ".join(words)[:TITLE_LENGTH]
     return title

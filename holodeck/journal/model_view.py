@@ -5,6 +5,7 @@
 | a summary has taken in                        | as part of that summary, which opens the view    |
 | never began                                   | not at all                                       |
 | had its message refused, and gave no reply    | not at all: it would spoil every later request   |
+| had its message blocked by a hook             | not at all                                       |
 | failed with no reply, and was then sent again | not at all                                       |
 | failed, and was then resumed                  | without the text that was cut off                |
 | overflowed the context                        | without its calls' results                       |
@@ -104,6 +105,8 @@ def model_view(conversation: Conversation, turn_id: str) -> ModelView:
 
 def is_left_out(log: TurnLog) -> bool:
     """Whether the turn has a message that no later request holds."""
+    if log.accepted.message and log.refusal:
+        return True
     if not (log.accepted.message and log.ending) or len(log.run.turns) > 1:
         return False
     if not _began(log):
@@ -182,6 +185,8 @@ def _turns(
                 del unsettled[call_id]
         if log.accepted.message or (turns and turns[-1].log.run is not log.run):
             _seal(conversation, unsettled, taken_up)
+        if log.run.turns[0].refusal and log.run.request.message:
+            continue
         is_resumed = bool(following and following.accepted.resumes)
         turn = _Turn(log, log.accepted.message, _answers(log, is_resumed=is_resumed))
         if late := {id_: c for id_, c in answered.items() if not turn.message}:

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import Raw, Struct
 
-from holodeck.messages.commands import Origin
+from holodeck.messages.commands import Origin, Screening
 from holodeck.messages.values import (
     Approval,
     Attachment,
@@ -19,6 +19,7 @@ from holodeck.messages.values import (
     Ending,
     Failure,
     FinishReason,
+    HookRun,
     Message,
     Outcome,
     Signature,
@@ -67,6 +68,7 @@ class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
     origin: Origin | None = None
     state: dict[str, Any] | None = None
     """The conversation's whole state, if the request changes it."""
+    screening: Screening | None = None
 
     roles: tuple[str, ...] = ()
     claims: dict[str, Any] = {}
@@ -150,6 +152,11 @@ class ModelReplied(_OfTurn, frozen=True, tag="model_replied"):
     signature: Signature | None = None
     structured: bool = False
     cost_usd: float | None = None
+
+
+class HookRan(_OfTurn, frozen=True, omit_defaults=False, tag="hook_ran"):
+    run: HookRun
+    skippable: bool = True
 
 
 class CallStarted(_Published, frozen=True, tag="tool_started"):
@@ -312,7 +319,7 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
 
 CallRecord = CallStarted | Waiting | CallFinished
 Published = TextSaid | Reasoned | CallRecord | HandedOff | SummaryAnnounced | Rewound | TurnClosed
-Note = ModelAsked | ModelReplied | Delegated
+Note = ModelAsked | ModelReplied | Delegated | HookRan
 """What needs no commit of its own, and is stored with the turn's next."""
 TurnEntry = Published | Note | TurnBegan | TurnPaused | BackendSaved
 Record = (

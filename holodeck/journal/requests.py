@@ -14,6 +14,7 @@ from holodeck.journal.model_view import model_view
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
+    HookRan,
     ModelAsked,
     ModelReplied,
     Reasoned,
@@ -26,7 +27,7 @@ from holodeck.journal.records import (
 )
 from holodeck.journal.released import apply_stored
 from holodeck.journal.runs import TurnLog
-from holodeck.messages.values import Message, ToolCall
+from holodeck.messages.values import HookRun, Message, ToolCall
 from holodeck.messages.views import ModelRequest, TimedCall, Usage
 
 
@@ -34,7 +35,8 @@ from holodeck.messages.views import ModelRequest, TimedCall, Usage
 class _Answer:
     """What followed a request, as it is gathered."""
 
-    asked: ModelAsked
+    asked: ModelAsked | None
+    """None if hooks kept the turn from making any."""
     options: TurnAccepted
     request: ModelRequest
     text: list[str] = field(default_factory=list)
@@ -42,6 +44,7 @@ class _Answer:
     calls: dict[str, TimedCall] = field(default_factory=dict)
     replies: list[ModelReplied] = field(default_factory=list)
     failure: str | None = None
+    hooks: list[HookRun] = field(default_factory=list)
 
     def whole(self) -> ModelRequest:
         spent = sum((Usage(0, reply.usage, reply.cost_usd) for reply in self.replies), Usage())
@@ -53,36 +56,56 @@ class _Answer:
             calls=tuple(self.calls.values()),
             finish_reason=last.finish_reason if last else None,
             failure=self.failure,
-            duration=round(last.at - self.asked.at, 4) if last else None,
+            duration=round(last.at - self.request.at, 4) if last else None,
             tokens_used=spent.tokens_used,
             cost_usd=spent.cost_usd if last else None,
+            hooks=tuple(self.hooks),
         )
 
 
 def rebuilt(
     records: Iterable[Record], is_wanted: Callable[[TurnLog], bool]
-) -> Iterator[tuple[ModelAsked, TurnAccepted, ModelRequest]]:
+) -> Iterator[tuple[ModelAsked | None, TurnAccepted, ModelRequest]]:
     """The wanted turns' requests. Their instructions, tools and context are yet to be read."""
     conversation = Conversation()
     answers: list[_Answer] = []
     latest: dict[str, _Answer] = {}
     makers: dict[str, _Answer] = {}
+    early: dict[str, list[HookRun]] = {}
+    """By turn, the hooks that have run ahead of its next request."""
     for record in records:
         apply_stored(conversation, record)
+        if isinstance(record, TurnClosed):
+            hooks, log = early.pop(record.turn_id, None), conversation.turns[record.turn_id]
+            answers += [_unasked(log, record, hooks)] if hooks and is_wanted(log) else []
         match record:
+            case TurnAccepted() if record.screening:
+                early[record.turn_id] = [*record.screening.hooks]
+            case HookRan() if answer := latest.get(record.turn_id):
+                answer.hooks.append(record.run)
+            case HookRan():
+                early.setdefault(record.turn_id, []).append(record.run)
             case ModelAsked() if is_wanted(log := conversation.turns[record.turn_id]):
                 answers.append(
                     _Answer(record, log.run.request, _request(conversation, log, record))
                 )
                 latest[log.id] = answers[-1]
+                answers[-1].hooks = early.pop(log.id, [])
             case CallFinished() if maker := makers.pop(record.call_id, None):
                 maker.calls[record.call_id] = _finished(maker.calls[record.call_id], record)
             case TurnBegan() if (cut := latest.pop(record.turn_id, None)) and not cut.replies:
                 cut.failure = "It broke off, and the turn was tried again."
-            case _ if answer := latest.get(getattr(record, "turn_id", "")):
-                if call := _take(answer, record, conversation.turns[answer.asked.turn_id]):
+            case _ if answer := latest.get(turn_id := getattr(record, "turn_id", "")):
+                if call := _take(answer, record, conversation.turns[turn_id]):
                     makers[call.id] = answer
     return ((answer.asked, answer.options, answer.whole()) for answer in answers)
+
+
+def _unasked(log: TurnLog, ending: TurnClosed, hooks: list[HookRun]) -> _Answer:
+    origin = log.accepted.origin or log.run.request.origin
+    request = ModelRequest(origin.top_turn_id if origin else log.id, hooks[0].at, "", log.agent)
+    failure = ending.failure.message if ending.failure else None
+    return _Answer(None, log.run.request, request, failure=failure, hooks=hooks)
 
 
 def _request(conversation: Conversation, log: TurnLog, asked: ModelAsked) -> ModelRequest:

@@ -18,6 +18,7 @@ from holodeck.journal.records import (
     CallStarted,
     Delegated,
     HandedOff,
+    HookRan,
     ModelAsked,
     ModelReplied,
     Reasoned,
@@ -89,6 +90,7 @@ class RunLog:
         "all_waits",
         "delegations",
         "id",
+        "instructions",
         "ready",
         "request",
         "rounds",
@@ -112,6 +114,8 @@ class RunLog:
         """By call, with all that the child has used."""
         self.unknown: tuple[ToolCall, ...] = ()
         """The calls that were cut off, and may have taken effect."""
+        self.instructions: dict[str | None, list[str]] = {}
+        """By agent, what its `instructions` hooks have added."""
         self.rounds = 0
         """How many of the model's replies have made calls."""
         self.spent_before = _NOTHING
@@ -137,6 +141,7 @@ class RunLog:
 
     def drop_options(self) -> None:
         """Nothing goes on from a completed run, and its context or its tools can be large."""
+        self.instructions.clear()
         if self.request.context or self.request.client_tools:
             self.request = replace(self.request, context="", client_tools=())
             for log in self.turns:
@@ -169,12 +174,14 @@ class TurnLog:
         "has_more_room",
         "has_new_answers",
         "inherited",
+        "is_round_uncounted",
         "outages",
         "owes_break",
         "pause",
         "paused_for",
         "position",
         "records",
+        "refusal",
         "run",
         "running",
         "spent",
@@ -191,8 +198,15 @@ class TurnLog:
         """Those of its calls that earlier turns made."""
         self.announced: tuple[ToolCall, ...] = ()
         """The calls of the model's latest reply."""
+        self.is_round_uncounted = False
+        """That reply announced no call, though it may have made some that are denied."""
         self.position = 0
-        self.spent = _NOTHING
+        screening = accepted.screening
+        self.spent = screening.usage if screening else _NOTHING
+        self.refusal: str | None = screening.refusal if screening else None
+        """Its whole reply, if a hook has blocked its request."""
+        if accepted.resumes and run.turns and not self.refusal:
+            self.refusal = run.turns[-1].refusal
         self.state: dict[str, Any] | None = accepted.state
         """The conversation's as this turn leaves it, if it has changed that."""
         self.agent: str | None = None
@@ -251,6 +265,10 @@ class TurnLog:
                 return self._pause(record)
             case ModelAsked():
                 return None
+            case HookRan(run=ran):
+                if ran.when == "instructions" and ran.outcome != "failed":
+                    self.run.instructions.setdefault(self.agent, []).append(ran.text)
+                return None
             case BackendSaved():
                 self.checkpoint = Checkpoint(record.data)
                 return None
@@ -260,6 +278,7 @@ class TurnLog:
                 self.spent += Usage(0, record.usage, record.cost_usd)
                 self.announced, self.outages = record.calls, ()
                 self.run.rounds += bool(record.calls)
+                self.is_round_uncounted = not record.calls
                 return self.records.append(record)
             case TextSaid():
                 self.acted, self.owes_break = True, False
@@ -328,6 +347,8 @@ class TurnLog:
         return TextSaid in map(type, self.records)
 
     def _move_call(self, record: CallRecord) -> None:
+        if self.is_round_uncounted and record.call_id not in self.calls:
+            self.run.rounds, self.is_round_uncounted = self.run.rounds + 1, False
         if not (self.owes_break or record.call_id in self.calls):
             self.owes_break = self._has_spoken()
         call = self.calls[record.call_id] = _moved(self.calls.get(record.call_id), record)

@@ -35,6 +35,8 @@ class ToolContext(Struct, frozen=True):
     """A UUID that no other call has, in any conversation."""
     state: dict[str, Any] = {}
     """The conversation's. Change it in place: it is stored with the call's result."""
+    resources: Any = None
+    """What the agent's `lifespan` has yielded."""
 
 
 def claim_at(claims: object, path: str) -> object:

@@ -10,7 +10,7 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import Key
-from holodeck.messages.values import Attachment, ClientTool, Message, Outcome
+from holodeck.messages.values import Attachment, ClientTool, HookRun, Message, Outcome
 from holodeck.messages.views import Reply, Run, Transcript, Usage
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
@@ -97,6 +97,16 @@ class Resolution(Struct, frozen=True, omit_defaults=True):
     images: tuple[Attachment, ...] = ()
 
 
+class Screening(Struct, frozen=True, omit_defaults=True):
+    """What the `input` hooks made of a request."""
+
+    hooks: tuple[HookRun, ...] = ()
+    usage: Usage = Usage()
+    """Their judges'."""
+    refusal: str | None = None
+    """The turn's whole reply, if they have blocked it."""
+
+
 class _Command(Struct, frozen=True, omit_defaults=True):
     key: Key
 
@@ -118,6 +128,7 @@ class _Request(_Command, Work, Asks[TurnStream], frozen=True, kw_only=True):
     """For a child. Its parent has checked the owner's limits, and who gave the answers."""
     background: bool = False
     """Nobody waits for the turn. It queues at a full server, and rides out an outage."""
+    screening: Screening | None = None
 
 
 class Send(_Request, frozen=True, kw_only=True, tag="send"):

@@ -117,6 +117,17 @@ class StoreError(HoloDeckError):
     retriable = True
 
 
+class HookError(HoloDeckError):
+    """A hook crashed, took too long or gave no usable answer. Nothing was let through."""
+
+    code = "hook_failed"
+    retriable = True
+
+
+class Blocked(Exception):  # noqa: N818
+    """Raised by a hook, to refuse what it was given. The message is the reason."""
+
+
 class BackendError(HoloDeckError):
     """The model's side failed."""
 

@@ -24,6 +24,8 @@ Outcome = Literal["approved", "denied", "answered", "expired", "withdrawn"]
 """How a wait ended."""
 FinishReason = Literal["stop", "length", "refusal"]
 """Why the model stopped: it was done, it reached its limit of tokens, or it would not answer."""
+HookPoint = Literal["input", "instructions", "before_tool", "after_tool", "output"]
+HookOutcome = Literal["passed", "changed", "blocked", "failed"]
 
 
 class TokenUsage(Struct, frozen=True):
@@ -199,6 +201,22 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """For the model alone: a transcript never has it."""
     agent: str | None = None
     """In a team's transcript, who gave this reply."""
+    is_rewritten: bool = False
+    """A hook or redaction has changed `content`, so its client holds other text under this id."""
+
+
+class HookRun(Struct, frozen=True):
+    """What a hook did. It never holds the text that the hook saw."""
+
+    when: HookPoint
+    name: str
+    """Its function's, or `policy`."""
+    outcome: HookOutcome
+    at: float
+    duration: float
+    text: str = ""
+    """Why it blocked or failed, or the instructions that it added."""
+    call_id: str = ""
 
 
 class Failure(Struct, frozen=True):

@@ -10,6 +10,7 @@ from holodeck.messages.values import (
     Ending,
     Failure,
     FinishReason,
+    HookRun,
     Message,
     Source,
     Status,
@@ -300,3 +301,5 @@ class ModelRequest(Struct, frozen=True):
     duration: float | None = None
     tokens_used: TokenUsage = TokenUsage()
     cost_usd: float | None = None
+    hooks: tuple[HookRun, ...] = ()
+    """Those that ran for it. If they let no request be made, `model` is empty."""

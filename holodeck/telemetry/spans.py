@@ -17,7 +17,12 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from holodeck.config.schema import Model
 from holodeck.journal.runs import TurnLog
-from holodeck.messages.errors import BackendError, BackendTimeoutError, BudgetExceededError
+from holodeck.messages.errors import (
+    BackendError,
+    BackendTimeoutError,
+    BudgetExceededError,
+    HookError,
+)
 from holodeck.messages.events import (
     Event,
     Handoff,
@@ -27,7 +32,7 @@ from holodeck.messages.events import (
     ToolSuspended,
     TurnEnded,
 )
-from holodeck.messages.values import TokenUsage
+from holodeck.messages.values import HookRun, TokenUsage
 
 if TYPE_CHECKING:
     from holodeck.telemetry.instruments import Instruments
@@ -83,6 +88,8 @@ class TurnSpan:
         self._tools: dict[str, Span] = {}
         if message := log.accepted.message:
             self._capture_message("gen_ai.input.messages", "user", message.content)
+        for run in log.accepted.screening.hooks if log.accepted.screening else ():
+            self.on_hook(run)
 
     def current(self) -> AbstractContextManager[object]:
         """Makes the spans of a backend or a tool children of this turn."""
@@ -117,6 +124,21 @@ class TurnSpan:
             self._span.set_attributes(
                 {"gen_ai.agent.name": agent, **self._instruments.of_model(model)}
             )
+
+    def on_hook(self, run: HookRun) -> None:
+        attributes = {"holodeck.hook.when": run.when, "holodeck.hook.outcome": run.outcome}
+        span = self._instruments.tracer.start_span(
+            f"hook {run.name}",
+            self._inside,
+            attributes={**self._attributes, **attributes},
+            start_time=round(run.at * 1e9),
+        )
+        if run.call_id:
+            span.set_attribute("gen_ai.tool.call.id", run.call_id)
+        if run.text:
+            self._capture(span, "holodeck.hook.text", run.text)
+        error = HookError.code if run.outcome == "failed" else None
+        _end(span, error, at=round((run.at + run.duration) * 1e9))
 
     def traceparent(self, call_id: str) -> str | None:
         """Makes a child agent's turn a child of the call to it."""
@@ -169,7 +191,7 @@ class TurnSpan:
         """A turn that one of our limits stops has no request under way."""
         if self._answered:
             self._end_model_call(code if code in _MODELS_FAULTS else None)
-        elif self._asked_at and code != BudgetExceededError.code:
+        elif self._asked_at and code not in (BudgetExceededError.code, HookError.code):
             self._end_model_call(code)
         self._asked_at = None
 

@@ -74,12 +74,12 @@ class Tool(Struct, frozen=True):
             output = await self._output(call.arguments)
         except Exception as error:
             unknown = isinstance(error, OutcomeUnknownError)
-            reason = _bounded(describe(error))
+            reason = bounded(describe(error))
             return ToolResult(call.id, reason, is_error=True, outcome_unknown=unknown)
         if isinstance(output, str):
-            return ToolResult(call.id, _bounded(output))
+            return ToolResult(call.id, bounded(output))
         return ToolResult(
-            call.id, _bounded(output.text), images=output.images, sources=output.sources
+            call.id, bounded(output.text), images=output.images, sources=output.sources
         )
 
     async def _output(self, arguments: dict[str, Any]) -> str | Output:
@@ -113,7 +113,7 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
 
 
-def _bounded(text: str) -> str:
+def bounded(text: str) -> str:
     if (excess := len(text) - MAX_RESULT_CHARACTERS) > 0:
         text = f"{text[:MAX_RESULT_CHARACTERS]}\n[{excess:,} more characters were cut]"
     return storable(text)

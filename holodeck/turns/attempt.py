@@ -82,14 +82,14 @@ class Attempt:
         self.turn.seam.on_request(self.turn, asking)
 
     def say(self, text: str) -> None:
-        self._count(text)
+        self.count(text)
         self.turn.feed.say(storable(text))
 
     async def hear(self, event: BackendEvent) -> None:
         """Take in anything that the backend yields, other than text."""
         match event:
             case Reasoning() if event.text:
-                self._count(event.text)
+                self.count(event.text)
                 self.turn.feed.say(storable(event.text), ReasoningChunk)
             case TokenUsage():
                 self.output, self.awaits_usage, self.has_usage = 0, False, True
@@ -184,7 +184,8 @@ class Attempt:
         while True:
             await asyncio.Future()  # The actor ends the turn, and cancels this.
 
-    def _count(self, text: str) -> None:
+    def count(self, text: str) -> None:
+        """For the estimate of a request that is cut off, and against one that never ends."""
         self.output += len(text)
         if self.output > MAX_REPLY_CHARACTERS:
             raise BackendSessionError(ENDLESS_REPLY)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 from actors import Feed, LaggedError
 from holodeck.journal import positions, user_view
 from holodeck.journal.records import (
+    HookRan,
     ModelAsked,
     ModelReplied,
     Reasoned,
@@ -41,7 +42,7 @@ FEED_BYTES = 256 * 1024
 _EVENT_BYTES = 150
 
 Chunk = TextChunk | ReasoningChunk
-Note = ModelAsked | ModelReplied
+Note = ModelAsked | ModelReplied | HookRan
 
 
 class TurnFeed:
@@ -77,7 +78,7 @@ class TurnFeed:
         if self._held is not None:
             self._held.append(lambda: self.say(text, kind))
         elif not self.over.is_set():
-            if not self._unsaved or type(self._unsaved[-1]) is ModelAsked:
+            if not self._unsaved or type(self._unsaved[-1]) in (ModelAsked, HookRan):
                 self._on_unsaved()
             if self.span and kind is TextChunk:
                 self.span.on_text()
@@ -209,7 +210,7 @@ class TurnFeed:
     def _unsaved_records(self) -> Iterator[TurnEntry]:
         for kind, group in groupby(self._unsaved, type):
             run = list(group)
-            if kind in (ModelAsked, ModelReplied, TextSaid):
+            if kind in (ModelAsked, ModelReplied, HookRan, TextSaid):
                 yield from cast(list[TurnEntry], run)
             else:
                 chunks = cast(list[Chunk], run)

@@ -1,8 +1,9 @@
 """The agents that can answer in a runtime's sessions: its own, and the rest of its team."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -40,6 +41,11 @@ class Members:
         self.names = names = tuple(dict.fromkeys([top.name, *top.team]))
         self.top = Member(top, Models(top, startup, backend, max_messages), Policy.of(top, names))
         self._by_name = {top.name: self.top}
+        self.startup = startup
+        self.have_hooks = any(each.hooks or each.lifespan for each in (top, *top.team.values()))
+        self.resources: dict[Member, Any] = {}
+        """What each one's lifespan has yielded."""
+        self.before_close: Callable[[], Awaitable[None]] | None = None
         self.use_tokens = any(
             "{caller.token}" in header
             for agent in (top, *top.team.values())
@@ -70,4 +76,6 @@ class Members:
                 yield problem if member is self.top else f"{member.agent.name}: {problem}"
 
     async def close(self) -> None:
+        if self.before_close:
+            await self.before_close()
         await asyncio.gather(*(member.models.close() for member in self))

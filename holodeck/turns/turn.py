@@ -198,7 +198,8 @@ class Turn:
         key = uuid.uuid5(uuid.NAMESPACE_URL, f"holodeck:{made_in}/{call_id}")
         who = self.key.owner, asked.roles, deepcopy(asked.claims)
         session_id = asked.origin.session_id if asked.origin else self.key.id
-        return ToolContext(*who, session_id, made_in, call_id, str(key), self._state.live)
+        shared = self._state.live, self.members.resources.get(self.member)
+        return ToolContext(*who, session_id, made_in, call_id, str(key), *shared)
 
     async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         return await self.team.call(tool, call_id, message)

@@ -38,6 +38,7 @@ STATUSES = {
     "issuer_unavailable": 503,
     "store_unavailable": 503,
     "backend_timeout": 504,
+    "hook_failed": 503,
 }
 
 

@@ -38,6 +38,10 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _LONGEST_QUOTE = 300
 
 
+class UnfitReplyError(BackendSessionError):
+    """Its message may quote the reply."""
+
+
 class Repair(str):
     """The message that asks for a repair. It belongs to the turn before it, and is never stored."""
 
@@ -113,7 +117,7 @@ async def _checked_events(
             break
         if reply.finish_reason == "length":
             flaw = "it was cut off at the limit of tokens (model.max_tokens)."
-        elif not (flaw := await to_thread.run_sync(_flaw, answer, schema)):
+        elif not (flaw := await to_thread.run_sync(flaw_in, answer, schema)):
             yield answer
             yield replace(reply, structured=True)
             return
@@ -122,7 +126,7 @@ async def _checked_events(
             f"fits this schema:\n{msgspec.json.encode(schema).decode()}"
         )
         turn = replace(turn, files=(), approved=())
-    raise BackendSessionError(
+    raise UnfitReplyError(
         f"The model's reply does not fit response_format: {flaw.strip()}",
         retriable=reply.finish_reason == "stop",
     )
@@ -195,7 +199,7 @@ def _unfenced(text: str) -> str:
     return fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
 
 
-def _flaw(answer: str, schema: dict[str, Any]) -> str:
+def flaw_in(answer: str, schema: dict[str, Any]) -> str:
     """Why the answer does not fit, or nothing if it does."""
     from holodeck.backends.checked.schemas import mistake_in  # Few agents need its slow imports.
 

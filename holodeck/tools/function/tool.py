@@ -5,6 +5,8 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from holodeck.config import Agent, redact
@@ -31,7 +33,7 @@ _in_tool = ContextVar("in_tool", default=False)
 def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
     """Import the function, which blocks. Raises `ConfigError`."""
     try:
-        function = _find(config, code)
+        function = find_function(config.file, config.function, code)
         signature = Signature(function)
         schema = signature.schema()
     except Exception as error:
@@ -62,13 +64,23 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
     return tool
 
 
-def _find(config: FunctionTool, code: AgentCode) -> Callable[..., Any]:
-    module = code.load(config.file)
-    function: Callable[..., Any] | None = getattr(module, config.function, None)
+async def call_contained(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The value of a user's function, sync or async. As a tool, it cannot end the process."""
+    call = partial(function, *arguments)
+    with _contained():
+        is_async = inspect.iscoroutinefunction(function)
+        result = call() if is_async else await in_daemon_thread(lambda: _in_thread(call))
+        with _tasks_contained():
+            return await result if inspect.isawaitable(result) else result
+
+
+def find_function(file: Path, name: str, code: AgentCode) -> Callable[..., Any]:
+    module = code.load(file)
+    function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
-        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-        advice = hint(config.function, names) or f" It has: {', '.join(names) or 'none'}."
-        raise ConfigError(f"{config.file} has no function {config.function}.{advice}")
+        names = [each for each, value in vars(module).items() if inspect.isfunction(value)]
+        advice = hint(name, names) or f" It has: {', '.join(names) or 'none'}."
+        raise ConfigError(f"{file} has no function {name}.{advice}")
     return function
 
 
@@ -85,12 +97,16 @@ def _match(config: FunctionTool, signature: Signature) -> None:
     raise ConfigError(f"Tool {config.name}: `parameters` {problem}.")
 
 
-def _run(call: Callable[[], Any]) -> Any:
+def _in_thread(call: Callable[[], Any]) -> Any:
     try:
-        result = call()
+        return call()
     except (StopIteration, GeneratorExit, KeyboardInterrupt) as error:
         # These mean something to a future or to the loop, so they must not get that far.
         raise ToolError(f"{type(error).__name__}: {error}") from None
+
+
+def _run(call: Callable[[], Any]) -> Any:
+    result = _in_thread(call)
     return (
         result
         if inspect.isawaitable(result) or isinstance(result, AsyncIterator)

@@ -28,11 +28,15 @@ def _lines(requests: Sequence[ModelRequest]) -> Iterator[Text]:
         if request.turn_id not in starts:
             starts[request.turn_id] = request.at
             yield Text(f"\nTurn {exact(request.turn_id)}, {wording.moment(request.at)}", "bold")
+        if not request.model:
+            yield from (Text("No model was asked", "bold magenta"), *_hooks(request))
+            continue
         by = f" of {request.agent}" if request.agent else ""
         to = f"the Claude Agent SDK, for {request.model}" if request.to_sdk else request.model
         yield Text(exact(f"Request {number}{by}, to {to}"), "bold magenta")
         yield from _sent(request, before.get(request.agent))
         yield from _answer(request, starts[request.turn_id])
+        yield from _hooks(request)
         before[request.agent] = request
 
 
@@ -87,6 +91,14 @@ def _answer(request: ModelRequest, start: float) -> Iterator[Text]:
         yield _block(f"calls {_called(timed.call)} → {status}{when}", "cyan")
     if request.failure:
         yield _block(request.failure, "red")
+
+
+def _hooks(request: ModelRequest) -> Iterator[Text]:
+    if request.hooks:
+        yield _heading("Hooks")
+    for run in request.hooks:
+        said = f": {run.text}" if run.text else ""
+        yield _block(f"{run.when} {run.name} → {run.outcome} in {run.duration:.2f}s{said}")
 
 
 def _span(offset: float, duration: float | None) -> str:

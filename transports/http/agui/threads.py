@@ -193,6 +193,7 @@ def _broken_off(
         if turn.message:
             # Several messages that came at once are one turn, which has the id of the last.
             is_unedited = f"\n\n{turn.message.content}".endswith(f"\n\n{text}")
+            is_unedited |= turn.message.is_rewritten  # What was sent is gone, so the id decides.
             is_asked = question_id(turn) == question.id and is_unedited
         if is_asked:
             latest = turn

@@ -39,8 +39,23 @@ class SentMessage(Struct):
     tool_calls: list[SentCall]
 
 
+class HookRun(Struct):
+    """`text` is why it blocked or failed, or the instructions that it added."""
+
+    when: str
+    name: str
+    outcome: Literal["passed", "changed", "blocked", "failed"]
+    at: Timestamp
+    duration_ms: int
+    text: str
+    call_id: str | None
+
+
 class ModelRequest(Struct):
-    """With `to_sdk`, this is what the Claude Agent SDK was handed, and all that came of it."""
+    """With `to_sdk`, this is what the Claude Agent SDK was handed, and all that came of it.
+
+    If `hooks` let no request be made, `model` is empty.
+    """
 
     at: Timestamp
     model: str
@@ -58,6 +73,7 @@ class ModelRequest(Struct):
     duration_ms: int | None
     tokens_used: TokenUsage
     cost_usd: float | None
+    hooks: list[HookRun]
 
 
 class RequestList(Struct):
@@ -95,7 +111,13 @@ def _request(made: holodeck.ModelRequest) -> ModelRequest:
         _milliseconds(made.duration),
         made.tokens_used,
         made.cost_usd,
+        [*map(_hook, made.hooks)],
     )
+
+
+def _hook(run: holodeck.HookRun) -> HookRun:
+    timing = moment(run.at), round(1000 * run.duration)
+    return HookRun(run.when, run.name, run.outcome, *timing, run.text, run.call_id or None)
 
 
 def _message(message: holodeck.Message) -> SentMessage:

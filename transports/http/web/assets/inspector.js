@@ -30,10 +30,12 @@ export async function inspect(sessionId, turnId) {
 function timeline(requests) {
   const steps = requests
     .flatMap((request, number) => [
-      { ...request, name: `Request ${number + 1}`, kind: "model" },
+      ...(request.model ? [{ ...request, name: `Request ${number + 1}`, kind: "model" }] : []),
+      ...request.hooks.map((run) => ({ ...run, name: `${run.when} ${run.name}`, kind: "call" })),
       ...request.tool_calls.filter((call) => call.at).map((call) => ({ ...call, kind: "call" })),
     ])
-    .map((step) => ({ ...step, from: Date.parse(step.at), ms: step.duration_ms ?? 0 }));
+    .map((step) => ({ ...step, from: Date.parse(step.at), ms: step.duration_ms ?? 0 }))
+    .sort((one, other) => one.from - other.from);
   const start = Math.min(...steps.map((step) => step.from));
   const whole = Math.max(1, ...steps.map((step) => step.from + step.ms - start));
   const rows = steps.map(({ name, kind, from, ms, duration_ms }) => {
@@ -52,6 +54,7 @@ function timeline(requests) {
 }
 
 function section(request, number) {
+  if (!request.model) return element("section", {}, element("h3", {}, "No model was asked"), hooks(request));
   const { agent, to_sdk, instructions, tools, messages, context, tokens_used } = request;
   const title = [`Request ${number + 1}`, agent, to_sdk && "as handed to the Claude Agent SDK"];
   const split = `${tokens_used.prompt_tokens} in, ${tokens_used.completion_tokens} out`;
@@ -66,7 +69,14 @@ function section(request, number) {
     fold("Messages", String(messages.length), () => messages.flatMap(message)),
     context && fold("Context", "from the client", () => [text(context)]),
     Object.assign(fold("Reply", request.finish_reason ?? "", () => reply(request)), { open: true }),
+    request.hooks.length > 0 && hooks(request),
   );
+}
+
+function hooks({ hooks: runs }) {
+  const parts = () => runs.flatMap((run) => [label(`${run.when} ${run.name}: ${run.outcome}`), text(run.text)]);
+  const open = runs.some((run) => run.outcome !== "passed");
+  return Object.assign(fold("Hooks", String(runs.length), parts), { open });
 }
 
 /** It is filled when first opened, since every request holds the whole conversation. */

@@ -1,0 +1,1 @@
+"""The hooks, policies and lifespan that an agent file names."""

@@ -1,0 +1,84 @@
+"""Puts an agent's hooks on the seam. For an agent that has none, the rest is never imported."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from holodeck.messages.commands import Request
+from holodeck.messages.keys import Key
+from holodeck.messages.values import Attachment, ToolCall, ToolResult
+from holodeck.seam import Interceptor, Seam
+from holodeck.turns.attempt import Attempt
+from holodeck.turns.members import Members
+from holodeck.turns.turn import Turn
+
+if TYPE_CHECKING:
+    from holodeck.hooks.edition import Edition
+    from holodeck.seam import Ask
+
+
+class Hooks(Interceptor):
+    """`members` gives the agents that take new requests. A turn keeps those that it began with."""
+
+    def __init__(self, members: Callable[[], Members], seam: Callable[[], Seam]) -> None:
+        self._members, self._seam = members, seam
+        self._editions: dict[Members, Edition] = {}
+
+    async def start(self, members: Members) -> "Edition":
+        """Load the hooks of agents that `have_hooks` and enter their lifespans, once."""
+        if members not in self._editions:
+            from holodeck.hooks.edition import Edition
+
+            self._editions[members] = Edition(members)
+            members.before_close = partial(self._close, members)
+        return await self._editions[members].opened()
+
+    async def screen_request(self, request: Request) -> Request:
+        if not self._has_input_hooks():
+            return request
+        from holodeck.hooks import inputs
+
+        return await inputs.screen_request(await self.start(self._members()), request, self._seam())
+
+    async def screen_upload(self, file: Attachment, owner: str) -> Attachment:
+        if not self._has_input_hooks():
+            return file
+        from holodeck.hooks import inputs
+
+        edition = await self.start(self._members())
+        return await inputs.screen_upload(edition, file, owner, self._seam())
+
+    def screen_replies(self, ask: "Ask", attempt: Attempt) -> "Ask":
+        members = attempt.turn.members
+        if not (members.have_hooks or attempt.turn.log.refusal):
+            return ask
+        from holodeck.hooks import replies
+
+        return partial(replies.events, partial(self.start, members), attempt, ask)
+
+    async def screen_call(self, turn: Turn, call: ToolCall) -> ToolCall:
+        if not turn.members.have_hooks or call.result is not None:
+            return call
+        from holodeck.hooks import calls
+
+        return await calls.screen_call(await self.start(turn.members), turn, call)
+
+    async def screen_result(self, turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
+        if not turn.members.have_hooks:
+            return result
+        from holodeck.hooks import calls
+
+        return await calls.screen_result(await self.start(turn.members), turn, call, result)
+
+    async def before_request(self, key: Key, turn: Turn | None) -> None:
+        edition = self._editions.get(turn.members) if turn else None
+        if turn and edition and (failure := edition.failures.get(turn)):
+            raise failure
+
+    def _has_input_hooks(self) -> bool:
+        return any(hook.when == "input" for hook in self._members().top.agent.hooks)
+
+    async def _close(self, members: Members) -> None:
+        if edition := self._editions.get(members):
+            await edition.close()
+            self._editions.pop(members, None)
