@@ -9,6 +9,7 @@ from contextlib import aclosing
 
 from benchmarks.faults.agent import NAME
 from benchmarks.faults.records import Told
+from holodeck.hosting import PARAGRAPH_BREAK
 from holodeck.journal.steps import INTERRUPTION
 
 _TRY_AGAIN = ("capacity_exceeded", "not_ready", "session_busy", "store_unavailable")
@@ -60,7 +61,8 @@ class Rest:
                 return ending and self._client.hear(Told(self._question, ending=ending))
             if not self._streams:
                 reply = await response.json()
-                told = Told(self._question, reply["message_id"], reply["content"], reply["status"])
+                text = reply["content"].replace(PARAGRAPH_BREAK, "")
+                told = Told(self._question, reply["message_id"], text, reply["status"])
                 told.pending = [call["tool_call_id"] for call in reply["pending_approvals"]]
                 return self._client.hear(told)
             async with aclosing(_events(response, hang_up_after)) as events:
@@ -75,9 +77,9 @@ class Rest:
             case "stream_start":
                 self._told = self._client.hear(Told(self._question, data["message_id"], ""))
             case "message_delta":
-                self._told.text += data["delta"]
+                self._told.text += data["delta"].replace(PARAGRAPH_BREAK, "")
             case "reset":
-                self._told.text = data["content"]
+                self._told.text = data["content"].replace(PARAGRAPH_BREAK, "")
             case "tool_call_end":
                 self._told.results[data["tool_call_id"]] = data["result"]
             case "approval_required":

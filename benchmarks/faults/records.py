@@ -127,7 +127,7 @@ def _apply(turns, conversation, record):
             turns[record.turn_id].requested.append(record.call_id)
         case Resolved(outcome="approved"):
             turns[record.turn_id].approved.append(record.call_id)
-        case TextSaid():
+        case TextSaid(is_break=False):  # AG-UI shows a break as the start of another message.
             turns[record.turn_id].text += record.text
         case TurnBegan():
             turns[record.turn_id].attempts += 1

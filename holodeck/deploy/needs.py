@@ -19,7 +19,7 @@ _DEBIAN_PACKAGES = {"tini": "tini", "node": "nodejs", "npx": "npm", "npm": "npm"
 _FROM_PYPI = {"uv": "uv", "uvx": "uv"}
 _SERVING = (
     *("API_KEYS", "ROLES", "ATTACHMENT_HOSTS", "JWT_ISSUER", "JWT_AUDIENCE"),
-    *("JWT_DISCOVERY_URL", "JWT_TENANTS", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM"),
+    *("JWT_DISCOVERY_URL", "JWT_TENANTS", "JWT_OWNER_CLAIM", "JWT_ROLES_CLAIM", "PUBLIC_URL"),
 )
 _FROM_GIT = re.compile(r"\bgit\+\w+://|\bgit://|\bgithub:")
 _NOT_PASSED_ON = {"HOLODECK_STORE", "PGPASSWORD", "HOME", "PATH"}

@@ -19,7 +19,7 @@ from tests.notify.conftest import heard, leaves_no_rows, say
 from tests.runs.desk import LEAD, LEADS, Desk, decide, inbox
 from tests.runs.servers import reaches
 from tests.support.clock import Clock
-from tests.support.model import Hold, Refuse
+from tests.support.model import Call, Hold, Refuse
 from tests.support.stores import location  # noqa: F401
 from tests.support.waiting import until
 
@@ -184,6 +184,21 @@ async def test_a_reload_can_bring_the_first_receiver(desk, start, receiver):
     assert [each.data["content"] for each in await heard(runtime, receiver, 1)] == [
         "desk heard after"
     ]
+
+
+async def test_what_is_redacted_reaches_no_receiver(desk, start, receiver, model):
+    model.reply(Call("pay", {"ticket": "ann@example.com"}))
+    model.reply("Write to ann@example.com")
+    runtime = await start(desk.write(redact=["email"], notify=[receiver.entry(content=True)]))
+    await say(runtime, "hello", "s")
+    await decide(runtime, runtime.session("s"), "[email]", False, "Ask ann@example.com")
+
+    asked, decided, completed = await heard(runtime, receiver, 3)
+    assert asked.data["arguments"] == {"ticket": "[email]"}
+    assert (decided.data["reason"], completed.data["content"]) == (
+        "Ask [email]",
+        "Write to [email]",
+    )
 
 
 async def test_a_long_reply_is_cut_and_says_so(desk, start, receiver, slack, model):
