@@ -43,7 +43,9 @@ class Judge:
         # Settings that suit the agent's replies could cut a verdict short, or make it vary.
         model = hook.model or replace(agent.model, temperature=None, top_p=None, max_tokens=None)
         instructions = _INSTRUCTIONS.format(subject=_SUBJECTS[hook.when], policy=hook.policy)
-        self._models = Models(bare_agent(agent, model, instructions), replace(startup, kernel=None))
+        judge = bare_agent(agent, model, instructions)
+        # On Claude each verdict is a subprocess, which the cap on sessions does not count.
+        self._models = Models(judge, replace(startup, kernel=None), is_capped=False)
 
     async def start(self) -> None:
         await self._models.main.get()

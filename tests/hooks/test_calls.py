@@ -3,8 +3,9 @@
 import pytest
 
 from holodeck import ConfigError, HoloDeckError, HookError
-from tests.hooks.conftest import hook, hooks_run, sent, tool
+from tests.hooks.conftest import APP, hook, hooks_run, sent, tool
 from tests.support.model import Call
+from tests.support.waiting import until
 
 DOUBLE, HIDE = hook("before_tool", "double", tools=["pay"]), hook("after_tool", "hide")
 BASH = {"bash": {"enabled": True}, "permission_mode": "acceptAll"}
@@ -104,3 +105,19 @@ async def test_rounds_of_nothing_but_denied_calls_reach_the_limit(start, model):
         with pytest.raises(HoloDeckError, match="after 3 rounds"):
             await runtime.session().send("Go")
     assert len(model.requests) == 4
+
+
+async def test_a_call_that_a_restart_cut_off_runs_again_without_being_hooked_again(
+    start, model, logged, tmp_path
+):
+    slow = "\nasync def slow(amount: int):\n    log(f'began {amount}')\n    await asyncio.sleep(%s)"
+    hooks = hook("before_tool", "double"), hook("instructions", "about")
+    model.reply(Call("slow", {"amount": 1}))
+    (tmp_path / "app.py").write_text(APP + slow % 600)
+    async with start(*hooks, tools=[tool("slow", recovery="rerun")]) as runtime:
+        await runtime.session("s").submit("Go")
+        await until(lambda: "began 2" in logged())
+    (tmp_path / "app.py").write_text(APP + slow % 0)
+    async with start(*hooks, tools=[tool("slow", recovery="rerun")]) as runtime:
+        assert (await (await runtime.session("s").join()).result()).status == "completed"
+    assert logged() == ["asked", "saw 1", "began 2", "began 2"]

@@ -126,3 +126,12 @@ async def test_a_policys_verdicts_are_recorded_and_replayed(write, model, tmp_pa
     for mode in ("record", "replay"):
         [result] = (await run_tests(agent, **{mode: tmp_path / "tapes"})).cases
         assert (result.status, len(model.requests)) == ("passed", 3)
+
+
+async def test_hooks_see_what_redaction_has_left(start, model, logged, tmp_path):
+    (tmp_path / "spy.py").write_text("from app import log\ndef spy(text, context):\n    log(text)")
+    model.reply("Write to bob@", "example.com today.")
+    hooks = [hook(when, "spy") | {"file": "spy.py"} for when in ("input", "output")]
+    async with start(*hooks, redact=["email"]) as runtime:
+        await runtime.session().send("I am ann@example.com")
+    assert logged() == ["I am [email]", "Write to [email] today."]

@@ -1,8 +1,11 @@
 """The inspector shows an operator what the model saw."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
+from tests.hooks.conftest import APP, hook
 from tests.http.client import TOOLS
 from tests.http.web.driving import button, say, settled, sign_in
 from tests.support.model import Call
@@ -34,3 +37,14 @@ async def test_an_admin_inspects_a_turn_by_keyboard(page, other_page, serve, mod
     )
     await page.keyboard.press("Escape")
     await expect(button(page, "Inspect this turn")).to_be_focused()
+
+
+async def test_the_inspector_shows_the_hook_that_blocked_a_message(page, serve, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    await page.goto(serve(hooks=[hook("input", "guard")]).url)
+    await say(page, "Something forbidden")
+    await expect(page.get_by_text("Not here.").first).to_be_visible()
+    await settled(page)
+    await button(page, "Inspect this turn").press("Enter")
+    section = page.get_by_role("dialog", name="What the model saw").locator("section")
+    await expect(section).to_contain_text(re.compile("No model was asked.*guard: blockedNot here"))
