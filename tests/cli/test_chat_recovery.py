@@ -41,7 +41,7 @@ def test_pipe_marks_what_is_no_whole_answer_and_keeps_reasoning_apart(write_agen
     assert "Reasoning: Hm, so.\n  Look.\nAgent: Looking." in stored
     assert "It is 9" not in stored
     for text in (done.stderr, stored):
-        assert text.index("cut off at the limit") < text.index("refused to answer")
+        assert text.index("cut off at the limit") < text.index("This was refused")
 
 
 def test_terminal_erases_a_broken_reply_or_marks_one_that_has_scrolled_away(write_agent, model):

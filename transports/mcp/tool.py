@@ -28,7 +28,7 @@ _OUTPUT = {
 _CUT_SHORT = {
     "cancelled": "The turn was cancelled, so the reply is not whole.",
     "length": "The reply reached its length limit, so it is not whole.",
-    "refusal": "The model refused to go on.",
+    "refusal": "The model or a hook refused to go on.",
 }
 
 

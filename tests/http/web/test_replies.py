@@ -34,7 +34,7 @@ async def test_reasoning_is_folded_plain_text_and_a_cut_reply_is_marked(page, se
             "prose: It is thr",
             "shortfall: This reply was cut off at the length limit.",
             "prose: No",
-            "shortfall: The model refused to answer, or a content filter stopped it.",
+            "shortfall: This was refused, by the model or by a content rule.",
         )
         await button(page, "Copy reply").first.click()
         assert await page.evaluate("navigator.clipboard.readText()") == "It is thr"

@@ -36,7 +36,7 @@ AGENT = Text("Agent:", "bold magenta")
 OUTCOME_UNKNOWN = "outcome unknown"
 NOT_WHOLE: dict[FinishReason | None, str] = {
     "length": "The reply was cut off at the limit of tokens. Raise model.max_tokens for more.",
-    "refusal": "The model refused to answer, or its provider stopped the reply.",
+    "refusal": "This was refused, by the model, its provider or a hook.",
 }
 
 _RECAP_MESSAGES = 2

@@ -10,7 +10,7 @@ import { SUMMARISED } from "./wording.js";
 /** Why a reply is no whole answer, by its finish reason. */
 const SHORTFALLS = {
   length: "This reply was cut off at the length limit.",
-  refusal: "The model refused to answer, or a content filter stopped it.",
+  refusal: "This was refused, by the model or by a content rule.",
 };
 
 export class Turn {
