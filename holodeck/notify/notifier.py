@@ -6,7 +6,7 @@ Every process takes its new notices into the outbox, but one at a time sends to 
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -58,6 +58,8 @@ class Notifier(Interceptor):
         self._paused_until: dict[str, float] = {}
         self._refused: dict[str, float] = {}
         """The limits that are known to have been told of, so that a flood costs no reads."""
+        self._arrived: deque[str] = deque(maxlen=_MOST_COUNTED)
+        """The latest, which are not sent again if the store has failed to remove them."""
         self._diagnostics: list[str] = []
         self.set_agent(agent)
 
@@ -232,6 +234,9 @@ class Notifier(Interceptor):
         entries = self._entries_for(notice, may_redirect=is_by_hand)
         if not entries or (is_paused and not is_by_hand):
             return Refusal(_REMOVED)
+        if notice.name in self._arrived:
+            await self._outbox.remove(notice)
+            return None
         quotes = await self._outbox.quotes(notice)
         if not await self._outbox.has(notice):  # It was erased while others were sent.
             return None
@@ -242,6 +247,7 @@ class Notifier(Interceptor):
                 pause = min(refusal.retry_after, LONGEST_BACKOFF)
                 self._paused_until[notice.receiver] = time.time() + pause
         else:
+            self._arrived.append(notice.name)
             await self._outbox.remove(notice)
         if entries[0].slack:
             await asyncio.sleep(SLACK_PACE)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from holodeck import HoloDeckError, Runtime, load_agent
+from holodeck import HoloDeckError, Runtime, StoreError, load_agent
 from holodeck.notify import notifier, sending
 from holodeck.store import ConflictError
 from tests.notify.conftest import TABLES, heard, leaves_no_rows, listed, rows, say
@@ -136,6 +136,23 @@ async def test_a_row_without_its_batch_is_never_sent(location, desk, start, rece
 
     assert len(await heard(runtime, receiver, 1)) == 1
     await leaves_no_rows(runtime)
+
+
+async def test_a_store_that_fails_after_a_delivery_does_not_repeat_it(desk, start, receiver):
+    runtime = await start(desk.write(notify=[receiver.entry()]))
+    store, remove_row = runtime._store, runtime._store.remove_row
+
+    async def failing(key, row):
+        if row.table != "notify/outbox":
+            return await remove_row(key, row)
+        store.remove_row = remove_row
+        raise StoreError("It is locked.")
+
+    store.remove_row = failing
+    await say(runtime, "hello")
+    await until(lambda: store.remove_row is remove_row)
+    await leaves_no_rows(runtime)
+    assert len(receiver.requests) == 1
 
 
 async def test_deleting_takes_the_quotes_and_erasing_takes_all(location, desk, start, receiver):

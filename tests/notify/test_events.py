@@ -201,6 +201,18 @@ async def test_what_is_redacted_reaches_no_receiver(desk, start, receiver, model
     )
 
 
+@pytest.mark.parametrize("when", ["input", "output"])
+async def test_what_a_hook_blocks_is_a_refusal_without_its_text(desk, start, receiver, when):
+    source = "import holodeck\ndef block(text, context):\n    raise holodeck.Blocked('No.')"
+    (desk.folder / "rules.py").write_text(source)
+    hooks = [{"when": when, "file": "rules.py", "function": "block"}]
+    runtime = await start(desk.write(hooks=hooks, notify=[receiver.entry(content=True)]))
+    await say(runtime, "hello")
+
+    [told] = await heard(runtime, receiver, 1)
+    assert (told.data["finish_reason"], told.data["content"]) == ("refusal", "No.")
+
+
 async def test_a_long_reply_is_cut_and_says_so(desk, start, receiver, slack, model):
     model.otherwise = lambda _: ["<é>" * 40_000]
     entries = [each.entry(content=True) for each in (receiver, slack)]
