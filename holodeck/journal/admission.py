@@ -286,16 +286,15 @@ def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> 
 
 def _joining(log: TurnLog, request: Request, now: float) -> list[Resolved]:
     """A parent names its child's running turn to bring it the answers that have come since."""
-    if (
-        not (isinstance(request, Resolve) and request.origin)
-        or log.ending
-        or log.accepted.withdraws
-    ):
+    is_working = not (log.ending or log.accepted.withdraws)
+    if not (isinstance(request, Resolve) and request.origin and is_working):
         return []
     return [
         resolved
         for answer in request.answers
-        if (wait := log.run.waits.get(answer.call_id)) and not wait.resolution
+        if answer.outcome != "withdrawn"  # It runs nothing, and can come with the next turn.
+        and (wait := log.run.waits.get(answer.call_id))
+        and not wait.resolution
         for resolved in waits.resolving(wait, _resolved(answer, now, log.id))
     ]
 
