@@ -7,7 +7,7 @@ starts another from the journal.
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -64,6 +64,9 @@ class Driver:
     async def _serve(self, opening: AbstractAsyncContextManager["Ask"]) -> None:
         ask: Ask | None = None
         async with AsyncExitStack() as cleanup:
+            # A cancelled task keeps its traceback. That is a cycle through this frame, which would
+            # hold the session and its images until the next full collection.
+            cleanup.enter_context(suppress(asyncio.CancelledError))
             while not self._stopping:
                 job = await self._jobs.get()
                 attempt, turn = job.attempt, job.attempt.turn
