@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import zip_longest
 from typing import Any, Protocol
 
 import anyio
@@ -231,10 +232,13 @@ class Session:
         """What was said on the present branch, as `role` and `content`."""
         transcript = await self.transcript(file_contents=False)
         history: list[dict[str, str]] = []
-        for turn in transcript.turns if transcript else ():
+        turns = transcript.turns if transcript else []
+        for turn, following in zip_longest(turns, turns[1:]):
             if turn.message:
                 history.append({"role": "user", "content": turn.message.content})
-            text = paragraphs(reply.content for reply in turn.replies)
+            # A run that is resumed says anew what its failure cut off.
+            is_resumed = turn.failure and following and following.run_id == turn.run_id
+            text = paragraphs(r.content for r in turn.replies if r.tool_calls or not is_resumed)
             if history and history[-1]["role"] == "assistant":
                 history[-1]["content"] = paragraphs([history[-1]["content"], text])
             elif turn.replies:

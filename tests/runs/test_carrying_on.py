@@ -38,7 +38,7 @@ async def failed(session, **options):
 async def test_a_failed_run_goes_on_after_a_restart_and_repeats_no_call(team, provider):
     path = team.add("desk", fails(calls(note("a"))), on=provider)
     async with Runtime(path) as runtime:
-        turn = await failed(runtime.session("s"), context="It is Tuesday.")
+        turn = await failed(runtime.session("s"))
     async with Runtime(path) as runtime:
         again = await (session := runtime.session("s")).resume()
         reply, run = await again.result(), await session.run(turn.id)
@@ -48,7 +48,16 @@ async def test_a_failed_run_goes_on_after_a_restart_and_repeats_no_call(team, pr
     assert (run.status, run.turn_ids) == ("completed", [turn.id, again.id])
     assert [call.name for call in run.reply.tool_calls] == ["note"]
     assert [each["content"] for each in history] == ["Go", "(did a)"]
-    assert "Tuesday" in str(team.requests("desk")[-1].body)
+
+
+async def test_it_keeps_its_context(team, provider, model):
+    model.reply(Call(*note("a")))
+    model.reply(AWAY)
+    async with Runtime(team.add("desk", on=provider)) as runtime:
+        await failed(session := runtime.session(), context="It is Tuesday.")
+        await (await session.resume()).result()
+
+    assert "".join(model.requests[-1].texts("user")).count("Tuesday") == 1
 
 
 @pytest.mark.parametrize("refusal", [AWAY, Refuse(401, "Bad key")], ids=["away", "refused"])
