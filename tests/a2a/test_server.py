@@ -104,6 +104,23 @@ async def test_a_task_goes_on_without_its_client_until_it_is_cancelled(
     await hold.dropped
 
 
+async def test_a_task_that_nobody_waits_for_queues_at_a_full_server(
+    serve, write_agent, model, connect
+):
+    peer = await connect(serve(write_agent(), max_sessions=1).url)
+    at_once = {"configuration": {"returnImmediately": True}}
+    model.reply(hold := Hold(), "First.")
+    await peer.send("One", **at_once)
+    await hold.reached
+    with pytest.raises(A2AClientError, match="503"):
+        await peer.send("Now")
+    queued = await peer.send("Two", **at_once)
+    first = await anext(stream := peer.subscribe(queued))
+    assert state(queued) == state(first.task) == "submitted"
+    hold.release.set()
+    assert held([first, *await rest(stream)]) == ("completed", ["You said: Two"])
+
+
 async def test_approvals_are_input_required_and_only_an_answer_grants_one(
     serve, write_agent, provider, model, connect, tmp_path
 ):

@@ -36,7 +36,7 @@ def test_each_line_is_a_message_and_only_replies_reach_standard_output(write_age
     done = holodeck("chat", stdin="\ufeffone\r\n\r\n  \ntwö", cwd=agent.parent)
     assert (done.returncode, done.stdout) == (
         0,
-        "**Looking**\nThe tool said: Oslo\nYou said: twö\n",
+        "**Looking**\n\nThe tool said: Oslo\nYou said: twö\n",
     )
     assert model.requests[-1].texts("user") == ["one", "twö"]
     assert "[Tool] look → success" in done.stderr
@@ -72,12 +72,13 @@ def test_gated_call_is_denied(write_agent, model, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_limit_warns_once_and_old_turns_leave_the_context_but_not_the_store(write_agent, model):
+def test_limit_warns_once_and_old_turns_are_summarised_but_stay_in_the_store(write_agent, model):
     agent = write_agent()
     done = holodeck("chat", agent, "-m", 5, stdin="".join(f"m{n}\n" for n in range(1, 8)))
     [warning] = re.findall("Warning: .*", done.stderr)
     assert "message 4, and the limit is 5" in warning
-    assert model.requests[-1].texts("user") == ["m3", "m4", "m5", "m6", "m7"]
+    summary, *kept = model.requests[-1].texts("user")
+    assert ("<summary>" in summary, "m1" in kept, kept[-2:]) == (True, False, ["m6", "m7"])
     assert (
         "You: m1" in holodeck("sessions", "show", done.stderr.split()[-1], "--agent", agent).stdout
     )
@@ -113,9 +114,10 @@ def test_continue_after_a_kill_remembers(write_agent, model, provider):
             ask(process, "Tell a story.", "Half")
         finally:
             process.kill()
+    model.reply("A story.")
     model.reply("Ada.")
     done = holodeck("chat", agent, "--continue", stdin="Who am I?\n")
-    assert (done.returncode, done.stdout) == (0, "Ada.\n")
+    assert (done.returncode, done.stdout) == (0, "A story.\nAda.\n")
     assert re.search("I am Ada.*Tell a story.*Who am I", str(model.requests[-1].texts("user")))
     assert model.requests[-1].texts("assistant")[0] == "Noted."
 

@@ -35,7 +35,7 @@ def test_pipe_marks_what_is_no_whole_answer_and_keeps_reasoning_apart(write_agen
     model.reply("Once upon", Finish("length"))
     model.reply("No", Finish("refusal"))
     done = holodeck("chat", agent, "-v", stdin="one\ntwo\nthree\n")
-    assert done.stdout == f"Looking.\nIt is 9\n{WITHDRAWN}\nIt is 7.\nOnce upon\nNo\n"
+    assert done.stdout == f"Looking.\n\nIt is 9\n{WITHDRAWN}\n\nIt is 7.\nOnce upon\nNo\n"
     assert "Reasoning: Hm, so.\n  Look.\n" in done.stderr
     stored = holodeck("sessions", "show", done.stderr.split()[-1], "--agent", agent, "-v").stdout
     assert "Reasoning: Hm, so.\n  Look.\nAgent: Looking." in stored
@@ -89,7 +89,7 @@ def test_killed_turn_is_finished_by_its_own_chat_alone_and_ctrl_c_is_final(
 
     model.reply("It may have gone through.")
     done = holodeck("chat", agent, "--owner", "ann", "--continue", stdin="Thanks\n")
-    assert done.stdout == "Paying.\nIt may have gone through.\nYou said: Thanks\n"
+    assert done.stdout == "Paying.\n\nIt may have gone through.\nYou said: Thanks\n"
     assert "for: For ann\n[Tool] pay → outcome unknown" in done.stderr
     assert (tmp_path / "ledger").read_text() == "paid\n"
     options = "--agent", agent, "--owner", "ann", "--json"

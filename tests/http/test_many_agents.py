@@ -46,7 +46,7 @@ def test_two_agents_share_a_port_a_store_and_keys_but_no_conversation(agents, mo
         assert api.get("/agent/help desk/sessions").json()["sessions"] == []
         model.reply("From the desk.")
         later = api.post("/agent/help desk/chat", json=HELLO, headers={"Prefer": "respond-async"})
-        assert later.headers["location"].startswith("/agent/help%20desk/sessions/s/turns/")
+        assert later.headers["location"].startswith("/agent/help%20desk/sessions/s/runs/")
         api.get("/agent/help desk/sessions/s/stream")
         assert api.get(later.headers["location"]).json()["content"] == "From the desk."
         assert api.said() == ["Hello", "From sales."]

@@ -94,7 +94,7 @@ def test_an_openai_stream_fails_only_if_text_that_it_sent_is_taken_back(serve, w
     model.reply(Think("Lost thought."), Cut())
     model.reply("Three.")
     stream = create(model="demo", messages=HI, stream=True)
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == "Adding. Three."
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == "Adding. \n\nThree."
 
     model.reply("Lost words", hold := Hold(), Cut())
     stream = create(model="demo", messages=HI, stream=True)

@@ -30,6 +30,7 @@ def test_a_reply_has_its_calls_and_usage_and_the_session_goes_on(
         "cache_write_tokens": 0,
         "cache_write_1h_tokens": 0,
         "reasoning_tokens": 0,
+        "estimated": False,
     }
     assert (reply["status"], reply["new_session"]) == ("completed", True)
 
