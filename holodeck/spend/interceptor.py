@@ -151,6 +151,8 @@ class Spend(Interceptor):
             attempt.output, attempt.awaits_usage = 0, False
             estimate = TokenUsage(read, written, read + written, estimated=True)
             await turn.spend(attempt.model, estimate)
+        if team := self._teams.get(turn.log):  # It may pause now, and must hold up no sibling.
+            team.take_back(turn.id)
 
     async def _share(self, turn: Turn, attempt: Attempt) -> Usage:
         read, written = _prompt_size(turn), attempt.model.max_tokens or _USUAL_REPLY

@@ -28,7 +28,8 @@ class Sweep:
         self._store = store
         self._agent = agent
         self._host = host
-        self._unreadable: set[Key] = set()
+        self._unreadable: set[tuple[Key, tuple[str, str] | None]] = set()
+        """Each with its row, since the id may be used again once the session is deleted."""
         self._left_until: dict[str, float] = {}
         """By their orders, the queued turns that have been left to another process."""
 
@@ -97,7 +98,9 @@ class Sweep:
         """Once one has been tried, those that are not this process's to start are passed over."""
         async with aclosing(places.in_turn()) as queue:
             async for key, row in queue:
-                is_new = row.order not in tried and key not in self._unreadable
+                is_new = (
+                    row.order not in tried and (key, (row.table, row.order)) not in self._unreadable
+                )
                 if is_new and (is_ours(key) or not tried):
                     return key, row
         return None
@@ -108,13 +111,13 @@ class Sweep:
     async def _wake(self, wake: Wake) -> bool:
         """Says no if it is worth trying again. One session's trouble holds up no other."""
         try:
-            if wake.key not in self._unreadable:
+            if (wake.key, wake.row) not in self._unreadable:
                 await self._host.perform(wake)
         except HoloDeckError as error:
             if error.retriable:
                 log.debug("Session %r cannot go on yet: %s", wake.key.id, error)
                 return False
-            self._unreadable.add(wake.key)
+            self._unreadable.add((wake.key, wake.row))
             log.error("Session %r cannot go on: %s", wake.key.id, error)
         return True
 

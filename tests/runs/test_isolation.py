@@ -152,6 +152,11 @@ async def test_a_damaged_conversation_holds_up_no_other(start, puppet, tmp_path,
     await runtime.session("damaged queued").delete()
     assert not await runtime._services.places.queued()
 
+    plays = [await occupy(runtime, puppet) for _ in range(2)]
+    anew = await runtime.session("damaged queued").submit("Hi")
+    plays[0].do(None)
+    assert (await anew.result()).status == "completed"
+
 
 async def test_a_background_task_that_dies_shows_in_health_and_is_restarted(
     start, puppet, monkeypatch

@@ -15,7 +15,7 @@ from tests.runs.servers import puppet as puppet
 from tests.runs.servers import start as start
 from tests.runs.test_carrying_on import AWAY, failed, fails
 from tests.support.deaths import kill
-from tests.support.model import Refuse
+from tests.support.model import Refuse, echo
 from tests.support.stores import location as location
 from tests.teams.conftest import team as team
 from tests.teams.scripts import agent, ask, calls, note
@@ -163,3 +163,13 @@ async def test_it_can_be_cancelled_between_tries(start, puppet, patient):
 
     assert (await turn.result()).status == "cancelled"
     assert (await session.send("Hi")).content == "echo Hi"
+
+
+async def test_a_delegate_between_tries_keeps_no_share_of_the_budget(team, brisk):
+    team.add("billing", fails(echo, at=1))
+    sections = {"limits": {"per_turn": {"tokens": 1000}}, "execution": {"concurrency": 1}}
+    path = team.add("desk", calls(*[ask("billing")] * 2), tools=[agent("billing")], **sections)
+    async with Runtime(path) as runtime:
+        await (session := runtime.session()).submit("Go", background=True)
+
+        await reaches(session, "completed")

@@ -13,6 +13,9 @@ from tests.runs.servers import start as start
 from tests.support.model import Hold
 from tests.support.server import ServeProcess
 from tests.support.stores import location as location
+from tests.support.waiting import until
+from tests.teams.conftest import team as team
+from tests.teams.scripts import agent, ask, calls
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "nats", "postgres"], indirect=True)
 
@@ -70,3 +73,32 @@ async def test_a_killed_servers_place_comes_free_and_its_queue_is_served(
             for name in ("working", "queued", "ours"):
                 run = await reaches(runtime.session(name), "completed")
                 assert run.reply.content == f"You said: {name}"
+
+
+async def test_a_server_with_room_does_a_full_ones_background_work(location, start, puppet):
+    full, _ = await start(location, max_sessions=1), await start(location)
+    await occupy(full, puppet)
+    turn = await (session := full.session()).submit("wait", background=True)
+    play = await puppet.turn()
+    result = asyncio.create_task(turn.result())
+    play.do("Done.", None)
+
+    assert (await result).content == (await session.run()).reply.content == "Done."
+
+
+@pytest.mark.parametrize(("limit", "slots"), [(1, 1), (3, 1), (2, 5)])
+async def test_deep_teams_on_two_servers_all_finish_and_leave_no_place_taken(
+    location, team, limit, slots
+):
+    team.add("clerk")
+    team.add("billing", calls(ask("clerk"), ask("clerk")), tools=[agent("clerk")])
+    script, execution = calls(ask("billing"), ask("billing")), {"concurrency": limit}
+    path = team.add("desk", script, tools=[agent("billing")], execution=execution)
+    options = {"store": location, "max_sessions": slots}
+    async with Runtime(path, **options) as one, Runtime(path, **options) as other:
+        sessions = [each.session(owner=name) for each in (one, other) for name in ("ann", "bob")]
+        await asyncio.gather(*(session.submit("Go", background=True) for session in sessions))
+
+        for session in sessions:
+            assert (await reaches(session, "completed")).reply.content.count("You said") == 4
+        await until(lambda: not (one._services.places._mine or other._services.places._mine))
