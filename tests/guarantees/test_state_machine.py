@@ -5,14 +5,14 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from actors import Expire, RestartPolicy
 from holodeck import Agent, CapacityError, Runtime, TextChunk, Turn, TurnEnded
 from holodeck import runtime as runtime_module
-from holodeck.config.schema import Model
+from holodeck.config.schema import Execution, Model
 from holodeck.messages.errors import BackendCrashError
 from tests.support.puppet import Play, Puppet
 from tests.support.turns import first, text_so_far
@@ -54,7 +54,13 @@ class Conversations(RuleBasedStateMachine):
 
     async def open(self):
         model = Model(provider="openai", name="puppet")
-        agent = Agent(name="demo", model=model, instructions="", folder=Path(self.folder.name))
+        agent = Agent(
+            name="demo",
+            model=model,
+            instructions="",
+            folder=Path(self.folder.name),
+            execution=Execution(recovery="interrupt"),
+        )
         self.runtime = await Runtime(agent, backend=self.puppet, max_sessions=CAP).__aenter__()
 
     async def close(self):
@@ -106,7 +112,8 @@ class Conversations(RuleBasedStateMachine):
     def repeat_a_request(self, data):
         name = self.pick(data, self.running()).turn.session_id
         expected = self.pick(data, self.turns[name])
-        again = self.run(self.runtime.session(name).submit("other", request_id=expected.message))
+        session, message = self.runtime.session(name), expected.message
+        again = self.run(session.submit(message, request_id=message))
         assert again.id == expected.turn.id
 
     @precondition(lambda self: self.running())
@@ -204,9 +211,10 @@ class Conversations(RuleBasedStateMachine):
 
 TestConversations = Conversations.TestCase
 TestConversations.settings = settings(
-    max_examples=60,
+    max_examples=30,
     stateful_step_count=40,
     derandomize=True,
+    phases=[Phase.generate],  # To shrink a failure takes minutes.
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),

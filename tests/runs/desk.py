@@ -47,7 +47,11 @@ class Desk:
 
     def write(self, approval=LEADS, *, tools=(), **sections):
         """The top agent's file. Whichever agent pays does so under `approval`."""
-        if self.shape != "alone":
+        if self.shape == "nested":
+            self.agent("billing", approval)
+            self.agent("middle", tools=[colleague("billing")])
+            tools = [*tools, colleague("billing", file="middle.yaml")]
+        elif self.shape != "alone":
             self.agent("billing", approval)
             tools = [*tools, colleague("billing", remember=self.shape == "remembering")]
         return self.agent("desk", approval, tools=tools, **sections)

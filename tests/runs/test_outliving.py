@@ -90,7 +90,7 @@ async def test_two_late_answers_each_run_at_once_and_the_model_hears_both(desk, 
     assert all(f"paid {ticket}" in str(model.requests[-1].texts("tool")) for ticket in "ab")
 
 
-@on_one_backend
+@pytest.mark.parametrize("shape", ["alone", "remembering", "nested"])
 async def test_an_answer_that_comes_while_another_call_runs_does_not_wait_for_it(desk):
     async with Runtime(desk.write()) as runtime:
         await (session := ann(runtime)).send("pay:slow pay:b")
@@ -163,6 +163,23 @@ async def test_it_outlives_summaries_and_a_restart(desk, model):
     assert "pay:a" not in seen.texts("user")
     assert (told.content.strip("[]"), desk.effects()) == ("paid a as ann", ["a"])
     assert calls["a"].status == "success"
+
+
+@on_one_backend
+async def test_it_outlives_an_export(desk, tmp_path):
+    path, exported = desk.write(), tmp_path / "export.jsonl.gz"
+    async with Runtime(path) as runtime:
+        await (session := ann(runtime)).send("pay:a pay:b")
+        await session.send("Thanks")
+        await decide(runtime, session, "a")
+        await runtime.export_sessions(exported)
+
+    async with Runtime(path, store=tmp_path / "other.db") as runtime:
+        await runtime.import_sessions(exported)
+        left = await inbox(runtime)
+        told = await decide(runtime, ann(runtime), "b")
+
+    assert ([*left], told.status, desk.effects()) == (["b"], "completed", ["a", "b"])
 
 
 async def test_it_outlives_a_handoff_and_the_new_agent_keeps_the_conversation(desk):
@@ -238,8 +255,8 @@ async def test_it_is_withdrawn_with_its_call_and_can_then_be_asked_anew(desk, ta
         anew = await session.send("pay:a")
         await decide(runtime, session, "a")
 
-    assert (left, run.status, anew.status) == ({}, "cancelled", "suspended")
-    assert desk.effects() == ["a"]
+    assert (left, anew.status, desk.effects()) == ({}, "suspended", ["a"])
+    assert run is None if take_back is clear else run.status == "cancelled"
 
 
 @on_one_backend
