@@ -7,6 +7,7 @@ from holodeck.config.secrets import MASK, redact
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
 from holodeck.messages.callers import claim_at
+from holodeck.messages.errors import KeyReusedError
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import (
     MAX_NESTING,
@@ -31,6 +32,7 @@ __all__ = [
     "PARAGRAPH_BREAK",
     "Edit",
     "Edits",
+    "KeyReusedError",
     "check_count",
     "check_id",
     "claim_at",

@@ -26,6 +26,7 @@ from holodeck.messages.errors import (
     AlreadyDecidedError,
     ForbiddenError,
     InvalidRequestError,
+    KeyReusedError,
     MailboxFullError,
     NotFoundError,
     NotResumableError,
@@ -160,7 +161,7 @@ def _first_time(conversation: Conversation, request: Request) -> TurnLog | None:
     if not (log := conversation.turns.get(conversation.requests.get(request.request_id or "", ""))):
         return None
     if log.accepted.request_digest not in (None, request.request_digest):
-        raise InvalidRequestError(
+        raise KeyReusedError(
             f"The key {request.request_id!r} was first used for another request. "
             "Use a new one for each."
         )

@@ -33,6 +33,10 @@ class InvalidRequestError(HoloDeckError):
     code = "invalid_request"
 
 
+class KeyReusedError(InvalidRequestError):
+    """A request id has come before, with another request."""
+
+
 class InvalidFileError(HoloDeckError):
     """An attachment is unsupported or unreadable."""
 

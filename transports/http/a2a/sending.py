@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck import File, FileUrl, InvalidRequestError, Session, Turn
-from holodeck.hosting import check_count, check_id
+from holodeck.hosting import KeyReusedError, check_count, check_id
 from transports.http.a2a import wire
 from transports.http.a2a.approvals import answers
 from transports.http.a2a.rpc import RpcError
@@ -59,11 +59,12 @@ async def _answer(
             f"The task is in {task.state}, and takes no message. "
             "To go on with the conversation, send its `contextId` without `taskId`.",
         )
-    # By now the task may wait for another call, which a repeated "yes" must not approve.
-    given = answers(message.parts, task.pending)
-    return await session.submit(
-        answers=given, request_id=_request_id(message, session), background=background
-    )
+    given, request_id = answers(message.parts, task.pending), _request_id(message, session)
+    try:
+        return await session.submit(answers=given, request_id=request_id, background=background)
+    except KeyReusedError:
+        # It is a repeat. The task now waits for another call, which that "yes" must not approve.
+        return await session.join(task.last.id)
 
 
 def _request_id(message: wire.Message, session: Session) -> str:
