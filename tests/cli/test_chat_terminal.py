@@ -97,7 +97,7 @@ def test_ctrl_c_cancels_a_turn_and_then_leaves(write_agent, model, provider):
 
 @pytest.mark.parametrize("ending", ["terminal closed", "SIGTERM"])
 def test_text_so_far_outlives_the_terminal(write_agent, model, ending):
-    agent = write_agent()
+    agent = write_agent(execution={"recovery": "interrupt"})
     model.reply("Half an answer", Hold())
     with Terminal("chat", agent) as terminal:
         terminal.say("Question")

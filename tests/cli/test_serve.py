@@ -111,7 +111,9 @@ def test_a_second_signal_interrupts_the_running_turn_and_says_so(write_agent, mo
 def test_kill_9_loses_no_finished_turn_no_tool_call_and_no_approval(
     write_agent, provider, model, tmp_path
 ):
-    agent = write_agent(provider, functions=TOOLS + BLOCKING, gated=["refund"])
+    agent = write_agent(
+        provider, functions=TOOLS + BLOCKING, gated=["refund"], execution={"recovery": "interrupt"}
+    )
     with ServeProcess(agent) as server, Client(server.url) as api:
         once = {"Idempotency-Key": "first"}
         first = api.say("My name is Ada", headers=once)
@@ -208,7 +210,7 @@ async def test_only_serve_sends_a_schedules_missed_tick(write_agent, model):
     assert len(model.requests) == 1
     with ServeProcess(agent) as server:
         block_until(lambda: len(model.requests) == 2)
-    assert model.requests[1].texts("user") == ["Sum up the year"]
+    assert model.requests[1].texts("user")[0].endswith("</context>\n\nSum up the year")
     assert "digest at 0 0 1 1 *, UTC" in server.output
 
 

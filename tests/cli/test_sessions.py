@@ -66,7 +66,7 @@ def test_prune_deletes_only_what_is_old_enough(sessions):
     assert sessions("prune", "--older-than", "-1").returncode == 1
     assert sessions("prune", "--older-than", "0.5").stdout == "Deleted 0 conversations.\n"
     hers = sessions("prune", "--older-than", "0", "--owner", "ann", "--json")
-    assert json.loads(hers.stdout) == {"deleted": 1}
+    assert json.loads(hers.stdout) == {"deleted": 1, "skipped": 0}
     assert sessions("prune", "--older-than", "0").stdout == "Deleted 2 conversations.\n"
 
 

@@ -72,7 +72,7 @@ async def test_a_request_on_a_branch_that_was_left_does_not_seem_to_wait(page, s
     await page.keyboard.type(" nothing\n")
     await expect_replies(page, "You said: Refund nothing")
     await button(page, "Previous version").click()
-    await expect(page.locator(".tool .state")).to_have_text("Unanswered")
+    await expect(page.locator(".tool .state")).to_have_text("Withdrawn")
 
 
 async def test_stepping_to_a_long_branch_keeps_the_message_in_view(page, serve):

@@ -84,7 +84,10 @@ async def test_after_kill_9_a_running_call_is_unknown_and_a_question_is_still_as
 ):
     model.reply(Call("refund", {"order": 1}), Call("slow_refund", {"order": 2}))
     model.reply("One is refunded.")
-    with ServeProcess(write_agent(functions=TOOLS + SLOW_REFUND, gated=["refund"])) as server:
+    agent = write_agent(
+        functions=TOOLS + SLOW_REFUND, gated=["refund"], execution={"recovery": "interrupt"}
+    )
+    with ServeProcess(agent) as server:
         await page.goto(server.url)
         await say(page, "Refund both")
         states = page.locator(".tool .state")

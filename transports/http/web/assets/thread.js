@@ -98,10 +98,7 @@ export class Thread {
       if (card.isAsking && call.decision) announce(`${call.name}: ${outcomeOf(call.decision)}.`);
       card.setDecision(call.decision);
       if (call.child) showChild(card, call.child);
-      // On a branch that was left, a call stays pending although nobody is asked any more.
-      const isLeft = call.status === "pending" && !call.decision && !call.child && !asking.size;
       if (asking.has(call.id)) card.ask(asking.get(call.id));
-      else if (isLeft) card.setStatus("unanswered");
       else card.setStatus(statusOf(call), call.result);
     }
   }

@@ -8,7 +8,6 @@ const LABELS = {
   running: "Running",
   asking: "Needs approval",
   pending: "Waiting",
-  unanswered: "Unanswered",
   success: "Done",
   error: "Failed",
   unknown: "Outcome unknown",
