@@ -72,7 +72,7 @@ async def test_a_reply_that_breaks_off_is_made_anew(
     async with claude(SECTIONS) as runtime:
         await runtime.session("s").send("Thanks")
     assert model.requests[-1].texts("user") == ["Go", "Thanks"]
-    assert "".join(model.requests[-1].texts("assistant")) == reply.content
+    assert "\n\n".join(model.requests[-1].texts("assistant")) == reply.content
 
 
 async def test_a_tool_that_outlives_its_subprocess_is_awaited(
