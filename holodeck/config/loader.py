@@ -39,15 +39,18 @@ def load_with_settings(
     if (path := path.expanduser()).is_dir():
         path /= "agent.yaml"
     load = partial(_load_one, shared=shared, shell=shell)
-    return with_team(load(path), path, load)
+    return with_team(load(path), path, partial(load, is_member=True))
 
 
-def _load_one(path: Path, shared: Sequence[Path], shell: Mapping[str, str] | None) -> schema.Agent:
+def _load_one(
+    path: Path, shared: Sequence[Path], shell: Mapping[str, str] | None, *, is_member: bool = False
+) -> schema.Agent:
     mistakes: list[str] = []
     root = read_document(path, mistakes)
     if not root.entries:
         raise ConfigError(f"{path} describes no agent. It needs name, model and instructions.")
     folder = path.parent.resolve()
+    has_own_limit = "concurrency" in root.entries.get("execution", Node({}, "")).entries
     reader = Reader(folder, environment.gather_variables(folder, shell))
     reader.mistakes = mistakes
     try:
@@ -64,6 +67,8 @@ def _load_one(path: Path, shared: Sequence[Path], shell: Mapping[str, str] | Non
     if reader.ignored:
         names = ", ".join(dict.fromkeys(reader.ignored))
         logger.warning("%s: these keys have no effect in this runtime: %s.", path, names)
+    if is_member and not has_own_limit:  # One from the settings is a default for the top agent.
+        agent = replace(agent, execution=replace(agent.execution, concurrency=None))
     banned = tuple(dict.fromkeys(agent.claude.disallowed_tools + agent.openai.disallowed_tools))
     return replace(
         agent,

@@ -117,7 +117,9 @@ class Places:
         line = rows.line_of(key)
         ahead = {each for each in self._joining if each.owner == key.owner}
         self._joining.add(key)
-        found = await self.queued(line, MAX_QUEUED)
+        found = await self.queued(line)
+        if len(found) == _PAGE and found[-1][1].order.startswith(line):
+            found = await self.queued(line, MAX_QUEUED)
         ahead.update(each for each, row in found if row.order.startswith(line))
         if len(ahead) >= MAX_QUEUED:
             raise MailboxFullError(

@@ -168,3 +168,11 @@ def test_a_members_own_limit_that_would_not_hold_is_an_error(team, at_top):
         load_agent(team.add("desk", tools=[agent("billing")], execution=at_top))
 
     assert load_agent(team.add("desk", tools=[agent("billing")], execution={"concurrency": 2}))
+
+
+def test_the_top_agents_limit_wins_over_a_variable_that_members_see_too(team, monkeypatch):
+    monkeypatch.setenv("HOLODECK_CONCURRENCY", "2")
+    team.add("billing")
+    top = team.add("desk", tools=[agent("billing")], execution={"concurrency": 5})
+
+    assert load_agent(top).execution.concurrency == 5

@@ -88,6 +88,7 @@ async def test_whoever_listens_after_all_gets_the_outcome(start, puppet, moment,
 
 
 async def test_an_owners_line_has_a_limit_that_holds_up_nobody_else(start, puppet, monkeypatch):
+    monkeypatch.setattr(places, "_PAGE", 2)
     monkeypatch.setattr(places, "MAX_QUEUED", 3)
     runtime = await start(concurrency=1)
     await occupy(runtime, puppet)
