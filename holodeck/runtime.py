@@ -303,9 +303,11 @@ class Runtime:
         self, path: str | os.PathLike[str], *, restore_deleted: bool = False
     ) -> transfer.Imported:
         """Add what an export holds. Nothing stored is overwritten."""
-        return await transfer.import_(
+        imported = await transfer.import_(
             self._store, self.agent.name, Path(path), restore_deleted, importing.rows_of
         )
+        await self._fill_in_statuses()
+        return imported
 
     async def start_backend(self) -> None:
         """Start the backend now, rather than at the first turn."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, MutableMapping, Sequence
 from contextlib import suppress
 
 from cachetools import TTLCache
@@ -66,7 +66,8 @@ class Responder:
         self._local = LocalHost(supervisor)
         self._takes_offers = takes_offers
         self.handing_over = False
-        self._followed = TTLCache[tuple[Key, str], TurnFeed](_MOST_FOLLOWED, FOLLOWED_FOR)
+        self._followed: MutableMapping[tuple[Key, str], TurnFeed]
+        self._followed = TTLCache(_MOST_FOLLOWED, FOLLOWED_FOR)
         """A turn may end between two `Follow`s, and its journal lacks what its children said."""
 
     def hand_over(self) -> None:
