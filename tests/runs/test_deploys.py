@@ -10,19 +10,29 @@ from tests.runs.desk import LEADS, answer, calls_in, colleague, decide, inbox
 from tests.support.model import echo
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.parametrize("provider", ["openai"])
 alone = pytest.mark.parametrize("shape", ["alone"])
 in_a_team = pytest.mark.parametrize("shape", ["delegating", "remembering"])
 
 
-@pytest.fixture(params=["restart", "reload"])
-async def deploy(request, desk):
+@pytest.fixture(params=["openai, restart", "openai, reload", "anthropic"])
+def way(request):
+    """On Claude, every deploy is a restart."""
+    return request.param
+
+
+@pytest.fixture
+def provider(way):
+    return way.partition(",")[0]
+
+
+@pytest.fixture
+async def deploy(way, desk):
     """Gives the runtime that runs an agent's file from now on."""
     runtime = None
 
     async def deploy(path):
         nonlocal runtime
-        if runtime and request.param == "reload":
+        if runtime and way.endswith("reload"):
             await runtime.reload(load_agent(str(path)))
         else:
             await running.aclose()
