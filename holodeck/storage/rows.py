@@ -33,6 +33,12 @@ REQUESTS = "requests"
 IMPORTED = "imported"
 """A row for each imported conversation whose last run could otherwise be resumed."""
 
+_WITH_ROWS = {
+    *(TurnAccepted, TurnBegan, TurnPaused, TurnClosed, TakenOver),
+    *(Waiting, Resolved, Cleared, SummaryMade),
+}
+"""The records that can add or remove a row. Most commits of a turn with calls have none."""
+
 
 def role_inbox(role: str) -> str:
     """The table of the requests that this role may answer, oldest first."""
@@ -88,6 +94,8 @@ def changes(
     key: Key, conversation: Conversation, batch: Sequence[Record]
 ) -> tuple[list[Row], list[Row]]:
     """The rows that a batch adds, and those that it removes."""
+    if _WITH_ROWS.isdisjoint(map(type, batch)) and conversation.turns:
+        return [], []
     work = _Work.of(conversation)
     before = work.rows(key)
     added = set[Row]() if conversation.turns or not key.is_child else {children.row_of(key)}
