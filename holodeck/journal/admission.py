@@ -26,6 +26,7 @@ from holodeck.messages.errors import (
     AlreadyDecidedError,
     ForbiddenError,
     InvalidRequestError,
+    KeyReusedError,
     MailboxFullError,
     NotFoundError,
     NotResumableError,
@@ -161,7 +162,7 @@ def _first_time(conversation: Conversation, request: Request) -> TurnLog | None:
     if not (log := conversation.turns.get(conversation.requests.get(request.request_id or "", ""))):
         return None
     if log.accepted.request_digest not in (None, request.request_digest):
-        raise InvalidRequestError(
+        raise KeyReusedError(
             f"The key {request.request_id!r} was first used for another request. "
             "Use a new one for each."
         )
@@ -289,16 +290,15 @@ def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> 
 
 def _joining(log: TurnLog, request: Request, now: float) -> list[Resolved]:
     """A parent names its child's running turn to bring it the answers that have come since."""
-    if (
-        not (isinstance(request, Resolve) and request.origin)
-        or log.ending
-        or log.accepted.withdraws
-    ):
+    is_working = not (log.ending or log.accepted.withdraws)
+    if not (isinstance(request, Resolve) and request.origin and is_working):
         return []
     return [
         resolved
         for answer in request.answers
-        if (wait := log.run.waits.get(answer.call_id)) and not wait.resolution
+        if answer.outcome != "withdrawn"  # It runs nothing, and can come with the next turn.
+        and (wait := log.run.waits.get(answer.call_id))
+        and not wait.resolution
         for resolved in waits.resolving(wait, _resolved(answer, now, log.id))
     ]
 
