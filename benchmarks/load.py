@@ -22,7 +22,7 @@ def client():
 
 async def turn(http, server, *, count=100, rate=50, calls=(), thread=None, messages=None):
     """Seconds to the first text. `messages` is the thread so far, and grows by this turn."""
-    tag = uuid.uuid4().hex[:6]
+    tag = f"t{uuid.uuid4().hex[:6]}"  # Digits alone could pass for a number that is redacted.
     messages = [] if messages is None else messages
     content = " ".join([tag, str(count), str(rate), *calls])
     messages.append({"id": f"u-{tag}", "role": "user", "content": content})

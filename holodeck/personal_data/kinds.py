@@ -26,8 +26,11 @@ _AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u[0-9a-f]{4})"
 _WORD_START = rf"(?:(?<![A-Za-z\d])|{_AFTER_ESCAPE})"
 _DIGITS = re.compile(r"\d+")
 
-TRIGGER = re.compile(r"[\d@\uff20]")
-"""Every match holds one of these."""
+TRIGGER = re.compile(
+    r"[\d@\uff20](?:(?<!\d)|(?<=%4)0|(?:[\W\u200b\u2060]{0,3}+\d){6}"
+    rf"|(?<=[A-Za-z]{{2}}\d)\d(?:{_GAP}{{0,2}}+[A-Za-z\d]){{11}})"
+)
+"""Every match holds an `@`, seven digits or the start of an IBAN, and most text has none."""
 
 UNFINISHED = re.compile(
     rf"(?:(?:{_LETTER}|[{_ACCENTS}.%+'@\uff20\\-])++"
@@ -88,7 +91,8 @@ def _email(text: str, at: int) -> Span | None:
 
 _CARD = re.compile(
     rf"(?=\d{{4}})(?:(?<!\d)(?<!\d\.)|(?=\d{{4}}\.)(?<!\d)|{_AFTER_ESCAPE})"
-    rf"(?P<number>\d{{13,19}}|\d{{4,8}}(?:(?:{_GAP}{{1,3}}|\.)\d{{1,12}}){{1,4}})(?!\d)"
+    r"(?P<number>\d{13,19}|\d{4}(?:\.\d{3,6}){2,4}"
+    rf"|\d{{4,8}}(?:{_GAP}{{1,3}}\d{{1,12}}){{1,4}})(?!\d)"
 )
 _ISSUED = re.compile(
     r"4\d{12}(\d{3}){0,2}"  # Visa

@@ -27,6 +27,8 @@ class Pattern:
         # This never matches, so a partial search tells where the pattern runs into a text's end.
         ending = "\n" if self._whole.flags & regex.VERBOSE else ""
         self._open = regex.compile(rf"(?>{source}{ending})\Z[\s\S]", self._whole.flags)
+        # Such an assertion may fail at a text's very end, and hold with one character more.
+        self._ends = (0, 1) if regex.search(r"\\[bBmM]|\(\?<?!", source) else (0,)
 
     def find(self, text: str, at: int) -> Span | None:
         try:
@@ -35,17 +37,21 @@ class Pattern:
         except TimeoutError:
             raise too_slow(self.name) from None
 
-    def unfinished(self, text: str, at: int) -> int:
-        """From where on more text could make a match, or change one."""
-        first = len(text)
-        # A `\b` that fails at the very end might hold with one character more.
-        for end in (len(text), len(text) - 1):
-            try:
-                found = self._open.search(text, at, end, partial=True, timeout=allowance(text))
-            except TimeoutError:
-                raise too_slow(self.name) from None
-            first = min(first, found.start()) if found else first
-        return first
+    def look_ahead(self, text: str, at: int) -> tuple[int, bool]:
+        """From where on more text could make or change a match, and whether there is one yet."""
+        first, has_match, seconds = len(text), False, allowance(text)
+        try:
+            for short in self._ends:
+                end = len(text) - short
+                found = self._whole.search(text, at, end, partial=True, timeout=seconds)
+                if found and not found.partial:
+                    has_match = True
+                    found = self._open.search(text, at, end, partial=True, timeout=seconds)
+                if found:
+                    first = min(first, found.start())
+        except TimeoutError:
+            raise too_slow(self.name) from None
+        return first, has_match
 
 
 def objection_to(source: str) -> str | None:

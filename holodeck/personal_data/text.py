@@ -50,16 +50,22 @@ class Redactor:
                     ahead[n] = finders[n][1](text, start)
         return "".join(pieces) + text[start:stop], max(start, stop)
 
-    def unfinished(self, text: str, start: int) -> int:
-        """From where on more text could make a match, or change one."""
-        first = len(text)
-        if self._has_kinds and (found := UNFINISHED.search(text, max(start, first - REACH))):
-            first = found.start()
-        if self._patterns:
-            first = min(first, *(each.unfinished(text, start) for each in self._patterns))
-            if bracket := _OPEN_BRACKET.search(text, start):
-                first = min(first, bracket.start())
-        return max(first, start)
+    def certain(self, text: str, start: int) -> tuple[str, int]:
+        """As `between`, up to where more text could make a match or change one."""
+        stop, may_match = len(text), False
+        if self._has_kinds:
+            if found := UNFINISHED.search(text, start if stop - start < REACH else stop - REACH):
+                stop = found.start()
+            may_match = TRIGGER.search(text, start) is not None
+        for pattern in self._patterns:
+            unfinished, has_match = pattern.look_ahead(text, start)
+            stop, may_match = min(stop, unfinished), may_match or has_match
+        if self._patterns and (bracket := text.rfind("[", start)) >= 0:
+            stop = min(stop, bracket) if _OPEN_BRACKET.match(text, bracket) else stop
+            may_match = True
+        if stop <= start:
+            return "", start
+        return self.between(text, start, stop) if may_match else (text[start:stop], stop)
 
 
 def _placeholder(placeholder: str, text: str, at: int) -> Span | None:
@@ -84,33 +90,29 @@ class Stream:
             self._unread.append(chunk)
             self._wanted -= len(chunk)
             return ""
-        self._read(chunk)
-        certain = self._take(self._redactor.unfinished(self._text, self._start))
+        if self._unread or self._start > 2 * _CONTEXT:
+            self._catch_up()
+        start = self._start
+        self._text = text = self._text + chunk
+        certain, end = self._redactor.certain(text, start)
+        self.has_matched |= certain != text[start:end]
         # To search a long held text again for each chunk would take quadratic time.
-        self._wanted = (len(self._text) - self._start - 64) // 4
+        self._start, self._wanted = end, (len(text) - end - 64) // 4
         return certain
 
     def flush(self) -> str:
         """The rest, now that the text has ended."""
-        self._read("")
-        rest = self._take(len(self._text))
+        self._catch_up()
+        text, start = self._text, self._start
         self._text, self._start, self._wanted = "", 0, 0
+        rest = self._redactor.between(text, start, len(text))[0]
+        self.has_matched |= rest != text[start:]
         return rest
 
-    def _read(self, chunk: str) -> None:
-        if self._unread:
-            chunk = "".join(self._unread) + chunk
-            self._unread.clear()
-        if (gone := self._start - _CONTEXT) > _CONTEXT:
-            self._text, self._start = self._text[gone:], _CONTEXT
-        self._text += chunk
-
-    def _take(self, stop: int) -> str:
-        if (start := self._start) == stop:
-            return ""
-        certain, self._start = self._redactor.between(self._text, start, stop)
-        self.has_matched |= certain != self._text[start : self._start]
-        return certain
+    def _catch_up(self) -> None:
+        gone = max(0, self._start - _CONTEXT)
+        self._text, self._start = self._text[gone:] + "".join(self._unread), self._start - gone
+        self._unread.clear()
 
 
 redactor_for = lru_cache(maxsize=64)(Redactor)

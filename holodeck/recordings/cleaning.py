@@ -18,6 +18,7 @@ class Cleaner:
     """Claude's file tools take whole paths, which are other ones wherever a project is cloned."""
 
     def __init__(self, agent: Agent) -> None:
+        self.redacts = bool(agent.redact)
         self._agent = agent
         self._folder = str(agent.folder.resolve())
         self._path = re.compile(rf"(?<![\w/]){re.escape(self._folder)}(?![\w-])")

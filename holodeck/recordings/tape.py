@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from holodeck.messages.errors import BackendSessionError
 from holodeck.recordings import difference
 from holodeck.recordings.cleaning import Cleaner
@@ -42,6 +44,13 @@ class Tape:
         news = difference.between("message", None, request.message)
         raise self.departure(f"A request to {request.model} was not recorded.\n{news}")
 
+    def sequel(self, request: Request) -> Iterable[Reply]:
+        """A reply with a match ended its exchange, which its redacted recording does not do."""
+        going_on = replace(request, message="", files=())
+        waiting = [each.request for each in self.exchanges]
+        is_there = self._cleaner.redacts and self._cleaner.clean(going_on) in waiting
+        return self.take_out(going_on).replies if is_there else ()
+
     def departure(self, fault: str) -> BackendSessionError:
         """Noted here too, since a tool or a judge may make little of the error."""
         self.fault = self.fault or fault
@@ -63,6 +72,8 @@ class Take:
             self.replies += self._tape.take_out(request).replies
 
     def next_reply(self, within: str | None = None) -> Reply:
+        if self.request and not self.replies:
+            self.replies += self._tape.sequel(self.request)
         for reply in self.replies:
             if reply.within == within:
                 self.replies.remove(reply)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from anyio import to_thread
 from msgspec.structs import replace
 
-from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.exchange import Checkpoint, Compaction, ModelReply, Outdated, Reasoning
-from holodeck.messages.values import ToolCall
+from holodeck.messages.values import Failure, ToolCall
 from holodeck.personal_data.text import Stream
 from holodeck.personal_data.values import Values
 
@@ -46,6 +46,13 @@ class Replies:
                 else:
                     for each in self._redacted(event):
                         yield each
+        except Exception as error:
+            # Our own errors are redacted where they are made, but not an embedder's backend's.
+            if (said := self._values.text(str(error))) == str(error):
+                raise
+            if isinstance(error, HoloDeckError):
+                raise replace(Failure.of(error), message=said).exception() from None
+            raise BackendSessionError(f"{type(error).__name__}: {said}") from None
         finally:
             if isinstance(stream, AsyncGenerator):
                 await stream.aclose()
@@ -61,16 +68,16 @@ class Replies:
             case Reasoning():
                 self._is_thinking = True
                 yield from map(Reasoning, filter(None, [self._reasoning.feed(event.text)]))
+            case ModelReply(signature=None) | ToolCall():
+                yield from self._rest()
+                yield event
             case ModelReply():
                 yield from self._rest()
                 # A signature may hold the reasoning in a form that cannot be read.
-                signature = self._values.signature(event.signature)
-                signature = None if self._reasoning.has_matched else signature
+                has_match = self._is_outdated or any(self._values.call(c) != c for c in event.calls)
+                signature = None if has_match else self._values.signature(event.signature)
                 yield from self._outdated(signature != event.signature)
                 yield replace(event, signature=signature)
-            case ToolCall():
-                yield from self._rest()
-                yield event
             case Compaction():
                 text = self._values.text(event.text)
                 yield from self._outdated(text != event.text)

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import tempfile
+from functools import partial
 
 import msgspec
 import pytest
@@ -13,9 +14,14 @@ import yaml
 
 import holodeck
 from holodeck import Approval, ClientResult, ClientTool, File, Runtime
+from tests.http.client import Client, encoded, run_input, user
 from tests.support.model import Call, Hold, Refuse, Think
+from tests.support.receiver import Receiver
+from tests.support.server import serve_in_thread
+from tests.support.waiting import until
 from tests.telemetry.test_telemetry import collector  # noqa: F401
 from tests.tools.changing_mcp_server import TOOL as MCP_SERVER
+from transports.http import create_app
 
 KINDS = ["email", "phone", "card", "iban", {"name": "ticket", "pattern": r"TCK-\d+"}]
 CARD, IBAN, PHONE = "4111 1111 1111 1111", "DE89 3704 0044 0532 0130 00", "+44 20 7946 0958"
@@ -56,8 +62,8 @@ def cut(text, size=5):
 
 def assert_clean(**places):
     for place, content in places.items():
+        assert content, place
         text = content.decode(errors="replace") if isinstance(content, bytes) else str(content)
-        assert text, place
         for trace in TRACES:
             at = text.find(trace)
             assert at < 0, f"{place}: {text[max(0, at - 200) : at + 50]}"
@@ -95,7 +101,7 @@ class Watched:
             streamed_text=["".join(getattr(each, "text", "") for each in self.heard)],
             tools=inputs.read_text() if inputs.exists() else "-",
             export=unpacked(export),
-            logs=[logging.Formatter().format(record) for record in ours],
+            logs=[logging.Formatter().format(record) for record in ours] or "-",
             **files_in(self.store),
         )
         assert not self.model.objections
@@ -198,8 +204,10 @@ async def test_nothing_that_a_model_or_a_tool_makes(
         Call("no_such_tool", {"text": originals("unknown")}),
     )
     model.reply(*cut(originals("polished")))
-    model.reply(Call("refund", {"text": "it"}))
-    model.reply(*cut(f"Last {originals('final')}. "), hold := Hold(), "Bye.")
+    model.reply(
+        *cut(f"Last {originals('final')}. "), Call("refund", {"text": "it"}), hold := Hold()
+    )
+    model.reply("Bye.")
     async with watched.runtime(agent) as runtime:
         session = runtime.session()
         turn = await session.submit("Hello")
@@ -207,10 +215,11 @@ async def test_nothing_that_a_model_or_a_tool_makes(
         said, events = "", turn.events()
         while f"Last {REDACTED}" not in said:  # Text does not wait for its reply's end.
             said += getattr(await anext(events), "text", "")
-        assert_clean(claude=files_in(watched.scratch) or "-")
+        if provider == "anthropic":
+            assert_clean(claude=files_in(watched.scratch))
         hold.release.set()
         reply = await watched.follow(turn)
-        assert reply.content == f"First {REDACTED}\n\nLast {REDACTED}. Bye."
+        assert reply.content == f"First {REDACTED}\n\nLast {REDACTED}. \n\nBye."
         await watched.follow(await session.submit("And now?"))
 
         given = map(json.loads, (watched.folder / "inputs.txt").read_text().splitlines())
@@ -312,3 +321,59 @@ async def test_nothing_in_a_tools_progress(write_agent, model, watched):
         assert (await anext(reports)).message == "Copying <b>[what]</b>"
         (watched.folder / "go").touch()
         await turn.result()
+
+
+def test_nothing_over_any_protocol(write_agent, model, watched):
+    watched.caplog.set_level(logging.DEBUG, "transports")
+    agent, app = write_agent(redact=KINDS), partial(create_app, debug=True, private=True)
+
+    def a2a(way):
+        parts = [{"text": originals(way)}, {"raw": encoded(CARD.encode()), "filename": "a.txt"}]
+        message = {"messageId": "1", "role": "ROLE_USER", "parts": parts}
+        return {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+
+    with serve_in_thread(agent, app=app) as server, Client(server.url) as api:
+        chat = {"model": "demo", "messages": [{"role": "user", "content": originals("openai")}]}
+        run = run_input(user("u", originals("agui")), thread="t", state={"a": originals("state")})
+        answers = [
+            api.chat(originals("rest")),
+            api.post("/v1/chat/completions", json=chat),
+            api.post("/awp", json=run),
+            *(api.post("/a2a", json=a2a(way), headers={"A2A-Version": "1.0"}) for way in "ab"),
+        ]
+        assert api.get("/sessions", params={"q": "ada@leak.example"}).status_code == 200
+    assert all("[iban]" in answer.text for answer in answers), [a.text for a in answers]
+    assert answers[-1].text == answers[-2].text  # Its ids do not follow from the originals.
+    logs = [r.getMessage() for r in watched.caplog.records if r.name.startswith("transports")]
+    assert encoded(CARD.encode()) not in str(logs)
+    assert_clean(
+        answers=[answer.text for answer in answers],
+        requests=[json.dumps(request.body) for request in model.requests],
+        logs=logs,
+        **files_in(watched.folder / ".holodeck"),
+    )
+
+
+async def test_nothing_in_a_hook_or_a_notification(write_agent, provider, model, watched):
+    (watched.folder / "app.py").write_text(
+        "import pathlib\n"
+        "def note(value, context):\n"
+        "    with pathlib.Path(__file__).with_name('inputs.txt').open('a') as file:\n"
+        "        print(value, file=file)\n"
+    )
+    points = ["input", "before_tool", "after_tool", "output"]
+    hooks = [{"when": when, "file": "app.py", "function": "note"} for when in points]
+    model.reply(Call("look_up", {"text": "x"}), refund := Call("refund", {"text": originals("a")}))
+    model.reply(*cut(originals("reply")))
+    with Receiver() as receiver:
+        sections = {"redact": KINDS, "hooks": hooks, "notify": [receiver.entry(content=True)]}
+        agent = write_agent(provider, functions=TOOLS, gated=["refund"], **sections)
+        async with watched.runtime(agent) as runtime:
+            session = runtime.session()
+            await watched.follow(await session.submit(originals("message")))
+            await watched.follow(await session.approve(refund.id, True, originals("reason")))
+            await until(lambda: len(receiver.taken) == 3)
+            await watched.search(runtime)
+    assert (watched.folder / "inputs.txt").read_text().count(REDACTED) >= 6
+    assert all(REDACTED in str(each.body) for each in receiver.taken)
+    assert_clean(notifications=[each.body for each in receiver.taken])

@@ -65,7 +65,9 @@ class Recording:
                 clean(name): MASK if any(w in name for w in _SECRET_HEADERS) else clean(value)
                 for name, value in headers
             }
-            return {"headers": shown, "body": clean(body)}
+            # A body may hold an original in a form that cannot be searched, such as Base64.
+            is_private = any(agent.redact for agent in agents)
+            return {"headers": shown, "body": MASK if is_private else clean(body)}
 
         line = {
             "method": self._scope["method"],
