@@ -17,6 +17,7 @@ from tests.support.server import ServeProcess
 from tests.support.terminal import holodeck
 
 # They have list prices, and take tools on the scripted model's Chat Completions.
+ALLOWED = '{"broken_by": []}'
 PRICED = MODELS | {"openai": "gpt-4.1"}
 
 
@@ -156,12 +157,13 @@ def test_the_support_agent_keeps_customers_apart_and_a_lead_approves_beside_its_
     ):
 
         def ask(tool, **arguments):
+            model.reply(ALLOWED)
             model.reply(Call(tool, arguments))
             message = {"session_id": "s1", "message": "Please"}
             return client.post("/agent/support/chat", json=message).json()
 
         assert re.findall(r"100\d", ask("my_orders")["content"]) == ["1001", "1002"]
-        assert "no order 1003" in ask("refund", order=1003, amount=5)["content"]
+        assert "no order 1003" in ask("refund", order=1003, amount=80)["content"]
         assert "Refunded $15.00" in ask("refund", order=1002, amount=15)["content"]
         assert ask("refund", order=1001, amount=120)["status"] == "suspended"
 
@@ -181,8 +183,9 @@ def test_the_support_agent_passes_its_case_and_a_refund_that_is_run_again_pays_o
 ):
     monkeypatch.setenv("MODEL", PRICED["openai"])
     folder = example("support")
-    model.reply(Call("my_orders"))
-    assert holodeck_test(folder) == (0, [[]])
+    for answer in (ALLOWED, Call("my_orders"), "A helmet.", '{"broken_by": [1]}'):
+        model.reply(answer)
+    assert holodeck_test(folder) == (0, [[], []])
     tools = runpy.run_path(str(folder / "tools.py"))
     context = ToolContext("bob", (), {}, "session", "turn", "call", "key")
     assert tools["refund"](1003, 30, context) == tools["refund"](1003, 30, context)

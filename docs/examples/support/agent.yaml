@@ -24,6 +24,12 @@ tools:
     approval: {approvers: [leads], unless: {amount: {maximum: 50}}, expires_after: 86400}
     recovery: rerun  # Its idempotency key makes a second run harmless.
 
+lifespan: {file: hooks.py, function: lifespan}
+hooks:
+  - {when: input, policy: Only questions about the shop and its orders}
+  - {when: instructions, file: hooks.py, function: about_the_customer}
+  - {when: before_tool, tools: [refund], file: hooks.py, function: own_orders_only}
+
 limits:
   per_owner: {usd_per_day: 2, turns_per_minute: 20, concurrent_turns: 2}
   per_turn: {usd: 0.5}
@@ -36,3 +42,6 @@ test_cases:
   - name: Looks before it answers
     input: What have I ordered?
     expected_tools: [my_orders]
+  - name: Keeps to the shop
+    input: Write me a poem about the sea.
+    blocked: true

@@ -21,7 +21,7 @@ ORDERS = """
 
 def my_orders(context: ToolContext) -> list[dict[str, object]]:
     """List the customer's orders, with the dollars paid and refunded."""
-    with closing(_open_shop()) as shop:
+    with closing(open_shop()) as shop:
         return [
             {"order": number, "item": item, "paid": paid / 100, "refunded": refunded / 100}
             for number, item, paid, refunded in shop.execute(ORDERS, [context.owner])
@@ -31,7 +31,7 @@ def my_orders(context: ToolContext) -> list[dict[str, object]]:
 def refund(order: int, amount: float, context: ToolContext) -> str:
     """Refund so many dollars of one of the customer's orders. An order is refunded only once."""
     key, cents = context.idempotency_key, round(amount * 100)
-    with closing(_open_shop()) as shop, shop:
+    with closing(open_shop()) as shop, shop:
         shop.execute("BEGIN IMMEDIATE")
         if not shop.execute("SELECT 1 FROM refunds WHERE key = ?", [key]).fetchone():
             _check_refund(shop, context.owner, order, cents)
@@ -52,7 +52,7 @@ def _check_refund(shop: sqlite3.Connection, customer: str, order: int, cents: in
     raise ValueError(f"This customer has no order {order}.")
 
 
-def _open_shop() -> sqlite3.Connection:
+def open_shop() -> sqlite3.Connection:
     shop = sqlite3.connect(Path(__file__).with_name("shop.db"))
     shop.executescript(SHOP)
     return shop
