@@ -19,7 +19,7 @@ RULES = {
     "The four kinds": "[email, phone, card, iban]",
     "And a pattern": r"[email, phone, card, iban, {name: ticket, pattern: 'TCK-\d+'}]",
 }
-ROUNDS = 3
+ROUNDS = 7
 MOST = 1.3
 
 

@@ -36,7 +36,7 @@ async def test_signed_reasoning_is_kept_only_beside_no_match(write_agent, model)
     assert (plain.signature in sent, marked.signature in sent) == (True, False)
 
 
-async def test_arguments_that_are_no_json_go_back_redacted(write_agent, provider, model):
+async def test_arguments_that_are_no_object_go_back_redacted(write_agent, provider, model):
     model.reply(Call("echo", f'{{"text": {ADDRESS}'))
     async with Runtime(write_agent(provider, redact="email", functions=ECHO)) as runtime:
         await (session := runtime.session()).send("Go")
@@ -51,7 +51,8 @@ async def test_claude_gets_our_summaries_in_place_of_its_own(write_agent, model)
         session = runtime.session()
         for _ in range(3):
             await session.send("word " * 400)
-    assert any("</conversation>" in each.messages[-1]["text"] for each in model.requests)
+    asked = [each.messages[-1]["text"].strip() for each in model.requests]
+    assert {text.rpartition(" ")[2] for text in asked} == {"word", "now."}
 
 
 async def test_a_recording_is_redacted_and_replays(write_agent, provider, model, tmp_path):

@@ -203,7 +203,7 @@ async def test_nothing_that_a_model_or_a_tool_makes(
         Call("polish", {"text": originals("prompt")}),
         Call("no_such_tool", {"text": originals("unknown")}),
     )
-    model.reply(*cut(originals("polished")))
+    model.reply(in_call := Hold(), *cut(originals("polished")))
     model.reply(
         *cut(f"Last {originals('final')}. "), Call("refund", {"text": "it"}), hold := Hold()
     )
@@ -211,12 +211,14 @@ async def test_nothing_that_a_model_or_a_tool_makes(
     async with watched.runtime(agent) as runtime:
         session = runtime.session()
         turn = await session.submit("Hello")
+        await in_call.reached
+        if provider == "anthropic":  # The subprocess that got the first reply is still there.
+            assert_clean(claude=files_in(watched.scratch))
+        in_call.release.set()
         await hold.reached
         said, events = "", turn.events()
         while f"Last {REDACTED}" not in said:  # Text does not wait for its reply's end.
             said += getattr(await anext(events), "text", "")
-        if provider == "anthropic":
-            assert_clean(claude=files_in(watched.scratch))
         hold.release.set()
         reply = await watched.follow(turn)
         assert reply.content == f"First {REDACTED}\n\nLast {REDACTED}. \n\nBye."
