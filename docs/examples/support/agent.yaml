@@ -24,6 +24,8 @@ tools:
     approval: {approvers: [leads], unless: {amount: {maximum: 50}}, expires_after: 86400}
     recovery: rerun  # Its idempotency key makes a second run harmless.
 
+redact: [email, phone, card, iban]
+
 lifespan: {file: hooks.py, function: lifespan}
 hooks:
   - {when: input, policy: Only questions about the shop and its orders}
