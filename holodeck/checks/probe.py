@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from holodeck.backends import AgentSession, BackendSelector, ModelReply
+from holodeck.backends.checked.replies import UnfitReplyError
 from holodeck.backends.models import Models
 from holodeck.config.schema import Agent, Claude, Model, bare_agent
 from holodeck.messages.errors import (
@@ -24,7 +25,7 @@ from holodeck.tools.toolbox import Toolbox
 
 PROBE_TOOL = "get_code_word"
 _MOST_ROUNDS = 4
-_REFUSALS = (BackendSessionError, MessageRejectedError, ProviderSetupError)
+_REFUSALS = (BackendSessionError, UnfitReplyError, MessageRejectedError, ProviderSetupError)
 _NOT_WHOLE = {
     "length": "The reply was cut off at the limit of tokens. Raise model.max_tokens.",
     "refusal": "The model, or its provider's filter, refused a harmless message.",
