@@ -81,7 +81,8 @@ def test_killed_turn_is_finished_by_its_own_chat_alone_and_ctrl_c_is_final(
                 process.kill()
 
     model.reply("Paying.", Call("pay"))
-    stop("ann", signal.SIGKILL, lambda: block_until((tmp_path / "ledger").exists))
+    (ledger := tmp_path / "ledger").touch()
+    stop("ann", signal.SIGKILL, lambda: block_until(ledger.read_text))
     model.reply(hold := Hold())
     stop("bob", signal.SIGINT, hold.reached.wait)
     left = holodeck("chat", agent, "--owner", "bob", "--continue")

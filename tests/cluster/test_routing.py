@@ -258,7 +258,7 @@ async def test_a_turn_is_resumed_only_by_a_node_that_can_run_it(
             recovering = asyncio.create_task(able._host.perform(Wake(key)))
             await until(lambda: recovering.done() or received["in_msgs"] > before + 4)
         await recovering
-        assert (actors(able), unable._supervisor.hosts(key)) == ([1], False)
+        assert [each._supervisor.hosts(key) for each in (able, unable)] == [True, False]
     assert (await (await able.session("s").join()).result()).content == "You said: go"
 
 

@@ -15,6 +15,7 @@ import yaml
 import holodeck
 from holodeck import Approval, ClientResult, ClientTool, File, Runtime
 from tests.http.client import Client, encoded, run_input, user
+from tests.support.folders import files_in
 from tests.support.model import Call, Hold, Refuse, Think
 from tests.support.receiver import Receiver
 from tests.support.server import serve_in_thread
@@ -67,10 +68,6 @@ def assert_clean(**places):
         for trace in TRACES:
             at = text.find(trace)
             assert at < 0, f"{place}: {text[max(0, at - 200) : at + 50]}"
-
-
-def files_in(folder):
-    return {str(path): path.read_bytes() or b"-" for path in folder.rglob("*") if path.is_file()}
 
 
 class Watched:

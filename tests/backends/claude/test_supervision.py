@@ -12,6 +12,7 @@ from holodeck import CapacityError
 from holodeck.backends import BackendSessionError
 from holodeck.backends.claude import process as cli
 from tests.backends.claude.watching import processes
+from tests.support.folders import files_in
 from tests.support.model import Call, Hold
 from tests.support.programs import is_alive
 from tests.support.waiting import until
@@ -199,8 +200,7 @@ async def test_a_start_removes_the_folder_of_a_process_that_died_with_its_janito
 
 async def test_nothing_of_a_conversation_is_on_disk_between_its_turns(claude, model, temporary):
     def on_disk():
-        files = (path for path in temporary.rglob("*") if path.is_file())
-        return [path.name for path in files if b"marigold" in path.read_bytes()]
+        return [path for path, content in files_in(temporary).items() if b"marigold" in content]
 
     helper = {"agents": {"helper": {"description": "Helps.", "prompt": "Help."}}}
     async with claude({"instructions": {"inline": "Be marigold."}}, **BASH, **helper) as runtime:
