@@ -109,7 +109,8 @@ async def test_it_is_the_requesters_after_an_approval_a_restart_and_a_rerun(
     first, again = seen()
     assert (reply.content, again) == ("The tool said: done", first)
     assert first.pop("idempotency_key")
-    assert first == ANN | {"session_id": "s", "turn_id": turn.id, "call_id": asked.id, "state": {}}
+    ids = {"session_id": "s", "turn_id": turn.id, "call_id": asked.id}
+    assert first == ANN | ids | {"state": {}, "resources": None}
 
 
 async def test_one_provider_id_in_two_conversations_gives_two_keys(
