@@ -3,6 +3,7 @@
 import asyncio
 import time
 import uuid
+from statistics import median
 
 import aiohttp
 from msgspec import json
@@ -11,6 +12,7 @@ from benchmarks.paced_model import chunks
 from benchmarks.servers import cpu_seconds
 
 STREAMS = 20
+COMPARED_ROUNDS = 7
 TURNS = 100
 
 
@@ -67,6 +69,24 @@ async def cpu_per_turn(work, *processes):
     before = cpu_seconds(*processes)
     await side_by_side(work, TURNS)
     return (cpu_seconds(*processes) - before) / TURNS * 1000
+
+
+async def compare_cpu(measure, ours, baseline, most, calls=()):
+    """Judge a turn's CPU on one server over that on another. They take the load in turns."""
+    async with client() as http:
+
+        def turns(server, **options):
+            return lambda _: turn(http, server, calls=calls, **options)
+
+        for server in (ours, baseline):
+            await side_by_side(turns(server, count=10), 20)
+        pairs = [
+            [await cpu_per_turn(turns(each), each.process) for each in (ours, baseline)]
+            for _ in range(COMPARED_ROUNDS)
+        ]
+    ratio = median(here / there for here, there in pairs)
+    here, there = map(median, zip(*pairs, strict=True))
+    verdict(measure, f"{ratio:.2f} ({here:.1f} ms against {there:.1f})", ratio <= most)
 
 
 def verdict(measure, figure, met):

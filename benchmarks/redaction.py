@@ -9,7 +9,6 @@ import random
 import re
 from collections import Counter
 from pathlib import Path
-from statistics import median
 
 from benchmarks import load, servers
 from holodeck.config.redaction import redacting
@@ -19,7 +18,6 @@ RULES = {
     "The four kinds": "[email, phone, card, iban]",
     "And a pattern": r"[email, phone, card, iban, {name: ticket, pattern: 'TCK-\d+'}]",
 }
-ROUNDS = 7
 MOST = 1.3
 
 
@@ -40,31 +38,13 @@ def accuracy():
         print(f"Random order numbers of {digits} digits: {taken / 100:.1f}% taken")
 
 
-async def cost(name, redacting_server, plain_server):
-    async with load.client() as http:
-
-        def turns(server, **options):
-            return lambda _: load.turn(http, server, **options)
-
-        both = redacting_server, plain_server
-        for server in both:
-            await load.side_by_side(turns(server, count=10), 20)
-        pairs = [
-            [await load.cpu_per_turn(turns(each), each.process) for each in both]
-            for _ in range(ROUNDS)
-        ]
-        ratio = median(with_it / without for with_it, without in pairs)
-        with_it, without = map(median, zip(*pairs, strict=True))
-        figures = f"{ratio:.2f} ({with_it:.1f} ms against {without:.1f})"
-        load.verdict(f"{name}: at most {MOST} of a streamed turn's CPU", figures, ratio <= MOST)
-
-
 def main():
     accuracy()
     with servers.model() as model, servers.holodeck(model) as plain:
         for name, rules in RULES.items():
             with servers.holodeck(model, sections=f"redact: {rules}\n") as server:
-                asyncio.run(cost(name, server, plain))
+                measure = f"{name}: at most {MOST} of a streamed turn's CPU"
+                asyncio.run(load.compare_cpu(measure, server, plain, MOST))
 
 
 if __name__ == "__main__":
