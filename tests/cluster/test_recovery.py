@@ -84,7 +84,8 @@ def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, s
 
     assert outcome(two, turn_id) == ("completed", "Refunding. \n\nIt is done.")
     assert (refunds(tmp_path), model.requests[-1].texts("tool")) == ([7], ["refunded 7"])
-    assert shared.count("rows") == 0
+    # The rows go once the ending is stored.
+    block_until(lambda: shared.count("rows") == 0)
 
 
 @pytest.mark.parametrize("provider", ["openai"])
