@@ -233,6 +233,30 @@ class MemoryTool(ToolConfig, frozen=True, kw_only=True, tag="memory"):
     max_facts: Annotated[int, Meta(ge=1, le=MOST_FACTS), Key("The most for one owner.")] = 50
 
 
+class CodeTool(ToolConfig, frozen=True, kw_only=True, tag="code"):
+    """Runs the model's Python in a sandbox, in the conversation's workspace."""
+
+    python: Annotated[Text | None, Key("The interpreter, if not the runtime's own.")] = None
+    sandbox: Annotated[
+        tuple[str, ...] | None,
+        Key("A command to run the interpreter under, in place of bubblewrap. See {workspace}."),
+    ] = None
+    timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
+    max_memory_mb: Annotated[int, Meta(ge=64), Key("For all of a call's processes.")] = 1024
+    max_processes: Annotated[Count, Key("The most processes and threads of a call.")] = 64
+
+    def mistakes(self) -> Mistakes:
+        if self.sandbox is not None and not any("{workspace}" in each for each in self.sandbox):
+            example = '[podman, run, -i, -v, "{workspace}:/workspace", ...]'
+            yield "sandbox", f"must be a list in which {{workspace}} stands, such as {example}."
+
+
+class SkillsTool(ToolConfig, frozen=True, kw_only=True, tag="skills"):
+    """Agent Skills, which the model loads when it needs them."""
+
+    source: Annotated[Path, Key("A folder of skills, or one skill's folder.")]
+
+
 class Database(Section, frozen=True, kw_only=True):
     """A vector database, and how to reach it."""
 
@@ -320,6 +344,8 @@ AnyTool = (
     | AgentTool
     | PromptTool
     | MemoryTool
+    | CodeTool
+    | SkillsTool
     | VectorstoreTool
     | HierarchicalTool
 )
