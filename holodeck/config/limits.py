@@ -19,6 +19,21 @@ class PerOwner(Section, frozen=True, kw_only=True):
     concurrent_turns: Annotated[Count | None, _limit("Turns that run or wait at once.")] = None
 
 
+class PerVisitor(PerOwner, frozen=True, kw_only=True):
+    """What one visitor may use, within `per_owner`. Anybody can be one, so most keys are set."""
+
+    tokens_per_day: Annotated[Count | None, _limit("Tokens in a day.")] = 200_000
+    turns_per_minute: Annotated[Count | None, _limit("Turns in any 60 seconds.")] = 10
+    concurrent_turns: Annotated[Count | None, _limit("Turns that run or wait at once.")] = 2
+
+
+class Total(Section, frozen=True, kw_only=True):
+    """What all owners together may use, over all servers. A day is one of UTC."""
+
+    usd_per_day: Annotated[Positive | None, _limit("Dollars in a day.")] = None
+    tokens_per_day: Annotated[Count | None, _limit("Tokens in a day.")] = None
+
+
 class PerTurn(Section, frozen=True, kw_only=True):
     """What one turn may use before it is denied another model request."""
 
@@ -31,3 +46,10 @@ class Limits(Section, frozen=True, kw_only=True):
 
     per_owner: Annotated[PerOwner, _limit("What one owner may use.")] = PerOwner()
     per_turn: Annotated[PerTurn, _limit("What one turn may use.")] = PerTurn()
+    per_visitor: Annotated[PerVisitor, _limit("What one visitor may use.")] = PerVisitor()
+    total: Annotated[Total, _limit("What all owners together may use.")] = Total()
+
+    @property
+    def counts_dollars(self) -> bool:
+        days = self.per_owner, self.per_visitor, self.total
+        return bool(self.per_turn.usd or any(day.usd_per_day for day in days))

@@ -12,6 +12,7 @@ from holodeck.config.embedding import embeds, remote_embedding_model
 from holodeck.config.hooks import Hook, Lifespan
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits as Limits
+from holodeck.config.limits import Total
 from holodeck.config.notify import Receiver, public_url_mistakes
 from holodeck.config.observability import Observability
 from holodeck.config.prices import pricing
@@ -33,6 +34,7 @@ from holodeck.config.tools import PromptTool as PromptTool
 from holodeck.config.tools import RetrievalTool as RetrievalTool
 from holodeck.config.tools import ToolConfig as ToolConfig
 from holodeck.config.tools import VectorstoreTool as VectorstoreTool
+from holodeck.config.web import Part, Web
 
 CLAUDE_MAX_TURNS = 100
 _Sessions = Annotated[int, Meta(ge=1, le=100)]
@@ -202,6 +204,10 @@ class Agent(Section, frozen=True, kw_only=True):
     ] = ()
     lifespan: Annotated[Lifespan | None, Key("Opens what tools and hooks share.")] = None
     limits: Annotated[Limits, Key("Caps on spend.", needs_value=True)] = Limits()
+    show: Annotated[
+        tuple[Part, ...] | None, Key("What callers get beside the text.", needs_value=True)
+    ] = None
+    web: Annotated[Web, Key("The chat page, its widget and its visitors.")] = Web()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     notify: Annotated[tuple[Receiver, ...], Key("Who is told of approvals and endings.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()
@@ -210,13 +216,18 @@ class Agent(Section, frozen=True, kw_only=True):
     evaluations: Annotated[Evaluations, Key("How replies are scored in tests.")] = Evaluations()
 
     def mistakes(self) -> Mistakes:
+        for number, tool in enumerate(self.tools):
+            yield from ((f"tools[{number}].{key}", fault) for key, fault in tool.role_mistakes())
         if self.notify:
             yield from public_url_mistakes(self.environment)
         if self.redact and any(
             m.provider == "anthropic" for m in (self.model, *self.model.fallback)
         ):
             yield from beyond_redaction(self.claude)
-        if not (self.limits.per_owner.usd_per_day or self.limits.per_turn.usd):
+        if self.web.visitors and self.limits.total == Total():
+            advice = "Give `limits: {total: {usd_per_day: 50}}`, or `tokens_per_day` there."
+            yield "web.visitors", f"lets anybody spend, so it needs `limits.total`. {advice}"
+        if not self.limits.counts_dollars:
             return  # Prices take a second to load.
         models = {"model": self.model} | {
             f"tools[{number}].model": tool.model

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from holodeck.config.schema import Agent, AgentTool
+from holodeck.config.web import ALL_PARTS
 from holodeck.messages.errors import ConfigError
 
 MAX_MEMBERS = 100
@@ -90,12 +91,16 @@ def _circle(members: Mapping[Path, Agent]) -> Iterator[str]:
 
 def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
     """Owners and the clock reach a team through its top agent alone."""
-    held = asdict(top.limits.per_owner)
     for agent in members.values():
         advice = f"in the agent {agent.name}, it would have no effect. Put it in {top.name}'s file."
-        for name, limit in asdict(agent.limits.per_owner).items():
-            if limit and not (held[name] and held[name] <= limit):
-                yield f"limits.per_owner.{name}: {advice}"
+        for section in ("per_owner", "total"):
+            held = asdict(getattr(top.limits, section))
+            for name, limit in asdict(getattr(agent.limits, section)).items():
+                if limit and not (held[name] and held[name] <= limit):
+                    yield f"limits.{section}.{name}: {advice}"
+        shown = ALL_PARTS if top.show is None else top.show
+        if agent.show is not None and not set(shown) <= set(agent.show):
+            yield f"show: {advice}"
         most, at_top = agent.execution.concurrency, top.execution.concurrency
         if most and not (at_top and at_top <= most):
             yield f"execution.concurrency: {advice}"

@@ -1,5 +1,6 @@
 """The `tools` section of an agent file: one struct for each type of tool."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -35,7 +36,7 @@ _TOP_K = Key("The most results.")
 
 
 class _NotGiven(tuple[str, ...]):
-    """No approvers because the key is left out, as against a list that is empty by mistake."""
+    """No roles because the key is left out, as against a list that is empty by mistake."""
 
 
 class ApprovalRule(Section, frozen=True, kw_only=True):
@@ -78,6 +79,18 @@ class ToolConfig(Section, frozen=True, kw_only=True, tag_field="type"):
     recovery: Annotated[
         Literal["rerun"] | None, Key("A call that a crash cut off is safe to run again.")
     ] = None
+    roles: Annotated[
+        tuple[Text, ...], Key("Only a caller with one of these has the tool.", needs_value=True)
+    ] = _NotGiven()
+
+    def is_for(self, roles: Iterable[str]) -> bool:
+        """Whether a caller with these roles has the tool."""
+        return not self.roles or not set(self.roles).isdisjoint(roles)
+
+    def role_mistakes(self) -> Mistakes:
+        if not (self.roles or isinstance(self.roles, _NotGiven)):
+            yield "roles", "is empty. Name a role, or remove the key to give everybody the tool."
+        yield from run_together("roles", self.roles, ",;")
 
     @property
     def type(self) -> str:

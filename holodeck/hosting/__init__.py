@@ -4,9 +4,10 @@ from holodeck.admin.uploads import MAX_FILES, check_count
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
 from holodeck.config.secrets import MASK, redact, without_secrets
+from holodeck.config.web import ALL_PARTS, VISITORS_PARTS, Part
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
-from holodeck.messages.callers import claim_at
+from holodeck.messages.callers import VISITOR_PREFIX, claim_at, is_visitor
 from holodeck.messages.errors import KeyReusedError
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
 from holodeck.messages.values import (
@@ -23,6 +24,7 @@ from holodeck.tools.threads import in_daemon_thread
 from holodeck.turns.shared_state import storable_state
 
 __all__ = [
+    "ALL_PARTS",
     "MASK",
     "MAX_FILES",
     "MAX_FILE_BYTES",
@@ -30,9 +32,12 @@ __all__ = [
     "MAX_NESTING",
     "MAX_PAGE",
     "PARAGRAPH_BREAK",
+    "VISITORS_PARTS",
+    "VISITOR_PREFIX",
     "Edit",
     "Edits",
     "KeyReusedError",
+    "Part",
     "check_count",
     "check_id",
     "claim_at",
@@ -40,6 +45,7 @@ __all__ = [
     "dropping_conversions",
     "in_daemon_thread",
     "is_shared",
+    "is_visitor",
     "log_cause",
     "log_in",
     "log_out",

@@ -5,6 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+VISITOR_PREFIX = "visitor:"
+"""What the owner of an anonymous browser begins with. No API key's owner can hold a colon."""
+
 
 class Caller(Struct, frozen=True):
     """Somebody who has been authenticated."""
@@ -37,6 +40,10 @@ class ToolContext(Struct, frozen=True):
     """The conversation's. Change it in place: it is stored with the call's result."""
     resources: Any = None
     """What the agent's `lifespan` has yielded."""
+
+
+def is_visitor(owner: str) -> bool:
+    return owner.startswith(VISITOR_PREFIX)
 
 
 def claim_at(claims: object, path: str) -> object:

@@ -124,6 +124,7 @@ def _handler(
 
     async def handle(request: Request) -> Response:
         exchange = Exchange(first, request, KEYLESS, served, is_private and not is_relayed(request))
+        exchange.is_keyless = not identity.is_required
         caller_sees_causes.set(False)
         try:
             if operation.needs_key:

@@ -9,6 +9,7 @@ import msgspec
 from blacksheep import Content, Request, Response
 
 from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
+from holodeck.hosting import ALL_PARTS, VISITORS_PARTS, Part, is_visitor
 from transports.http.problems import problem_response
 
 ADMIN_ROLE = "admin"
@@ -29,11 +30,25 @@ class Exchange:
     """All the server's agents, by name."""
     is_operator: bool = False
     """Whether nobody but whoever runs the server can have sent it."""
+    is_keyless: bool = False
+    """Whether the server asks nobody who they are."""
 
     @property
     def may_inspect(self) -> bool:
         """Whether the caller may see what the model was sent, and why the server failed."""
         return self.is_operator or ADMIN_ROLE in self.caller.roles
+
+    @property
+    def may_see_stats(self) -> bool:
+        """Whether the caller may know how busy the server is."""
+        return self.may_inspect or self.is_keyless
+
+    @property
+    def shown(self) -> tuple[Part, ...]:
+        """What the caller gets beside a reply's text."""
+        if (named := self.runtime.agent.show) is not None:
+            return named
+        return VISITORS_PARTS if is_visitor(self.caller.owner) else ALL_PARTS
 
     @property
     def addressed(self) -> dict[str, Runtime]:
@@ -105,6 +120,8 @@ class Operation:
     """The type of an error's body, where it is not a problem."""
     refuse: Callable[[HoloDeckError, Runtime], Response] = problem_response
     needs_key: bool = True
+    for_visitors: bool = False
+    """Whether the widget needs it. A visitor is refused all other routes that need a key."""
 
 
 def find_agent(served: dict[str, Runtime], name: str) -> Runtime:

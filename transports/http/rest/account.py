@@ -7,7 +7,7 @@ from blacksheep import Response
 from msgspec import UNSET, Struct, UnsetType
 
 from holodeck import NotFoundError, UsageReport
-from holodeck.hosting import check_id
+from holodeck.hosting import ALL_PARTS, Part, check_id, is_visitor
 from transports.http.operations import ADMIN_ROLE, Exchange, Operation, json_response
 from transports.http.rest.values import Timestamp, moment
 
@@ -15,11 +15,17 @@ Grouping = Literal["owner", "day", "model"]
 
 
 class Me(Struct, omit_defaults=True):
-    """With `may_inspect`, the caller may see what the model was sent."""
+    """With `may_inspect`, the caller may see what the model was sent.
+
+    `show` names what they get beside a reply's text. Without it, they get everything.
+    """
 
     owner: str
     roles: list[str]
     may_inspect: bool = False
+    may_see_stats: bool = False
+    is_visitor: bool = False
+    show: tuple[Part, ...] = ALL_PARTS
 
 
 class UsageQuery(Struct):
@@ -41,7 +47,15 @@ class Memory(Struct):
 async def me(exchange: Exchange) -> Response:
     """Tell who the server takes the caller to be."""
     caller = exchange.caller
-    return json_response(Me(caller.owner, [*caller.roles], exchange.may_inspect))
+    body = Me(
+        caller.owner,
+        [*caller.roles],
+        may_inspect=exchange.may_inspect,
+        may_see_stats=exchange.may_see_stats,
+        is_visitor=is_visitor(caller.owner),
+        show=exchange.shown,
+    )
+    return json_response(body)
 
 
 async def usage(exchange: Exchange) -> Response:
