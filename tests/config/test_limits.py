@@ -22,7 +22,7 @@ PROMPT = "tools: [{name: a, type: prompt, template: Hi, model: %s}]"
         ("limits: {per_turn: }", "limits.per_turn: is empty"),
         ("limits: {per_turn: {usd: }}", "limits.per_turn.usd: is empty"),
         ("limits: {per_user: {usd_per_day: 5}}", "limits.per_user: unknown key"),
-        ("limits: {usd_per_day: 5}", "It belongs under `limits.per_owner`."),
+        ("limits: {usd_per_day: 5}", "It belongs under `limits.per_owner`, under"),
         ("limits: {per_owner: {usd: 5}}", "It belongs under `limits.per_turn`."),
         ("limits: {per_owner: {usdPerDay: 5}}", "Did you mean usd_per_day?"),
         ("limits: {per_turn: {dollars: 5}}", "The keys here are usd, tokens."),

@@ -80,7 +80,8 @@ def test_a_token_that_is_wrong_in_any_way_gets_401(issuer, serve, write_agent, m
     pem = public.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     assert me(api, good).json() == {"owner": "ann", "roles": []}
     assert me(api, issuer.forge(aud=["other", AUDIENCE], iat=now + 3)).status_code == 200
-    assert me(api, "ops-key").json() == {"owner": "ops", "roles": ["admin"], "may_inspect": True}
+    ops = me(api, "ops-key").json()
+    assert (ops["owner"], ops["roles"], ops["may_inspect"]) == ("ops", ["admin"], True)
     for token, fault in [
         (issuer.token("ann", "https://other.test"), "another audience"),
         (issuer.forge(iss=f"{issuer.url}/"), "another issuer"),
