@@ -27,7 +27,7 @@ PROMPT = "tools: [{name: a, type: prompt, template: Hi, model: %s}]"
         ("limits: {per_owner: {usdPerDay: 5}}", "Did you mean usd_per_day?"),
         ("limits: {per_turn: {dollars: 5}}", "The keys here are usd, tokens."),
         (DOLLARS + "tokens: 5", "It belongs under `limits.per_turn`."),
-        (DOLLARS + "turns_per_minute: 5", "under `limits.per_owner`."),
+        (DOLLARS + "turns_per_minute: 5", "under `limits.per_owner` or"),
         ("execution:\n  " + DOLLARS, "It belongs in the agent file, not indented."),
         ("response_format:\n  " + DOLLARS, "response_format.limits: must not be indented"),
         ("limits: {per_turn: {tokens: 1,000}}", "Write a number without commas"),
