@@ -36,7 +36,7 @@ async def convert(name: str, job: Job, timeout: float, owner: str) -> Document:
     if (conversions := _of_this_loop.get(None)) is None:
         _of_this_loop.set(conversions := _Conversions())
     digest = (await to_thread.run_sync(hashlib.sha256, job.data)).digest()
-    key = (owner, digest, job.claimed_type, job.selection)
+    key = (owner, digest, job.claimed_type, job.selection, job.may_preview)
 
     async def in_turn() -> Document:
         async with conversions.slots, Converter(timeout) as converter:

@@ -55,6 +55,7 @@ class Document(Struct, frozen=True, tag=True):
     parts: tuple[Part, ...]
     notices: tuple[str, ...] = ()
     """What was left out. Each is the rest of a sentence that starts with the file's name."""
+    is_preview: bool = False
 
 
 def claimed_type(name: str, label: str | None = None) -> str:

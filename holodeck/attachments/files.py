@@ -1,13 +1,16 @@
 """Tells what a file really is, and makes it an image or a text for the model."""
 
 import logging
+import mimetypes
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from anyio import open_file, to_thread
+from msgspec.structs import replace
 
+from holodeck.attachments import previews
 from holodeck.attachments.conversions import MAX_TEXT_CHARACTERS, convert
 from holodeck.attachments.document import (
     DOCUMENT_TYPES,
@@ -20,10 +23,14 @@ from holodeck.attachments.document import (
 from holodeck.attachments.images import NoImageError, fit_image
 from holodeck.attachments.jobs import Job, Selection
 from holodeck.config import Agent
+from holodeck.config.file_tools import opens_files, screens_files
 from holodeck.messages.errors import InvalidFileError, TooLargeError
 from holodeck.messages.values import Attachment, File, storable, utf8_text
 
 MAX_FILE_BYTES = 50 * 1024 * 1024
+_MUST_BE_READ = (
+    "The agent's tools cannot be given it unread, since `redact` or an `input` hook checks files."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -46,30 +53,55 @@ async def prepare(
     check_size(name, len(file.data))
     if not file.data:
         raise InvalidFileError(f"{name} is empty.")
+    file, selection = replace(file, name=name), Selection(tuple(pages or ()), sheet, range)
+    may_open = opens_files(agent) and selection == Selection()
+    may_preview = may_open and not screens_files(agent)
+    try:
+        return await _shown(file, agent, owner, selection, may_preview=may_preview)
+    except (InvalidFileError, TooLargeError) as error:
+        if may_preview:
+            mime_type = mimetypes.guess_type(name)[0] or "application/octet-stream"
+            # The rest of the error is advice on saving the file anew, which nobody now needs.
+            why = str(error).removeprefix(name).partition(". ")[0].rstrip(".")
+            return _partly_shown(file, mime_type, "Not shown", f"It{why}.")
+        if may_open:
+            raise type(error)(f"{error} {_MUST_BE_READ}") from None
+        raise
+
+
+async def _shown(
+    file: File, agent: Agent, owner: str, selection: Selection, *, may_preview: bool
+) -> Attachment:
+    name = file.name
     with suppress(NoImageError):
         return await fit_image(name, file.data)
 
     mime_type, document = claimed_type(name, file.mime_type), None
+    if may_preview and mime_type in TEXT_TYPES:
+        preview = await to_thread.run_sync(previews.of_text, file, MAX_TEXT_CHARACTERS)
+        if preview:
+            return _partly_shown(file, mime_type, "Preview", preview)
     text = await to_thread.run_sync(_as_text, file.data)
     # Without the extra, a page is still a text, and bytes that claim nothing are no document.
     needs_reader = mime_type in DOCUMENT_TYPES.values() and mime_type != "text/html"
     if needs_reader or ((text is None or mime_type not in TEXT_TYPES) and find_spec("anydoc")):
-        selection = Selection(tuple(pages or ()), sheet, range)
-        job = Job(file.data, MAX_TEXT_CHARACTERS, selection, mime_type)
+        job = Job(file.data, MAX_TEXT_CHARACTERS, selection, mime_type, may_preview=may_preview)
         document = await convert(name, job, agent.execution.file_timeout, owner)
         # Of a page that is all script, the source is what is meant.
         if not document.parts and document.mime_type != "text/html":
             raise InvalidFileError(no_text(name, document))
     if document and document.parts:
         mime_type, text = document.mime_type, _whole_text(name, document)
+        if document.is_preview:
+            return _partly_shown(file, mime_type, "Preview", text)
     elif text is None or mime_type.startswith("image/"):
         raise InvalidFileError(f"{name} {unreadable(mime_type)}.")
     elif len(text) > MAX_TEXT_CHARACTERS:
         raise TooLargeError(f"{name} holds more than {MAX_TEXT_CHARACTERS:,} characters of text.")
 
-    if pages and mime_type not in (DOCUMENT_TYPES[".pdf"], DOCUMENT_TYPES[".pptx"]):
+    if selection.pages and mime_type not in (DOCUMENT_TYPES[".pdf"], DOCUMENT_TYPES[".pptx"]):
         logger.warning("%s has no fixed pages to pick from, so all of it is used.", name)
-    if (sheet or range) and mime_type != DOCUMENT_TYPES[".xlsx"]:
+    if (selection.sheet or selection.range) and mime_type != DOCUMENT_TYPES[".xlsx"]:
         logger.warning("%s has no sheets to pick from, so all of it is used.", name)
     return Attachment(name, mime_type, text=text)
 
@@ -86,6 +118,11 @@ async def read(path: Path) -> File:
 def check_size(name: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise TooLargeError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MB.")
+
+
+def _partly_shown(file: File, mime_type: str, mark: str, text: str) -> Attachment:
+    heading = f"[{mark}: the whole file has {len(file.data):,} bytes, and only a tool can read it.]"
+    return Attachment(file.name, mime_type, text=f"{heading}\n{text}")
 
 
 def _whole_text(name: str, document: Document) -> str:

@@ -38,6 +38,8 @@ class Job(Struct, frozen=True):
     """What its name or label says. That decides for HTML and email, which have no signature."""
     by_row: bool = False
     """A sheet is wanted as its cells, and not as CSV."""
+    may_preview: bool = False
+    """A long workbook is wanted as its outline."""
 
     def page_numbers(self, count: int) -> Sequence[int]:
         """The pages to read, of a document that has `count`."""

@@ -9,16 +9,19 @@ import os
 import sys
 import threading
 import zipfile
+from contextlib import suppress
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from holodeck.attachments.document import DOCUMENT_TYPES, SAVE_AS, Document, unreadable
 from holodeck.attachments.jobs import LENGTH, Job, RefusalError, Refused, frame
+from holodeck.attachments.previews import LONGEST_WHOLE_TABLE
 from holodeck.attachments.readers.omissions import Omissions
 from holodeck.messages.values import storable
 
 MAX_UNPACKED_BYTES = 200 * 1024 * 1024
+MAX_PREVIEWED_BYTES = 1024 * 1024 * 1024
 MAX_MEMORY_BYTES = 2 * 1024 * 1024 * 1024
 
 _READ_AS_CLAIMED = {"text/html": "html", "message/rfc822": "eml"}
@@ -38,9 +41,19 @@ def convert(job: Job) -> Document | Refused:
 
 
 def _read(job: Job) -> Document:
-    kind, omissions = _format(job), Omissions()
-    reader = importlib.import_module(f"holodeck.attachments.readers.{kind}")
-    parts, length = [], 0
+    kind, unpacked = _format(job)
+    if not (kind == "xlsx" and job.may_preview):
+        _check_unpacked(unpacked, MAX_UNPACKED_BYTES)
+        return _read_with(kind, kind, job)
+    if unpacked <= MAX_UNPACKED_BYTES:
+        with suppress(RefusalError):
+            return _read_with(kind, kind, replace(job, max_characters=LONGEST_WHOLE_TABLE))
+    return replace(_read_with("workbook_outline", kind, job), is_preview=True)
+
+
+def _read_with(module: str, kind: str, job: Job) -> Document:
+    reader = importlib.import_module(f"holodeck.attachments.readers.{module}")
+    parts, length, omissions = [], 0, Omissions()
     for part in reader.read(job, omissions):
         if (text := storable(part.text.strip())) or part.rows:
             parts.append(replace(part, text=text))
@@ -49,20 +62,26 @@ def _read(job: Job) -> Document:
     return Document(DOCUMENT_TYPES[f".{kind}"], tuple(parts), omissions.notices())
 
 
-def _format(job: Job) -> str:
+def _check_unpacked(size: int, limit: int) -> None:
+    if size > limit:
+        raise RefusalError(f"unpacks to more than {limit >> 20} MB", True)
+
+
+def _format(job: Job) -> tuple[str, int]:
+    """With the size that it unpacks to."""
     import anydoc
 
     is_archive = zipfile.is_zipfile(stream := io.BytesIO(job.data))
     # zipfile gives a reader no more of a member than the size that is declared here.
     members = zipfile.ZipFile(stream).infolist() if is_archive else []
-    if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
-        raise RefusalError(f"unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB", True)
+    unpacked = sum(member.file_size for member in members)
+    _check_unpacked(unpacked, MAX_PREVIEWED_BYTES if job.may_preview else MAX_UNPACKED_BYTES)
     kind = anydoc.format_from_bytes(job.data) or _READ_AS_CLAIMED.get(job.claimed_type)
     # anydoc has one name for all of Excel's formats.
     if kind == "xlsx" and not any(member.filename.endswith("workbook.xml") for member in members):
         kind = "xlsb" if is_archive else "xls"
     if kind and f".{kind}" in DOCUMENT_TYPES:
-        return kind
+        return kind, unpacked
     if kind:
         raise RefusalError(f"is in the {kind.upper()} format. {SAVE_AS}")
     if is_archive:
