@@ -22,7 +22,7 @@ from holodeck.backends.shared import SharedBackend
 from holodeck.config import Agent
 from holodeck.config.prices import context_window
 from holodeck.config.schema import Model
-from holodeck.config.tools import ApprovalRule
+from holodeck.config.tools import ApprovalRule, ToolConfig
 from holodeck.messages.errors import OUTAGES, BackendInitError, ConfigError
 from holodeck.messages.exchange import ModelReply
 from holodeck.messages.values import TokenUsage
@@ -125,6 +125,13 @@ class Models:
         # An embedder's own backend has no toolbox.
         rules = (config.approval for config in self.agents[0].tools if config.name == tool)
         return next((rule for rule in rules if isinstance(rule, ApprovalRule)), None)
+
+    def entry_of(self, tool: str) -> ToolConfig | None:
+        """The entry of the agent file that gives this tool. A client's or a built-in has none."""
+        if toolbox := getattr(self.main.started, "toolbox", None):
+            entries: dict[str, ToolConfig] = toolbox.entries
+            return entries.get(tool)
+        return next((config for config in self.agents[0].tools if config.name == tool), None)
 
     def is_rationed(self, number: int) -> bool:
         """Whether its sessions are subprocesses that the cap on sessions does not count.

@@ -112,6 +112,8 @@ class SessionState(Struct, frozen=True):
     """Ids that no new call may have, beside those in the history: other branches have them."""
     recalled: str = ""
     """Text to follow the instructions, such as what the agent remembers of the user."""
+    roles: Collection[str] = ()
+    """The caller's. Offer no tool whose `roles` have none of them."""
 
 
 BackendEvent = (

@@ -38,8 +38,10 @@ class Recall(Interceptor):
         return Memory(self._store, self._agent().name, owner_of_facts(owner, user))
 
     def instructions(self, turn: "Turn") -> str:
-        recalled = turn.conversation.recalled
-        if not (recalled and _most_facts(agent := turn.member.agent)):
+        recalled, agent = turn.conversation.recalled, turn.member.agent
+        roles = turn.log.run.request.roles
+        tools = (tool for tool in agent.tools if isinstance(tool, MemoryTool))
+        if not (recalled and any(tool.is_for(roles) for tool in tools)):
             return ""
         # A fact may be older than the agent's rules.
         return redacting(agent.redact).text(recalled.text) if agent.redact else recalled.text

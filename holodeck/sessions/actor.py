@@ -298,7 +298,9 @@ class SessionActor(Actor[object]):
             if is_first_in_line and self._place.state == "held" and not conversation.waiting:
                 members = self._worker.members
                 bounds = await self._summariser.bounds(members, accepted.parent)
-                batch += steps.first_beginning(conversation, accepted, members.names, bounds)
+                run = conversation.run(accepted.run_id)
+                team = members.names_for((run.request if run else accepted).roles)
+                batch += steps.first_beginning(conversation, accepted, team, bounds)
             held = await self._commit(batch)
         except BaseException:
             if is_first_in_line:

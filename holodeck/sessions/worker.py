@@ -83,7 +83,7 @@ class Worker:
         spent = await self._spent_by_attempt(turn)
         used = spent.tokens_used, spent.cost_usd
         began = TurnBegan(turn.id, time.time(), step.attempt, step.model, *used)
-        names = turn.members.names
+        names = turn.members.names_for(turn.log.run.request.roles)
         await feed.commit(
             steps.beginning(turn.conversation, turn.log, names, began, turn.running_here)
         )

@@ -18,9 +18,12 @@ from holodeck.store import Batch, ConflictError, Key, Row, Store
 
 DAY = 86_400
 MINUTE = 60
+EVERYONE = ""
+"""In place of an owner, names the day of all owners together. No report counts it."""
 _ALL_DAYS = "spend"
 """The table with a row for each day of each owner."""
 _PAGE = 500
+_TOTAL = "total-"
 
 
 class Day(Struct, omit_defaults=True):
@@ -60,6 +63,8 @@ class Day(Struct, omit_defaults=True):
 
 
 def day_key(agent: str, owner: str, at: float) -> Key:
+    if owner == EVERYONE:
+        return Key(agent, "ledger", _TOTAL + _date_of(at), "spend")
     return Key(agent, owner, _date_of(at), "spend")
 
 
@@ -82,7 +87,8 @@ async def read_day(store: Store, key: Key) -> tuple[int, Day]:
 
 async def write_day(store: Store, key: Key, seq: int, day: Day) -> None:
     order = f"{key.id}/{hashlib.blake2s(key.owner.encode(), digest_size=12).hexdigest()}"
-    rows = () if seq else [Row(_table(None), order), Row(_table(key.owner), order)]
+    is_listed = not (seq or key.id.startswith(_TOTAL))
+    rows = [Row(_table(None), order), Row(_table(key.owner), order)] if is_listed else []
     body = msgspec.json.encode(day)
     await store.append(key, seq, Batch(body, "", time.time(), add_rows=rows, replaces=True))
 
@@ -98,6 +104,16 @@ async def stored_days(
     ]:
         yield page
         after = page[-1][1].order
+
+
+async def sum_of_owners(store: Store, agent: str, at: float) -> Day:
+    """What all have spent on that day, for a `limits.total` that was set in the course of it."""
+    total, date = Day(), _date_of(at)
+    async for page in stored_days(store, agent, None, date, date):
+        for key, _ in page:
+            for model, usage in (await read_day(store, key))[1].models.items():
+                total.models[model] = total.models.get(model, Usage()) + usage
+    return total
 
 
 async def fold_old_days(store: Store, agent: str) -> AsyncIterator[tuple[Key, Day]]:

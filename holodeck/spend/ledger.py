@@ -1,4 +1,4 @@
-"""Counts what each owner spends, and holds them to `limits.per_owner` over all servers.
+"""Counts what each owner spends, and holds each and all to their limits over all servers.
 
 The fence on a day's journal makes a check and its entry one step. Under a budget, spend is stored
 before the turn goes on. Otherwise nobody waits for it, and it is stored within a second.
@@ -16,19 +16,33 @@ from dataclasses import dataclass, field
 from functools import partial
 from secrets import token_hex
 
-from holodeck.config.limits import Limits, PerOwner
+from msgspec.structs import asdict, astuple
+
+from holodeck.config.limits import Limits, PerOwner, Total
+from holodeck.messages.callers import is_visitor
 from holodeck.messages.errors import BudgetExceededError, RateLimitedError, StoreError
 from holodeck.messages.views import Usage
-from holodeck.spend.days import DAY, MINUTE, Day, day_key, fold_old_days, read_day, write_day
+from holodeck.spend.days import (
+    DAY,
+    EVERYONE,
+    MINUTE,
+    Day,
+    day_key,
+    fold_old_days,
+    read_day,
+    sum_of_owners,
+    write_day,
+)
 from holodeck.storage.rows import paused_turns
 from holodeck.store import ConflictError, Key, Store
 
 FLUSH_INTERVAL = 1.0
 _WRITERS_KEPT = 32
 _UNKNOWN = (
-    "The record of what you have spent today is damaged, so your limit may have been reached "
-    "(limits.per_owner.{})."
+    "The record of what you have spent today is damaged, so your limit may have been reached ({})."
 )
+_ALL_SPENT = "This agent has reached its limit for today ({})."
+"""The amount is no business of any one caller's."""
 
 _Change = Callable[[Day], None]
 _Entry = Callable[[Day], Awaitable[None]]
@@ -71,18 +85,24 @@ class Ledger:
 
     def set_limits(self, limits: Limits) -> None:
         self.limits = limits
-        self.is_binding = limits.per_owner != PerOwner()
-        self.has_budget = bool(limits.per_owner.usd_per_day or limits.per_owner.tokens_per_day)
+        own, self._has_total = limits.per_owner, limits.total != Total()
+        self.is_binding = self._has_total or own != PerOwner()
+        self.has_budget = self._has_total or bool(own.usd_per_day or own.tokens_per_day)
+        both = zip(astuple(own), astuple(limits.per_visitor), strict=True)
+        least = (min(filter(None, pair), default=None) for pair in both)
+        self._of_visitors = PerOwner(**dict(zip(own.__struct_fields__, least, strict=True)))
 
     def charge(self, owner: str, model: str, usage: Usage) -> None:
         def add(day: Day) -> None:
             day.models[model] = day.models.get(model, Usage()) + usage
 
         self._owe(owner, add)
+        if self._has_total:
+            self._owe(EVERYONE, add)
 
     def hold(self, owner: str, turn_id: str) -> None:
         """Count a turn as open, whatever the limits say."""
-        if self.limits.per_owner.concurrent_turns:
+        if self._limits_of(owner).concurrent_turns:
             account = self._account(owner)
             if turn_id not in account.open_turns:
                 account.open_turns.add(turn_id)
@@ -96,8 +116,10 @@ class Ledger:
 
     async def admit(self, owner: str, turn_id: str) -> None:
         """Raise if the owner may not start a turn. If they may, it counts until it is released."""
-        if not (self.limits.per_owner.turns_per_minute or self.limits.per_owner.concurrent_turns):
+        limits = self._limits_of(owner)
+        if not (limits.turns_per_minute or limits.concurrent_turns):
             return await self.check_budget(owner)
+        await self._check_total()
         try:
             return await self._update(owner, partial(self._admit, owner, turn_id))
         except asyncio.CancelledError:  # The admission goes on, but its turn will never start.
@@ -116,19 +138,22 @@ class Ledger:
         await self.flush(owner)
 
     async def check_budget(self, owner: str, set_aside: Usage | None = None) -> None:
-        """Raise if the owner's day is spent, or would be with what is `set_aside`."""
+        """Raise if the owner's day or everyone's is spent, or would be with what is `set_aside`."""
 
         async def check(account: _Account) -> None:
-            self._check_budget((await self._today(owner, account))[2], set_aside)
+            self._check_budget(owner, (await self._today(owner, account))[2], set_aside)
 
-        if self.has_budget:
+        await self._check_total(set_aside)
+        if (limits := self._limits_of(owner)).usd_per_day or limits.tokens_per_day:
             await self._update(owner, check)
 
     async def flush(self, owner: str | None = None) -> None:
         """Store what is owed. What the store refuses is kept for the next time."""
         writes = [
             self._update(name, partial(self._write, name))
-            for name in (self._accounts if owner is None else self._accounts.keys() & {owner})
+            for name in (
+                self._accounts if owner is None else self._accounts.keys() & {owner, EVERYONE}
+            )
             if self._accounts[name].owes
         ]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
@@ -163,6 +188,29 @@ class Ledger:
         await asyncio.gather(*self._updates, return_exceptions=True)
         await self.flush()
 
+    def _limits_of(self, owner: str) -> PerOwner:
+        return self._of_visitors if self._has_total and is_visitor(owner) else self.limits.per_owner
+
+    def _key_of(self, owner: str, name: str) -> str:
+        """Where the agent file sets this limit of the owner's."""
+        is_everyones = getattr(self._limits_of(owner), name) == getattr(self.limits.per_owner, name)
+        return f"limits.{'per_owner' if is_everyones else 'per_visitor'}.{name}"
+
+    async def _check_total(self, set_aside: Usage | None = None) -> None:
+        async def check(account: _Account) -> None:
+            _, seq, day = await self._today(EVERYONE, account)
+            if not (seq or account.owes):
+                key = day_key(self._agent, EVERYONE, now := time.time())
+                day = await sum_of_owners(self._store(), self._agent, now)
+                with suppress(ConflictError):  # Another node has summed it too.
+                    await write_day(self._store(), key, 0, day)
+            for name, most in asdict(self.limits.total).items():
+                if most and (_spent(day, set_aside)[name] >= most or day.damaged):
+                    raise _spent_for_today(_ALL_SPENT.format(f"limits.total.{name}"))
+
+        if self._has_total:
+            await self._update(EVERYONE, check)
+
     def _account(self, owner: str) -> _Account:
         return self._accounts.get(owner) or self._accounts.setdefault(owner, _Account())
 
@@ -196,17 +244,17 @@ class Ledger:
             task.exception()  # Its caller may have gone.
 
     async def _admit(self, owner: str, turn_id: str, account: _Account) -> None:
-        limits, now = self.limits.per_owner, time.time()
+        limits, now = self._limits_of(owner), time.time()
         while self._admitted and next(iter(self._admitted.values())) <= now - MINUTE:
             self._admitted.popitem(last=False)
         per_minute = None if (owner, turn_id) in self._admitted else limits.turns_per_minute
 
         async def enter(day: Day) -> None:
             nonlocal now
-            self._check_budget(day)
+            self._check_budget(owner, day)
             if per_minute:
                 if (wait := day.next_start(per_minute) - (now := time.time())) > 0:
-                    reason = _reached(per_minute, "turns_per_minute")
+                    reason = _reached(per_minute, self._key_of(owner, "turns_per_minute"))
                     raise RateLimitedError(reason, retry_after=wait)
                 day.count_start(now)
             if most := limits.concurrent_turns:
@@ -214,7 +262,8 @@ class Ledger:
                 paused = await self._store().rows(self._agent, paused_turns(owner), limit=most + 1)
                 turns = {*day.running, *account.open_turns, *(row.order for _, row in paused)}
                 if len(turns - {turn_id}) >= most:
-                    raise RateLimitedError(_reached(most, "concurrent_turns"), retry_after=1)
+                    reason = _reached(most, self._key_of(owner, "concurrent_turns"))
+                    raise RateLimitedError(reason, retry_after=1)
                 day.running[turn_id] = self._store().presence.me
 
         try:
@@ -273,26 +322,33 @@ class Ledger:
             if not await presence.is_alive(process):
                 day.running = {turn: by for turn, by in day.running.items() if by != process}
 
-    def _check_budget(self, day: Day, set_aside: Usage | None = None) -> None:
-        limits, lines = self.limits.per_owner, [*day.models.values(), day.unreported]
-        lines += [set_aside] if set_aside else []
-        spent = {
-            "usd_per_day": math.fsum(line.cost_usd or 0 for line in lines),
-            "tokens_per_day": sum(line.tokens_used.total_tokens for line in lines),
-        }
-        for name, amount in spent.items():
-            if (most := getattr(limits, name)) and (amount >= most or day.damaged):
-                reason = _reached(most, name) if amount >= most else _UNKNOWN.format(name)
-                raise BudgetExceededError(
-                    f"{reason} It starts anew at midnight, UTC.",
-                    retriable=True,
-                    retry_after=_until_midnight(),
+    def _check_budget(self, owner: str, day: Day, set_aside: Usage | None = None) -> None:
+        for name, amount in _spent(day, set_aside).items():
+            if (most := getattr(self._limits_of(owner), name)) and (amount >= most or day.damaged):
+                key = self._key_of(owner, name)
+                raise _spent_for_today(
+                    _reached(most, key) if amount >= most else _UNKNOWN.format(key)
                 )
+
+
+def _spent(day: Day, set_aside: Usage | None) -> dict[str, float]:
+    """By the name of the limit that it counts for."""
+    lines = [*day.models.values(), day.unreported, *([set_aside] if set_aside else [])]
+    return {
+        "usd_per_day": math.fsum(line.cost_usd or 0 for line in lines),
+        "tokens_per_day": sum(line.tokens_used.total_tokens for line in lines),
+    }
+
+
+def _spent_for_today(reason: str) -> BudgetExceededError:
+    return BudgetExceededError(
+        f"{reason} It starts anew at midnight, UTC.", retriable=True, retry_after=_until_midnight()
+    )
 
 
 def _until_midnight() -> float:
     return DAY - time.time() % DAY
 
 
-def _reached(most: float, name: str) -> str:
-    return f"You have reached the limit of {most:,} (limits.per_owner.{name})."
+def _reached(most: float, key: str) -> str:
+    return f"You have reached the limit of {most:,} ({key})."

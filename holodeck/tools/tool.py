@@ -113,6 +113,11 @@ def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
 
 
+def withheld(name: str) -> str:
+    """What the model is told of a tool that its caller has no role for. It names no role."""
+    return f"Denied: this agent has no tool named {name}, or may not use it."
+
+
 def bounded(text: str) -> str:
     if (excess := len(text) - MAX_RESULT_CHARACTERS) > 0:
         text = f"{text[:MAX_RESULT_CHARACTERS]}\n[{excess:,} more characters were cut]"

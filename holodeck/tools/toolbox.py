@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
 from importlib import import_module
@@ -37,8 +37,9 @@ from holodeck.tools.leniency import as_meant
 from holodeck.tools.logs import log_failure
 from holodeck.tools.names import CLAUDE_PREFIX, renamed_arguments, tool_names
 from holodeck.tools.schemas import portable
+from holodeck.tools.scope import tool_context
 from holodeck.tools.threads import in_daemon_thread
-from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe
+from holodeck.tools.tool import Invoke, OpenModel, Output, Tool, ToolError, describe, withheld
 
 if TYPE_CHECKING:
     from holodeck.tools.mcp.callers import PerCallerServer
@@ -55,6 +56,8 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         self.withdrawn: dict[str, Tool] = {}
         """Those that a server no longer lists. A turn that began earlier may still call one."""
+        self.entries: dict[str, AnyTool] = {}
+        """Where in the agent file each of either comes from."""
         self._agent = agent
         self._startup = startup
         self._open_model = open_model
@@ -110,12 +113,13 @@ class Toolbox:
             key = config.name, tool.name
             name = self._given[key] = known.get(key) or next(names)
             self.withdrawn.pop(name, None)
+            self.entries[name] = config
             offered = _portable(replace(tool, approval=rule_for(config, tool)))
             self.tools[name] = replace(
                 offered,
                 name=name,
                 description=tool.description or name,
-                invoke=self._guarded(name, offered.invoke),
+                invoke=self._guarded(name, config, offered.invoke),
                 needs_approval=config.approval is not None,
                 aliases=tool.aliases | _aliases(config, tool.name, name),
                 rerun=tool.rerun or config.recovery == "rerun",
@@ -139,10 +143,15 @@ class Toolbox:
                     self._register([(config, tool) for tool in tools])
                     self._listed_at[config.name] = revision
 
-    @property
-    def instructions(self) -> str:
+    def withheld_from(self, roles: Collection[str]) -> set[str]:
+        """The names of the tools that a caller with these roles does not have."""
+        return {name for name, entry in self.entries.items() if not entry.is_for(roles)}
+
+    def instructions(self, roles: Collection[str]) -> str:
         """What the tools' servers ask the model to know, to follow the agent's own instructions."""
-        return "\n\n".join(filter(None, (server.instructions for server in self._servers.values())))
+        entries = (each for each in self._agent.tools if each.is_for(roles))
+        servers = (self._servers[each.name] for each in entries if each.name in self._servers)
+        return "\n\n".join(filter(None, (server.instructions for server in servers)))
 
     def diagnostics(self) -> list[str]:
         """What is wrong now, such as an MCP server that is down."""
@@ -188,10 +197,13 @@ class Toolbox:
         tool: Tool = await (await _module("retrieval")).open_tool(config, *shared)
         return tool
 
-    def _guarded(self, name: str, invoke: Invoke) -> Invoke:
+    def _guarded(self, name: str, config: AnyTool, invoke: Invoke) -> Invoke:
         """Its failures hold no secret, and nothing that it gives holds the caller's token."""
 
         async def guarded(arguments: dict[str, Any]) -> str | Output:
+            # The gate lets by a call that was approved, or cut off, before the tool had `roles`.
+            if config.roles and not config.is_for(tool_context().roles):
+                raise ToolError(withheld(name))
             try:
                 output = await invoke(arguments)
             except ToolError as error:

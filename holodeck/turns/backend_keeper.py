@@ -34,7 +34,7 @@ class BackendKeeper:
         self._seam = seam
         self._crashes = crashes
         self._reusable_for: object = None
-        """The parent, tools, agent and added instructions that the next turn must have."""
+        """The parent, tools, agent, added instructions and roles that the next turn must have."""
         self._holds_images = False
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -45,7 +45,8 @@ class BackendKeeper:
     def drive(self, attempt: Attempt, model: int) -> None:
         turn, contents = attempt.turn, Contents(self._journal.store, self._journal.key)
         log, models, added = turn.log, turn.member.models, self._seam.instructions(turn)
-        setup = log.run.request.client_tools, models, models.tools_revision, added
+        roles = log.run.request.roles
+        setup = log.run.request.client_tools, models, models.tools_revision, added, roles
         is_plain = log.accepted.message and not log.calls
         if self.driver and is_plain and self._reusable_for == (log.accepted.parent, setup):
             job, shown = Job(attempt, log.accepted.message, (), contents), []
@@ -55,7 +56,8 @@ class BackendKeeper:
             if view.held_back:
                 attempt.held_back = view.held_back
                 attempt.detach()
-            self.driver = Driver(self._actor, self._session(models, model, view.history, added))
+            session = self._session(models, model, view.history, added, roles)
+            self.driver = Driver(self._actor, session)
             job = Job(attempt, view.message, view.outstanding, contents)
             shown = [message for past in view.history for message in past.messages]
         self._holds_images |= models.holds_images and any(map(has_images, [*shown, job.message]))
@@ -89,7 +91,12 @@ class BackendKeeper:
 
     @asynccontextmanager
     async def _session(
-        self, models: Models, model: int, history: Sequence[PastTurn], added: str
+        self,
+        models: Models,
+        model: int,
+        history: Sequence[PastTurn],
+        added: str,
+        roles: Sequence[str],
     ) -> AsyncIterator["Ask"]:
         """This runs in the driver's task."""
         lost, contents = Lost(self.driver), Contents(self._journal.store, self._journal.key)
@@ -101,6 +108,7 @@ class BackendKeeper:
             [replace(t, messages=[await contents.message(m) for m in t.messages]) for t in history],
             on_lost=lambda: self._actor.tell(lost),
             recalled=added,
+            roles=roles,
             taken_call_ids=(*conversation.waits, *conversation.call_ids),
         )
         del contents, history  # The backend keeps what it needs of the files.

@@ -1,7 +1,7 @@
 """The agents that can answer in a runtime's sessions: its own, and the rest of its team."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,17 @@ class Members:
     def __getitem__(self, name: str | None) -> Member:
         """A turn may name an agent that a restart or a reload has taken away."""
         return self._by_name.get(name or "", self.top)
+
+    def names_for(self, roles: Collection[str]) -> Sequence[str]:
+        """Those that a caller with these roles can reach, the top one's first.
+
+        A conversation that was handed to any other goes back to the top.
+        """
+        for name in (reached := [self.names[0]]):
+            for tool in self[name].agent.tools:
+                if isinstance(tool, AgentTool) and tool.file and tool.is_for(roles):
+                    reached += {tool.agent}.difference(reached)
+        return reached
 
     async def start(self) -> None:
         await asyncio.gather(*(member.models.main.get() for member in self))

@@ -103,7 +103,7 @@ async def assert_serves(box, folder):
         "[image, not shown: a result has at most 8]",
     ]
     assert [Image.open(io.BytesIO(each.image)).size for each in media.images] == [(2000, 20)] * 8
-    assert box.instructions == "The MCP server demo says of its tools:\nEcho before all else."
+    assert box.instructions(()) == "The MCP server demo says of its tools:\nEcho before all else."
     assert (await call(box, "report")).content == 'It is warm.\n{"degrees": 21}'
     assert box.tools["find"].parameters.keys() == {"type", "properties", "required"}
     assert (await call(box, "find", ids="[7]")).content == "\n[7]"

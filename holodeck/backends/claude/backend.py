@@ -47,9 +47,11 @@ class Backend(AgentBackend, Diagnosable):
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
         await self.toolbox.refresh()
         state = state or SessionState()
-        parts = filter(None, (self._agent.instructions, self.toolbox.instructions, state.recalled))
+        of_servers = self.toolbox.instructions(state.roles)
+        parts = filter(None, (self._agent.instructions, of_servers, state.recalled))
         agent = replace(self._agent, instructions="\n\n".join(parts))
-        tools = [*self.toolbox.tools.values()]
+        withheld = self.toolbox.withheld_from(state.roles)
+        tools = [tool for name, tool in self.toolbox.tools.items() if name not in withheld]
         session = Session(agent, tools, state, self._left_out)
         return checked(session, agent.response_format) if agent.response_format else session
 

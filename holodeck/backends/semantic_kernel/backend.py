@@ -1,6 +1,7 @@
 """Builds the kernel that an agent's sessions share: its chat service, functions and filters."""
 
 import dataclasses
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import cast
@@ -78,7 +79,7 @@ class Backend(AgentBackend):
             self._engine = Engine(
                 model,
                 name,
-                "\n\n".join(filter(None, (agent.instructions, self.toolbox.instructions))),
+                agent.instructions,
                 offers,
                 frozenset({*banned, *found}.difference(offers)),
                 GateFilter(agent, kernel, offers),
@@ -131,13 +132,24 @@ class Backend(AgentBackend):
             filter=GateFilter(self._agent, kernel, offers),
         )
 
+    def _for_roles(self, engine: Engine, roles: Collection[str]) -> Engine:
+        withheld, of_servers = self.toolbox.withheld_from(roles), self.toolbox.instructions(roles)
+        if not (withheld or of_servers):
+            return engine
+        return dataclasses.replace(
+            engine,
+            instructions="\n\n".join(filter(None, (engine.instructions, of_servers))),
+            offers={name: offer for name, offer in engine.offers.items() if name not in withheld},
+        )
+
     async def create_session(self, state: SessionState | None = None) -> AgentSession:
         await self.toolbox.refresh()
         if not self._engine:
             raise BackendInitError("The backend is not initialised.")
         if self._tools != self.toolbox.tools:
             self._engine = self._with_current_tools(self._engine)
-        session = Session(self._engine, state or SessionState())
+        state = state or SessionState()
+        session = Session(self._for_roles(self._engine, state.roles), state)
         schema = self._agent.response_format
         return checked(session, schema) if schema else session
 
