@@ -99,6 +99,7 @@ class Bash(Section, frozen=True, kw_only=True):
 
     enabled: Annotated[bool, Key("Whether Claude may run commands.")] = False
     excluded_commands: Annotated[tuple[str, ...], Key("Commands that are denied.")] = ()
+    sandbox: Annotated[bool, Key("Whether all owners but `default` get a sandbox.")] = True
 
     def mistakes(self) -> Mistakes:
         return run_together("excluded_commands", self.excluded_commands, ",")
@@ -136,6 +137,7 @@ class Claude(Section, frozen=True, kw_only=True):
     max_concurrent_sessions: Annotated[_Sessions, Key("The most live subprocesses.")] = 10
     max_turns: Annotated[Count | None, Key("The most model requests in one run.")] = None
     working_directory: Annotated[Path | None, Key("Where the built-in tools work.")] = None
+    shared_directory: Annotated[bool, Key("Lets every owner's tools write there.")] = False
     extended_thinking: Annotated[ExtendedThinking, Key("Reasoning before the answer.")] = (
         ExtendedThinking()
     )
