@@ -28,8 +28,8 @@ class BackendSelector:
                 "A kernel cannot be used with provider: anthropic, which runs on the Claude Agent "
                 "SDK. Leave out `kernel`, or name another provider in the agent file."
             )
-        # An SDK takes seconds to import.
-        module = await to_thread.run_sync(import_module, f"holodeck.backends.{package}")
+        name = "holodeck.workflows.backend" if agent.workflow else f"holodeck.backends.{package}"
+        module = await to_thread.run_sync(import_module, name)  # An SDK takes seconds to import.
         backend: AgentBackend = module.Backend(agent, startup or Startup(), toolbox)
         await backend.initialize()
         return backend

@@ -76,7 +76,7 @@ async def _check(agent: Agent, startup: Startup) -> dict[str, list[Finding]]:
     except HoloDeckError as error:
         tools, found["The agent's tools"] = [], [Finding("tools", "fails", str(error))]
     checks: dict[str, Awaitable[list[Finding]]] = {}
-    for number, model in enumerate([agent.model, *agent.model.fallback]):
+    for number, model in enumerate([] if agent.workflow else [agent.model, *agent.model.fallback]):
         heading = _named(f"Fallback {number}" if number else "Model", model)
         checks[heading] = _model(agent, model, startup, tools, agent.response_format)
     for tool in agent.tools:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -32,6 +33,9 @@ from holodeck.config.source_files import source_files
 from holodeck.config.team import under
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
+
+if TYPE_CHECKING:
+    from holodeck.tools.function.imports import AgentCode
 
 
 def check_agent(agent: Agent) -> list[str]:
@@ -90,6 +94,7 @@ def _errors(agent: Agent) -> Iterator[str]:
             except ConfigError as error:
                 yield str(error)
         yield from errors_in_code(agent, code)
+        yield from _errors_in_workflow(agent, code) if agent.workflow else ()
     finally:
         code.close()
     try:
@@ -101,6 +106,15 @@ def _errors(agent: Agent) -> Iterator[str]:
     folder = agent.claude.working_directory
     if agent.model.provider == "anthropic" and folder and not folder.is_dir():
         yield f"claude.working_directory: {folder} is not a folder."
+
+
+def _errors_in_workflow(agent: Agent, code: "AgentCode") -> Iterator[str]:
+    from holodeck.workflows.backend import Program
+
+    try:
+        Program(agent, code)
+    except ConfigError as error:
+        yield str(error)
 
 
 def _check_spec(tool: OpenApiTool, agent: Agent) -> None:
@@ -126,7 +140,7 @@ def _check_source(tool: VectorstoreTool | HierarchicalTool, agent: Agent) -> Non
     if database := tool.database:
         extras.require(database.provider, database.client, "A tool's `database`", ConfigError)
     embedder = agent.embedding_provider or agent.model
-    if embeds(tool) and embedder.provider in ("local", "anthropic"):
+    if embeds(tool) and embedder.provider in ("local", "anthropic", "workflow"):
         extras.require("local", "fastembed", "Embedding with a local model", ConfigError)
 
 

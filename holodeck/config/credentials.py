@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from holodeck.config.schema import Agent, Model
+from holodeck.config.workflow import CODE
 from holodeck.messages.errors import BackendInitError
 
 VARIABLES = {
@@ -89,7 +90,7 @@ def how_to_send_key(model: Model) -> str:
 
 
 def _missing(model: Model, environment: Mapping[str, str]) -> list[tuple[str, ...]]:
-    if model.provider == "local":
+    if model.provider == "local" or model is CODE:
         return []
     names = VARIABLES[model.provider] | model.unset_variables
     missing: list[tuple[str, ...]] = []

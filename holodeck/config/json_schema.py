@@ -20,6 +20,8 @@ def agent_file_schema() -> Schema:
     sections: dict[str, Schema] = {}
     _schema(inspect.type_info(Agent), sections)
     root = sections.pop(Agent.__name__)
+    with_a_model = {"required": root["required"]}
+    root |= {"required": ["name"], "if": {"required": ["workflow"]}, "else": with_a_model}
     # Draft 7 is the one that every editor knows.
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "HoloDeck agent"}
     return head | root | {"definitions": dict(sorted(sections.items()))}

@@ -19,6 +19,7 @@ from holodeck.config.section import Text
 from holodeck.config.settings import Settings
 from holodeck.config.tools import Database
 from holodeck.config.unknown_keys import hint
+from holodeck.config.workflow import CODE, NOT_IN_A_WORKFLOW
 
 Prepared = tuple[dict[str, Node], dict[str, Any]]
 
@@ -42,7 +43,12 @@ def preparers(settings: Settings) -> dict[type, Preparer]:
 def _agent(settings: Settings, reader: Reader, node: Node, key: str) -> Prepared:
     entries = node.entries
     values: dict[str, Any] = {"folder": reader.folder, "environment": reader.variables}
-    values["instructions"] = _instructions(reader, entries.pop("instructions", None), node)
+    if "workflow" in entries:
+        for name in [name for name in NOT_IN_A_WORKFLOW if name in entries]:
+            reader.reject(entries.pop(name), name, NOT_IN_A_WORKFLOW[name])
+        values |= {"model": CODE, "instructions": ""}
+    else:
+        values["instructions"] = _instructions(reader, entries.pop("instructions", None), node)
     if response_format := entries.pop("response_format", None):
         values["response_format"] = _response_format(reader, response_format)
     if cases_file := entries.get("test_cases_file"):

@@ -35,6 +35,7 @@ from holodeck.config.tools import RetrievalTool as RetrievalTool
 from holodeck.config.tools import ToolConfig as ToolConfig
 from holodeck.config.tools import VectorstoreTool as VectorstoreTool
 from holodeck.config.web import Part, Web
+from holodeck.config.workflow import Workflow
 
 CLAUDE_MAX_TURNS = 100
 _Sessions = Annotated[int, Meta(ge=1, le=100)]
@@ -186,6 +187,7 @@ class Agent(Section, frozen=True, kw_only=True):
     """The other agents that its tools can reach, at any depth, by name. They have none."""
     publishes_indexes: bool = True
     """Whether it may write to its tools' vector databases. See `without_publishing`."""
+    workflow: Annotated[Workflow | None, Key("Python in place of model and instructions.")] = None
     description: Annotated[str, Key("What the agent is for.")] = ""
     author: Annotated[str, Key("Who wrote it.")] = ""
     response_format: Annotated[
@@ -220,6 +222,8 @@ class Agent(Section, frozen=True, kw_only=True):
     def mistakes(self) -> Mistakes:
         for number, tool in enumerate(self.tools):
             yield from ((f"tools[{number}].{key}", fault) for key, fault in tool.role_mistakes())
+        if self.workflow:
+            yield from self._unfit_for_a_workflow()
         if self.notify:
             yield from public_url_mistakes(self.environment)
         if self.redact and any(
@@ -251,6 +255,19 @@ class Agent(Section, frozen=True, kw_only=True):
                 problem = f"a limit in dollars needs a price for {model.name!r} ({model.provider})"
                 advice = f"Give `{key}.price: {{input: 3, output: 15}}`"
                 yield "limits", f"{problem}. {advice}, in dollars for a million tokens."
+
+    def _unfit_for_a_workflow(self) -> Mistakes:
+        no_model = "is missing, and a workflow has none to stand in."
+        for number, tool in enumerate(self.tools):
+            if isinstance(tool, PromptTool) and not tool.model:
+                yield f"tools[{number}].model", no_model
+            if isinstance(tool, AgentTool) and tool.handoff:
+                yield f"tools[{number}].handoff", "a workflow calls agents, and hands over to none."
+        for number, hook in enumerate(self.hooks):
+            if hook.policy and not hook.model:
+                yield f"hooks[{number}].model", no_model
+            if hook.when == "instructions":
+                yield f"hooks[{number}].when", "a workflow has no instructions."
 
     def __repr__(self) -> str:
         # The fields hold secrets.

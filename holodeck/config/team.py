@@ -29,12 +29,11 @@ def with_team(top: Agent, path: Path, load: Callable[[Path], Agent]) -> Agent:
             unread.append(members[file])
     if not any(_files(top)):
         return top
-    mistakes = [*_shared_names(members), *_circle(members), *_under_the_top(top, members)]
-    if mistakes := [*mistakes, *_only_for_the_top(top, members)]:
+    mistakes = [*_shared_names(members), *_circle(members), *_only_for_the_top(top, members)]
+    members = _with_redaction(top, members)
+    if mistakes := [*mistakes, *_under_the_top(top, members), *_unfit_workflows(members)]:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes))
-    first, *others = (
-        replace(_introduced(agent, members), redact=top.redact) for agent in members.values()
-    )
+    first, *others = (_introduced(agent, members) for agent in members.values())
     return replace(first, team={agent.name: agent for agent in others})
 
 
@@ -54,6 +53,33 @@ def _files(agent: Agent) -> Iterator[tuple[AgentTool, Path]]:
         if isinstance(tool, AgentTool) and tool.file:
             file = tool.file / "agent.yaml" if tool.file.is_dir() else tool.file
             yield tool, file.resolve()
+
+
+def _with_redaction(top: Agent, members: Mapping[Path, Agent]) -> dict[Path, Agent]:
+    """The top agent's rules hold for all. Under a workflow, each one's hold for all below it."""
+    if not top.workflow:
+        return {file: replace(agent, redact=top.redact) for file, agent in members.items()}
+    rules = {file: dict.fromkeys(agent.redact) for file, agent in members.items()}
+    for above in (unsettled := [*members]):
+        for tool, below in _files(members[above]):
+            # A handoff stays in one conversation, whose text then passes both ways.
+            for giver, taker in [(above, below), (below, above)][: 1 + tool.handoff]:
+                if not rules[giver].keys() <= rules[taker].keys():
+                    rules[taker] |= rules[giver]
+                    unsettled += members
+    return {file: replace(agent, redact=(*rules[file],)) for file, agent in members.items()}
+
+
+def _unfit_workflows(members: Mapping[Path, Agent]) -> Iterator[str]:
+    for agent in members.values():
+        if agent.workflow and agent.redact:
+            yield (
+                f"redact: it cannot hold in the workflow {agent.name}, whose steps need real "
+                "values and store them. Put the workflow at the top, and `redact` in its agents."
+            )
+        for tool, file in _files(agent):
+            if tool.handoff and members[file].workflow:
+                yield f"{agent.name}'s tool {tool.name}: a workflow cannot take a handoff."
 
 
 def _introduced(agent: Agent, members: Mapping[Path, Agent]) -> Agent:
@@ -104,7 +130,7 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
         most, at_top = agent.execution.concurrency, top.execution.concurrency
         if most and not (at_top and at_top <= most):
             yield f"execution.concurrency: {advice}"
-        if any(rule not in top.redact for rule in agent.redact):
+        if not top.workflow and any(rule not in top.redact for rule in agent.redact):
             problem = f"in the agent {agent.name}, it could not hold for the whole conversation"
             yield f"redact: {problem}. Put it in {top.name}'s file."
         if agent.schedules and agent is not top:
@@ -116,5 +142,5 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
 def _under_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str]:
     """The top agent's budget and redaction hold for all of them."""
     for agent in members.values():
-        for key, mistake in replace(agent, limits=top.limits, redact=top.redact).mistakes():
+        for key, mistake in replace(agent, limits=top.limits).mistakes():
             yield f"{key}: in the agent {agent.name}, {mistake}"

@@ -58,7 +58,7 @@ def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
                 found.add("a2a")
             if isinstance(tool, RetrievalTool) and tool.database:
                 found.add(tool.database.provider)
-            if embeds(tool) and embedder.provider == "anthropic":
+            if embeds(tool) and embedder.provider in ("anthropic", "workflow"):
                 found.add("local")
     return found
 

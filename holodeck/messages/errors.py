@@ -73,6 +73,12 @@ class NotResumableError(HoloDeckError):
     code = "not_resumable"
 
 
+class NoOpenRunError(HoloDeckError):
+    """An event has come for a conversation in which no run is under way."""
+
+    code = "no_open_run"
+
+
 class BudgetExceededError(HoloDeckError):
     """The owner's day, or the run, has reached its limit of dollars or tokens."""
 
@@ -130,6 +136,24 @@ class HookError(HoloDeckError):
 
 class Blocked(Exception):  # noqa: N818
     """Raised by a hook, to refuse what it was given. The message is the reason."""
+
+
+class WorkflowError(HoloDeckError):
+    """A workflow's function has raised, or its code no longer fits the run. `resume` goes on."""
+
+    code = "workflow_failed"
+
+
+class StepFailed(Exception):  # noqa: N818
+    """Raised in a workflow: a step has ended in an error, or was denied or blocked."""
+
+    step = ""
+
+
+class OutcomeUnknown(Exception):  # noqa: N818
+    """Raised in a workflow: a step was cut off, and may have taken effect."""
+
+    step = ""
 
 
 class BackendError(HoloDeckError):
