@@ -3,6 +3,7 @@
 from holodeck.admin.uploads import MAX_FILES, check_count
 from holodeck.attachments import MAX_FILE_BYTES
 from holodeck.attachments.dropping import dropping_conversions
+from holodeck.config.file_tools import opens_files
 from holodeck.config.secrets import MASK, redact, without_secrets
 from holodeck.config.web import ALL_PARTS, VISITORS_PARTS, Part
 from holodeck.hosting.edits import Edit, Edits
@@ -51,6 +52,7 @@ __all__ = [
     "log_out",
     "named_store",
     "nests_too_deeply",
+    "opens_files",
     "paragraphs",
     "plain_words",
     "redact",

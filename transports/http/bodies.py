@@ -12,8 +12,8 @@ from anyio import to_thread
 from blacksheep import Request
 from blacksheep.exceptions import MessageAborted
 
-from holodeck import File, InvalidFileError, InvalidRequestError, TooLargeError
-from holodeck.hosting import MAX_NESTING, nests_too_deeply
+from holodeck import Agent, File, InvalidFileError, InvalidRequestError, TooLargeError
+from holodeck.hosting import MAX_FILE_BYTES, MAX_NESTING, nests_too_deeply, opens_files
 
 MAX_BODY_BYTES = 100 << 20
 MAX_INLINE_BYTES = 10 << 20
@@ -45,15 +45,21 @@ async def read_json(request: Request, kind: type[T]) -> T:
     return await to_thread.run_sync(_decode, parts, kind)
 
 
-async def inline_file(content: str, mime_type: str | None, name: str | None) -> File:
-    """A file from its base64, which may be wrapped in lines or be a `data:` URL."""
+async def inline_file(
+    content: str, mime_type: str | None, name: str | None, agent: Agent | None = None
+) -> File:
+    """A file from its base64, which may be wrapped in lines or be a `data:` URL.
+
+    An `agent` whose tools will open it takes as large a one as in a form, which most APIs lack.
+    """
     if len(name or "") > MAX_FILE_NAME_LENGTH:
         raise InvalidRequestError(f"A file's name has at most {MAX_FILE_NAME_LENGTH:,} characters.")
     if content.startswith("data:"):
         label, _, content = content.partition(",")
         mime_type = mime_type or label.removeprefix("data:").partition(";")[0]
     name = name or f"attachment{mimetypes.guess_extension(mime_type or '') or ''}"
-    return File(name, await to_thread.run_sync(_from_base64, content, name), mime_type)
+    most = MAX_FILE_BYTES if agent and opens_files(agent) else MAX_INLINE_BYTES
+    return File(name, await to_thread.run_sync(_from_base64, content, name, most), mime_type)
 
 
 def parse_json(text: bytes | str) -> object:
@@ -82,16 +88,15 @@ def _decode(parts: list[bytes], kind: type[T]) -> T:
         raise InvalidRequestError(f"The body is not JSON in UTF-8: {error}") from None
 
 
-def _from_base64(content: str, name: str) -> bytes:
-    too_large = TooLargeError(
-        f"{name} is larger than {MAX_INLINE_BYTES >> 20} MB. Upload it in a form instead."
-    )
-    if len(content) > MAX_INLINE_BYTES * 3 // 2:
+def _from_base64(content: str, name: str, most: int) -> bytes:
+    advice = " Upload it in a form instead." if most < MAX_FILE_BYTES else ""
+    too_large = TooLargeError(f"{name} is larger than {most >> 20} MB.{advice}")
+    if len(content) > most * 3 // 2:
         raise too_large
     try:
         data = base64.b64decode(content.encode().translate(None, b" \t\r\n"), validate=True)
     except ValueError:
         raise InvalidFileError(f"The content of {name} is not valid base64.") from None
-    if len(data) > MAX_INLINE_BYTES:
+    if len(data) > most:
         raise too_large
     return data

@@ -40,7 +40,7 @@ async def submit(
         raise InvalidRequestError("Each part must have one of `text`, `raw`, `url` and `data`.")
     check_count(len(attached))
     check_message(text := "\n\n".join(texts), len(attached), exchange.runtime.agent)
-    files = [await _file(part) for part in attached]
+    files = [await _file(part, exchange.runtime.agent) for part in attached]
     return session, await session.submit(
         text,
         files=files,
@@ -94,11 +94,11 @@ def _text(part: wire.Part) -> str | None:
     return msgspec.json.encode(part.data).decode()
 
 
-async def _file(part: wire.Part) -> File | FileUrl:
+async def _file(part: wire.Part, agent: Agent) -> File | FileUrl:
     if part.url is not None and not part.url.startswith("data:"):
         return FileUrl(part.url)
     # Protocol Buffers allow either alphabet of base64, with or without padding.
     bare = "".join((part.raw or "").split()).translate(_URL_SAFE)
     return await inline_file(
-        part.url or bare + "=" * (-len(bare) % 4), part.media_type, part.filename
+        part.url or bare + "=" * (-len(bare) % 4), part.media_type, part.filename, agent
     )

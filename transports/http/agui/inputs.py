@@ -12,6 +12,7 @@ from blacksheep import Request
 from pydantic import ValidationError
 
 from holodeck import (
+    Agent,
     Approval,
     ClientResult,
     ClientTool,
@@ -52,14 +53,14 @@ async def read_run(request: Request) -> Run:
     return Run(_validated(body), is_early_client)
 
 
-async def history_of(messages: Sequence[core.Message]) -> list[dict[str, Any]]:
+async def history_of(messages: Sequence[core.Message], agent: Agent) -> list[dict[str, Any]]:
     results = {
         m.tool_call_id: result_of(m, _FILES_FOLLOW).content for m in messages if m.role == "tool"
     }
     history: list[dict[str, Any]] = []
     for message in messages:
         if message.role == "user":
-            text, files = text_of(message.content), await files_of(message.content)
+            text, files = text_of(message.content), await files_of(message.content, agent)
             history.append({"role": "user", "id": message.id, "content": text, "files": files})
         elif message.role == "assistant":
             calls = [

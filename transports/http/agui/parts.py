@@ -7,7 +7,7 @@ from typing import Any
 
 from ag_ui import core
 
-from holodeck import File, FileId, FileUrl
+from holodeck import Agent, File, FileId, FileUrl
 from transports.http.bodies import inline_file
 
 Content = str | list[core.ContentPart]
@@ -32,7 +32,7 @@ def count_files(content: Content) -> int:
     return sum(not _note(part) for part in _media(content))
 
 
-async def files_of(content: Content) -> list[File | FileId | FileUrl]:
+async def files_of(content: Content, agent: Agent | None = None) -> list[File | FileId | FileUrl]:
     files: list[File | FileId | FileUrl] = []
     for part in _media(content):
         source = part.source
@@ -44,7 +44,9 @@ async def files_of(content: Content) -> list[File | FileId | FileUrl]:
             files.append(FileUrl(source.value))
         else:
             name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-            files.append(await inline_file(source.value, source.mime_type, name and str(name)))
+            files.append(
+                await inline_file(source.value, source.mime_type, name and str(name), agent)
+            )
     return files
 
 

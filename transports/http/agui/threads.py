@@ -98,7 +98,8 @@ async def _turn(
 
     ends_with_result = bool(messages) and messages[-1].role == "tool"
     if transcript is _NO_THREAD and ends_with_result:
-        seeded = exchange.session(run.thread_id, history=await inputs.history_of(messages))
+        history = await inputs.history_of(messages, exchange.runtime.agent)
+        seeded = exchange.session(run.thread_id, history=history)
         return await seeded.submit(**options)
     if (approvals or results) and not (is_new and ends_with_question):
         return await _answer(session, approvals, results, **options)
@@ -115,7 +116,8 @@ async def _turn(
 
     before = messages[: next(n for n, message in enumerate(messages) if message is asked[0])]
     if transcript is _NO_THREAD and before:
-        session = exchange.session(run.thread_id, history=await inputs.history_of(before))
+        history = await inputs.history_of(before, exchange.runtime.agent)
+        session = exchange.session(run.thread_id, history=history)
     parent = _parent(before, known, transcript) if is_new else known[asked[-1].id].parent
     if is_new and parent is None:
         resume.check_coverage()
@@ -152,7 +154,7 @@ async def _ask(
 ) -> Turn:
     text = "\n\n".join(filter(None, (parts.text_of(message.content) for message in asked)))
     check_message(text, sum(parts.count_files(each.content) for each in asked), agent)
-    files = [file for each in asked for file in await parts.files_of(each.content)]
+    files = [file for each in asked for file in await parts.files_of(each.content, agent)]
     options |= {"message": text, "files": files, "message_id": asked[-1].id or None}
     return await _answer(session, approvals, results, **options)
 

@@ -65,7 +65,7 @@ async def complete(exchange: Exchange) -> Response:
     messages = answerable(body.messages)
     context = joined_context(text_of(message) for message in messages if message.is_instruction)
     said = [message for message in messages if not message.is_instruction]
-    history = await history_of(said)
+    history = await history_of(said, exchange.runtime.agent)
     text, files = "", []
     if said[-1].role == "user":
         text, files = text_of(said[-1]), history.pop()["files"]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from holodeck import File, FileId, FileUrl, InvalidRequestError
+from holodeck import Agent, File, FileId, FileUrl, InvalidRequestError
 from transports.http.bodies import inline_file
 from transports.http.histories import check_history, files_of_result, past_call
 
@@ -168,11 +168,11 @@ def schema_of(request: CompletionRequest) -> dict[str, Any] | None:
     return None
 
 
-async def history_of(said: Sequence[InputMessage]) -> list[dict[str, Any]]:
+async def history_of(said: Sequence[InputMessage], agent: Agent) -> list[dict[str, Any]]:
     results = {m.tool_call_id or "": text_of(m) for m in said if m.role == "tool"}
     history: list[dict[str, Any]] = []
     for message in said:
-        files = await _files(message)
+        files = await _files(message, agent)
         if message.role != "tool":
             calls = [
                 past_call(call.id, call.function.name, call.function.arguments, results)
@@ -196,7 +196,7 @@ def text_of(message: InputMessage) -> str:
     return "\n".join(part.text if isinstance(part, TextPart) else part.refusal for part in said)
 
 
-async def _files(message: InputMessage) -> list[File | FileId | FileUrl]:
+async def _files(message: InputMessage, agent: Agent) -> list[File | FileId | FileUrl]:
     files: list[File | FileId | FileUrl] = []
     for part in message.content if isinstance(message.content, list) else ():
         match part:
@@ -207,5 +207,5 @@ async def _files(message: InputMessage) -> list[File | FileId | FileUrl]:
             case FilePart(FileData(file_id=str(file_id))):
                 files.append(FileId(file_id))
             case FilePart(file):
-                files.append(await inline_file(file.file_data, None, file.filename))
+                files.append(await inline_file(file.file_data, None, file.filename, agent))
     return files
