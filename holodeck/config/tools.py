@@ -252,16 +252,17 @@ class CodeTool(ToolConfig, frozen=True, kw_only=True, tag="code"):
     python: Annotated[Text | None, Key("The interpreter, if not the runtime's own.")] = None
     sandbox: Annotated[
         tuple[str, ...] | None,
-        Key("A command to run the interpreter under, in place of bubblewrap. See {workspace}."),
+        Key("A command to run the interpreter under, if not bubblewrap. It may hold {workspace}."),
     ] = None
     timeout: Annotated[Positive, Key("Seconds for one call.")] = 60
     max_memory_mb: Annotated[int, Meta(ge=64), Key("For all of a call's processes.")] = 1024
     max_processes: Annotated[Count, Key("The most processes and threads of a call.")] = 64
 
     def mistakes(self) -> Mistakes:
-        if self.sandbox is not None and not any("{workspace}" in each for each in self.sandbox):
-            example = '[podman, run, -i, -v, "{workspace}:/workspace", ...]'
-            yield "sandbox", f"must be a list in which {{workspace}} stands, such as {example}."
+        if self.sandbox == ():
+            yield "sandbox", "is empty, and code never runs without one. Remove it for bubblewrap."
+        elif self.sandbox and "{workspace}" in self.sandbox[0]:
+            yield "sandbox", "must be a list with the program first, such as [podman, run, -i]."
 
 
 class SkillsTool(ToolConfig, frozen=True, kw_only=True, tag="skills"):
