@@ -65,7 +65,7 @@ def _of_delimited(file: File) -> str:
     delimiter = max(_DELIMITERS, key=lambda mark: _fit(start, mark))
     sample, filled_rows = [], 0
     for row in _records(_opened(file), delimiter):
-        filled_rows += any(row)
+        filled_rows += any(map(str.strip, row))
         if len(sample) < SAMPLE_ROWS:
             sample.append(row)
     return f"Separated by: {_DELIMITERS[delimiter]}\n{of_table(sample, filled_rows, delimiter)}"
