@@ -100,7 +100,7 @@ class Turn:
 
     async def cancel(self) -> None:
         """End this turn and no other, keeping its text so far."""
-        await self._session._cancel(self.id)
+        await self._session.cancel(self.id)
 
 
 class Session:
@@ -152,6 +152,7 @@ class Session:
         state: dict[str, Any] | None = None,
         response_format: dict[str, Any] | None = None,
         replaces: str | None = None,
+        branch: str | None = None,
         background: bool = False,
     ) -> Turn:
         """Start a turn, and return once it is stored.
@@ -161,20 +162,28 @@ class Session:
         turn, or at `START`. `context`, `client_tools` and `response_format`, a JSON Schema, hold
         for its run alone. `state` replaces the conversation's.
         `replaces` forks beside that turn, with its files, and its text unless there is another.
+        `branch` goes on from the end of the latest branch that has that turn.
         In the `background`, it queues at a full server and rides out a provider's outage.
         """
         if response_format is not None:
             await inputs.check_response_format(response_format)
+        if [parent, replaces, branch].count(None) < 2:
+            raise InvalidRequestError("Give either parent or replaces or branch, and only one.")
         if replaces is not None:
-            if parent is not None:
-                raise InvalidRequestError("Give either parent or replaces, not both.")
             parent, asked = await self._asked_in(replaces)
             message, files = message or asked.content, [*asked.files, *files]
         said, seed = await self._message(message, files, message_id), await self._seed()
         given = tuple([await self._resolution(each) for each in answers])
         request: Send | Resolve
         if said or (seed and not (given and await self.run())):
-            request = Send(self._key, turn_id=str(ULID()), message=said, parent=parent, seed=seed)
+            request = Send(
+                self._key,
+                turn_id=str(ULID()),
+                message=said,
+                parent=parent,
+                branch=branch,
+                seed=seed,
+            )
         elif given:
             request = Resolve(self._key, turn_id=str(ULID()))
         else:
@@ -272,9 +281,9 @@ class Session:
         """What the models were sent in one turn, or else in all, and what came of it."""
         return await inspector.read(self._runtime._store_of(self._key), self._key, turn_id)
 
-    async def cancel(self) -> None:
-        """End the running turn, keeping its text so far."""
-        await self._cancel(None)
+    async def cancel(self, turn_id: str | None = None) -> None:
+        """End the named turn, or else the running one, keeping its text so far."""
+        await self._runtime._host.perform(Cancel(self._key, turn_id))
 
     async def rename(self, title: str) -> None:
         """Give the conversation a title, in place of the start of its first message."""
@@ -290,9 +299,6 @@ class Session:
         """Cancel the open turns and remove all that is stored. The id can be used again."""
         self._history = ()
         await self._runtime._host.perform(Delete(self._key))
-
-    async def _cancel(self, turn_id: str | None) -> None:
-        await self._runtime._host.perform(Cancel(self._key, turn_id))
 
     async def _asked_in(self, turn_id: str) -> tuple[str, Message]:
         """A turn's parent, and its message with the files' contents."""
@@ -344,5 +350,5 @@ class Session:
             raise
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(HoloDeckError):
-                await self._cancel(send.turn_id)
+                await self.cancel(send.turn_id)
             raise

@@ -28,7 +28,7 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Attachment, FileId, FileSource, Progress, Status
+from holodeck.messages.values import Attachment, FileId, FileSource, Progress, Status, ToolCall
 from holodeck.messages.views import (
     ApprovalPage,
     Erased,
@@ -256,11 +256,14 @@ class Runtime:
         after: str | None = None,
         status: Status | None = None,
         since: float | None = None,
+        excerpts: bool = False,
     ) -> SessionPage:
-        """Those of `sessions` that have all the words of the query."""
+        """Those of `sessions` that have all the words of the query. `excerpts` reads each."""
         await self._prepare_listing(owner, status, since)
         whose = self._store, self.agent.name, owner
-        return await search.search(*whose, query, limit, after, status=status, since=since)
+        return await search.search(
+            *whose, query, limit, after, status=status, since=since, excerpts=excerpts
+        )
 
     async def memory(self, *, owner: str = "default", user: str | None = None) -> list[Fact]:
         """What the agent remembers of an owner, the oldest fact first."""
@@ -282,6 +285,10 @@ class Runtime:
     ) -> ApprovalPage:
         """The requests for approval that this caller may answer, the oldest first."""
         return await self._inbox.page(checked_caller(caller), limit, after)
+
+    async def approval(self, id: str, caller: Caller) -> ToolCall:
+        """The call of a request that this caller may answer, or could have, without its result."""
+        return await self._inbox.call(id, checked_caller(caller))
 
     async def decide(self, id: str, caller: Caller, approve: bool, reason: str = "") -> None:
         """Answer one of `approvals`. Its turn goes on as the requester's, who alone sees it."""

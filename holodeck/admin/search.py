@@ -6,8 +6,9 @@ while, or before its owner's next search, whichever comes first.
 
 import asyncio
 import math
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -18,9 +19,9 @@ from msgspec.structs import replace
 
 from holodeck.journal import records
 from holodeck.journal.records import Record
-from holodeck.journal.spoken import only_adds, spoken
+from holodeck.journal.spoken import only_adds, sayings, spoken
 from holodeck.messages.errors import InvalidRequestError
-from holodeck.messages.views import SessionPage
+from holodeck.messages.views import SessionInfo, SessionPage
 from holodeck.store import Entry, Key, Store, listing
 from holodeck.store.protocol import ALL, Query, Unindexed, WordIndex
 
@@ -30,6 +31,8 @@ QUIET_FOR = 10.0
 _AT_ONCE = 64
 """Conversations that are indexed together share a commit."""
 _BATCHES_A_READ = 16
+_STRETCH = re.compile(r"\S{1,20}")
+_BEFORE_MATCH, _AFTER_MATCH = 24, 120
 
 
 async def search(
@@ -42,6 +45,7 @@ async def search(
     *,
     status: str | None,
     since: float | None,
+    excerpts: bool = False,
 ) -> SessionPage:
     if len(text) > MAX_QUERY:
         raise InvalidRequestError(f"A search takes at most {MAX_QUERY} characters.")
@@ -58,7 +62,15 @@ async def search(
             agent, owner, query, count, before, status=status, since=since
         )
 
-    return replace(await listing.page(find, limit, after), titles_only=not store.words)
+    async def with_excerpt(info: SessionInfo) -> SessionInfo:
+        bodies = (await store.load(Key(agent, owner, info.id))).bodies
+        turn_id, excerpt = await to_thread.run_sync(_best_match, bodies, query)
+        return replace(info, excerpt=excerpt, turn_id=turn_id)
+
+    page = await listing.page(find, limit, after)
+    if excerpts and store.words:  # One at a time, since each is read whole.
+        page = replace(page, sessions=[await with_excerpt(info) for info in page.sessions])
+    return replace(page, titles_only=not store.words)
 
 
 async def keep_up(store: Store, agent: str) -> float:
@@ -106,12 +118,16 @@ async def _read(store: Store, key: Key, after: int) -> _Part:
     while stretch.earlier > after:
         stretch = await store.read_back(key, len(bodies), stretch.earlier)
         bodies |= stretch.bodies
+    return _Part(seq, _decoded(bodies[each] for each in sorted(bodies) if each > after))
+
+
+def _decoded(bodies: Iterable[bytes]) -> list[Record]:
     found: list[Record] = []
-    for body in (bodies[each] for each in sorted(bodies) if each > after):
+    for body in bodies:
         # A damaged conversation is reported when it is opened, and must not stop every search.
         with suppress(msgspec.DecodeError, UnicodeError):
             found += records.decode(body)
-    return _Part(seq, found)
+    return found
 
 
 # These run in a thread, where importing the tables of Unicode holds up no turn.
@@ -121,6 +137,30 @@ def _words(parts: Sequence[Sequence[Record]]) -> list[set[str]]:
     from holodeck.journal.words import words_of
 
     return [words_of(spoken(part)) for part in parts]
+
+
+def _best_match(bodies: Sequence[bytes], query: Query) -> tuple[str, str]:
+    """The turn of the latest text that has most of the words, and the part around the first."""
+    from holodeck.journal.words import words_of
+
+    terms = [Query([word]) for word in query.words] + [Query((), [p]) for p in query.prefixes]
+
+    def count(text: str) -> int:
+        words = words_of(text)
+        return sum(term.matches(words) for term in terms)
+
+    most, turn_id, text = 0, "", ""
+    for said_in, said in reversed(sayings(_decoded(bodies))):
+        if said_in and (found := count(said)) > most:
+            most, turn_id, text = found, said_in, said
+        if most == len(terms):
+            break
+    # Where a script has no spaces, a match may straddle two stretches.
+    stretches = (each.span() for each in _STRETCH.finditer(text))
+    at = next((start for start, end in stretches if count(text[start : end + 1])), 0)
+    start, end = max(at - _BEFORE_MATCH, 0), at + _AFTER_MATCH
+    start = max(start, text.find(" ", start, at)) if start else 0
+    return turn_id, "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
 
 
 def _query(text: str) -> Query:

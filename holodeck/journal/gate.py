@@ -90,7 +90,8 @@ def decide(
     elif not log.run.request.attended:
         verdict = Verdict("deny", NOBODY_TO_ASK)
     else:
-        return SUSPEND, [_waiting(log, call, terms, now)]
+        is_repeat = has_run_before(conversation, call, log.agent)
+        return SUSPEND, [replace(_waiting(log, call, terms, now), is_repeat=is_repeat)]
     started = CallStarted(log.id, 0, call.id, call.name, call.arguments, False, terms.rerun)
     if verdict.action == "run":
         return verdict, [started]
@@ -109,6 +110,19 @@ def is_already_asked(
         for run in conversation.waiting.values()
         if run is not log.run
         for wait in run.waits.values()
+    )
+
+
+def has_run_before(conversation: Conversation, call: ToolCall, agent: str | None) -> bool:
+    """Whether this very call was approved and begun, on any branch. A fork undoes nothing."""
+    return any(
+        wait.resolution
+        and wait.resolution.outcome == "approved"
+        and (wait.terms.name, wait.terms.arguments) == (call.name, call.arguments)
+        and (wait.terms.agent or wait.agent) == agent
+        and wait.call.status != "pending"
+        and wait.call.result != NOT_RUN
+        for wait in conversation.waits.values()
     )
 
 

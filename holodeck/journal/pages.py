@@ -24,7 +24,7 @@ class Page(Struct, frozen=True):
 
 def page(conversation: Conversation, read: Read) -> Page:
     uncleared = list(islice(conversation.turns.values(), conversation.cleared, None))
-    tip = _latest_below(uncleared, read.branch) if read.branch else conversation.head
+    tip = latest_below(conversation, read.branch) if read.branch else conversation.head
     if read.last and read.last not in (log.id for log in uncleared):
         raise NotFoundError(f"This conversation has no turn {read.last!r}.")
     branch = list(conversation.ancestry(read.last or tip))[::-1]
@@ -52,9 +52,12 @@ def is_held(conversation: Conversation, read: Read) -> bool:
     return bool(turns) and turns[0].accepted.parent in conversation.turns
 
 
-def _latest_below(logs: list[TurnLog], turn_id: str) -> str:
+def latest_below(conversation: Conversation, turn_id: str) -> str:
+    """The end of the latest branch that has this turn."""
+    if turn_id == conversation.head != START:
+        return turn_id
     below: dict[str, None] = {}
-    for log in logs:
+    for log in islice(conversation.turns.values(), conversation.cleared, None):
         if log.id == turn_id or log.accepted.parent in below:
             below[log.id] = None
     if not below:

@@ -122,6 +122,7 @@ def suspension(record: Waiting) -> ToolSuspended:
         record.approvers,
         record.expires_at,
         record.agent,
+        record.is_repeat,
     )
 
 

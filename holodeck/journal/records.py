@@ -191,6 +191,7 @@ class Waiting(_Published, frozen=True, tag="tool_suspended"):
     child: Child | None = None
     usage: Usage | None = None
     """Formats before runs have these two here and in `CallFinished`, for want of `Delegated`."""
+    is_repeat: bool = False
 
 
 class Resolved(Struct, frozen=True, omit_defaults=True, tag="resolved"):

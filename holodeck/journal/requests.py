@@ -139,8 +139,12 @@ def _take(answer: _Answer, record: Record, log: TurnLog) -> ToolCall | None:
         case CallStarted() | Waiting() if not (record.agent or record.call_id in log.inherited):
             call = ToolCall(record.call_id, record.name, record.arguments)
             is_waiting = isinstance(record, Waiting)
+            # A call to an agent runs again after each approval, and only its last run is timed.
+            has_begun = isinstance(record, Waiting) and record.needs == "agent"
+            made_at = answer.replies[-1].at if answer.replies else answer.request.at
             answer.calls[call.id] = TimedCall(
-                replace(call, status="pending") if is_waiting else call
+                replace(call, status="pending") if is_waiting else call,
+                made_at if has_begun else None,
             )
             return call
         case TurnClosed() if record.failure or not answer.replies:
@@ -156,4 +160,6 @@ def _finished(timed: TimedCall, record: CallFinished) -> TimedCall:
         result=record.result,
         outcome_unknown=record.outcome_unknown,
     )
+    if timed.at and record.at:
+        return TimedCall(call, timed.at, round(record.at - timed.at, 4))
     return TimedCall(call, record.at - record.duration if record.at else None, record.duration)

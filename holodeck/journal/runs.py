@@ -253,7 +253,13 @@ class TurnLog:
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return tuple(dict.fromkeys(each for call in self.calls.values() for each in call.sources))
+        """A turn that resumes another answers from what that one found."""
+        turns, start = [self], 0
+        if self.accepted.resumes:
+            turns = self.run.turns[: self.run.turns.index(self) + 1]
+            start = max((n for n, log in enumerate(turns) if not log.accepted.resumes), default=0)
+        calls = (call for log in turns[start:] for call in log.calls.values())
+        return tuple(dict.fromkeys(each for call in calls for each in call.sources))
 
     def apply(self, record: TurnEntry) -> None:
         if self.ending:

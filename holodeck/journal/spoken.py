@@ -20,26 +20,31 @@ _ENDS_TEXT = TurnBegan | ModelReplied | CallStarted | Waiting
 
 
 def spoken(records: Sequence[Record]) -> str:
-    """As of the last of these records, and on every branch."""
+    return "\n".join(text for _, text in sayings(records))
+
+
+def sayings(records: Sequence[Record]) -> list[tuple[str, str]]:
+    """Each text after its turn's id, as of the last of these records, and on every branch."""
     title = ""
-    texts: list[str] = []
+    texts: list[tuple[str, str]] = []
     saying: defaultdict[str, list[str]] = defaultdict(list)
     """By turn, the pieces of a reply, which may part in the middle of a word."""
     for record in records:
         if isinstance(record, TextSaid):
             saying[record.turn_id].append(record.text)
         elif isinstance(record, _ENDS_TEXT):
-            texts.append("".join(saying.pop(record.turn_id, ())))
+            texts.append((record.turn_id, "".join(saying.pop(record.turn_id, ()))))
         elif isinstance(record, Rewound):
             saying.pop(record.turn_id, None)
         elif isinstance(record, TurnAccepted) and record.message:
-            texts += [record.message.content, *(file.name for file in record.message.files)]
+            said = [record.message.content, *(file.name for file in record.message.files)]
+            texts += [(record.turn_id, text) for text in said]
         elif isinstance(record, Renamed):
             title = record.title
         elif isinstance(record, Cleared):
             title, texts = "", []
             saying.clear()
-    return "\n".join([title, *texts, *map("".join, saying.values())])
+    return [("", title), *texts, *((turn, "".join(pieces)) for turn, pieces in saying.items())]
 
 
 def only_adds(latest: Sequence[Record]) -> bool:

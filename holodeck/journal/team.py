@@ -127,6 +127,7 @@ def delegated(
 
 
 def parked(
+    conversation: Conversation,
     log: TurnLog,
     call_id: str,
     agent: str,
@@ -148,13 +149,21 @@ def parked(
     for request in requests:
         wait = known.get(request.call_id)
         if not wait or request.call_id in told:
-            records.append(_raised(log, call_id, agent, request, now))
+            records.append(_raised(conversation, log, call_id, agent, request, now))
         elif wait.resolution:  # It was answered while the child worked.
             records.append(Resolved(call_id, "answered", now, log.id))
     return records
 
 
-def _raised(log: TurnLog, call_id: str, agent: str, request: ToolSuspended, now: float) -> Waiting:
+def _raised(
+    conversation: Conversation,
+    log: TurnLog,
+    call_id: str,
+    agent: str,
+    request: ToolSuspended,
+    now: float,
+) -> Waiting:
+    call = ToolCall(request.call_id, request.name, request.arguments)
     return Waiting(
         log.id,
         0,
@@ -168,6 +177,7 @@ def _raised(log: TurnLog, call_id: str, agent: str, request: ToolSuspended, now:
         agent=request.agent or agent,
         parent_call_id=call_id,
         child_call_id=request.call_id,
+        is_repeat=gate.has_run_before(conversation, call, request.agent or agent),
     )
 
 

@@ -215,6 +215,7 @@ def _waiting(wait: CallWait) -> Wait:
         terms.approvers,
         terms.agent,
         waits.is_the_requesters(wait),
+        terms.is_repeat,
     )
 
 

@@ -137,6 +137,8 @@ class Send(_Request, frozen=True, kw_only=True, tag="send"):
     message: Message | None = None
     """Without one, the run goes on from `seed`."""
     parent: str | None = None
+    branch: str | None = None
+    """In place of `parent`, a turn at the end of whose latest branch the run is to go."""
     seed: tuple[Message, ...] = ()
     """The history to begin with, if the session has never existed."""
     answers: tuple[Resolution, ...] = ()

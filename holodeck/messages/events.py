@@ -56,6 +56,8 @@ class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
     expires_at: float | None = None
     agent: str | None = None
     """The child agent that made it, at whatever depth."""
+    is_repeat: bool = False
+    """The same call has been approved and has run before in its conversation, on any branch."""
 
 
 class ToolPaused(_Event, frozen=True, tag="tool_paused"):

@@ -65,6 +65,8 @@ class Wait(Struct, frozen=True):
     """The child agent that made the call."""
     can_answer: bool = False
     """Whether the person who asked is the one to answer. Their next message then ends the wait."""
+    is_repeat: bool = False
+    """The same call has been approved and has run before in its conversation, on any branch."""
 
 
 class Run(Struct, frozen=True):
@@ -151,6 +153,9 @@ class SessionInfo(Struct, frozen=True):
     updated_at: float
     status: Status | None = None
     """Of its latest run."""
+    excerpt: str = ""
+    turn_id: str = ""
+    """In a search with `excerpts`, these say where the words are, unless in the title alone."""
 
 
 class SessionPage(Struct, frozen=True):
@@ -205,12 +210,16 @@ class ApprovalRequest(Struct, frozen=True):
     expires_at: float | None
     agent: str | None = None
     """The child agent that asks, if one does."""
+    is_repeat: bool = False
+    """The same call has been approved and has run before in its conversation, on any branch."""
 
 
 class ApprovalPage(Struct, frozen=True):
     approvals: list[ApprovalRequest]
     next: str | None
     """What to pass as `after` for the following page."""
+    positions: list[str] = []
+    """The `after` that follows each request. They sort by age, and hold for any agent."""
 
 
 class Usage(Struct, frozen=True):

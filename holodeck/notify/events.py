@@ -180,7 +180,7 @@ def _request(key: Key, terms: Waiting) -> dict[str, Any]:
         "approvers": list(terms.approvers),
         "expires_at": terms.expires_at and iso_time(terms.expires_at),
         "delegate": terms.agent,
-    }
+    } | ({"is_repeat": True} if terms.is_repeat else {})
 
 
 def _names(key: Key, run_id: str | None) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def _lines(kind: str, data: dict[str, Any]) -> Iterator[str]:
         yield f"Conversation: {_shown(data['session_id'])}"
     if kind == "approval.requested" and data["approvers"]:
         yield f"Who may answer: {', '.join(data['approvers'])}"
+    if kind == "approval.requested" and data.get("is_repeat"):
+        yield "A repeat: the same call has already run in this conversation."
     if "reason" in data:
         yield f"Reason: {_shown(data['reason'])}"
     if arguments := data.get("arguments"):

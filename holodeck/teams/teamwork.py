@@ -45,7 +45,8 @@ class Teamwork:
         if tool.handoff:
             return await self._hand_off(tool, call_id)
         if tool.remember and not await self._is_next_in_line(call_id):
-            await self._park(partial(team.parked, self._turn.log, call_id, tool.agent, (), ()))
+            where = self._turn.conversation, self._turn.log
+            await self._park(partial(team.parked, *where, call_id, tool.agent, (), ()))
             return ""
         if len(self._children) >= team.MAX_FAN_OUT:
             raise ToolError(f"At most {team.MAX_FAN_OUT} agents work at once. Ask this one later.")
@@ -95,7 +96,9 @@ class Teamwork:
         def park(now: float) -> list[TurnEntry | Resolved]:
             return [
                 *account(),
-                *team.parked(turn.log, call_id, tool.agent, reply.pending, told, now),
+                *team.parked(
+                    turn.conversation, turn.log, call_id, tool.agent, reply.pending, told, now
+                ),
             ]
 
         if reply.status != "suspended":

@@ -14,8 +14,9 @@ from holodeck.journal.records import Waiting
 from holodeck.journal.runs import CallWait
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Resolution, Resolve
-from holodeck.messages.errors import InvalidRequestError, NotFoundError, StoreError
+from holodeck.messages.errors import ForbiddenError, InvalidRequestError, NotFoundError, StoreError
 from holodeck.messages.keys import check_id
+from holodeck.messages.values import Decision, ToolCall
 from holodeck.messages.views import ApprovalPage, ApprovalRequest
 from holodeck.storage import rows
 from holodeck.storage.journal import Journal
@@ -25,6 +26,7 @@ from holodeck.store.listing import MAX_PAGE
 _RequestId = tuple[str, str, str, str]
 """The owner, the session, the turn and the call."""
 _CURSOR = re.compile(r"[0-9.]{19}-[0-9a-f]{24}")
+_NO_SUCH_REQUEST = "No such request for approval."
 
 
 class Inbox:
@@ -42,27 +44,42 @@ class Inbox:
             raise InvalidRequestError("after must be the `next` of an earlier page.")
         tables = [rows.own_inbox(caller.owner), *map(rows.role_inbox, caller.roles)]
         requests: list[ApprovalRequest] = []
+        positions: list[str] = []
         read: dict[Key, Conversation] = {}
-        position = last = (after or "").replace("-", "/")
+        position = (after or "").replace("-", "/")
         while found := await self._rows(tables, position, limit + 1):
             for key, row in found:
                 if key not in read:
                     read[key] = await self._conversation(key)
                 if request := _request(caller, key, read[key].waits.get(row.value.decode())):
                     if len(requests) == limit:
-                        return ApprovalPage(requests, last.replace("/", "-"))
+                        return ApprovalPage(requests, positions[-1], positions)
                     requests.append(request)
-                    last = row.order
+                    positions.append(row.order.replace("/", "-"))
             position = found[-1][1].order
-        return ApprovalPage(requests, None)
+        return ApprovalPage(requests, None, positions)
+
+    async def call(self, request_id: str, caller: Caller) -> ToolCall:
+        key, turn_id, call_id = self._named_by(request_id)
+        wait = (await self._conversation(key)).waits.get(call_id)
+        if not (wait and wait.terms.turn_id == turn_id and wait.terms.needs == "approval"):
+            raise NotFoundError(_NO_SUCH_REQUEST)
+        if not waits.may_answer(caller, key.owner, terms := wait.terms):
+            raise ForbiddenError("This request is not yours to answer.")
+        decision = waits.decision(wait)
+        if not decision and waits.is_overdue(terms, time.time()):
+            decision = Decision("expired", None, terms.expires_at or 0)
+        return ToolCall(
+            call_id,
+            terms.name,
+            terms.arguments,
+            wait.call.status,
+            outcome_unknown=wait.call.outcome_unknown,
+            decision=decision,
+        )
 
     def answer(self, request_id: str, caller: Caller, approve: bool, reason: str) -> Resolve:
-        try:
-            decoded = urlsafe_b64decode(f"{request_id}==")
-            owner, session, turn_id, call_id = msgspec.json.decode(decoded, type=_RequestId)
-            key = Key(self._agent, check_id(owner, "An owner"), check_id(session, "An id"))
-        except (ValueError, InvalidRequestError):
-            raise NotFoundError("No such request for approval.") from None
+        key, turn_id, call_id = self._named_by(request_id)
         return Resolve(
             key,
             turn_id=str(ULID()),
@@ -71,6 +88,15 @@ class Inbox:
             asked_in=turn_id,
             background=True,
         )
+
+    def _named_by(self, request_id: str) -> tuple[Key, str, str]:
+        try:
+            decoded = urlsafe_b64decode(f"{request_id}==")
+            owner, session, turn_id, call_id = msgspec.json.decode(decoded, type=_RequestId)
+            key = Key(self._agent, check_id(owner, "An owner"), check_id(session, "An id"))
+        except (ValueError, InvalidRequestError):
+            raise NotFoundError(_NO_SUCH_REQUEST) from None
+        return key, turn_id, call_id
 
     async def _rows(self, tables: list[str], after: str, limit: int) -> list[tuple[Key, Row]]:
         """The first of all these tables, and a request that is in several only once."""
@@ -102,4 +128,4 @@ def _request(caller: Caller, key: Key, wait: CallWait | None) -> ApprovalRequest
     if not waits.may_answer(caller, key.owner, terms):
         return None
     call = terms.name, terms.arguments, terms.at, terms.expires_at, terms.agent
-    return ApprovalRequest(request_id(key, terms), key.owner, key.id, *call)
+    return ApprovalRequest(request_id(key, terms), key.owner, key.id, *call, terms.is_repeat)

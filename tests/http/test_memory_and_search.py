@@ -32,6 +32,9 @@ def test_conversations_are_searched_and_renamed(serve, write_agent):
     listed = api.get("/sessions").json()
     assert api.get("/sessions?q=+").json() == listed
     found = api.get("/sessions", params={"q": "สินค้า return"}).json()
+    [hit] = found["sessions"]
+    assert hit.pop("message_id") == api.messages()[-1]["id"]
+    assert hit.pop("excerpt") == "You said: ฉันต้องการคืนสินค้า"
     assert found == listed | {"titles_only": False}
     assert api.get("/sessions?q=other%00%ff").json()["sessions"] == []
     assert "200" in problem(api.get("/sessions?q=" + "x" * 201), 422, "invalid_request")

@@ -208,7 +208,7 @@ def test_each_gated_call_waits_for_its_own_answer_and_runs_once(
         received = list(stream)
     asked = [frame.data for frame in received if frame.event == "approval_required"]
     assert asked == [
-        {"tool_call_id": call.id, "name": "refund", "arguments": call.arguments}
+        {"tool_call_id": call.id, "name": "refund", "arguments": call.arguments, "can_answer": True}
         for call in (one, two)
     ]
     assert received[-1].data["status"] == "suspended"

@@ -60,6 +60,7 @@ ROUTES = {
     "GET /v1/models": (SIGNED_IN, {}),
     "GET /v1/models/{model}": (SIGNED_IN, {}),
     "POST /v1/chat/completions": (SIGNED_IN, {"json": {"messages": [user("1", "Hi")]}}),
+    "GET /approvals/{approval_id}": ((401, 403, 200, 403), {}),
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),
 }
 SHOW_ANN = {("GET /usage", "admin"), ("GET /approvals", "approver")}

@@ -138,7 +138,7 @@ def _shown(request: ApprovalRequest) -> Iterator[Text]:
     expiry = f", expires {wording.moment(request.expires_at)}" if request.expires_at else ""
     yield Text()
     yield Text.assemble((wording.exact(wording.named(request)), "bold cyan"), asked, expiry)
-    yield from wording.whole_arguments(request.arguments)
+    yield from wording.to_approve(request)
     yield Text.assemble(("ID: ", "dim"), request.id)
 
 

@@ -109,7 +109,12 @@ def reasoning(text: str, *, first: bool = True) -> Text:
 
 
 def approval_request(call: Wait) -> list[Text]:
-    return [tool_line(named(call), "needs approval"), *whole_arguments(call.arguments)]
+    return [tool_line(named(call), "needs approval"), *to_approve(call)]
+
+
+def to_approve(call: Wait | ApprovalRequest) -> list[Text]:
+    repeat = Text("A repeat: the same call has already run in this conversation.", "yellow")
+    return [*whole_arguments(call.arguments), *[repeat] * call.is_repeat]
 
 
 def whole_arguments(arguments: dict[str, Any]) -> list[Text]:

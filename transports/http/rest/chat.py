@@ -39,7 +39,8 @@ class ChatRequest(Struct):
     """`on_busy` says what to do when the session is running a turn.
 
     `parent` forks after that turn. `replaces` forks beside that turn and keeps its files: an edit,
-    or with an empty `message` another reply to the same one.
+    or with an empty `message` another reply to the same one. `branch` goes on from the end of the
+    latest branch that has that turn, so that a message follows what its writer has seen.
     """
 
     message: Text
@@ -48,6 +49,7 @@ class ChatRequest(Struct):
     on_busy: OnBusy = "enqueue"
     parent: Id | None = None
     replaces: Id | None = None
+    branch: Id | None = None
 
 
 class Upload(Struct):
@@ -143,6 +145,7 @@ async def _submit(
         on_busy=body.on_busy,
         parent=body.parent,
         replaces=body.replaces,
+        branch=body.branch,
         background=background,
     )
 
@@ -156,6 +159,7 @@ _FORM = {
         "session_id": {"type": "string", "maxLength": MAX_ID_LENGTH, "examples": ["s1"]},
         "parent": {"type": "string", "maxLength": MAX_ID_LENGTH, "default": ""},
         "replaces": {"type": "string", "maxLength": MAX_ID_LENGTH, "default": ""},
+        "branch": {"type": "string", "maxLength": MAX_ID_LENGTH, "default": ""},
         "on_busy": msgspec.json.schema(OnBusy),
         "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES, "default": []},
     },

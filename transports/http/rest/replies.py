@@ -54,17 +54,20 @@ CallStatus = Literal["running", "pending", "success", "error"]
 
 
 class PendingApproval(Struct, omit_defaults=True):
-    """`approvers` are the roles that may answer. Without them, the person who asked does.
+    """With `can_answer`, the caller may approve or deny it. Otherwise they may only withdraw it.
 
-    `agent` is the child agent that made the call, if one did.
+    `approvers` are the roles that may answer, and `agent` is the child agent that made the call.
+    With `is_repeat`, the same call has already run in this conversation.
     """
 
     tool_call_id: str
     name: str
     arguments: dict[str, Any]
+    can_answer: bool
     approvers: tuple[str, ...] = ()
     expires_at: Timestamp | None = None
     agent: str | None = None
+    is_repeat: bool = False
 
 
 class Awaited(Struct, omit_defaults=True):
@@ -285,9 +288,11 @@ def approvals(pending: list[ToolSuspended]) -> list[PendingApproval]:
             call.call_id,
             call.name,
             call.arguments,
+            not call.approvers,
             call.approvers,
             moment(call.expires_at) if call.expires_at else None,
             call.agent,
+            call.is_repeat,
         )
         for call in pending
         if call.needs != "client"

@@ -17,9 +17,11 @@ from transports.http.histories import question_id
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.rest.replies import (
     EVENTS,
+    Awaited,
     CallStatus,
     PendingApproval,
     approvals,
+    awaited,
     bookmark,
     spend_of,
     streamed,
@@ -29,14 +31,16 @@ from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, moment
 from transports.times import seconds_of
 
 
-class SessionSummary(Struct):
-    """`status` is that of its latest run."""
+class SessionSummary(Struct, omit_defaults=True):
+    """`status` is that of its latest run. A search's `excerpt` is from the turn `message_id`."""
 
     session_id: str
     title: str
     created_at: Timestamp
     updated_at: Timestamp
     status: holodeck.Status | None
+    excerpt: str = ""
+    message_id: str = ""
 
 
 class SessionQuery(Paging):
@@ -64,6 +68,10 @@ class TranscriptQuery(Struct):
     limit: Limit | UnsetType = UNSET
     before: str = ""
     branch: str = ""
+
+
+class CancelQuery(Struct):
+    message_id: str = ""
 
 
 class FileSummary(Struct):
@@ -154,6 +162,7 @@ class SessionDetail(Struct, omit_defaults=True):
     messages: list[StoredMessage]
     earlier: str | None = None
     state: dict[str, Any] | UnsetType = UNSET
+    waiting_for: list[Awaited] = []
 
 
 async def list_sessions(exchange: Exchange) -> Response:
@@ -164,7 +173,8 @@ async def list_sessions(exchange: Exchange) -> Response:
     """
     runtime, query = exchange.runtime, exchange.query(SessionQuery)
     words = query.q.strip()
-    read = partial(runtime.search_sessions, words) if words else partial(runtime.sessions)
+    search = partial(runtime.search_sessions, words, excerpts=True)
+    read = search if words else partial(runtime.sessions)
     page = await read(
         owner=exchange.caller.owner,
         limit=query.limit,
@@ -174,7 +184,13 @@ async def list_sessions(exchange: Exchange) -> Response:
     )
     listed = [
         SessionSummary(
-            info.id, info.title, moment(info.created_at), moment(info.updated_at), info.status
+            info.id,
+            info.title,
+            moment(info.created_at),
+            moment(info.updated_at),
+            info.status,
+            info.excerpt,
+            info.turn_id,
         )
         for info in page.sessions
     ]
@@ -208,6 +224,7 @@ async def read_session(exchange: Exchange) -> Response:
             messages,
             transcript.earlier,
             state,
+            awaited(transcript.waiting_for),
         )
     )
 
@@ -223,8 +240,8 @@ async def join_stream(exchange: Exchange) -> Response:
 
 
 async def cancel_turn(exchange: Exchange) -> Response:
-    """Cancel the running turn, keeping its text so far."""
-    await _session(exchange).cancel()
+    """Cancel the turn that `message_id` names, or else the running one, keeping its text so far."""
+    await _session(exchange).cancel(exchange.query(CancelQuery).message_id or None)
     return Response(204)
 
 
@@ -260,7 +277,10 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
     # A turn that has said nothing still needs a message to carry its status, unless it only
     # passed an answer on.
     if not replies and (turn.message or turn.status != "suspended"):
-        replies.append(StoredMessage(turn.id, "assistant", "", turn.run_id))
+        replies.append(StoredMessage(turn.id, "assistant", "", turn.run_id, agent=turn.agent))
+    elif replies and replies[-1].agent != turn.agent:  # So does an agent that has taken over.
+        own_id = f"{turn.id}-{len(replies)}"
+        replies.append(StoredMessage(own_id, "assistant", "", turn.run_id, agent=turn.agent))
     if replies:
         replies[-1].status = turn.status
         replies[-1].error = client_message(turn.failure.exception()) if turn.failure else None
@@ -334,5 +354,12 @@ OPERATIONS = [
         events=EVENTS,
         errors=(404, 409, 422, 503),
     ),
-    Operation("POST", f"{_SESSION}/cancel", cancel_turn, replies={204: None}, errors=(422, 503)),
+    Operation(
+        "POST",
+        f"{_SESSION}/cancel",
+        cancel_turn,
+        parameters={"message_id": str},
+        replies={204: None},
+        errors=(422, 503),
+    ),
 ]
