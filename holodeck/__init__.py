@@ -17,13 +17,17 @@ from holodeck.messages.errors import (
     InvalidFileError,
     InvalidRequestError,
     MailboxFullError,
+    NoOpenRunError,
     NotFoundError,
     NotReadyError,
     NotResumableError,
+    OutcomeUnknown,
     RateLimitedError,
     SessionBusyError,
+    StepFailed,
     StoreError,
     TooLargeError,
+    WorkflowError,
 )
 from holodeck.messages.events import (
     ChildEvent,
@@ -90,6 +94,7 @@ from holodeck.messages.views import (
 )
 from holodeck.runtime import Runtime
 from holodeck.store.transfer import Exported, Imported, Skipped
+from holodeck.workflows.flow import Verdict, Workflow
 
 __all__ = [
     "START",
@@ -136,11 +141,13 @@ __all__ = [
     "Message",
     "ModelRequest",
     "Need",
+    "NoOpenRunError",
     "NotFoundError",
     "NotReadyError",
     "NotResumableError",
     "Notification",
     "OnBusy",
+    "OutcomeUnknown",
     "Progress",
     "Pruned",
     "RateLimitedError",
@@ -158,6 +165,7 @@ __all__ = [
     "Started",
     "Stats",
     "Status",
+    "StepFailed",
     "StoreError",
     "Summarised",
     "Summary",
@@ -179,6 +187,9 @@ __all__ = [
     "Update",
     "Usage",
     "UsageReport",
+    "Verdict",
     "Wait",
+    "Workflow",
+    "WorkflowError",
     "load_agent",
 ]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from holodeck.admin import inspector
+from holodeck.config import Agent
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import (
     Cancel,
@@ -29,7 +30,12 @@ from holodeck.messages.commands import (
     Send,
     TurnStream,
 )
-from holodeck.messages.errors import HoloDeckError, InvalidRequestError, NotFoundError
+from holodeck.messages.errors import (
+    AlreadyDecidedError,
+    HoloDeckError,
+    InvalidRequestError,
+    NotFoundError,
+)
 from holodeck.messages.events import Event, Update
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import (
@@ -47,10 +53,13 @@ from holodeck.sessions import inputs
 from holodeck.storage.blobs import Contents
 from holodeck.store import Key, Store
 from holodeck.turns.shared_state import storable_state
+from holodeck.workflows import events
 
 
 class Surroundings(Protocol):
     """What a handle needs of its runtime."""
+
+    agent: Agent
 
     @property
     def _host(self) -> Host: ...
@@ -100,7 +109,7 @@ class Turn:
 
     async def cancel(self) -> None:
         """End this turn and no other, keeping its text so far."""
-        await self._session.cancel(self.id)
+        await self._session._runtime._host.perform(Cancel(self._session._key, self.id))
 
 
 class Session:
@@ -218,6 +227,19 @@ class Session:
             return await self._submit(replace(request, answers=(Resolution(call_id, "withdrawn"),)))
         return await self._submit(replace(request, withdraws=call_id, on_busy="reject"))
 
+    async def send_event(
+        self, name: str, data: object = None, *, request_id: str | None = None
+    ) -> Turn:
+        """Tell the open run's workflow something. It keeps an event that comes before its wait.
+
+        The turn is the one that goes on, or else the run's latest. A `request_id` that the session
+        has had before sends nothing.
+        """
+        agent, caller = self._runtime.agent, self._caller
+        return await self._submit(
+            events.to_session(agent, self._key, caller, name, data, request_id)
+        )
+
     async def resume(self, run_id: str | None = None, *, background: bool = False) -> Turn:
         """Carry on the latest run, which has failed or was interrupted. No call runs twice."""
         request = Resume(self._key, turn_id=str(ULID()), run_id=run_id, background=background)
@@ -282,8 +304,15 @@ class Session:
         return await inspector.read(self._runtime._store_of(self._key), self._key, turn_id)
 
     async def cancel(self, turn_id: str | None = None) -> None:
-        """End the named turn, or else the running one, keeping its text so far."""
+        """End the named turn, or else the running one, keeping its text so far.
+
+        A workflow's run ends too while it waits.
+        """
         await self._runtime._host.perform(Cancel(self._key, turn_id))
+        if self._runtime.agent.workflow and (run := await self.run(turn_id)) and run.waiting_for:
+            with suppress(AlreadyDecidedError):
+                withdrawal = Resolve(self._key, turn_id=str(ULID()), withdraws=run.id)
+                await self._submit(withdrawal)
 
     async def rename(self, title: str) -> None:
         """Give the conversation a title, in place of the start of its first message."""

@@ -68,6 +68,8 @@ from holodeck.waits.clock import Clock
 from holodeck.waits.inbox import Inbox
 from holodeck.waits.places import Places
 from holodeck.waits.sweep import Sweep
+from holodeck.workflows import events
+from holodeck.workflows.interceptor import WorkflowInputs, Workflows
 
 if TYPE_CHECKING:
     from holodeck.notify.notifier import Notifier
@@ -130,13 +132,16 @@ class Runtime:
         self._recall = Recall(lambda: self.agent, lambda: self._store)
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
         self._hooks = Hooks(lambda: self._members, lambda: self._services.seam)
+        self._workflows = Workflows()
         self._services: Services = Services(
             Members(self.agent, startup, backend, max_messages),
             Seam(
+                self._workflows,
                 Redaction(lambda: self.agent),
                 Spend(self._ledger, self._prices),
                 self._recall,
                 self._hooks,
+                WorkflowInputs(lambda: self._members),
                 Recording(),
                 CheckedReplies(),
                 Inspector(),
@@ -173,6 +178,7 @@ class Runtime:
             cleanup.push_async_callback(self._ledger.close)
             cleanup.push_async_callback(self._prices.close)
             cleanup.push_async_callback(self._succession.close)
+            cleanup.callback(self._workflows.close)
             cleanup.push_async_callback(self._callbacks.close, timeout=1)
             host = await self._open_host(store, cleanup)
             # A task of its own, rather than a task group here, leaves the caller's errors
@@ -294,6 +300,18 @@ class Runtime:
         """Answer one of `approvals`. Its turn goes on as the requester's, who alone sees it."""
         check_request(answer := self._inbox.answer(id, checked_caller(caller), approve, reason))
         await self._host.send(await self._prepared(answer))
+
+    async def send_event(
+        self, address: str, caller: Caller, data: object = None, *, request_id: str | None = None
+    ) -> None:
+        """Send an event to the address that a workflow has given out, as one of its senders."""
+        request = events.to_address(self.agent, address, checked_caller(caller), data, request_id)
+        check_request(request)
+        await self._host.send(await self._prepared(request))
+
+    async def input_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of a workflow's input. None for an agent that takes any text."""
+        return await self._members.input_schema(self.agent.name)
 
     async def notifications(self) -> list[Notification]:
         """Those that have not reached their receivers, the oldest first."""

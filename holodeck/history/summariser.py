@@ -64,6 +64,8 @@ class Summariser:
                 conversation.current.accepted.parent if conversation.current else conversation.head
             )
         models = members[conversation.agent_at(after)].models
+        if models.agents[0].workflow:  # Each of its runs stands alone.
+            return Bounds()
         model, tokens = models.agents[0].model, math.inf
         compacts = model.provider == "anthropic" and not models.agents[0].redact
         if compacts or after not in conversation.turns:

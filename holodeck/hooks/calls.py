@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from holodeck.hooks.edition import Edition
-from holodeck.hooks.inputs import WITHHELD
 from holodeck.hooks.running import BadVerdictError, LoadedHook, noted
+from holodeck.journal.workflows import is_tool
 from holodeck.messages.errors import Blocked, HookError
+from holodeck.messages.exchange import WITHHELD
 from holodeck.messages.values import HookPoint, ToolCall, ToolResult, nests_too_deeply
 from holodeck.tools.function.results import as_text
 from holodeck.tools.leniency import as_meant
@@ -68,6 +69,8 @@ async def _tool(turn: Turn, call: ToolCall) -> Tool | None:
 def _hooks(
     edition: Edition, turn: Turn, when: HookPoint, call: ToolCall, tool: Tool | None
 ) -> Iterator[LoadedHook]:
+    if turn.log.run.is_workflow and not is_tool(call.id):
+        return
     names = {call.name, *(tool.aliases if tool else ())}
     for hook in edition.hooks(turn.member, when):
         if hook.config.tools is None or not names.isdisjoint(hook.config.tools):

@@ -27,13 +27,13 @@ from holodeck.hooks.running import BadVerdictError, LoadedHook, read_text
 from holodeck.messages.callers import Caller, ToolContext
 from holodeck.messages.commands import Request, Resolution, Resume, Screening, Send
 from holodeck.messages.errors import Blocked, InvalidFileError
+from holodeck.messages.exchange import WITHHELD
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Attachment, HookOutcome, HookRun, Message, TokenUsage, ToolCall
 from holodeck.messages.views import Usage
 from holodeck.seam import Seam
 
 BLOCKED = "[blocked]"
-WITHHELD = "The call ran, but its result is withheld."
 
 Place = tuple[Literal["new", "result", "reason", "history"], int]
 """The texts in one place stand or fall together."""

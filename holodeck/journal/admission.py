@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from ulid import ULID
 
-from holodeck.journal import pages, waits
+from holodeck.journal import events, pages, waits
 from holodeck.journal.conversation import Conversation, deadline_of, is_same_state
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import (
@@ -21,7 +21,15 @@ from holodeck.journal.records import (
 )
 from holodeck.journal.runs import NOT_RUN, CallWait, RunLog, TurnLog
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import START, Request, Resolution, Resolve, Resume, Send
+from holodeck.messages.commands import (
+    START,
+    OutsideEvent,
+    Request,
+    Resolution,
+    Resolve,
+    Resume,
+    Send,
+)
 from holodeck.messages.errors import (
     AlreadyDecidedError,
     ForbiddenError,
@@ -50,6 +58,7 @@ class Arrival(Struct, frozen=True):
     never_written: bool = False
     imported_through: str = ""
     """The last turn that came in by an import, if the request could carry a run on."""
+    is_workflow: bool = False
 
 
 class Admission(Struct, frozen=True):
@@ -227,6 +236,7 @@ def _start(conversation: Conversation, send: Send, arrival: Arrival) -> Admissio
         claims=dict(caller.claims),
         user=send.options.user,
         attended=send.options.attended,
+        is_workflow=arrival.is_workflow,
     )
     records.append(_with_state(accepted, send, conversation, known))
     records += [
@@ -278,6 +288,8 @@ def _seeded_replies(turn_id: str, replies: list[Message]) -> Iterator[Published]
 
 
 def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> Admission:
+    if request.event:
+        return _deliver(conversation, request, request.event, arrival)
     answered = _open_answers(conversation, request, arrival.now)
     if request.withdraws:
         answered = _given_up(conversation, request.withdraws)
@@ -291,6 +303,20 @@ def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> 
     if first and is_withdrawal:
         raise _too_late(first.outcome)
     raise _not_waiting(call_id)
+
+
+def _deliver(
+    conversation: Conversation, request: Resolve, event: OutsideEvent, arrival: Arrival
+) -> Admission:
+    came = events.arrival(request, event, arrival.now)
+    if run := events.repeated(conversation, came):
+        return Admission(run.turns[-1].id)
+    run, wait = events.addressee(conversation, came, event.run_id)
+    if not wait:
+        return Admission(run.turns[-1].id, [replace(came, run_id=run.id)])
+    answer = Resolution(wait.id, "answered", came.data, by=came.by, roles=came.roles)
+    turn_id, records = _go_on(conversation, request, arrival, {run: [(wait, answer)]})
+    return Admission(turn_id, [replace(came, run_id=run.id, data=""), *records])
 
 
 def _joining(log: TurnLog, request: Request, now: float) -> list[Resolved]:

@@ -14,6 +14,7 @@ from holodeck.journal.records import (
     CallFinished,
     CallStarted,
     Cleared,
+    EventCame,
     HandedOff,
     ModelAsked,
     ModelReplied,
@@ -36,7 +37,6 @@ from holodeck.messages.values import Status
 from holodeck.messages.views import TurnRecord
 
 TITLE_LENGTH = 80
-_MANY_TURNS = 4
 WITHDRAWN = "This call was not run: its request was withdrawn."
 _RANDOM = re.compile(r"[a-z0-9]{20}|[a-z0-9]{4}\d[a-z]|\d[a-z][a-z0-9]{4}", re.IGNORECASE)
 """Tells a call's id that will not recur from one that counts, such as `call_0`."""
@@ -64,6 +64,8 @@ class Conversation:
         """The latest wait of every call that has had one."""
         self.waiting: dict[str, RunLog] = {}
         """The runs that have waits, on which no turn has acted."""
+        self.events: dict[str, EventCame] = {}
+        """All that have come, without their data."""
         self.briefing = "", ""
         """The blobs that the latest request named, and that the store therefore has."""
         self.call_ids: dict[str, bool] = {}
@@ -90,8 +92,14 @@ class Conversation:
                 self._accept(record)
             case Resolved():
                 self._resolve(record)
+            case EventCame():
+                self.events[record.id] = replace(record, data="")
+                if record.data and (run := self.run(record.run_id)):
+                    run.kept_events[record.id] = record
             case TakenOver():
                 self.holder, self.is_resting = record.process, not record.process
+                for log in self.open.values():
+                    log.is_taken_over = True
             case Cleared():
                 self.head, self.cleared, self.title = START, len(self.turns), ""
                 self.recalled = None
@@ -170,6 +178,7 @@ class Conversation:
         self._wait_changes += 1
         run, wait.resolution = wait.run, record
         wait.closed = min(wait.closed, self._wait_changes)
+        run.kept_events.pop(record.event, None)
         if not record.turn_id:
             self._drop(wait)
             wait.call = replace(wait.call, status="error", result=WITHDRAWN)
@@ -188,7 +197,9 @@ class Conversation:
             heapq.heappush(self._deadlines, (deadline, wait.id))
 
     def next_deadline(self) -> float | None:
-        """When the first of the open waits is due."""
+        """When the first of the open waits is due. A child that rests is woken by its parent."""
+        if not self.open and (head := self.turns.get(self.head)) and head.run.request.origin:
+            return None
         while self._deadlines:
             deadline, call_id = self._deadlines[0]
             wait = self.waits.get(call_id)
@@ -214,9 +225,7 @@ class Conversation:
 
     @property
     def is_being_answered(self) -> bool:
-        """Whether many waits are ending one by one. To wake for each would read all again."""
-        head = self.turns.get(self.head)
-        return bool(head and head.run.waits and len(head.run.turns) > _MANY_TURNS)
+        return bool((head := self.turns.get(self.head)) and head.run.is_being_answered)
 
     def status_after(self, batch: Iterable[Record]) -> Status | None:
         """What `status` will be once these records are applied."""
@@ -352,14 +361,14 @@ class Conversation:
 
 
 def deadline_of(terms: Waiting, run: RunLog) -> float | None:
-    """A child's request for approval expires at the top, where it is answered."""
-    return None if run.request.origin and terms.needs == "approval" else terms.expires_at
+    """A child's wait for an answer expires at the top, where the answer would come."""
+    return None if run.request.origin and terms.needs != "timer" else terms.expires_at
 
 
 def voided(log: TurnLog, ending: TurnClosed) -> list[CallWait]:
     """The answers that this ending leaves without effect, and that can therefore be given again."""
-    if ending.status in ("completed", "suspended"):
-        return []
+    if ending.status in ("completed", "suspended") or log.run.is_workflow:
+        return []  # A workflow acts on them once it is resumed.
     return [
         wait
         for wait in log.run.waits.values()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from holodeck.journal import waits
+from holodeck.journal import events, waits
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallFinished,
@@ -84,7 +84,8 @@ def decide(
     elif not (terms.needs or _may_repeat_an_effect(log, call, terms)):
         verdict = RUN
     elif (terms.needs or "approval") != "approval":
-        return SUSPEND, [_waiting(log, call, terms, now)]
+        waiting = _waiting(log, call, terms, now)
+        return SUSPEND, [waiting, *events.early(log.run, waiting)]
     elif is_already_asked(conversation, log, call, log.agent):
         verdict = Verdict("deny", JOINED)
     elif not log.run.request.attended:
@@ -101,8 +102,11 @@ def decide(
 def is_already_asked(
     conversation: Conversation, log: TurnLog, call: ToolCall, agent: str | None
 ) -> bool:
-    """Whether another run waits for the approval of this very call, or is about to run it."""
-    return any(
+    """Whether another run waits for the approval of this very call, or is about to run it.
+
+    A model may ask twice for one thing. A workflow means each of its steps.
+    """
+    return not log.run.is_workflow and any(
         wait.terms.needs == "approval"
         and (wait.terms.agent or wait.agent) == agent
         and (wait.terms.name, wait.terms.arguments) == (call.name, call.arguments)
@@ -221,7 +225,7 @@ def _may_repeat_an_effect(log: TurnLog, call: ToolCall, terms: Terms) -> bool:
     Nobody may be watching as the model tries it again, so a person is asked.
     """
     is_watched = not (log.accepted.resumable or log.accepted.resumes)
-    if is_watched or (terms.rerun and not terms.delegate):
+    if is_watched or log.run.is_workflow or (terms.rerun and not terms.delegate):
         return False
     return any(
         (past.name, past.arguments) == (call.name, call.arguments) for past in log.run.unknown

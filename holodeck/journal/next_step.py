@@ -18,7 +18,7 @@ The first row that fits is the answer. "The turn" is the oldest that is open.
 | runs, and an answer has come, or it should make way for children | Detach                        |
 | runs                                                           | Wait                            |
 | is paused until later                                          | GiveUpSlot, then Wait or Leave  |
-| has no backend, and an answer has come                         | Begin again, as the same try    |
+| has no backend, and an answer or a workflow's result has come  | Begin again, as the same try    |
 | has no backend, and only children work                         | Pause                           |
 | has no backend, and calls are running                          | Wait                            |
 | has no backend, and calls still wait                           | Close as suspended              |
@@ -71,18 +71,22 @@ class Policy(Struct, frozen=True):
     fallbacks: int = 0
     team: tuple[str, ...] = ("",)
     """The agents' names, the top one's first."""
+    counts_downtime: bool = True
+    """Under a workflow it counts against nothing, since nobody sits and waits for one."""
 
     @classmethod
-    def of(cls, agent: Agent, team: tuple[str, ...]) -> Self:
+    def of(cls, agent: Agent, team: tuple[str, ...], top: Agent | None = None) -> Self:
         execution = agent.execution
         resume = execution.recovery == "resume"
+        usual_timeout = RESUMED_TURN_TIMEOUT if resume and not agent.workflow else None
         return cls(
             resume,
             execution.recovery_attempts,
             execution.recovery_window,
-            execution.turn_timeout or (RESUMED_TURN_TIMEOUT if resume else None),
+            execution.turn_timeout or usual_timeout,
             len(agent.model.fallback),
             team,
+            not (agent.workflow or (top and top.workflow)),
         )
 
 
@@ -101,6 +105,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     is_detached: bool = False
     """That backend waits for no result, and so asks the model nothing more."""
     cut: Cut | None = None
+    is_behind: bool = False
+    """A workflow's calls have moved since its function last heard of them."""
     calls: int = 0
     """How many of the turn's calls this process is running."""
     should_yield: bool = False
@@ -209,18 +215,18 @@ def _step(conversation: Conversation, policy: Policy, now: float, seen: Situatio
             return Begin()
         summary = _summary(conversation, log.accepted.parent, seen)
         return _placed(summary or Begin(), Begin(), log, seen)
-    deadline = None
-    if policy.turn_timeout and not log.pause:
-        deadline = log.began_at + log.paused_for + policy.turn_timeout
+    deadline = _deadline(log, policy)
     if deadline and now >= deadline:
         reason = f"The turn took more than {policy.turn_timeout:g} s (execution.turn_timeout)."
         return Close("failed", Failure.of(errors.BackendTimeoutError(reason, retriable=False)))
     if log.pause:
-        step = _paused(log, Begin(log.pause.attempt, log.pause.model), now, seen)
+        step = _paused(
+            log, Begin(log.pause.attempt if log.tries else 1, log.pause.model), now, seen
+        )
     elif not seen.cut:
         step = _under_way(log, began, seen)
     elif not seen.cut.failure:
-        step = _without_backend(log, Begin(began.attempt, began.model), seen)
+        step = _without_backend(log, Begin(log.tries or 1, began.model), seen)
     else:
         step = _after_failure(conversation, log, policy, now, seen)
     if isinstance(step, Begin):
@@ -228,6 +234,14 @@ def _step(conversation: Conversation, policy: Policy, now: float, seen: Situatio
     return (
         Wait(min(deadline, step.until or deadline)) if deadline and isinstance(step, Wait) else step
     )
+
+
+def _deadline(log: TurnLog, policy: Policy) -> float | None:
+    if not policy.turn_timeout or log.pause:
+        return None
+    if policy.counts_downtime:
+        return log.began_at + log.paused_for + policy.turn_timeout
+    return None if log.is_taken_over else log.working_since + policy.turn_timeout
 
 
 def may_summarise(conversation: Conversation, place: PlaceState) -> bool:
@@ -274,7 +288,8 @@ def _under_way(log: TurnLog, began: TurnBegan, seen: Situation) -> Step:
     if log.accepted.withdraws:
         return Close("suspended" if log.run.waits else "cancelled")
     unstarted = any(call.id not in log.calls for call in log.announced)
-    if log.run.waits and not (log.run.ready or log.running or unstarted):
+    has_work = log.run.ready or log.running or unstarted or log.run.is_workflow
+    if log.run.waits and not has_work:
         return Close("suspended")
     return Drive()
 
@@ -283,7 +298,7 @@ def _paused(log: TurnLog, again: Begin, now: float, seen: Situation) -> Step:
     pause = log.pause
     if pause and pause.until and now < pause.until:
         return _rest(seen, pause.until)
-    if not (pause and pause.reason == "children") or log.has_new_answers:
+    if not (pause and pause.reason == "children") or log.has_new_answers or seen.is_behind:
         return again
     if seen.calls:
         return _rest(seen) if seen.should_yield else again
@@ -292,7 +307,7 @@ def _paused(log: TurnLog, again: Begin, now: float, seen: Situation) -> Step:
 
 
 def _without_backend(log: TurnLog, again: Begin, seen: Situation) -> Step:
-    if log.has_new_answers:
+    if log.has_new_answers or seen.is_behind:
         return again
     if seen.calls:
         return Pause("children", again) if seen.should_yield else Wait()
@@ -319,7 +334,7 @@ def _after_failure(
             return Wait()
         if now < (ready := seen.cut.at + _backoff(log, began)):
             return Wait(ready)
-        return Begin(began.attempt + 1, min(began.model, policy.fallbacks))
+        return Begin(log.tries + 1, min(began.model, policy.fallbacks))
     elif _is_outage(began, failure) and not log.running:
         has_spoken = any(isinstance(record, TextSaid) for record in log.loose_end())
         if began.model < policy.fallbacks and not has_spoken:
@@ -331,7 +346,7 @@ def _after_failure(
 
 def _may_retry(log: TurnLog, began: TurnBegan, policy: Policy, failure: Failure) -> bool:
     if log.accepted.resumable:
-        return failure.kind in _CUTS and began.attempt < policy.attempts
+        return failure.kind in _CUTS and log.tries < policy.attempts
     # Without recovery, a crash is tried again once, and only if nobody can tell.
     return failure.kind == _CRASH and began.attempt == 1 and not log.acted
 
@@ -363,9 +378,10 @@ def why_not_resumed(
     pause = conversation.current and conversation.current.pause
     # Time in a queue counts against no window.
     due = (pause and pause.until) or (now if pause or conversation.is_resting else None)
-    if now - (due or conversation.active_at) > policy.window:
+    counts_downtime = policy.counts_downtime and not log.run.is_workflow
+    if counts_downtime and now - (due or conversation.active_at) > policy.window:
         reason = f"That was over {policy.window:g} s ago (execution.recovery_window)."
-    elif not due and log.began and log.began.attempt >= policy.attempts:
+    elif not due and log.tries >= policy.attempts:
         reason = f"It has had its {policy.attempts} attempts (execution.recovery_attempts)."
     else:
         return None

@@ -79,6 +79,7 @@ class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
     """The blob that has a long context."""
     client_tools: tuple[ClientTool, ...] = ()
     response_format: dict[str, Any] | None = None
+    is_workflow: bool = False
 
     is_late: bool = False
     """It goes on with a run that the conversation has moved on from."""
@@ -207,6 +208,23 @@ class Resolved(Struct, frozen=True, omit_defaults=True, tag="resolved"):
     by: str | None = None
     roles: tuple[str, ...] = ()
     images: tuple[Attachment, ...] = ()
+    event: str = ""
+    """The kept event that it takes."""
+
+
+class EventCame(Struct, frozen=True, omit_defaults=True, tag="event_came"):
+    """Its run keeps it until a wait takes it. One that has no `data` here was taken at once."""
+
+    id: str
+    run_id: str
+    name: str
+    at: float
+    digest: str
+    """Of its data, which tells a repeat from another event under the same key."""
+    data: str = ""
+    address: str = ""
+    by: str = ""
+    roles: tuple[str, ...] = ()
 
 
 class Delegated(_OfTurn, frozen=True, tag="delegated"):
@@ -216,6 +234,8 @@ class Delegated(_OfTurn, frozen=True, tag="delegated"):
     child: Child
     usage: Usage
     """Since the last such record of this call."""
+    is_json: bool = False
+    """Its answer is a value, which a workflow gets parsed."""
 
 
 class CallFinished(_Published, frozen=True, tag="tool_finished"):
@@ -232,6 +252,8 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     usage: Usage | None = None
     state: dict[str, Any] | None = None
     """The conversation's whole state, if it has changed."""
+    digest: str = ""
+    """The blob that has a workflow's long result, of which `result` is the beginning."""
 
 
 class HandedOff(_Published, frozen=True, tag="handed_off"):
@@ -259,6 +281,8 @@ class TurnClosed(_Published, frozen=True, tag="turn_ended"):
     model: str | None = None
     still_waiting: int = 0
     """How many requests of earlier turns it leaves open. Their events precede its own."""
+    failed_on: tuple[str, ...] = ()
+    """The calls whose errors have failed a workflow, and that resuming it tries again."""
 
 
 class BackendSaved(_OfTurn, frozen=True, tag="backend_saved"):
@@ -324,7 +348,15 @@ Note = ModelAsked | ModelReplied | Delegated | HookRan
 """What needs no commit of its own, and is stored with the turn's next."""
 TurnEntry = Published | Note | TurnBegan | TurnPaused | BackendSaved
 Record = (
-    TurnAccepted | TurnEntry | Resolved | TakenOver | Cleared | Renamed | Recalled | SummaryMade
+    TurnAccepted
+    | TurnEntry
+    | Resolved
+    | EventCame
+    | TakenOver
+    | Cleared
+    | Renamed
+    | Recalled
+    | SummaryMade
 )
 
 

@@ -6,6 +6,7 @@ a turn has acted on that.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from holodeck.journal.records import (
     CallRecord,
     CallStarted,
     Delegated,
+    EventCame,
     HandedOff,
     HookRan,
     ModelAsked,
@@ -33,7 +35,7 @@ from holodeck.journal.records import (
     Waiting,
 )
 from holodeck.messages.exchange import Checkpoint
-from holodeck.messages.values import Source, Status, ToolCall
+from holodeck.messages.values import Source, Status, ToolCall, WaitKind
 from holodeck.messages.views import Reply, Usage
 
 OUTCOME_UNKNOWN = "The turn ended while this call was running. Its outcome is unknown."
@@ -49,6 +51,7 @@ _MOVES = {
     ("pending", CallFinished),
 }
 _NOTHING = Usage()
+_MANY_TURNS = 4
 _OPTIONS = ("context", "context_digest", "client_tools", "response_format")
 
 
@@ -91,10 +94,12 @@ class RunLog:
         "delegations",
         "id",
         "instructions",
+        "kept_events",
         "ready",
         "request",
         "rounds",
         "spent_before",
+        "steps",
         "turns",
         "unknown",
         "waits",
@@ -120,6 +125,18 @@ class RunLog:
         """How many of the model's replies have made calls."""
         self.spent_before = _NOTHING
         """By the turns that have ended."""
+        self.steps: list[CallRecord] = []
+        """Of a workflow, its calls' records from all its turns."""
+        self.kept_events: dict[str, EventCame] = {}
+
+    @property
+    def is_workflow(self) -> bool:
+        return self.request.is_workflow
+
+    @property
+    def is_being_answered(self) -> bool:
+        """Whether many waits are ending one by one. To wake for each would read all again."""
+        return bool(self.waits) and len(self.turns) > _MANY_TURNS
 
     @property
     def is_whole(self) -> bool:
@@ -175,6 +192,7 @@ class TurnLog:
         "has_new_answers",
         "inherited",
         "is_round_uncounted",
+        "is_taken_over",
         "outages",
         "owes_break",
         "pause",
@@ -186,6 +204,7 @@ class TurnLog:
         "running",
         "spent",
         "state",
+        "working_since",
     )
 
     def __init__(self, accepted: TurnAccepted, run: RunLog) -> None:
@@ -217,10 +236,14 @@ class TurnLog:
         """When the first attempt did."""
         self.pause: TurnPaused | None = None
         self.paused_for = 0.0
+        self.working_since = 0.0
+        """When it began or was last recovered, moved on by the pauses since."""
         self.outages: tuple[float, ...] = ()
         """When it paused for its provider, each time since the last reply."""
         self.acted = False
         """Whether the latest attempt has said anything, or made a call."""
+        self.is_taken_over = False
+        """Whether another process has taken it up since the latest attempt began."""
         self.has_more_room = False
         """Whether a summary has been made for it since the latest attempt began."""
         self.has_new_answers = False
@@ -242,6 +265,11 @@ class TurnLog:
             return self.ending.status
         is_queued = not self.began or (self.pause and self.pause.reason == "queue")
         return "queued" if is_queued else "running"
+
+    @property
+    def tries(self) -> int:
+        """How many of its attempts count. One that has brought a workflow further does not."""
+        return 0 if not self.began or (self.run.is_workflow and self.acted) else self.began.attempt
 
     @property
     def text(self) -> str:
@@ -310,21 +338,22 @@ class TurnLog:
             start -= 1
         return self.records[start:]
 
-    def left_waiting(self) -> list[CallWait]:
-        """The run's requests to a person or a client that were open when this turn ended."""
+    def left_waiting(self, kinds: Collection[WaitKind] = ("approval", "client")) -> list[CallWait]:
+        """The run's waits that were open when this turn ended."""
         return [
             wait
             for wait in self.run.all_waits
-            if wait.opened <= self.closed < wait.closed
-            and wait.terms.needs in ("approval", "client")
+            if wait.opened <= self.closed < wait.closed and wait.terms.needs in kinds
         ]
 
     def _begin(self, record: TurnBegan) -> None:
         self._end_pause(record.at)
+        if not self.began or self.is_taken_over:
+            self.working_since = record.at
         if self.began and record.agent != self.began.agent:
             self.announced = ()  # Another agent may have a tool of the same name.
         self.began, self.began_at, self.pause = record, self.began_at or record.at, None
-        self.acted = self.has_more_room = self.has_new_answers = False
+        self.acted = self.has_more_room = self.has_new_answers = self.is_taken_over = False
         self.spent += Usage(0, record.usage, record.cost_usd)
         self.agent = record.agent
 
@@ -338,6 +367,7 @@ class TurnLog:
     def _end_pause(self, now: float) -> None:
         if self.pause and self.began:
             self.paused_for += (lasted := now - self.pause.at)
+            self.working_since += lasted
             if self.pause.reason == "queue":  # That time counts against no outage's window.
                 self.outages = tuple(at + lasted for at in self.outages)
 
@@ -355,10 +385,12 @@ class TurnLog:
     def _move_call(self, record: CallRecord) -> None:
         if self.is_round_uncounted and record.call_id not in self.calls:
             self.run.rounds, self.is_round_uncounted = self.run.rounds + 1, False
-        if not (self.owes_break or record.call_id in self.calls):
+        if not (self.owes_break or record.call_id in self.calls or self.run.is_workflow):
             self.owes_break = self._has_spoken()
         call = self.calls[record.call_id] = _moved(self.calls.get(record.call_id), record)
         self.acted = True
+        if self.run.is_workflow:
+            self.run.steps.append(record)
         if isinstance(record, CallStarted):
             self.running[call.id] = record
             return

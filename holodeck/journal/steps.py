@@ -73,7 +73,7 @@ def beginning(
         records += _for_a_message(conversation, log, began.at)
     for wait in run.ready.values():
         if (wait.agent or team[0]) != (agent or team[0]):
-            records += _stopping(log, wait, AGENT_GONE, began.at)
+            records += stopping(log, wait, AGENT_GONE, began.at)
         elif wait.resolution and not waits.has_work(wait, wait.resolution):
             records += _answering(log, wait, wait.resolution)
     began = replace(began, agent=agent, model=0 if is_other else began.model)
@@ -106,7 +106,7 @@ def _answering(log: TurnLog, wait: CallWait, resolved: Resolved) -> Records:
     return [*waits.finished(log, wait, result, is_error=is_error, images=resolved.images)]
 
 
-def _stopping(log: TurnLog, wait: CallWait, result: str, now: float) -> Records:
+def stopping(log: TurnLog, wait: CallWait, result: str, now: float) -> Records:
     """Gives up a wait, and for a call to an agent the requests that came up through it."""
     records: Records = []
     for each in [*(w for w in log.run.waits.values() if w.terms.parent_call_id == wait.id), wait]:
@@ -120,7 +120,7 @@ def closing(conversation: Conversation, log: TurnLog, ending: TurnClosed, now: f
     """The ending, after a result for each call that cannot outlast it.
 
     A suspended turn keeps its waits, and an interrupted one all but those for its client. What an
-    earlier turn left waiting goes on waiting, unless the run is complete.
+    earlier turn left waiting goes on waiting, unless the run is complete, or a cancelled workflow.
     """
     records: Records = []
     for call in log.running.values():
@@ -130,10 +130,12 @@ def closing(conversation: Conversation, log: TurnLog, ending: TurnClosed, now: f
         earlier = (w for w in run.waits.values() if not w.resolution and w.terms.turn_id != log.id)
         count = sum(wait.terms.needs in ("approval", "client") for wait in earlier)
         return [*records, replace(ending, still_waiting=count)]
+    # A timer would otherwise carry a cancelled workflow on.
+    is_over = ending.status == "completed" or (ending.status == "cancelled" and run.is_workflow)
     ended = [
         wait
         for wait in run.waits.values()
-        if ending.status == "completed"
+        if is_over
         or (
             wait.made_in == log.id
             and (ending.status != "interrupted" or wait.terms.needs == "client")

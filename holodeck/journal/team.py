@@ -1,6 +1,6 @@
 """What a journal says of a team: who answers, and what a call to another agent stands at.
 
-A child that needs approval ends its turn. Its parent then raises each request as a call of its own,
+A child that has to wait ends its turn. Its parent then raises each wait as a call of its own,
 which carries the child's name, and parks the call to the child. The model sees only the latter.
 As each is answered, the parked call runs again and takes the answer down.
 """
@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from holodeck.journal import gate, waits
+from holodeck.journal import events, gate, waits
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import (
     CallFinished,
@@ -23,9 +23,9 @@ from holodeck.journal.records import (
 )
 from holodeck.journal.runs import CallWait, TurnLog, spend_of
 from holodeck.messages.commands import Resolution
-from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended
-from holodeck.messages.values import Child, ToolCall
-from holodeck.messages.views import Reply
+from holodeck.messages.events import ToolFinished, ToolStarted
+from holodeck.messages.values import Child, Outcome, ToolCall
+from holodeck.messages.views import Reply, Wait
 
 MAX_DEPTH = 5
 """How many agents can stand below the top one."""
@@ -100,17 +100,24 @@ def already_asked(conversation: Conversation, log: TurnLog, reply: Reply) -> tup
 
 
 def mirrored(
-    conversation: Conversation, log: TurnLog, call_id: str, event: ToolStarted | ToolFinished
-) -> list[CallRecord]:
+    conversation: Conversation,
+    log: TurnLog,
+    call_id: str,
+    event: ToolStarted | ToolFinished,
+    now: float,
+) -> list[CallRecord | Resolved]:
     """The start or the end of a raised request, as the child tells of it."""
     raised = raised_id(call_id, event.call_id)
     if raised not in log.run.waits and raised not in log.running:
         return []
     wait = conversation.waits[raised]
+    # A workflow ends waits by itself too: its timer goes off, or another branch wins a race.
+    how: Outcome = "expired" if waits.is_overdue(wait.terms, now) else "withdrawn"
+    ended = [] if wait.resolution else [Resolved(raised, how, now, log.id)]
     if isinstance(event, ToolStarted):
-        return [] if raised in log.running else [waits.started(log, wait, rerun=True)]
+        return [] if raised in log.running else [*ended, waits.started(log, wait, rerun=True)]
     outcome = {"is_error": event.is_error, "is_unknown": event.outcome_unknown}
-    return [*waits.finished(log, wait, event.result, images=(), **outcome)]
+    return [*ended, *waits.finished(log, wait, event.result, images=(), **outcome)]
 
 
 def delegated(
@@ -119,7 +126,7 @@ def delegated(
     """What a call's child has done: this reply's calls, after those from before it waited."""
     before = log.run.delegations.get(call_id)
     known = {call.id: call for call in before.child.tool_calls} if before else {}
-    raised = {request.call_id for request in reply.pending}
+    raised = {request.call_id for request in reply.waiting_for}
     for call in reply.tool_calls:
         if call.id not in raised and raised_id(call_id, call.id) not in conversation.waits:
             known[call.id] = _shortened(call)
@@ -131,7 +138,7 @@ def parked(
     log: TurnLog,
     call_id: str,
     agent: str,
-    requests: Sequence[ToolSuspended],
+    requests: Sequence[Wait],
     told: Collection[str],
     now: float,
 ) -> list[Waiting | Resolved]:
@@ -146,11 +153,16 @@ def parked(
     known = {
         w.terms.child_call_id: w for w in log.run.all_waits if w.terms.parent_call_id == call_id
     }
+    taken: set[str] = set()
     for request in requests:
         wait = known.get(request.call_id)
+        is_answered = bool(wait and wait.resolution)  # It was, while the child worked.
         if not wait or request.call_id in told:
-            records.append(_raised(conversation, log, call_id, agent, request, now))
-        elif wait.resolution:  # It was answered while the child worked.
+            raised = _raised(conversation, log, call_id, agent, request, now)
+            records += [raised, *(early := events.early(log.run, raised, taken))]
+            taken.update(each.event for each in early)
+            is_answered = bool(early)
+        if is_answered:
             records.append(Resolved(call_id, "answered", now, log.id))
     return records
 
@@ -160,7 +172,7 @@ def _raised(
     log: TurnLog,
     call_id: str,
     agent: str,
-    request: ToolSuspended,
+    request: Wait,
     now: float,
 ) -> Waiting:
     call = ToolCall(request.call_id, request.name, request.arguments)
@@ -170,14 +182,15 @@ def _raised(
         raised_id(call_id, request.call_id),
         request.name,
         request.arguments,
-        "approval",
+        request.kind,
         approvers=request.approvers,
-        expires_at=request.expires_at,
+        expires_at=request.until,
         at=now,
         agent=request.agent or agent,
         parent_call_id=call_id,
         child_call_id=request.call_id,
-        is_repeat=gate.has_run_before(conversation, call, request.agent or agent),
+        is_repeat=request.kind == "approval"
+        and gate.has_run_before(conversation, call, request.agent or agent),
     )
 
 

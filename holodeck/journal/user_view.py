@@ -36,6 +36,8 @@ def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
     if not (ending := log.ending or ending):
         raise IllegalMoveError(f"turn {log.id} has not ended")
     answer = _json_answer(log) if ending.status == "completed" else None
+    has_returned = log.run.is_workflow and _finish_reason(ending) == "stop"
+    as_text = log.text if has_returned else None
     return Reply(
         log.id,
         ending.status,
@@ -47,7 +49,7 @@ def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
         ending.failure,
         _finish_reason(ending),
         log.reasoning,
-        None if answer is None else msgspec.json.decode(answer),
+        as_text if answer is None else msgspec.json.decode(answer),
         ending.cost_usd,
         ending.model,
         sources=log.sources,
@@ -55,6 +57,7 @@ def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
         run_id=log.run.id,
         owner=key.owner,
         session_id=key.id,
+        waiting_for=[*map(_waiting, log.left_waiting(("approval", "client", "event", "timer")))],
     )
 
 
@@ -100,9 +103,14 @@ def _as_one_reply(
             for wait in log.waits.values()
             if _is_a_request(wait) and not wait.resolution
         ],
+        waiting_for=[wait for wait in last.waiting_for if _is_open(log, wait.call_id)],
         reasoning=paragraphs(turn.reasoning for turn in log.turns),
         sources=tuple(dict.fromkeys(each for turn in log.turns for each in turn.sources)),
     )
+
+
+def _is_open(log: RunLog, call_id: str) -> bool:
+    return call_id in log.waits and not log.waits[call_id].resolution
 
 
 def _texts(log: RunLog) -> Iterator[str]:

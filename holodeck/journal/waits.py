@@ -75,6 +75,8 @@ def off_the_branch(conversation: Conversation, tip: str, now: float) -> list[Res
 
 def passed_over(run: RunLog) -> list[CallWait]:
     """What a new message ends of a run: all that no longer waits for anybody else."""
+    if run.is_workflow:  # Another message is another run, and no answer to this one.
+        return []
     gone = withdrawn_with(run, filter(is_the_requesters, run.waits.values()))
     goes_on = any(
         not wait.resolution and wait.terms.needs != "agent"

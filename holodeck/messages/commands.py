@@ -97,6 +97,18 @@ class Resolution(Struct, frozen=True, omit_defaults=True):
     images: tuple[Attachment, ...] = ()
 
 
+class OutsideEvent(Struct, frozen=True, omit_defaults=True):
+    """What somebody tells a workflow."""
+
+    name: str
+    data: str
+    """As JSON."""
+    request_id: str | None = None
+    address: str = ""
+    run_id: str = ""
+    """With `address`, of the run at the top. Without the two, it is for whichever run waits."""
+
+
 class Screening(Struct, frozen=True, omit_defaults=True):
     """What the `input` hooks made of a request."""
 
@@ -155,6 +167,12 @@ class Resolve(_Request, frozen=True, kw_only=True, tag="resolve"):
     """From the inbox: the turn that made the call, since a provider may use a call's id again."""
     withdraws: str | None = None
     """A run, or one of its waiting calls. All that the run waits for is given up."""
+    event: OutsideEvent | None = None
+
+    @property
+    def is_from_outside(self) -> bool:
+        """Such a caller brings nothing of their own into the conversation, and meets no limit."""
+        return bool(self.asked_in or self.event)
 
 
 class Resume(_Request, frozen=True, kw_only=True, tag="resume"):

@@ -10,7 +10,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from holodeck.messages.values import Ending, Failure, FinishReason, Need, Source, TokenUsage
+from holodeck.messages.values import (
+    Ending,
+    Failure,
+    FinishReason,
+    Need,
+    Source,
+    TokenUsage,
+    WaitKind,
+)
 
 
 class _Event(Struct, frozen=True, omit_defaults=True):
@@ -61,10 +69,16 @@ class ToolSuspended(_Event, frozen=True, tag="tool_suspended"):
 
 
 class ToolPaused(_Event, frozen=True, tag="tool_paused"):
-    """A call to another agent waits for that agent's approvals. A later turn starts it again."""
+    """A call waits for another agent, an event or a time. A later turn starts it again."""
 
     call_id: str
     name: str
+    kind: WaitKind = "agent"
+    arguments: dict[str, Any] = {}
+    until: float | None = None
+    """When a timer goes off, or the wait for an event ends."""
+    agent: str | None = None
+    """The child agent whose wait it is, at whatever depth."""
 
 
 class Handoff(_Event, frozen=True, tag="handoff"):

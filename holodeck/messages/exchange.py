@@ -19,6 +19,7 @@ MAX_REPLY_CHARACTERS = 10_000_000
 ENDLESS_REPLY = f"The model's reply went on past {MAX_REPLY_CHARACTERS:,} characters."
 
 NOBODY_TO_ASK = "Denied: this call needs a person's approval, and there is nobody to ask."
+WITHHELD = "The call ran, but its result is withheld."
 
 
 class Verdict(Struct, frozen=True):

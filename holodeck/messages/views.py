@@ -47,6 +47,8 @@ class Reply(Struct, frozen=True):
     run_id: str = ""
     owner: str = ""
     session_id: str = ""
+    waiting_for: "list[Wait]" = []
+    """All that a suspended turn has left its run waiting for: events and timers too."""
 
 
 class Wait(Struct, frozen=True):

@@ -150,6 +150,9 @@ class SessionActor(Actor[object]):
             is_driven=bool(turn and turn.attempt),
             is_detached=bool(turn and turn.attempt and turn.attempt.is_detached),
             cut=turn.cut if turn else None,
+            is_behind=bool(
+                turn and turn.attempt and turn.attempt.steps_read < len(turn.log.run.steps)
+            ),
             calls=len(turn.calls) if turn else 0,
             should_yield=self._worker.should_yield(is_wanted=self._place.is_wanted),
             place=self._place.state,
@@ -274,7 +277,8 @@ class SessionActor(Actor[object]):
         if not self._feeds:
             await self._take_over(is_awaited=not request.background)
         await journal.reach_for(request)
-        arrival = self._arrival(await journal.imported_through(request))
+        asked = self._services.members[request.origin.agent if request.origin else None].agent
+        arrival = self._arrival(await journal.imported_through(request), bool(asked.workflow))
         admitted = admission.admit(journal.conversation, request, arrival)
         if journal.conversation.open and not self._feeds:
             raise HeldElsewhereError(None if admitted.records else admitted.turn_id)
@@ -307,8 +311,7 @@ class SessionActor(Actor[object]):
                 self._place.release()
             await seam.on_refused(request)
             raise
-        # An approver brings nothing of their own into the conversation.
-        if request.caller and not (isinstance(request, Resolve) and request.asked_in):
+        if request.caller and not (isinstance(request, Resolve) and request.is_from_outside):
             for feed in held:
                 feed.token = request.caller.token
 
@@ -321,10 +324,10 @@ class SessionActor(Actor[object]):
         opened = self._journal.conversation.open.values()
         return [self._hold(log) for log in opened if log.id not in self._feeds]
 
-    def _arrival(self, imported_through: str = "") -> Arrival:
+    def _arrival(self, imported_through: str = "", is_workflow: bool = False) -> Arrival:
         journal, resumable = self._journal, self._services.members.top.policy.resume
         me = journal.store.presence.me
-        return Arrival(time.time(), me, resumable, not journal.seq, imported_through)
+        return Arrival(time.time(), me, resumable, not journal.seq, imported_through, is_workflow)
 
     def _hold(self, log: TurnLog) -> TurnFeed:
         feed = self._feeds[log.id] = TurnFeed(self._journal, log, partial(self._save_soon, log.id))

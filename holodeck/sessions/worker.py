@@ -188,7 +188,8 @@ class Worker:
         began, origin, attempt = turn.log.began, turn.log.accepted.origin, turn.attempt
         is_reusable = (not origin or origin.remembered) and not turn.member.models.is_rationed(0)
         # The next turn tries the agent's own model again.
-        if ending.status != "completed" or (began and began.model) or not is_reusable:
+        is_reusable &= not (turn.log.run.is_workflow or (began and began.model))
+        if ending.status != "completed" or not is_reusable:
             self.backend.retire()
         if turn.cut and turn.cut.failure is ending.failure:
             turn.feed.error = turn.error

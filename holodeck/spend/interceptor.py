@@ -59,7 +59,7 @@ class Spend(Interceptor):
         self, request: Request, accepted: TurnAccepted, conversation: Conversation
     ) -> list[Record]:
         # The limits hold up no approver nor a withdrawal, and count a team's turn once.
-        is_decision = isinstance(request, Resolve) and request.asked_in
+        is_decision = isinstance(request, Resolve) and request.is_from_outside
         if not (request.origin or accepted.withdraws or is_decision):
             await self._ledger.admit(request.key.owner, request.turn_id)
         return []

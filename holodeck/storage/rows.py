@@ -99,20 +99,23 @@ def changes(
     work = _Work.of(conversation)
     before = work.rows(key)
     added = set[Row]() if conversation.turns or not key.is_child else {children.row_of(key)}
-    removed = set[Row]()
+    removed, opened = set[Row](), dict[str, Waiting]()
     for record in batch:
         work.apply(record)
         match record:
             case SummaryMade():
                 added.update(of_request(key, id_) for id_ in _passed_requests(conversation, record))
             case Waiting():
-                added.update(_of_wait(key, record))
+                opened[record.call_id] = record
+            case Resolved() if record.call_id in opened:  # Its event had come before it.
+                del opened[record.call_id]
             case Resolved() if wait := conversation.waits.get(record.call_id):
                 removed.update(_of_wait(key, wait.terms))
             case Cleared():
                 removed.update(of_waits(key, conversation))
             case TurnClosed() if log := conversation.open.get(record.turn_id):
                 added.update(row for w in voided(log, record) for row in _of_wait(key, w.terms))
+    added.update(row for terms in opened.values() for row in _of_wait(key, terms))
     after = work.rows(key)
     return [*added, *after - before], [*removed, *before - after]
 
@@ -186,7 +189,7 @@ def _passed_requests(conversation: Conversation, summary: SummaryMade) -> list[s
 
 
 def _of_wait(key: Key, terms: Waiting) -> Iterator[Row]:
-    if key.is_child and terms.needs == "approval":  # It is shown, and expires, at the top.
+    if key.is_child:  # It is shown, and expires, at the top.
         return
     unique, value = _unique(key, terms.call_id), terms.call_id.encode()
     if terms.needs == "approval":

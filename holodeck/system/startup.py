@@ -1,6 +1,7 @@
 """The caller's wishes for a backend's start: downloads, indexing and a kernel of their own."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,6 +21,9 @@ class Startup(Struct, frozen=True):
     """The writer of summaries gets that chat service, but no plugin."""
     is_only_indexing: bool = False
     """As in `holodeck index`, which fails where a server would go on with the published index."""
+
+    input_schema: Callable[[str], Awaitable[dict[str, Any] | None]] | None = None
+    """Says what a member of the team takes, so that the tool which calls it can."""
 
     def report(self, progress: Progress) -> None:
         """Pass progress on. This may be called from any thread."""

@@ -94,6 +94,13 @@ class ChildTurn:
             raise NotFoundError("Its conversation has been deleted.")
         return stream
 
+    def whole_answer(self, reply: Reply) -> str:
+        """For a workflow, whose code would take a refusal or half an answer for an answer."""
+        if reply.finish_reason != "stop":
+            how = "was cut off" if reply.finish_reason == "length" else "was a refusal"
+            raise ToolError(f"The answer of {self.agent} {how}: {reply.content}")
+        return reply.content if reply.parsed is not None else "".join(self._last_words)
+
     def answer(self, reply: Reply, account: str) -> str:
         """What the parent's model is told. A failure says what had been done by then."""
         if reply.status == "completed":

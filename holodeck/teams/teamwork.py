@@ -6,18 +6,31 @@ import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from anyio import to_thread
 from msgspec.structs import replace
 from ulid import ULID
 
+from holodeck import attachments
+from holodeck.config.redaction import redacting
 from holodeck.config.tools import AgentTool
 from holodeck.journal import team, waits
 from holodeck.journal.records import Delegated, Resolved, TurnEntry
+from holodeck.journal.workflows import step_of
 from holodeck.messages.callers import Caller
-from holodeck.messages.commands import Host, Options, Origin, Resolve, Send
-from holodeck.messages.errors import BackendSessionError
+from holodeck.messages.commands import (
+    Host,
+    Options,
+    Origin,
+    ReadRun,
+    Request,
+    Resolve,
+    Resume,
+    Send,
+)
+from holodeck.messages.errors import BackendSessionError, InvalidFileError
 from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended, Update
 from holodeck.messages.keys import child_key
-from holodeck.messages.values import Message, ToolResult
+from holodeck.messages.values import Attachment, File, Message, ToolResult
 from holodeck.messages.views import Reply
 from holodeck.teams.child_turn import ChildTurn
 from holodeck.tools.tool import Output, ToolError
@@ -36,6 +49,7 @@ class Teamwork:
         self._turn = turn
         self._children: dict[str, ChildTurn] = {}
         """Those under way, by the id of their call."""
+        self._files: dict[str, tuple[Attachment, ...]] = {}
 
     @property
     def has_children(self) -> bool:
@@ -50,7 +64,17 @@ class Teamwork:
             return ""
         if len(self._children) >= team.MAX_FAN_OUT:
             raise ToolError(f"At most {team.MAX_FAN_OUT} agents work at once. Ask this one later.")
-        return await self._delegate(tool, call_id, self._request(tool, call_id, message))
+        request = await self._request(tool, call_id, message)
+        return await self._delegate(tool, call_id, self._from_here(request, tool, call_id))
+
+    async def attach(self, call_id: str, tool: str, files: Sequence[Attachment | File]) -> None:
+        turn = self._turn
+        if (name := turn.member.delegates.get(tool)) not in turn.members.names:
+            raise InvalidFileError(f"{tool} takes no files. Only an agent with a `file` does.")
+        prepare = partial(attachments.prepare, agent=turn.members[name].agent, owner=turn.key.owner)
+        self._files[call_id] = tuple(
+            [await prepare(f) if isinstance(f, File) else f for f in files]
+        )
 
     def on_resolved(self, resolved: Resolved) -> None:
         wait = self._turn.log.run.waits.get(resolved.call_id)
@@ -77,7 +101,7 @@ class Teamwork:
         turn.detach()
         return ""
 
-    async def _delegate(self, tool: AgentTool, call_id: str, asked: Send | Resolve) -> str | Output:
+    async def _delegate(self, tool: AgentTool, call_id: str, asked: Request) -> str | Output:
         turn = self._turn
         child = self._children[call_id] = ChildTurn(self._host(), asked, tool.agent)
         turn.actor.tell(AwaitsChild())
@@ -86,7 +110,7 @@ class Teamwork:
         except ToolError as error:
             del self._children[call_id]
             raise type(error)(f"{error}{waits.account_of(turn.log.run, call_id)}") from error
-        told = {answer.call_id for answer in asked.answers}
+        told = {answer.call_id for answer in (() if isinstance(asked, Resume) else asked.answers)}
 
         def account() -> list[TurnEntry]:
             delegated = self._account(call_id, reply)
@@ -97,13 +121,15 @@ class Teamwork:
             return [
                 *account(),
                 *team.parked(
-                    turn.conversation, turn.log, call_id, tool.agent, reply.pending, told, now
+                    turn.conversation, turn.log, call_id, tool.agent, reply.waiting_for, told, now
                 ),
             ]
 
         if reply.status != "suspended":
             await turn.write(account)
             answer = child.answer(reply, waits.account_of(turn.log.run, call_id))
+            if turn.log.run.is_workflow:
+                answer = child.whole_answer(reply)
             return Output(answer, sources=reply.sources)
         if joined := team.already_asked(turn.conversation, turn.log, reply):
             await turn.write(account)
@@ -113,14 +139,17 @@ class Teamwork:
         return ""
 
     async def _park(self, records: Callable[[float], Sequence[TurnEntry | Resolved]]) -> None:
-        self._turn.detach()
+        if not self._turn.log.run.is_workflow:  # Its other branches go on.
+            self._turn.detach()
         await self._turn.write(lambda: records(time.time()))
 
     def _account(self, call_id: str, reply: Reply) -> Delegated:
         turn, agent = self._turn, self._children[call_id].agent
         record = team.delegated(turn.conversation, turn.log, call_id, agent, reply)
         turn.spent += record.usage
-        return record
+        is_code = turn.members[agent].agent.workflow
+        is_json = not isinstance(reply.parsed, str) if is_code else reply.parsed is not None
+        return replace(record, is_json=is_json)
 
     async def _is_next_in_line(self, call_id: str) -> bool:
         """Wait for the earlier calls to the same child. Says no if one waits for a person."""
@@ -133,23 +162,32 @@ class Teamwork:
                     return False
         return True
 
-    def _request(self, tool: AgentTool, call_id: str, message: str) -> Send | Resolve:
+    async def _request(self, tool: AgentTool, call_id: str, message: str) -> Request:
         turn = self._turn
         call_key = turn.context(call_id).idempotency_key
         key = child_key(turn.key, tool.agent, tool.name if tool.remember else call_key)
         if answers := team.answers_for(turn.conversation, turn.log, call_id):
-            return self._from_here(
-                Resolve(key, turn_id=str(ULID()), answers=answers), tool, call_id
-            )
+            return Resolve(key, turn_id=str(ULID()), answers=answers)
         send = Send(
             key,
             turn_id=uuid.uuid5(uuid.UUID(call_key), "message").hex,
-            message=Message("user", message),
+            message=Message("user", message, self._files.pop(call_id, ())),
             answers=team.given_up(turn.conversation, tool.name) if tool.remember else (),
         )
-        return self._from_here(send, tool, call_id)
+        if not turn.log.run.is_workflow:
+            return send
+        if step_of(call_id) != call_id and (
+            run := await self._host().read_run(ReadRun(key, send.turn_id))
+        ):
+            # A further try carries the child's run on, so that none of its calls is made twice.
+            if run.status in ("failed", "interrupted"):
+                return Resume(key, turn_id=uuid.uuid5(uuid.UUID(call_key), call_id).hex)
+            return Resolve(key, turn_id=run.turn_ids[-1])
+        if rules := turn.members[tool.agent].agent.redact:  # The workflow has the real values.
+            return await to_thread.run_sync(redacting(rules).request, send)
+        return send
 
-    def _from_here(self, request: Send | Resolve, tool: AgentTool, call_id: str) -> Send | Resolve:
+    def _from_here(self, request: Request, tool: AgentTool, call_id: str) -> Request:
         """The request, with all that a child takes from its parent."""
         turn, context, span = self._turn, self._turn.context(call_id), self._turn.feed.span
         run, above = turn.log.run, turn.log.accepted.origin
@@ -182,6 +220,8 @@ class Teamwork:
         if isinstance(event, ToolStarted | ToolFinished) and (
             team.raised_id(call_id, event.call_id) in turn.conversation.waits
         ):
-            await turn.write(partial(team.mirrored, turn.conversation, turn.log, call_id, event))
+            await turn.write(
+                lambda: team.mirrored(turn.conversation, turn.log, call_id, event, time.time())
+            )
         elif not isinstance(event, ToolSuspended):
             turn.feed.relay(call_id, agent, event)

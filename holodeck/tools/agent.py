@@ -1,5 +1,6 @@
 """Offers an agent of the team as a tool. The session that runs the call does the work."""
 
+import json
 from typing import Any
 
 from holodeck.config.tools import AgentTool
@@ -12,9 +13,15 @@ _MESSAGE = {
 }
 
 
-def agent_tool(config: AgentTool) -> Tool:
+def agent_tool(config: AgentTool, input_schema: dict[str, Any] | None = None) -> Tool:
+    """`input_schema` is that of a workflow which takes JSON."""
+
     async def invoke(arguments: dict[str, Any]) -> str | Output:
-        message = arguments.get("message", "")
+        if (
+            not isinstance(message := arguments.get("message", ""), str)
+            and input_schema is not None
+        ):
+            message = json.dumps(message, ensure_ascii=False)
         if not (config.handoff or (isinstance(message, str) and message.strip())):
             raise ToolError("Invalid arguments. `message` must be the task, as text.")
         return await turn_scope.get().call_agent(config, running_call.get(), message)
@@ -24,9 +31,10 @@ def agent_tool(config: AgentTool) -> Tool:
         parameters: dict[str, Any] = {"type": "object", "properties": {}}
     else:
         purpose = f"Asks the agent {config.agent}, and gives its answer."
+        fitting = {"description": f"JSON that fits this schema: {json.dumps(input_schema)}"}
         parameters = {
             "type": "object",
-            "properties": {"message": _MESSAGE},
+            "properties": {"message": _MESSAGE if input_schema is None else _MESSAGE | fitting},
             "required": ["message"],
         }
     # Running a cut call again rejoins its child, and so repeats nothing.

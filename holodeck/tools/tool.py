@@ -22,6 +22,7 @@ from holodeck.tools.output import Output as Output
 from holodeck.tools.scope import running_call
 
 MAX_RESULT_CHARACTERS = 50_000
+MAX_RESULT_FOR_CODE = 10_000_000
 MAX_RESULT_IMAGES = 8
 
 
@@ -67,20 +68,21 @@ class Tool(Struct, frozen=True):
     approval: ApprovalRule | None = None
     """The terms on which it `needs_approval`, if it has any."""
 
-    async def run(self, call: ToolCall) -> ToolResult:
-        """The call's bounded result. A failure is a result too, so that the turn goes on."""
+    async def run(self, call: ToolCall, *, is_for_code: bool = False) -> ToolResult:
+        """The call's bounded result. A failure is a result too, so that the turn goes on.
+
+        Code cannot tell that a result was cut, so it gets the whole or an error.
+        """
         running_call.set(call.id)
         try:
             output = await self._output(call.arguments)
+            output = Output(output) if isinstance(output, str) else output
+            text = _whole(output.text) if is_for_code else bounded(output.text)
         except Exception as error:
             unknown = isinstance(error, OutcomeUnknownError)
             reason = bounded(describe(error))
             return ToolResult(call.id, reason, is_error=True, outcome_unknown=unknown)
-        if isinstance(output, str):
-            return ToolResult(call.id, bounded(output))
-        return ToolResult(
-            call.id, bounded(output.text), images=output.images, sources=output.sources
-        )
+        return ToolResult(call.id, text, images=output.images, sources=output.sources)
 
     async def _output(self, arguments: dict[str, Any]) -> str | Output:
         if nests_too_deeply(arguments):
@@ -116,6 +118,13 @@ def describe(error: BaseException) -> str:
 def withheld(name: str) -> str:
     """What the model is told of a tool that its caller has no role for. It names no role."""
     return f"Denied: this agent has no tool named {name}, or may not use it."
+
+
+def _whole(text: str) -> str:
+    if len(text) > MAX_RESULT_FOR_CODE:
+        most = f"{MAX_RESULT_FOR_CODE:,} characters"
+        raise OutcomeUnknownError(f"The call ran, but its result has more than {most}.")
+    return storable(text)
 
 
 def bounded(text: str) -> str:

@@ -180,7 +180,8 @@ class Toolbox:
             load: Callable[..., Tool] = (await _module("function.tool")).load_tool
             return await in_daemon_thread(lambda: load(config, self._agent, self.code))
         if isinstance(config, AgentTool) and config.file:
-            return agent_tool(config)
+            schema_of = self._startup.input_schema
+            return agent_tool(config, await schema_of(config.agent) if schema_of else None)
         if isinstance(config, MemoryTool):
             memory: Tool = (await _module("tool", "memory")).memory_tool(config)
             return memory

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec import Raw
@@ -62,6 +62,9 @@ class Attempt:
         self.has_usage = False
         self.output = 0
         """The characters that have come since the last usage did."""
+        self.steps_read = 0
+        """How many of a workflow's records its function has heard of."""
+        self.failed_on: tuple[str, ...] = ()
         self._admitted: set[str] = set()
         self._announced: set[str] = set()
         self._screened: dict[str, ToolCall] = {}
@@ -76,6 +79,12 @@ class Attempt:
         """The calls go on without the backend, which asks the model nothing more."""
         if not self.is_detached:
             self._detached.set_result(None)
+
+    async def until_detached(
+        self, or_any_of: Collection[asyncio.Task[ToolResult]], timeout: float | None = None
+    ) -> None:
+        awaited: list[asyncio.Future[Any]] = [self._detached, *or_any_of]
+        await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     def on_request(self, asking: Asking) -> None:
         self.request, self.awaits_usage = asking, True
@@ -112,9 +121,17 @@ class Attempt:
                 await self.settle(event)
 
     async def admit(
-        self, call: ToolCall, needs: Need | None = None, *, rerun: bool = False
+        self,
+        call: ToolCall,
+        needs: Need | None = None,
+        *,
+        rerun: bool = False,
+        own_terms: gate.Terms | None = None,
     ) -> Verdict:
-        """If the call's start cannot be stored, this raises, and so the call does not run."""
+        """If the call's start cannot be stored, this raises, and so the call does not run.
+
+        A workflow's functions and waits are no tools, and so come with their `own_terms`.
+        """
         self._announced.add(call.id)
         turn, made, verdict = self.turn, _storable(call), gate.TURN_OVER
         if made.id == self.held_back:
@@ -122,13 +139,15 @@ class Attempt:
         if made.id in self._screened:
             call = self._screened.pop(made.id)
         else:
-            call = made if self._is_stored(made) else await self._screen(made)
+            call = made if own_terms or self._is_stored(made) else await self._screen(made)
 
         def decide() -> Sequence[CallRecord | Resolved]:
             nonlocal verdict
             if self.is_over:
                 return []
-            terms = turn.seam.before_call(turn, call, turn.member.terms(call, needs, rerun=rerun))
+            terms = own_terms or turn.seam.before_call(
+                turn, call, turn.member.terms(call, needs, rerun=rerun)
+            )
             if call.result is not None:
                 terms = replace(terms, denial=call.result)
             verdict, records = gate.decide(
@@ -148,7 +167,7 @@ class Attempt:
         if self.is_over:
             raise asyncio.CancelledError
         task = self.turn.start_call(work)
-        await asyncio.wait([task, self._detached], return_when=asyncio.FIRST_COMPLETED)
+        await self.until_detached([task])
         return None if self.is_detached else task.result()
 
     async def settle(self, result: ToolResult) -> None:

@@ -48,7 +48,12 @@ class BackendKeeper:
         roles = log.run.request.roles
         setup = log.run.request.client_tools, models, models.tools_revision, added, roles
         is_plain = log.accepted.message and not log.calls
-        if self.driver and is_plain and self._reusable_for == (log.accepted.parent, setup):
+        if log.run.is_workflow:  # It reads the journal itself.
+            self.driver = self.driver or Driver(
+                self._actor, self._session(models, 0, (), "", roles)
+            )
+            job, shown = Job(attempt, None, (), contents), []
+        elif self.driver and is_plain and self._reusable_for == (log.accepted.parent, setup):
             job, shown = Job(attempt, log.accepted.message, (), contents), []
         else:
             self.retire()

@@ -24,11 +24,16 @@ class Member:
     models: Models
     policy: Policy
 
+    @property
+    def delegates(self) -> dict[str, str]:
+        """The agent that each of its tools asks, by the tool's name."""
+        asking = (t for t in self.agent.tools if isinstance(t, AgentTool) and not t.handoff)
+        return {tool.name: tool.agent or tool.name for tool in asking}
+
     def terms(self, call: ToolCall, needs: Need | None, *, rerun: bool) -> Terms:
         """What this agent, as it is now, asks before the call may run."""
         rule = self.models.approval_rule(call.name) if needs == "approval" else None
-        asking = (t for t in self.agent.tools if isinstance(t, AgentTool) and not t.handoff)
-        delegate = next((t.agent or t.name for t in asking if t.name == call.name), None)
+        delegate = self.delegates.get(call.name)
         if not rule or is_waived(rule.unless, call.arguments):
             return Terms(None if rule else needs, rerun=rerun, delegate=delegate)
         return Terms(needs, rule.approvers, rule.expires_after, rerun, delegate)
@@ -39,6 +44,7 @@ class Members:
         self, top: Agent, startup: Startup, backend: AgentBackend | None, max_messages: int | None
     ) -> None:
         self.names = names = tuple(dict.fromkeys([top.name, *top.team]))
+        startup = replace(startup, input_schema=self.input_schema)
         self.top = Member(top, Models(top, startup, backend, max_messages), Policy.of(top, names))
         self._by_name = {top.name: self.top}
         self.startup = startup
@@ -58,7 +64,7 @@ class Members:
         for name, agent in top.team.items():
             agent = under(top, agent)
             models = Models(agent, startup, None, max_messages, is_capped=is_capped)
-            self._by_name[name] = Member(agent, models, Policy.of(agent, names))
+            self._by_name[name] = Member(agent, models, Policy.of(agent, names, top))
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self._by_name.values())
@@ -77,6 +83,14 @@ class Members:
                 if isinstance(tool, AgentTool) and tool.file and tool.is_for(roles):
                     reached += {tool.agent}.difference(reached)
         return reached
+
+    async def input_schema(self, name: str) -> dict[str, Any] | None:
+        """That of the JSON which this agent takes, if it is a workflow that takes no plain text."""
+        if not self[name].agent.workflow:
+            return None
+        backend: Any = await self[name].models.main.get()
+        schema: dict[str, Any] | None = backend.program.schema
+        return schema
 
     async def start(self) -> None:
         await asyncio.gather(*(member.models.main.get() for member in self))

@@ -1,6 +1,7 @@
 """The turn that a session is working on: its attempts, its running calls and what it has used."""
 
 import asyncio
+import hashlib
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -17,9 +18,10 @@ from holodeck.journal import gate
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.next_step import Cut
 from holodeck.journal.records import CallFinished, Resolved, TurnEntry
+from holodeck.journal.workflows import step_of
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.values import TokenUsage, ToolResult, storable
+from holodeck.messages.values import Attachment, File, TokenUsage, ToolResult, storable
 from holodeck.messages.views import Usage
 from holodeck.seam import Seam
 from holodeck.storage.journal import Journal
@@ -33,6 +35,9 @@ from holodeck.turns.signals import PATIENCE, Recheck, Write
 if TYPE_CHECKING:
     from holodeck.turns.attempt import Attempt
 
+_LONGEST_INLINE_STEP = 8000
+"""A workflow's longer result is a blob, so that a run that waits is cheap to read."""
+
 
 class Team(Protocol):
     """A turn's calls to other agents."""
@@ -45,6 +50,9 @@ class Team(Protocol):
         """The agent that each call for a handoff names. Those calls get their results last."""
 
     async def call(self, tool: AgentTool, call_id: str, message: str) -> str | Output: ...
+
+    async def attach(self, call_id: str, tool: str, files: Sequence[Attachment | File]) -> None:
+        """Send these with the message of a call that is about to be made."""
 
     def on_resolved(self, resolved: Resolved) -> None:
         """The wait may be that of a child that is at work."""
@@ -167,6 +175,10 @@ class Turn:
             sources=result.sources,
             state=state,
         )
+        if self.log.run.is_workflow and len(content) > _LONGEST_INLINE_STEP:
+            digest = hashlib.sha256(whole := content.encode()).hexdigest()
+            self.journal.bring({digest: whole})
+            finished = replace(finished, result=f"{content[:_LONGEST_INLINE_STEP]}…", digest=digest)
         return gate.finishing(self.conversation, self.log, finished)
 
     # Usage
@@ -195,7 +207,10 @@ class Turn:
         asked, wait = self.log.run.request, self.conversation.waits.get(call_id)
         made_in = wait.made_in if wait else self.id
         # A turn's id is ours and unique everywhere, and a call's is unique in its turn.
-        key = uuid.uuid5(uuid.NAMESPACE_URL, f"holodeck:{made_in}/{call_id}")
+        name = f"{made_in}/{call_id}"
+        if self.log.run.is_workflow:  # All the tries at a step have one key.
+            name = f"{self.log.run.id}/{step_of(call_id)}"
+        key = uuid.uuid5(uuid.NAMESPACE_URL, f"holodeck:{name}")
         who = self.key.owner, asked.roles, deepcopy(asked.claims)
         session_id = asked.origin.session_id if asked.origin else self.key.id
         shared = self._state.live, self.members.resources.get(self.member)

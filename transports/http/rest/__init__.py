@@ -1,6 +1,6 @@
 """The REST API."""
 
-from transports.http.rest import account, background, chat, inbox, inspector, runs, sessions
+from transports.http.rest import account, background, chat, events, inbox, inspector, runs, sessions
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
@@ -9,6 +9,7 @@ OPERATIONS = [
     *chat.OPERATIONS,
     *sessions.OPERATIONS,
     *runs.OPERATIONS,
+    *events.OPERATIONS,
     *background.OPERATIONS,
     *inbox.OPERATIONS,
     *inspector.OPERATIONS,

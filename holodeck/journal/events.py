@@ -1,0 +1,91 @@
+"""Events from outside: which run one belongs to, and which of its waits takes it.
+
+They all come to the conversation at the top, since a delegate's waits are raised to there.
+"""
+
+import hashlib
+from collections.abc import Collection
+
+from holodeck.journal.conversation import Conversation
+from holodeck.journal.records import EventCame, Resolved, Waiting
+from holodeck.journal.runs import CallWait, RunLog
+from holodeck.messages.commands import OutsideEvent, Resolve
+from holodeck.messages.errors import KeyReusedError, MailboxFullError, NoOpenRunError
+
+MAX_KEPT = 1000
+"""How many events that no wait has taken one run can hold."""
+
+
+def arrival(request: Resolve, event: OutsideEvent, now: float) -> EventCame:
+    """The record, which has yet to be given its run."""
+    sender, roles = (request.caller.owner, request.caller.roles) if request.caller else ("", ())
+    said = sender, event.name, event.address
+    own_id = _digest(*said, event.request_id or request.turn_id)
+    return EventCame(
+        own_id,
+        "",
+        event.name,
+        now,
+        _digest(event.data),
+        event.data,
+        event.address,
+        sender,
+        (*roles,),
+    )
+
+
+def repeated(conversation: Conversation, came: EventCame) -> RunLog | None:
+    """The run that has had this very event."""
+    if not (first := conversation.events.get(came.id)):
+        return None
+    if first.digest != came.digest:
+        raise KeyReusedError(
+            "This key was first used for other data. Use a new one for each event."
+        )
+    return conversation.run(first.run_id)
+
+
+def addressee(
+    conversation: Conversation, came: EventCame, run_id: str
+) -> tuple[RunLog, CallWait | None]:
+    """The oldest wait that takes the event, or else only the latest open run, which keeps it."""
+    working = (log.run for log in conversation.open.values())
+    resting = (run for run in conversation.waiting.values() if run.status == "suspended")
+    runs = sorted({run for run in (*working, *resting) if run_id in ("", run.id)}, key=_age)
+    if not runs:
+        raise NoOpenRunError(f"No run is open to take the event {came.name!r}.")
+    for run in runs:
+        for wait in run.waits.values():
+            is_over = wait.resolution or (wait.terms.expires_at or came.at + 1) <= came.at
+            if not is_over and _takes(wait.terms, came):
+                return run, wait
+    if len(runs[-1].kept_events) >= MAX_KEPT:
+        raise MailboxFullError(f"This run already holds {MAX_KEPT:,} events that it has not read.")
+    return runs[-1], None
+
+
+def early(run: RunLog, terms: Waiting, taken: Collection[str] = ()) -> list[Resolved]:
+    """The end of a wait that is just beginning, if its event has come before it."""
+    for came in run.kept_events.values():
+        if came.id not in taken and _takes(terms, came):
+            given = came.data, False, came.by, came.roles
+            return [
+                Resolved(terms.call_id, "answered", terms.at, terms.turn_id, *given, (), came.id)
+            ]
+    return []
+
+
+def _takes(terms: Waiting, came: EventCame) -> bool:
+    return (
+        (terms.needs, terms.name) == ("event", came.name)
+        and came.address in ("", terms.arguments.get("address"))
+        and not (terms.approvers and set(terms.approvers).isdisjoint(came.roles))
+    )
+
+
+def _age(run: RunLog) -> float:
+    return run.request.at
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.blake2s("\n".join(parts).encode(), digest_size=16).hexdigest()
