@@ -31,6 +31,7 @@ from holodeck.config.schema import (
 )
 from holodeck.config.source_files import source_files
 from holodeck.config.team import under
+from holodeck.config.tools import SkillsTool
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
 
@@ -73,6 +74,7 @@ def _errors(agent: Agent) -> Iterator[str]:
     from holodeck.tools.function.imports import AgentCode
     from holodeck.tools.function.tool import load_tool
     from holodeck.tools.prompt import schema_of
+    from holodeck.tools.skills.library import skills_of
 
     code = AgentCode(agent.folder)
     try:
@@ -87,6 +89,8 @@ def _errors(agent: Agent) -> Iterator[str]:
                         _check_spec(tool, agent)
                     case AgentTool(url=str()):
                         extras.require("a2a", "a2a", f"The tool {tool.name}", ConfigError)
+                    case SkillsTool():
+                        skills_of(agent)
                     case McpTool():
                         _check_server(tool, agent)
                     case VectorstoreTool() | HierarchicalTool():

@@ -26,6 +26,7 @@ from holodeck.config.schema import (
     PromptTool,
 )
 from holodeck.config.secrets import mask
+from holodeck.config.tools import CodeTool, SkillsTool
 from holodeck.messages.errors import ConfigError
 from holodeck.system import extras
 from holodeck.system.startup import Startup
@@ -185,6 +186,10 @@ class Toolbox:
         if isinstance(config, MemoryTool):
             memory: Tool = (await _module("tool", "memory")).memory_tool(config)
             return memory
+        if isinstance(config, CodeTool | SkillsTool):
+            open_tool = (await _module(f"{config.type}.tool")).open_tool
+            opened: Tool = await open_tool(config, self._agent)
+            return opened
         shared = self._agent, self._startup, self._resources
         if isinstance(config, PromptTool):
             prompts = (await _module("prompt")).PromptTools
@@ -262,7 +267,7 @@ def _is_retrieval(config: AnyTool) -> bool:
     if isinstance(config, McpTool):
         return config.is_retrieval
     others = FunctionTool | OpenApiTool | PromptTool | MemoryTool | AgentTool
-    return not isinstance(config, others)
+    return not isinstance(config, others | CodeTool | SkillsTool)
 
 
 def _aliases(config: AnyTool, given: str, name: str) -> set[str]:
