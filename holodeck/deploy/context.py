@@ -20,6 +20,7 @@ from holodeck.config.loader import load_with_settings
 from holodeck.config.schema import McpTool
 from holodeck.config.settings import SETTINGS_NAMES
 from holodeck.config.shared_environment import disagreement
+from holodeck.config.tools import CodeTool
 from holodeck.deploy import needs, wheel
 from holodeck.deploy.dockerfile import APP, DATA, PORT, USER, Image, dockerfile
 from holodeck.deploy.files import MARKER, AgentFiles
@@ -30,6 +31,20 @@ from holodeck.system import state_folder
 DEFAULT_BASE = f"docker.io/library/python:3.{sys.version_info.minor}-slim"
 """With this Python, the libraries' versions that work here work there."""
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
+_WHY = "# bubblewrap, the sandbox, makes namespaces and mounts /proc, which the defaults forbid."
+_LIFTED = [f"{name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")]
+_CONFINED = {
+    "security_opt": '["no-new-privileges:true"]',
+    "host_users": "",
+    "profiles": "seccompProfile: {type: RuntimeDefault}",
+    "proc_mount": "",
+}
+_FOR_BUBBLEWRAP = {
+    "security_opt": "\n      - ".join([_WHY, "no-new-privileges:true", *_LIFTED]),
+    "host_users": f"\n      {_WHY}\n      hostUsers: false",
+    "profiles": "seccompProfile: {type: Unconfined}\n        appArmorProfile: {type: Unconfined}",
+    "proc_mount": "\n            procMount: Unmasked",
+}
 
 
 class BuildContext(Struct, frozen=True):
@@ -153,6 +168,7 @@ def _write_runtime(folder: Path, extras: Sequence[str]) -> None:
 def _manifests(agent: Agent, tag: str, variables: Sequence[str]) -> dict[str, str]:
     passed = "\n".join(f"      {json.dumps(name)}:" for name in variables)
     slots = {"name": _plain_name(agent.name), "tag": tag, "variables": passed}
+    slots |= _FOR_BUBBLEWRAP if "bwrap" in needs.sandbox_programs(agent) else _CONFINED
     templates = files("holodeck.deploy") / "templates"
     return {
         name: Template((templates / f"{name}.template").read_text("utf-8")).substitute(
@@ -201,6 +217,11 @@ def _without_keys(value: object) -> object:
 
 
 def _warnings(agent: Agent) -> Iterator[str]:
+    if "bwrap" in needs.sandbox_programs(agent):
+        yield (
+            "The sandbox needs what containers forbid by default. The manifests allow it. With "
+            f"`docker run`, give {' '.join(f'--security-opt {each}' for each in _LIFTED)}."
+        )
     for member in needs.members(agent):
         claude = member.claude
         if claude.file_system.write or claude.file_system.edit:
@@ -209,6 +230,8 @@ def _warnings(agent: Agent) -> Iterator[str]:
                 "unless you mount a volume there."
             )
         for tool in member.tools:
+            if isinstance(tool, CodeTool) and os.sep in (tool.python or "") and not tool.sandbox:
+                yield f"The interpreter of the tool {tool.name} must come with the base image."
             if (
                 isinstance(tool, McpTool)
                 and tool.oauth

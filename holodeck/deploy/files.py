@@ -10,6 +10,7 @@ from holodeck.config import Agent
 from holodeck.config.private_files import TEST_ATTACHMENTS, PrivateFiles
 from holodeck.config.schema import FunctionTool, McpTool, OpenApiTool, RetrievalTool
 from holodeck.config.source_files import source_files
+from holodeck.config.tools import CodeTool
 from holodeck.deploy.ignoring import IgnoreRules
 from holodeck.deploy.needs import members, models_of
 from holodeck.messages.errors import ConfigError
@@ -151,4 +152,6 @@ def _other_paths(agent: Agent) -> Iterator[Path]:
         texts = [tool.spec] if isinstance(tool, OpenApiTool) else []
         if isinstance(tool, McpTool) and tool.transport == "stdio":
             texts = [tool.command or "", *tool.args]
+        if isinstance(tool, CodeTool) and tool.sandbox:
+            texts = [tool.sandbox[0]]
         yield from (Path(text) for text in texts if os.path.isfile(agent.folder / text))  # noqa: PTH113

@@ -13,9 +13,11 @@ from holodeck.config.credentials import variables_of
 from holodeck.config.embedding import embeds
 from holodeck.config.environment import read_variables, variables_in
 from holodeck.config.schema import AgentTool, McpTool, Model, PromptTool, RetrievalTool
+from holodeck.config.tools import CodeTool
 from holodeck.messages.errors import ConfigError
 
 _DEBIAN_PACKAGES = {"tini": "tini", "node": "nodejs", "npx": "npm", "npm": "npm", "git": "git"}
+_DEBIAN_PACKAGES |= {"bwrap": "bubblewrap", "socat": "socat"}
 _FROM_PYPI = {"uv": "uv", "uvx": "uv"}
 _SERVING = (
     *("API_KEYS", "ROLES", "ATTACHMENT_HOSTS", "JWT_ISSUER", "JWT_AUDIENCE"),
@@ -56,6 +58,8 @@ def extras(agent: Agent, files: Iterable[Path]) -> set[str]:
         for tool in member.tools:
             if isinstance(tool, AgentTool) and tool.url:
                 found.add("a2a")
+            if isinstance(tool, CodeTool) and not (tool.python or tool.sandbox):
+                found.add("analysis")
             if isinstance(tool, RetrievalTool) and tool.database:
                 found.add(tool.database.provider)
             if embeds(tool) and embedder.provider in ("anthropic", "workflow"):
@@ -72,6 +76,7 @@ def programs(agent: Agent, files: Iterable[Path]) -> list[str]:
         if isinstance(tool, McpTool) and tool.transport == "stdio" and tool.load_tools
     ]
     commands = {"tini", *((server.command or "").strip() for server in servers)}
+    commands |= sandbox_programs(agent)
     lists = [*(own := requirements(agent))]
     if any(own.values()):  # Those that it names may be anywhere.
         lists += (file for file in files if file.suffix in (".txt", ".in", ".toml"))
@@ -82,6 +87,16 @@ def programs(agent: Agent, files: Iterable[Path]) -> list[str]:
     if any(map(_FROM_GIT.search, texts)):
         commands.add("git")
     return sorted(command for command in commands if os.sep not in command)
+
+
+def sandbox_programs(agent: Agent) -> set[str]:
+    found = set()
+    for member in members(agent):
+        tools = (tool for tool in member.tools if isinstance(tool, CodeTool))
+        found |= {tool.sandbox[0] if tool.sandbox else "bwrap" for tool in tools}
+        if member.claude.bash.enabled and member.claude.bash.sandbox:
+            found |= {"bwrap", "socat"}
+    return found
 
 
 def debian_packages(names: Iterable[str]) -> dict[str, str]:

@@ -359,6 +359,36 @@ def test_the_manifests_are_valid_and_leave_time_to_drain(write_agent, name):
     assert service["image"] == pod["containers"][0]["image"] == context.tag
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sections", "programs"),
+    [
+        ({"tools": [{"name": "python", "type": "code"}]}, ["bwrap", "tini"]),
+        ({"claude": {"bash": {"enabled": True}}}, ["bwrap", "socat", "tini"]),
+        ({"tools": [{"name": "python", "type": "code", "sandbox": ["jail"]}]}, ["jail", "tini"]),
+    ],
+)
+def test_only_an_agent_with_bubblewrap_is_allowed_what_that_needs(write_agent, sections, programs):
+    import kubernetes_validate
+
+    context, is_needed = build(write_agent("anthropic", **sections)), "bwrap" in programs
+    deployment = next(yaml.safe_load_all((context.folder / "kubernetes.yaml").read_text()))
+    kubernetes_validate.validate(deployment, "1.34", strict=True)
+    pod = deployment["spec"]["template"]["spec"]
+    service = yaml.safe_load((context.folder / "compose.yaml").read_text())["services"]["agent"]
+    assert context.programs == programs
+    assert ("analysis" in context.extras) == (programs == ["bwrap", "tini"])
+    assert "no-new-privileges:true" in service["security_opt"]
+    assert {
+        "bubblewrap" in (context.folder / "Dockerfile").read_text(),
+        "systempaths=unconfined" in service["security_opt"],
+        "seccomp=unconfined" in str(context.warnings),
+        pod.get("hostUsers") is False,
+        pod["securityContext"]["seccompProfile"]["type"] == "Unconfined",
+        pod["containers"][0]["securityContext"].get("procMount") == "Unmasked",
+    } == {is_needed}
+
+
 def test_the_first_builder_that_works_builds(write_agent, tmp_path, tmp_path_factory, monkeypatch):
     agent, programs = write_agent(), tmp_path_factory.mktemp("programs")
     lay(tmp_path, {".env": f"SHOP_TOKEN={SECRET}"})
