@@ -38,7 +38,7 @@ JOIN scopes ON scopes.owner = CASE n % 2 WHEN 0 THEN 'big' ELSE (n / 2 / {each})
 ORDER BY n;
 INSERT INTO journals OVERRIDING SYSTEM VALUE
 SELECT copy, agent, copies.owner, kind, 's' || n, seq, title, created_at, 1.7e9 + n,
-    NULL, status
+    NULL, status, cost, up, down
 FROM copies JOIN journals ON number = original;
 SELECT setval(pg_get_serial_sequence('journals', 'number'), max(number)) FROM journals;
 INSERT INTO batches SELECT copy, seq, nonce, body FROM copies JOIN batches ON journal = original;

@@ -83,7 +83,8 @@ def multiply(source, target, count):
         with db:
             db.executemany(
                 """INSERT INTO journals SELECT NULL, agent, owner, kind, 's' || ?1, seq, title,
-                created_at, updated_at + ?1 * 1e-3, status FROM journals WHERE number = 1""",
+                created_at, updated_at + ?1 * 1e-3, status, cost, up, down
+                FROM journals WHERE number = 1""",
                 [(number,) for number in range(count)],
             )
             db.execute(

@@ -45,6 +45,7 @@ from holodeck.messages.events import (
     TurnEnded,
     Update,
 )
+from holodeck.messages.feedback import Feedback, Rating
 from holodeck.messages.values import (
     Answer,
     Approval,
@@ -121,6 +122,7 @@ __all__ = [
     "Exported",
     "Fact",
     "Failure",
+    "Feedback",
     "File",
     "FileId",
     "FileSource",
@@ -151,6 +153,7 @@ __all__ = [
     "Progress",
     "Pruned",
     "RateLimitedError",
+    "Rating",
     "ReasoningChunk",
     "Reply",
     "Reset",

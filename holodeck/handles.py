@@ -20,6 +20,7 @@ from holodeck.messages.commands import (
     Join,
     OnBusy,
     Options,
+    Rate,
     Read,
     ReadRun,
     Rename,
@@ -37,6 +38,7 @@ from holodeck.messages.errors import (
     NotFoundError,
 )
 from holodeck.messages.events import Event, Update
+from holodeck.messages.feedback import Feedback, Rating
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import (
     Answer,
@@ -47,6 +49,7 @@ from holodeck.messages.values import (
     FileSource,
     Message,
     paragraphs,
+    storable,
 )
 from holodeck.messages.views import ModelRequest, Reply, Run, Transcript
 from holodeck.sessions import inputs
@@ -318,6 +321,13 @@ class Session:
         """Give the conversation a title, in place of the start of its first message."""
         title = self._runtime._screened_title(inputs.checked_title(title))
         await self._runtime._host.perform(Rename(self._key, title))
+
+    async def rate(self, turn_id: str, rating: Rating | None, comment: str = "") -> None:
+        """Give a turn that has ended feedback, in place of any that it has. None takes it back."""
+        inputs.check_feedback(rating, comment)
+        comment = self._runtime._screened_title(storable(comment).strip())
+        feedback = Feedback(rating, comment) if rating else None
+        await self._runtime._host.perform(Rate(self._key, check_id(turn_id, "A turn id"), feedback))
 
     async def clear(self) -> None:
         """Cancel the open turns, close the backend session and go on with an empty history."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +27,7 @@ from holodeck.memory.recall import Recall
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
+from holodeck.messages.feedback import Totals
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, FileId, FileSource, Progress, Status, ToolCall
 from holodeck.messages.views import (
@@ -42,6 +43,7 @@ from holodeck.messages.views import (
     Stats,
     UsageReport,
 )
+from holodeck.operators import tallies
 from holodeck.recordings.interceptor import Recording
 from holodeck.redaction.interceptor import RedactedReplies, Redaction
 from holodeck.seam import Seam
@@ -73,6 +75,7 @@ from holodeck.workflows.interceptor import WorkflowInputs, Workflows
 
 if TYPE_CHECKING:
     from holodeck.notify.notifier import Notifier
+    from holodeck.operators.console import Console
 
 DEFAULT_MAX_SESSIONS = 1000
 _SCHEDULE, _QUEUE = "schedule ", "queue"
@@ -130,6 +133,7 @@ class Runtime:
         self._ledger = Ledger(self.agent.name, self.agent.limits, lambda: self._store)
         self._prices = Prices()
         self._recall = Recall(lambda: self.agent, lambda: self._store)
+        self._tallies = tallies.Tallies(self.agent.name, lambda: self._members, lambda: self._store)
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
         self._hooks = Hooks(lambda: self._members, lambda: self._services.seam)
         self._workflows = Workflows()
@@ -145,6 +149,7 @@ class Runtime:
                 Recording(),
                 CheckedReplies(),
                 Inspector(),
+                self._tallies,
                 self._callbacks,
                 RedactedReplies(),
             ),
@@ -176,6 +181,7 @@ class Runtime:
             cleanup.push_async_callback(self._close_notifier)
             self._set_receivers(store)
             cleanup.push_async_callback(self._ledger.close)
+            cleanup.push_async_callback(self._tallies.close)
             cleanup.push_async_callback(self._prices.close)
             cleanup.push_async_callback(self._succession.close)
             cleanup.callback(self._workflows.close)
@@ -247,6 +253,13 @@ class Runtime:
         await self._prepare_listing(owner, status, since)
         read = partial(self._store.sessions, self.agent.name, owner, status=status, since=since)
         return await listing.page(read, limit, after)
+
+    @cached_property
+    def console(self) -> "Console":
+        """Everyone's conversations, the figures by day and edition, and the audit log."""
+        from holodeck.operators.console import Console
+
+        return Console(self.agent.name, self._store, self._tallies, self._fill_in_statuses)
 
     async def owners(self) -> list[str]:
         """The names of all who have stored conversations. This goes through every one."""
@@ -528,9 +541,10 @@ class Runtime:
     async def _fill_in_statuses(self, owner: str | None = None) -> float:
         """Of conversations that were imported, or stored by an earlier release."""
 
-        async def status_of(key: Key) -> tuple[int, str]:
+        async def status_of(key: Key) -> tuple[int, str, Totals]:
             await (journal := self._journal_of(key)).wake()
-            return journal.seq, journal.conversation.status or listing.NO_RUN
+            conversation = journal.conversation
+            return journal.seq, conversation.status or listing.NO_RUN, conversation.totals
 
         await statuses.fill_in(self._store, self.agent.name, owner, status_of)
         return _DAILY
@@ -573,6 +587,7 @@ class Runtime:
         clock.add(_QUEUE, partial(sweep.serve_queue, places, has_slot, is_ours))
         clock.add("stranded turns", partial(sweep.wake_stranded, self._services.stranded))
         clock.add("ledger", self._ledger.keep_up)
+        clock.add("tallies", self._tallies.flush, after=tallies.INTERVAL)
         if self._recover:
             clock.add("recovery", wake_orphans)
             clock.add("deadlines", sweep.wake_due)

@@ -9,7 +9,7 @@ listed in `Runtime`. Each point visits the list in order. None is visited for a 
 - Around a model's requests: from `instructions` to `after_attempt`.
 - Around a tool call: `before_call` and `in_call`.
 - With a turn's commits: `on_hold`, `on_begin`, `before_end`, `on_end` and `on_release`.
-- With any of a journal's writes: `with_commit`, `after_rows` and `before_delete`.
+- With any of a journal's writes: `with_commit`, `on_commit`, `after_rows` and `before_delete`.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ class Interceptor:
         return file
 
     def screen_title(self, title: str) -> str:
-        """A conversation's new title, as it is to be stored."""
+        """A conversation's new title, or a comment on a reply, as it is to be stored."""
         return title
 
     def screen_state(self, turn: Turn, state: dict[str, Any]) -> dict[str, Any]:
@@ -171,6 +171,9 @@ class Interceptor:
     def with_commit(self, commit: Commit) -> Sequence[Row]:
         """Rows to store with the batch. They can be there although the batch was refused."""
         return ()
+
+    def on_commit(self, commit: Commit) -> None:
+        """The batch is stored, and is about to be applied to the conversation."""
 
     async def after_rows(self, key: Key) -> None:
         """A batch is stored that `with_commit` gave rows for."""
@@ -312,6 +315,10 @@ class Seam(Interceptor):
 
     def with_commit(self, commit: Commit) -> Sequence[Row]:
         return [row for each in self._all for row in each.with_commit(commit)]
+
+    def on_commit(self, commit: Commit) -> None:
+        for each in self._all:
+            each.on_commit(commit)
 
     async def after_rows(self, key: Key) -> None:
         for each in self._all:

@@ -18,6 +18,7 @@ from holodeck.journal.records import (
     HandedOff,
     ModelAsked,
     ModelReplied,
+    Rated,
     Recalled,
     Record,
     Renamed,
@@ -32,7 +33,9 @@ from holodeck.journal.records import (
     Waiting,
 )
 from holodeck.journal.runs import CallWait, RunLog, TurnLog
+from holodeck.journal.totals import COUNTED, totals_after
 from holodeck.messages.commands import START
+from holodeck.messages.feedback import Totals
 from holodeck.messages.values import Status
 from holodeck.messages.views import TurnRecord
 
@@ -76,6 +79,9 @@ class Conversation:
         self.title = ""
         self.recalled: Recalled | None = None
         """The owner's memory as the model is shown it, once that has been read."""
+        self.totals = Totals()
+        self.ratings: dict[str, Rated] = {}
+        """The latest of each turn that has one."""
         self.cleared = 0
         """How many turns came before the latest `Cleared`."""
         self.shown: dict[str, TurnRecord] = {}
@@ -87,6 +93,8 @@ class Conversation:
         self._deadlines: list[tuple[float, str]] = []
 
     def apply(self, record: Record) -> None:
+        if type(record) in COUNTED:
+            self.totals = totals_after(self.totals, [record])
         match record:
             case TurnAccepted():
                 self._accept(record)
@@ -107,6 +115,8 @@ class Conversation:
                     self._resolve(Resolved(wait.id, "withdrawn", self.active_at))
             case Renamed():
                 self.title = record.title
+            case Rated():
+                self.ratings[record.turn_id] = record
             case Recalled():
                 self.recalled = record
             case SummaryMade():
@@ -296,8 +306,11 @@ class Conversation:
 
     # Doing without the turns that a summary has taken in
 
-    def restated(self, summary: SummaryMade) -> SummaryMade:
-        """The record, with what a reader who begins there would otherwise not know."""
+    def restated(self, summary: SummaryMade, *ahead: Record) -> SummaryMade:
+        """The record, with what a reader who begins there would otherwise not know.
+
+        The records `ahead` are to be stored before it, in the same batch.
+        """
         return replace(
             summary,
             root=self.root_of(summary.after),
@@ -307,6 +320,7 @@ class Conversation:
             state=self.state_at(summary.after),
             agent=self.agent_at(summary.after),
             waiting_runs=tuple(self.waiting),
+            totals=totals_after(self.totals, [*ahead, summary]),
         )
 
     def can_go_on_from(self, turn_id: str) -> bool:
@@ -321,6 +335,8 @@ class Conversation:
     def can_go_on(self) -> bool:
         if self.is_whole:
             return True
+        if not any(summary.totals for summary in self.summaries.values()):
+            return False  # A released version made them, so the totals have to be added up.
         tips = {self.head, *self.open}
         return all(map(self.can_go_on_from, tips)) and self._live_runs() <= self.turns.keys()
 
@@ -343,7 +359,7 @@ class Conversation:
         if not (gone := set(takewhile(lambda each: each not in needed, self.turns))):
             return
         self.is_whole, self.cleared = False, max(self.cleared - len(gone), 0)
-        for by_turn in (self.turns, self.summaries, self.shown, self.sizes):
+        for by_turn in (self.turns, self.summaries, self.shown, self.sizes, self.ratings):
             for each in gone:
                 by_turn.pop(each, None)
         self.requests = {name: turn for name, turn in self.requests.items() if turn not in gone}

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from holodeck.messages.commands import Origin, Screening
+from holodeck.messages.feedback import Feedback, Rating, Totals
 from holodeck.messages.values import (
     Approval,
     Attachment,
@@ -281,6 +282,8 @@ class TurnClosed(_Published, frozen=True, tag="turn_ended"):
     model: str | None = None
     still_waiting: int = 0
     """How many requests of earlier turns it leaves open. Their events precede its own."""
+    edition: str = ""
+    """Of the agent that answered."""
     failed_on: tuple[str, ...] = ()
     """The calls whose errors have failed a workflow, and that resuming it tries again."""
 
@@ -303,6 +306,19 @@ class Cleared(Struct, frozen=True, tag="cleared"):
 
 class Renamed(Struct, frozen=True, tag="renamed"):
     title: str
+    skippable: bool = True
+
+
+class Rated(Struct, frozen=True, tag="rated"):
+    """The user's feedback on a turn that has ended, in place of any before it."""
+
+    turn_id: str
+    feedback: Feedback | None
+    at: float
+    was: Rating | None = None
+    """The rating that it replaces, for a reader who lacks the turn."""
+    number: int = 0
+    """Among the turn's."""
     skippable: bool = True
 
 
@@ -340,6 +356,8 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     agent: str | None = None
     waiting_runs: tuple[str, ...] = ()
     """A session that wakes has to read back as far as these."""
+    totals: Totals | None = None
+    """With this summary's own cost. Released formats have none."""
 
 
 CallRecord = CallStarted | Waiting | CallFinished
@@ -355,6 +373,7 @@ Record = (
     | TakenOver
     | Cleared
     | Renamed
+    | Rated
     | Recalled
     | SummaryMade
 )

@@ -144,6 +144,8 @@ def transcript(
 
 def _turn(conversation: Conversation, log: TurnLog, going_on: Collection[str]) -> TurnRecord:
     record = conversation.shown.get(log.id) or _as_recorded(conversation, log, going_on)
+    if rated := conversation.ratings.get(log.id):
+        record = replace(record, feedback=rated.feedback)
     if not (made := conversation.summaries.get(log.id)):
         return record
     summary = Summary(made.text, made.through, made.usage, made.cost_usd, made.model)

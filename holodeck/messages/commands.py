@@ -9,6 +9,7 @@ from actors import Asks, Work
 from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Event, Update
+from holodeck.messages.feedback import Feedback
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Attachment, ClientTool, HookRun, Message, Outcome
 from holodeck.messages.views import Reply, Run, Transcript, Usage
@@ -230,6 +231,13 @@ class Rename(_Command, Asks[Asleep | None], frozen=True, tag="rename"):
     title: str
 
 
+class Rate(_Command, Asks[Asleep | None], frozen=True, tag="rate"):
+    """Give a turn feedback, or take it back."""
+
+    turn_id: str
+    feedback: Feedback | None
+
+
 class Clear(_Command, Asks[None], frozen=True, tag="clear"):
     """Go on with an empty history."""
 
@@ -242,7 +250,7 @@ class Delete(_Command, Asks[None], frozen=True, tag="delete"):
 
 
 Query = Join | Read | ReadRun
-Order = Cancel | Wake | Rename | Clear | Delete
+Order = Cancel | Wake | Rename | Rate | Clear | Delete
 Command = Request | Query | Order
 
 

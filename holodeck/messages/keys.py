@@ -20,6 +20,8 @@ Kind = Literal[
     "places",
     "memory",
     "notify",
+    "audit",
+    "tally",
 ]
 """An unsaved session is kept in memory alone. A child is the session of an agent that another has
 called, which only its parent addresses. An upload is a journal of one batch."""

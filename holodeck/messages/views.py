@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from holodeck.messages.events import ToolSuspended
+from holodeck.messages.feedback import Feedback
 from holodeck.messages.values import (
     ClientTool,
     Ending,
@@ -128,6 +129,7 @@ class TurnRecord(Struct, frozen=True):
     is_structured: bool = False
     """Its last reply is the JSON that a `response_format` asked for."""
     run_id: str = ""
+    feedback: Feedback | None = None
 
 
 class Transcript(Struct, frozen=True):

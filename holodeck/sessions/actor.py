@@ -22,6 +22,7 @@ from holodeck.messages.commands import (
     ASLEEP,
     Cancel,
     Join,
+    Rate,
     Read,
     ReadRun,
     Rename,
@@ -103,7 +104,7 @@ class SessionActor(Actor[object]):
                 letter.reply(await self._worker.write(message))
             case Finished():
                 await self._worker.on_finished(message)
-            case Cancel() | Join() | Read() | ReadRun() | Rename():
+            case Cancel() | Join() | Read() | ReadRun() | Rename() | Rate():
                 await self._on_query(letter, message)
             case SaveText() if feed := self._feeds.get(message.turn_id):
                 with suppress(StoreError):  # The text goes with the next write.
@@ -344,16 +345,16 @@ class SessionActor(Actor[object]):
     # Looking at them
 
     async def _on_query(
-        self, letter: Letter[object], query: Cancel | Join | Read | ReadRun | Rename
+        self, letter: Letter[object], query: Cancel | Join | Read | ReadRun | Rename | Rate
     ) -> None:
         journal = self._journal
         if not self._feeds:
             await journal.refresh()
-            if journal.conversation.open or isinstance(query, Rename):
+            if journal.conversation.open or isinstance(query, Rename | Rate):
                 return letter.reply(ASLEEP)  # The host sees to what no actor holds.
         try:
-            if isinstance(query, Rename):
-                return await journal.rename(query.title)
+            if isinstance(query, Rename | Rate):
+                return await journal.annotate(query)
             if isinstance(query, Read | ReadRun):
                 return letter.reply(await stored_turns.view(journal, query, self._feeds))
             log = await stored_turns.find(journal, query.turn_id)

@@ -12,6 +12,7 @@ from holodeck.messages.commands import (
     Cancel,
     Join,
     Order,
+    Rate,
     Read,
     ReadRun,
     Rename,
@@ -89,8 +90,8 @@ class LocalHost:
     async def perform(self, command: Order) -> None:
         if isinstance(command, Cancel):
             await self._ask_or(command, command.key, partial(_cancel_asleep, command.turn_id))
-        elif isinstance(command, Rename):
-            await self._ask_or(command, command.key, partial(_rename_asleep, command.title))
+        elif isinstance(command, Rename | Rate):
+            await self._ask_or(command, command.key, partial(_annotate_asleep, command))
         else:
             await self._ask(command)
 
@@ -140,10 +141,10 @@ class LocalHost:
             raise NotReadyError("The runtime is not taking commands.") from None
 
 
-async def _rename_asleep(title: str, journal: Journal, held_elsewhere: bool) -> None:
+async def _annotate_asleep(command: Rename | Rate, journal: Journal, held_elsewhere: bool) -> None:
     if held_elsewhere:
         raise HeldElsewhereError
-    await journal.rename(title)
+    await journal.annotate(command)
 
 
 async def _cancel_asleep(turn_id: str | None, journal: Journal, held_elsewhere: bool) -> None:

@@ -27,6 +27,7 @@ from holodeck.messages.values import (
 from holodeck.providers.prompt import user_text
 
 MAX_REASON_LENGTH = 2000
+MAX_COMMENT = 2000
 MAX_TITLE = 200
 MAX_RESULT_DOCUMENTS = 1_000_000
 
@@ -131,6 +132,13 @@ def _without_images(send: Request) -> Request:
         return send
     files = tuple(replace(file, image=None) for file in send.message.files)
     return replace(send, message=replace(send.message, files=files))
+
+
+def check_feedback(rating: str | None, comment: str) -> None:
+    if rating not in ("up", "down") and (rating is not None or comment):
+        raise InvalidRequestError('A rating must be "up" or "down".')
+    if not isinstance(comment, str) or len(comment) > MAX_COMMENT:
+        raise InvalidRequestError(f"A comment must be text of at most {MAX_COMMENT} characters.")
 
 
 def checked_title(title: str) -> str:

@@ -137,8 +137,8 @@ class Worker:
         turn = self.turn if self.turn and self.turn.feed is feed else None
         ending = steps.as_recorded(feed.log, status, failure)
         ending = await self._wind_up(turn, ending) if turn else ending
-        saved, summary = _left_by_backend(turn, ending) if turn else ([], None)
         ending = await self._services.seam.before_end(self._journal.key, feed.log, turn, ending)
+        saved, summary = _left_by_backend(turn, ending) if turn else ([], None)
         closing = steps.closing(self._journal.conversation, feed.log, ending, time.time())
         await feed.commit([*saved, *closing], summary)
         if turn:
@@ -220,4 +220,4 @@ def _left_by_backend(turn: Turn, ending: TurnClosed) -> tuple[list[TurnEntry], S
     through = summaries.cut_of_backend(conversation, turn.log, attempt.compaction.kept)
     text = storable(attempt.compaction.text)
     made = SummaryMade(turn.id, through, text, time.time(), model=ending.model, by_backend=True)
-    return [*saved, SummaryAnnounced(turn.id, 0)], conversation.restated(made)
+    return [*saved, SummaryAnnounced(turn.id, 0)], conversation.restated(made, ending)

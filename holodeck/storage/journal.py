@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 
-from holodeck.journal import admission, records, steps
+from holodeck.journal import admission, feedback, records, steps
 from holodeck.journal.conversation import Conversation, titled
 from holodeck.journal.next_step import Policy, why_not_resumed
 from holodeck.journal.positions import numbered
 from holodeck.journal.records import Record, Renamed, Rewound, SummaryMade, TakenOver
-from holodeck.messages.commands import Request, Resume
+from holodeck.journal.totals import totals_after
+from holodeck.messages.commands import Rate, Rename, Request, Resume
 from holodeck.messages.errors import NotFoundError, SessionBusyError
 from holodeck.messages.values import Ending, Failure
 from holodeck.seam import Commit, Interceptor
@@ -119,9 +120,8 @@ class Journal:
         brought = self._brought
         added, removed = rows.changes(self.key, self.conversation, batch)
         body = records.encode(batch)
-        of_features = self._seam.with_commit(
-            Commit(self.key, self.conversation, batch, body, self.seq)
-        )
+        commit = Commit(self.key, self.conversation, batch, body, self.seq)
+        of_features = self._seam.with_commit(commit)
         self.seq = await self.store.append(
             self.key,
             self.seq,
@@ -133,8 +133,10 @@ class Journal:
                 add_rows=[*added, *of_features],
                 remove_rows=removed,
                 status=self.conversation.status_after(batch) or NO_RUN,
+                totals=totals_after(self.conversation.totals, batch),
             ),
         )
+        self._seam.on_commit(commit)
         if self._brought is brought:
             self._brought = {}
         for record in batch:
@@ -145,11 +147,17 @@ class Journal:
         if of_features:
             await self._seam.after_rows(self.key)
 
-    async def rename(self, title: str) -> None:
+    async def annotate(self, command: Rename | Rate) -> None:
         """This is no use of the conversation, which keeps its place in listings."""
         if not self.conversation.turns:
             raise NotFoundError(f"No session has the id {self.key.id!r}.")
-        await self.commit([Renamed(title)], at=self.conversation.active_at)
+        if isinstance(command, Rename):
+            batch: Sequence[Record] = [Renamed(command.title)]
+        else:
+            await self.reach(lambda found: command.turn_id in found.turns)
+            batch = feedback.rated(self.conversation, command, time.time())
+        if batch:
+            await self.commit(batch, at=self.conversation.active_at)
 
     # The rest is for open turns that no actor of this process is running.
 

@@ -3,7 +3,7 @@
 import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable
-from typing import get_args
+from typing import TypeVar, get_args
 
 import msgspec
 
@@ -15,36 +15,44 @@ from holodeck.store import Entry
 MAX_PAGE = 1000
 NO_RUN = "none"
 """The stored status of a conversation that has been cleared."""
-_STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
+STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
+BAD_CURSOR = "after must be the `next` of an earlier page."
 
+T = TypeVar("T")
 Read = Callable[[int, tuple[float, str] | None], Awaitable[list[Entry]]]
 """Gives so many entries from below a position, as `Store.sessions` does."""
 
 
 async def page(read: Read, limit: int, after: str | None) -> SessionPage:
-    if not 1 <= limit <= MAX_PAGE:
-        raise InvalidRequestError(f"limit must be from 1 to {MAX_PAGE}.")
-    entries = await read(limit + 1, _position(after) if after else None)
+    check_limit(limit)
+    entries = await read(limit + 1, position(after, tuple[float, str]) if after else None)
     sessions = [
-        SessionInfo(e.key.id, e.title, e.created_at, e.updated_at, _STATUSES.get(e.status))
+        SessionInfo(e.key.id, e.title, e.created_at, e.updated_at, STATUSES.get(e.status))
         for e in entries[:limit]
     ]
-    return SessionPage(sessions, _cursor(sessions[-1]) if len(entries) > limit else None)
+    if len(entries) <= limit:
+        return SessionPage(sessions, None)
+    return SessionPage(sessions, cursor((sessions[-1].updated_at, sessions[-1].id)))
+
+
+def check_limit(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidRequestError(f"limit must be from 1 to {MAX_PAGE}.")
 
 
 def check_filters(status: str | None, since: float | None) -> None:
-    if status is not None and status not in _STATUSES:
-        raise InvalidRequestError(f"status must be one of {', '.join(_STATUSES)}.")
+    if status is not None and status not in STATUSES:
+        raise InvalidRequestError(f"status must be one of {', '.join(STATUSES)}.")
     if since is not None and not (isinstance(since, int | float) and math.isfinite(since)):
         raise InvalidRequestError("since must be a time in seconds, as `time.time()` gives.")
 
 
-def _cursor(last: SessionInfo) -> str:
-    return urlsafe_b64encode(msgspec.json.encode((last.updated_at, last.id))).decode().rstrip("=")
+def cursor(last: tuple[float | str, ...]) -> str:
+    return urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("=")
 
 
-def _position(cursor: str) -> tuple[float, str]:
+def position(after: str, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=tuple[float, str])
+        return msgspec.json.decode(urlsafe_b64decode(f"{after}=="), type=kind)
     except ValueError:
-        raise InvalidRequestError("after must be the `next` of an earlier page.") from None
+        raise InvalidRequestError(BAD_CURSOR) from None

@@ -9,8 +9,19 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
+from holodeck.messages.feedback import NO_TOTALS, Totals
 from holodeck.store.memory_words import MemoryWords
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
+from holodeck.store.protocol import (
+    CONTENT,
+    Batch,
+    ConflictError,
+    Entry,
+    Key,
+    Row,
+    Selection,
+    Stored,
+    Stretch,
+)
 
 _FORGOTTEN = ("session", "unsaved", "child", "unsaved_child", "upload")
 """To forget a schedule's last tick would fire it again, and to forget spend would refund it. An
@@ -68,7 +79,7 @@ class MemoryStore:
             journal.bodies.clear()
         journal.bodies.append(batch.body)
         created_at = journal.entry.created_at if journal.entry else batch.at
-        journal.entry = Entry(key, batch.title, created_at, batch.at, batch.status)
+        journal.entry = Entry(key, batch.title, created_at, batch.at, batch.status, batch.totals)
         if key.kind == "session":
             self.words.written(journal.entry, journal.seq)
         for digest, content in batch.blobs.items():
@@ -155,6 +166,10 @@ class MemoryStore:
         )
         return heapq.nlargest(limit, owned, key=rank)
 
+    async def everyones(self, agent: str, wanted: Selection, limit: int) -> list[Entry]:
+        kept = (e for e in await self.entries(agent) if e.key.kind == "session" and wanted.keeps(e))
+        return heapq.nlargest(limit, kept, key=wanted.rank)
+
     async def without_status(
         self, agent: str, owner: str | None, group: int
     ) -> AsyncIterator[list[Key]]:
@@ -166,10 +181,12 @@ class MemoryStore:
         for start in range(0, len(keys), group):
             yield keys[start : start + group]
 
-    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+    async def fill_status(
+        self, key: Key, seq: int, status: str, totals: Totals = NO_TOTALS
+    ) -> None:
         journal = self._journals.get(key)
         if journal and journal.seq == seq and journal.entry and not journal.entry.status:
-            journal.entry = replace(journal.entry, status=status)
+            journal.entry = replace(journal.entry, status=status, totals=totals)
             self.words.relabelled(journal.entry)
 
     async def entries(self, agent: str) -> list[Entry]:

@@ -5,11 +5,12 @@ entry by which journals are found without reading them all.
 """
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from holodeck.messages.errors import SessionBusyError
+from holodeck.messages.feedback import NO_TOTALS, Rating, Totals
 from holodeck.messages.keys import Key as Key
 
 ALL = 2**31 - 1
@@ -55,6 +56,8 @@ class Batch(Struct, frozen=True):
 
     An empty one is unknown, until `statuses.fill_in` has found it out.
     """
+    totals: Totals = NO_TOTALS
+    """What a listing shows from now on. They are unknown as long as the status is."""
 
 
 class Stored(Struct, frozen=True):
@@ -89,6 +92,7 @@ class Entry(Struct, frozen=True):
     created_at: float
     updated_at: float
     status: str = ""
+    totals: Totals = NO_TOTALS
 
     def matches(
         self, before: tuple[float, str] | None, status: str | None, since: float | None
@@ -98,6 +102,34 @@ class Entry(Struct, frozen=True):
             (before is None or (self.updated_at, self.key.id) < before)
             and status in (None, self.status)
             and (since is None or self.updated_at >= since)
+        )
+
+
+Sort = Literal["recent", "cost"]
+Position = tuple[float, float, str, str]
+"""A session's cost, or zero unless that is the order, and then its `updated_at`, owner and id."""
+
+
+class Selection(Struct, frozen=True):
+    """Which of all the owners' sessions to list, and in what order."""
+
+    owner: str | None = None
+    status: str | None = None
+    since: float | None = None
+    rating: Rating | None = None
+    sort: Sort = "recent"
+    before: Position | None = None
+
+    def rank(self, entry: Entry) -> Position:
+        cost = entry.totals.cost_usd if self.sort == "cost" else 0.0
+        return cost, entry.updated_at, entry.key.owner, entry.key.id
+
+    def keeps(self, entry: Entry) -> bool:
+        return (
+            self.owner in (None, entry.key.owner)
+            and entry.matches(None, self.status, self.since)
+            and (self.rating is None or getattr(entry.totals, self.rating) > 0)
+            and (self.before is None or self.rank(entry) < self.before)
         )
 
 
@@ -243,11 +275,16 @@ class Store(Protocol):
         The filters keep those that have this `status`, and those last written at `since` or later.
         """
 
+    async def everyones(self, agent: str, wanted: Selection, limit: int) -> list[Entry]:
+        """The sessions that `wanted` keeps, by falling rank."""
+
     def without_status(self, agent: str, owner: str | None, group: int) -> AsyncIterator[list[Key]]:
         """The sessions whose status is unknown, of one owner or of all, up to `group` at a time."""
 
-    async def fill_status(self, key: Key, seq: int, status: str) -> None:
-        """Give a session the status that its batch at `seq` lacks, and change nothing else.
+    async def fill_status(
+        self, key: Key, seq: int, status: str, totals: Totals = NO_TOTALS
+    ) -> None:
+        """Give a session the status and totals that its batch at `seq` lacks, and nothing else.
 
         Does nothing if the session has another seq, has a status or is deleted.
         """

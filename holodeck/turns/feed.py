@@ -61,6 +61,7 @@ class TurnFeed:
         """The caller's. It lives here alone, and so is gone after a restart or an approval."""
         self.span: TurnSpan | None = None
         self.progressed_at = time.monotonic()
+        self.first_text_at = 0.0
         self._position = log.position
         self._on_unsaved = on_unsaved
         self._feed: Feed[Update] = Feed(FEED_BYTES)
@@ -80,6 +81,8 @@ class TurnFeed:
         elif not self.over.is_set():
             if not self._unsaved or type(self._unsaved[-1]) in (ModelAsked, HookRan):
                 self._on_unsaved()
+            if not self.first_text_at and kind is TextChunk:
+                self.first_text_at = time.time()
             if self.span and kind is TextChunk:
                 self.span.on_text()
             if self._owes_break and kind is TextChunk:

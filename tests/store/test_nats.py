@@ -11,6 +11,7 @@ import nats as nats_py
 import pytest
 
 from holodeck import ConfigError, File, Runtime, StoreError
+from holodeck.messages.feedback import NO_TOTALS
 from holodeck.store import ConflictError, Key, Row
 from holodeck.store.nats import NatsStore, connection, listing
 from holodeck.store.nats.layout import Label
@@ -417,7 +418,7 @@ async def test_a_status_costs_an_append_no_request(store, monkeypatch):
 
 async def test_no_node_reads_labels_again_once_every_status_is_known(store, nats, monkeypatch):
     async def status_of(key):
-        return await store.seq(key), "failed"
+        return await store.seq(key), "failed", NO_TOTALS
 
     for _ in range(3):
         await write(store, KEY, b"imported")

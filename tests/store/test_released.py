@@ -16,6 +16,7 @@ import pytest
 from msgspec.structs import replace
 
 from holodeck import Caller, Erased, FileId, Runtime
+from holodeck.messages.feedback import NO_TOTALS
 from holodeck.store.statuses import fill_in
 from tests.support.nats import Nats
 from tests.teams.conftest import team  # noqa: F401
@@ -197,12 +198,28 @@ async def test_an_owners_words_memory_and_spend_are_found_and_erased(runtime, ki
     [(n, kind) for n in (1, 2, 3) for kind in KINDS if (n, kind) != (1, KINDS[-1])],
 )
 @pytest.mark.parametrize("provider", ["openai"])
+async def test_operators_find_every_conversation(runtime, provider):
+    listed = (await runtime.console.sessions(sort="cost")).sessions
+    entries = await runtime._store.entries(runtime.agent.name)
+    stored = {(e.key.owner, e.key.id) for e in entries if e.key.kind == "session"}
+    assert {(each.owner, each.id) for each in listed} == stored
+    assert "suspended" in {each.status for each in listed}
+    for each in listed:
+        transcript = await runtime.session(each.id, owner=each.owner).transcript()
+        assert (each.cost_usd or 0) >= sum(turn.cost_usd or 0 for turn in transcript.turns) - 1e-9
+
+
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(n, kind) for n in (1, 2, 3) for kind in KINDS if (n, kind) != (1, KINDS[-1])],
+)
+@pytest.mark.parametrize("provider", ["openai"])
 async def test_every_conversation_is_given_a_status_and_is_otherwise_as_it_was(runtime, provider):
     store, name = runtime._store, runtime.agent.name
 
     async def status_of(key):
         transcript = await runtime.session(key.id, owner=key.owner).transcript()
-        return await store.seq(key), transcript.turns[-1].status
+        return await store.seq(key), transcript.turns[-1].status, NO_TOTALS
 
     sessions = [entry for entry in await store.entries(name) if entry.key.kind == "session"]
     await fill_in(store, name, None, status_of)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from holodeck import StoreError
+from holodeck.messages.feedback import NO_TOTALS
 from holodeck.store import Entry, Key, statuses
 from holodeck.store.statuses import fill_in
 from tests.store.journals import KEY, write
@@ -24,7 +25,7 @@ class Reader:
         stored = await self.store.latest(key)
         if self.meanwhile:
             await self.meanwhile(key)
-        return stored.seq, stored.bodies[0].decode()
+        return stored.seq, stored.bodies[0].decode(), NO_TOTALS
 
 
 async def asked_by(store, owner=None, meanwhile=None):

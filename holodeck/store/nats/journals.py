@@ -9,6 +9,7 @@ from secrets import token_urlsafe
 from msgspec.structs import replace
 
 from holodeck.messages.errors import StoreError
+from holodeck.messages.feedback import NO_TOTALS
 from holodeck.store.nats.layout import BATCHES, LINKS, PARTS, STREAM, Label, label_in
 from holodeck.store.nats.stream import Message, Stream, key_of, token, tokens
 from holodeck.store.protocol import CONTENT, Batch, ConflictError, Key, Stretch
@@ -32,6 +33,8 @@ class Journals:
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         title = batch.title[:_MAX_TITLE]
         label = Label(token_urlsafe(9), False, title, batch.at, batch.at, status=batch.status)
+        if batch.totals != NO_TOTALS:
+            label = replace(label, totals=batch.totals)
         if not expected_seq or (previous := await self._label_at(key, expected_seq)).deleted:
             return await self._write_whole(key, expected_seq, label, batch.body)
         label = replace(label, created_at=previous.created_at, replaced=previous.replaced)

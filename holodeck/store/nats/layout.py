@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from holodeck.messages.errors import StoreError
+from holodeck.messages.feedback import Totals
 
 STREAM = "HOLODECK"
 BATCHES = "holodeck.journal"
@@ -44,6 +45,7 @@ class Label(Struct, frozen=True, omit_defaults=True):
     replaced: int = 0
     """The batches up to this seq no longer count, whether or not they have been removed yet."""
     status: str = ""
+    totals: Totals | None = None
 
     def headers(self) -> dict[str, str]:
         return {HEADER: b64encode(msgspec.json.encode(self)).decode()}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 from nats.aio.msg import Msg
 
+from holodeck.messages.feedback import NO_TOTALS
 from holodeck.store.nats.connection import ANSWER_PATIENCE, LOST
 from holodeck.store.nats.layout import HEADER, label_of
 from holodeck.store.nats.stream import Stream, key_of
@@ -72,8 +73,8 @@ async def written_after(stream: Stream, pattern: str, seq: int) -> tuple[int, li
     return end, _heads(writes.values())
 
 
-def _rank(head: Head) -> tuple[float, str]:
-    return head.entry.updated_at, head.entry.key.id
+def _rank(head: Head) -> tuple[float, str, str]:
+    return head.entry.updated_at, head.entry.key.owner, head.entry.key.id
 
 
 def _heads(writes: Iterable[_Write]) -> list[Head]:
@@ -81,7 +82,8 @@ def _heads(writes: Iterable[_Write]) -> list[Head]:
     for write in writes:
         if not (label := label_of(write.label)).deleted:
             shown = (label.title, label.created_at, label.updated_at, label.status)
-            heads.append(Head(write.seq, Entry(key_of(write.subject), *shown)))
+            entry = Entry(key_of(write.subject), *shown, label.totals or NO_TOTALS)
+            heads.append(Head(write.seq, entry))
     return heads
 
 

@@ -8,8 +8,10 @@ holds the seq up to which no session lacks a status, so that only later labels a
 import asyncio
 from collections.abc import AsyncIterator
 
+import msgspec
 from msgspec.structs import replace
 
+from holodeck.messages.feedback import Totals
 from holodeck.store.nats import listing
 from holodeck.store.nats.layout import BATCHES, STATUSES, label_in, stamp, unstamp
 from holodeck.store.nats.listing import Head
@@ -50,7 +52,7 @@ class Statuses:
             if await self._stream.publish(subject, b"%d" % end, after=after) and bookmark:
                 await self._stream.remove(bookmark.seq)
 
-    async def fill(self, key: Key, seq: int, status: str) -> None:
+    async def fill(self, key: Key, seq: int, status: str, totals: Totals) -> None:
         # Read before the journal, so that a slow writer cannot cover the status of a later seq.
         earlier = await self._stream.last(_subject(key))
         if earlier and unstamp(earlier.data)[0] == seq:
@@ -58,7 +60,8 @@ class Statuses:
         head = await self._stream.last(f"{BATCHES}.{tokens(key)}")
         if head and head.seq == seq and not label_in(head.hdrs).deleted:
             after = earlier.seq if earlier else 0
-            await self._stream.publish(_subject(key), stamp(seq, status.encode()), after=after)
+            found = stamp(seq, msgspec.json.encode((status, totals)))
+            await self._stream.publish(_subject(key), found, after=after)
 
     async def erase(self, key: Key, tombstone: int) -> None:
         if key.kind == "session" and await self._stream.last(_subject(key)):
@@ -69,9 +72,10 @@ class Statuses:
 
     async def _filled(self, head: Head) -> Head:
         if message := await self._stream.last(_subject(head.entry.key)):
-            seq, status = unstamp(message.data)
+            seq, found = unstamp(message.data)
             if seq == head.seq:
-                return Head(seq, replace(head.entry, status=status.decode()))
+                status, totals = msgspec.json.decode(found, type=tuple[str, Totals])
+                return Head(seq, replace(head.entry, status=status, totals=totals))
         return head
 
 

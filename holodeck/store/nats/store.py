@@ -1,5 +1,6 @@
 """The NATS store: opens the streams, and orders the writes of journals, blobs and rows."""
 
+import heapq
 import logging
 import sys
 from collections.abc import AsyncIterator, Mapping
@@ -11,6 +12,7 @@ from anyio import to_thread
 from ulid import ULID
 
 from holodeck.messages.errors import StoreError
+from holodeck.messages.feedback import NO_TOTALS, Totals
 from holodeck.store.heartbeats import LIFETIME, Heartbeats
 from holodeck.store.nats import listing, settings
 from holodeck.store.nats.blobs import Blobs
@@ -23,7 +25,18 @@ from holodeck.store.nats.nodes import NatsNodes
 from holodeck.store.nats.rows import Rows
 from holodeck.store.nats.statuses import Statuses
 from holodeck.store.nats.stream import FORMAT, Stream, token
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
+from holodeck.store.protocol import (
+    ALL,
+    CONTENT,
+    Batch,
+    ConflictError,
+    Entry,
+    Key,
+    Row,
+    Selection,
+    Stored,
+    Stretch,
+)
 
 OLDEST_FOR_REPLICAS = (2, 10, 27)
 _SUBJECTS = [f"{BATCHES}.>", f"{PARTS}.>", f"{STATUSES}.>"]
@@ -157,11 +170,25 @@ class NatsStore:
         page = await listing.latest(self._stream, pattern, limit, since, wanted)
         return [head.entry for head in await self._statuses.of(page)]
 
+    async def everyones(self, agent: str, wanted: Selection, limit: int) -> list[Entry]:
+        owner = "*" if wanted.owner is None else token(wanted.owner)
+
+        async def kept(heads: list[listing.Head]) -> list[listing.Head]:
+            return [head for head in await self._statuses.of(heads) if wanted.keeps(head.entry)]
+
+        # The stream is in order of time, so the costliest can be anywhere in it.
+        most = ALL if wanted.sort == "cost" else limit
+        pattern = f"{BATCHES}.{token(agent)}.{owner}.session.*"
+        heads = await listing.latest(self._stream, pattern, most, wanted.since, kept)
+        return heapq.nlargest(limit, (head.entry for head in heads), key=wanted.rank)
+
     def without_status(self, agent: str, owner: str | None, group: int) -> AsyncIterator[list[Key]]:
         return self._statuses.unknown(agent, owner, group)
 
-    async def fill_status(self, key: Key, seq: int, status: str) -> None:
-        await self._statuses.fill(key, seq, status)
+    async def fill_status(
+        self, key: Key, seq: int, status: str, totals: Totals = NO_TOTALS
+    ) -> None:
+        await self._statuses.fill(key, seq, status, totals)
 
     async def entries(self, agent: str) -> list[Entry]:
         _, heads = await listing.written_after(self._stream, f"{BATCHES}.{token(agent)}.>", 0)

@@ -25,7 +25,8 @@ $$;
 CREATE FUNCTION holodeck.append(
     _agent text, _owner text, _kind text, _id text, _expected bigint, _nonce bigint,
     _body bytea, _title bytea, _at float8, _replaces boolean, _status text,
-    _blobs text[], _contents bytea, _added text[], _removed text[]
+    _blobs text[], _contents bytea, _added text[], _removed text[],
+    _cost float8, _up integer, _down integer
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     _journal bigint;
@@ -34,12 +35,12 @@ BEGIN
     PERFORM holodeck.insist_on_disk();
     IF _expected = 0 THEN
         INSERT INTO holodeck.journals
-            (agent, owner, kind, id, seq, title, status, created_at, updated_at)
-        VALUES (_agent, _owner, _kind, _id, 1, _title, _status, _at, _at)
+            (agent, owner, kind, id, seq, title, status, created_at, updated_at, cost, up, down)
+        VALUES (_agent, _owner, _kind, _id, 1, _title, _status, _at, _at, _cost, _up, _down)
         ON CONFLICT DO NOTHING RETURNING number INTO _journal;
     ELSE
         UPDATE holodeck.journals
-        SET seq = seq + 1, title = _title, status = _status,
+        SET seq = seq + 1, title = _title, status = _status, cost = _cost, up = _up, down = _down,
             updated_at = _at, created_at = coalesce(created_at, _at)
         WHERE (agent, owner, kind, id, seq) = (_agent, _owner, _kind, _id, _expected)
         RETURNING number INTO _journal;
@@ -105,7 +106,7 @@ BEGIN
 
     UPDATE holodeck.journals
     SET seq = seq + 1, title = NULL, status = NULL, created_at = NULL, updated_at = NULL,
-        deleted_by = _nonce
+        cost = 0, up = 0, down = 0, deleted_by = _nonce
     WHERE number = _journal;
     DELETE FROM holodeck.batches WHERE journal = _journal;
     DELETE FROM holodeck.rows WHERE journal = _journal;

@@ -4,6 +4,9 @@ import math
 from collections.abc import AsyncIterator, Mapping
 from typing import Self
 
+from msgspec.structs import astuple
+
+from holodeck.messages.feedback import NO_TOTALS, Totals
 from holodeck.store.heartbeats import Heartbeats
 from holodeck.store.postgres import schema, settings
 from holodeck.store.postgres.calls import PostgresCalls
@@ -14,6 +17,7 @@ from holodeck.store.postgres.columns import (
     columns,
     earliest,
     nonce,
+    of_all,
     position,
 )
 from holodeck.store.postgres.database import FAULTS, Database, is_direct
@@ -22,7 +26,17 @@ from holodeck.store.postgres.mail import Mail
 from holodeck.store.postgres.nodes import PostgresNodes
 from holodeck.store.postgres.sealing import Seal
 from holodeck.store.postgres.words import PostgresWords
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
+from holodeck.store.protocol import (
+    CONTENT,
+    Batch,
+    ConflictError,
+    Entry,
+    Key,
+    Row,
+    Selection,
+    Stored,
+    Stretch,
+)
 
 _NUMBER = f"(SELECT number FROM holodeck.journals WHERE {KEYED})"
 _ROW = f"""(agent, "table", "order", journal) = ($1, $5, $6, {_NUMBER})"""
@@ -66,12 +80,13 @@ class PostgresStore:
             start += len(content)
         if not await self.database.value(
             """SELECT holodeck.append(
-                $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15
+                $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18
             )""",
             *(*columns(key), expected_seq, nonce(), batch.body, batch.title.encode(), batch.at),
             *(batch.replaces, batch.status, blobs, b"".join(batch.blobs.values())),
             [text for row in batch.add_rows for text in (row.table, row.order, row.value.hex())],
             [text for row in batch.remove_rows for text in (row.table, row.order)],
+            *astuple(batch.totals),
         ):
             raise ConflictError
         return expected_seq + 1
@@ -162,6 +177,11 @@ class PostgresStore:
         )
         return as_entries(rows)
 
+    async def everyones(self, agent: str, wanted: Selection, limit: int) -> list[Entry]:
+        clauses, values = of_all(agent, wanted, limit)
+        query = f"SELECT {ENTRY} FROM holodeck.journals WHERE {clauses}"
+        return as_entries(await self.database.fetch(query, *values))
+
     async def without_status(
         self, agent: str, owner: str | None, group: int
     ) -> AsyncIterator[list[Key]]:
@@ -180,12 +200,14 @@ class PostgresStore:
             yield [Key(agent, row["owner"], row["id"]) for row in rows]
             after = tuple(rows[-1])
 
-    async def fill_status(self, key: Key, seq: int, status: str) -> None:
+    async def fill_status(
+        self, key: Key, seq: int, status: str, totals: Totals = NO_TOTALS
+    ) -> None:
         # `IS TRUE` keeps the planner from going through all the sessions that lack a status.
         await self.database.fetch(
-            f"""UPDATE holodeck.journals SET status = $6
+            f"""UPDATE holodeck.journals SET status = $6, cost = $7, up = $8, down = $9
             WHERE {KEYED} AND seq = $5 AND (status = '') IS TRUE""",
-            *(*columns(key), seq, status),
+            *(*columns(key), seq, status, *astuple(totals)),
         )
 
     async def entries(self, agent: str) -> list[Entry]:

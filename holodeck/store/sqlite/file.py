@@ -128,6 +128,13 @@ MIGRATIONS = [
         "UPDATE journals SET status = NULL WHERE updated_at IS NULL",
         """CREATE INDEX journals_by_status ON journals (agent, kind, status, owner, updated_at, id)
         WHERE status IS NOT NULL""",
+        "ALTER TABLE journals ADD COLUMN cost REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE journals ADD COLUMN up INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE journals ADD COLUMN down INTEGER NOT NULL DEFAULT 0",
+        # It holds all that operators filter and sort by, so one index serves each of their lists.
+        """CREATE INDEX sessions_of_all
+        ON journals (agent, updated_at, owner, id, status, cost, up, down, kind)
+        WHERE kind = 'session' AND updated_at IS NOT NULL""",
     ),
 ]
 

@@ -2,6 +2,8 @@
 
 import math
 
+from holodeck.store.protocol import Selection
+
 
 def page(
     agent: str,
@@ -19,3 +21,25 @@ def page(
         ORDER BY updated_at DESC, journals.id DESC LIMIT ?"""
     earliest = -math.inf if since is None else since
     return clauses, [*statuses, agent, owner, kind, earliest, *(before or (math.inf, "")), limit]
+
+
+def of_all(agent: str, wanted: Selection, limit: int) -> tuple[str, list[object]]:
+    """The condition and order of `Store.everyones`, and the values that they take."""
+    is_by_cost = wanted.sort == "cost"
+    rank = ["cost", "updated_at", "owner", "id"][not is_by_cost :]
+    equal = {"agent = ?": agent, "owner = ?": wanted.owner, "status = ?": wanted.status}
+    given = {c: v for c, v in (equal | {"updated_at >= ?": wanted.since}).items() if v is not None}
+    conditions, values = [*given], list[object](given.values())
+    if wanted.rating:
+        conditions.append("up > 0" if wanted.rating == "up" else "down > 0")
+    if wanted.before:
+        conditions.append(f"({', '.join(rank)}) < ({', '.join('?' * len(rank))})")
+        values += wanted.before[not is_by_cost :]
+    kept = f"""SELECT number, {", ".join(rank)} FROM journals INDEXED BY sessions_of_all
+        WHERE kind = 'session' AND updated_at IS NOT NULL AND {" AND ".join(conditions)}
+        ORDER BY updated_at DESC, owner DESC, id DESC"""  # noqa: S608
+    order = f"ORDER BY {' DESC, '.join(rank)} DESC"
+    # Read oldest first, each of many sessions that cost the same would displace the one before.
+    # The inner limit keeps SQLite from dropping the inner order.
+    page = f"SELECT number FROM ({kept} LIMIT {-1 if is_by_cost else limit}) {order} LIMIT {limit}"  # noqa: S608
+    return f"number IN ({page}) {order}", values

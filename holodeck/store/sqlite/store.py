@@ -8,15 +8,28 @@ from pathlib import Path
 from typing import Any, Self
 
 from anyio import to_thread
+from msgspec.structs import astuple
 
-from holodeck.store.protocol import CONTENT, Batch, ConflictError, Entry, Key, Row, Stored, Stretch
+from holodeck.messages.feedback import NO_TOTALS, Totals
+from holodeck.store.protocol import (
+    CONTENT,
+    Batch,
+    ConflictError,
+    Entry,
+    Key,
+    Row,
+    Selection,
+    Stored,
+    Stretch,
+)
 from holodeck.store.sqlite import file, listing
 from holodeck.store.sqlite.presence import FilePresence
 from holodeck.store.sqlite.threads import Worker, Writer
 from holodeck.store.sqlite.words import SqliteWords
 
 _KEYED = "agent = ? AND owner = ? AND kind = ? AND id = ?"
-_ENTRIES = "SELECT agent, owner, id, kind, title, created_at, updated_at, status FROM journals"
+_ENTRIES = """SELECT agent, owner, id, kind, title, created_at, updated_at, status, cost, up, down
+    FROM journals"""
 _NUMBER = f"(SELECT number FROM journals WHERE {_KEYED})"  # noqa: S608
 _ROW = 'agent = ? AND "table" = ? AND "order" = ? AND journal ='
 
@@ -51,15 +64,16 @@ class SqliteStore:
     async def append(self, key: Key, expected_seq: int, batch: Batch) -> int:
         if expected_seq:
             claim = f"""UPDATE journals SET seq = seq + 1, title = ?1, updated_at = ?2,
-                created_at = coalesce(created_at, ?2), status = ?4
+                created_at = coalesce(created_at, ?2), status = ?4, cost = ?5, up = ?6, down = ?7
                 WHERE seq = ?3 AND {_KEYED}"""  # noqa: S608
         else:
             claim = """INSERT INTO journals
-                (title, created_at, updated_at, seq, status, agent, owner, kind, id)
-                VALUES (?1, ?2, ?2, ?3 + 1, ?4, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+                (title, created_at, updated_at, seq, status, cost, up, down, agent, owner, kind, id)
+                VALUES (?1, ?2, ?2, ?3 + 1, ?4, ?5, ?6, ?7, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
 
         def write(db: sqlite3.Connection) -> bool:
-            values = (batch.title, batch.at, expected_seq, batch.status, *_columns(key))
+            label = (batch.title, batch.at, expected_seq, batch.status, *astuple(batch.totals))
+            values = (*label, *_columns(key))
             if not db.execute(claim, values).rowcount:
                 return False
             # RHEL 9's SQLite has no `RETURNING`.
@@ -117,7 +131,8 @@ class SqliteStore:
                 return False
             db.execute(
                 """UPDATE journals SET seq = seq + 1, title = NULL, created_at = NULL,
-                updated_at = NULL, status = NULL WHERE number = ?""",
+                updated_at = NULL, status = NULL, cost = 0, up = 0, down = 0
+                WHERE number = ?""",
                 (number,),
             )
             db.execute("DELETE FROM batches WHERE journal = ?", (number,))
@@ -175,6 +190,10 @@ class SqliteStore:
         clauses, values = listing.page(agent, owner, kind, limit, before, status, since)
         return await self._entries(clauses, *values)
 
+    async def everyones(self, agent: str, wanted: Selection, limit: int) -> list[Entry]:
+        clauses, values = listing.of_all(agent, wanted, limit)
+        return await self._entries(clauses, *values)
+
     async def without_status(
         self, agent: str, owner: str | None, group: int
     ) -> AsyncIterator[list[Key]]:
@@ -192,9 +211,12 @@ class SqliteStore:
             yield [entry.key for entry in found]
             after = (found[-1].key.owner, found[-1].updated_at, found[-1].key.id)
 
-    async def fill_status(self, key: Key, seq: int, status: str) -> None:
-        statement = f"UPDATE journals SET status = ? WHERE seq = ? AND status = '' AND {_KEYED}"  # noqa: S608
-        values = (status, seq, *_columns(key))
+    async def fill_status(
+        self, key: Key, seq: int, status: str, totals: Totals = NO_TOTALS
+    ) -> None:
+        statement = f"""UPDATE journals SET status = ?, cost = ?, up = ?, down = ?
+            WHERE seq = ? AND status = '' AND {_KEYED}"""  # noqa: S608
+        values = (status, *astuple(totals), seq, *_columns(key))
         await self._writer.run(lambda db: db.execute(statement, values).rowcount)
 
     async def entries(self, agent: str) -> list[Entry]:
@@ -213,7 +235,7 @@ class SqliteStore:
 
     async def _entries(self, condition: str, *values: object) -> list[Entry]:
         rows = await self._select(f"{_ENTRIES} WHERE {condition}", *values)
-        return [Entry(Key(*row[:4]), *row[4:]) for row in rows]
+        return [Entry(Key(*row[:4]), *row[4:8], Totals(*row[8:])) for row in rows]
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._reader.run(lambda db: db.execute(query, values).fetchall())

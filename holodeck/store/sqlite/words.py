@@ -10,6 +10,7 @@ import json
 import sqlite3
 from collections.abc import Collection
 
+from holodeck.messages.feedback import Totals
 from holodeck.store.protocol import Entry, Key, Query, Unindexed
 from holodeck.store.sqlite import listing
 from holodeck.store.sqlite.threads import Worker, Writer
@@ -140,11 +141,11 @@ def _latest(
         matches = "".join(digits).encode()
         source = "journals WHERE substr(?1, number + 1, 1) = CAST('1' AS BLOB) AND"
     rows = db.execute(
-        f"""SELECT agent, owner, journals.id, title, created_at, updated_at, status
+        f"""SELECT agent, owner, journals.id, title, created_at, updated_at, status, cost, up, down
         FROM {source} {clauses}""",  # noqa: S608
         (matches, *values),
     )
-    return [Entry(Key(*row[:3]), *row[3:]) for row in rows]
+    return [Entry(Key(*row[:3]), *row[3:7], Totals(*row[7:])) for row in rows]
 
 
 def _numbers(blocks: _Blocks) -> list[int]:

@@ -16,3 +16,9 @@ WHERE status IS NOT NULL;
 DROP INDEX holodeck.journals_by_time;
 CREATE INDEX journals_by_time ON holodeck.journals (agent, owner, kind, updated_at, id)
 WHERE title IS NOT NULL;
+
+-- Operators list all owners' sessions, with what each has cost and how its replies are rated.
+ALTER TABLE holodeck.journals ADD COLUMN cost float8 NOT NULL DEFAULT 0,
+    ADD COLUMN up integer NOT NULL DEFAULT 0, ADD COLUMN down integer NOT NULL DEFAULT 0;
+CREATE INDEX sessions_of_all ON holodeck.journals (agent, updated_at, owner, id)
+INCLUDE (status, cost, up, down, number) WHERE kind = 'session' AND updated_at IS NOT NULL;

@@ -1,0 +1,1 @@
+"""For those who look after everyone's conversations: the list, the figures and the audit log."""

@@ -1,0 +1,156 @@
+"""What operators read across all owners. Whoever calls this has checked that they may."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import get_args
+
+from msgspec import Struct
+
+from holodeck.messages.errors import InvalidRequestError
+from holodeck.messages.feedback import Rating
+from holodeck.messages.keys import check_id
+from holodeck.messages.values import Status
+from holodeck.operators.audit import AuditLog
+from holodeck.operators.tallies import Tallies, Tally
+from holodeck.store import Store, listing
+from holodeck.store.protocol import Position, Selection, Sort
+
+DEFAULT_DAYS, MOST_DAYS = 30, 366
+
+
+class ListedSession(Struct, frozen=True):
+    owner: str
+    id: str
+    title: str
+    created_at: float
+    updated_at: float
+    status: Status | None
+    """Of its latest run."""
+    cost_usd: float | None
+    """None if nothing in it has a known price."""
+    up: int
+    down: int
+
+
+class ListedSessions(Struct, frozen=True):
+    sessions: list[ListedSession]
+    next: str | None
+    """What to pass as `after` for the following page."""
+
+
+class Figures(Struct, frozen=True):
+    """`failures` counts the runs that have failed or were interrupted, even if they were resumed.
+
+    The times to first text are the median and the 95th percentile, each to within 3%.
+    """
+
+    runs: int
+    failures: int
+    cost_usd: float
+    first_text_ms: int | None
+    first_text_p95_ms: int | None
+    up: int
+    down: int
+
+
+class DayFigures(Struct, frozen=True):
+    day: date
+    total: Figures
+    editions: dict[str, Figures]
+
+
+class EditionFigures(Struct, frozen=True):
+    """`id` is empty for the turns that were stored without their edition."""
+
+    id: str
+    model: str
+    first_at: datetime | None
+    is_current: bool
+    total: Figures
+
+
+class Overview(Struct, frozen=True):
+    """Every day of the period, and its editions in the order of their first runs in it."""
+
+    total: Figures
+    days: list[DayFigures]
+    editions: list[EditionFigures]
+
+
+class Console:
+    """Reads labels and rows, and never a conversation's journal."""
+
+    def __init__(
+        self, agent: str, store: Store, tallies: Tallies, fill_in: Callable[[], Awaitable[object]]
+    ) -> None:
+        self._agent, self._store, self._tallies, self._fill_in = agent, store, tallies, fill_in
+        self.audit = AuditLog(agent, store)
+
+    async def sessions(
+        self,
+        *,
+        owner: str | None = None,
+        status: Status | None = None,
+        since: float | None = None,
+        rating: Rating | None = None,
+        sort: Sort = "recent",
+        limit: int = 50,
+        after: str | None = None,
+    ) -> ListedSessions:
+        """Everyone's conversations. With `rating`, those in which any reply has it."""
+        listing.check_filters(status, since)
+        listing.check_limit(limit)
+        if rating not in (None, *get_args(Rating)) or sort not in get_args(Sort):
+            raise InvalidRequestError("rating must be up or down, and sort recent or cost.")
+        owner = None if owner is None else check_id(owner, "An owner")
+        before = listing.position(after, Position) if after else None
+        wanted = Selection(owner, status, since, rating, sort, before)
+        await self._fill_in()
+        entries = await self._store.everyones(self._agent, wanted, limit + 1)
+        listed = [
+            ListedSession(
+                *(e.key.owner, e.key.id, e.title, e.created_at, e.updated_at),
+                listing.STATUSES.get(e.status),
+                *(e.totals.cost_usd or None, e.totals.up, e.totals.down),
+            )
+            for e in entries[:limit]
+        ]
+        has_more = len(entries) > limit
+        return ListedSessions(
+            listed, listing.cursor(wanted.rank(entries[limit - 1])) if has_more else None
+        )
+
+    async def overview(self, since: date | None = None, until: date | None = None) -> Overview:
+        """The figures between two days of UTC that are both included: by default, the last 30."""
+        until = until or datetime.now(UTC).date()
+        since = since or date.fromordinal(max(until.toordinal() - DEFAULT_DAYS + 1, 1))
+        if not 0 < (count := (until - since).days + 1) <= MOST_DAYS:
+            raise InvalidRequestError(f"From since to until must be 1 to {MOST_DAYS} days.")
+        stored, days = await self._tallies.days(since, until), []
+        whole, editions = Tally(), defaultdict[str, Tally](Tally)
+        for day in (since + timedelta(number) for number in range(count)):
+            total, its = Tally(), stored.get(day, {})
+            for edition, tally in its.items():
+                total.add(tally)
+                editions[edition].add(tally)
+            whole.add(total)
+            days.append(DayFigures(day, _figures(total), {e: _figures(its[e]) for e in its}))
+        current = self._tallies.edition
+        listed = [
+            EditionFigures(id_, it.model, _moment(it.first_at), id_ == current, _figures(it))
+            for id_, it in sorted(editions.items(), key=lambda each: each[1].first_at)
+        ]
+        return Overview(_figures(whole), days, listed)
+
+
+def _figures(tally: Tally) -> Figures:
+    median, slow = tally.first_text(0.5), tally.first_text(0.95)
+    times = (median and round(1000 * median)) or None, (slow and round(1000 * slow)) or None
+    # A rating can be taken back whose count a kill had lost.
+    ratings = max(tally.up, 0), max(tally.down, 0)
+    return Figures(tally.runs, tally.failures, tally.cost_usd, *times, *ratings)
+
+
+def _moment(seconds: float) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
