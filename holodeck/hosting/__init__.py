@@ -1,4 +1,4 @@
-"""What a transport needs beside `holodeck`: limits on input, safe text, logins and edits."""
+"""What a transport needs beside `holodeck`: limits, safe text, logins, edits and visitors."""
 
 from holodeck.admin.uploads import MAX_FILES, check_count
 from holodeck.attachments import MAX_FILE_BYTES
@@ -8,6 +8,7 @@ from holodeck.config.secrets import MASK, redact, without_secrets
 from holodeck.config.web import ALL_PARTS, VISITORS_PARTS, Part
 from holodeck.hosting.edits import Edit, Edits
 from holodeck.hosting.logins import log_in, log_out
+from holodeck.hosting.visitors import Visitors
 from holodeck.messages.callers import VISITOR_PREFIX, claim_at, is_visitor
 from holodeck.messages.errors import KeyReusedError
 from holodeck.messages.keys import MAX_ID_LENGTH, check_id
@@ -39,6 +40,7 @@ __all__ = [
     "Edits",
     "KeyReusedError",
     "Part",
+    "Visitors",
     "check_count",
     "check_id",
     "claim_at",

@@ -11,17 +11,17 @@ from blacksheep import Application, Request, Response, Router
 from blacksheep.exceptions import NotFound
 from blacksheep.scribe import send_asgi_response
 
-from holodeck import ConfigError, HoloDeckError, NotFoundError, Runtime
+from holodeck import ConfigError, ForbiddenError, HoloDeckError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
 from transports.failures import caller_sees_causes, reported
 from transports.http import a2a, agui, health, mcp, openai, openapi, rest, web
+from transports.http.auth import visitors
 from transports.http.auth.access import Access, is_relayed
 from transports.http.auth.identity import (
     KEYLESS,
     KEYS_VARIABLE,
     Authenticate,
     Identity,
-    sign_in_settings,
 )
 from transports.http.auth.jwt_settings import ISSUER_VARIABLE
 from transports.http.operations import AGENT_PREFIX, Exchange, Operation, find_agent
@@ -54,7 +54,7 @@ def create_app(
     """
     served = by_name([*(runtime if isinstance(runtime, Sequence) else [runtime]), *others])
     described = [each.agent for each in served.values()]
-    identity = Identity(sign_in_settings(described), authenticate)
+    identity = Identity(served, authenticate)
     if not (identity.is_required or private or no_auth):
         raise ConfigError(
             "Everybody who can reach this app would share one owner's conversations. Pass "
@@ -68,6 +68,8 @@ def create_app(
         any_host=no_auth,
     )
     plain = _operations(protocol)
+    if protocol != "ag-ui":
+        plain.append(visitors.operation(identity))
     if protocol is None:
         plain += a2a.operations(secured=identity.is_required)
     named = [
@@ -76,7 +78,7 @@ def create_app(
         if not operation.path.startswith(AGENT_PREFIX)
     ]
     plain.append(health.AGENTS)
-    router, is_private = Router(), private and not (identity.is_required or no_auth)
+    router, is_private = Router(), private and not no_auth
     for operation in plain + named:
         handler = _handler(operation, served, identity, is_private=is_private)
         router.add(operation.method, operation.path, handler)
@@ -87,7 +89,7 @@ def create_app(
         at_root=protocol == "rest",
     )
     if protocol is None:
-        web.routes(router)
+        web.routes(router, served)
     return _App(served, router, access, debug=debug)
 
 
@@ -121,20 +123,27 @@ def _handler(
     operation: Operation, served: dict[str, Runtime], identity: Identity, *, is_private: bool
 ) -> Callable[[Request], Awaitable[Response]]:
     first, is_named = next(iter(served.values())), operation.path.startswith(AGENT_PREFIX)
+    takes_visitors = visitors.may_call(operation)
 
     async def handle(request: Request) -> Response:
-        exchange = Exchange(first, request, KEYLESS, served, is_private and not is_relayed(request))
-        exchange.is_keyless = not identity.is_required
+        is_keyless = not identity.is_required
+        is_local = is_keyless and is_private and not is_relayed(request)
+        exchange = Exchange(first, request, KEYLESS, served, is_local, is_keyless=is_keyless)
         caller_sees_causes.set(False)
         try:
-            if operation.needs_key:
+            if operation.needs_key and (found := await identity.visitor(request)):
+                if not takes_visitors:
+                    raise ForbiddenError("This route is not for visitors. Sign in.")
+                exchange.caller, exchange.runtime = found
+                exchange.served = {exchange.runtime.agent.name: exchange.runtime}
+            elif operation.needs_key:
                 exchange.caller = await identity.caller(request)
             elif exchange.header(b"authorization"):  # An open route may tell an admin more.
                 with suppress(HoloDeckError):
                     exchange.caller = await identity.caller(request)
             caller_sees_causes.set(exchange.may_inspect)
             if is_named:
-                exchange.runtime = find_agent(served, exchange.path("name"))
+                exchange.runtime = find_agent(exchange.served, exchange.path("name"))
             with _callers_trace(request), dropping_conversions(lambda: _client_left(request)):
                 return await operation.handler(exchange)
         except Exception as error:

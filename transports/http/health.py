@@ -8,6 +8,7 @@ from urllib.parse import quote
 from blacksheep import Response
 from msgspec import Struct
 
+from holodeck import ForbiddenError
 from transports.http.operations import Exchange, Operation, json_response, root_path
 
 _LOADED_AT = time.monotonic()
@@ -25,12 +26,15 @@ class Health(Struct):
     backend_diagnostics: list[str]
 
 
-class AgentSummary(Struct):
-    """`path` precedes each of the agent's routes."""
+class AgentSummary(Struct, omit_defaults=True):
+    """`path` precedes each of the agent's routes. The rest is from its `web` section."""
 
     name: str
     description: str
     path: str
+    title: str | None = None
+    colour: str | None = None
+    starters: tuple[str, ...] = ()
 
 
 class AgentList(Struct):
@@ -98,14 +102,17 @@ async def ready(exchange: Exchange) -> Response:
 
 
 async def stats(exchange: Exchange) -> Response:
-    """Count this server's session actors."""
+    """Count this server's session actors, for an admin, an operator or on a keyless server."""
+    if not exchange.may_see_stats:
+        raise ForbiddenError("Only an admin or an operator may see how busy the server is.")
     now = exchange.runtime.stats()
     return json_response(Stats(now.busy, now.idle, now.max_sessions, now.waiting, now.restarts))
 
 
 async def tools(exchange: Exchange) -> Response:
-    """List the tools of the agent file."""
-    listed = [Tool(tool.name, tool.type) for tool in exchange.runtime.agent.tools]
+    """List the tools of the agent file that the caller has, if they are shown tools."""
+    tools = exchange.runtime.agent.tools if "tools" in exchange.shown else ()
+    listed = [Tool(tool.name, tool.type) for tool in tools if tool.is_for(exchange.caller.roles)]
     return json_response(Tools(listed, len(listed)))
 
 
@@ -115,10 +122,11 @@ async def list_agents(exchange: Exchange) -> Response:
     The first also answers the routes that name no agent.
     """
     root = root_path(exchange.request)
-    listed = [
-        AgentSummary(name, runtime.agent.description, f"{root}/agent/{quote(name, safe='')}")
-        for name, runtime in exchange.served.items()
-    ]
+    listed = []
+    for name, runtime in exchange.served.items():
+        path, web = f"{root}/agent/{quote(name, safe='')}", runtime.agent.web
+        about = runtime.agent.description
+        listed.append(AgentSummary(name, about, path, web.title, web.colour, web.starters))
     return json_response(AgentList(listed))
 
 

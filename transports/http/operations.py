@@ -120,8 +120,6 @@ class Operation:
     """The type of an error's body, where it is not a problem."""
     refuse: Callable[[HoloDeckError, Runtime], Response] = problem_response
     needs_key: bool = True
-    for_visitors: bool = False
-    """Whether the widget needs it. A visitor is refused all other routes that need a key."""
 
 
 def find_agent(served: dict[str, Runtime], name: str) -> Runtime:

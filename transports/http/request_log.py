@@ -14,7 +14,8 @@ from transports.http.streams import Message, Receive, Send
 
 MAX_DEBUG_BYTES = 1 << 20
 _SECRET_HEADERS = (b"auth", b"cookie", b"key", b"token", b"secret")
-_JWT = re.compile(r"(?<![\w-])eyJ[\w-]++=*\.[\w-]++=*\.[\w=-]*", re.ASCII)
+_TOKEN = re.compile(r"(?<![\w-])(eyJ[\w-]++=*|visitor)\.[\w-]++=*\.[\w.=-]*", re.ASCII)
+"""A JWT, or a visitor's."""
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Recording:
 
     def log(self, agents: list[Agent]) -> None:
         def clean(data: bytes | bytearray) -> str:
-            text = _JWT.sub(MASK, data.decode(errors="replace"))
+            text = _TOKEN.sub(MASK, data.decode(errors="replace"))
             for agent in agents:
                 text = redact(agent, text)
                 for key in api_keys(agent.environment):

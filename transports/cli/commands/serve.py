@@ -244,7 +244,10 @@ def _check_workers(agents: list[Agent], store: str | None, *, stdio: bool) -> No
 def _credentials(agents: list[Agent]) -> str:
     """What requests must bring, in words, or nothing on a keyless server."""
     kinds = [("an API key", api_keys), ("a JWT", jwt_settings)]
-    return " or ".join(kind for kind, read in kinds if read(sign_in_settings(agents)))
+    taken = [kind for kind, read in kinds if read(sign_in_settings(agents))]
+    if any(agent.web.visitors for agent in agents):
+        taken.append("a visitor's token")
+    return " or ".join(taken)
 
 
 class _SafeLine(logging.Formatter):

@@ -11,7 +11,8 @@ from anyio import to_thread
 from blacksheep import Request
 from msgspec.structs import replace
 
-from holodeck import Agent, Caller, ConfigError
+from holodeck import Agent, Caller, ConfigError, Runtime
+from holodeck.hosting import Visitors
 from transports.http.auth.jwt_settings import jwt_settings
 from transports.http.problems import UnauthorizedError
 from transports.http.streams import Message
@@ -27,7 +28,8 @@ logger = logging.getLogger(__name__)
 class Identity:
     """The ways in that one server has. With none, everybody is the owner `default`."""
 
-    def __init__(self, environment: Mapping[str, str], authenticate: Authenticate | None) -> None:
+    def __init__(self, served: Mapping[str, Runtime], authenticate: Authenticate | None) -> None:
+        environment = sign_in_settings([runtime.agent for runtime in served.values()])
         if authenticate is not None and not callable(authenticate):
             raise ConfigError("authenticate must be a function that takes the ASGI scope.")
         self._authenticate = authenticate
@@ -41,18 +43,35 @@ class Identity:
             self._from_jwt = Tokens(settings, reserved).caller
         self.may_rest_on_cookies = authenticate is not None or settings is not None
         """Whether a login cookie may be all that a browser needs, as behind a proxy."""
-        self.is_required = bool(self._holders) or self.may_rest_on_cookies
+        self._is_required = bool(self._holders) or self.may_rest_on_cookies
+        self._served = served
+        self.visitors = {name: Visitors(runtime) for name, runtime in served.items()}
+
+    @property
+    def is_required(self) -> bool:
+        """A reload that lets visitors in closes a keyless server, and no reload opens it again."""
+        if not self._is_required:
+            self._is_required = any(each.agent.web.visitors for each in self._served.values())
+        return self._is_required
+
+    async def visitor(self, request: Request) -> tuple[Caller, Runtime] | None:
+        """The visitor whose token the request has, with the one agent that they may reach."""
+        if (token := bearer(request)).startswith("visitor."):
+            for name, visitors in self.visitors.items():
+                if owner := await visitors.owner_of(token):
+                    return Caller(owner), self._served[name]
+        return None
 
     async def caller(self, request: Request) -> Caller:
         if self._authenticate is not None:
             return await self._ask(self._authenticate, request)
         if not self.is_required:
             return KEYLESS
-        if holder := self._holders.get(_digest(token := _bearer(request))):
+        if holder := self._holders.get(_digest(token := bearer(request))):
             return holder
         if self._from_jwt and token:
             return await self._from_jwt(token)
-        wanted = "token" if self._from_jwt else "API key"
+        wanted = "API key" if self._holders and not self._from_jwt else "token"
         raise UnauthorizedError(f"Send a valid {wanted}, as `Authorization: Bearer KEY`.")
 
     async def _ask(self, authenticate: Authenticate, request: Request) -> Caller:
@@ -133,7 +152,7 @@ def _well_formed(found: object) -> Caller:
     return replace(found, roles=tuple(found.roles))
 
 
-def _bearer(request: Request) -> str:
+def bearer(request: Request) -> str:
     scheme, _, token = (request.get_first_header(b"authorization") or b"").partition(b" ")
     return token.strip().decode("latin-1") if scheme.lower() == b"bearer" else ""
 

@@ -9,7 +9,7 @@ from typing import Any
 import jwt
 
 from holodeck import Caller
-from holodeck.hosting import claim_at
+from holodeck.hosting import claim_at, is_visitor
 from transports.http.auth.issuer import ALGORITHMS, Issuer, SigningKey, without_scheme
 from transports.http.auth.jwt_settings import ANY_TENANT, JwtSettings
 from transports.http.problems import UnauthorizedError
@@ -84,7 +84,7 @@ class Tokens:
         owner = f"{tenant}/{found}" if tenant and name not in _ISSUED_BY_PROVIDER else str(found)
         if not ((type(found) is int or is_name(found)) and is_name(owner)):
             raise _refused(f"names no owner in its claim {name}")
-        if owner in self._reserved_owners:
+        if owner in self._reserved_owners or is_visitor(owner):
             raise _refused("names an owner that this server keeps for itself or an API key")
         if name == "email" and claims.get("email_verified") in (False, "false"):
             raise _refused("names an email address that is not verified")

@@ -6,7 +6,7 @@ from typing import Literal
 from blacksheep import Response
 from msgspec import UNSET, Struct, UnsetType
 
-from holodeck import NotFoundError, UsageReport
+from holodeck import ForbiddenError, NotFoundError, UsageReport
 from holodeck.hosting import ALL_PARTS, Part, check_id, is_visitor
 from transports.http.operations import ADMIN_ROLE, Exchange, Operation, json_response
 from transports.http.rest.values import Timestamp, moment
@@ -64,6 +64,8 @@ async def usage(exchange: Exchange) -> Response:
     `since` and `until` are days of UTC, and both are included.
     """
     caller, query = exchange.caller, exchange.query(UsageQuery)
+    if not ("cost" in exchange.shown or exchange.may_inspect):
+        raise ForbiddenError("This agent does not show what it costs.")
     owner = None if ADMIN_ROLE in caller.roles else caller.owner
     since, until = query.since or None, query.until or None
     report = await exchange.runtime.usage(owner=owner, by=query.by, since=since, until=until)

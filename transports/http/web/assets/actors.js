@@ -1,6 +1,7 @@
 // The panel of the server's session actors, read from /stats while it can be seen.
 
 import { stats } from "./api.js";
+import { caller } from "./caller.js";
 import { byId, element } from "./dom.js";
 import { poll } from "./polling.js";
 
@@ -9,6 +10,7 @@ const MOST_SLOTS = 24;
 const panel = byId("actors");
 
 export function watchActors() {
+  panel.hidden = !caller.may_see_stats;
   byId("sidebar").ontoggle = showActors;
   showActors();
   poll(showActors, INTERVAL_MS);

@@ -5,10 +5,11 @@
 
 import { byId, showInsistently } from "./dom.js";
 import { KEY, askForKey, currentKey, forgetKey } from "./key.js";
+import { isVisitors, visit } from "./visitor.js";
 import { revealed } from "./wording.js";
 
 const OWNER = `holodeck.owner:${location.pathname}`;
-/** What the server stopped accepting, `key` or `proxy`, for the page that loads next. */
+/** For the page that loads next: the `key` or `proxy` that has lapsed, or a `visitor` signs in. */
 const LAPSED = `holodeck.lapsed:${location.pathname}`;
 export const DRAFTS = `holodeck.draft:${location.pathname}#`;
 /** The owner of everything on a server that asks nobody to sign in. */
@@ -30,7 +31,8 @@ export async function recognised(answer) {
   }
   if (!caller) begin(answer.owner);
   caller = answer;
-  byId("caller").hidden = !hasKey && !isProxied();
+  byId("caller").hidden = Boolean(caller.is_visitor) || (!hasKey && !isProxied());
+  if (caller.is_visitor) byId("forget-key").textContent = "Sign in";
   byId("owner").textContent = revealed(caller.owner);
   byId("caller").title = caller.roles.length ? `Roles: ${caller.roles.join(", ")}` : "";
 }
@@ -39,6 +41,7 @@ export async function recognised(answer) {
 export async function turnedAway(key, byProxy) {
   if (isOutdated()) return restart(isProxied() && "proxy");
   const owner = sessionStorage.getItem(OWNER);
+  if (owner && isVisitors(key)) return signOut();
   if (owner) return signOut(key || hasKey ? "key" : owner !== NOBODY && "proxy");
   if (key !== currentKey()) return;
   const lapsed = sessionStorage.getItem(LAPSED);
@@ -47,8 +50,11 @@ export async function turnedAway(key, byProxy) {
     return NEVER;
   }
   forgetKey();
-  const earlier = lapsed ? "The server no longer accepts your key." : "";
-  await askForKey(key ? "The server did not accept that key." : earlier);
+  // In a widget, the site keeps the visitor's token, so compact.js has asked already.
+  const token = !lapsed && (!key || isVisitors(key)) && parent === window && (await visit());
+  if (token) return localStorage.setItem(KEY, token);
+  const earlier = lapsed === "key" ? "The server no longer accepts your key." : "";
+  await askForKey(key && !isVisitors(key) ? "The server did not accept that key." : earlier);
 }
 
 function begin(owner) {
@@ -94,5 +100,5 @@ if (isOutdated()) clearTab();
 addEventListener("storage", () => isOutdated() && restart(isProxied() && "proxy"));
 // The Back button can bring back a whole page as it was, whoever has signed in since.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-byId("forget-key").onclick = () => signOut();
+byId("forget-key").onclick = () => signOut(caller.is_visitor && "visitor");
 byId("sign-in").onclick = () => location.reload();

@@ -34,6 +34,7 @@ export class Inbox {
 
   /** Reads the shown pages again, since any request in them may have been answered. */
   async refresh() {
+    if (caller.is_visitor) return;
     const load = ++this.#loads;
     const requests = [];
     let next = "";

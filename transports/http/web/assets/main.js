@@ -3,6 +3,8 @@
 import { showActors, watchActors } from "./actors.js";
 import { addressedAgent, showAgents } from "./agents.js";
 import * as api from "./api.js";
+import { showAppearance } from "./appearance.js";
+import { caller } from "./caller.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { byId, element, icon } from "./dom.js";
@@ -20,6 +22,8 @@ const conversations = new History(deleted, renamed);
 const inbox = new Inbox(() => conversation.refresh());
 const otherTabs = new BroadcastChannel(`holodeck.deleted:${location.pathname}`);
 let agent;
+/** What the agent is called on the page. */
+let label;
 let conversation;
 
 function open() {
@@ -46,7 +50,7 @@ function changed() {
   if (id && !addressedId() && state === "streaming") history.replaceState(null, "", address(id));
   const heading = title.slice(0, 200) || (id ? "Conversation" : "New conversation");
   byId("title").textContent = heading;
-  document.title = id ? `${heading.slice(0, 60)} · ${agent}` : agent;
+  document.title = id ? `${heading.slice(0, 60)} · ${label}` : label;
   byId("welcome").hidden = Boolean(id);
   byId("thread").dataset.state = state;
   conversations.select(id);
@@ -109,6 +113,11 @@ function showTools(tools) {
   byId("tools").replaceChildren(...chips, ...(rest ? [element("li", {}, `${rest} more`)] : []));
 }
 
+function sendStarter(text) {
+  composer.offer(text);
+  byId("composer").requestSubmit();
+}
+
 /** A notification of a request for approval links to `#inbox`. */
 function openLinkedInbox() {
   if (location.hash !== "#inbox") return;
@@ -119,9 +128,13 @@ function openLinkedInbox() {
 async function start() {
   try {
     await api.identify();
-    agent = showAgents((await api.agents()).agents);
+    const { agents } = await api.agents();
+    agent = showAgents(agents);
     if (!agent) return showError(`This server has no agent named “${addressedAgent}”.`);
-    const { tools } = await api.tools();
+    const listed = agents.find(({ name }) => name === agent);
+    showAppearance(listed, sendStarter);
+    label = listed.title ?? agent;
+    const { tools } = caller.is_visitor ? { tools: [] } : await api.tools();
     showTools(tools);
     await offerMemory(tools);
     await conversations.refresh();
