@@ -178,7 +178,11 @@ class Reader:
         return node.value is None
 
     def _note_blank(self, node: Node, key: str) -> None:
-        if node.value is None:
+        if node.value is None and key == "web.colour":
+            self.reject(
+                node, key, 'is empty. Write it in quotes, as "#0f766e": # begins a comment.'
+            )
+        elif node.value is None:
             self.reject(node, key, "is empty, so it would restrict nothing. Fill it, or remove it.")
         else:
             self.warn(node, key, f"restricts nothing, as {node.value} is empty.")

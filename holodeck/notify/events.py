@@ -32,7 +32,7 @@ from holodeck.waits.inbox import request_id
 
 _HOUR, _DAY = 3600, 86400
 _LAST_MOMENT = 253402300799.0
-_LIMIT = re.compile(r"limits\.(per_\w+\.\w+)")
+_LIMIT = re.compile(r"limits\.((?:per_\w+|total)\.\w+)")
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -85,7 +85,8 @@ def of_limit(key: Key, run_id: str | None, failure: Failure) -> Event | None:
         return Event(_id(key.agent, key.owner, run_id, limit), "limit.reached", now, data)
     period = _DAY if limit.endswith("per_day") else _HOUR
     until = (now // period + 1) * period
-    return Event(_id(key.agent, key.owner, limit, until), "limit.reached", now, data, until)
+    whose = "" if limit.startswith("total") else key.owner
+    return Event(_id(key.agent, whose, limit, until), "limit.reached", now, data, until)
 
 
 def trial(agent: str) -> Event:

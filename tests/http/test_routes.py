@@ -1,8 +1,11 @@
-"""Every route, tried on Ann's things by a stranger, another owner, an approver and an admin."""
+"""Every route, tried on Ann's things by a stranger, an owner, an approver, an admin and a visitor."""
+
+from functools import partial
 
 import pytest
 
-from tests.http.client import CHAT, refunds, run_input, user
+from tests.customers.conftest import OPEN_SHOP
+from tests.http.client import CHAT, bearer, refunds, run_input, user
 from tests.http.shop import BOB, LEA, OPS, inbox, open_shop
 from tests.support.model import Call
 from transports.http import app
@@ -20,13 +23,16 @@ MCP_CALL = {"method": "tools/call", "params": {"name": "demo", "arguments": MESS
 ROUTES = {
     "GET /": (OPEN, {}),
     "GET /assets/{name}": (OPEN, {}),
+    "GET /widget": (OPEN, {}),
+    "GET /widget.js": (OPEN, {}),
+    "POST /visitors": (OPEN, {}),
     "GET /docs": (OPEN, {}),
     "GET /docs/{name}": (OPEN, {}),
     "GET /openapi.json": (OPEN, {}),
     "GET /health": (OPEN, {}),
     "GET /health/agent": (OPEN, {}),
     "GET /ready": (OPEN, {}),
-    "GET /stats": (SIGNED_IN, {}),
+    "GET /stats": ((401, 403, 403, 200), {}),
     "GET /agents": (SIGNED_IN, {}),
     "GET /tools": (SIGNED_IN, {}),
     "GET /me": (SIGNED_IN, {}),
@@ -63,6 +69,12 @@ ROUTES = {
     "GET /approvals/{approval_id}": ((401, 403, 200, 403), {}),
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),
 }
+FOR_VISITORS = {
+    *("GET /me", "GET /agents", "GET /sessions"),
+    *(route for route in ROUTES if "/chat" in route and "/v1" not in route),
+    *(route for route in ROUTES if " /sessions/" in route and not route.endswith("/requests")),
+}
+"""There a visitor fares as Bob does. Elsewhere they get a 403, unless the route is open to all."""
 SHOW_ANN = {("GET /usage", "admin"), ("GET /approvals", "approver")}
 CALLERS = {"stranger": {"Authorization": ""}, "bob": BOB, "approver": LEA, "admin": OPS}
 
@@ -81,7 +93,8 @@ def test_the_table_has_every_route(write_agent):
 
 
 def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, model, tmp_path):
-    api = open_shop(serve, write_agent, monkeypatch)
+    api = open_shop(serve, partial(write_agent, **OPEN_SHOP), monkeypatch)
+    visitor = bearer(api.post("/visitors").json()["token"])
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
@@ -94,7 +107,9 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
         assert SECRET not in str([request.messages for request in model.requests[1:]])
         method, path = route.split()
         path = files.get(path, path).replace("/agent/{name}/chat", CHAT).format(**names)
-        for (who, headers), status in zip(CALLERS.items(), statuses, strict=True):
+        visitors = statuses[1] if route in FOR_VISITORS or statuses == OPEN else 403
+        callers = CALLERS | {"visitor": visitor}
+        for (who, headers), status in zip(callers.items(), (*statuses, visitors), strict=True):
             response = api.request(method, path, headers=headers, **options)
             assert response.status_code == status, (route, who, response.text)
             assert SECRET not in response.text, (route, who)
