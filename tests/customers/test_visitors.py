@@ -84,7 +84,7 @@ async def test_a_visitor_reaches_no_other_agent(write_agent):
     office = Runtime(write_agent(name="office"), store="memory")
     async with office, Runtime(write_agent(**OPEN_SHOP), store="memory") as shop:
         http = client(office, shop)
-        problem(await http.post("/visitors"), 403, "forbidden")
+        problem(await http.post("/visitors"), 404, "not_found")
         http.headers.update(bearer((await http.post("/agent/demo/visitors")).json()["token"]))
         assert [each["name"] for each in (await http.get("/agents")).json()["agents"]] == ["demo"]
         assert (await http.post("/agent/office/chat", json=HELLO)).status_code == 404

@@ -51,6 +51,8 @@ ROUTES = {
     "DELETE /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/runs/{run_id}": (NOT_FOUND, {}),
     "POST /sessions/{session_id}/resume": (NOT_FOUND, {}),
+    "POST /sessions/{session_id}/events/{event}": ((401, 409, 409, 409), {"json": {}}),
+    "POST /events/{address}": (NOT_FOUND, {"json": {}}),
     "POST /sessions/{session_id}/cancel": (NOTHING_TO_DO, {}),
     "DELETE /sessions/{session_id}": (NOTHING_TO_DO, {}),
     "POST /files": (SIGNED_IN, {"files": {"file": ("a.txt", b"a")}}),
@@ -72,7 +74,10 @@ ROUTES = {
 FOR_VISITORS = {
     *("GET /me", "GET /agents", "GET /sessions"),
     *(route for route in ROUTES if "/chat" in route and "/v1" not in route),
-    *(route for route in ROUTES if " /sessions/" in route and not route.endswith("/requests")),
+    *(route for route in ROUTES if " /sessions/" in route),
+} - {
+    "GET /sessions/{session_id}/turns/{message_id}/requests",
+    "POST /sessions/{session_id}/events/{event}",
 }
 """There a visitor fares as Bob does. Elsewhere they get a 403, unless the route is open to all."""
 SHOW_ANN = {("GET /usage", "admin"), ("GET /approvals", "approver")}
@@ -98,7 +103,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
-    names |= {"model": "demo", "run_id": turn_id}
+    names |= {"event": "paid", "address": "a", "model": "demo", "run_id": turn_id}
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from blacksheep import Request, Response
 from msgspec import Struct
 
-from holodeck import ForbiddenError
+from holodeck import NotFoundError
 from transports.http.auth.identity import Identity, bearer
 from transports.http.operations import AGENT_PREFIX, Exchange, Operation, json_response
 
@@ -56,7 +56,7 @@ def operation(identity: Identity) -> Operation:
         """
         agent, request = exchange.runtime.agent, exchange.request
         if not agent.web.visitors:
-            raise ForbiddenError("This agent takes no visitors. Sign in.")
+            raise NotFoundError("This agent takes no visitors. Sign in.")
         given = await identity.visitors[agent.name].admit(_address(request), bearer(request))
         expiry = datetime.fromtimestamp(given.expires_at, UTC)
         return json_response(Visitor(given.token, given.owner, expiry))
@@ -66,7 +66,7 @@ def operation(identity: Identity) -> Operation:
         "/visitors",
         admit_visitor,
         replies={200: Visitor},
-        errors=(429, 503),
+        errors=(404, 429, 503),
         needs_key=False,
     )
 

@@ -136,7 +136,7 @@ async function start() {
     label = listed.title ?? agent;
     const { tools } = caller.is_visitor ? { tools: [] } : await api.tools();
     showTools(tools);
-    await offerMemory(tools);
+    if (!caller.is_visitor) await offerMemory(tools);
     await conversations.refresh();
   } catch (error) {
     return showError(error.message, start);
