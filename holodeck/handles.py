@@ -51,16 +51,19 @@ from holodeck.messages.values import (
     paragraphs,
     storable,
 )
-from holodeck.messages.views import ModelRequest, Reply, Run, Transcript
+from holodeck.messages.views import ModelRequest, Reply, Run, Takeover, Transcript
 from holodeck.sessions import inputs
 from holodeck.storage.blobs import Contents
 from holodeck.store import Key, Store
+from holodeck.takeover.desk import Desk
 from holodeck.turns.shared_state import storable_state
 from holodeck.workflows import events
 
 
 class Surroundings(Protocol):
     """What a handle needs of its runtime."""
+
+    _desk: Desk
 
     agent: Agent
 
@@ -316,6 +319,25 @@ class Session:
             with suppress(AlreadyDecidedError):
                 withdrawal = Resolve(self._key, turn_id=str(ULID()), withdraws=run.id)
                 await self._submit(withdrawal)
+
+    async def take_over(self, by: str) -> None:
+        """Give the conversation to this person. The model says nothing more until `release`."""
+        await self._runtime._desk.attend(self._key, "take", by)
+
+    async def say(self, message: str, *, by: str) -> str:
+        """Write to the user as the person who has taken over. Gives the message's id."""
+        return await self._runtime._desk.attend(self._key, "say", by, message)
+
+    async def release(self) -> None:
+        """Hand the conversation back to the agent, or take it out of the queue for a person."""
+        await self._runtime._desk.attend(self._key, "release")
+
+    def watch(self, after: str | None = None) -> AsyncIterator[Takeover | Message | None]:
+        """A person's messages `after` that turn, and the takeover as it is and as it changes.
+
+        It ends when the conversation is deleted, or the runtime drains.
+        """
+        return self._runtime._desk.watch(self._key, after)
 
     async def rename(self, title: str) -> None:
         """Give the conversation a title, in place of the start of its first message."""

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ulid import ULID
 
 from actors import RestartPolicy, Shutdown
-from holodeck.admin import importing, pruning, search, uploads
+from holodeck.admin import importing, pruning, retention, search, uploads
 from holodeck.admin.inspector import Inspector
 from holodeck.backends.checked.replies import CheckedReplies
 from holodeck.backends.models import Models
@@ -41,6 +41,7 @@ from holodeck.messages.views import (
     SessionPage,
     Started,
     Stats,
+    TakeoverPage,
     UsageReport,
 )
 from holodeck.operators import tallies
@@ -62,6 +63,7 @@ from holodeck.store import Key, Store, listing, statuses, transfer
 from holodeck.store.location import is_shared, named_store, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.system.startup import Startup
+from holodeck.takeover.desk import Desk
 from holodeck.telemetry import Telemetry
 from holodeck.turns.crashes import CrashBook
 from holodeck.turns.feed import stuck_turns
@@ -137,6 +139,9 @@ class Runtime:
         self._callbacks = Callbacks(on_execution_start, on_execution_complete)
         self._hooks = Hooks(lambda: self._members, lambda: self._services.seam)
         self._workflows = Workflows()
+        self._desk: Desk = Desk(
+            lambda: self.agent, lambda: self._store, lambda: self._host, lambda: self._taking_work
+        )
         self._services: Services = Services(
             Members(self.agent, startup, backend, max_messages),
             Seam(
@@ -151,6 +156,7 @@ class Runtime:
                 Inspector(),
                 self._tallies,
                 self._callbacks,
+                self._desk,
                 RedactedReplies(),
             ),
             self._telemetry,
@@ -326,6 +332,10 @@ class Runtime:
         """The JSON Schema of a workflow's input. None for an agent that takes any text."""
         return await self._members.input_schema(self.agent.name)
 
+    async def takeovers(self, *, limit: int = 50, after: str | None = None) -> TakeoverPage:
+        """The conversations that wait for a person, the oldest first, then those that one has."""
+        return await self._desk.queue(limit, after)
+
     async def notifications(self) -> list[Notification]:
         """Those that have not reached their receivers, the oldest first."""
         return await self._notifier_on(self._store).undelivered()
@@ -416,6 +426,7 @@ class Runtime:
         self._supervisor.set_limits(
             _limits(agent, self._max_sessions, self._supervisor.idle_timeout)
         )
+        self._clock.hurry("retention")
         if self._runs_schedules:
             self._clock.remove(_SCHEDULE)
             self.run_schedules()
@@ -593,6 +604,9 @@ class Runtime:
             clock.add("deadlines", sweep.wake_due)
             clock.add("index", partial(search.keep_up, store, name), after=search.QUIET_FOR)
             clock.add("old spend", tidy_ledger, after=600)
+            clock.add(
+                "retention", lambda: retention.keep_up(self.agent.retention, name, store, host)
+            )
             clock.add("statuses", self._fill_in_statuses, after=search.QUIET_FOR)
 
     async def _attachments(

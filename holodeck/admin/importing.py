@@ -21,4 +21,5 @@ def rows_of(key: Key, bodies: Sequence[bytes]) -> list[Row]:
         if conversation.status in ("queued", "running", "failed", "interrupted"):
             found.append(rows.of_import(key, conversation.head))
         found += rows.of_waits(key, conversation)
+        found += rows.of_takeover(key, conversation.takeover, conversation.title)
     return found

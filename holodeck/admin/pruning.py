@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from holodeck.memory import named_users
 from holodeck.messages.commands import Delete, Host
@@ -10,35 +11,56 @@ from holodeck.messages.errors import SessionBusyError
 from holodeck.messages.keys import family_of, outbox_key
 from holodeck.messages.views import Erased, Pruned
 from holodeck.store import Key, Store
-from holodeck.store.protocol import ALL, CONTENT
+from holodeck.store.protocol import ALL, CONTENT, Entry
+
+T = TypeVar("T")
 
 _AT_ONCE = 64
 """Deletes that are under way together share a commit."""
 
 
 async def prune(store: Store, host: Host, agent: str, owner: str | None, cutoff: float) -> Pruned:
+    unused = (e.key for e in await _prunable(store, agent, owner) if e.updated_at < cutoff)
+    return await _delete_all(store, host, [Delete(k, cutoff) for k in unused if k.kind != "memory"])
+
+
+async def expire(store: Store, host: Host, agent: str, idle: float, old: float) -> Pruned:
+    """Delete what began before `old`, and all but facts that were last used before `idle`."""
+    deletes = []
+    for entry in await _prunable(store, agent, None):
+        if entry.created_at < old:
+            deletes.append(Delete(entry.key, begun_before=old))
+        elif entry.updated_at < idle and entry.key.kind != "memory":
+            deletes.append(Delete(entry.key, idle, spares_any_run=True))
+    return await _delete_all(store, host, deletes)
+
+
+async def _prunable(store: Store, agent: str, owner: str | None) -> list[Entry]:
+    entries = await store.entries(agent)
+    families = {family_of(entry.key) for entry in entries if entry.key.kind == "session"}
+    return [
+        entry
+        for entry in entries
+        if owner in (None, entry.key.owner)
+        # A conversation goes before its children, so a prune that was cut short has left some.
+        if not (entry.key.is_child and family_of(entry.key) in families)
+    ]
+
+
+async def _delete_all(store: Store, host: Host, deletes: Sequence[Delete]) -> Pruned:
     outcomes = Counter[str]()
 
-    async def delete(key: Key) -> None:
-        if key.kind == "upload":
+    async def delete(command: Delete) -> None:
+        if (key := command.key).kind in ("upload", "memory"):
             return await store.delete(key)
         try:
-            await host.perform(Delete(key, unused_since=cutoff))
+            await host.perform(command)
             outcomes["deleted"] += not key.is_child
         except SessionBusyError:
             outcomes["skipped"] += not key.is_child
         return None
 
-    entries = await store.entries(agent)
-    families = {family_of(entry.key) for entry in entries if entry.key.kind == "session"}
-    keys = [
-        key
-        for key in (entry.key for entry in entries if entry.updated_at < cutoff)
-        if owner in (None, key.owner)
-        # A conversation goes before its children, so a prune that was cut short has left some.
-        if key.kind in ("session", "upload") or (key.is_child and family_of(key) not in families)
-    ]
-    await _in_groups(delete, keys)
+    await _in_groups(delete, deletes)
     pruned = Pruned(outcomes["deleted"])
     pruned.skipped = outcomes["skipped"]
     return pruned
@@ -66,6 +88,6 @@ async def erase(store: Store, host: Host, agent: str, owner: str) -> Erased:
     return Erased(counts["session"], counts["upload"], counts["memory"])
 
 
-async def _in_groups(delete: Callable[[Key], Awaitable[None]], keys: Sequence[Key]) -> None:
+async def _in_groups(delete: Callable[[T], Awaitable[None]], keys: Sequence[T]) -> None:
     for start in range(0, len(keys), _AT_ONCE):
         await asyncio.gather(*map(delete, keys[start : start + _AT_ONCE]))

@@ -55,6 +55,9 @@ class Gate(Protocol):
     async def settle(self, result: ToolResult) -> None:
         """Report a call's result as soon as it is known."""
 
+    def may_start(self) -> bool:
+        """Ask if an admitted call has stood in line. If not, settle it with an error, unrun."""
+
     def must_stop(self) -> bool:
         """Ask once a reply's calls are settled. If so, go on as after a `suspend`.
 
@@ -76,6 +79,9 @@ class _Unattended:
 
     async def settle(self, result: ToolResult) -> None:
         pass
+
+    def may_start(self) -> bool:
+        return True
 
     def must_stop(self) -> bool:
         return False

@@ -66,6 +66,9 @@ class ClosedGate:
     async def settle(self, result: ToolResult) -> None:
         pass
 
+    def may_start(self) -> bool:
+        return False
+
     def must_stop(self) -> bool:
         return False
 

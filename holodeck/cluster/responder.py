@@ -22,6 +22,7 @@ from holodeck.cluster.messages import (
 )
 from holodeck.cluster.peers import Respond
 from holodeck.messages.commands import (
+    Attend,
     Command,
     Join,
     Read,
@@ -121,7 +122,9 @@ class Responder:
 
     async def _perform_here(self, command: Command) -> Response:
         match command:
-            case Send() | Resolve() | Resume() | Wake() | Join() if not self._takes(command):
+            case Send() | Resolve() | Resume() | Wake() | Attend() | Join() if not self._takes(
+                command
+            ):
                 return Moved()
             case Send() | Resolve() | Resume():
                 return _opened(await self._local.send(command))
@@ -135,12 +138,12 @@ class Responder:
                 await self._local.perform(command)
                 return Done()
 
-    def _takes(self, command: Send | Resolve | Resume | Wake | Join) -> bool:
+    def _takes(self, command: Send | Resolve | Resume | Wake | Attend | Join) -> bool:
         """Each of these can wake a session. One that is not taken waits for another node."""
         if not self._supervisor.hosts(command.key):
             # A process that only reads has the lease too, for as long as it reads.
             return self._takes_offers() and not self.handing_over
-        if not self.handing_over or isinstance(command, Join):
+        if not self.handing_over or isinstance(command, Join | Attend):
             return True
         if isinstance(command, Wake):
             return command.is_next

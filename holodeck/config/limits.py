@@ -1,4 +1,4 @@
-"""The `limits` section of an agent file."""
+"""The `limits` and `retention` sections of an agent file."""
 
 from typing import Annotated
 
@@ -39,6 +39,13 @@ class PerTurn(Section, frozen=True, kw_only=True):
 
     usd: Annotated[Positive | None, _limit("Dollars.")] = None
     tokens: Annotated[Count | None, _limit("Tokens.")] = None
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    """When conversations are deleted, with their files."""
+
+    idle_days: Annotated[Positive | None, _limit("Days without use, unless a run waits.")] = None
+    max_days: Annotated[Positive | None, _limit("Days from the start. Facts go then too.")] = None
 
 
 class Limits(Section, frozen=True, kw_only=True):

@@ -11,7 +11,12 @@ from holodeck.config.keys import Key
 from holodeck.config.section import Mistakes, Section
 
 Event = Literal[
-    "approval.requested", "approval.decided", "run.completed", "run.failed", "limit.reached"
+    "approval.requested",
+    "approval.decided",
+    "run.completed",
+    "run.failed",
+    "limit.reached",
+    "human.requested",
 ]
 PUBLIC_URL = "HOLODECK_PUBLIC_URL"
 _SHORTEST_KEY = 16

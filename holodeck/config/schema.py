@@ -12,7 +12,7 @@ from holodeck.config.embedding import embeds, remote_embedding_model
 from holodeck.config.hooks import Hook, Lifespan
 from holodeck.config.keys import Key
 from holodeck.config.limits import Limits as Limits
-from holodeck.config.limits import Total
+from holodeck.config.limits import Retention, Total
 from holodeck.config.notify import Receiver, public_url_mistakes
 from holodeck.config.observability import Observability
 from holodeck.config.prices import pricing
@@ -27,6 +27,7 @@ from holodeck.config.tools import AgentTool as AgentTool
 from holodeck.config.tools import AnyTool as AnyTool
 from holodeck.config.tools import FunctionTool as FunctionTool
 from holodeck.config.tools import HierarchicalTool as HierarchicalTool
+from holodeck.config.tools import HumanTool as HumanTool
 from holodeck.config.tools import McpTool as McpTool
 from holodeck.config.tools import MemoryTool as MemoryTool
 from holodeck.config.tools import OpenApiTool as OpenApiTool
@@ -212,6 +213,9 @@ class Agent(Section, frozen=True, kw_only=True):
         tuple[Part, ...] | None, Key("What callers get beside the text.", needs_value=True)
     ] = None
     web: Annotated[Web, Key("The chat page, its widget and its visitors.")] = Web()
+    retention: Annotated[
+        Retention, Key("When conversations and facts are deleted.", needs_value=True)
+    ] = Retention()
     schedules: Annotated[tuple[Schedule, ...], Key("Messages that are sent by the clock.")] = ()
     notify: Annotated[tuple[Receiver, ...], Key("Who is told of approvals and endings.")] = ()
     observability: Annotated[Observability, Key("Traces, metrics and logs.")] = Observability()

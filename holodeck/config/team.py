@@ -127,6 +127,9 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
         shown = ALL_PARTS if top.show is None else top.show
         if agent.show is not None and not set(shown) <= set(agent.show):
             yield f"show: {advice}"
+        for name, days in asdict(agent.retention).items():
+            if days and not ((kept := getattr(top.retention, name)) and kept <= days):
+                yield f"retention.{name}: {advice}"
         most, at_top = agent.execution.concurrency, top.execution.concurrency
         if most and not (at_top and at_top <= most):
             yield f"execution.concurrency: {advice}"

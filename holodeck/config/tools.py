@@ -271,6 +271,10 @@ class SkillsTool(ToolConfig, frozen=True, kw_only=True, tag="skills"):
     source: Annotated[Path, Key("A folder of skills, or one skill's folder.")]
 
 
+class HumanTool(ToolConfig, frozen=True, kw_only=True, tag="human"):
+    """Asks for a person, which puts the conversation in the operators' queue."""
+
+
 class Database(Section, frozen=True, kw_only=True):
     """A vector database, and how to reach it."""
 
@@ -358,6 +362,7 @@ AnyTool = (
     | AgentTool
     | PromptTool
     | MemoryTool
+    | HumanTool
     | CodeTool
     | SkillsTool
     | VectorstoreTool

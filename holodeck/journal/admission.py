@@ -411,8 +411,8 @@ def _go_on(
     before = conversation.turns.get(parent := parent or conversation.head)
     turn_id = ""
     for number, (run, given) in enumerate(answered.items(), 1):
-        if run.open_turn and not run.open_turn.accepted.withdraws:
-            turn_id = run.open_turn.id
+        if (log := run.open_turn) and not (log.accepted.withdraws or log.is_silenced):
+            turn_id = log.id
         else:
             accepted = replace(
                 _accepted(request, arrival, parent, run.id),

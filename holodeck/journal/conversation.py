@@ -18,6 +18,7 @@ from holodeck.journal.records import (
     HandedOff,
     ModelAsked,
     ModelReplied,
+    PersonChanged,
     Rated,
     Recalled,
     Record,
@@ -37,7 +38,7 @@ from holodeck.journal.totals import COUNTED, totals_after
 from holodeck.messages.commands import START
 from holodeck.messages.feedback import Totals
 from holodeck.messages.values import Status
-from holodeck.messages.views import TurnRecord
+from holodeck.messages.views import Takeover, TurnRecord
 
 TITLE_LENGTH = 80
 WITHDRAWN = "This call was not run: its request was withdrawn."
@@ -82,6 +83,7 @@ class Conversation:
         self.totals = Totals()
         self.ratings: dict[str, Rated] = {}
         """The latest of each turn that has one."""
+        self.takeover: Takeover | None = None
         self.cleared = 0
         """How many turns came before the latest `Cleared`."""
         self.shown: dict[str, TurnRecord] = {}
@@ -117,11 +119,17 @@ class Conversation:
                 self.title = record.title
             case Rated():
                 self.ratings[record.turn_id] = record
+            case PersonChanged():
+                self.takeover = record.takeover
+                self.active_at = max(
+                    self.active_at, record.takeover.since if record.takeover else 0
+                )
             case Recalled():
                 self.recalled = record
             case SummaryMade():
                 self.summaries[record.after] = record
                 self.title, self.recalled = record.title, record.recalled
+                self.takeover = record.takeover
                 self.call_ids.update(record.call_ids)
                 for log in self.open.values():
                     log.has_more_room |= log.accepted.parent == record.after
@@ -234,6 +242,10 @@ class Conversation:
         return head.run.status if (head := self.turns.get(self.head)) else None
 
     @property
+    def is_with_person(self) -> bool:
+        return self.takeover is not None and self.takeover.status == "active"
+
+    @property
     def is_being_answered(self) -> bool:
         return bool((head := self.turns.get(self.head)) and head.run.is_being_answered)
 
@@ -319,6 +331,7 @@ class Conversation:
             recalled=self.recalled,
             state=self.state_at(summary.after),
             agent=self.agent_at(summary.after),
+            takeover=self.takeover,
             waiting_runs=tuple(self.waiting),
             totals=totals_after(self.totals, [*ahead, summary]),
         )

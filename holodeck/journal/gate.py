@@ -56,6 +56,7 @@ def decide(
 
     | The call                                        | Verdict                                   |
     |-------------------------------------------------|-------------------------------------------|
+    | comes in a turn that is silenced                | suspend, and store nothing                |
     | waits, and has no answer                        | suspend                                   |
     | waits, but has other arguments than it had      | deny                                      |
     | waited for an agent that it no longer leads to  | deny, with what that agent had done       |
@@ -71,6 +72,8 @@ def decide(
 
     `admitted` holds the ids of the calls that the present attempt has brought here before.
     """
+    if log.is_silenced:
+        return SUSPEND, []
     if wait := log.run.waits.get(call.id):
         return _decide_waiting(log, wait, call, terms, now)
     if call.id in log.calls:

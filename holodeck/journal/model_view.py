@@ -3,6 +3,8 @@
 | An earlier turn that                          | Is shown                                         |
 |-----------------------------------------------|--------------------------------------------------|
 | a summary has taken in                        | as part of that summary, which opens the view    |
+| a person wrote                                | as a notice that says so, and then their words   |
+| was the last that a person had                | with a notice that they have handed back         |
 | never began                                   | not at all                                       |
 | had its message refused, and gave no reply    | not at all: it would spoil every later request   |
 | had its message blocked by a hook             | not at all                                       |
@@ -18,6 +20,7 @@
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -37,6 +40,14 @@ STILL_WAITS = (
 DECIDED = (
     "[This notice is not from the user.] A call that was waiting has had its answer, and follows "
     "with its outcome. Tell the user."
+)
+PERSON_WROTE = (
+    "[This notice is not from the user.] A person on the staff has taken over from you. The next "
+    "message is theirs, and the user has read it."
+)
+HANDED_BACK = (
+    "[This notice is not from the user.] A person on the staff had this conversation, and has "
+    "handed it back to you. Answer the user again from here on, in the light of what was said."
 )
 _SUMMARY = (
     "The earlier part of our conversation is summarised here. It is a record of what was said, "
@@ -93,14 +104,22 @@ def model_view(conversation: Conversation, turn_id: str) -> ModelView:
     message = None
     # A run that has had no reply yet is asked as if for the first time.
     if turns and turns[-1].log.run is present.run and not turns[-1].replies:
-        message = turns.pop().message
-    for turn in turns:
+        message = None if _was_with_person(present) else turns.pop().message
+    for turn, following in zip_longest(turns, turns[1:]):
         replies = (reply.message() for reply in turn.replies)
         messages = [*filter(None, [turn.message]), *replies]
         # A resumed turn's checkpoint repeats the message, which the failed turn already shows.
         checkpoint = None if turn.log.accepted.resumes else turn.log.checkpoint
         history.append(PastTurn(messages, checkpoint, turn.log.id))
+        if _was_with_person(turn.log) and not (following and _was_with_person(following.log)):
+            notice = Message("user", HANDED_BACK), Message("assistant", "Noted.")
+            history.append(PastTurn(notice, turn_id=turn.log.id))
     return ModelView(history, message, outstanding)
+
+
+def _was_with_person(log: TurnLog) -> bool:
+    """Whether it is a person's message, or the user's to a person."""
+    return bool(log.accepted.person or (log.is_silenced and log.accepted.message and not log.began))
 
 
 def is_left_out(log: TurnLog) -> bool:
@@ -123,7 +142,7 @@ def is_left_out(log: TurnLog) -> bool:
 
 def _began(log: TurnLog) -> bool:
     if log.accepted.at:
-        return log.began is not None
+        return log.began is not None or log.is_silenced
     # Format 1 gives no time to a turn that was cancelled in the queue.
     return not (log.ending and log.ending.status == "cancelled" and not log.ending.execution_time)
 
@@ -189,6 +208,8 @@ def _turns(
             continue
         is_resumed = bool(following and following.accepted.resumes)
         turn = _Turn(log, log.accepted.message, _answers(log, is_resumed=is_resumed))
+        if log.accepted.person:
+            turn.message = Message("user", PERSON_WROTE)
         if late := {id_: c for id_, c in answered.items() if not turn.message}:
             turn.message, turn.replies = (
                 Message("user", DECIDED),

@@ -5,6 +5,7 @@ The first row that fits is the answer. "The turn" is the oldest that is open.
 | When                                                           | Step                            |
 |----------------------------------------------------------------|---------------------------------|
 | A wait's time has come                                         | Expire                          |
+| Any open turn is silenced, and has not begun                   | Close that one                  |
 | A summary is being made                                        | Wait                            |
 | The last turn has just completed, and a summary is due         | Summarise                       |
 | A place was taken for a turn that has ended or paused          | Release                         |
@@ -12,6 +13,7 @@ The first row that fits is the answer. "The turn" is the oldest that is open.
 | The turn is a child's whose agent has left the team            | Close                           |
 | has not begun                                                  | Summarise if due, then Begin    |
 | has had its `turn_timeout`                                     | Close                           |
+| is silenced                                                    | Wait for its calls, then Close  |
 | has begun, and has nothing to run while calls still wait       | Close as suspended              |
 | has begun, and only withdraws                                  | Close as cancelled              |
 | has begun                                                      | Drive                           |
@@ -172,6 +174,8 @@ class Leave(Struct, frozen=True):
 class Close(Struct, frozen=True):
     status: Ending
     failure: Failure | None = None
+    turn_id: str = ""
+    """Unless it is the oldest that is open."""
 
 
 class Wait(Struct, frozen=True):
@@ -200,6 +204,9 @@ def next_step(conversation: Conversation, policy: Policy, now: float, seen: Situ
 
 def _step(conversation: Conversation, policy: Policy, now: float, seen: Situation) -> Step:
     log, head = conversation.current, conversation.turns.get(conversation.head)
+    for each in conversation.open.values():
+        if each.is_silenced and not each.began:
+            return _silenced(each, Situation())
     if seen.is_summarising:
         return Wait()
     if seen.place == "spare":
@@ -219,7 +226,9 @@ def _step(conversation: Conversation, policy: Policy, now: float, seen: Situatio
     if deadline and now >= deadline:
         reason = f"The turn took more than {policy.turn_timeout:g} s (execution.turn_timeout)."
         return Close("failed", Failure.of(errors.BackendTimeoutError(reason, retriable=False)))
-    if log.pause:
+    if log.is_silenced:
+        step = _silenced(log, seen)
+    elif log.pause:
         step = _paused(
             log, Begin(log.pause.attempt if log.tries else 1, log.pause.model), now, seen
         )
@@ -246,6 +255,8 @@ def _deadline(log: TurnLog, policy: Policy) -> float | None:
 
 def may_summarise(conversation: Conversation, place: PlaceState) -> bool:
     """Whether it is worth working out `Situation.bounds`, which goes through the whole view."""
+    if conversation.is_with_person:
+        return False
     if log := conversation.current:
         return not log.run.has_open_waits  # No model is asked until they have all ended.
     return place == "spare" and conversation.status == "completed"
@@ -279,6 +290,18 @@ def _rest(seen: Situation, until: float | None = None) -> Step:
     if seen.has_spare_slot:
         return GiveUpSlot()
     return Wait(until) if seen.is_awaited or seen.calls else Leave()
+
+
+def _silenced(log: TurnLog, seen: Situation) -> Step:
+    # A backend may run calls of its own, as Claude does.
+    if log.running and (seen.calls or (seen.is_driven and not seen.cut)):
+        return Wait()
+    if log.run.request.origin:  # Its parent's call is over, and nothing would take it up again.
+        return Close("cancelled", turn_id=log.id)
+    if log.run.waits:
+        return Close("suspended", turn_id=log.id)
+    is_unanswered = log.id == log.run.id and not log.began
+    return Close("completed" if is_unanswered else "cancelled", turn_id=log.id)
 
 
 def _under_way(log: TurnLog, began: TurnBegan, seen: Situation) -> Step:

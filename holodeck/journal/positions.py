@@ -66,7 +66,7 @@ def _event(record: Published, log: TurnLog) -> Event:
     at = record.turn_id, record.seq
     match record:
         case TextSaid():
-            return TextChunk(*at, record.text, record.is_break)
+            return TextChunk(*at, record.text, record.is_break, bool(log.accepted.person))
         case Reasoned():
             return ReasoningChunk(*at, record.text)
         case CallStarted():
@@ -109,6 +109,7 @@ def _event(record: Published, log: TurnLog) -> Event:
                 sources=log.sources,
                 agent=log.agent,
                 run_id=log.run.id,
+                taken_over=log.is_silenced,
             )
 
 

@@ -29,7 +29,7 @@ from holodeck.messages.values import (
     ToolCall,
     WaitKind,
 )
-from holodeck.messages.views import Usage
+from holodeck.messages.views import Takeover, Usage
 
 
 class _OfTurn(Struct, frozen=True, omit_defaults=True):
@@ -88,6 +88,8 @@ class TurnAccepted(_OfTurn, frozen=True, kw_only=True, tag="turn_accepted"):
     """It goes on from a turn that failed or was interrupted."""
     withdraws: bool = False
     """It only gives up waiting calls, and asks no model."""
+    person: str | None = None
+    """The one who has written the turn's text, in place of the model."""
 
     # Formats before runs have these in place of `run_id` and `Resolved`: see `released.py`.
     answers: tuple[Approval | ReleasedResult, ...] = ()
@@ -120,6 +122,10 @@ class TurnPaused(_OfTurn, frozen=True, tag="turn_paused"):
     """With `attempt`, how it is to go on."""
     usage: TokenUsage = TokenUsage()
     cost_usd: float | None = 0.0
+
+
+class Silenced(_OfTurn, frozen=True, tag="silenced"):
+    """A person has the conversation, so the turn says nothing more and starts no call."""
 
 
 class TextSaid(_Published, frozen=True, tag="text", gc=False):
@@ -300,6 +306,12 @@ class TakenOver(Struct, frozen=True, tag="taken_over"):
     process: str
 
 
+class PersonChanged(Struct, frozen=True, tag="person_changed"):
+    """A person has been asked for, has taken the conversation over, or has released it."""
+
+    takeover: Takeover | None
+
+
 class Cleared(Struct, frozen=True, tag="cleared"):
     """The conversation starts over. Earlier turns stay, so that their request ids do."""
 
@@ -354,6 +366,7 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     recalled: Recalled | None = None
     state: dict[str, Any] = {}
     agent: str | None = None
+    takeover: Takeover | None = None
     waiting_runs: tuple[str, ...] = ()
     """A session that wakes has to read back as far as these."""
     totals: Totals | None = None
@@ -364,12 +377,13 @@ CallRecord = CallStarted | Waiting | CallFinished
 Published = TextSaid | Reasoned | CallRecord | HandedOff | SummaryAnnounced | Rewound | TurnClosed
 Note = ModelAsked | ModelReplied | Delegated | HookRan
 """What needs no commit of its own, and is stored with the turn's next."""
-TurnEntry = Published | Note | TurnBegan | TurnPaused | BackendSaved
+TurnEntry = Published | Note | TurnBegan | TurnPaused | Silenced | BackendSaved
 Record = (
     TurnAccepted
     | TurnEntry
     | Resolved
     | EventCame
+    | PersonChanged
     | TakenOver
     | Cleared
     | Renamed

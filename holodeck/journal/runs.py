@@ -26,6 +26,7 @@ from holodeck.journal.records import (
     Reasoned,
     Resolved,
     Rewound,
+    Silenced,
     TextSaid,
     TurnAccepted,
     TurnBegan,
@@ -192,6 +193,7 @@ class TurnLog:
         "has_new_answers",
         "inherited",
         "is_round_uncounted",
+        "is_silenced",
         "is_taken_over",
         "outages",
         "owes_break",
@@ -219,6 +221,7 @@ class TurnLog:
         """The calls of the model's latest reply."""
         self.is_round_uncounted = False
         """That reply announced no call, though it may have made some that are denied."""
+        self.is_silenced = False
         self.position = 0
         screening = accepted.screening
         self.spent = screening.usage if screening else _NOTHING
@@ -298,6 +301,9 @@ class TurnLog:
             case TurnPaused():
                 return self._pause(record)
             case ModelAsked():
+                return None
+            case Silenced():
+                self.is_silenced = True
                 return None
             case HookRan(run=ran):
                 if ran.when == "instructions" and ran.outcome != "failed":

@@ -57,6 +57,7 @@ def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
         run_id=log.run.id,
         owner=key.owner,
         session_id=key.id,
+        taken_over=log.is_silenced,
         waiting_for=[*map(_waiting, log.left_waiting(("approval", "client", "event", "timer")))],
     )
 
@@ -139,6 +140,7 @@ def transcript(
         deepcopy(conversation.state_at(conversation.head)),
         [*map(_waiting, conversation.open_waits())],
         [run(read.key, conversation, log, going_on) for log in runs],
+        takeover=conversation.takeover,
     )
 
 
@@ -173,6 +175,7 @@ def _as_recorded(conversation: Conversation, log: TurnLog, going_on: Collection[
         roles=log.run.request.roles,
         run_id=log.run.id,
         left_out=is_left_out(log),
+        taken_over=log.is_silenced,
         is_structured=log.status == "completed" and _json_answer(log) is not None,
     )
     if log.status == "completed":
@@ -271,6 +274,7 @@ def _replies(
             id=f"{log.id}-{number}" if number else log.id,
             reasoning="".join(reasoning),
             agent=speakers[number] if number < len(speakers) else log.agent,
+            person=log.accepted.person,
         )
         for number, (reasoning, text, calls) in enumerate(replies)
     )

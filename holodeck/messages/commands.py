@@ -15,6 +15,7 @@ from holodeck.messages.values import Attachment, ClientTool, HookRun, Message, O
 from holodeck.messages.views import Reply, Run, Transcript, Usage
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
+Act = Literal["request", "take", "say", "release"]
 
 START = "start"
 """The parent of a conversation's first turn."""
@@ -189,6 +190,8 @@ class Cancel(_Command, Asks[Asleep | None], frozen=True, tag="cancel"):
     """End the named turn, or else the running one."""
 
     turn_id: str | None = None
+    is_gentle: bool = False
+    """Silence it, so that its running calls finish first."""
 
 
 class Join(_Command, Asks[TurnStream | Asleep | None], frozen=True, tag="join"):
@@ -225,6 +228,17 @@ class Wake(_Command, Work, Asks[None], frozen=True, tag="wake"):
     """A listener is about to join its turn, which must therefore stay in this process."""
 
 
+class Attend(_Command, Work, Asks[None], frozen=True, tag="attend"):
+    """Ask for a person, or as one take the conversation over, write in it or release it."""
+
+    act: Act
+    turn_id: str
+    """For the person's message."""
+    by: str | None = None
+    text: str = ""
+    """That message, or the reason for a request."""
+
+
 class Rename(_Command, Asks[Asleep | None], frozen=True, tag="rename"):
     """Give the conversation a title."""
 
@@ -247,10 +261,14 @@ class Delete(_Command, Asks[None], frozen=True, tag="delete"):
 
     unused_since: float | None = None
     """Raise `SessionBusyError` instead, if the session has been used since this time."""
+    spares_any_run: bool = False
+    """With it, also if a run waits for anything at all, or would go on after a crash."""
+    begun_before: float | None = None
+    """Raise it too if the session began later, as when its id has been used again."""
 
 
 Query = Join | Read | ReadRun
-Order = Cancel | Wake | Rename | Rate | Clear | Delete
+Order = Cancel | Wake | Attend | Rename | Rate | Clear | Delete
 Command = Request | Query | Order
 
 

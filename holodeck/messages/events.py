@@ -30,6 +30,8 @@ class TextChunk(_Event, frozen=True, tag="text", gc=False):
     text: str
     is_break: bool = False
     """It only parts the text before a call or a handoff from the text after it."""
+    by_person: bool = False
+    """A person who has taken the conversation over wrote it, and not the model."""
 
 
 class ReasoningChunk(_Event, frozen=True, tag="reasoning", gc=False):
@@ -151,6 +153,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     agent: str | None = None
     """In a team, the one that answered."""
     run_id: str = ""
+    taken_over: bool = False
+    """A person had the conversation, so the model said nothing, or nothing more."""
 
 
 Event = (

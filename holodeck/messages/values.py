@@ -203,6 +203,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """In a team's transcript, who gave this reply."""
     is_rewritten: bool = False
     """A hook or redaction has changed `content`, so its client holds other text under this id."""
+    person: str | None = None
+    """In a transcript, the person who wrote this reply in place of the model."""
 
 
 class HookRun(Struct, frozen=True):

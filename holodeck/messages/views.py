@@ -48,6 +48,8 @@ class Reply(Struct, frozen=True):
     run_id: str = ""
     owner: str = ""
     session_id: str = ""
+    taken_over: bool = False
+    """A person had the conversation, so the model said nothing, or nothing more."""
     waiting_for: "list[Wait]" = []
     """All that a suspended turn has left its run waiting for: events and timers too."""
 
@@ -129,7 +131,30 @@ class TurnRecord(Struct, frozen=True):
     is_structured: bool = False
     """Its last reply is the JSON that a `response_format` asked for."""
     run_id: str = ""
+    taken_over: bool = False
+    """A person had the conversation, so the model said nothing, or nothing more."""
     feedback: Feedback | None = None
+
+
+class Takeover(Struct, frozen=True, omit_defaults=True):
+    """The agent has asked for a person, or one has the conversation."""
+
+    status: Literal["requested", "active"]
+    since: float
+    by: str | None = None
+    """Who has it."""
+    reason: str = ""
+    """The agent's, if it asked."""
+    owner: str = ""
+    session_id: str = ""
+    title: str = ""
+    """With the two before it, only in a listing."""
+
+
+class TakeoverPage(Struct, frozen=True):
+    takeovers: list[Takeover]
+    next: str | None
+    """What to pass as `after` for the following page."""
 
 
 class Transcript(Struct, frozen=True):
@@ -148,6 +173,7 @@ class Transcript(Struct, frozen=True):
     """What all its runs wait for."""
     runs: list[Run] = []
     """Those of the turns and the forks, if they were asked for."""
+    takeover: Takeover | None = None
 
 
 class SessionInfo(Struct, frozen=True):

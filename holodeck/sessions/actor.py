@@ -13,13 +13,14 @@ from typing import Any
 
 from actors import Actor, Letter, Ref, Slot, SlotGranted, SlotNeeded, Status, Stop
 from holodeck.history.summariser import Summariser
-from holodeck.journal import admission, next_step, steps
+from holodeck.journal import admission, next_step, steps, takeover
 from holodeck.journal.admission import MAX_WAITING, Arrival
 from holodeck.journal.next_step import Situation, Step
-from holodeck.journal.records import Record, Resolved, TakenOver, TurnAccepted
+from holodeck.journal.records import Record, Resolved, Silenced, TakenOver, TurnAccepted
 from holodeck.journal.runs import TurnLog
 from holodeck.messages.commands import (
     ASLEEP,
+    Attend,
     Cancel,
     Join,
     Rate,
@@ -98,7 +99,7 @@ class SessionActor(Actor[object]):
 
     async def receive(self, letter: Letter[object]) -> None:
         match message := letter.message:
-            case Send() | Resolve() | Resume() | Wake():
+            case Send() | Resolve() | Resume() | Wake() | Attend():
                 await self._on_work(letter, message)
             case Write():
                 letter.reply(await self._worker.write(message))
@@ -192,13 +193,13 @@ class SessionActor(Actor[object]):
                 await self._worker.pause(feed, step)
                 self._place.on_pause(is_queued=step.reason == "queue")
             case next_step.Close() if feed:
-                await self._close(feed, step.status, step.failure)
+                await self._close(self._feeds.get(step.turn_id, feed), step.status, step.failure)
 
     async def _expire(self) -> None:
+        conversation = self._journal.conversation
         try:
-            await self._commit(
-                admission.expire(self._journal.conversation, self._key, self._arrival())
-            )
+            expired = admission.expire(conversation, self._key, self._arrival())
+            await self._commit(takeover.silenced(conversation, expired))
         except ConflictError:
             if self._feeds:
                 raise
@@ -229,10 +230,12 @@ class SessionActor(Actor[object]):
 
     # Taking on turns
 
-    async def _on_work(self, letter: Letter[object], work: Request | Wake) -> None:
+    async def _on_work(self, letter: Letter[object], work: Request | Wake | Attend) -> None:
         try:
             if isinstance(work, Wake):
                 return await self._wake(work)
+            if isinstance(work, Attend):
+                return await self._attend(work)
             try:
                 return letter.reply(await self._admit(work))
             except HoloDeckError as error:
@@ -262,6 +265,16 @@ class SessionActor(Actor[object]):
         if wake.row and not rows.is_current(self._key, journal.conversation, Row(*wake.row)):
             await journal.store.remove_row(self._key, Row(*wake.row))
 
+    async def _attend(self, command: Attend) -> None:
+        journal = self._journal
+        if not self._feeds:
+            await journal.refresh()
+            await self._take_over(is_awaited=False)
+        if journal.conversation.open and not self._feeds:
+            raise HeldElsewhereError
+        if batch := takeover.attend(journal.conversation, command, self._arrival()):
+            await self._commit(batch)
+
     async def _take_over(self, *, is_awaited: bool) -> None:
         """Hold the open turns that no live process does."""
         journal = self._journal
@@ -280,7 +293,7 @@ class SessionActor(Actor[object]):
         await journal.reach_for(request)
         asked = self._services.members[request.origin.agent if request.origin else None].agent
         arrival = self._arrival(await journal.imported_through(request), bool(asked.workflow))
-        admitted = admission.admit(journal.conversation, request, arrival)
+        admitted = takeover.admit(journal.conversation, request, arrival)
         if journal.conversation.open and not self._feeds:
             raise HeldElsewhereError(None if admitted.records else admitted.turn_id)
         if accepted := admitted.acceptance:
@@ -295,7 +308,8 @@ class SessionActor(Actor[object]):
 
     async def _accept(self, request: Request, accepted: TurnAccepted, batch: list[Record]) -> None:
         seam, conversation = self._services.seam, self._journal.conversation
-        is_first_in_line = not (self._feeds or accepted.withdraws or self._summariser.is_running)
+        asks_no_model = accepted.withdraws or conversation.is_with_person
+        is_first_in_line = not (self._feeds or asks_no_model or self._summariser.is_running)
         try:
             batch[:0] = await seam.admit(request, accepted, conversation)
             if is_first_in_line:
@@ -322,6 +336,8 @@ class SessionActor(Actor[object]):
         for record in batch:
             if isinstance(record, Resolved) and self._worker.turn:
                 self._worker.turn.team.on_resolved(record)
+            elif isinstance(record, Silenced):
+                await self._worker.on_silenced(record.turn_id)
         opened = self._journal.conversation.open.values()
         return [self._hold(log) for log in opened if log.id not in self._feeds]
 
@@ -365,6 +381,8 @@ class SessionActor(Actor[object]):
             if feed:
                 feed.is_awaited = True
             letter.reply(log and self._stream(log))
+        elif feed and query.is_gentle:
+            await self._commit([Silenced(feed.id)])
         elif feed:
             await self._close(feed, "cancelled")
         return None

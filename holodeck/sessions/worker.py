@@ -121,6 +121,12 @@ class Worker:
         if error or turn.attempt.is_detached or turn.log.has_new_answers:
             await turn.feed.save()
 
+    async def on_silenced(self, turn_id: str) -> None:
+        if (turn := self.turn) and turn.id == turn_id:
+            if turn.attempt:  # Its backend may hold words that nobody will hear.
+                turn.attempt.is_outdated = True
+            await turn.team.silence()
+
     def on_lost(self, lost: Lost) -> None:
         if lost.driver is self.backend.driver and not self._journal.conversation.open:
             self.backend.retire()
@@ -194,7 +200,7 @@ class Worker:
         if turn.cut and turn.cut.failure is ending.failure:
             turn.feed.error = turn.error
         self.let_go()
-        if ending.status == "suspended":
+        if ending.status == "suspended" or turn.log.is_silenced:
             await turn.feed.commit(team.handed_off(turn.log, turn.team.handoffs))
         await turn.feed.commit(await turn.team.cancel())
         await self._spent_by_attempt(turn)

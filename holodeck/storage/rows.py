@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+import msgspec
+from msgspec.structs import replace
+
 from holodeck.journal.conversation import Conversation, voided
 from holodeck.journal.records import (
     Cleared,
+    PersonChanged,
     Record,
     Resolved,
     SummaryMade,
@@ -18,6 +22,7 @@ from holodeck.journal.records import (
     TurnPaused,
     Waiting,
 )
+from holodeck.messages.views import Takeover
 from holodeck.storage import children
 from holodeck.store import Key, Row
 
@@ -32,10 +37,13 @@ REQUESTS = "requests"
 """A row for each request id from before a summary, which a session that wakes does not read."""
 IMPORTED = "imported"
 """A row for each imported conversation whose last run could otherwise be resumed."""
+TAKEOVERS = "takeovers"
+"""A row for each conversation that waits for a person, the oldest first, and then for each that a
+person has."""
 
 _WITH_ROWS = {
     *(TurnAccepted, TurnBegan, TurnPaused, TurnClosed, TakenOver),
-    *(Waiting, Resolved, Cleared, SummaryMade),
+    *(Waiting, Resolved, Cleared, SummaryMade, PersonChanged),
 }
 """The records that can add or remove a row. Most commits of a turn with calls have none."""
 
@@ -84,9 +92,17 @@ def of_waits(key: Key, conversation: Conversation) -> Iterator[Row]:
     return (row for wait in conversation.open_waits() for row in _of_wait(key, wait.terms))
 
 
+def of_takeover(key: Key, takeover: Takeover | None, title: str) -> list[Row]:
+    if not takeover:
+        return []
+    order = f"{int(takeover.status == 'active')}{sortable(takeover.since)}/{_unique(key)}"
+    return [Row(TAKEOVERS, order, msgspec.json.encode(replace(takeover, title=title)))]
+
+
 def is_current(key: Key, conversation: Conversation, row: Row) -> bool:
-    """Whether the journal still calls for a row of its work or its waits."""
+    """Whether the journal still calls for a row of its work, its waits or its takeover."""
     wanted = chain(of_work(key, conversation), of_waits(key, conversation))
+    wanted = chain(wanted, of_takeover(key, conversation.takeover, ""))
     return any((each.table, each.order) == (row.table, row.order) for each in wanted)
 
 
@@ -111,6 +127,9 @@ def changes(
                 del opened[record.call_id]
             case Resolved() if wait := conversation.waits.get(record.call_id):
                 removed.update(_of_wait(key, wait.terms))
+            case PersonChanged():
+                removed.update(of_takeover(key, conversation.takeover, ""))
+                added.update(of_takeover(key, record.takeover, conversation.title))
             case Cleared():
                 removed.update(of_waits(key, conversation))
             case TurnClosed() if log := conversation.open.get(record.turn_id):

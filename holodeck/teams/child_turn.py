@@ -31,6 +31,7 @@ class ChildTurn:
         self._last_words: list[str] = []
         self._later_answers: asyncio.Queue[Resolution] = asyncio.Queue()
         self._is_reached = asyncio.Event()
+        self._is_silenced = False
 
     async def follow(self, hear: Callable[[Update], Awaitable[None]]) -> Reply:
         passing = asyncio.create_task(self._pass_answers_down(), name="holodeck-answers")
@@ -59,6 +60,7 @@ class ChildTurn:
             try:
                 stream = self._stream = await self._reach()
                 self._is_reached.set()
+                await self._pass_silence_down()
                 async for batch in stream.updates(self._position):
                     self._position, lost_at = batch[-1].seq, None
                     for event in batch:
@@ -76,6 +78,17 @@ class ChildTurn:
                     reason = plain_words(error)
                     raise kind(f"{self.agent} could not be reached. {reason}") from error
             await asyncio.sleep(_RETRY_INTERVAL)
+
+    async def silence(self) -> None:
+        """A child that is out of reach hears of it once it is reached again."""
+        self._is_silenced = True
+        await self._is_reached.wait()
+        with suppress(HoloDeckError):
+            await self._pass_silence_down()
+
+    async def _pass_silence_down(self) -> None:
+        if self._is_silenced and self._stream:
+            await self._host.perform(Cancel(self._request.key, self._stream.id, is_gentle=True))
 
     async def cancel(self) -> Reply | None:
         """End it, and say what it had done."""

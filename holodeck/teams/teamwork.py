@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from anyio import to_thread
@@ -15,6 +16,7 @@ from holodeck.config.redaction import redacting
 from holodeck.config.tools import AgentTool
 from holodeck.journal import team, waits
 from holodeck.journal.records import Delegated, Resolved, TurnEntry
+from holodeck.journal.runs import NOT_RUN
 from holodeck.journal.workflows import step_of
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import (
@@ -81,6 +83,11 @@ class Teamwork:
         if wait and (child := self._children.get(wait.terms.parent_call_id)):
             child.tell(team.passed_down(wait, resolved))
 
+    async def silence(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CANCEL_DEADLINE):
+                await asyncio.gather(*(child.silence() for child in self._children.values()))
+
     async def cancel(self) -> list[TurnEntry]:
         tasks = {asyncio.create_task(c.cancel()): id_ for id_, c in self._children.items()}
         if not tasks:
@@ -103,6 +110,8 @@ class Teamwork:
 
     async def _delegate(self, tool: AgentTool, call_id: str, asked: Request) -> str | Output:
         turn = self._turn
+        if turn.log.is_silenced:
+            raise ToolError(NOT_RUN + waits.account_of(turn.log.run, call_id))
         child = self._children[call_id] = ChildTurn(self._host(), asked, tool.agent)
         turn.actor.tell(AwaitsChild())
         try:

@@ -20,6 +20,7 @@ from holodeck.config.schema import (
     AgentTool,
     AnyTool,
     FunctionTool,
+    HumanTool,
     McpTool,
     MemoryTool,
     OpenApiTool,
@@ -186,6 +187,9 @@ class Toolbox:
         if isinstance(config, MemoryTool):
             memory: Tool = (await _module("tool", "memory")).memory_tool(config)
             return memory
+        if isinstance(config, HumanTool):
+            human: Tool = (await _module("tool", "takeover")).human_tool(config)
+            return human
         if isinstance(config, CodeTool | SkillsTool):
             open_tool = (await _module(f"{config.type}.tool")).open_tool
             opened: Tool = await open_tool(config, self._agent)
@@ -266,7 +270,7 @@ def _is_served(config: AnyTool) -> bool:
 def _is_retrieval(config: AnyTool) -> bool:
     if isinstance(config, McpTool):
         return config.is_retrieval
-    others = FunctionTool | OpenApiTool | PromptTool | MemoryTool | AgentTool
+    others = FunctionTool | OpenApiTool | PromptTool | MemoryTool | HumanTool | AgentTool
     return not isinstance(config, others | CodeTool | SkillsTool)
 
 

@@ -176,6 +176,9 @@ class Attempt:
         self.is_outdated |= screened != result
         await self.turn.settle(screened)
 
+    def may_start(self) -> bool:
+        return not self.turn.log.is_silenced
+
     def must_stop(self) -> bool:
         if self.is_outdated:
             self.detach()
@@ -189,7 +192,8 @@ class Attempt:
     async def before_going_on(self) -> None:
         """With the last of a reply's results, the backend would ask the model again."""
         turn = self.turn
-        if self.is_over or self.is_detached or turn.log.running or turn.log.run.waits:
+        has_stopped = self.is_over or self.is_detached or turn.log.is_silenced
+        if has_stopped or turn.log.running or turn.log.run.waits:
             return
         try:
             await turn.seam.before_request(turn.key, turn)

@@ -78,7 +78,7 @@ class TurnFeed:
     def say(self, text: str, kind: type[Chunk] = TextChunk) -> None:
         if self._held is not None:
             self._held.append(lambda: self.say(text, kind))
-        elif not self.over.is_set():
+        elif not (self.over.is_set() or self.log.is_silenced):
             if not self._unsaved or type(self._unsaved[-1]) in (ModelAsked, HookRan):
                 self._on_unsaved()
             if not self.first_text_at and kind is TextChunk:

@@ -57,6 +57,9 @@ class Team(Protocol):
     def on_resolved(self, resolved: Resolved) -> None:
         """The wait may be that of a child that is at work."""
 
+    async def silence(self) -> None:
+        """Have the children's turns end as soon as their running calls have."""
+
     async def cancel(self) -> list[TurnEntry]:
         """End the children's turns. The records say what they had done."""
 
@@ -153,7 +156,7 @@ class Turn:
         self.calls.discard(task)
         if not task.cancelled():
             task.exception()  # If nobody is left to hear of an error, the outcome is unknown.
-        if self.cut or self.log.pause:
+        if self.cut or self.log.pause or self.log.is_silenced:
             self.actor.tell(Recheck())
 
     def _finishing(self, result: ToolResult) -> Sequence[TurnEntry | Resolved]:

@@ -189,6 +189,9 @@ class _HeldBack:
     async def settle(self, result: ToolResult) -> None:
         await self._gate.settle(result)
 
+    def may_start(self) -> bool:
+        return self._gate.may_start()
+
     def must_stop(self) -> bool:
         self.suspended |= (stops := self._gate.must_stop())
         return stops

@@ -51,6 +51,9 @@ async def test_a_slow_gate_holds_the_call_and_then_the_next_request(
         async def settle(self, result):
             await self.note("settle")
 
+        def may_start(self):
+            return True
+
         def must_stop(self):
             return False
 

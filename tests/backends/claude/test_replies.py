@@ -174,6 +174,9 @@ async def test_open_calls_run_side_by_side_and_one_that_waits_ends_the_turn(writ
         async def settle(self, result):
             pass
 
+        def may_start(self):
+            return True
+
         def must_stop(self):
             return False
 

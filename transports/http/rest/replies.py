@@ -111,7 +111,8 @@ class ChatResponse(Struct, omit_defaults=True):
     With the `finish_reason` `length` or `refusal`, it is no whole answer.
     `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
     if a price is unknown. In a team, `agent` is the one that answered.
-    `sources` are the passages that the turn retrieved.
+    `sources` are the passages that the turn retrieved. With `taken_over`, a person had the
+    conversation, so the model said nothing, or nothing more.
     """
 
     message_id: str
@@ -133,6 +134,7 @@ class ChatResponse(Struct, omit_defaults=True):
     parsed: Any
     sources: tuple[Source, ...]
     agent: str | None = None
+    taken_over: bool = False
 
 
 class StreamStart(Struct):
@@ -141,9 +143,10 @@ class StreamStart(Struct):
     run_id: str
 
 
-class MessageDelta(Struct, gc=False):
+class MessageDelta(Struct, gc=False, omit_defaults=True):
     delta: str
     message_id: str
+    by_person: bool = False
 
 
 class ReasoningDelta(Struct, gc=False):
@@ -236,6 +239,7 @@ class StreamEnd(Struct, omit_defaults=True):
     finish_reason: FinishReason | None
     sources: tuple[Source, ...]
     agent: str | None = None
+    taken_over: bool = False
 
 
 EVENTS: dict[str, type] = {
@@ -357,6 +361,7 @@ def chat_response(reply: Reply, waits: list[Wait], *, new_session: bool) -> Chat
         parsed=reply.parsed,
         sources=reply.sources,
         agent=reply.agent,
+        taken_over=reply.taken_over,
         **spend_of(reply),
     )
 
@@ -386,7 +391,7 @@ async def _writes(turn: Turn, cut: Bookmark | None, progress: bool) -> AsyncGene
             frames = []
             for event in batch:
                 if isinstance(event, TextChunk):  # Nearly all are, so they take the short way.
-                    delta = MessageDelta(event.text, event.turn_id)
+                    delta = MessageDelta(event.text, event.turn_id, event.by_person)
                     frames.append(_frame(b"%b:%d" % (turn_id, event.seq), delta))
                 elif isinstance(event, ToolProgress | ChildEvent):
                     at = _event_id(turn_id, event.seq, skip if event.seq == position else 0)
@@ -416,7 +421,7 @@ def _frames(turn_id: bytes, event: Event) -> list[bytes]:
 def _translated(event: Update) -> list[Struct]:
     match event:
         case TextChunk():
-            return [MessageDelta(event.text, event.turn_id)]
+            return [MessageDelta(event.text, event.turn_id, event.by_person)]
         case ReasoningChunk():
             return [ReasoningDelta(event.text, event.turn_id)]
         case ToolStarted() | ToolSuspended():
@@ -455,6 +460,7 @@ def _translated(event: Update) -> list[Struct]:
                 finish_reason=event.finish_reason,
                 sources=event.sources,
                 agent=event.agent,
+                taken_over=event.taken_over,
                 **spend_of(event),
             )
             return [end]

@@ -128,6 +128,7 @@ class StoredMessage(Struct, omit_defaults=True):
     A user's message that was edited or answered anew has `versions`: each one's turn, oldest first.
     One that the model is not shown, as when the provider has refused it, is `left_out`.
     An `error` that is `retriable` may pass if the run is resumed.
+    A reply `by_person` was written by a person who had taken the conversation over.
     """
 
     id: str
@@ -150,10 +151,14 @@ class StoredMessage(Struct, omit_defaults=True):
     summary: Summary | None = None
     versions: tuple[str, ...] = ()
     left_out: bool = False
+    by_person: bool = False
 
 
 class SessionDetail(Struct, omit_defaults=True):
-    """`earlier` is what to pass as `before` for the page before this one, if there is one."""
+    """`earlier` is what to pass as `before` for the page before this one, if there is one.
+
+    With `takeover`, the agent has `requested` a person, or one is `active` in its place.
+    """
 
     session_id: str
     title: str
@@ -163,6 +168,7 @@ class SessionDetail(Struct, omit_defaults=True):
     earlier: str | None = None
     state: dict[str, Any] | UnsetType = UNSET
     waiting_for: list[Awaited] = []
+    takeover: Literal["requested", "active"] | None = None
 
 
 async def list_sessions(exchange: Exchange) -> Response:
@@ -225,6 +231,7 @@ async def read_session(exchange: Exchange) -> Response:
             transcript.earlier,
             state,
             awaited(transcript.waiting_for),
+            takeover=transcript.takeover.status if transcript.takeover else None,
         )
     )
 
@@ -275,8 +282,8 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         )
     replies = [_reply(turn, reply) for reply in turn.replies]
     # A turn that has said nothing still needs a message to carry its status, unless it only
-    # passed an answer on.
-    if not replies and (turn.message or turn.status != "suspended"):
+    # passed an answer on, or was for a person.
+    if not (replies or turn.taken_over) and (turn.message or turn.status != "suspended"):
         replies.append(StoredMessage(turn.id, "assistant", "", turn.run_id, agent=turn.agent))
     elif replies and replies[-1].agent != turn.agent:  # So does an agent that has taken over.
         own_id = f"{turn.id}-{len(replies)}"
@@ -303,6 +310,7 @@ def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:
         tool_calls=calls,
         reasoning=reply.reasoning,
         agent=reply.agent,
+        by_person=bool(reply.person),
     )
 
 
