@@ -175,6 +175,11 @@ def _as_recorded(conversation: Conversation, log: TurnLog, going_on: Collection[
         roles=log.run.request.roles,
         run_id=log.run.id,
         left_out=is_left_out(log),
+        own_requests={
+            call.id: wait.terms.needs
+            for call in log.calls.values()
+            if (wait := _wait_of(conversation, call)) and waits.is_the_requesters(wait)
+        },
         taken_over=log.is_silenced,
         is_structured=log.status == "completed" and _json_answer(log) is not None,
     )
@@ -234,10 +239,14 @@ def _waiting(wait: CallWait) -> Wait:
 
 def _latest(conversation: Conversation, call: ToolCall) -> ToolCall:
     """A call that has waited stands in the turn that made it, as later turns have left it."""
+    wait = _wait_of(conversation, call)
+    return replace(wait.call, decision=waits.decision(wait)) if wait else call
+
+
+def _wait_of(conversation: Conversation, call: ToolCall) -> CallWait | None:
     wait = conversation.waits.get(call.id)
-    if not wait or (wait.terms.name, wait.terms.arguments) != (call.name, call.arguments):
-        return call
-    return replace(wait.call, decision=waits.decision(wait))
+    is_same = wait and (wait.terms.name, wait.terms.arguments) == (call.name, call.arguments)
+    return wait if is_same else None
 
 
 def _replies(

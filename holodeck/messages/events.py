@@ -155,6 +155,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     run_id: str = ""
     taken_over: bool = False
     """A person had the conversation, so the model said nothing, or nothing more."""
+    state: dict[str, Any] | None = None
+    """The conversation's whole state, if calls that the listener is not shown have changed it."""
 
 
 Event = (

@@ -134,6 +134,8 @@ class TurnRecord(Struct, frozen=True):
     taken_over: bool = False
     """A person had the conversation, so the model said nothing, or nothing more."""
     feedback: Feedback | None = None
+    own_requests: dict[str, WaitKind] = {}
+    """Those of its calls, by id, that have waited for the person who asked."""
 
 
 class Takeover(Struct, frozen=True, omit_defaults=True):
