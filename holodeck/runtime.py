@@ -69,6 +69,7 @@ from holodeck.turns.crashes import CrashBook
 from holodeck.turns.feed import stuck_turns
 from holodeck.turns.members import Members
 from holodeck.turns.permits import Permits
+from holodeck.turns.skills import LoadedSkills
 from holodeck.waits.clock import Clock
 from holodeck.waits.inbox import Inbox
 from holodeck.waits.places import Places
@@ -150,6 +151,7 @@ class Runtime:
                 Redaction(lambda: self.agent),
                 Spend(self._ledger, self._prices),
                 self._recall,
+                LoadedSkills(),
                 self._hooks,
                 Permits(),
                 WorkflowInputs(lambda: self._members),

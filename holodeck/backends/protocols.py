@@ -108,6 +108,8 @@ class TurnContext(Struct, frozen=True):
     """A schema that this run's caller has asked for. The runtime holds the reply to it."""
     rounds: int = 0
     """How many of the run's replies have made calls so far."""
+    loaded_skills: Callable[[], str] = str
+    """What to tell the model again, if the backend compacts its history within the turn."""
 
 
 class SessionState(Struct, frozen=True):

@@ -32,6 +32,7 @@ from holodeck.turns.backend_keeper import BackendKeeper
 from holodeck.turns.driver import as_holodeck_error
 from holodeck.turns.members import Members
 from holodeck.turns.signals import SummaryDone
+from holodeck.turns.skills import loaded_skills
 
 WINDOW_SHARE = 0.75
 _SMALLEST_BOUND = Bounds(tokens=3000)
@@ -89,7 +90,8 @@ class Summariser:
             models = members[conversation.agent_at(after)].models.summarisers
             if models.agents[0].model.provider == "anthropic":
                 self._backend.retire()  # A session has room for one subprocess.
-            work = self._run(models, turns, after, through)
+            skills = loaded_skills(conversation, after, members)
+            work = self._run(models, turns, after, through, skills)
             self._task = asyncio.create_task(work, name="holodeck-summary")
 
     async def finish(self, done: SummaryDone, *, holds_turns: bool) -> None:
@@ -117,7 +119,12 @@ class Summariser:
             self._backend.retire()
 
     async def _run(
-        self, models: Models, turns: Sequence[PastTurn], after: str, through: str
+        self,
+        models: Models,
+        turns: Sequence[PastTurn],
+        after: str,
+        through: str,
+        skills: tuple[str, ...],
     ) -> None:
         key, summary, failure = self._journal.key, None, ""
         writer = _Writer(models, self._seam, key)
@@ -130,7 +137,14 @@ class Summariser:
             ]
             text, spent = await summarise(messages, writer.ask), writer.spent
             summary = SummaryMade(
-                after, through, text, time.time(), spent.tokens_used, spent.cost_usd, writer.model
+                after,
+                through,
+                text,
+                time.time(),
+                spent.tokens_used,
+                spent.cost_usd,
+                writer.model,
+                skills=skills,
             )
         except Exception as error:
             failure = str(as_holodeck_error(error))

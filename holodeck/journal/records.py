@@ -369,6 +369,8 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     takeover: Takeover | None = None
     waiting_runs: tuple[str, ...] = ()
     """A session that wakes has to read back as far as these."""
+    skills: tuple[str, ...] = ()
+    """The text of those that the branch has loaded."""
     totals: Totals | None = None
     """With this summary's own cost. Released formats have none."""
 

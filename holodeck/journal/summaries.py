@@ -128,7 +128,7 @@ def _requests(
     for log in logs:
         if summary and log.id == summary.after:
             return
-        for record in () if _has_overflowed(log) else log.records:
+        for record in () if has_overflowed(log) else log.records:
             if isinstance(record, ModelReplied):
                 yield log, record.usage.prompt_tokens
                 break
@@ -147,7 +147,7 @@ def _size(conversation: Conversation, logs: Sequence[TurnLog]) -> int:
 
 
 def _turn_size(log: TurnLog) -> int:
-    if _has_overflowed(log):
+    if has_overflowed(log):
         return 0
     size = _replies_size(log)
     if message := log.accepted.message:
@@ -156,7 +156,7 @@ def _turn_size(log: TurnLog) -> int:
     return size
 
 
-def _has_overflowed(log: TurnLog) -> bool:
+def has_overflowed(log: TurnLog) -> bool:
     """What was too long is not shown again."""
     failure = log.ending.failure if log.ending else None
     return failure is not None and failure.kind == ContextOverflowError.__name__

@@ -32,6 +32,7 @@ from holodeck.turns.backend_keeper import BackendKeeper
 from holodeck.turns.feed import TurnFeed
 from holodeck.turns.members import Members
 from holodeck.turns.signals import Finished, Lost, Write
+from holodeck.turns.skills import loaded_skills
 from holodeck.turns.turn import Turn
 
 CALL_DEADLINE = 0.5
@@ -226,4 +227,5 @@ def _left_by_backend(turn: Turn, ending: TurnClosed) -> tuple[list[TurnEntry], S
     through = summaries.cut_of_backend(conversation, turn.log, attempt.compaction.kept)
     text = storable(attempt.compaction.text)
     made = SummaryMade(turn.id, through, text, time.time(), model=ending.model, by_backend=True)
+    made = replace(made, skills=loaded_skills(conversation, turn.id, turn.members))
     return [*saved, SummaryAnnounced(turn.id, 0)], conversation.restated(made, ending)

@@ -19,6 +19,7 @@ from holodeck.messages.values import Message, ToolCall
 from holodeck.storage.blobs import Contents
 from holodeck.turns.attempt import Attempt
 from holodeck.turns.signals import Finished
+from holodeck.turns.skills import restated_skills
 
 if TYPE_CHECKING:
     from holodeck.seam import Ask
@@ -97,6 +98,7 @@ class Driver:
             attempt.on_request,
             response_format=run.request.response_format,
             rounds=run.rounds,
+            loaded_skills=lambda: restated_skills(attempt.turn),
         )
         stream = attempt.turn.seam.screen_replies(ask, attempt)(message.content, context)
         try:
