@@ -23,7 +23,7 @@ class _Answer(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 def question(pending: Sequence[Wait]) -> list[wire.Part]:
     """The waiting calls, in words and as data."""
     lines = [*map(_described, pending)]
-    asked = [call for call in pending if call.kind == "approval"]
+    asked = [call for call in pending if call.kind == "approval" and call.name]
     if any(call.can_answer for call in asked):
         lines.append(_HOW)
     return [wire.Part("\n".join(lines)), wire.Part(data={"pendingApprovals": [*map(_data, asked)]})]
@@ -64,6 +64,8 @@ def _answer(part: wire.Part) -> _Answer | None:
 
 
 def _described(call: Wait) -> str:
+    if not call.name:
+        return "A request waits for somebody else's approval."
     made = f"{call.name}({msgspec.json.encode(call.arguments).decode()})"
     if call.kind == "client":
         return f"{made} waits for the client that offered this tool."
