@@ -148,6 +148,7 @@ class Turn(Section, frozen=True, kw_only=True):
     approve: Annotated[
         bool | tuple[Text, ...] | None, Key("Grant every request for approval, or these tools'.")
     ] = None
+    events: Annotated[dict[str, Any], Key("For a workflow, each event's data by its name.")] = EMPTY
     max_cost_usd: Annotated[NonNegative | None, Key("The most that the agent may spend.")] = None
     max_seconds: Annotated[Positive | None, Key("The longest that the agent may take.")] = None
     files: Annotated[tuple[CaseFile, ...], Key("Attachments.")] = ()

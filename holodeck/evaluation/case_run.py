@@ -109,6 +109,7 @@ def _turns(case: Case) -> list[Turn]:
             turn,
             retrieval_context=turn.retrieval_context or case.retrieval_context,
             turn_config=case.turn_config | turn.turn_config,
+            events=case.events | turn.events,
             approve=case.approve if turn.approve is None else turn.approve,
         )
         for turn in case.turns

@@ -1,4 +1,4 @@
-"""Sends one message of a test case, answers its requests for approval, and notes what happened."""
+"""Sends one message of a test case, ends its waits, and notes what happened."""
 
 import time
 
@@ -9,6 +9,7 @@ from holodeck.config.cases import Turn
 from holodeck.evaluation.case_files import message_of
 from holodeck.evaluation.exchanges import calls_of, exchanges, text_of
 from holodeck.evaluation.grading import ToolInvocation
+from holodeck.evaluation.outside import Outside
 from holodeck.evaluation.results import TurnResult
 from holodeck.evaluation.tool_names import ToolNames
 from holodeck.handles import Session
@@ -34,11 +35,15 @@ async def play(
         return TurnResult(turn.input, turn.ground_truth, error=str(error))
     replies: list[Reply] = []
     problem: str | None = None
+    outside = Outside(runtime.agent, session._key, turn.events)
     with anyio.move_on_after(timeout) as limit:
         try:
             replies.append(await running.result())
             while replies[-1].status == "suspended":
-                running = await _answer_next(runtime, session, turn, names)
+                if replies[-1].pending:
+                    running = await _answer_next(runtime, session, turn, names)
+                else:
+                    running = await _send(runtime, session, outside.next(replies[-1].waiting_for))
                 replies.append(await running.result())
         except HoloDeckError as error:
             problem = str(error)
@@ -107,4 +112,8 @@ async def _answer_as_approver(
         answers=(resolution_of(answer),),
         asked_in=request.turn_id,
     )
-    return RunningTurn(session, await runtime._host.send(await runtime._prepared(send)))
+    return await _send(runtime, session, send)
+
+
+async def _send(runtime: Runtime, session: Session, request: Resolve) -> RunningTurn:
+    return RunningTurn(session, await runtime._host.send(await runtime._prepared(request)))

@@ -16,7 +16,7 @@ from holodeck.evaluation.exchanges import Exchange, calls_of, exchanges, text_of
 from holodeck.evaluation.metrics import reads_truth
 from holodeck.evaluation.redaction import redacted
 from holodeck.messages.errors import ConfigError, InvalidRequestError
-from holodeck.messages.values import Attachment
+from holodeck.messages.values import Attachment, ToolCall
 from holodeck.messages.views import Transcript
 
 _AGREEMENT = {
@@ -34,6 +34,7 @@ _SUFFIXES = {
     "text/csv": ".csv",
     "text/markdown": ".md",
 }
+_ADDRESS = re.compile(r"/agent/[^/]+/events/")
 _REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"-?\d[\d.e+-]*|true|false", re.IGNORECASE)
 
@@ -56,7 +57,7 @@ def as_test_case(agent: Agent, transcript: Transcript, owner: str = "default") -
     is_read = any(metric.enabled and reads_truth(metric) for metric in agent.evaluations.metrics)
     if not is_read and any("ground_truth" in turn for turn in turns):
         equality = {"type": "standard", "metric": "equality"}
-        case["evaluations"] = [equality if agent.response_format else _AGREEMENT]
+        case["evaluations"] = [equality if agent.response_format or agent.workflow else _AGREEMENT]
     item = _literal(redacted(_given(case), agent))
     text = yaml.dump([item], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
     return _REORDERING.sub(lambda mark: f"\\u{ord(mark[0]):04x}", text)
@@ -69,6 +70,7 @@ def _turn(agent: Agent, exchange: Exchange) -> dict[str, Any]:
             "input": message and message.content,
             "files": [{"path": _saved(agent, file)} for file in (message.files if message else ())],
             "approve": _approved(exchange),
+            "events": _events(exchange),
             "expected_tools": list(_expected_tools(exchange)),
             "expected_agent": last.agent,
             "ground_truth": text_of(exchange) if last.finish_reason == "stop" else None,
@@ -98,13 +100,27 @@ def _approved(exchange: Exchange) -> list[str] | bool | None:
     return list(granted) or (False if asked else None)
 
 
+def _events(exchange: Exchange) -> dict[str, Any]:
+    """The data of the first that came under each name."""
+    return {
+        call.name: json.loads(call.result or "null")
+        for _, call in reversed([*calls_of(exchange)])
+        if call.status == "success" and _is_event(call)
+    }
+
+
+def _is_event(call: ToolCall) -> bool:
+    is_wait = bool(call.agent) or call.id.startswith("wait_")
+    return is_wait and not call.decision and _varies(str(call.arguments.get("address")))
+
+
 def _expected_tools(exchange: Exchange) -> Iterator[str | dict[str, Any]]:
     alike: dict[str, list[dict[str, Any]]] = {}
     for agent, call in calls_of(exchange):
         if call.status == "success":
             # What one agent asks of another is prose, which never comes twice the same.
             given = {} if call.child else call.arguments
-            arguments = {name: value for name, value in given.items() if not _is_matcher(value)}
+            arguments = {name: value for name, value in given.items() if not _varies(value)}
             entry = _given({"name": call.name, "agent": agent, "args": arguments})
             alike.setdefault(json.dumps(entry, sort_keys=True), []).append(entry)
     for entry, *repeats in alike.values():
@@ -113,7 +129,10 @@ def _expected_tools(exchange: Exchange) -> Iterator[str | dict[str, Any]]:
         yield entry if len(entry) > 1 else entry["name"]
 
 
-def _is_matcher(value: Any) -> bool:
+def _varies(value: Any) -> bool:
+    """An event's address is its run's alone, and a matcher would not be read as a value."""
+    if isinstance(value, str):
+        return bool(_ADDRESS.search(value))
     return isinstance(value, dict) and list(value) in (["regex"], ["fuzzy"])
 
 

@@ -14,7 +14,7 @@ from holodeck.backends.models import Models
 from holodeck.config import Agent
 from holodeck.config.schema import Model, bare_agent
 from holodeck.evaluation.results import EvaluationError
-from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.errors import ConfigError, HoloDeckError
 from holodeck.messages.values import storable
 from holodeck.system.startup import Startup
 
@@ -61,6 +61,8 @@ class Judges:
         agent = self._agent
         # Settings that suit the agent's replies could cut a verdict short, or make it vary.
         own = replace(agent.model, temperature=None, top_p=None, max_tokens=None)
+        if agent.workflow and not (model or agent.evaluations.model):
+            raise ConfigError("A workflow has no model to judge with. Give `evaluations.model`.")
         model = model or agent.evaluations.model or own
         if (key := msgspec.json.encode(model)) not in self._backends:
             judge = bare_agent(agent, model, INSTRUCTIONS)

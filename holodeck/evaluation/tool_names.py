@@ -1,6 +1,8 @@
 """What the names of tools in a test case stand for."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from holodeck.config import Agent
 from holodeck.tools.tool import Tool
@@ -30,9 +32,19 @@ class ToolNames:
         for member in [self._team[agent]] if agent else self._team.values():
             if any(each.provider == "anthropic" for each in (member.model, *member.model.fallback)):
                 names.update(CLAUDES_OWN)
+            if member.workflow:
+                names.update(_words_beside(member.workflow.file))
         return names
 
     def _offered(self, agent: str | None) -> list[Tool]:
         """Looked up each time, since an MCP server may change its list during a run."""
         toolboxes = [self._toolboxes[agent]] if agent else self._toolboxes.values()
         return [tool for each in toolboxes for tool in (each.withdrawn | each.tools).values()]
+
+
+def _words_beside(file: Path) -> Iterator[str]:
+    """Only running a workflow tells its steps. A name that its code never has is a slip, though."""
+    for each in file.parent.glob("*.py"):
+        source = each.read_text(errors="replace")
+        yield from re.findall(r"\w+", source)
+        yield from (quoted for _, quoted in re.findall(r"""(["'])(.*?)\1""", source))

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Collection
 
 from holodeck.journal.conversation import Conversation
-from holodeck.journal.records import EventCame, Resolved, Waiting
+from holodeck.journal.records import CallStarted, EventCame, Resolved, Waiting
 from holodeck.journal.runs import CallWait, RunLog
 from holodeck.messages.commands import OutsideEvent, Resolve
 from holodeck.messages.errors import KeyReusedError, MailboxFullError, NoOpenRunError
@@ -64,15 +64,22 @@ def addressee(
     return runs[-1], None
 
 
-def early(run: RunLog, terms: Waiting, taken: Collection[str] = ()) -> list[Resolved]:
-    """The end of a wait that is just beginning, if its event has come before it."""
+def opening(
+    run: RunLog, terms: Waiting, taken: Collection[str] = ()
+) -> list[CallStarted | Waiting | Resolved]:
+    """The records that begin a wait, and end it too if its event has come before it.
+
+    Nobody is asked about a timer or an event, so listeners hear of one as a call that pauses.
+    """
+    if terms.needs not in ("event", "timer"):
+        return [terms]
+    call = terms.call_id, terms.name, terms.arguments
+    started = CallStarted(terms.turn_id, 0, *call, False, False, terms.agent, terms.parent_call_id)
     for came in run.kept_events.values():
         if came.id not in taken and _takes(terms, came):
-            given = came.data, False, came.by, came.roles
-            return [
-                Resolved(terms.call_id, "answered", terms.at, terms.turn_id, *given, (), came.id)
-            ]
-    return []
+            given = terms.at, terms.turn_id, came.data, False, came.by, came.roles
+            return [started, terms, Resolved(terms.call_id, "answered", *given, event=came.id)]
+    return [started, terms]
 
 
 def _takes(terms: Waiting, came: EventCame) -> bool:

@@ -87,8 +87,7 @@ def decide(
     elif not (terms.needs or _may_repeat_an_effect(log, call, terms)):
         verdict = RUN
     elif (terms.needs or "approval") != "approval":
-        waiting = _waiting(log, call, terms, now)
-        return SUSPEND, [waiting, *events.early(log.run, waiting)]
+        return SUSPEND, events.opening(log.run, _waiting(log, call, terms, now))
     elif is_already_asked(conversation, log, call, log.agent):
         verdict = Verdict("deny", JOINED)
     elif not log.run.request.attended:

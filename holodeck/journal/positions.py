@@ -73,8 +73,8 @@ def _event(record: Published, log: TurnLog) -> Event:
             call = record.call_id, record.name, record.arguments
             return ToolStarted(record.turn_id, record.seq, *call, record.resumed, record.agent)
         case Waiting(needs="agent" | "event" | "timer"):
-            what = record.needs, record.arguments, record.expires_at, record.agent
-            return ToolPaused(*at, record.call_id, record.name, *what)
+            what = record.name, record.needs, record.arguments, record.expires_at, record.agent
+            return ToolPaused(record.turn_id, record.seq, record.call_id, *what)
         case SummaryAnnounced():
             return Summarised(*at)
         case HandedOff():

@@ -141,13 +141,13 @@ def parked(
     requests: Sequence[Wait],
     told: Collection[str],
     now: float,
-) -> list[Waiting | Resolved]:
+) -> list[CallRecord | Resolved]:
     """The records by which a running call comes to wait for its child's requests.
 
     `told` has the ids whose answers the child has had. If it still asks, it asks anew.
     """
     call = log.calls[call_id]
-    records: list[Waiting | Resolved] = [
+    records: list[CallRecord | Resolved] = [
         Waiting(log.id, 0, call_id, call.name, call.arguments, "agent", at=now)
     ]
     known = {
@@ -159,8 +159,9 @@ def parked(
         is_answered = bool(wait and wait.resolution)  # It was, while the child worked.
         if not wait or request.call_id in told:
             raised = _raised(conversation, log, call_id, agent, request, now)
-            records += [raised, *(early := events.early(log.run, raised, taken))]
-            taken.update(each.event for each in early)
+            records += events.opening(log.run, raised, taken)
+            early = [each.event for each in records[-1:] if isinstance(each, Resolved)]
+            taken.update(early)
             is_answered = bool(early)
         if is_answered:
             records.append(Resolved(call_id, "answered", now, log.id))

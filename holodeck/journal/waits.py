@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from holodeck.journal.conversation import WITHDRAWN, Conversation
 from holodeck.journal.records import CallFinished, CallStarted, Resolved, Waiting
 from holodeck.journal.runs import CallWait, RunLog, TurnLog
@@ -109,6 +111,8 @@ def finished(
     """The records that give a waiting call its result. Listeners hear of each turn's calls."""
     call = wait.id, wait.terms.name, result, is_error
     end = CallFinished(log.id, 0, *call, outcome_unknown=is_unknown, images=images)
+    if wait.terms.needs in ("event", "timer") and wait.resolution:
+        end = replace(end, duration=round(wait.resolution.at - wait.terms.at, 3))
     return [end] if wait.id in log.calls else [started(log, wait), end]
 
 

@@ -1,5 +1,6 @@
 """Where a session handle's commands go, and the host that runs sessions in this process."""
 
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -58,6 +59,10 @@ class LocalHost:
         async def asleep(journal: Journal, held_elsewhere: bool) -> TurnStream | None:
             if not (log := await find(journal, command.turn_id)):
                 return None
+            due = journal.conversation.next_deadline()
+            if due and due <= time.time() and not journal.conversation.open:
+                await self._ask(Wake(command.key, is_awaited=True))
+                return await self.join(command)
             if held_elsewhere and not log.ending:
                 return ForeignTurn(journal, log.id, lambda: self.join(Join(command.key, log.id)))
             if not log.ending:

@@ -189,9 +189,10 @@ class TurnSpan:
 
     def _fail_model_call(self, code: str) -> None:
         """A turn that one of our limits stops has no request under way."""
+        is_asking = self._asked_at and not self._log.run.is_workflow
         if self._answered:
             self._end_model_call(code if code in _MODELS_FAULTS else None)
-        elif self._asked_at and code not in (BudgetExceededError.code, HookError.code):
+        elif is_asking and code not in (BudgetExceededError.code, HookError.code):
             self._end_model_call(code)
         self._asked_at = None
 

@@ -12,6 +12,7 @@ from holodeck.backends.models import Models
 from holodeck.backends.protocols import SessionState
 from holodeck.journal.model_view import view_to_drive
 from holodeck.messages.exchange import PastTurn
+from holodeck.messages.values import Message
 from holodeck.seam import Seam
 from holodeck.storage.blobs import Contents, has_images
 from holodeck.storage.journal import Journal
@@ -48,13 +49,14 @@ class BackendKeeper:
         roles = log.run.request.roles
         setup = log.run.request.client_tools, models, models.tools_revision, added, roles
         is_plain = log.accepted.message and not log.calls
+        shown: list[Message] = []
         if log.run.is_workflow:  # It reads the journal itself.
             self.driver = self.driver or Driver(
                 self._actor, self._session(models, 0, (), "", roles)
             )
-            job, shown = Job(attempt, None, (), contents), []
+            job = Job(attempt, None, (), contents)
         elif self.driver and is_plain and self._reusable_for == (log.accepted.parent, setup):
-            job, shown = Job(attempt, log.accepted.message, (), contents), []
+            job = Job(attempt, log.accepted.message, (), contents)
         else:
             self.retire()
             view = view_to_drive(turn.conversation, log, turn.running_here)

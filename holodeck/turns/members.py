@@ -30,6 +30,12 @@ class Member:
         asking = (t for t in self.agent.tools if isinstance(t, AgentTool) and not t.handoff)
         return {tool.name: tool.agent or tool.name for tool in asking}
 
+    @property
+    def input_schema(self) -> dict[str, Any] | None:
+        """That of the JSON which it takes, if it is a started workflow that takes no plain text."""
+        backend: Any = self.models.main.started
+        return backend.program.schema if backend and self.agent.workflow else None
+
     def terms(self, call: ToolCall, needs: Need | None, *, rerun: bool) -> Terms:
         """What this agent, as it is now, asks before the call may run."""
         rule = self.models.approval_rule(call.name) if needs == "approval" else None
@@ -44,7 +50,7 @@ class Members:
         self, top: Agent, startup: Startup, backend: AgentBackend | None, max_messages: int | None
     ) -> None:
         self.names = names = tuple(dict.fromkeys([top.name, *top.team]))
-        startup = replace(startup, input_schema=self.input_schema)
+        startup = replace(startup, input_schema=self._input_schema)
         self.top = Member(top, Models(top, startup, backend, max_messages), Policy.of(top, names))
         self._by_name = {top.name: self.top}
         self.startup = startup
@@ -84,13 +90,10 @@ class Members:
                     reached += {tool.agent}.difference(reached)
         return reached
 
-    async def input_schema(self, name: str) -> dict[str, Any] | None:
-        """That of the JSON which this agent takes, if it is a workflow that takes no plain text."""
-        if not self[name].agent.workflow:
-            return None
-        backend: Any = await self[name].models.main.get()
-        schema: dict[str, Any] | None = backend.program.schema
-        return schema
+    async def _input_schema(self, name: str) -> dict[str, Any] | None:
+        if self[name].agent.workflow:
+            await self[name].models.main.get()
+        return self[name].input_schema
 
     async def start(self) -> None:
         await asyncio.gather(*(member.models.main.get() for member in self))

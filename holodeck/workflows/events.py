@@ -52,7 +52,7 @@ def to_session(
 
 
 def to_address(
-    top: Agent, address: str, caller: Caller, data: object, request_id: str | None
+    top: Agent, address: str, caller: Caller, data: object, request_id: str | None = None
 ) -> Resolve:
     try:
         to = msgspec.json.decode(urlsafe_b64decode(f"{address.rpartition('/')[2]}=="), type=Address)

@@ -112,7 +112,7 @@ _read_once = lru_cache(maxsize=1024)(Function)
 
 
 @lru_cache(maxsize=256)
-def _also(raised: type[Exception]) -> type[StepFailed]:
+def _also(raised: Any) -> type[StepFailed]:
     plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
     return type(raised.__name__, (StepFailed, raised), plain)
 

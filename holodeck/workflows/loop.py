@@ -72,7 +72,7 @@ class Loop(asyncio.AbstractEventLoop):
 
         return self.create_task(fire(), context=context)
 
-    call_later = call_at  # type: ignore[assignment]
+    call_later = call_at
 
     def time(self) -> float:
         """It stands still, and so a time is also its distance from now."""

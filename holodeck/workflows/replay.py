@@ -47,7 +47,7 @@ class Replay:
         self.main: asyncio.Task[Any] | None = None
         self.error: BaseException | None = None
         """What has stopped the function from outside."""
-        self._loop = Loop(sleep)
+        self._loop = Loop(sleep)  # type: ignore[abstract]  # It has no I/O, on purpose.
         self._asked: dict[str, tuple[Ask, asyncio.Future[CallFinished]]] = {}
         self._claimed: set[str] | None = set()
         """The steps that it has asked for, until it has caught up with the journal."""

@@ -1,5 +1,6 @@
 """An agent as a tool: its name, what it takes and what it gives."""
 
+import json
 import re
 from typing import Any
 
@@ -21,7 +22,7 @@ _OUTPUT = {
         "content": {"type": "string"},
         "finish_reason": {"type": "string", "enum": ["stop", "length", "refusal"]},
         "agent": {"type": "string", "description": "In a team, the agent that answered."},
-        "parsed": {"description": "The value of content, if the agent has a response format."},
+        "parsed": {"description": "The value of content, from a workflow or a response format."},
         "pending_approvals": {"type": "array", "items": {"type": "object"}},
     },
 }
@@ -58,7 +59,7 @@ def described(name: str, runtime: Runtime) -> types.Tool:
         name=name,
         title=agent.name,
         description=agent.description or f"Send a message to the agent {agent.name}.",
-        inputSchema=_input(longest_message(agent)),
+        inputSchema=_input(longest_message(agent), runtime.input_schema),
         outputSchema=_OUTPUT,
     )
 
@@ -74,7 +75,12 @@ def result(run: Run) -> types.CallToolResult:
             "Once that is answered in the agent's inbox, call this tool with this session_id, this "
             "run_id and an empty message to get the reply."
         )
-    if any(wait.can_answer for wait in waiting):
+    if awaited := [w.name for w in run.waiting_for if w.kind in ("event", "timer")]:
+        notes.append(
+            f"The run waits for {', '.join(dict.fromkeys(awaited))}, and goes on by itself. Call "
+            "this tool later with this session_id, this run_id and an empty message for the reply."
+        )
+    elif any(wait.can_answer for wait in waiting):
         notes.append("Any other message withdraws what waits for the user's approval.")
     notes += [f"run_id: {run.id}" if run.waiting_for else "", f"session_id: {reply.session_id}"]
     optional = {"finish_reason": reply.finish_reason, "parsed": reply.parsed, "agent": reply.agent}
@@ -98,7 +104,8 @@ def failure(error: HoloDeckError, session_id: str | None) -> types.CallToolResul
     return types.CallToolResult(content=texts, isError=True, _meta={"holodeck/error": details})
 
 
-def _input(longest: int) -> dict[str, Any]:
+def _input(longest: int, schema: dict[str, Any] | None) -> dict[str, Any]:
+    what = "What to say" if schema is None else f"JSON that fits this schema: {json.dumps(schema)}"
     return {
         "type": "object",
         "required": ["message"],
@@ -107,7 +114,7 @@ def _input(longest: int) -> dict[str, Any]:
             "message": {
                 "type": "string",
                 "maxLength": longest,
-                "description": "What to say. Empty, with a session_id, it gets the latest reply.",
+                "description": f"{what}. Empty, with a session_id, it gets the latest reply.",
             },
             "session_id": {
                 "type": "string",

@@ -67,7 +67,9 @@ class Awaited:
         return [wait for wait in self.waits if wait not in transcript.waiting_for]
 
     async def _expire(self) -> None:
-        """There may be no server to do it. A late answer counts as the expiry."""
+        """There may be no server to do it. To join a conversation ends its waits that are due."""
         for wait in self.waits:
-            if wait.kind == "approval" and wait.until and wait.until + _SERVERS_TURN <= time.time():
-                await self._session.approve(wait.call_id, approve=False)
+            grace = _SERVERS_TURN if wait.kind == "approval" else 0
+            if wait.until and wait.until + grace <= time.time():
+                await self._session.join()
+                return

@@ -126,6 +126,8 @@ class TurnView:
                 started = self._running.pop(event.call_id, None)
                 named = replace(event, name=wording.named(started)) if started else event
                 self._tool(named, started.arguments if started else {})
+            case ToolPaused(kind="event" | "timer"):
+                self._progress[event.call_id] = ToolProgress("", 0, event.call_id, 0, None, "waits")
             case ToolPaused():
                 self._running.pop(event.call_id, None)
             case Summarised() if self._detail != "quiet":

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from rich.text import Text
@@ -54,10 +54,15 @@ def cut(text: str) -> str:
 
 def tool_line(name: str, status: str, duration: float | None = None) -> Text:
     colour = {"success": "green", "error": "red"}.get(status, "yellow")
-    took = "" if duration is None else f" ({duration:.1f}s)"
+    took = "" if duration is None else f" ({_lasted(duration)})"
     return Text.assemble(
         ("[Tool] ", "dim"), (exact(name), "cyan"), (" → ", "dim"), (status, colour), (took, "dim")
     )
+
+
+def _lasted(seconds: float) -> str:
+    """A workflow can wait for days."""
+    return f"{seconds:.1f}s" if seconds < 3600 else str(timedelta(seconds=round(seconds)))
 
 
 def named(call: ToolCall | ToolStarted | Wait | ApprovalRequest) -> str:
@@ -127,6 +132,8 @@ def waits_for(wait: Wait) -> Text:
     until = f", until {moment(wait.until)}" if wait.until else ""
     roles = exact(" or ".join(wait.approvers))
     whom = f" for somebody with the role {roles}" if roles else ""
+    if wait.kind == "event":
+        whom = " for this event" + (f" from somebody with the role {roles}" if roles else "")
     return tool_line(named(wait), f"waits{whom}{until}")
 
 

@@ -48,7 +48,8 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
 
 
 def output_modes(agent: Agent) -> list[str]:
-    return ["text/plain", "application/json"] if agent.response_format else ["text/plain"]
+    gives_values = agent.response_format or agent.workflow
+    return ["text/plain", "application/json"] if gives_values else ["text/plain"]
 
 
 def _origin(exchange: Exchange) -> str:

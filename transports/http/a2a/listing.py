@@ -27,10 +27,9 @@ async def list_tasks(exchange: Exchange, asked: wire.ListParams) -> wire.TaskPag
         total += len(matching)
         page += [task for task in matching if not after or _position(task) < after]
         page = sorted(page, key=_position, reverse=True)[: size + 1]
-    is_structured = bool(exchange.runtime.agent.response_format)
     shown = [
         task.shown(
-            task.artifacts(is_structured=is_structured) if asked.include_artifacts else None,
+            task.artifacts() if asked.include_artifacts else None,
             asked.history_length,
         )
         for task in page[:size]

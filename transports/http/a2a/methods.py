@@ -26,7 +26,7 @@ async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
     if not background:
         await while_connected(until_ended(turn), exchange.request.content.receive)  # type: ignore[union-attr]
     task = await read_task(session, turn.run_id)
-    return wire.Update(task=_whole(exchange, task, options.history_length))
+    return wire.Update(task=_whole(task, options.history_length))
 
 
 async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
@@ -37,14 +37,13 @@ async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
         session,
         task,
         told=task.run.turn_ids.index(turn.id),
-        is_structured=_is_structured(exchange),
         history_length=options.history_length,
     )
 
 
 async def get(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
     _, task = await _find(exchange, params)
-    return _whole(exchange, task, params.history_length)
+    return _whole(task, params.history_length)
 
 
 async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
@@ -60,7 +59,7 @@ async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
         task = await read_task(session, task.id)
     if task.state != "TASK_STATE_CANCELED":
         raise RpcError("TASK_NOT_CANCELABLE", f"The task is already in {task.state}.")
-    return _whole(exchange, task, None)
+    return _whole(task, None)
 
 
 async def subscribe(exchange: Exchange, params: wire.TaskParams) -> Updates:
@@ -68,7 +67,7 @@ async def subscribe(exchange: Exchange, params: wire.TaskParams) -> Updates:
     if task.has_ended:
         raise RpcError("UNSUPPORTED_OPERATION", f"The task is in {task.state}. Use GetTask.")
     told = len(task.turns) - task.is_running
-    return follow(session, task, told=told, is_structured=_is_structured(exchange))
+    return follow(session, task, told=told)
 
 
 Method = tuple[type[Any], Callable[[Exchange, Any], Awaitable[object]]]
@@ -120,10 +119,6 @@ async def _withdraw(session: Session, run: Run) -> Turn:
         return await session.withdraw(run.waiting_for[0].call_id, alone=True)
 
 
-def _whole(exchange: Exchange, task: Task, history_length: int | None) -> wire.Task:
+def _whole(task: Task, history_length: int | None) -> wire.Task:
     task.report_failure()
-    return task.shown(task.artifacts(is_structured=_is_structured(exchange)), history_length)
-
-
-def _is_structured(exchange: Exchange) -> bool:
-    return bool(exchange.runtime.agent.response_format)
+    return task.shown(task.artifacts(), history_length)

@@ -4,7 +4,6 @@ A task's id holds its conversation's, so that no index is needed to find it.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -91,22 +90,21 @@ class Task:
         reason = self.last.finish_reason
         return {"finishReason": reason} if reason not in (None, "stop") else None
 
-    def artifacts(self, *, is_structured: bool) -> list[wire.Artifact]:
-        return [*self.answers(), *self.results(is_structured=is_structured)]
+    def artifacts(self) -> list[wire.Artifact]:
+        return [*self.answers(), *self.results()]
 
     def answers(self) -> list[wire.Artifact]:
         """What each turn has said."""
         texts = {turn.id: _answer(turn) for turn in self.turns}
         return [wire.Artifact(id, ANSWER, [wire.Part(text)]) for id, text in texts.items() if text]
 
-    def results(self, *, is_structured: bool) -> list[wire.Artifact]:
-        """The value of a whole answer, from an agent that has a `response_format`."""
-        if is_structured and self.last.finish_reason == "stop" and self.last.replies:
-            with suppress(msgspec.DecodeError):  # It may be from before the agent had one.
-                value = msgspec.json.decode(self.last.replies[-1].content)
-                part = wire.Part(data=value, media_type="application/json")
-                return [wire.Artifact(f"{self.last.id}-result", "result", [part])]
-        return []
+    def results(self) -> list[wire.Artifact]:
+        """The value of a whole answer, from a workflow or an agent that has a `response_format`."""
+        if not (self.last.is_structured and self.last.finish_reason == "stop"):
+            return []
+        value = msgspec.json.decode(self.last.replies[-1].content)
+        part = wire.Part(data=value, media_type="application/json")
+        return [wire.Artifact(f"{self.last.id}-result", "result", [part])]
 
     def shown(self, artifacts: list[wire.Artifact] | None, history_length: int | None) -> wire.Task:
         history = [*self._history()][-(history_length or 0) :] if history_length != 0 else None

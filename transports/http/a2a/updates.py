@@ -19,7 +19,6 @@ async def follow(
     task: Task,
     *,
     told: int,
-    is_structured: bool,
     history_length: int | None = None,
 ) -> Updates:
     """The task as its first `told` turns left it, and all else until it ends or needs input."""
@@ -45,7 +44,7 @@ async def follow(
         task, told = await read_task(session, task.id), told + 1
     task.report_failure()
     ids = task.id, task.context_id
-    results = task.results(is_structured=is_structured)
+    results = task.results()
     yield [
         *(wire.Update(artifact_update=wire.ArtifactUpdate(*ids, r, False, True)) for r in results),
         wire.Update(status_update=wire.StatusUpdate(*ids, task.status(), task.metadata())),
