@@ -77,10 +77,16 @@ def test_markdown_hides_no_letter_however_it_is_cut(chunks, width):
         "[a]: http://b.example",
         "[bold]a[/bold] :smile:",
         r"__init__ 2*3*4 snake_case_name C:\Users\.a \(x\)",
+        r"C:\_a\*.txt \\host\share\#1 [a](tel:+4712345678)",
     ],
 )
 def test_markup_that_could_hide_something_stays_as_written(text):
     assert rendered([text]) == f"Agent: {text}"
+
+
+def test_bold_needs_no_spaces_in_a_script_that_has_none():
+    shown = rendered([r"**注意。**请看**「这里」**吧, a\_b\_c"])
+    assert shown == "Agent: 注意。请看「这里」吧, a_b_c"
 
 
 def test_blocks_are_laid_out():

@@ -27,7 +27,10 @@ class Health(Struct):
 
 
 class AgentSummary(Struct, omit_defaults=True):
-    """`path` precedes each of the agent's routes. The rest is from its `web` section."""
+    """`path` precedes each of the agent's routes. With `remembers`, its team has a memory tool.
+
+    The rest is from its `web` section.
+    """
 
     name: str
     description: str
@@ -35,6 +38,7 @@ class AgentSummary(Struct, omit_defaults=True):
     title: str | None = None
     colour: str | None = None
     starters: tuple[str, ...] = ()
+    remembers: bool = False
 
 
 class AgentList(Struct):
@@ -126,7 +130,10 @@ async def list_agents(exchange: Exchange) -> Response:
     for name, runtime in exchange.served.items():
         path, web = f"{root}/agent/{quote(name, safe='')}", runtime.agent.web
         about = runtime.agent.description
-        listed.append(AgentSummary(name, about, path, web.title, web.colour, web.starters))
+        team = (runtime.agent, *runtime.agent.team.values())
+        remembers = any(tool.type == "memory" for member in team for tool in member.tools)
+        looks = web.title, web.colour, web.starters
+        listed.append(AgentSummary(name, about, path, *looks, remembers))
     return json_response(AgentList(listed))
 
 

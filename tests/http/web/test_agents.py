@@ -24,6 +24,8 @@ async def test_each_agent_has_its_own_conversations_and_draft_behind_one_key(
         await expect_replies(page, "You said: A price?")
         await page.get_by_role("link", name="New conversation").click()
         await box(page).fill("For sales")
+        note = {"name": "note.txt", "mimeType": "text/plain", "buffer": b"A note"}
+        await page.locator("#picker").set_input_files(note)
 
         await page.get_by_title("Switch agent").press("Enter")
         await page.get_by_role("link", name="sales").press("Escape")
@@ -36,7 +38,17 @@ async def test_each_agent_has_its_own_conversations_and_draft_behind_one_key(
         await expect(page.locator("#conversations a")).to_have_count(0)
         model.reply(Call("refund", {"order": 7}))
         await say(page, "Refund 7")
+        await expect(button(page, "Approve")).to_be_visible()
+        await expect(page.locator("#attached li")).to_have_count(0)
+
+        await page.go_back()
+        await expect(page.locator("#attached li")).to_have_text(["note.txt"])
+        await button(page, "Inbox 1").click()
+        await expect(page.locator("#requests")).to_contain_text("at help desk #2")
         await button(page, "Approve").click()
+        await expect(page.locator(".outcome")).to_contain_text("The call has run.")
+        await page.keyboard.press("Escape")
+        await page.go_forward()
         await expect_replies(page, "The tool said: refunded 7")
         await page.reload()
         await expect_replies(page, "The tool said: refunded 7")

@@ -111,7 +111,7 @@ async def test_requests_outlive_a_message_until_they_are_withdrawn_or_decided(pa
     for _ in ("live", "stored"):
         await expect_replies(page, "You said: Thanks", "Order 8 is refunded.")
         await expect(page.locator(".tool .state")).to_have_text(["Withdrawn", "Done"])
-        await expect(page.locator(".decision").first).to_contain_text("Withdrawn by ann")
+        await expect(page.locator(".decision").first).to_contain_text("Withdrawn by you")
         await expect(page.locator(".subject:visible q")).to_have_text(["Refund both"])
         await page.reload()
 
@@ -167,8 +167,8 @@ async def test_inbox_pages_and_says_when_somebody_else_was_first(page, shop, mod
             answer = await rival.post(f"/approvals/{request['id']}", json={"approve": True})
             answer.raise_for_status()
     await button(items.first, "Deny").click()
-    await expect(items.first).to_contain_text("Too late. This request was already approved.")
-    await expect(items.nth(1)).to_contain_text("Somebody else answered this first")
+    await expect(items.first).to_contain_text("Too late. Approved by max.")
+    await expect(items.nth(1)).to_contain_text("Approved by max.")
     await expect(button(page, "Approve")).to_have_count(19)
     await expect(page.locator("#inbox-count")).to_have_text("19")
 
@@ -176,8 +176,8 @@ async def test_inbox_pages_and_says_when_somebody_else_was_first(page, shop, mod
 @pytest.mark.parametrize(
     ("first", "late", "outcome", "state", "refunds"),
     [
-        ("Approve", "Deny", "Approved by default", "Done", ["7 "]),
-        ("Deny", "Approve", "Denied by default", "Denied", []),
+        ("Approve", "Deny", "Approved by you", "Done", ["7 "]),
+        ("Deny", "Approve", "Denied by you", "Denied", []),
         (None, "Approve", "Withdrawn by a new message", "Withdrawn", []),
     ],
 )

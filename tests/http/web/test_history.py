@@ -12,7 +12,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 async def test_older_turns_load_above_the_reader_and_a_summary_opens(page, serve, model):
     model.otherwise = writer = Writer(model)
-    writer.script.append(["<b>Gist</b>"])
+    writer.script.append(["**<b>Gist</b>**"])
     url = serve(history={"max_messages": 50}).url
     async with httpx.AsyncClient(base_url=url, timeout=60) as client:
         for number in range(65):
@@ -24,7 +24,7 @@ async def test_older_turns_load_above_the_reader_and_a_summary_opens(page, serve
     await expect(asked).to_have_text([f"Message {number}" for number in range(35, 65)])
 
     await unfold(page.locator(".summarised"))
-    await expect(page.locator(".summarised .verbatim")).to_have_text("<b>Gist</b>")
+    await expect(page.locator(".summarised .prose strong")).to_have_text("<b>Gist</b>")
     top = await page.evaluate(
         """() => {
             document.getElementById("scroller").scrollTop = 0;

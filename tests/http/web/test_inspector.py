@@ -30,6 +30,9 @@ async def test_an_admin_inspects_a_turn_by_keyboard(page, other_page, serve, mod
     await expect(inspector.locator(".timeline li")).to_contain_text(
         ["Request 1", "add", "Request 2"]
     )
+    await expect(inspector.locator("details[open] > summary")).to_have_text(
+        ["Reply1 call", "Replystop"]
+    )
     for key in ["Tab", "Enter", "Tab", "Tab", "Enter"]:
         await page.keyboard.press(key)
     await expect(inspector.locator("section").first.locator(".verbatim")).to_have_text(

@@ -1,6 +1,7 @@
 """Slips of the hand, a bad network, a small screen and other tabs lose nothing."""
 
 import asyncio
+import textwrap
 
 import pytest
 from playwright.async_api import expect
@@ -35,18 +36,29 @@ async def test_markdown_swallows_no_number_and_no_source(page, serve, model):
         "2*3*4 and (1+2)*3*(4) and x**2 + y**2",
         "[1]: https://example.com/report",
         "| a | b |\n|---|---|\n| 1 | 2 | 3 |",
+        r"C:\Users\ann\.ssh, C:\_a\*.txt, \\host\share\#1, \(x\), __init__.py and __main__",
     ]
     marked_up = "~~Old~~, *soft*, 3 **10** and [the report](2024/report.pdf)\n\n3. c\n7. g"
-    model.reply("\n\n".join([*kept, marked_up]))
+    more = "**注意：**请看 [us](tel:+4712), [text](sms:+4712), a\\_b"  # noqa: RUF001
+    code = "all:\n\tcc\ta.c\n\t\techo"
+    listed = "- Run:\n" + textwrap.indent(f"```make\n{code}\n```", "  ")
+    model.reply("\n\n".join([*kept, more, listed, marked_up]))
     await page.goto(serve().url)
     await say(page, "Hello")
     await expect(page.locator(".prose > p")).to_have_text(
-        [*kept, "Old, soft, 3 10 and the report (2024/report.pdf)"], use_inner_text=True
+        [
+            *kept,
+            "注意：请看 us, text (sms:+4712), a_b",  # noqa: RUF001
+            "Old, soft, 3 10 and the report (2024/report.pdf)",
+        ],
+        use_inner_text=True,
     )
     await expect(page.locator(".prose :is(del, em, strong, a)")).to_have_text(
-        ["https://example.com/report", "Old", "soft", "10"]
+        ["https://example.com/report", "注意：", "us", "Old", "soft", "10"]  # noqa: RUF001
     )
     await expect(page.locator(".prose li").last).to_have_attribute("value", "7")
+    await button(page, "Copy code").click()
+    assert await page.evaluate("navigator.clipboard.readText()") == code
 
 
 async def test_a_draft_keeps_its_files_and_a_sent_message_is_no_draft(page, serve, model):

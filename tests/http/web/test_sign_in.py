@@ -107,7 +107,9 @@ async def test_sign_in_that_runs_out_at_the_proxy_leads_to_its_form(page, door, 
         await page.goto(f"{proxy.origin}/login?user=ann")
         await leave_traces(page, model)
         del proxy.tokens["ann"]
-        await expect(page.get_by_label("User")).to_be_visible()
+        await page.get_by_label("User").fill("bob")
+        await page.keyboard.press("Enter")
+        await settled(page)
         await expect_nothing_of_ann(page)
 
 
@@ -118,7 +120,9 @@ async def test_token_that_runs_out_behind_the_proxy_asks_for_no_key(page, door, 
         door.owners["fresh-token"] = door.owners.pop("ann-token")
         await expect(page.get_by_text("Your sign-in has run out")).to_be_visible()
         await expect(page.get_by_label("API key")).to_be_hidden()
-        await expect_nothing_of_ann(page)
+        assert "secret" not in await page.content() + await page.locator("#message").input_value()
         proxy.tokens["ann"] = "fresh-token"
         await button(page, "Sign in again").click()
         await expect(page.locator("#conversations a")).to_have_text(["A secret question"])
+        await expect(box(page)).to_have_value("A secret draft")
+        await expect_replies(page, "A secret reply.")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.http.web.driving import button, expect_replies, say
+from tests.http.web.driving import button, expect_replies, say, settled
 from tests.support.model import Call, Hold
 from tests.support.server import serve_in_thread
 from tests.teams.conftest import team  # noqa: F401
@@ -39,8 +39,11 @@ async def test_cards_nest_and_stream_and_a_childs_request_is_answered(page, team
 
 
 async def test_a_reply_names_the_agent_that_took_over(page, team):
-    team.add("sales", lambda _: ["Sales here."])
-    top = team.add("demo", lambda _: ["Wait.", Call("sales")], tools=[agent("sales", handoff=True)])
+    held = []
+    team.add("sales", lambda _: ["Sales here."], tools=[{"name": "notes", "type": "memory"}])
+    top = team.add(
+        "demo", lambda _: ["Wait.", *held, Call("sales")], tools=[agent("sales", handoff=True)]
+    )
     with serve_in_thread(top) as server:
         await page.goto(server.url)
         await say(page, "Buy")
@@ -49,3 +52,12 @@ async def test_a_reply_names_the_agent_that_took_over(page, team):
             await expect_replies(page, "Wait.", "Sales here.", "Sales here.")
             await expect(page.locator(".speaker")).to_have_text(["sales", "sales"])
             await page.reload()
+
+        await settled(page)
+        held.append(hold := Hold())
+        await button(page, "Regenerate reply").first.click()
+        await expect(page.locator(".reply > *")).to_have_text(["Wait."])
+        hold.release.set()
+        await expect_replies(page, "Wait.", "Sales here.")
+        await expect(page.locator(".speaker")).to_have_text(["sales"])
+        await expect(button(page, "Memory")).to_be_visible()

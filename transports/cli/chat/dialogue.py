@@ -31,7 +31,7 @@ from transports.cli.chat.turn_view import THINKING, Detail, TurnView
 from transports.cli.reloading import Reloader
 from transports.cli.terminal import passages, wording
 from transports.cli.terminal.reporting import show_error, show_warning
-from transports.cli.terminal.safe_text import safe
+from transports.cli.terminal.safe_text import safe, without_sequences
 from transports.cli.terminal.signals import Signals
 from transports.messages import check_text
 from transports.runs import until_ended
@@ -199,7 +199,7 @@ class Dialogue:
         if not await self._takes_up_edits():
             self.note("Your line was not sent. The reload goes on.")
             return []
-        check_text(line, self._runtime.agent)
+        check_text(line := without_sequences(line), self._runtime.agent)
         match line.strip().split(maxsplit=1):
             case []:
                 self._screen.show(Text("That message is empty. Type one, or /help.", "dim"))
@@ -270,7 +270,7 @@ class Dialogue:
             if not (text := await self._keyboard.edit(asked)).strip():
                 self.note("The message stays as it was.")
                 return []
-            check_text(text, self._runtime.agent)
+            check_text(text := without_sequences(text), self._runtime.agent)
         return await self._turn(text, replaces=turn_id)
 
     async def _withdraw(self, number: str) -> list[Wait]:

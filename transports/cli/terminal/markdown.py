@@ -28,6 +28,11 @@ _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})\s*([\w+#-]*)")
 _HEADING = re.compile(r" {0,3}#{1,6} +(?=\S)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _MARGIN = re.compile(r"((?: {0,3}> ){0,8})( {0,24})([-*+] +|\d{1,9}[.)] +)?")
+_PATH = re.compile(r"(?:\b[A-Za-z]:|[%~.]|\\[^\s\\]+)$")
+_UNSPACED = re.compile("[\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]")
+_BOLD = re.compile(r"(?<![*\\])\*\*([^\s*][^*`]*)(?<!\s)\*\*(?!\*)")
+_LETTER = "\ufdd0"
+"""Markdown takes it for one, and it is no character of any text."""
 _ALIGNMENT = re.compile(r":?-+:?")
 
 
@@ -117,9 +122,10 @@ def _syntax(language: str) -> Syntax | None:
 def _inline(source: str, style: str = "") -> Text:
     if len(source) > _LONGEST_STYLED:
         return Text(source, style)
-    text, last = Text(style=style), ""
+    text, last, said = Text(style=style), "", ""
     opened: list[int | None] = []
-    for token in _INLINE.parseInline(source)[0].children or ():
+    for token in _INLINE.parseInline(_BOLD.sub(_set_off, source))[0].children or ():
+        token.content = token.content.replace(_LETTER, "")
         if token.nesting == 1:
             # `__init__` and `2*3*4` are meant as they stand.
             literal = token.markup == "__" or (token.markup == "*" and last.isalnum())
@@ -130,12 +136,19 @@ def _inline(source: str, style: str = "") -> Text:
                 text.append(token.markup)
             else:
                 text.stylize(_STYLES[token.tag], start)
-        elif token.type == "text_special" and token.content not in "*_`~|#":
+        elif token.type == "text_special" and (token.content not in "*_`~|#" or _PATH.search(said)):
             text.append(token.markup)  # The backslash of a path or a formula.
+            token.content = token.markup
         else:
             text.append(token.content, "cyan" if token.type == "code_inline" else None)
-        last = token.content[-1:]
+        last, said = token.content[-1:], (said + token.content)[-100:]
     return text
+
+
+def _set_off(bold: re.Match[str]) -> str:
+    """Markdown wants a space beside such marks, which Chinese, Japanese and Korean do not have."""
+    around = bold.string[max(bold.start() - 1, 0) : bold.end() + 1]
+    return f"**{_LETTER}{bold[1]}{_LETTER}**" if _UNSPACED.search(around) else bold[0]
 
 
 def _wrapped(text: Text, width: int = 0) -> list[Text]:

@@ -14,7 +14,12 @@ _ADDRESS_WITH_LOGIN = re.compile(r"\b\w+://[^\s@?]*[@?]\S*")
 
 def safe(text: str) -> str:
     """The text without escape sequences, or any control character but tab and newline."""
-    return _UNSAFE.sub("", _SEQUENCE.sub("", text))
+    return _UNSAFE.sub("", without_sequences(text))
+
+
+def without_sequences(text: str) -> str:
+    """Colour codes and the like come along when a terminal's output is pasted."""
+    return _SEQUENCE.sub("", text)
 
 
 def without_logins(text: str) -> str:

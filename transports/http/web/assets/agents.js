@@ -3,7 +3,30 @@
 import { byId, element, icon } from "./dom.js";
 
 /** Empty for the first agent, whose routes need no name. */
-export const addressedAgent = new URLSearchParams(location.search).get("agent") ?? "";
+export let addressedAgent = inAddress();
+
+function inAddress() {
+  return new URLSearchParams(location.search).get("agent") ?? "";
+}
+
+/** The page does not load again for another agent, which would lose the drafts' files. */
+export function whenSwitched(start) {
+  const follow = () => {
+    if (addressedAgent === inAddress()) return;
+    addressedAgent = inAddress();
+    start();
+  };
+  addEventListener("popstate", follow);
+  byId("agents").onclick = (event) => {
+    const link = event.target.closest("a");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    byId("switch").open = false;
+    if (link.ariaCurrent) return byId("switch").firstElementChild.focus();
+    history.pushState(null, "", link.href);
+    follow();
+  };
+}
 
 byId("switch").onkeydown = (event) => {
   if (event.key !== "Escape" || !byId("switch").open) return;
@@ -29,7 +52,6 @@ export function showAgents(agents) {
   return current?.name;
 }
 
-/** A link, since loading the page again leaves nothing of one agent in the view of another. */
 function item({ name, description }, isFirst, isCurrent) {
   const href = isFirst ? location.pathname : `?${new URLSearchParams({ agent: name })}`;
   const link = element(

@@ -10,9 +10,9 @@ const PROGRESS = "?progress=true";
 const POLL_TIMEOUT_MS = 30_000;
 const segment = encodeURIComponent;
 /** The routes that are the server's, or name their agent already. */
-const SHARED = /^(me$|agents$|agent\/)/;
+const SHARED = /^(me$|agents$|agent\/|approvals)/;
 
-/** `code` is the problem's `error`, if the server sent one. `waitMs` is a 429's `Retry-After`. */
+/** `code` is the problem's `error`, if the server sent one. `waitMs` is its `Retry-After`. */
 export class ApiError extends Error {
   constructor(message = "The server cannot be reached.", details = { retriable: true }) {
     super(message);
@@ -31,7 +31,7 @@ export function parseJson(text) {
 
 /** Asks who is calling. It does not return if that has changed, since the page starts afresh. */
 export async function identify() {
-  for (;;) {
+  for (let isFirstTry = true; ; isFirstTry = false) {
     const key = currentKey();
     const response = await call("me", { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
     const isJson = Boolean(response.headers.get("Content-Type")?.includes("json"));
@@ -39,11 +39,12 @@ export async function identify() {
     // In place of a 401, a proxy may answer with its sign-in page, or with a redirect to it.
     const isSignInPage = !isJson && [0, 200, 403].includes(response.status);
     if (!isSignInPage && response.status !== 401) throw await refusal(response);
-    await turnedAway(key, isSignInPage);
+    // A proxy may refuse one request as it renews a sign-in.
+    if (!(isFirstTry && isProxied())) await turnedAway(key, isSignInPage);
   }
 }
 
-async function request(path, options = {}) {
+export async function request(path, options = {}) {
   // What one user wrote or chose must not be sent in the name of the next.
   if (options.method && isProxied()) await identify();
   const response = await call(path, options);
@@ -53,7 +54,7 @@ async function request(path, options = {}) {
 }
 
 /** A redirect is not followed, and has the status 0. */
-function call(path, { headers, ...options }) {
+export function call(path, { headers, ...options }) {
   if (addressedAgent && !SHARED.test(path)) path = `agent/${segment(addressedAgent)}/${path}`;
   const key = currentKey();
   headers = { ...headers, ...(key && { Authorization: `Bearer ${key}` }) };
@@ -66,7 +67,7 @@ function unreachable() {
   throw new ApiError();
 }
 
-async function refusal(response) {
+export async function refusal(response) {
   const { status } = response;
   // A proxy's error is not a problem document.
   const problem = await response.json().catch(() => null);
@@ -74,7 +75,7 @@ async function refusal(response) {
     status === 429
       ? "There have been too many requests."
       : `The server answered with ${status ? `status ${status}` : "a redirect"}.`;
-  const waitMs = status === 429 ? retryAfterMs(response) : 0;
+  const waitMs = retryAfterMs(response);
   return new ApiError(plainly(problem?.message ?? unexplained, waitMs), {
     code: problem?.error,
     retriable: Boolean(problem?.retriable) || status >= 500 || waitMs > 0,
@@ -101,7 +102,11 @@ export const requests = (id, turnId) =>
   read(`sessions/${segment(id)}/turns/${segment(turnId)}/requests`);
 
 export const memory = () => read("memory");
-export const forget = (id) => request(`memory/${segment(id)}`, { method: "DELETE" });
+/** It can be sent as the page closes. A fact's id means nothing in another owner's memory. */
+export async function forget(id) {
+  const response = await call(`memory/${segment(id)}`, { method: "DELETE", keepalive: true });
+  if (!response.ok) throw await refusal(response);
+}
 export const forgetAll = () => request("memory", { method: "DELETE" });
 
 export function sessions(limit, after, q) {
@@ -113,9 +118,9 @@ export function session(id, page, signal) {
   return read(`sessions/${segment(id)}?${new URLSearchParams(page)}`, { signal });
 }
 
-export function cancel(id) {
+export function cancel(id, turnId) {
   const signal = AbortSignal.timeout(10_000);
-  return request(`sessions/${segment(id)}/cancel`, { method: "POST", signal });
+  return request(`sessions/${segment(id)}/cancel?message_id=${turnId}`, { method: "POST", signal });
 }
 
 export const run = (id, runId, signal) =>
@@ -134,11 +139,14 @@ export function approvals(limit, after) {
   return read(`approvals?${new URLSearchParams({ limit, after })}`, { signal });
 }
 
+export const approval = (id) =>
+  read(`approvals/${segment(id)}`, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) });
+
 export const decide = (id, approve, reason) => post(`approvals/${segment(id)}`, { approve, reason });
 
 // The calls below answer with a stream of events.
 
-/** `fork` may have `parent` or `replaces`. */
+/** `fork` may have `branch` or `replaces`. */
 export function send(agent, id, { text, files, key, fork }) {
   const path = `agent/${segment(agent)}/chat/stream`;
   const headers = { ...STREAM, "Idempotency-Key": key };

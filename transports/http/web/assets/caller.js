@@ -11,6 +11,8 @@ import { revealed } from "./wording.js";
 const OWNER = `holodeck.owner:${location.pathname}`;
 /** For the page that loads next: the `key` or `proxy` that has lapsed, or a `visitor` signs in. */
 const LAPSED = `holodeck.lapsed:${location.pathname}`;
+/** The drafts of a sign-in that has lapsed at a proxy, until it is known who comes back. */
+const PARKED = `holodeck.parked:${location.pathname}`;
 export const DRAFTS = `holodeck.draft:${location.pathname}#`;
 /** The owner of everything on a server that asks nobody to sign in. */
 const NOBODY = "default";
@@ -60,6 +62,7 @@ export async function turnedAway(key, byProxy) {
 function begin(owner) {
   if ((sessionStorage.getItem(OWNER) ?? owner) !== owner) clearTab();
   sessionStorage.removeItem(LAPSED);
+  unpark(owner);
   localStorage.setItem(OWNER, owner);
   sessionStorage.setItem(OWNER, owner);
   hasKey = Boolean(currentKey());
@@ -77,11 +80,26 @@ function restart(lapsed) {
   if (document.body.hidden) return NEVER;
   document.body.hidden = true;
   if (lapsed) sessionStorage.setItem(LAPSED, lapsed);
+  if (lapsed === "proxy") park();
   clearTab();
   // Until the new page comes, a reply that ends could still save the draft.
   addEventListener("pagehide", clearTab);
   location.reload();
   return NEVER;
+}
+
+function park() {
+  const drafts = Object.entries(sessionStorage).filter(([name]) => name.startsWith(DRAFTS));
+  const parked = { owner: sessionStorage.getItem(OWNER), hash: location.hash, drafts };
+  if (drafts.length) sessionStorage.setItem(PARKED, JSON.stringify(parked));
+}
+
+function unpark(owner) {
+  const parked = JSON.parse(sessionStorage.getItem(PARKED));
+  sessionStorage.removeItem(PARKED);
+  if (parked?.owner !== owner) return;
+  for (const [name, draft] of parked.drafts) sessionStorage.setItem(name, draft);
+  if (!location.hash) history.replaceState(null, "", parked.hash);
 }
 
 function clearTab() {

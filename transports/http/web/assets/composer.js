@@ -1,17 +1,18 @@
 // The message box. A draft stays in it until the server has stored the message, so none is lost.
 
-import { addressedAgent } from "./agents.js";
 import { Attachments } from "./attachments.js";
 import { DRAFTS } from "./caller.js";
 import { byId } from "./dom.js";
 import { asMessage, asksToSend, fitToText, newKey, touchOnly } from "./typing.js";
 
 const box = byId("message");
+/** For so long after Send, a reload goes on sending. */
+const SENDING_MS = 30_000;
 
 export class Composer {
   #conversation = null;
   #attachments = new Attachments(() => this.update());
-  /** The latest message that may or may not have arrived: its `fingerprint` and its `key`. */
+  /** The latest message that may or may not have arrived: its `fingerprint`, `key` and `sentAt`. */
   #attempt = null;
   /** The files of the other conversations' drafts, by name. They last as long as the page. */
   #setAside = new Map();
@@ -57,6 +58,15 @@ export class Composer {
     this.focus();
   }
 
+  /** Repeats a message that a reload has cut off, which the server takes only once. */
+  sendAgain() {
+    if (!(Date.now() - this.#attempt?.sentAt < SENDING_MS)) return false;
+    const [typed, files] = JSON.parse(this.#attempt.fingerprint);
+    if (files.length || !box.value.startsWith(typed)) return false;
+    this.#send(typed, []);
+    return true;
+  }
+
   /** Empties the draft, and gives the function that adds it to the one that is open by then. */
   takeDraft() {
     const [text, { files }] = [box.value, this.#attachments];
@@ -91,7 +101,7 @@ export class Composer {
   }
 
   get #draftName() {
-    return `${DRAFTS}${this.#conversation.id}\n${addressedAgent}`;
+    return `${DRAFTS}${this.#conversation.id}\n${this.#conversation.agent}`;
   }
 
   #edited() {
@@ -109,13 +119,23 @@ export class Composer {
     const { files } = this.#attachments;
     const fingerprint = JSON.stringify([typed, files.map((file) => [file.name, file.size])]);
     if (this.#attempt?.fingerprint !== fingerprint) this.#attempt = { fingerprint, key: newKey() };
+    this.#attempt.sentAt = Date.now();
     this.#edited();
-    const message = { text: asMessage(typed), files, key: this.#attempt.key };
+    this.#send(typed, files);
+  }
+
+  #send(typed, files) {
+    const attempt = this.#attempt;
+    const message = { text: asMessage(typed), files, key: attempt.key };
     const name = this.#draftName;
     this.#conversation.send(
       message,
       () => this.#submit(),
       () => this.#accepted(name, typed, files),
+      () => {
+        delete attempt.sentAt;
+        this.#edited();
+      },
     );
   }
 

@@ -4,15 +4,17 @@
 // the server takes only the first answer to a call.
 
 import * as api from "./api.js";
+import { caller } from "./caller.js";
 import { turnEvents } from "./events.js";
 import { inspect } from "./inspector.js";
 import { announce, clearNotice, showError } from "./notices.js";
 import { pause, poll } from "./polling.js";
-import { holdAt } from "./scroll.js";
-import { Thread } from "./thread.js";
-import { QUEUED, outcomeOf } from "./wording.js";
+import { bringToTop, holdAt } from "./scroll.js";
+import { OPEN, Thread } from "./thread.js";
+import { QUEUED, duration, outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
+const BACK = "The server is back, and can be asked again.";
 const PAGE_TURNS = 30;
 const REJOIN_PAUSE_MS = 200;
 const STOP_PAUSE_MS = 500;
@@ -24,33 +26,32 @@ export class Conversation {
   state = "idle";
   /** The start of the first message, unless it has been renamed. */
   title = "";
-  #agent;
+  /** A turn on the branch that is shown, once the reader has stepped to one. */
+  branch;
   #page;
   #left = new AbortController();
-  #lastFiles = new Map();
-  /** The ids of the calls that wait for an answer, as last shown. */
+  /** The ids of the calls that wait, as last shown. */
   #pending = "";
-  /** A turn on the branch that is shown, once the reader has stepped to one. */
-  #branch = "";
-  /** Stands for the turn that is streaming, and says whether a stop is on its way to it. */
+  /** The turn that is streaming: its `turnId`, and whether a stop is on its way to it. */
   #playing = null;
 
   /**
-   * `id` is empty until the first message. `page` has `changed()`, `turned()`, `offer(text)`,
-   * `focus()`, `gone()` and `touched(id)`.
+   * `id` is empty until the first message. `page` has `changed()`, `turned()`, `focus()`,
+   * `gone()` and `touched(id)`.
    */
-  constructor(agent, id, page) {
+  constructor(agent, { id, branch }, page) {
     this.id = id;
-    this.#agent = agent;
+    this.branch = id ? branch : "";
+    this.agent = agent;
     this.#page = page;
     this.thread = new Thread(agent, {
       answer: (callId, approve) => this.#answer(callId, approve),
       withdraw: (callId) => this.#withdraw(callId),
       resume: (runId, otherwise) => this.#resume(runId, otherwise),
-      resend: (turnId, question) => this.#resend(turnId, question),
+      resend: (turnId) => this.#replace(turnId, "", `retry-${turnId}`),
       inspect: (turnId) => inspect(this.id, turnId),
-      goOn: (turnId) => this.#sendAfter(turnId, GO_ON, []),
-      replace: (turnId, text, key) => this.#replace(turnId, text, key),
+      goOn: (turnId) => this.#goOn(turnId),
+      replace: (...edit) => this.#replace(...edit),
       step: (...where) => this.#step(...where),
       readEarlier: (before) => this.#read({ before }),
     });
@@ -66,15 +67,33 @@ export class Conversation {
     if (this.id) this.#work();
   }
 
+  /** Shows it for the first time, at the turn that `branch` names. `words` are those searched for. */
+  open(words) {
+    if (!this.branch) return this.refresh();
+    const start = async () => {
+      const turnId = this.branch;
+      // If the turn or the conversation is gone, the read that follows sees to it.
+      await this.#showBranch(turnId).catch((error) => {
+        if (error.code !== "not_found") throw error;
+      });
+      const place = this.thread.placeOf(turnId, words);
+      if (place) bringToTop(place);
+    };
+    this.#work({ start, retry: () => this.open(words) });
+  }
+
   /** `onAccepted` is called once the server has stored the message, even if the reader has left. */
-  send(message, retry, onAccepted) {
-    const fork = message.fork ?? (this.#branch && { parent: this.thread.lastTurnId });
+  send(message, retry, onAccepted, onRefused) {
     const start = async (signal) => {
-      const response = await api.send(this.#agent, this.id, { ...message, fork }).catch((error) => {
+      if (this.id && !this.thread.lastTurnId) await this.#showStored();
+      const branch = this.thread.lastTurnId;
+      const fork = message.fork ?? (branch && { branch });
+      const response = await api.send(this.agent, this.id, { ...message, fork }).catch((error) => {
+        if (error.code) onRefused?.();
         if (signal.aborted) showError(`Your last message is still a draft. ${error.message}`);
         throw error;
       });
-      this.#branch = "";
+      this.branch = "";
       onAccepted?.();
       if (!signal.aborted) return response;
       response.body.cancel().catch(() => {});
@@ -91,14 +110,15 @@ export class Conversation {
     playing.isStopping = true;
     for (let tries = 0; this.#playing === playing; tries++) {
       try {
-        await api.cancel(this.id);
+        await api.cancel(this.id, playing.turnId);
         break;
       } catch (error) {
         if (!error.retriable) {
           showError(error.message);
           break;
         }
-        if (!tries) this.thread.remark("This will stop once the server can be reached.");
+        const wait = error.waitMs && `This will stop in ${duration(error.waitMs)}, as the server asks.`;
+        if (wait || !tries) this.thread.remark(wait || "This will stop once the server can be reached.");
         await pause(Math.max(STOP_PAUSE_MS, error.waitMs ?? 0));
       }
     }
@@ -107,22 +127,25 @@ export class Conversation {
   }
 
   /** An edit, or with no text another reply. The server brings the message's files along. */
-  #replace(turnId, text, key) {
-    const message = { text, files: [], key, fork: { replaces: turnId } };
-    this.send(message, () => this.#replace(turnId, text, key));
+  #replace(turnId, text, key, retry = () => this.#replace(turnId, text, key)) {
+    this.send({ text, files: [], key, fork: { replaces: turnId } }, retry);
+  }
+
+  async #showBranch(turnId) {
+    const page = await this.#read({ branch: turnId });
+    // That branch may have gone on for many pages.
+    while (page.earlier && !page.messages.some((message) => message.id === turnId)) {
+      const earlier = await this.#read({ branch: turnId, before: page.earlier });
+      page.messages.unshift(...earlier.messages);
+      page.earlier = earlier.earlier;
+    }
+    this.branch = turnId;
+    this.thread.show(page);
   }
 
   #step(turnId, direction, top) {
     const start = async () => {
-      const page = await this.#read({ branch: turnId });
-      // That branch may have gone on for many pages.
-      while (page.earlier && !page.messages.some((message) => message.id === turnId)) {
-        const earlier = await this.#read({ branch: turnId, before: page.earlier });
-        page.messages.unshift(...earlier.messages);
-        page.earlier = earlier.earlier;
-      }
-      this.#branch = turnId;
-      this.thread.show(page);
+      await this.#showBranch(turnId);
       const question = this.thread.questionOf(turnId);
       holdAt(question.controls, top);
       question.focusStep(direction);
@@ -133,12 +156,18 @@ export class Conversation {
 
   #answer(callId, approve) {
     const start = (signal) => this.#sendAnswer(callId, approve, signal);
-    this.#work({ start, retry: () => this.#answer(callId, approve) });
+    const retry = () => this.#answer(callId, approve);
+    // The answer may have arrived, though no word of that came back.
+    const whenBack = async () => {
+      await this.#work();
+      if (!this.thread.decisionOf(callId)) showError("Your answer did not reach the server.", retry);
+    };
+    this.#work({ start, retry, whenBack });
   }
 
   /** A late answer gets the first answer's turn, or a 404: only the stored decision tells. */
   async #sendAnswer(callId, approve, signal) {
-    this.#branch = "";
+    this.branch = "";
     const answered = await api.answer(this.id, callId, approve, signal).catch((error) => {
       if (error.retriable) throw error;
       return error;
@@ -146,7 +175,7 @@ export class Conversation {
     await this.#showStored();
     const decision = this.thread.decisionOf(callId);
     if (decision && decision.outcome !== (approve ? "approved" : "denied")) {
-      showError(`Your answer came too late. ${outcomeOf(decision)}.`);
+      showError(`Your answer came too late. ${outcomeOf(decision, caller.owner)}.`);
     } else if (answered instanceof Error) {
       throw answered;
     }
@@ -155,7 +184,7 @@ export class Conversation {
 
   #withdraw(callId) {
     const start = async () => {
-      this.#branch = "";
+      this.branch = "";
       await api.withdraw(this.id, callId).catch((error) => {
         if (error.code !== "already_decided") throw error;
         showError(`Too late. ${error.message}`);
@@ -197,7 +226,13 @@ export class Conversation {
     return stop;
   }
 
-  /** Somebody else, another tab or the clock may settle a call that waits. */
+  /** Only the server knows who has a team's conversation, once the turn has begun. */
+  async #nameSpeaker(turnId) {
+    const { messages } = await this.#read({ branch: turnId, limit: 2 });
+    this.thread.showSpeaker(turnId, messages);
+  }
+
+  /** Somebody else, another tab, an event or the clock may settle a call that waits. */
   async #lookForDecision() {
     if (!this.#pending || this.state !== "idle") return;
     const stored = await this.#read({ limit: 1 }).catch((error) => {
@@ -207,21 +242,14 @@ export class Conversation {
     if (!stored || stored.busy || pendingIds(stored) !== this.#pending) this.refresh();
   }
 
-  #resend(turnId, { text, files }) {
-    const kept = this.#lastFiles.get(turnId) ?? [];
-    if (kept.length === files.length) return this.#sendAfter(turnId, text, kept);
-    this.#page.offer(text);
-    showError(`Attach ${files.map((file) => file.name).join(", ")} again, and then send.`);
-  }
-
   /** The key comes from the failed turn, so that two clicks or two tabs make one new turn. */
-  #sendAfter(turnId, text, files) {
-    this.send({ text, files, key: `retry-${turnId}` }, () => this.#sendAfter(turnId, text, files));
+  #goOn(turnId) {
+    this.send({ text: GO_ON, files: [], key: `retry-${turnId}` }, () => this.#goOn(turnId));
   }
 
   async #work(request) {
-    if (this.state !== "idle") return;
     const { signal } = this.#left;
+    if (this.state !== "idle" || signal.aborted) return;
     let retry = request?.retry;
     this.#enter("waiting");
     try {
@@ -240,27 +268,39 @@ export class Conversation {
       // What is missing may be the conversation itself, which the page then leaves.
       if (error.code === "not_found" && this.id) await this.#showStored().catch(() => {});
       if (signal.aborted) return;
-      showError(error.message, error.retriable && (retry ?? (() => this.refresh())));
+      this.#report(error, retry, request?.whenBack);
       if (!(error instanceof api.ApiError)) reportError(error);
     } finally {
       this.#enter("idle");
     }
   }
 
+  /** Once the server is back, a read is made again by itself, and anything else by the reader. */
+  #report({ message, code, retriable, waitMs }, retry, whenBack) {
+    if (!retriable) return showError(message);
+    const refresh = () => this.refresh();
+    if (code === "not_ready") whenBack ??= retry ? () => showError(BACK, retry) : refresh;
+    else if (code || waitMs) whenBack = null;
+    else if (!retry) whenBack = refresh;
+    showError(message, retry ?? refresh, whenBack);
+  }
+
   async #follow(response, { message } = {}) {
-    let take, stopWatching;
+    let take, stopWatching, unnamed;
     for await (const [name, data] of turnEvents(response, this.#left.signal)) {
       if (name !== "stream_start") {
         stopWatching();
+        if (unnamed) this.#nameSpeaker(unnamed).catch(() => {});
+        unnamed = null;
         take(name, data);
         continue;
       }
-      if (message) this.#lastFiles = new Map([[data.message_id, message.files]]);
+      unnamed = this.thread.isTeam && data.message_id;
       this.id = data.session_id;
       this.title ||= message?.text ?? "";
       take = this.thread.play(data.message_id, this.#asked(message));
       stopWatching = this.#watchQueue(data.run_id);
-      this.#playing = { isStopping: false };
+      this.#playing = { turnId: data.message_id, isStopping: false };
       this.#enter("streaming");
       this.#page.turned();
     }
@@ -278,14 +318,14 @@ export class Conversation {
     return { text: message.text || replaced.text, files: replaced.files };
   }
 
-  /** Resolves to whether a turn is running. */
+  /** Resolves to whether a turn is running, unless that is on another branch. */
   async #showStored() {
     const stored = await this.#read().catch((error) => {
       if (error.code !== "not_found") throw error;
     });
-    // Somebody has gone on elsewhere, or has cleared the conversation.
-    if (this.#branch && (!stored || stored.busy)) {
-      this.#branch = "";
+    // Somebody has cleared the conversation.
+    if (this.branch && !stored) {
+      this.branch = "";
       return this.#showStored();
     }
     if (!stored) {
@@ -295,11 +335,11 @@ export class Conversation {
     this.title = stored.title;
     this.#pending = pendingIds(stored);
     this.thread.show(stored);
-    return stored.busy;
+    return stored.busy && (!this.branch || OPEN.includes(stored.messages.at(-1).status));
   }
 
   #read(page) {
-    const query = { limit: PAGE_TURNS, ...(this.#branch && { branch: this.#branch }), ...page };
+    const query = { limit: PAGE_TURNS, ...(this.branch && { branch: this.branch }), ...page };
     return api.session(this.id, query, this.#left.signal);
   }
 
@@ -309,6 +349,6 @@ export class Conversation {
   }
 }
 
-function pendingIds({ pending_approvals }) {
-  return pending_approvals.map((call) => call.tool_call_id).join();
+function pendingIds({ waiting_for = [] }) {
+  return waiting_for.map((call) => call.tool_call_id).join();
 }

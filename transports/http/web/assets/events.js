@@ -4,6 +4,7 @@ import { ApiError, join, parseJson } from "./api.js";
 import { clearNotice, showProgress } from "./notices.js";
 import { pause } from "./polling.js";
 import { createParser } from "./vendor/eventsource-parser.js";
+import { duration } from "./wording.js";
 
 // The server writes at least every 15 seconds, so a longer silence is a dead connection.
 const SILENCE_MS = 40_000;
@@ -44,6 +45,8 @@ async function rejoin(sessionId, lastId, cause, signal) {
       return response;
     } catch (error) {
       if (!error.retriable) throw error;
+      if (!error.waitMs) continue;
+      showProgress(`${cause} The server asks for a wait of ${duration(error.waitMs)}.`);
       await pause(error.waitMs);
     }
   }

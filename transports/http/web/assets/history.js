@@ -53,13 +53,29 @@ export class History {
     if (load !== this.#loads) return;
     byId("older").hidden = next === null;
     showSearchState(words ? found(sessions.length, next !== null, titlesOnly) : "");
-    this.#show(sessions.map((s) => ({ id: s.session_id, title: s.title, age: age(s.updated_at) })));
+    this.#show(
+      sessions.map(({ session_id: id, title, updated_at, excerpt, message_id: branch }) => {
+        return { id, title, excerpt, branch, age: age(updated_at) };
+      }),
+    );
+  }
+
+  get words() {
+    return byId("search").value.toLowerCase().match(/\S+/g) ?? [];
+  }
+
+  /** For another agent. */
+  empty() {
+    this.#loads++;
+    this.#pages = 1;
+    byId("search").value = "";
+    this.#show([]);
   }
 
   select(id) {
     this.#currentId = id;
     for (const link of list.querySelectorAll("a")) {
-      link.ariaCurrent = link.hash === address(id) ? "page" : null;
+      link.ariaCurrent = addressed(link.hash).id === id ? "page" : null;
     }
   }
 
@@ -78,18 +94,19 @@ export class History {
       element("ul", {}, ...group.map((entry) => this.#item(entry))),
     ]);
     list.replaceChildren(...groups);
-    if (row) linkTo(row.firstChild.hash)?.parentNode.children[place].focus();
+    if (row) linkTo(addressed(row.firstChild.hash).id)?.parentNode.children[place].focus();
     this.select(this.#currentId);
   }
 
-  #item({ id, title }) {
+  #item({ id, title, excerpt, branch }) {
     title ||= "Untitled";
     return element(
       "li",
       {},
-      element("a", { href: address(id), title, dir: "auto" }, title),
+      element("a", { href: address(id, branch), title, dir: "auto" }, title),
       iconButton("rename", `Rename ${title}`, () => this.#askForTitle(id, title)),
       iconButton("bin", `Delete ${title}`, () => this.#confirm(id, title)),
+      excerpt && element("small", { dir: "auto" }, excerpt),
     );
   }
 
@@ -111,7 +128,7 @@ export class History {
       dialog.close();
       announce("Renamed.");
       // With its new title, it may no longer be among what the search finds.
-      (linkTo(address(id)) ?? byId("search")).focus();
+      (linkTo(id) ?? byId("search")).focus();
     };
     // On a phone, a modal dialog closes the sidebar, so the focus cannot return to the list.
     const inPopover = byId("sidebar").matches(":popover-open");
@@ -141,11 +158,18 @@ export class History {
   }
 }
 
-export const address = (id) => `#${new URLSearchParams({ session: id })}`;
-export const addressedId = () => new URLSearchParams(location.hash.slice(1)).get("session") ?? "";
+/** `branch` is a turn, at which the conversation opens. */
+export function address(session, branch) {
+  return `#${new URLSearchParams({ session, ...(branch && { branch }) })}`;
+}
 
-function linkTo(hash) {
-  return [...list.querySelectorAll("a")].find((link) => link.hash === hash);
+export function addressed(hash = location.hash) {
+  const fields = new URLSearchParams(hash.slice(1));
+  return { id: fields.get("session") ?? "", branch: fields.get("branch") ?? "" };
+}
+
+function linkTo(id) {
+  return [...list.querySelectorAll("a")].find((link) => addressed(link.hash).id === id);
 }
 
 function found(count, hasMore, titlesOnly) {

@@ -1,15 +1,28 @@
 // Shows one request in the inbox, sends the answer, and says what became of it.
 
 import * as api from "./api.js";
+import { caller } from "./caller.js";
 import { element, icon } from "./dom.js";
-import { answerButtons, argumentsText } from "./tool-card.js";
-import { callName, duration, moment, revealed } from "./wording.js";
+import { answerButtons, argumentsText, statusOf } from "./tool-card.js";
+import { REPEAT, callName, duration, moment, outcomeOf, revealed } from "./wording.js";
+
+/** Of a call that was approved, by its status. */
+const FATES = {
+  pending: "The call has yet to run.",
+  running: "The call is running.",
+  success: "The call has run.",
+  error: "The call then failed.",
+  unknown: "The call was cut off, and may have taken effect.",
+};
 
 export class InboxItem {
   #request;
   #onAnswered;
   #isOpen = true;
   #isSending = false;
+  /** Whether the server can have nothing more to tell. */
+  #isFinal = false;
+  #lateness = "";
   #times = element("span", {});
   #reason = element("input", { ariaLabel: "Reason", placeholder: "Reason (optional)" });
   #outcome = element("p", { className: "outcome", role: "status", tabIndex: -1 });
@@ -19,6 +32,7 @@ export class InboxItem {
     this.#request = request;
     this.#onAnswered = onAnswered;
     const [name, owner] = [callName(request.name, request.agent), revealed(request.owner)];
+    const through = request.agent_name && ` at ${revealed(request.agent_name)}`;
     this.#reason.autocomplete = "off";
     this.#reason.dir = "auto";
     this.#times.title = `Asked ${moment(request.created_at)}`;
@@ -36,8 +50,9 @@ export class InboxItem {
         "header",
         {},
         element("h3", {}, icon("tool"), element("code", {}, name)),
-        element("p", {}, "Asked by ", element("bdi", {}, owner), " ", this.#times),
+        element("p", {}, "Asked by ", element("bdi", {}, owner), through, " ", this.#times),
       ),
+      request.is_repeat && element("p", { className: "repeat" }, REPEAT),
       element("pre", {}, argumentsText(request.arguments)),
       this.#question,
       this.#outcome,
@@ -48,10 +63,7 @@ export class InboxItem {
   update(isWaiting) {
     const { created_at, expires_at } = this.#request;
     const left = expires_at ? Date.parse(expires_at) - Date.now() : Infinity;
-    if (!isWaiting && this.#isOpen && !this.#isSending) {
-      const gone = "Somebody else answered this first, or it was withdrawn.";
-      this.#close(left > 0 ? gone : "This request has expired.");
-    }
+    if (!isWaiting && !this.#isFinal && !this.#isSending) this.#showFate().catch(() => {});
     const age = Date.now() - Date.parse(created_at);
     const asked = age < 60_000 ? "just now" : `${duration(age)} ago`;
     const expires = this.#isOpen && expires_at ? ` · expires in ${duration(left)}` : "";
@@ -64,17 +76,34 @@ export class InboxItem {
     try {
       await api.decide(this.#request.id, approve, this.#reason.value.trim());
       this.#close(approve ? "You approved this." : "You denied this.");
+      this.#isFinal = !approve;
     } catch (error) {
-      if (error.code === "already_decided") this.#close(`Too late. ${error.message}`, "problem");
-      else if (error.code === "not_found") this.#close("This request no longer exists.", "problem");
-      else this.#say(error.message, "problem");
+      if (error.code === "already_decided") this.#lateness = "Too late. ";
+      this.#say(error.message, "problem");
+      await this.#showFate().catch(() => {});
     } finally {
       this.#isSending = this.#question.ariaBusy = false;
     }
     this.#onAnswered();
   }
 
+  /** The request may have been settled by anybody, or by an answer whose reply was lost. */
+  async #showFate() {
+    const state = await api.approval(this.#request.id).catch((error) => {
+      if (error.code !== "not_found") throw error;
+    });
+    if (this.#isFinal || (state && !state.outcome)) return;
+    const status = state?.outcome === "approved" && statusOf(state);
+    this.#isFinal = status !== "pending" && status !== "running";
+    if (!state) return this.#close("This request no longer exists.", "problem");
+    const isOwn = state.by === caller.owner && !this.#lateness;
+    const outcome = isOwn ? `You ${state.outcome} this` : outcomeOf(state, caller.owner);
+    const isProblem = this.#lateness || status === "error" || status === "unknown";
+    this.#close(`${this.#lateness}${outcome}. ${FATES[status] ?? ""}`, isProblem ? "problem" : "");
+  }
+
   #close(message, tone) {
+    if (!this.#isOpen) return this.#say(message, tone);
     const hadFocus = this.#question.contains(document.activeElement);
     this.#isOpen = false;
     // As tall as what it replaces, so that the requests below stay where they are.
@@ -85,7 +114,7 @@ export class InboxItem {
   }
 
   #say(message, tone = "") {
-    this.#outcome.textContent = message;
+    if (this.#outcome.textContent !== message) this.#outcome.textContent = message;
     this.#outcome.dataset.tone = tone;
   }
 }

@@ -59,6 +59,9 @@ function section(request, number) {
   const title = [`Request ${number + 1}`, agent, to_sdk && "as handed to the Claude Agent SDK"];
   const split = `${tokens_used.prompt_tokens} in, ${tokens_used.completion_tokens} out`;
   const spend = spendOf({ ...request, execution_time_ms: request.duration_ms });
+  // A provider says `stop` of a reply that makes calls, too.
+  const calls = !to_sdk && request.finish_reason === "stop" && request.tool_calls.length;
+  const ending = calls ? counted(calls, "call") : (request.finish_reason ?? "");
   return element(
     "section",
     {},
@@ -68,7 +71,7 @@ function section(request, number) {
     fold("Tools", String(tools.length), () => tools.flatMap(tool)),
     fold("Messages", String(messages.length), () => messages.flatMap(message)),
     context && fold("Context", "from the client", () => [text(context)]),
-    Object.assign(fold("Reply", request.finish_reason ?? "", () => reply(request)), { open: true }),
+    Object.assign(fold("Reply", ending, () => reply(request)), { open: true }),
     request.hooks.length > 0 && hooks(request),
   );
 }

@@ -1,17 +1,17 @@
 // Starts the page, and opens the conversation that the address names.
 
 import { showActors, watchActors } from "./actors.js";
-import { addressedAgent, showAgents } from "./agents.js";
+import { addressedAgent, showAgents, whenSwitched } from "./agents.js";
 import * as api from "./api.js";
 import { showAppearance } from "./appearance.js";
 import { caller } from "./caller.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { byId, element, icon } from "./dom.js";
-import { History, address, addressedId } from "./history.js";
+import { History, address, addressed } from "./history.js";
 import { Inbox } from "./inbox.js";
 import { offerMemory } from "./memory.js";
-import { clearNotice, showError } from "./notices.js";
+import { clearNotice, serverHasAnswered, showError } from "./notices.js";
 import { poll } from "./polling.js";
 import { followLatest } from "./scroll.js";
 
@@ -19,35 +19,44 @@ const MOST_TOOLS = 8;
 const INBOX_INTERVAL_MS = 5000;
 const composer = new Composer();
 const conversations = new History(deleted, renamed);
-const inbox = new Inbox(() => conversation.refresh());
+const inbox = new Inbox(() => conversation?.refresh());
 const otherTabs = new BroadcastChannel(`holodeck.deleted:${location.pathname}`);
+/** Null while the page turns to another. */
 let agent;
+let switches = 0;
 /** What the agent is called on the page. */
 let label;
 let conversation;
+/** The address's hash as the page last knew it. A click changes it before the page is told. */
+let followed;
 
 function open() {
+  const isFirst = !conversation;
   conversation?.leave();
+  followed = location.hash;
   clearNotice();
-  conversation = new Conversation(agent, addressedId(), {
+  conversation = new Conversation(agent, addressed(), {
     changed,
     turned,
-    offer: (text) => composer.offer(text),
     focus: () => composer.focus(),
     gone,
     touched,
   });
   byId("thread").replaceChildren(conversation.thread.node);
   composer.open(conversation);
-  conversation.refresh();
+  if (!(isFirst && composer.sendAgain())) conversation.open(conversations.words);
   changed();
   followLatest();
 }
 
 function changed() {
-  const { id, state, title } = conversation;
+  const { id, branch, state, title } = conversation;
   // A first message gives the conversation its id. The address may already name another one.
-  if (id && !addressedId() && state === "streaming") history.replaceState(null, "", address(id));
+  const named = addressed();
+  const isBehind = named.id ? named.id === id && named.branch !== branch : state === "streaming";
+  if (id && isBehind && location.hash === followed) {
+    history.replaceState(null, "", (followed = address(id, branch)));
+  }
   const heading = title.slice(0, 200) || (id ? "Conversation" : "New conversation");
   byId("title").textContent = heading;
   document.title = id ? `${heading.slice(0, 60)} · ${label}` : label;
@@ -104,6 +113,7 @@ function turned() {
 
 async function checkCallerAndInbox() {
   await api.identify();
+  serverHasAnswered();
   await inbox.refresh();
 }
 
@@ -125,29 +135,41 @@ function openLinkedInbox() {
   byId("open-inbox").click();
 }
 
-async function start() {
+/** Shows the agent that the address names, and then its conversation. */
+async function turnToAgent() {
+  const turn = ++switches;
+  conversation?.leave();
+  conversations.empty();
+  agent = null;
+  byId("thread").dataset.state = "waiting";
   try {
     await api.identify();
     const { agents } = await api.agents();
-    agent = showAgents(agents);
-    if (!agent) return showError(`This server has no agent named “${addressedAgent}”.`);
-    const listed = agents.find(({ name }) => name === agent);
-    showAppearance(listed, sendStarter);
-    label = listed.title ?? agent;
+    const name = showAgents(agents);
+    if (!name) return showError(`This server has no agent named “${addressedAgent}”.`);
+    const listed = agents.find((each) => each.name === name);
     const { tools } = caller.is_visitor ? { tools: [] } : await api.tools();
-    showTools(tools);
-    if (!caller.is_visitor) await offerMemory(tools);
+    if (!caller.is_visitor) await offerMemory(listed.remembers);
     await conversations.refresh();
+    if (turn !== switches) return;
+    showAppearance(listed, sendStarter);
+    showTools(tools);
+    [agent, label] = [name, listed.title ?? name];
   } catch (error) {
-    return showError(error.message, start);
+    return showError(error.message, turnToAgent);
   }
+  const isFirst = !conversation;
   openLinkedInbox();
   open();
+  if (isFirst) keepUp();
+}
+
+function keepUp() {
   watchActors();
   inbox.refresh().catch(() => {});
   poll(checkCallerAndInbox, INBOX_INTERVAL_MS);
   addEventListener("hashchange", openLinkedInbox);
-  addEventListener("hashchange", open);
+  addEventListener("hashchange", () => agent && open());
   otherTabs.onmessage = ({ data: id }) => touched(id);
   // The conversation may have gone on in another tab or in the terminal.
   document.addEventListener("visibilitychange", async () => {
@@ -163,4 +185,5 @@ byId("sidebar").onclick = (event) => {
     byId("sidebar").hidePopover();
   }
 };
-start();
+whenSwitched(turnToAgent);
+turnToAgent();

@@ -13,18 +13,36 @@ const LONGEST_HIGHLIGHTED = 20_000;
 const LONGEST_UNBROKEN_CELL = 24;
 const TAGS = `a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong
   table tbody td th thead tr ul`.split(/\s+/);
+const OPENED = /^(?:https?:\/\/|mailto:|tel:)/i;
+const UNSPACED = /[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{scx=Hang}\uff00-\uffef]/u;
+/** It stands in for a tab, which marked would turn into spaces inside a list. */
+const TAB = "\ufdd0";
 const STRICT = { RETURN_DOM_FRAGMENT: true, ALLOW_ARIA_ATTR: false, ALLOW_DATA_ATTR: false };
 const PROSE = {
   ...STRICT,
   ALLOWED_TAGS: TAGS,
   ALLOWED_ATTR: ["align", "class", "href", "start", "value"],
   ADD_URI_SAFE_ATTR: ["align", "start", "value"],
-  ALLOWED_URI_REGEXP: /^(?:https?:\/\/|mailto:)/i,
+  ALLOWED_URI_REGEXP: OPENED,
 };
 const CODE = { ...STRICT, ALLOWED_TAGS: ["span"], ALLOWED_ATTR: ["class"] };
 
 const marked = new Marked({
   breaks: true,
+  extensions: [
+    {
+      // A backslash in a path or a formula escapes nothing.
+      name: "backslash",
+      level: "inline",
+      tokenizer(source, before) {
+        if (source[0] !== "\\") return;
+        const said = before.at(-1)?.type === "text" ? before.at(-1).raw.slice(-100) : "";
+        const isPath = /(?:\b[A-Z]:|\\\S*|[%~.])$/i.test(said);
+        const [raw] = (isPath ? /^\\[^\s`]/ : /^\\(?:\\|\.\w|[(){}])/).exec(source) ?? [];
+        return raw && { type: "text", raw, text: raw };
+      },
+    },
+  ],
   tokenizer: {
     // To marked, `undefined` is no match and `false` asks for its own rule. Tables need <br>.
     html: () => undefined,
@@ -33,7 +51,12 @@ const marked = new Marked({
     del: (source) => (source.startsWith("~~") ? false : undefined),
     emStrong(source, _, before) {
       const [raw] = (/[A-Za-z\d)]/.test(before) && /^\*(?!\*)|^\*\*(?=[\d(-])/.exec(source)) || [];
-      return raw ? { type: "text", raw, text: raw } : false;
+      const literal = raw ?? /^__\w+__/.exec(source)?.[0];
+      if (literal) return { type: "text", raw: literal, text: literal };
+      // Markdown wants a space beside the marks of `**注意：**请看`, where that script has none.
+      const [bold, text] = /^\*\*([^\s*][^*\n`]*)(?<!\s)\*\*(?!\*)/.exec(source) ?? [];
+      if (!bold || !UNSPACED.test(before + text + source.charAt(bold.length))) return false;
+      return { type: "strong", raw: bold, text, tokens: this.lexer.inlineTokens(text) };
     },
     table(source) {
       const table = Tokenizer.prototype.table.call(this, source);
@@ -52,9 +75,9 @@ const marked = new Marked({
       const item = (each, at) => this.listitem(each).replace("<li", `<li value="${numbers[at]}"`);
       return `<ol>${items.map(item).join("")}</ol>`;
     },
-    /** A file's name is no address to open, but it is a source. */
+    /** A target that is not to be opened, such as a file's name, is still a source. */
     link({ href, text, tokens }) {
-      if (!href || href === text || /^(?:#|[a-z][\w+.-]*:)/i.test(href)) return false;
+      if (!href || href === text || OPENED.test(href) || /^(?:#|data:)/i.test(href)) return false;
       return this.parser.parseInline([...tokens, { type: "text", raw: href, text: ` (${href})` }]);
     },
     checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
@@ -81,7 +104,7 @@ export function splitBlocks(source) {
 export function renderMarkdown(source) {
   let html;
   try {
-    html = marked.parse(source);
+    html = marked.parse(withTabsKept(source)).replaceAll(TAB, "\t");
   } catch {
     // Thousands of nested quotes overflow the parser's stack.
     return element("p", { className: "verbatim" }, source);
@@ -102,6 +125,25 @@ export function renderMarkdown(source) {
 export function highlight(code, language) {
   if (code.length > LONGEST_HIGHLIGHTED || !hljs.getLanguage(language)) return code;
   return DOMPurify.sanitize(hljs.highlight(code, { language }).value, CODE);
+}
+
+/** Only in fenced code, and not in the margin that says which list or quote that belongs to. */
+function withTabsKept(source) {
+  if (!source.includes("\t")) return source;
+  let fence, margin;
+  const kept = (line) => {
+    const [, before, marks, after] = /^((?:[\s>]|[-*+]\s|\d+[.)]\s)*)(`{3,}|~{3,})(.*)/.exec(line) ?? [];
+    if (!fence) {
+      if (marks && !after.includes("`")) [fence, margin] = [marks, before.replace(/[^\s>]/g, " ")];
+    } else if (marks?.startsWith(fence) && !after.trim()) {
+      fence = null;
+    } else {
+      const start = line.startsWith(margin) ? margin.length : line.search(/[^\s>]|$/);
+      return line.slice(0, start) + line.slice(start).replaceAll("\t", TAB);
+    }
+    return line;
+  };
+  return source.split("\n").map(kept).join("\n");
 }
 
 function cellsIn(line) {

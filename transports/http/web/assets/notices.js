@@ -3,8 +3,11 @@
 import { byId, element, iconButton } from "./dom.js";
 
 const notice = byId("notice");
+let whenServerIsBack = null;
 
-export function showError(message, retry) {
+/** `whenBack` is for an error that the server's return would outdate. */
+export function showError(message, retry, whenBack = null) {
+  whenServerIsBack = whenBack;
   const again = () => {
     clearNotice();
     retry();
@@ -17,13 +20,22 @@ export function showError(message, retry) {
   );
 }
 
+export function serverHasAnswered() {
+  const then = whenServerIsBack;
+  if (!then) return;
+  clearNotice();
+  then();
+}
+
 export function showProgress(message) {
+  whenServerIsBack = null;
   if (notice.textContent === message) return;
   notice.className = "progress";
   notice.replaceChildren(element("p", {}, message));
 }
 
 export function clearNotice() {
+  whenServerIsBack = null;
   if (notice.contains(document.activeElement)) byId("message").focus();
   notice.className = "";
   notice.replaceChildren();

@@ -11,7 +11,7 @@ export class Question {
   #edit = titledButton("rename", "Edit message", () => this.#openEditor());
   controls = element("div", { className: "controls" }, this.#steps, this.#edit);
 
-  /** `actions` has `replace(turnId, text, key)` and `step(turnId, direction, top)`. */
+  /** `actions` has `replace(turnId, text, key, retry)` and `step(turnId, direction, top)`. */
   constructor(turnId, { text, files }, actions) {
     this.text = text;
     this.files = files;
@@ -66,6 +66,10 @@ export class Question {
     const buttons = element("div", { className: "actions" }, cancel, send);
     const form = element("form", { className: "editor" }, box, buttons);
     let key;
+    const submit = () => {
+      if (send.disabled || !form.isConnected) return;
+      this.#actions.replace(this.#turnId, asMessage(box.value), key, submit);
+    };
     box.oninput = () => {
       key = newKey();
       send.disabled = !box.value.trim();
@@ -73,7 +77,7 @@ export class Question {
     };
     form.onsubmit = (event) => {
       event.preventDefault();
-      if (!send.disabled) this.#actions.replace(this.#turnId, asMessage(box.value), key);
+      submit();
     };
     form.onkeydown = (event) => {
       if (event.key === "Escape" && !event.isComposing) {

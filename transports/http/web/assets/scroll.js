@@ -30,6 +30,8 @@ export function holdAt(node, top) {
   scroller.onscroll();
 }
 
+export const bringToTop = (node) => holdAt(node, scroller.getBoundingClientRect().top + NEAR_PX);
+
 scroller.onscroll = () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
   const below = scrollHeight - scrollTop - clientHeight;

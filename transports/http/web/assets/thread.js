@@ -13,7 +13,7 @@ import { Turn } from "./turn.js";
 import { newKey } from "./typing.js";
 import { SUMMARISED, outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
-const OPEN = ["running", "queued"];
+export const OPEN = ["running", "queued"];
 
 export class Thread {
   #list = element("div", {});
@@ -27,12 +27,12 @@ export class Thread {
   #cards = new Map();
   #agent;
   #actions;
-  /** In a team, the agent that has the conversation. */
-  #speaker;
+  /** Whether the server has named an agent, as it does in a team. */
+  isTeam = false;
 
   /**
    * `actions` has `answer(callId, approve)`, `withdraw(callId)`, `resume(runId, otherwise)`,
-   * `resend(turnId, question)`, `goOn(turnId)`, `inspect(turnId)`, `readEarlier(before)` and those
+   * `resend(turnId)`, `goOn(turnId)`, `inspect(turnId)`, `readEarlier(before)` and those
    * of a `Question`.
    */
   constructor(agent, actions) {
@@ -43,7 +43,7 @@ export class Thread {
   /** Shows the last page of `GET /sessions/{id}`, leaving alone what is already right. */
   show(page) {
     const stored = storedTurns(page.messages);
-    this.#speaker = page.messages.findLast((message) => message.agent)?.agent;
+    this.isTeam ||= page.messages.some((message) => message.agent);
     const ids = new Set(stored.map((record) => record.id));
     // If the page's first turn is shown already, what stands above it is its past.
     const first = page.earlier && this.#turns.get(stored[0]?.id)?.node;
@@ -85,6 +85,11 @@ export class Thread {
       const place = previous ? previous.nextSibling : this.#list.firstChild;
       if (place !== turn.node) this.#list.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
+      turn.openWith(record.replies[0].agent);
+      // A turn that resumes a failed one has its sources too.
+      if (before?.error && before.runId === record.runId && record.sources) {
+        this.#turns.get(before.id).node.querySelector(".sources")?.remove();
+      }
       const inspect = caller.may_inspect && (() => this.#actions.inspect(record.id));
       if (!OPEN.includes(record.status)) turn.showSpend(record.spend, inspect);
       turn.question?.showVersions(record.question?.versions);
@@ -95,8 +100,10 @@ export class Thread {
     for (const call of stored.flatMap((record) => record.calls)) {
       const card = this.#cards.get(call.id);
       if (!card) continue;
-      if (card.isAsking && call.decision) announce(`${call.name}: ${outcomeOf(call.decision)}.`);
-      card.setDecision(call.decision);
+      if (card.isAsking && call.decision) {
+        announce(`${call.name}: ${outcomeOf(call.decision, caller.owner)}.`);
+      }
+      card.setDecision(call.decision, caller.owner);
       if (call.child) showChild(card, call.child);
       if (asking.has(call.id)) card.ask(asking.get(call.id));
       else card.setStatus(statusOf(call), call.result);
@@ -117,6 +124,19 @@ export class Thread {
     return this.#turns.get(turnId)?.question;
   }
 
+  /** Takes the messages of one turn, and names the agent that speaks first in it. */
+  showSpeaker(turnId, messages) {
+    this.#turns.get(turnId)?.openWith(messages.find((message) => message.id === turnId)?.agent);
+  }
+
+  /** The first paragraph of a turn that has one of the words, or else the turn. */
+  placeOf(turnId, words) {
+    const turn = this.#turns.get(turnId)?.node;
+    const parts = turn?.querySelectorAll(".asked p, .prose :is(p, li, tr, pre, h1, h2, h3)") ?? [];
+    const has = (part) => words.some((word) => part.textContent.toLowerCase().includes(word));
+    return [...parts].find(has) ?? turn;
+  }
+
   /** Removes a turn and all after it. */
   cutAt(turnId) {
     const first = this.#turns.get(turnId)?.node;
@@ -135,7 +155,6 @@ export class Thread {
     const argumentText = new Map();
     let exact = true;
     turn.begin();
-    turn.giveFloor(this.#speaker);
     return (name, data) => {
       const card = this.#cards.get(data.tool_call_id);
       switch (name) {
@@ -157,13 +176,13 @@ export class Thread {
         case "child_event":
           return playChildEvent(this.#cards.get(data.path[0]), data);
         case "handoff":
-          return turn.giveFloor((this.#speaker = data.agent));
+          return turn.giveFloor(data.agent);
         case "tool_call_end":
           return card?.setStatus(statusOf(data), data.result);
         case "approval_required":
           card.setArguments(data.arguments);
           card.ask(data);
-          if (data.approvers?.length) return announce(`${turn.text} ${waitingFor(data.approvers)}`);
+          if (!data.can_answer) return announce(`${turn.text} ${waitingFor(data.approvers)}`);
           return announce(`${turn.text} ${data.name} needs your approval.`);
         case "summarised":
           return announce(SUMMARISED);
@@ -219,6 +238,7 @@ export class Thread {
   #draw(turn, record, isAsking) {
     const { id, question, replies, calls, status, error, finish_reason, sources } = record;
     turn.begin();
+    turn.openWith(replies[0].agent);
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
     for (const { agent, reasoning, content, tool_calls = [] } of replies) {
       turn.giveFloor(agent);
@@ -230,13 +250,13 @@ export class Thread {
     turn.node.hidden = isSilent(record);
     if (!error) return turn.end(status, finish_reason, sources);
     // A new message would deny the call that waits, so its card is the way to go on.
-    if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(error);
+    if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(record);
     // Asking again would invite the model to repeat the calls that have already run.
     const hasActed = calls.length || !question;
-    const send = () => (hasActed ? this.#actions.goOn(id) : this.#actions.resend(id, question));
+    const send = () => (hasActed ? this.#actions.goOn(id) : this.#actions.resend(id));
     // A run would only meet the same refusal or limit again, so that takes a new message.
     const resume = () => this.#actions.resume(record.runId, send);
-    turn.fail(error, hasActed ? "Continue" : "Retry", record.retriable ? resume : send);
+    turn.fail(record, hasActed ? "Continue" : "Retry", record.retriable ? resume : send);
   }
 }
 

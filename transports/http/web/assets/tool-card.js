@@ -2,7 +2,7 @@
 
 import { element, icon } from "./dom.js";
 import { highlight } from "./markdown.js";
-import { callName, moment, outcomeOf, revealed, waitingFor } from "./wording.js";
+import { REPEAT, callName, moment, outcomeOf, revealed, waitingFor } from "./wording.js";
 
 const LABELS = {
   running: "Running",
@@ -62,17 +62,17 @@ export class ToolCard {
     this.#preview.textContent = revealed(pairs.join(", ").slice(0, 200));
   }
 
-  /** With `approvers`, the answer is not the reader's to give, but they may withdraw. */
-  ask({ approvers, expires_at }) {
+  /** Without `can_answer`, the reader may only withdraw the request. */
+  ask({ can_answer, approvers, expires_at, is_repeat }) {
     if (this.isAsking) return;
-    const isOthers = approvers?.length > 0;
-    const text = isOthers ? waitingFor(approvers) : "This runs only if you approve.";
+    const text = can_answer ? "This runs only if you approve." : waitingFor(approvers);
+    const expiry = expires_at && ` Expires ${moment(expires_at)}.`;
     const withdraw = (event) => event.detail < 2 && this.#actions.withdraw();
     this.#question.replaceChildren(
-      element("p", {}, text, expires_at && ` Expires ${moment(expires_at)}.`),
-      ...(isOthers
-        ? [element("button", { onclick: withdraw }, "Withdraw")]
-        : answerButtons(this.#actions.answer)),
+      element("p", {}, is_repeat && element("strong", {}, `${REPEAT} `), text, expiry),
+      ...(can_answer
+        ? answerButtons(this.#actions.answer)
+        : [element("button", { onclick: withdraw }, "Withdraw")]),
     );
     this.setStatus("asking");
   }
@@ -93,13 +93,13 @@ export class ToolCard {
     this.#details.after(node);
   }
 
-  setDecision(decision = null) {
+  setDecision(decision = null, reader) {
     if (JSON.stringify(decision) === JSON.stringify(this.decision)) return;
     this.decision = decision;
     if (!decision) return this.#decided.remove();
     const { at, reason } = decision;
     this.#decided.replaceChildren(
-      element("bdi", {}, outcomeOf(decision)),
+      element("bdi", {}, outcomeOf(decision, reader)),
       // An answer that an earlier release stored has no time.
       Date.parse(at) > 0 ? element("time", { dateTime: at }, ` · ${moment(at)}`) : "",
       reason ? element("q", { className: "verbatim", dir: "auto" }, reason) : "",

@@ -2,6 +2,7 @@
 
 import { copyButton } from "./clipboard.js";
 import { element, icon, iconButton, titledButton } from "./dom.js";
+import { renderMarkdown } from "./markdown.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
 import { sourcesFold } from "./sources.js";
@@ -27,6 +28,7 @@ export class Turn {
   #growing = null;
   #thinking = null;
   #agent;
+  /** Undefined until the server has named one. */
   #speaker;
   #regenerate;
 
@@ -54,7 +56,7 @@ export class Turn {
 
   begin() {
     this.settled = false;
-    this.#speaker = this.#agent;
+    this.#speaker = undefined;
     this.#texts = [];
     this.#folds = [];
     this.#growing = this.#thinking = null;
@@ -88,7 +90,14 @@ export class Turn {
     this.say(keepMatching(this.#texts, text));
   }
 
-  /** Names the agent that speaks from here on, unless it is the one that the page is named for. */
+  /** Names the agent that speaks first, unless it is the one that the page is named for. */
+  openWith(agent) {
+    if (!agent || this.#reply.querySelector(":scope > .speaker:first-child")) return;
+    this.#speaker ??= agent;
+    if (agent !== this.#agent) this.#reply.prepend(element("p", { className: "speaker" }, agent));
+  }
+
+  /** Names the agent that speaks from here on. */
   giveFloor(agent) {
     if (!agent || agent === this.#speaker) return;
     this.#speaker = agent;
@@ -104,8 +113,9 @@ export class Turn {
   end(status, finishReason, sources = []) {
     this.#finishText();
     this.#reply.ariaBusy = false;
-    if (status === "suspended" && sources.length) this.#reply.append(sourcesFold(sources));
-    if (status !== "completed" && status !== "cancelled") return;
+    if (status !== "completed" && status !== "cancelled") {
+      return sources.length && this.#reply.append(sourcesFold(sources));
+    }
     const shortfall = SHORTFALLS[finishReason];
     if (shortfall) this.#reply.append(element("p", { className: "shortfall" }, shortfall));
     const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning, .speaker)");
@@ -140,21 +150,21 @@ export class Turn {
 
   /** What the model sees of the older turns from here on. */
   showSummary(text) {
-    this.#summary ??= this.node.appendChild(
+    if (this.#summary) return;
+    this.#summary = this.node.appendChild(
       element(
         "details",
         { className: "summarised" },
         element("summary", {}, SUMMARISED, icon("chevron")),
         element("p", {}, "The agent goes on from this summary and the latest messages."),
-        element("p", { className: "verbatim", dir: "auto" }),
+        element("div", { className: "prose" }, renderMarkdown(text)),
       ),
     );
-    if (this.#summary.lastChild.textContent !== text) this.#summary.lastChild.textContent = text;
   }
 
   /** Without a `label`, there is no button. */
-  fail(message, label, onclick) {
-    this.end("failed");
+  fail({ error: message, sources }, label, onclick) {
+    this.end("failed", null, sources);
     const parts = [element("p", {}, message), label && element("button", { onclick }, label)];
     this.#reply.append(element("div", { className: "problem" }, ...parts));
   }

@@ -8,9 +8,12 @@ export function asksToSend(event) {
   return event.key === "Enter" && !event.shiftKey && !composing && !touchOnly.matches;
 }
 
+/** What comes along when a terminal's output is pasted: colours, cursor moves and links. */
+const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-~])/g;
+
 /** Without the blank lines around it. The first line keeps its indent, as code needs. */
 export function asMessage(typed) {
-  return typed.trimEnd().replace(/^\s*\n/, "");
+  return typed.replace(ESCAPES, "").trimEnd().replace(/^\s*\n/, "");
 }
 
 export function fitToText(box) {

@@ -26,6 +26,7 @@ const LIMITS = {
 };
 
 export const QUEUED = "Queued. The agent is busy, and will begin as soon as it can.";
+export const REPEAT = "A repeat: the same call has already run in this conversation.";
 export const SUMMARISED = "Earlier messages were summarised";
 
 export function revealed(text) {
@@ -44,12 +45,15 @@ export function duration(ms) {
   return counted(Math.round(seconds / size), unit);
 }
 
-export function outcomeOf({ outcome, by }) {
+/** `reader` is the owner who is shown it. */
+export function outcomeOf({ outcome, by }, reader) {
   if (outcome === "withdrawn" && !by) return "Withdrawn by a new message";
-  return by ? `${OUTCOMES[outcome]} by ${revealed(by)}` : OUTCOMES[outcome];
+  if (!by) return OUTCOMES[outcome];
+  return `${OUTCOMES[outcome]} by ${by === reader ? "you" : revealed(by)}`;
 }
 
-export function waitingFor(approvers) {
+export function waitingFor(approvers = []) {
+  if (!approvers.length) return "Waiting for somebody else to approve it.";
   return `Waiting for somebody with the role ${approvers.join(" or ")}.`;
 }
 
@@ -85,7 +89,7 @@ export function counted(count, noun) {
 }
 
 /** A fraction of a cent keeps its digits, so that it does not read as free. */
-function dollars(amount) {
+export function dollars(amount) {
   const digits = amount > 0 && amount < 0.1 ? { maximumSignificantDigits: 2 } : {};
   return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
 }
