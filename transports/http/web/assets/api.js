@@ -134,6 +134,16 @@ export function rename(id, title) {
   return request(`sessions/${segment(id)}`, { method: "PATCH", headers, body });
 }
 
+/** Without `feedback`, it takes the rating back. */
+export function rate(id, turnId, feedback) {
+  const path = `sessions/${segment(id)}/turns/${segment(turnId)}/feedback`;
+  if (!feedback) return request(path, { method: "DELETE" });
+  const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify(feedback)];
+  return request(path, { method: "PUT", headers, body });
+}
+
+export const file = async (id) => (await request(`files/${segment(id)}`)).blob().catch(unreachable);
+
 export function approvals(limit, after) {
   const signal = AbortSignal.timeout(POLL_TIMEOUT_MS);
   return read(`approvals?${new URLSearchParams({ limit, after })}`, { signal });
@@ -171,6 +181,11 @@ export function resume(id, runId, signal) {
 export function join(id, lastEventId, signal) {
   const headers = { ...STREAM, ...(lastEventId && { "Last-Event-ID": lastEventId }) };
   return request(`sessions/${segment(id)}/stream${PROGRESS}`, { headers, signal });
+}
+
+export function takeover(id, lastEventId, signal) {
+  const headers = { ...STREAM, ...(lastEventId && { "Last-Event-ID": lastEventId }) };
+  return request(`sessions/${segment(id)}/takeover`, { headers, signal });
 }
 
 function post(path, fields, headers, signal) {

@@ -2,7 +2,7 @@
 
 import { parseJson } from "./api.js";
 import { element } from "./dom.js";
-import { statusOf, ToolCard } from "./tool-card.js";
+import { ToolCard } from "./tool-card.js";
 import { revealed } from "./wording.js";
 
 const byCard = new WeakMap();
@@ -21,7 +21,7 @@ export function showChild(card, { agent, tool_calls }) {
   for (const call of tool_calls) {
     const own = work.card(call.id, call.name);
     if (own.node.dataset.status === undefined) own.setArguments(call.arguments);
-    own.setStatus(statusOf(call), call.result);
+    own.setOutcome(call);
     if (call.child) showChild(own, call.child);
   }
 }
@@ -76,9 +76,9 @@ class ChildWork {
       case "tool_call_progress":
         return card?.setProgress(data);
       case "tool_call_paused":
-        return card?.setStatus("pending");
+        return card?.setWait(data);
       case "tool_call_end":
-        return card?.setStatus(statusOf(data), data.result);
+        return card?.setOutcome(data);
     }
   }
 

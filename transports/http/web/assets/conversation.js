@@ -10,8 +10,9 @@ import { inspect } from "./inspector.js";
 import { announce, clearNotice, showError } from "./notices.js";
 import { pause, poll } from "./polling.js";
 import { bringToTop, holdAt } from "./scroll.js";
+import { watchTakeover } from "./takeover.js";
 import { OPEN, Thread } from "./thread.js";
-import { QUEUED, duration, outcomeOf } from "./wording.js";
+import { PERSON, QUEUED, duration, outcomeOf } from "./wording.js";
 
 const GO_ON = "Please continue.";
 const BACK = "The server is back, and can be asked again.";
@@ -34,6 +35,9 @@ export class Conversation {
   #pending = "";
   /** The turn that is streaming: its `turnId`, and whether a stop is on its way to it. */
   #playing = null;
+  #isWatching = false;
+  /** Whether there has been news since the last read began. */
+  #isStale = false;
 
   /**
    * `id` is empty until the first message. `page` has `changed()`, `turned()`, `focus()`,
@@ -53,6 +57,8 @@ export class Conversation {
       goOn: (turnId) => this.#goOn(turnId),
       replace: (...edit) => this.#replace(...edit),
       step: (...where) => this.#step(...where),
+      rate: (turnId, feedback) => api.rate(this.id, turnId, feedback),
+      file: api.file,
       readEarlier: (before) => this.#read({ before }),
     });
     poll(() => this.#lookForDecision(), DECISION_INTERVAL_MS, this.#left.signal);
@@ -226,6 +232,18 @@ export class Conversation {
     return stop;
   }
 
+  #watchForPerson() {
+    if (this.#isWatching) return;
+    this.#isWatching = true;
+    const onNews = (name, { status, message_id, content }) => {
+      if (name === "takeover" ? status === this.thread.takeover : this.thread.has(message_id)) return;
+      if (content) announce(`${PERSON}: ${content}`);
+      this.#isStale = true;
+      this.refresh();
+    };
+    watchTakeover(this.id, this.thread.lastTurnId, onNews, this.#left.signal);
+  }
+
   /** Only the server knows who has a team's conversation, once the turn has begun. */
   async #nameSpeaker(turnId) {
     const { messages } = await this.#read({ branch: turnId, limit: 2 });
@@ -273,6 +291,7 @@ export class Conversation {
     } finally {
       this.#enter("idle");
     }
+    if (this.#isStale) this.refresh();
   }
 
   /** Once the server is back, a read is made again by itself, and anything else by the reader. */
@@ -320,6 +339,7 @@ export class Conversation {
 
   /** Resolves to whether a turn is running, unless that is on another branch. */
   async #showStored() {
+    this.#isStale = false;
     const stored = await this.#read().catch((error) => {
       if (error.code !== "not_found") throw error;
     });
@@ -335,6 +355,7 @@ export class Conversation {
     this.title = stored.title;
     this.#pending = pendingIds(stored);
     this.thread.show(stored);
+    this.#watchForPerson();
     return stored.busy && (!this.branch || OPEN.includes(stored.messages.at(-1).status));
   }
 

@@ -53,7 +53,7 @@ async function rejoin(sessionId, lastId, cause, signal) {
 }
 
 /** Ends when the connection does, for whatever reason. */
-async function* frames(response) {
+export async function* frames(response) {
   const parsed = [];
   const parser = createParser({ onEvent: (frame) => parsed.push(frame) });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

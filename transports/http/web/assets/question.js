@@ -1,6 +1,7 @@
 // Shows a user's message, lets them edit it, and steps between its versions.
 
-import { element, fileChip, titledButton } from "./dom.js";
+import { element, titledButton } from "./dom.js";
+import { fileList } from "./files.js";
 import { asMessage, asksToSend, fitToText, newKey } from "./typing.js";
 
 export class Question {
@@ -11,19 +12,18 @@ export class Question {
   #edit = titledButton("rename", "Edit message", () => this.#openEditor());
   controls = element("div", { className: "controls" }, this.#steps, this.#edit);
 
-  /** `actions` has `replace(turnId, text, key, retry)` and `step(turnId, direction, top)`. */
+  /** `actions` has `replace(turnId, text, key, retry)`, `step(turnId, direction, top)`, `file(id)`. */
   constructor(turnId, { text, files }, actions) {
     this.text = text;
     this.files = files;
     this.#turnId = turnId;
     this.#actions = actions;
     this.#bubble = text && element("p", { className: "verbatim", dir: "auto" }, text);
-    const chips = files.map((file) => fileChip(file.name));
     this.node = element(
       "div",
       { className: "asked" },
       element("h2", { className: "unseen" }, "You"),
-      chips.length > 0 && element("ul", { className: "files" }, ...chips),
+      files.length > 0 && fileList(files, actions.file),
       this.#bubble,
       this.controls,
     );

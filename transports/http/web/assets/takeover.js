@@ -8,11 +8,10 @@ const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 15_000;
 
 /**
- * Calls `onNews` with each event's name and data. A tab that is out of sight hangs up, since a
- * browser has only six connections to a server.
+ * Calls `onNews` with the name and data of each event after the turn `lastId`. A tab that is out of
+ * sight hangs up, since a browser has only six connections to a server.
  */
-export async function watchTakeover(id, onNews, left) {
-  let lastId;
+export async function watchTakeover(id, lastId, onNews, left) {
   for (let ms = FIRST_PAUSE_MS; !left.aborted; ms = Math.min(2 * ms, LONGEST_PAUSE_MS)) {
     const listening = new AbortController();
     const signal = AbortSignal.any([listening.signal, left]);

@@ -3,23 +3,28 @@
 import { parseJson } from "./api.js";
 import { caller } from "./caller.js";
 import { playChildEvent, showChild } from "./child-work.js";
-import { element } from "./dom.js";
+import { element, icon } from "./dom.js";
 import { Earlier } from "./earlier.js";
 import { announce } from "./notices.js";
 import { Question } from "./question.js";
 import { keepingInPlace } from "./scroll.js";
-import { statusOf, ToolCard } from "./tool-card.js";
+import { ToolCard } from "./tool-card.js";
 import { Turn } from "./turn.js";
 import { newKey } from "./typing.js";
 import { SUMMARISED, outcomeOf, plainly, spendOf, waitingFor } from "./wording.js";
 
+const TAKEOVERS = {
+  requested: "Waiting for a person to join. You can go on writing.",
+  active: "A person has joined, and answers in place of the agent.",
+};
 export const OPEN = ["running", "queued"];
 
 export class Thread {
   #list = element("div", {});
   #earlier = new Earlier(() => this.#showEarlier());
   #remark = element("p", { className: "remark", hidden: true });
-  node = element("div", {}, this.#earlier.node, this.#list, this.#remark);
+  #takeover = element("p", { className: "takeover", hidden: true });
+  node = element("div", {}, this.#earlier.node, this.#list, this.#remark, this.#takeover);
   /** What names the page before the first turn shown, if there is one. */
   #before;
   #turns = new Map();
@@ -29,11 +34,13 @@ export class Thread {
   #actions;
   /** Whether the server has named an agent, as it does in a team. */
   isTeam = false;
+  /** `requested`, `active`, or null while no person is concerned. */
+  takeover = null;
 
   /**
    * `actions` has `answer(callId, approve)`, `withdraw(callId)`, `resume(runId, otherwise)`,
-   * `resend(turnId)`, `goOn(turnId)`, `inspect(turnId)`, `readEarlier(before)` and those
-   * of a `Question`.
+   * `resend(turnId)`, `goOn(turnId)`, `inspect(turnId)`, `readEarlier(before)`,
+   * `rate(turnId, feedback)` and those of a `Question`.
    */
   constructor(agent, actions) {
     this.#agent = agent;
@@ -43,6 +50,7 @@ export class Thread {
   /** Shows the last page of `GET /sessions/{id}`, leaving alone what is already right. */
   show(page) {
     const stored = storedTurns(page.messages);
+    this.#showTakeover(page.takeover);
     this.isTeam ||= page.messages.some((message) => message.agent);
     const ids = new Set(stored.map((record) => record.id));
     // If the page's first turn is shown already, what stands above it is its past.
@@ -54,7 +62,7 @@ export class Thread {
       node.remove();
       this.#turns.delete(id);
     }
-    this.#place(stored, previous, page.pending_approvals);
+    this.#place(stored, previous, page);
     if (!previous) this.#offerEarlier(page.earlier);
   }
 
@@ -63,7 +71,7 @@ export class Thread {
     const page = await this.#actions.readEarlier(before);
     if (before !== this.#before) return;
     keepingInPlace(this.#list.firstChild.lastChild, () => {
-      this.#place(storedTurns(page.messages), null, page.pending_approvals);
+      this.#place(storedTurns(page.messages), null, page);
       this.#offerEarlier(page.earlier);
     });
   }
@@ -74,18 +82,20 @@ export class Thread {
   }
 
   /** Puts the turns after the node `previous`, or else at the top. */
-  #place(stored, previous, pending) {
-    const asking = new Map(pending.map((call) => [call.tool_call_id, call]));
+  #place(stored, previous, { pending_approvals, waiting_for = [] }) {
+    const byId = (calls) => new Map(calls.map((call) => [call.tool_call_id, call]));
+    const [asking, waiting] = [byId(pending_approvals), byId(waiting_for)];
     for (const [index, record] of stored.entries()) {
       const turn = this.#turn(record.id, record.question);
       turn.runId = record.runId;
       const before = stored.slice(0, index).findLast((each) => !isSilent(each));
-      const isLate = before && !record.question && before.runId !== record.runId;
+      const isLate = before && !record.question && !record.isPerson && before.runId !== record.runId;
       if (isLate) turn.showSubject(this.questionOf(record.runId)?.text);
       const place = previous ? previous.nextSibling : this.#list.firstChild;
       if (place !== turn.node) this.#list.insertBefore(turn.node, place);
       if (!turn.settled) this.#draw(turn, record, asking.size > 0);
       turn.openWith(record.replies[0].agent);
+      turn.showFeedback(record.feedback);
       // A turn that resumes a failed one has its sources too.
       if (before?.error && before.runId === record.runId && record.sources) {
         this.#turns.get(before.id).node.querySelector(".sources")?.remove();
@@ -106,7 +116,8 @@ export class Thread {
       card.setDecision(call.decision, caller.owner);
       if (call.child) showChild(card, call.child);
       if (asking.has(call.id)) card.ask(asking.get(call.id));
-      else card.setStatus(statusOf(call), call.result);
+      else if (waiting.has(call.id)) card.setWait(waiting.get(call.id));
+      else card.setOutcome(call);
     }
   }
 
@@ -118,6 +129,20 @@ export class Thread {
   remark(text) {
     Object.assign(this.#remark, { textContent: text, hidden: !text });
     if (text) announce(text);
+  }
+
+  #showTakeover(status = null) {
+    if (status === this.takeover) return;
+    this.takeover = status;
+    const text = TAKEOVERS[status];
+    announce(text || "The agent answers again.");
+    this.#takeover.replaceChildren(...(text ? [icon("person"), text] : []));
+    this.#takeover.hidden = !text;
+    this.node.classList.toggle("taken-over", status === "active");
+  }
+
+  has(turnId) {
+    return this.#turns.has(turnId);
   }
 
   questionOf(turnId) {
@@ -159,7 +184,7 @@ export class Thread {
       const card = this.#cards.get(data.tool_call_id);
       switch (name) {
         case "message_delta":
-          return turn.say(data.delta);
+          return data.by_person ? turn.showPerson(data.delta) : turn.say(data.delta);
         case "reasoning_delta":
           return turn.think(data.delta);
         case "tool_call_start":
@@ -172,13 +197,13 @@ export class Thread {
         case "tool_call_progress":
           return card?.setProgress(data);
         case "tool_call_paused":
-          return card?.setStatus("pending");
+          return card?.setWait(data);
         case "child_event":
           return playChildEvent(this.#cards.get(data.path[0]), data);
         case "handoff":
           return turn.giveFloor(data.agent);
         case "tool_call_end":
-          return card?.setStatus(statusOf(data), data.result);
+          return card?.setOutcome(data);
         case "approval_required":
           card.setArguments(data.arguments);
           card.ask(data);
@@ -190,12 +215,12 @@ export class Thread {
           exact = false;
           return turn.reset(data.content, data.reasoning);
         case "stream_end":
-          turn.end(data.status, data.finish_reason, data.sources);
+          turn.end(data);
           turn.settled = exact;
-          if (data.status === "suspended") return;
+          if (data.status === "suspended" || data.taken_over) return;
           return announce(data.status === "cancelled" ? "Stopped." : turn.spoken);
         case "error":
-          turn.end("failed");
+          turn.end({ status: "failed" });
           return announce(plainly(data.message));
       }
     };
@@ -219,7 +244,12 @@ export class Thread {
   #turn(id, question) {
     if (!this.#turns.has(id)) {
       const asked = question && new Question(id, question, this.#actions);
-      this.#turns.set(id, new Turn(this.#agent, asked, () => this.#regenerate(id)));
+      const actions = {
+        regenerate: () => this.#regenerate(id),
+        rate: (feedback) => this.#actions.rate(id, feedback),
+        file: this.#actions.file,
+      };
+      this.#turns.set(id, new Turn(this.#agent, asked, actions));
       this.#list.append(this.#turns.get(id).node);
     }
     return this.#turns.get(id);
@@ -236,8 +266,9 @@ export class Thread {
   }
 
   #draw(turn, record, isAsking) {
-    const { id, question, replies, calls, status, error, finish_reason, sources } = record;
+    const { id, question, replies, calls, status, error } = record;
     turn.begin();
+    if (record.isPerson) return turn.showPerson(replies[0].content);
     turn.openWith(replies[0].agent);
     if (OPEN.includes(status)) return; // Its stream will tell it from the start.
     for (const { agent, reasoning, content, tool_calls = [] } of replies) {
@@ -248,7 +279,7 @@ export class Thread {
     }
     turn.settled = true;
     turn.node.hidden = isSilent(record);
-    if (!error) return turn.end(status, finish_reason, sources);
+    if (!error) return turn.end(record);
     // A new message would deny the call that waits, so its card is the way to go on.
     if (isAsking && calls.some((call) => call.status === "pending")) return turn.fail(record);
     // Asking again would invite the model to repeat the calls that have already run.
@@ -271,20 +302,24 @@ function storedTurns(messages) {
   const turns = [];
   let question = null;
   let replies = [];
-  for (const message of messages) {
+  for (const [index, message] of messages.entries()) {
     if (message.role === "user") {
-      const files = (message.files ?? []).map((file) => ({ name: file.filename }));
-      const { content: text, versions, left_out: isLeftOut } = message;
+      const { content: text, files = [], versions, left_out: isLeftOut } = message;
       question = { text, files, versions, isLeftOut };
+      const next = messages[index + 1];
+      if (next?.role === "assistant" && next.run_id === message.run_id) continue;
+      // It was written to a person, so the model has not answered it.
+      const unanswered = { status: "completed", taken_over: true, replies: [{}], calls: [] };
+      turns.push({ id: message.run_id, runId: message.run_id, question, ...unanswered });
+      question = null;
       continue;
     }
     replies.push(message);
     if (!message.status) continue;
-    const { status, finish_reason, sources, summary, retriable, run_id: runId } = message;
-    const error = message.error && plainly(message.error);
-    const ending = { status, error, finish_reason, sources, summary, spend: spendOf(message) };
+    const { run_id: runId, by_person: isPerson } = message;
+    const ending = { ...message, error: message.error && plainly(message.error), spend: spendOf(message) };
     const calls = replies.flatMap((reply) => reply.tool_calls ?? []);
-    turns.push({ id: replies[0].id, runId, question, replies, calls, retriable, ...ending });
+    turns.push({ ...ending, id: replies[0].id, runId, question, replies, calls, isPerson });
     question = null;
     replies = [];
   }

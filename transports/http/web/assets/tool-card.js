@@ -2,7 +2,16 @@
 
 import { element, icon } from "./dom.js";
 import { highlight } from "./markdown.js";
-import { REPEAT, callName, moment, outcomeOf, revealed, waitingFor } from "./wording.js";
+import {
+  REPEAT,
+  callName,
+  elapsed,
+  moment,
+  outcomeOf,
+  revealed,
+  waitOf,
+  waitingFor,
+} from "./wording.js";
 
 const LABELS = {
   running: "Running",
@@ -23,6 +32,8 @@ export class ToolCard {
   #actions;
   #preview = element("span", { className: "preview" });
   #state = element("span", { className: "state" });
+  #took = element("span", { className: "took" });
+  #wait = element("p", { className: "wait" });
   #arguments = element("pre", {});
   #result = element("pre", { tabIndex: 0 });
   #outcome = element("div", { hidden: true }, caption("Result"), this.#result);
@@ -40,10 +51,11 @@ export class ToolCard {
   constructor(name, actions, agent) {
     this.#name = callName(name, agent);
     const title = element("code", {}, this.#name);
+    const line = [icon("tool"), title, this.#preview, this.#took, this.#state, icon("chevron")];
     this.#details = element(
       "details",
       {},
-      element("summary", {}, icon("tool"), title, this.#preview, this.#state, icon("chevron")),
+      element("summary", {}, ...line),
       element("div", {}, caption("Arguments"), this.#arguments),
       this.#outcome,
     );
@@ -75,6 +87,20 @@ export class ToolCard {
         : [element("button", { onclick: withdraw }, "Withdraw")]),
     );
     this.setStatus("asking");
+  }
+
+  /** Takes one of a run's `waiting_for`, or a `tool_call_paused`. */
+  setWait(wait) {
+    this.setStatus("pending");
+    if (wait.kind !== "event" && wait.kind !== "timer") return;
+    this.#wait.textContent = waitOf({ name: this.#name, ...wait });
+    this.node.append(this.#wait);
+  }
+
+  /** Takes a stored call, or a `tool_call_end`. A workflow's step says how long it ran. */
+  setOutcome(call) {
+    this.setStatus(statusOf(call), call.result);
+    if (call.duration_ms !== undefined) this.#took.textContent = elapsed(call.duration_ms);
   }
 
   /** Without a `total`, the bar only shows that work goes on. */
@@ -118,6 +144,7 @@ export class ToolCard {
     if (status === before) return;
     this.node.dataset.status = status;
     this.#progress.remove();
+    this.#wait.remove();
     this.#state.textContent = LABELS[status];
     if (status === "asking" || before === "asking") this.#details.open = status === "asking";
     if (this.#question.contains(document.activeElement)) this.#details.firstChild.focus();

@@ -2,11 +2,13 @@
 
 import { copyButton } from "./clipboard.js";
 import { element, icon, iconButton, titledButton } from "./dom.js";
+import { Feedback } from "./feedback.js";
+import { fileList } from "./files.js";
 import { renderMarkdown } from "./markdown.js";
 import { Prose } from "./prose.js";
 import { Reasoning } from "./reasoning.js";
 import { sourcesFold } from "./sources.js";
-import { SUMMARISED } from "./wording.js";
+import { PERSON, SUMMARISED } from "./wording.js";
 
 /** Why a reply is no whole answer, by its finish reason. */
 const SHORTFALLS = {
@@ -30,12 +32,17 @@ export class Turn {
   #agent;
   /** Undefined until the server has named one. */
   #speaker;
-  #regenerate;
+  #actions;
+  #feedback;
 
-  /** A turn that goes on after an approval has no `question`. */
-  constructor(agent, question, regenerate) {
+  /**
+   * A turn that goes on after an approval has no `question`.
+   * `actions` has `regenerate()`, `rate(feedback)` and `file(id)`.
+   */
+  constructor(agent, question, actions) {
     this.question = question;
-    this.#regenerate = regenerate;
+    this.#actions = actions;
+    this.#feedback = new Feedback(actions.rate);
     this.#agent = agent;
     this.node = element(
       "article",
@@ -110,26 +117,48 @@ export class Turn {
     this.#reply.append(card.node);
   }
 
-  end(status, finishReason, sources = []) {
+  /** What a person has typed is no Markdown, and no reply to regenerate or rate. */
+  showPerson(text) {
+    this.node.classList.add("person");
+    this.node.querySelector(":scope > h2")?.remove();
+    this.settled = true;
+    this.#reply.replaceChildren(
+      element("h2", { className: "speaker" }, icon("person"), PERSON),
+      element("p", { className: "verbatim", dir: "auto" }, text),
+    );
+    this.#reply.ariaBusy = false;
+  }
+
+  /** Takes a `stream_end`, or a turn's last stored message. */
+  end({ status, finish_reason, sources = [], files = [], taken_over }) {
     this.#finishText();
     this.#reply.ariaBusy = false;
+    if (files.length) this.#reply.append(fileList(files, this.#actions.file));
+    if ((taken_over && !this.text) || this.node.matches(".person")) return;
     if (status !== "completed" && status !== "cancelled") {
       return sources.length && this.#reply.append(sourcesFold(sources));
     }
-    const shortfall = SHORTFALLS[finishReason];
+    const shortfall = SHORTFALLS[finish_reason];
     if (shortfall) this.#reply.append(element("p", { className: "shortfall" }, shortfall));
     const isEmpty = !this.#reply.querySelector(":scope > :not(.reasoning, .speaker)");
-    const remark = status === "cancelled" ? "Stopped" : isEmpty && "The reply was empty.";
+    const stopped = taken_over ? "A person took over" : "Stopped";
+    const remark = status === "cancelled" ? stopped : isEmpty && "The reply was empty.";
     if (sources.length) this.#reply.append(sourcesFold(sources));
     this.#reply.append(
       element(
         "footer",
         {},
         this.text && copyButton("Copy reply", () => this.text),
-        titledButton("again", "Regenerate reply", this.#regenerate),
+        this.#feedback.buttons,
+        titledButton("again", "Regenerate reply", this.#actions.regenerate),
         remark && element("span", {}, remark),
       ),
     );
+    this.#reply.after(this.#feedback.node);
+  }
+
+  showFeedback(given) {
+    this.#feedback.show(given);
   }
 
   /** With `inspect`, a button beside it shows what the model was sent. */
@@ -163,8 +192,8 @@ export class Turn {
   }
 
   /** Without a `label`, there is no button. */
-  fail({ error: message, sources }, label, onclick) {
-    this.end("failed", null, sources);
+  fail({ error: message, sources, files }, label, onclick) {
+    this.end({ status: "failed", sources, files });
     const parts = [element("p", {}, message), label && element("button", { onclick }, label)];
     this.#reply.append(element("div", { className: "problem" }, ...parts));
   }

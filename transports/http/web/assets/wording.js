@@ -26,6 +26,7 @@ const LIMITS = {
 };
 
 export const QUEUED = "Queued. The agent is busy, and will begin as soon as it can.";
+export const PERSON = "A person from our team";
 export const REPEAT = "A repeat: the same call has already run in this conversation.";
 export const SUMMARISED = "Earlier messages were summarised";
 
@@ -55,6 +56,18 @@ export function outcomeOf({ outcome, by }, reader) {
 export function waitingFor(approvers = []) {
   if (!approvers.length) return "Waiting for somebody else to approve it.";
   return `Waiting for somebody with the role ${approvers.join(" or ")}.`;
+}
+
+/** Of a workflow's wait for an event or a time. */
+export function waitOf({ kind, name, expires_at }) {
+  if (kind === "timer") return `Goes on by itself ${at(expires_at)}.`;
+  const limit = expires_at ? ` It gives up ${at(expires_at)}.` : "";
+  return `Goes on when the event “${revealed(name)}” comes.${limit}`;
+}
+
+function at(time) {
+  const isSoon = Date.parse(time) - Date.now() < 3_600_000;
+  return isSoon ? `at ${new Date(time).toLocaleTimeString()}` : `on ${moment(time)}`;
 }
 
 /** What a turn took. Whatever is unknown is left out. */
