@@ -24,6 +24,7 @@ ROUTES = {
     f"PATCH {_SESSION}",
     f"DELETE {_SESSION}",
     f"GET {_SESSION}/stream",
+    f"GET {_SESSION}/takeover",
     f"POST {_SESSION}/cancel",
     f"POST {_SESSION}/resume",
     f"GET {_SESSION}/runs/{{run_id}}",

@@ -69,6 +69,5 @@ OPERATIONS = [
         parameters={"Last-Event-ID": str, "after": str},
         events={"takeover": TakeoverChanged, "person_message": PersonMessage},
         errors=(404, 422, 503),
-        for_visitors=True,
     )
 ]
