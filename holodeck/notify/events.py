@@ -16,6 +16,7 @@ from holodeck.journal.records import (
     CallFinished,
     CallStarted,
     Cleared,
+    PersonChanged,
     Record,
     Resolved,
     TurnAccepted,
@@ -27,6 +28,7 @@ from holodeck.journal.runs import RunLog, TurnLog
 from holodeck.messages.errors import BudgetExceededError, RateLimitedError
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Failure
+from holodeck.messages.views import Takeover
 from holodeck.seam import Commit
 from holodeck.waits.inbox import request_id
 
@@ -128,6 +130,9 @@ def _happenings(commit: Commit) -> Iterator[_Happening]:
                 decided.add(record.call_id)
                 if request := opened.get(record.call_id) or _open(conversation, record.call_id):
                     yield _decided(key, *request, record)
+            case PersonChanged(takeover=Takeover(status="requested", reason=reason)):
+                run_id = conversation.current.run.id if conversation.current else ""
+                yield "human.requested", run_id, {}, Quotes(reason=reason or None)
             case Cleared():
                 for wait in conversation.open_waits():
                     if wait.terms.needs == "approval":
@@ -146,7 +151,7 @@ def _open(conversation: Conversation, call_id: str) -> tuple[Waiting, str] | Non
 def _ended(
     key: Key, log: TurnLog, ending: TurnClosed, batch: Sequence[Record]
 ) -> Iterator[_Happening]:
-    if ending.status == "completed":
+    if ending.status == "completed" and not (log.is_silenced or log.accepted.person):
         whole = copy.copy(log)
         entries = (r for r in batch if isinstance(r, TurnEntry) and r.turn_id == log.id)
         whole.records = [*log.records, *entries]

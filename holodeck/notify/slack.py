@@ -57,6 +57,8 @@ def _headline(kind: str, data: dict[str, Any]) -> str:
             return f"a run for {owner} has failed ({data['error']['code']})."
         case "limit.reached" if data["limit"].startswith("total"):
             return f"All owners together have reached limits.{data['limit']}."
+        case "human.requested":
+            return f"a person is asked for, to help {owner}."
         case "limit.reached":
             return f"{owner} has reached limits.{data['limit']}."
     return "this is a trial, from `holodeck check --live`."

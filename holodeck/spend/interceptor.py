@@ -61,7 +61,8 @@ class Spend(Interceptor):
         # The limits hold up no approver nor a withdrawal, and count a team's turn once.
         is_decision = isinstance(request, Resolve) and request.is_from_outside
         if not (request.origin or accepted.withdraws or is_decision):
-            await self._ledger.admit(request.key.owner, request.turn_id)
+            is_free = conversation.is_with_person
+            await self._ledger.admit(request.key.owner, request.turn_id, is_free=is_free)
         return []
 
     async def on_refused(self, request: Request) -> None:

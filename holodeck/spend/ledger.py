@@ -114,14 +114,18 @@ class Ledger:
             account.open_turns.remove(turn_id)
             account.turns_changed = True
 
-    async def admit(self, owner: str, turn_id: str) -> None:
-        """Raise if the owner may not start a turn. If they may, it counts until it is released."""
+    async def admit(self, owner: str, turn_id: str, *, is_free: bool = False) -> None:
+        """Raise if the owner may not start a turn. If they may, it counts until it is released.
+
+        One that `is_free` asks no model, so no budget holds it up.
+        """
         limits = self._limits_of(owner)
         if not (limits.turns_per_minute or limits.concurrent_turns):
-            return await self.check_budget(owner)
-        await self._check_total()
+            return None if is_free else await self.check_budget(owner)
+        if not is_free:
+            await self._check_total()
         try:
-            return await self._update(owner, partial(self._admit, owner, turn_id))
+            return await self._update(owner, partial(self._admit, owner, turn_id, is_free))
         except asyncio.CancelledError:  # The admission goes on, but its turn will never start.
             self._start(self.withdraw(owner, turn_id))
             raise
@@ -243,7 +247,7 @@ class Ledger:
         if not task.cancelled():
             task.exception()  # Its caller may have gone.
 
-    async def _admit(self, owner: str, turn_id: str, account: _Account) -> None:
+    async def _admit(self, owner: str, turn_id: str, is_free: bool, account: _Account) -> None:
         limits, now = self._limits_of(owner), time.time()
         while self._admitted and next(iter(self._admitted.values())) <= now - MINUTE:
             self._admitted.popitem(last=False)
@@ -251,7 +255,8 @@ class Ledger:
 
         async def enter(day: Day) -> None:
             nonlocal now
-            self._check_budget(owner, day)
+            if not is_free:
+                self._check_budget(owner, day)
             if per_minute:
                 if (wait := day.next_start(per_minute) - (now := time.time())) > 0:
                     reason = _reached(per_minute, self._key_of(owner, "turns_per_minute"))

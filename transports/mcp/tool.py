@@ -70,6 +70,13 @@ def result(run: Run) -> types.CallToolResult:
     reply = run.reply
     waiting = [wait for wait in run.waiting_for if wait.kind == "approval"]
     notes = [_CUT_SHORT.get(reply.finish_reason or run.status, ""), *map(_waits, waiting)]
+    if reply.taken_over:
+        notes.append(
+            "A person has this conversation in place of the agent. To get their latest message, "
+            "call this tool later with this session_id and an empty message."
+        )
+    if any(each.person for turn in run.turns for each in turn.replies):
+        notes.append("A person wrote this, and not the agent.")
     if waiting:
         notes.append(
             "Once that is answered in the agent's inbox, call this tool with this session_id, this "

@@ -45,7 +45,9 @@ class Awaited:
         # If none has been shown, the conversation was cleared or edited elsewhere.
         turns = transcript.turns
         first = next((n for n, turn in enumerate(turns) if turn.id in self._shown), -1)
-        return [turn for turn in turns[first:] if turn.id not in self._shown]
+        # A person's messages are shown as they come, by `PersonWatch`.
+        own = (turn for turn in turns[first:] if not any(reply.person for reply in turn.replies))
+        return [turn for turn in own if turn.id not in self._shown]
 
     def decisions(self, transcript: Transcript) -> list[Text]:
         ended = {wait.call_id for wait in self._ended(transcript)}

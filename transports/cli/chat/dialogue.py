@@ -25,6 +25,7 @@ from holodeck import (
 from holodeck.hosting import check_count
 from transports.cli.chat.awaited import Awaited
 from transports.cli.chat.dropped_path import attachment_path
+from transports.cli.chat.person import PersonWatch
 from transports.cli.chat.pipe import Pipe
 from transports.cli.chat.screen import Screen
 from transports.cli.chat.turn_view import THINKING, Detail, TurnView
@@ -89,6 +90,7 @@ class Dialogue:
         self._files: list[FileId] = []
         self._open: list[Turn] = []
         self._awaited = Awaited(session)
+        self._person = PersonWatch(session)
         self._sent = 0
         self._warned = False
         self.stored = False
@@ -98,6 +100,12 @@ class Dialogue:
 
     async def run(self, earlier: Transcript | None) -> None:
         """Talk until the user leaves or the input ends."""
+        try:
+            await self._converse(earlier)
+        finally:
+            self._person.stop()
+
+    async def _converse(self, earlier: Transcript | None) -> None:
         source = self._keyboard or Pipe(self._runtime)
         pending: list[Wait] = []
         while True:
@@ -114,9 +122,14 @@ class Dialogue:
                         f"A call of {call.name} waits for an answer. A new message denies it."
                     )
                 pending = []
+                if news := self._person.take_news():
+                    self._screen.gap()
+                    self._screen.show(*news)
+                    pending = await self._catch_up()  # A release lets approved calls run.
+                    continue
                 self._screen.gap()
-                if self._keyboard and self._awaited.waits:
-                    line = await self._keyboard.read_until(self._awaited.watch())
+                if self._keyboard and self.stored:
+                    line = await self._keyboard.read_until(self._any_news())
                 else:
                     line = await source.read()
                 if line and line.strip().lower() in ("exit", "quit", "/exit", "/quit"):
@@ -141,12 +154,25 @@ class Dialogue:
             with suppress(HoloDeckError):
                 await turn.cancel()
 
+    async def _any_news(self) -> None:
+        waiting = [
+            self._person.has_news.wait(),
+            *([self._awaited.watch()] if self._awaited.waits else []),
+        ]
+        tasks: list[asyncio.Task[object]] = [*map(asyncio.create_task, waiting)]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+
     async def _take_up(self, earlier: Transcript) -> list[Wait]:
         """Recall a stored conversation, finish its open turns, and give the user's to answer."""
         messages = [turn.message.content for turn in earlier.turns if turn.message]
         self._sent, self.stored = len(messages), True
         if earlier.turns:
             self._awaited.note_shown(earlier.turns[-1].id)
+            self._person.start(earlier.turns[-1].id)
         self.note(f"Resuming {self._session.id} after {wording.count(self._sent, 'message')}.")
         unfinished = [turn for turn in earlier.turns if turn.status in _OPEN]
         if self._keyboard:
@@ -298,6 +324,7 @@ class Dialogue:
                 message, files=self._files, replaces=replaces, answers=answers
             )
             self._files, self.stored = [], True
+            self._person.start()
             self._sent += bool(message) and replaces is None
             return turn
 

@@ -160,6 +160,8 @@ class TurnView:
     def _ending(self, ended: TurnEnded) -> None:
         if ended.failure:
             show_error(wording.problem(ended.failure))
+        elif ended.taken_over:
+            pass  # The chat tells of the person.
         elif ended.status == "cancelled":
             self._note("Cancelled.")
         elif ended.finish_reason in wording.NOT_WHOLE:

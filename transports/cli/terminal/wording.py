@@ -207,7 +207,8 @@ def recap(turns: Sequence[TurnRecord]) -> Iterator[Text]:
         if turn.message:
             yield Text(f"  You said: {_brief(turn.message.content)}", "dim")
         if said := " ".join(reply.content for reply in turn.replies).strip():
-            yield Text(f"  It replied: {_brief(said)}", "dim")
+            who = "A person wrote" if turn.replies[0].person else "It replied"
+            yield Text(f"  {who}: {_brief(said)}", "dim")
         if turn.status not in ("completed", "suspended"):
             yield Text(f"  ({turn.status})", "dim")
         elif turn.finish_reason in NOT_WHOLE:
@@ -239,7 +240,8 @@ def whole(turns: Sequence[TurnRecord], *, verbose: bool = False) -> Iterator[Tex
             if verbose and reply.reasoning.strip():
                 yield reasoning(reply.reasoning)
             if reply.content.strip():
-                speaker = Text(f"{exact(reply.agent)}:", AGENT.style) if reply.agent else AGENT
+                name = f"{reply.person} (a person)" if reply.person else reply.agent
+                speaker = Text(f"{exact(name)}:", AGENT.style) if name else AGENT
                 yield Text.assemble(speaker, " ", safe(reply.content).strip())
             for call in reply.tool_calls:
                 status = OUTCOME_UNKNOWN if call.outcome_unknown else call.status

@@ -19,6 +19,7 @@ from transports.http.a2a.rpc import RpcError
 from transports.http.histories import question_id
 
 ANSWER = "answer"
+_WITH_PERSON = "A person has this conversation. Their messages are further tasks in this context."
 _STATES: dict[str, wire.State] = {
     "queued": "TASK_STATE_SUBMITTED",
     "running": "TASK_STATE_WORKING",
@@ -75,6 +76,8 @@ class Task:
         elif failure := self.last.failure:
             details = {"error": failure.code, "retriable": failure.retriable}
             parts = [wire.Part(client_message(failure.exception())), wire.Part(data=details)]
+        elif self.last.taken_over:
+            parts = [wire.Part(_WITH_PERSON)]
         message = self.says(f"{self.last.id}-status", parts) if parts else None
         return wire.Status(self.state, datetime.fromtimestamp(self.last.updated_at, UTC), message)
 
@@ -86,9 +89,14 @@ class Task:
         return wire.Message(message_id, "ROLE_AGENT", parts, self.context_id, self.id)
 
     def metadata(self) -> dict[str, Any] | None:
-        """Tells an answer that was cut short, or refused, from a whole one."""
-        reason = self.last.finish_reason
-        return {"finishReason": reason} if reason not in (None, "stop") else None
+        """Tells an answer that was cut short, or refused, from a whole one, and a person's too."""
+        last = self.last
+        marks = {
+            "finishReason": last.finish_reason != "stop" and last.finish_reason,
+            "takenOver": last.taken_over,
+            "byPerson": any(reply.person for reply in last.replies),
+        }
+        return {name: value for name, value in marks.items() if value} or None
 
     def artifacts(self) -> list[wire.Artifact]:
         return [*self.answers(), *self.results()]

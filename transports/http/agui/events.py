@@ -202,7 +202,8 @@ class Translator:
             outcome = core.RunFinishedSuccessOutcome(pending_tool_call_ids=pending)
         if self._is_early_client and not isinstance(outcome, core.RunFinishedInterruptOutcome):
             outcome = None
-        run, agent = self._run, {"agent": ending.agent} if ending.agent else {}
+        run, who = self._run, {"agent": ending.agent, "takenOver": ending.taken_over}
+        agent = {name: value for name, value in who.items() if value}
         return _frame(
             core.RunFinishedEvent(
                 thread_id=run.thread_id,

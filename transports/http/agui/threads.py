@@ -21,7 +21,7 @@ from holodeck import (
 from holodeck.hosting import check_count
 from transports.http.agui import inputs, parts
 from transports.http.agui.decisions import Resume
-from transports.http.agui.history import question_of, replies_of
+from transports.http.agui.history import question_of, replies_of, with_persons_messages
 from transports.http.agui.inputs import Run
 from transports.http.agui.messages import belongs_to, without_stand_ins
 from transports.http.histories import question_id
@@ -46,6 +46,12 @@ async def start_turn(exchange: Exchange, run: Run) -> Turn | None:
         given.state = None  # It would undo what the tools have done meanwhile.
     turn = await _turn(exchange, given, transcript, resume)
     run.caught_up = resume.caught_up() or run.caught_up
+    if any(reply.person for each in transcript.turns for reply in each.replies):
+        # It is read again, since the turn may have forked.
+        branch = await session.transcript(file_contents=False) or _NO_THREAD
+        run.caught_up = (
+            with_persons_messages(run.caught_up or given.messages, branch) or run.caught_up
+        )
     if transcript.state and not given.state:
         # It is read again, since the turn may have forked.
         run.state = (await session.transcript(file_contents=False) or _NO_THREAD).state
