@@ -98,7 +98,7 @@ def result(run: Run) -> types.CallToolResult:
             "run_id": run.id,
             "status": run.status,
             "content": reply.content,
-            "pending_approvals": [*map(_pending, waiting)],
+            "pending_approvals": [_pending(wait) for wait in waiting if wait.name],
             **{name: value for name, value in optional.items() if value is not None},
         },
     )
@@ -142,6 +142,8 @@ def _texts(*texts: str) -> list[types.ContentBlock]:
 
 
 def _waits(call: Wait) -> str:
+    if not call.name:
+        return "A request waits for somebody else's approval."
     who = "the user" if call.can_answer else f"someone with the role {' or '.join(call.approvers)}"
     return f"{call.name} has not run: it waits for approval by {who}."
 
