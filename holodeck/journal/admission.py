@@ -414,10 +414,12 @@ def _go_on(
         if (log := run.open_turn) and not (log.accepted.withdraws or log.is_silenced):
             turn_id = log.id
         else:
+            has_other_branches = run.is_workflow and len(given) < len(run.waits)
+            is_given_up = all(answer.outcome == "withdrawn" for _, answer in given)
             accepted = replace(
                 _accepted(request, arrival, parent, run.id),
                 is_late=not (before and before.run is run) or before.accepted.is_late,
-                withdraws=all(answer.outcome == "withdrawn" for _, answer in given),
+                withdraws=is_given_up and not has_other_branches,
             )
             if number < len(answered):
                 accepted = replace(accepted, turn_id=str(ULID()), request_id=None, screening=None)

@@ -53,6 +53,8 @@ class Desk(Interceptor):
             raise InvalidRequestError("The message is empty.")
         if key.is_unsaved:
             raise InvalidRequestError("No person can join a conversation that is not stored.")
+        if act == "take" and self._agent().workflow:
+            raise InvalidRequestError("A workflow cannot be taken over. Cancel its run instead.")
         text, turn_id = storable(text), str(ULID())
         if rules := self._agent().redact:
             text = await asyncio.to_thread(redacting(rules).text, text)

@@ -131,6 +131,18 @@ async def test_the_loser_of_a_race_stops_waiting_and_asyncios_timers_are_durable
         assert (await (await session.send_event("end", 7)).result()).parsed == 7
 
 
+async def test_a_withdrawal_is_a_verdict_while_another_branch_waits(write_flow):
+    path = write_flow("""
+        async def run(flow):
+            told = asyncio.create_task(flow.wait_for("never"))
+            return [(await flow.approval("sign")).outcome, told.done()]
+    """)
+    async with Runtime(path) as runtime:
+        [request] = (await (session := runtime.session("s")).send("go")).pending
+        reply = await (await session.withdraw(request.call_id, alone=True)).result()
+    assert reply.parsed == ["withdrawn", False]
+
+
 async def test_another_message_is_another_run_and_ends_no_wait(write_flow):
     path = write_flow("async def run(flow, text): return [text, bool(await flow.approval('x'))]")
     async with Runtime(path) as runtime:

@@ -1,14 +1,16 @@
 """Answers MCP's messages. It holds the calls under way, and nothing of a client between them."""
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
 from importlib.metadata import version
+from typing import Any
 
 from mcp import McpError, types
 from mcp.shared.version import SUPPORTED_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from holodeck import InvalidRequestError
+from holodeck import HoloDeckError, InvalidRequestError
 from holodeck.hosting import MAX_ID_LENGTH
 from transports.mcp import tool
 from transports.mcp.call import Call
@@ -63,10 +65,10 @@ class Server:
                 client.reply(request.id, _initialize(client, hello))
             case "ping":
                 client.reply(request.id, types.EmptyResult())
+            case "tools/list" if any(each.agent.workflow for each in client.runtimes.values()):
+                return self._spawn(_list_once_started(client, request.id))
             case "tools/list":
-                tools = tool.by_tool_name(client.runtimes)
-                listed = [tool.described(name, runtime) for name, runtime in tools.items()]
-                client.reply(request.id, types.ListToolsResult(tools=listed))
+                _list(client, request.id)
             case "tools/call":
                 params = types.CallToolRequestParams.model_validate(request.params or {})
                 return self._start(client, request.id, params)
@@ -97,9 +99,27 @@ class Server:
                 if not calls:
                     del self._calls[client.id]
 
-        self.running.add(task := asyncio.create_task(run(), name="holodeck-mcp-call"))
+        return self._spawn(run())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> Running:
+        self.running.add(task := asyncio.create_task(work, name="holodeck-mcp-call"))
         task.add_done_callback(self.running.discard)
         return task
+
+
+def _list(client: Client, id: types.RequestId) -> None:
+    tools = tool.by_tool_name(client.runtimes)
+    listed = [tool.described(name, runtime) for name, runtime in tools.items()]
+    client.reply(id, types.ListToolsResult(tools=listed))
+
+
+async def _list_once_started(client: Client, id: types.RequestId) -> None:
+    """Only a workflow's code says what it takes. If that does not load, a call says why."""
+    for runtime in client.runtimes.values():
+        if runtime.agent.workflow:
+            with suppress(HoloDeckError):
+                await runtime.start_backend()
+    _list(client, id)
 
 
 def refuse(client: Client, code: int, message: str) -> None:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 import anyio
+import msgspec
 from rich.text import Text
 
 from holodeck import (
@@ -47,6 +48,7 @@ _HELP = {
     "/retry": "Ask for another reply to your last message",
     "/resume": "Carry on a reply that failed or was interrupted",
     "/withdraw [N]": "Withdraw a request that waits for an approver",
+    "/event NAME": "Send a waiting workflow an event, with any JSON after its name",
     "/edit [TEXT]": "Change your last message, and send it again",
     "/cost": "Show what this conversation has used",
     "/clear": "Start again with an empty history",
@@ -203,8 +205,10 @@ class Dialogue:
             awaited.waits = [wait for wait in awaited.waits if wait in transcript.waiting_for]
         if new := awaited.update(transcript):
             self._screen.show(*map(wording.waits_for, new))
+            asks = any(wait.kind == "approval" for wait in new)
+            what = "request" if asks else "wait"
             self.note(
-                "The outcome will show here. You can go on writing, or /withdraw the request."
+                f"The outcome will show here. You can go on writing, or /withdraw the {what}."
             )
         return [wait for wait in transcript.waiting_for if wait.can_answer] if transcript else []
 
@@ -252,6 +256,8 @@ class Dialogue:
                 return await self._run_turn(self._session.resume())
             case ["/withdraw", *number]:
                 return await self._withdraw("".join(number))
+            case ["/event", *event]:
+                return await self._send_event(*"".join(event).split(maxsplit=1))
             case ["/edit", *text]:
                 return await self._edit("".join(text))
             case ["/attach", *path]:
@@ -298,6 +304,14 @@ class Dialogue:
                 return []
             check_text(text := without_sequences(text), self._runtime.agent)
         return await self._turn(text, replaces=turn_id)
+
+    async def _send_event(self, name: str = "", data: str = "null") -> list[Wait]:
+        try:
+            value = msgspec.json.decode(data)
+        except msgspec.DecodeError as error:
+            raise InvalidRequestError(f"What follows the name must be JSON. {error}") from None
+        await self._session.send_event(name, value)
+        return await self._catch_up()
 
     async def _withdraw(self, number: str) -> list[Wait]:
         waits = {str(n): wait for n, wait in enumerate(self._awaited.waits, 1)}

@@ -28,6 +28,7 @@ from transports.cli.terminal.progress import Steps
 from transports.cli.terminal.reporting import reporting
 from transports.cli.terminal.safe_text import safe, without_logins
 from transports.cli.terminal.signals import SignalError, Signals
+from transports.cli.terminal.wording import runs_on
 from transports.roles import local_caller
 
 if TYPE_CHECKING:
@@ -221,7 +222,7 @@ def _keyboard(steps: Steps) -> "Keyboard | None":
 
 
 def _greeting(agent: Agent) -> list[Text]:
-    model = f" · {safe(agent.model.name)} ({agent.model.provider})"
+    model = f" · {runs_on(agent)}"
     return [
         Text.assemble((safe(agent.name), "bold"), (model, "dim")),
         Text("Type /help for commands, exit to leave.", "dim"),

@@ -15,7 +15,7 @@ from transports.cli.terminal.console import out, write
 from transports.cli.terminal.progress import progress_display
 from transports.cli.terminal.reporting import reporting, show_warning, warnings_as_errors
 from transports.cli.terminal.safe_text import safe
-from transports.cli.terminal.wording import count
+from transports.cli.terminal.wording import count, runs_on
 
 _OUTCOMES = {"works": ("ok", "green"), "warns": ("note", "yellow"), "fails": ("FAIL", "bold red")}
 
@@ -37,7 +37,8 @@ def check(
             show_warning(warning)
         stop_if_warned()
         summary = (
-            f"{agent} is valid: {loaded.name} on {loaded.model.name} ({loaded.model.provider}), "
+            f"{agent} is valid: {loaded.name} {'as a' if loaded.workflow else 'on'} "
+            f"{runs_on(loaded)}, "
             f"with {count(len(loaded.tools), 'tool')} "
             f"and {count(len(loaded.test_cases), 'test case')}."
         )

@@ -31,6 +31,7 @@ from transports.cli.terminal.console import err, out
 from transports.cli.terminal.progress import progress_display
 from transports.cli.terminal.reporting import reporting, show_warning
 from transports.cli.terminal.safe_text import safe
+from transports.cli.terminal.wording import runs_on
 from transports.http import create_app, request_log
 from transports.http.app import by_name
 from transports.http.auth.access import is_loopback
@@ -290,7 +291,7 @@ def _routes(agent: Agent, url: str, protocol: str | None, *, is_first: bool) -> 
         ("Docs", "/docs", is_first),
         ("Health", f"{own}/health", True),
     ]
-    model = f" · {safe(agent.model.name)} ({agent.model.provider})"
+    model = f" · {runs_on(agent)}"
     return [
         Text.assemble((safe(agent.name), "bold"), (model, "dim"), f" is at {url}{own}"),
         *(Text.assemble((f"  {name:8}", "dim"), url + path) for name, path, on in endpoints if on),

@@ -9,6 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from holodeck import (
+    Agent,
     ApprovalRequest,
     BudgetExceededError,
     Decision,
@@ -68,6 +69,10 @@ def _lasted(seconds: float) -> str:
 def named(call: ToolCall | ToolStarted | Wait | ApprovalRequest) -> str:
     """A child's call that has come up for approval says whose it is."""
     return f"{call.name} (by {call.agent})" if call.agent else call.name
+
+
+def runs_on(agent: Agent) -> str:
+    return "workflow" if agent.workflow else f"{safe(agent.model.name)} ({agent.model.provider})"
 
 
 def summarised() -> Text:
