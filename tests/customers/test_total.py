@@ -3,14 +3,16 @@
 import pytest
 
 from holodeck import BudgetExceededError, RateLimitedError, Runtime
+from tests.support.stores import location  # noqa: F401
 
 
 async def tokens_of_a_turn(runtime, owner):
     return (await runtime.session(owner=owner).send("Hi")).tokens_used.total_tokens
 
 
-async def test_the_total_counts_every_owner_on_every_server(write_agent, tmp_path):
-    store = tmp_path / "shared.db"
+@pytest.mark.parametrize("location", ["sqlite", "nats", "postgres"], indirect=True)
+async def test_the_total_counts_every_owner_on_every_server(write_agent, location):  # noqa: F811
+    store = location
     async with Runtime(write_agent(), store=store) as before_the_limit:
         tokens = await tokens_of_a_turn(before_the_limit, "ann")
     agent = write_agent(limits={"total": {"tokens_per_day": 3 * tokens}})
@@ -20,7 +22,8 @@ async def test_the_total_counts_every_owner_on_every_server(write_agent, tmp_pat
         for owner in ("cy", "visitor:2"):
             with pytest.raises(BudgetExceededError, match=r"today \(limits.total.tokens_per_day"):
                 await tokens_of_a_turn(one, owner)
-        report = await one.usage(by="owner")
+    async with Runtime(agent, store=store) as later:
+        report = await later.usage(by="owner")
     assert [*report.groups] == ["ann", "bob", "visitor:1"]
     assert report.total.tokens_used.total_tokens == 3 * tokens
 
