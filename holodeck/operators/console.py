@@ -134,8 +134,9 @@ class Console:
             for edition, tally in its.items():
                 total.add(tally)
                 editions[edition].add(tally)
-            whole.add(total)
             days.append(DayFigures(day, _figures(total), {e: _figures(its[e]) for e in its}))
+        for tally in editions.values():
+            whole.add(tally)
         current = self._tallies.edition
         listed = [
             EditionFigures(id_, it.model, _moment(it.first_at), id_ == current, _figures(it))
@@ -145,11 +146,10 @@ class Console:
 
 
 def _figures(tally: Tally) -> Figures:
-    median, slow = tally.first_text(0.5), tally.first_text(0.95)
-    times = (median and round(1000 * median)) or None, (slow and round(1000 * slow)) or None
+    median, slow = tally.first_text_ms(0.5, 0.95)
     # A rating can be taken back whose count a kill had lost.
     ratings = max(tally.up, 0), max(tally.down, 0)
-    return Figures(tally.runs, tally.failures, tally.cost_usd, *times, *ratings)
+    return Figures(tally.runs, tally.failures, tally.cost_usd, median, slow, *ratings)
 
 
 def _moment(seconds: float) -> datetime | None:

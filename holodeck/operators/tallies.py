@@ -7,10 +7,12 @@ waits for nothing. Each day is a register, whose row repeats it. It names no own
 import asyncio
 import math
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from itertools import accumulate
 from secrets import token_hex
 from weakref import WeakKeyDictionary
 
@@ -55,18 +57,18 @@ class Tally(Struct, omit_defaults=True):
         self.cost_usd = round(self.cost_usd + other.cost_usd, 12)
         self.up += other.up
         self.down += other.down
+        mine = self.first_texts
         for bucket, count in other.first_texts.items():
-            self.first_texts[bucket] = self.first_texts.get(bucket, 0) + count
+            mine[bucket] = mine.get(bucket, 0) + count
         self.first_at = min(self.first_at or other.first_at, other.first_at or self.first_at)
         self.model = self.model or other.model
 
-    def first_text(self, share: float) -> float | None:
-        """The seconds within which this share of the runs had begun to answer."""
-        left = share * sum(self.first_texts.values())
-        for bucket, count in sorted(self.first_texts.items()):
-            if (left := left - count) <= 0:
-                return _STEP**bucket / 1000
-        return None
+    def first_text_ms(self, *shares: float) -> list[int | None]:
+        """For each share of the runs, the time within which so many had begun to answer."""
+        buckets = sorted(self.first_texts)
+        if not (sums := [*accumulate(map(self.first_texts.__getitem__, buckets))]):
+            return [None] * len(shares)
+        return [round(_STEP ** buckets[bisect_left(sums, share * sums[-1])]) for share in shares]
 
 
 class _Day(Struct):

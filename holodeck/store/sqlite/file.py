@@ -131,9 +131,12 @@ MIGRATIONS = [
         "ALTER TABLE journals ADD COLUMN cost REAL NOT NULL DEFAULT 0",
         "ALTER TABLE journals ADD COLUMN up INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE journals ADD COLUMN down INTEGER NOT NULL DEFAULT 0",
-        # It holds all that operators filter and sort by, so one index serves each of their lists.
-        """CREATE INDEX sessions_of_all
-        ON journals (agent, updated_at, owner, id, status, cost, up, down, kind)
+        # One for each order of the operators' list. Both hold all that it can be filtered by.
+        """CREATE INDEX sessions_by_recent
+        ON journals (agent, updated_at, owner, id, status, up, down, kind)
+        WHERE kind = 'session' AND updated_at IS NOT NULL""",
+        """CREATE INDEX sessions_by_cost
+        ON journals (agent, cost, updated_at, owner, id, status, up, down, kind)
         WHERE kind = 'session' AND updated_at IS NOT NULL""",
     ),
 ]

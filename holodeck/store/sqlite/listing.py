@@ -35,11 +35,9 @@ def of_all(agent: str, wanted: Selection, limit: int) -> tuple[str, list[object]
     if wanted.before:
         conditions.append(f"({', '.join(rank)}) < ({', '.join('?' * len(rank))})")
         values += wanted.before[not is_by_cost :]
-    kept = f"""SELECT number, {", ".join(rank)} FROM journals INDEXED BY sessions_of_all
-        WHERE kind = 'session' AND updated_at IS NOT NULL AND {" AND ".join(conditions)}
-        ORDER BY updated_at DESC, owner DESC, id DESC"""  # noqa: S608
     order = f"ORDER BY {' DESC, '.join(rank)} DESC"
-    # Read oldest first, each of many sessions that cost the same would displace the one before.
-    # The inner limit keeps SQLite from dropping the inner order.
-    page = f"SELECT number FROM ({kept} LIMIT {-1 if is_by_cost else limit}) {order} LIMIT {limit}"  # noqa: S608
-    return f"number IN ({page}) {order}", values
+    page = f"""SELECT number FROM journals
+        INDEXED BY {"sessions_by_cost" if is_by_cost else "sessions_by_recent"}
+        WHERE kind = 'session' AND updated_at IS NOT NULL AND {" AND ".join(conditions)}
+        {order} LIMIT ?"""  # noqa: S608
+    return f"number IN ({page}) {order}", [*values, limit]

@@ -20,5 +20,7 @@ WHERE title IS NOT NULL;
 -- Operators list all owners' sessions, with what each has cost and how its replies are rated.
 ALTER TABLE holodeck.journals ADD COLUMN cost float8 NOT NULL DEFAULT 0,
     ADD COLUMN up integer NOT NULL DEFAULT 0, ADD COLUMN down integer NOT NULL DEFAULT 0;
-CREATE INDEX sessions_of_all ON holodeck.journals (agent, updated_at, owner, id)
-INCLUDE (status, cost, up, down, number) WHERE kind = 'session' AND updated_at IS NOT NULL;
+CREATE INDEX sessions_by_recent ON holodeck.journals (agent, updated_at, owner, id)
+INCLUDE (status, up, down, number) WHERE kind = 'session' AND updated_at IS NOT NULL;
+CREATE INDEX sessions_by_cost ON holodeck.journals (agent, cost, updated_at, owner, id)
+INCLUDE (status, up, down, number) WHERE kind = 'session' AND updated_at IS NOT NULL;
