@@ -16,6 +16,7 @@ Event = Literal[
     "run.completed",
     "run.failed",
     "limit.reached",
+    "feedback.given",
     "human.requested",
 ]
 PUBLIC_URL = "HOLODECK_PUBLIC_URL"

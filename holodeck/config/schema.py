@@ -212,6 +212,9 @@ class Agent(Section, frozen=True, kw_only=True):
     show: Annotated[
         tuple[Part, ...] | None, Key("What callers get beside the text.", needs_value=True)
     ] = None
+    operators: Annotated[
+        tuple[Text, ...], Key("Roles whose holders read and act on everyone's conversations.")
+    ] = ()
     web: Annotated[Web, Key("The chat page, its widget and its visitors.")] = Web()
     retention: Annotated[
         Retention, Key("When conversations and facts are deleted.", needs_value=True)
@@ -228,6 +231,7 @@ class Agent(Section, frozen=True, kw_only=True):
             yield from ((f"tools[{number}].{key}", fault) for key, fault in tool.role_mistakes())
         if self.workflow:
             yield from self._unfit_for_a_workflow()
+        yield from run_together("operators", self.operators, ",")
         if self.notify:
             yield from public_url_mistakes(self.environment)
         if self.redact and any(

@@ -130,6 +130,8 @@ def _only_for_the_top(top: Agent, members: Mapping[Path, Agent]) -> Iterator[str
         for name, days in asdict(agent.retention).items():
             if days and not ((kept := getattr(top.retention, name)) and kept <= days):
                 yield f"retention.{name}: {advice}"
+        if not set(agent.operators) <= set(top.operators):
+            yield f"operators: {advice}"
         most, at_top = agent.execution.concurrency, top.execution.concurrency
         if most and not (at_top and at_top <= most):
             yield f"execution.concurrency: {advice}"

@@ -19,6 +19,7 @@ from holodeck.messages.values import (
     paragraphs,
     storable,
 )
+from holodeck.operators.console import Overview
 from holodeck.store.listing import MAX_PAGE
 from holodeck.store.location import default_store, is_shared, named_store, store_file
 from holodeck.system.plain_words import log_cause, plain_words
@@ -39,6 +40,7 @@ __all__ = [
     "Edit",
     "Edits",
     "KeyReusedError",
+    "Overview",
     "Part",
     "Visitors",
     "check_count",

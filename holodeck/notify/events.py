@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holodeck.journal import user_view
 from holodeck.journal.conversation import Conversation, voided
@@ -17,6 +18,7 @@ from holodeck.journal.records import (
     CallStarted,
     Cleared,
     PersonChanged,
+    Rated,
     Record,
     Resolved,
     TurnAccepted,
@@ -55,6 +57,11 @@ class Quotes(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
     content: str | None = None
     truncated: bool = False
+    comment: str | None = None
+
+    def without_text(self) -> "Quotes":
+        """For a receiver that has not asked for `content`."""
+        return replace(self, content=None, comment=None)
 
 
 def of_commit(commit: Commit) -> Iterator[tuple[Event, Quotes]]:
@@ -133,6 +140,10 @@ def _happenings(commit: Commit) -> Iterator[_Happening]:
             case PersonChanged(takeover=Takeover(status="requested", reason=reason)):
                 run_id = conversation.current.run.id if conversation.current else ""
                 yield "human.requested", run_id, {}, Quotes(reason=reason or None)
+            case Rated(feedback=given) if given:
+                about = {"message_id": record.turn_id, "rating": given.rating}
+                run_id = conversation.turns[record.turn_id].run.id
+                yield "feedback.given", run_id, about, Quotes(comment=given.comment or None)
             case Cleared():
                 for wait in conversation.open_waits():
                     if wait.terms.needs == "approval":

@@ -97,7 +97,7 @@ class Notifier(Interceptor):
 
     def with_commit(self, commit: Commit) -> Sequence[Row]:
         notices = [
-            (Notice(event, entry.id), quotes if entry.content else replace(quotes, content=None))
+            (Notice(event, entry.id), quotes if entry.content else quotes.without_text())
             for event, quotes in events.of_commit(commit)
             for entry in self._told_of(event)
         ]

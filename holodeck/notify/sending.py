@@ -20,6 +20,7 @@ from holodeck.notify.events import Event, Quotes, iso_time
 from holodeck.tools import http_client
 
 TIMEOUT = 15.0
+_FOR_OPERATORS = ("feedback.given", "human.requested")
 _MOST_READ = 4096
 
 
@@ -63,11 +64,15 @@ class Sender:
 
 
 def _data(agent: Agent, receiver: Receiver, event: Event, quotes: Quotes) -> dict[str, Any]:
-    data: dict[str, Any] = event.data | msgspec.to_builtins(quotes)
     if not receiver.content:  # The file may have changed since the event.
-        data.pop("content", None)
+        quotes = quotes.without_text()
+    data: dict[str, Any] = event.data | msgspec.to_builtins(quotes)
     if base := public_url(agent.environment):
-        data["link"] = f"{base}/?{urlencode({'agent': agent.name})}{_place(event)}"
+        page, place = "", _place(event)
+        if event.type in _FOR_OPERATORS:
+            names = {"owner": data["owner"], "session": data["session_id"]}
+            page, place = "console", f"#conversations?{urlencode(names)}"
+        data["link"] = f"{base}/{page}?{urlencode({'agent': agent.name})}{place}"
     return data
 
 

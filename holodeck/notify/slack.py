@@ -32,6 +32,8 @@ def _lines(kind: str, data: dict[str, Any]) -> Iterator[str]:
         yield "A repeat: the same call has already run in this conversation."
     if "reason" in data:
         yield f"Reason: {_shown(data['reason'])}"
+    if "comment" in data:
+        yield f"Comment: {_shown(data['comment'])}"
     if arguments := data.get("arguments"):
         yield "Arguments:"
         yield from (f"• {_shown(name)[1:-1]}: {_shown(it)}" for name, it in arguments.items())
@@ -59,6 +61,8 @@ def _headline(kind: str, data: dict[str, Any]) -> str:
             return f"All owners together have reached limits.{data['limit']}."
         case "human.requested":
             return f"a person is asked for, to help {owner}."
+        case "feedback.given":
+            return f"{owner} has given a reply a thumbs {data['rating']}."
         case "limit.reached":
             return f"{owner} has reached limits.{data['limit']}."
     return "this is a trial, from `holodeck check --live`."

@@ -3,11 +3,13 @@
 from tests.http.client import TOOLS, bearer
 
 PEOPLE = {
-    "HOLODECK_API_KEYS": "ann:ann-key,bob:bob-key,lea:lea-key,ops:ops-key",
-    "HOLODECK_ROLES": "ann:leads,lea:leads,ops:admin",
+    "HOLODECK_API_KEYS": "ann:ann-key,bob:bob-key,lea:lea-key,ops:ops-key,sam:sam-key",
+    "HOLODECK_ROLES": "ann:leads,lea:leads,ops:admin,sam:support",
 }
 """Ann is the customer. That she is a lead too must not let her approve her own refund."""
 ANN, BOB, LEA, OPS = (bearer(f"{name}-key") for name in ("ann", "bob", "lea", "ops"))
+SAM = bearer("sam-key")
+"""He is an operator."""
 
 
 def open_shop(serve, write_agent, monkeypatch, provider="openai", **rule):
@@ -15,7 +17,8 @@ def open_shop(serve, write_agent, monkeypatch, provider="openai", **rule):
     for name, value in PEOPLE.items():
         monkeypatch.setenv(name, value)
     refund = {"name": "refund", "type": "function", "file": "tools.py", "function": "refund"}
-    agent = write_agent(provider, tools=[refund | {"approval": {"approvers": ["leads"], **rule}}])
+    refund["approval"] = {"approvers": ["leads"], **rule}
+    agent = write_agent(provider, tools=[refund], operators=["support"])
     agent.with_name("tools.py").write_text(TOOLS)
     api = serve(agent)
     api.headers.update(ANN)

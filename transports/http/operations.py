@@ -28,7 +28,7 @@ class Exchange:
     caller: Caller
     served: dict[str, Runtime]
     """All the server's agents, by name."""
-    is_operator: bool = False
+    is_private: bool = False
     """Whether nobody but whoever runs the server can have sent it."""
     is_keyless: bool = False
     """Whether the server asks nobody who they are."""
@@ -36,12 +36,17 @@ class Exchange:
     @property
     def may_inspect(self) -> bool:
         """Whether the caller may see what the model was sent, and why the server failed."""
-        return self.is_operator or ADMIN_ROLE in self.caller.roles
+        return self.is_private or ADMIN_ROLE in self.caller.roles
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether the caller may read and act on everyone's conversations with this agent."""
+        return self.is_private or not {*self.runtime.agent.operators}.isdisjoint(self.caller.roles)
 
     @property
     def may_see_stats(self) -> bool:
         """Whether the caller may know how busy the server is."""
-        return self.may_inspect or self.is_keyless
+        return self.may_inspect or self.is_keyless or self.is_operator
 
     @property
     def shown(self) -> tuple[Part, ...]:

@@ -44,7 +44,7 @@ class Access:
         return Response(
             204,
             [
-                (b"access-control-allow-methods", b"GET, POST, PATCH, DELETE"),
+                (b"access-control-allow-methods", b"GET, POST, PUT, PATCH, DELETE"),
                 (b"access-control-allow-headers", asked),
                 (b"access-control-max-age", b"600"),
             ],

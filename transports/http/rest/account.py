@@ -24,6 +24,7 @@ class Me(Struct, omit_defaults=True):
     roles: list[str]
     may_inspect: bool = False
     may_see_stats: bool = False
+    is_operator: bool = False
     is_visitor: bool = False
     show: tuple[Part, ...] = ALL_PARTS
 
@@ -52,6 +53,7 @@ async def me(exchange: Exchange) -> Response:
         [*caller.roles],
         may_inspect=exchange.may_inspect,
         may_see_stats=exchange.may_see_stats,
+        is_operator=exchange.is_operator,
         is_visitor=is_visitor(caller.owner),
         show=exchange.shown,
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 from blacksheep import Response
 
+from holodeck import Session
 from transports.http.bodies import read_json
 from transports.http.operations import Exchange, Operation
 
@@ -15,7 +16,11 @@ async def send_event(exchange: Exchange) -> Response:
     comes early. With no open run, this gives 409. An event that names its `senders` gives 403 to
     all others. A repeated `Idempotency-Key` sends nothing.
     """
-    session, data = exchange.session(exchange.path("session_id")), await _data(exchange)
+    return await send_to(exchange, exchange.session(exchange.path("session_id")))
+
+
+async def send_to(exchange: Exchange, session: Session) -> Response:
+    data = await _data(exchange)
     await session.send_event(exchange.path("event"), data, request_id=_key(exchange))
     return Response(202)
 

@@ -6,7 +6,7 @@ from blacksheep import Response
 from msgspec import Struct
 
 import holodeck
-from holodeck import ClientTool, FinishReason, ForbiddenError, NotFoundError, TokenUsage
+from holodeck import ClientTool, FinishReason, ForbiddenError, NotFoundError, Session, TokenUsage
 from transports.http.operations import ADMIN_ROLE, Exchange, Operation, json_response
 from transports.http.rest.replies import CallStatus
 from transports.http.rest.values import Timestamp, moment
@@ -87,7 +87,11 @@ async def list_requests(exchange: Exchange) -> Response:
     """
     if not exchange.may_inspect:
         raise ForbiddenError(f"Only the role {ADMIN_ROLE} may see what the model was sent.")
-    session, turn_id = exchange.session(exchange.path("session_id")), exchange.path("message_id")
+    session = exchange.session(exchange.path("session_id"))
+    return await requests_of(session, exchange.path("message_id"))
+
+
+async def requests_of(session: Session, turn_id: str) -> Response:
     if not (made := await session.requests(turn_id)):
         raise NotFoundError("No request of this turn is stored.")
     return json_response(RequestList([*map(_request, made)]))

@@ -13,12 +13,12 @@ let loads = 0;
 byId("close-inspector").onclick = () => dialog.close();
 dialog.onclose = () => dialog.open || body.replaceChildren();
 
-export async function inspect(sessionId, turnId) {
+export async function inspect(sessionId, turnId, read = api.requests) {
   const load = ++loads;
   state.textContent = "Loading…";
   dialog.showModal();
   try {
-    const { requests } = await api.requests(sessionId, turnId);
+    const { requests } = await read(sessionId, turnId);
     if (load !== loads) return;
     state.textContent = "";
     body.replaceChildren(timeline(requests), ...requests.map(section));
