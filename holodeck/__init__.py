@@ -46,6 +46,7 @@ from holodeck.messages.events import (
     Update,
 )
 from holodeck.messages.feedback import Feedback, Rating
+from holodeck.messages.files import StoredFile
 from holodeck.messages.values import (
     Answer,
     Approval,
@@ -172,6 +173,7 @@ __all__ = [
     "Status",
     "StepFailed",
     "StoreError",
+    "StoredFile",
     "Summarised",
     "Summary",
     "Takeover",

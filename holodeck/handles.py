@@ -369,7 +369,8 @@ class Session:
         if not (page and page.turns and (asked := page.turns[0].message)):
             raise NotFoundError(f"This conversation has no turn {turn_id!r} with a message.")
         contents = Contents(self._runtime._store_of(self._key), self._key)
-        return page.turns[0].parent, await contents.message(asked)
+        files = [await contents.with_original(await contents.file(file)) for file in asked.files]
+        return page.turns[0].parent, replace(asked, files=tuple(files))
 
     async def _message(
         self, text: str, files: Sequence[FileSource], message_id: str | None = None

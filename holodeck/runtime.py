@@ -29,7 +29,15 @@ from holodeck.messages.commands import Host, Request
 from holodeck.messages.errors import RESTARTING, ConfigError, NotReadyError
 from holodeck.messages.feedback import Totals
 from holodeck.messages.keys import check_id
-from holodeck.messages.values import Attachment, FileId, FileSource, Progress, Status, ToolCall
+from holodeck.messages.values import (
+    Attachment,
+    File,
+    FileId,
+    FileSource,
+    Progress,
+    Status,
+    ToolCall,
+)
 from holodeck.messages.views import (
     ApprovalPage,
     Erased,
@@ -59,7 +67,7 @@ from holodeck.spend.prices import Prices
 from holodeck.spend.report import Grouping, report
 from holodeck.storage.journal import Journal
 from holodeck.store import Key, Store, listing, statuses, transfer
-from holodeck.store.location import is_shared, named_store, open_store
+from holodeck.store.location import identity_of, is_shared, named_store, open_store
 from holodeck.store.memory import MemoryStore
 from holodeck.system.startup import Startup
 from holodeck.takeover.desk import Desk
@@ -75,6 +83,7 @@ from holodeck.waits.places import Places
 from holodeck.waits.sweep import Sweep
 from holodeck.workflows import events
 from holodeck.workflows.interceptor import WorkflowInputs, Workflows
+from holodeck.workspaces.interceptor import Workspaces
 
 if TYPE_CHECKING:
     from holodeck.notify.notifier import Notifier
@@ -148,6 +157,10 @@ class Runtime:
             Seam(
                 self._workflows,
                 Redaction(lambda: self.agent),
+                Workspaces(
+                    lambda: self.agent,
+                    lambda: identity_of(self._location, self.agent, self._memory),
+                ),
                 Spend(self._ledger, self._prices),
                 self._recall,
                 LoadedSkills(),
@@ -364,6 +377,11 @@ class Runtime:
         """Store a file for later turns. It is deleted with a conversation that uses it."""
         owner, seam = check_id(owner, "An owner"), self._services.seam
         return await uploads.upload(file, self.agent, self._store, owner, seam)
+
+    async def file(self, id: str, *, owner: str = "default") -> File:
+        """One of the owner's files: an upload, or one that a reply has given."""
+        owner = check_id(owner, "An owner")
+        return await uploads.read_file(id, self.agent.name, owner, self._stores())
 
     async def prune(self, older_than: float, *, owner: str | None = None) -> Pruned:
         """Delete conversations and uploads unused for so many seconds, but no waiting request."""

@@ -9,7 +9,8 @@ listed in `Runtime`. Each point visits the list in order. None is visited for a 
 - Around a model's requests: from `instructions` to `after_attempt`.
 - Around a tool call: `before_call` and `in_call`.
 - With a turn's commits: `on_hold`, `on_begin`, `before_end`, `on_end` and `on_release`.
-- With any of a journal's writes: `with_commit`, `on_commit`, `after_rows` and `before_delete`.
+- With any of a journal's writes: `with_commit`, `on_commit`, `after_rows`, `before_delete`
+  and `after_delete`.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from holodeck.messages.commands import Request
     from holodeck.messages.exchange import Asking
     from holodeck.messages.keys import Key
-    from holodeck.messages.values import Attachment, ToolCall, ToolResult
+    from holodeck.messages.values import Attachment, File, ToolCall, ToolResult
     from holodeck.messages.views import Usage
     from holodeck.store import Row
     from holodeck.turns.attempt import Attempt
@@ -107,8 +108,15 @@ class Interceptor:
         """The result as it is to be stored and shown to the model."""
         return result
 
+    async def screen_file(self, turn: Turn, file: File) -> File:
+        """A file that a call has returned or written, as it is to be stored."""
+        return file
+
     def on_wake(self, key: Key) -> None:
         """Called in a session's own task, whose context its turns and calls inherit."""
+
+    async def on_sleep(self, key: Key) -> None:
+        """Called last in that task."""
 
     async def admit(
         self, request: Request, accepted: TurnAccepted, conversation: Conversation
@@ -181,6 +189,9 @@ class Interceptor:
     async def before_delete(self, key: Key) -> None:
         """The session may now be deleted, with its rows."""
 
+    async def after_delete(self, key: Key) -> None:
+        """The session is gone from the store."""
+
 
 class Seam(Interceptor):
     """Several interceptors as one."""
@@ -235,9 +246,18 @@ class Seam(Interceptor):
             result = await each.screen_result(turn, call, result)
         return result
 
+    async def screen_file(self, turn: Turn, file: File) -> File:
+        for each in self._all:
+            file = await each.screen_file(turn, file)
+        return file
+
     def on_wake(self, key: Key) -> None:
         for each in self._all:
             each.on_wake(key)
+
+    async def on_sleep(self, key: Key) -> None:
+        for each in self._all:
+            await each.on_sleep(key)
 
     async def admit(
         self, request: Request, accepted: TurnAccepted, conversation: Conversation
@@ -327,3 +347,7 @@ class Seam(Interceptor):
     async def before_delete(self, key: Key) -> None:
         for each in self._all:
             await each.before_delete(key)
+
+    async def after_delete(self, key: Key) -> None:
+        for each in self._all:
+            await each.after_delete(key)

@@ -46,6 +46,7 @@ async def screen_result(
             outcome_unknown=result.outcome_unknown,
             images=result.images,
             sources=result.sources,
+            files=result.files.shown if result.files else (),
         )
         work = hook.call(seen, context=turn.context(call.id), read=_read_result)
         try:
@@ -53,7 +54,7 @@ async def screen_result(
         except (Blocked, HookError) as error:
             if isinstance(error, HookError):
                 edition.failures[turn] = error
-            return replace(result, content=f"{WITHHELD} {error}", images=(), sources=())
+            return replace(result, content=f"{WITHHELD} {error}", images=(), sources=(), files=None)
         if content is not None:
             # A source repeats its passage, and would bring back what the hook took out.
             sources = tuple(source for source in result.sources if source.text in content)

@@ -29,7 +29,15 @@ from holodeck.messages.commands import Request, Resolution, Resume, Screening, S
 from holodeck.messages.errors import Blocked, InvalidFileError
 from holodeck.messages.exchange import WITHHELD
 from holodeck.messages.keys import Key
-from holodeck.messages.values import Attachment, HookOutcome, HookRun, Message, TokenUsage, ToolCall
+from holodeck.messages.values import (
+    Attachment,
+    HookOutcome,
+    HookRun,
+    Message,
+    TokenUsage,
+    ToolCall,
+    with_text,
+)
 from holodeck.messages.views import Usage
 from holodeck.seam import Seam
 
@@ -126,7 +134,7 @@ async def screen_upload(edition: Edition, file: Attachment, owner: str, seam: Se
     await screen.through(edition)
     if reason := screen.blocked.get(_NEW):
         raise InvalidFileError(reason)
-    return replace(file, text=screen.texts[0].text)
+    return _file(file, screen.texts[0].text)
 
 
 def _context(
@@ -184,9 +192,14 @@ def _message(message: Message, kind: str, change: Callable[[str, str], str]) -> 
     return replace(
         message,
         content=change(kind, message.content),
-        files=tuple(replace(file, text=change("attachment", file.text)) for file in message.files),
+        files=tuple(_file(file, change("attachment", file.text)) for file in message.files),
         tool_calls=tuple(map(call_of, message.tool_calls)),
     )
+
+
+def _file(file: Attachment, text: str) -> Attachment:
+    """What a hook has taken out must not reach the workspace with the original."""
+    return file if text == file.text else with_text(file, text)
 
 
 def _strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from holodeck.journal.files import listing_at
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
@@ -333,6 +334,7 @@ class Conversation:
             agent=self.agent_at(summary.after),
             takeover=self.takeover,
             waiting_runs=tuple(self.waiting),
+            workspace=listing_at(self, summary.after),
             totals=totals_after(self.totals, [*ahead, summary]),
         )
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from holodeck.journal import files
 from holodeck.journal.records import (
     CallFinished,
     CallStarted,
@@ -91,6 +92,7 @@ def _event(record: Published, log: TurnLog) -> Event:
                 duration=record.duration,
                 outcome_unknown=record.outcome_unknown,
                 state=deepcopy(record.state),
+                files=record.files,
             )
         case Rewound():
             kept = [r for r in log.records if isinstance(r, TextSaid | Reasoned) and r.seq < at[1]]
@@ -109,6 +111,7 @@ def _event(record: Published, log: TurnLog) -> Event:
                 sources=log.sources,
                 agent=log.agent,
                 run_id=log.run.id,
+                files=files.given([log]),
                 taken_over=log.is_silenced,
             )
 

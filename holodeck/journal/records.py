@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 
 from holodeck.messages.commands import Origin, Screening
 from holodeck.messages.feedback import Feedback, Rating, Totals
+from holodeck.messages.files import Changes, Listing, StoredFile
 from holodeck.messages.values import (
     Approval,
     Attachment,
@@ -259,6 +260,10 @@ class CallFinished(_Published, frozen=True, tag="tool_finished"):
     usage: Usage | None = None
     state: dict[str, Any] | None = None
     """The conversation's whole state, if it has changed."""
+    files: tuple[StoredFile, ...] = ()
+    """For the user."""
+    changes: Changes = {}
+    """To the workspace."""
     digest: str = ""
     """The blob that has a workflow's long result, of which `result` is the beginning."""
 
@@ -369,6 +374,7 @@ class SummaryMade(Struct, frozen=True, omit_defaults=True, tag="summary"):
     takeover: Takeover | None = None
     waiting_runs: tuple[str, ...] = ()
     """A session that wakes has to read back as far as these."""
+    workspace: Listing = {}
     skills: tuple[str, ...] = ()
     """The text of those that the branch has loaded."""
     totals: Totals | None = None

@@ -206,6 +206,7 @@ class TurnLog:
         "running",
         "spent",
         "state",
+        "with_files",
         "working_since",
     )
 
@@ -231,6 +232,8 @@ class TurnLog:
             self.refusal = run.turns[-1].refusal
         self.state: dict[str, Any] | None = accepted.state
         """The conversation's as this turn leaves it, if it has changed that."""
+        self.with_files: tuple[CallFinished, ...] = ()
+        """The results that have given a file or changed the workspace."""
         self.agent: str | None = None
         """In a team, who answers."""
         self.began: TurnBegan | None = None
@@ -403,6 +406,8 @@ class TurnLog:
         self.running.pop(call.id, None)
         if isinstance(record, CallFinished):
             self.state = self.state if record.state is None else record.state
+            if record.files or record.changes:
+                self.with_files += (record,)
             if record.outcome_unknown:
                 self.run.unknown += (call,)
 
@@ -435,6 +440,7 @@ def _moved(call: ToolCall | None, record: CallRecord) -> ToolCall:
             sources=record.sources,
             agent=call.agent if call else None,
             child=child,
+            files=record.files,
         )
     moved: Literal["running", "pending"] = "pending" if isinstance(record, Waiting) else "running"
     made = record.call_id, record.name, record.arguments

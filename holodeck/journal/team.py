@@ -203,4 +203,4 @@ def passed_down(wait: CallWait, resolved: Resolved) -> Resolution:
 def _shortened(call: ToolCall) -> ToolCall:
     if call.result and len(call.result) > LONGEST_KEPT_RESULT:
         call = replace(call, result=f"{call.result[:LONGEST_KEPT_RESULT]}…")
-    return replace(call, images=())
+    return replace(call, images=(), files=())

@@ -6,7 +6,7 @@ from copy import deepcopy
 import msgspec
 from msgspec.structs import replace
 
-from holodeck.journal import pages, positions, steps, waits
+from holodeck.journal import files, pages, positions, steps, waits
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.model_view import is_left_out
 from holodeck.journal.records import (
@@ -57,6 +57,9 @@ def reply(key: Key, log: TurnLog, ending: TurnClosed | None = None) -> Reply:
         run_id=log.run.id,
         owner=key.owner,
         session_id=key.id,
+        # A parent takes its delegate's files with the last of its turns.
+        files=files.given(log.run.turns if key.is_child else [log]),
+        changed_files=files.changed_by_delegate(log.run),
         taken_over=log.is_silenced,
         waiting_for=[*map(_waiting, log.left_waiting(("approval", "client", "event", "timer")))],
     )
@@ -107,6 +110,7 @@ def _as_one_reply(
         waiting_for=[wait for wait in last.waiting_for if _is_open(log, wait.call_id)],
         reasoning=paragraphs(turn.reasoning for turn in log.turns),
         sources=tuple(dict.fromkeys(each for turn in log.turns for each in turn.sources)),
+        files=files.given(log.turns),
     )
 
 
@@ -174,6 +178,7 @@ def _as_recorded(conversation: Conversation, log: TurnLog, going_on: Collection[
         agent=log.agent,
         roles=log.run.request.roles,
         run_id=log.run.id,
+        files=files.given([log]),
         left_out=is_left_out(log),
         own_requests={
             call.id: wait.terms.needs

@@ -1,6 +1,7 @@
 """Who is asking, as a server knows it and as a tool is told."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +41,11 @@ class ToolContext(Struct, frozen=True):
     """The conversation's. Change it in place: it is stored with the call's result."""
     resources: Any = None
     """What the agent's `lifespan` has yielded."""
+    workspace: Path = None  # type: ignore[assignment]
+    """The conversation's folder. What changes in it is stored with the call's result.
+
+    An `input` hook has none, since it runs before its turn.
+    """
 
 
 def is_visitor(owner: str) -> bool:

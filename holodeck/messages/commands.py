@@ -10,6 +10,7 @@ from holodeck.messages.callers import Caller
 from holodeck.messages.errors import HoloDeckError
 from holodeck.messages.events import Event, Update
 from holodeck.messages.feedback import Feedback
+from holodeck.messages.files import Listing
 from holodeck.messages.keys import Key
 from holodeck.messages.values import Attachment, ClientTool, HookRun, Message, Outcome
 from holodeck.messages.views import Reply, Run, Transcript, Usage
@@ -71,6 +72,8 @@ class Origin(Struct, frozen=True):
     remembered: bool
     """More runs may follow."""
     top_run_id: str = ""
+    workspace: Listing = {}
+    """The parent's, of which a new run gets a copy."""
 
 
 class Options(Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from holodeck.messages.files import StoredFile
 from holodeck.messages.values import (
     Ending,
     Failure,
@@ -103,6 +104,8 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     """The call was cut off, and may have taken effect. `is_error` is set too."""
     state: dict[str, Any] | None = None
     """The conversation's whole state, if it has changed."""
+    files: tuple[StoredFile, ...] = ()
+    """Those that the call has returned or written."""
 
 
 class ToolProgress(_Event, frozen=True, tag="tool_progress"):
@@ -153,6 +156,8 @@ class TurnEnded(_Event, frozen=True, tag="turn_ended"):
     agent: str | None = None
     """In a team, the one that answered."""
     run_id: str = ""
+    files: tuple[StoredFile, ...] = ()
+    """Those of the turn's calls, each as it was last."""
     taken_over: bool = False
     """A person had the conversation, so the model said nothing, or nothing more."""
     state: dict[str, Any] | None = None

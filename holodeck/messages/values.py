@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from holodeck.messages import errors
+from holodeck.messages.files import Blob, CallFiles, StoredFile
 
 MAX_NESTING = 100
 """How deeply JSON from a user, a model or a tool may nest."""
@@ -68,6 +70,13 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     """The hash under which the store keeps the content. Until that is fetched, it is empty here."""
     text_size: int = 0
     """The bytes of the text that is yet to be fetched."""
+    path: str = ""
+    """Its name in the conversation's workspace, if the agent has one."""
+    data: bytes | None = None
+    """The file as it came, on its way to the workspace. Once stored, it is the `original`."""
+    original: Blob | None = None
+    id: str | None = None
+    """By which `Runtime.file` reads the original."""
 
 
 class Source(Struct, frozen=True):
@@ -109,6 +118,8 @@ class ToolCall(Struct, frozen=True):
     """The child agent that made it, if it has come up to this conversation for approval."""
     child: "Child | None" = None
     """Of a call to another agent."""
+    files: tuple[StoredFile, ...] = ()
+    """Those that it has returned or written."""
 
 
 class Child(Struct, frozen=True):
@@ -126,6 +137,8 @@ class ToolResult(Struct, frozen=True):
     """The call was cut off, as by its timeout, and may have taken effect."""
     images: tuple[Attachment, ...] = ()
     sources: tuple[Source, ...] = ()
+    files: CallFiles | None = None
+    """The turn adds these, and no backend sees them."""
 
 
 class ClientTool(Struct, frozen=True):
@@ -157,7 +170,7 @@ Answer = Approval | ClientResult
 
 
 class File(Struct, frozen=True):
-    """A file as a user gives it."""
+    """A file as a user gives it, or as a tool returns it."""
 
     name: str
     data: bytes
@@ -257,6 +270,27 @@ def utf8_text(data: bytes) -> str:
     if b"\0" in data:  # UTF-16 with no mark at its start can be valid UTF-8 as well.
         raise UnicodeError
     return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_text(data: bytes) -> bool:
+    try:
+        utf8_text(data)
+    except UnicodeError:
+        return False
+    return not data.startswith(b"%PDF-")
+
+
+def is_plain_text(file: Attachment) -> bool:
+    """Whether its text is all of its original, unlike that of a workbook or an HTML page."""
+    return file.data is not None and is_text(file.data) and utf8_text(file.data) == file.text
+
+
+def with_text(file: Attachment, text: str) -> Attachment:
+    """The file with other text, which then stands in for its original too."""
+    if file.data is None:
+        return replace(file, text=text)
+    path = file.path if is_plain_text(file) else f"{file.path}.txt"
+    return replace(file, text=text, path=path, data=text.encode())
 
 
 def storable(text: str) -> str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from holodeck.messages.events import ToolSuspended
 from holodeck.messages.feedback import Feedback
+from holodeck.messages.files import ChangedFile, StoredFile
 from holodeck.messages.values import (
     ClientTool,
     Ending,
@@ -48,6 +49,10 @@ class Reply(Struct, frozen=True):
     run_id: str = ""
     owner: str = ""
     session_id: str = ""
+    files: tuple[StoredFile, ...] = ()
+    """Those that the turn's tools have returned or written, each as it was last."""
+    changed_files: tuple[ChangedFile, ...] = ()
+    """What a delegate takes back to its parent. It is empty in any other reply."""
     taken_over: bool = False
     """A person had the conversation, so the model said nothing, or nothing more."""
     waiting_for: "list[Wait]" = []
@@ -131,6 +136,7 @@ class TurnRecord(Struct, frozen=True):
     is_structured: bool = False
     """Its last reply is the JSON that a `response_format` asked for."""
     run_id: str = ""
+    files: tuple[StoredFile, ...] = ()
     taken_over: bool = False
     """A person had the conversation, so the model said nothing, or nothing more."""
     feedback: Feedback | None = None

@@ -12,12 +12,16 @@ from holodeck.messages.exchange import Checkpoint, PastTurn
 from holodeck.messages.values import (
     Attachment,
     ClientTool,
+    File,
     Message,
     Signature,
     Source,
     ToolCall,
     ToolResult,
+    is_plain_text,
+    is_text,
     nests_too_deeply,
+    with_text,
 )
 from holodeck.personal_data.text import Redactor, Stream
 
@@ -59,9 +63,30 @@ class Values:
         return redacted
 
     def file(self, file: Attachment) -> Attachment:
-        stem = _EXTENSION.sub("", file.name)
-        name, kind = self.text(stem) + file.name[len(stem) :], self.text(file.mime_type)
-        return replace(file, name=name, mime_type=kind, text=self.text(file.text))
+        """A document's original may hold more than was read of it, so its text stands in."""
+        kind, text = self.text(file.mime_type), self.text(file.text)
+        if file.data is not None and file.image is None:
+            is_searchable = is_plain_text(file)
+            file = (
+                replace(file, data=self._data(file.data))
+                if is_searchable
+                else with_text(file, text)
+            )
+        name, path = self._name(file.name), file.path and self._name(file.path)
+        return replace(file, name=name, mime_type=kind, text=text, path=path)
+
+    def made_file(self, file: File) -> File:
+        """One that a tool has made. Only text can be searched."""
+        name = "/".join(map(self._name, file.name.split("/")))
+        data = self._data(file.data) if is_text(file.data) else file.data
+        return File(name, data, file.mime_type and self.text(file.mime_type))
+
+    def _data(self, data: bytes) -> bytes:
+        return self._perhaps_json(data.decode()).encode()
+
+    def _name(self, name: str) -> str:
+        stem = _EXTENSION.sub("", name)
+        return self.text(stem) + name[len(stem) :]
 
     def files(self, files: Iterable[Attachment]) -> tuple[Attachment, ...]:
         return tuple(map(self.file, files))

@@ -10,7 +10,7 @@ from holodeck.config.redaction import redacting
 from holodeck.config.schema import Agent
 from holodeck.messages.commands import Request, Send
 from holodeck.messages.errors import HoloDeckError
-from holodeck.messages.values import Attachment, ToolCall, ToolResult
+from holodeck.messages.values import Attachment, File, ToolCall, ToolResult
 from holodeck.seam import Interceptor, Opened
 
 if TYPE_CHECKING:
@@ -54,6 +54,10 @@ class Redaction(Interceptor):
             return await to_thread.run_sync(redacting(rules).result, result)
         except HoloDeckError as error:
             return ToolResult(result.call_id, f"The call ran. {error}", is_error=True)
+
+    async def screen_file(self, turn: "Turn", file: File) -> File:
+        rules = turn.member.agent.redact
+        return await to_thread.run_sync(redacting(rules).made_file, file) if rules else file
 
     def screen_state(self, turn: "Turn", state: dict[str, Any]) -> dict[str, Any]:
         return redacting(rules).json(state) if (rules := turn.member.agent.redact) else state

@@ -96,6 +96,7 @@ class SessionActor(Actor[object]):
             self._place.release()
             await self._summariser.close()
             await self._worker.close()
+            await self._services.seam.on_sleep(self._key)
 
     async def receive(self, letter: Letter[object]) -> None:
         match message := letter.message:

@@ -72,7 +72,7 @@ def resolution_of(answer: Answer, files: Sequence[Attachment] = ()) -> Resolutio
                 f"A result's documents have at most {MAX_RESULT_DOCUMENTS:,} characters in all."
             )
         text = user_text(answer.content, files) if files else answer.content
-        images = tuple(file for file in files if file.image is not None)
+        images = tuple(replace(f, path="", data=None) for f in files if f.image is not None)
         return Resolution(answer.call_id, "answered", text, answer.is_error, images=images)
     if not (isinstance(answer, Approval) and isinstance(answer.approve, bool)):
         raise InvalidRequestError("An answer is a ClientResult, or an Approval with true or false.")
@@ -91,7 +91,10 @@ async def digest_of(request: Send | Resolve) -> str:
         asked = msgspec.json.encode(
             [message.content, files, request.answers, options], order="sorted"
         )
-        return hashlib.blake2s(asked, digest_size=16).hexdigest()
+        hashed = hashlib.blake2s(asked, digest_size=16)
+        for file in message.files:  # Two long tables can have the same preview.
+            hashed.update(file.data or b"")
+        return hashed.hexdigest()
 
     return await to_thread.run_sync(digest) if has_files else digest()
 
@@ -130,7 +133,7 @@ def _without_images(send: Request) -> Request:
         send = replace(send, answers=tuple(replace(each, images=()) for each in send.answers))
     if not (isinstance(send, Send) and send.message and send.message.files):
         return send
-    files = tuple(replace(file, image=None) for file in send.message.files)
+    files = tuple(replace(file, image=None, data=None) for file in send.message.files)
     return replace(send, message=replace(send.message, files=files))
 
 

@@ -120,6 +120,7 @@ class Supervisor(actors.Supervisor[Key]):
             else:
                 await self._services.seam.before_delete(command.key)
                 await erasing.delete(journal, command.unused_since, self._services.host())
+                await self._services.seam.after_delete(command.key)
         except Exception as error:
             letter.fail(error)
         letter.reply()

@@ -12,6 +12,7 @@ from holodeck.messages.keys import Key
 from holodeck.messages.values import Attachment, Message
 from holodeck.messages.views import Transcript, TurnRecord
 from holodeck.store import Store
+from holodeck.workspaces import stored, uploads
 
 Blobs = dict[str, bytes]
 _LONGEST_INLINE_CONTEXT = 4096
@@ -27,6 +28,7 @@ async def set_aside(records: Sequence[Record]) -> tuple[Sequence[Record], Blobs]
 
 def emptied(file: Attachment, blobs: Blobs, *, is_stored: bool = False) -> Attachment:
     """The file without its content, which goes into `blobs`."""
+    file = uploads.set_aside(file, blobs)
     if not (content := file.image or file.text.encode()):
         return file if is_stored else replace(file, digest=None)
     blobs[digest := hashlib.sha256(content).hexdigest()] = content
@@ -75,6 +77,13 @@ class Contents:
         if file.image is None:
             return replace(file, text=content.decode(), digest=None, text_size=0)
         return replace(file, image=content, digest=None)
+
+    async def with_original(self, file: Attachment) -> Attachment:
+        """For another message, whose journal has to bring the bytes too."""
+        if not file.original or file.data is not None:
+            return file
+        data = await stored.content_of(self._store, self._key, file.original, file.name)
+        return replace(file, data=data, original=None, id=None)
 
     async def blob(self, digest: str, name: str) -> bytes:
         if not (content := self._read.get(digest) or await self._store.blob(self._key, digest)):

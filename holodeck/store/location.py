@@ -32,6 +32,13 @@ def is_shared(location: Location) -> bool:
     return _scheme(location) in _NATS + _POSTGRES
 
 
+def identity_of(location: Location, agent: Agent, memory: MemoryStore) -> str:
+    """The same in the processes that share the store. It may hold a password."""
+    if location == "memory":
+        return f"{os.getpid()} {id(memory)}"
+    return str(location if is_shared(location) else _path(location, agent).resolve())
+
+
 async def open_store(location: Location, agent: Agent, memory: MemoryStore) -> Store:
     if location == "memory":
         return memory

@@ -136,6 +136,7 @@ class Teamwork:
 
         if reply.status != "suspended":
             await turn.write(account)
+            turn.workspace.take_from(call_id, reply)
             answer = child.answer(reply, waits.account_of(turn.log.run, call_id))
             if turn.log.run.is_workflow:
                 answer = child.whole_answer(reply)
@@ -212,6 +213,7 @@ class Teamwork:
             above.spent + spent if above else spent,
             tool.remember,
             above.top_run_id if above else run.id,
+            turn.workspace.listing() if isinstance(request, Send) else {},
         )
         return replace(
             request,

@@ -1,15 +1,19 @@
 """Shows a model the files in another server's answer: text as text, and images as images."""
 
+import mimetypes
 import re
 from contextlib import suppress
 from email.message import Message
 
 from holodeck.attachments import fit_image
 from holodeck.messages.errors import InvalidFileError, TooLargeError
-from holodeck.messages.values import Attachment
+from holodeck.messages.values import Attachment, File
+from holodeck.tools.scope import give
 from holodeck.tools.tool import MAX_RESULT_IMAGES
+from holodeck.workspaces.stored import image_type
 
 _TEXT = re.compile(r"text/.*|.*(json|\bxml\b|yaml|toml|csv|javascript|urlencoded|\bsql\b).*")
+_FILE_NAME = re.compile(r"[^/?=]{1,200}\.\w{1,5}\Z")
 _UNKNOWN = ("", "application/octet-stream")
 
 
@@ -32,19 +36,37 @@ def text_in(data: bytes, content_type: str) -> str | None:
 
 
 class Files:
-    """The files of one result. Each image is gathered, and leaves a mark in the text."""
+    """The files of one result. Each image is gathered, and leaves a mark in the text.
+
+    The user gets all that is not text, as it came.
+    """
 
     def __init__(self, *, takes_images: bool = True) -> None:
         self.images: list[Attachment] = []
         self._takes_images = takes_images
+        self._given = 0
 
     async def shown(self, name: str, content_type: str, data: bytes) -> str:
         """What stands for the file in the result's text."""
         if (text := text_in(data, content_type)) is not None:
             return f"[{name}]\n{text}"
+        if self._takes_images and data:
+            self._give(name, image_type(data) or plain_type(content_type), data)
         if self._takes_images and plain_type(content_type).startswith("image/"):
             return await self._image(data)
         return f"[{name}, {len(data):,} bytes, not shown]"
+
+    def _give(self, name: str, mime_type: str, data: bytes) -> None:
+        """Screenshots would soon fill the workspace, so no image is kept there."""
+        self._given += 1
+        is_image = mime_type.startswith("image/")
+        if not (named := _FILE_NAME.search(name)) or name == mime_type:
+            stem = ("image" if is_image else "file") + f"-{self._given}" * (self._given > 1)
+            known = ".webp" if mime_type == "image/webp" else mimetypes.guess_extension(mime_type)
+            name = stem + (known or "")
+        else:
+            name = named[0]
+        give(File(name, data, mime_type), keep=not is_image)
 
     async def _image(self, data: bytes) -> str:
         if len(self.images) == MAX_RESULT_IMAGES:

@@ -6,9 +6,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from holodeck import workspaces
 from holodeck.config.schema import AgentTool, Model
 from holodeck.messages.callers import ToolContext
-from holodeck.messages.values import TokenUsage
+from holodeck.messages.values import File, TokenUsage
 from holodeck.tools.output import Output
 
 
@@ -56,6 +57,12 @@ class _NoRuntime:
 
 turn_scope: ContextVar[TurnScope] = ContextVar("turn_scope", default=_NoRuntime())  # noqa: B039
 running_call: ContextVar[str] = ContextVar("running_call", default="")
+
+
+def give(file: File, *, keep: bool = True) -> str:
+    """Give the user a file with this task's call. Returns its name. See `Workspace.give`."""
+    workspace = workspaces.current()
+    return workspace.give(running_call.get(), file, keep=keep) if workspace else file.name
 
 
 def tool_context() -> ToolContext:

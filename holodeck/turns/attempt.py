@@ -172,9 +172,7 @@ class Attempt:
 
     async def settle(self, result: ToolResult) -> None:
         # The backend has made this result, and so holds it as it was.
-        screened = await self.turn.screened(result)
-        self.is_outdated |= screened != result
-        await self.turn.settle(screened)
+        await self.turn.finish(result, held_by=self)
 
     def may_start(self) -> bool:
         return not self.turn.log.is_silenced

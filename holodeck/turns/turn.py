@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec.structs import replace
 
 from actors import Ref, StoppedError
+from holodeck import workspaces
 from holodeck.config.schema import AgentTool, Model
 from holodeck.journal import gate
 from holodeck.journal.conversation import Conversation
@@ -21,6 +22,7 @@ from holodeck.journal.records import CallFinished, Resolved, TurnEntry
 from holodeck.journal.workflows import step_of
 from holodeck.messages.callers import ToolContext
 from holodeck.messages.errors import HoloDeckError
+from holodeck.messages.files import CallFiles
 from holodeck.messages.values import Attachment, File, TokenUsage, ToolResult, storable
 from holodeck.messages.views import Usage
 from holodeck.seam import Seam
@@ -31,12 +33,15 @@ from holodeck.turns.feed import TurnFeed
 from holodeck.turns.members import Member, Members
 from holodeck.turns.shared_state import SharedState
 from holodeck.turns.signals import PATIENCE, Recheck, Write
+from holodeck.workspaces.interceptor import CallContext
 
 if TYPE_CHECKING:
     from holodeck.turns.attempt import Attempt
 
 _LONGEST_INLINE_STEP = 8000
 """A workflow's longer result is a blob, so that a run that waits is cheap to read."""
+
+_NO_FILES = CallFiles()
 
 
 class Team(Protocol):
@@ -81,6 +86,7 @@ class Turn:
         self.members = members
         """A reload does not reach a turn that has begun."""
         self.team = team_of(self)
+        self.workspace = workspaces.of_session()
         self.attempt: Attempt | None = None
         self.cut: Cut | None = None
         self.error: HoloDeckError | None = None
@@ -129,16 +135,23 @@ class Turn:
         task.add_done_callback(self._on_call_done)
         return task
 
-    async def screened(self, result: ToolResult) -> ToolResult:
+    async def finish(self, result: ToolResult, held_by: "Attempt | None" = None) -> ToolResult:
+        """Store a call's result with its files, and give it as the model is to see it."""
+        async with self.workspace.finishing(self, result) as whole:
+            screened = await self._screened(whole)
+            seen = replace(screened, files=None) if screened.files else screened
+            if held_by:
+                held_by.is_outdated |= seen != result
+            await self.record(screened)
+        if self.attempt:
+            await self.attempt.before_going_on()
+        return seen
+
+    async def _screened(self, result: ToolResult) -> ToolResult:
         """A call that was denied, or that waits, has no result of its own to screen."""
         if (call_id := storable(result.call_id)) not in self.log.running:
             return result
         return await self.seam.screen_result(self, self.log.calls[call_id], result)
-
-    async def settle(self, result: ToolResult) -> None:
-        await self.record(result)
-        if self.attempt:
-            await self.attempt.before_going_on()
 
     async def record(self, result: ToolResult) -> None:
         clean = replace(result, call_id=storable(result.call_id), content=storable(result.content))
@@ -149,7 +162,7 @@ class Turn:
         self.seam.in_call(self)
         result = await work()
         if result.call_id not in self.team.handoffs:
-            await self.settle(result := await self.screened(result))
+            result = await self.finish(result)
         return result
 
     def _on_call_done(self, task: asyncio.Task[ToolResult]) -> None:
@@ -164,6 +177,8 @@ class Turn:
         if not (call and call.call_id in self.admitted_at):
             return ()
         content, state = self._state.settle(result.content, partial(self.seam.screen_state, self))
+        if (files := result.files or _NO_FILES).blobs:
+            self.journal.bring(files.blobs)
         finished = CallFinished(
             self.id,
             0,
@@ -177,6 +192,8 @@ class Turn:
             time.time(),
             sources=result.sources,
             state=state,
+            files=files.shown,
+            changes=files.changes,
         )
         if self.log.run.is_workflow and len(content) > _LONGEST_INLINE_STEP:
             digest = hashlib.sha256(whole := content.encode()).hexdigest()
@@ -217,7 +234,8 @@ class Turn:
         who = self.key.owner, asked.roles, deepcopy(asked.claims)
         session_id = asked.origin.session_id if asked.origin else self.key.id
         shared = self._state.live, self.members.resources.get(self.member)
-        return ToolContext(*who, session_id, made_in, call_id, str(key), *shared)
+        folder = partial(self.workspace.open_now, self, call_id)
+        return CallContext(*who, session_id, made_in, call_id, str(key), *shared, _open=folder)
 
     async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         return await self.team.call(tool, call_id, message)

@@ -13,11 +13,12 @@ from typing import Any
 
 import msgspec
 
+from holodeck import workspaces
 from holodeck.config import Agent, redact
 from holodeck.messages.errors import OutcomeUnknown, StepFailed
-from holodeck.messages.values import ToolCall, ToolResult
+from holodeck.messages.values import File, ToolCall, ToolResult
 from holodeck.tools.logs import log_failure
-from holodeck.tools.scope import tool_context
+from holodeck.tools.scope import give, tool_context
 from holodeck.tools.tool import OutcomeUnknownError, Tool, ToolError, describe
 from holodeck.workflows import values
 
@@ -65,6 +66,8 @@ class Function:
                     given.insert(place, tool_context())
                 else:
                     named[name] = tool_context()
+            if self._contexts:
+                await workspaces.prepare(call.id)
             try:
                 result = await call_contained(partial(self._function, *given, **named))
             except Exception as error:
@@ -72,6 +75,8 @@ class Function:
                 is_unknown = isinstance(error, OutcomeUnknown | OutcomeUnknownError)
                 kind = OutcomeUnknownError if is_unknown else ToolError
                 raise kind(redact(agent, describe(error))) from None
+            if isinstance(result, File):
+                give(result)
             try:
                 return values.to_json(result).decode()
             except (TypeError, ValueError, RecursionError) as error:

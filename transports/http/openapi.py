@@ -165,7 +165,11 @@ def _responses(operation: Operation, schema: Callable[[object], Json], *, secure
     responses: dict[int, Json] = {}
     for status, kind in operation.replies.items():
         responses[status] = {"description": HTTPStatus(status).phrase}
-        if kind:
+        if kind is bytes:
+            responses[status]["content"] = {
+                "*/*": {"schema": {"type": "string", "format": "binary"}}
+            }
+        elif kind:
             responses[status]["content"] = {"application/json": {"schema": schema(kind)}}
     for status, headers in operation.reply_headers.items():
         responses[status]["headers"] = {

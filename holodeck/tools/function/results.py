@@ -8,7 +8,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from holodeck.messages.values import File
+from holodeck.tools.scope import give
 from holodeck.tools.tool import MAX_RESULT_CHARACTERS, OutcomeUnknownError, describe
+from holodeck.workspaces import MAX_BYTES
 
 # The `str` of an array or a table leaves out its middle. numpy, polars and Arrow have one of these.
 _EXPORTS = ("_asdict", "tolist", "to_dicts", "to_pylist", "to_list")
@@ -35,6 +38,8 @@ def as_text(result: Any) -> str:
     """
     if isinstance(result, str):
         return result
+    if isinstance(result, File):
+        return _given(result)
     if isinstance(result, bytes | bytearray):
         try:
             return result.decode()
@@ -73,7 +78,19 @@ def gathering() -> Iterator[list[Any]]:
         ) from error
 
 
+def _given(file: File) -> str:
+    data = file.data.encode() if isinstance(file.data, str) else file.data
+    if not isinstance(data, bytes | bytearray | memoryview):
+        return f"[{file.name} was not given: a File takes bytes, and not {type(data).__name__}]"
+    if len(data := bytes(data)) > MAX_BYTES:
+        return f"[{file.name} was not given: it is larger than {MAX_BYTES >> 20} MB]"
+    name = give(File(str(file.name), data, file.mime_type))
+    return f"[The user has been given the file {name}, of {len(data):,} bytes]"
+
+
 def _jsonable(value: Any) -> Any:
+    if isinstance(value, File):
+        return _given(value)
     pandas = sys.modules.get("pandas")  # If it is not loaded, the value is none of its own.
     if pandas and isinstance(value, pandas.DataFrame):
         return _table(value)

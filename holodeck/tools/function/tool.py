@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from holodeck import workspaces
 from holodeck.config import Agent, redact
 from holodeck.config.schema import FunctionTool
 from holodeck.config.unknown_keys import hint
@@ -18,6 +19,7 @@ from holodeck.tools.arguments import checker, declared_schema
 from holodeck.tools.function.imports import AgentCode
 from holodeck.tools.function.results import as_text, gathering, is_small
 from holodeck.tools.function.signature import Signature
+from holodeck.tools.scope import running_call
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.tools.tool import (
     MAX_RESULT_CHARACTERS,
@@ -26,6 +28,7 @@ from holodeck.tools.tool import (
     ToolError,
     describe,
 )
+from holodeck.workspaces.interceptor import CallContext
 
 _in_tool = ContextVar("in_tool", default=False)
 
@@ -50,6 +53,8 @@ def load_tool(config: FunctionTool, agent: Agent, code: AgentCode) -> Tool:
             is_async = inspect.iscoroutinefunction(function)
             result = call() if is_async else await in_daemon_thread(lambda: _run(call))
             if not isinstance(result, str):
+                if signature.contexts:
+                    await _prepare(result, running_call.get())
                 with _tasks_contained():
                     result = await result if inspect.isawaitable(result) else result
                     if isinstance(result, AsyncIterator):
@@ -70,6 +75,8 @@ async def call_contained(function: Callable[..., Any], *arguments: Any) -> Any:
     with _contained():
         is_async = inspect.iscoroutinefunction(function)
         result = call() if is_async else await in_daemon_thread(lambda: _in_thread(call))
+        if arguments and isinstance(context := arguments[-1], CallContext):
+            await _prepare(result, context.call_id)
         with _tasks_contained():
             return await result if inspect.isawaitable(result) else result
 
@@ -95,6 +102,17 @@ def _match(config: FunctionTool, signature: Signature) -> None:
     else:
         return
     raise ConfigError(f"Tool {config.name}: `parameters` {problem}.")
+
+
+async def _prepare(result: Any, call_id: str) -> None:
+    """A coroutine that asks for its workspace cannot wait for it, as a thread can."""
+    try:
+        if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+            await workspaces.prepare(call_id)
+    except BaseException:
+        if inspect.iscoroutine(result):
+            result.close()
+        raise
 
 
 def _in_thread(call: Callable[[], Any]) -> Any:

@@ -25,6 +25,7 @@ from holodeck import (
     Reset,
     Session,
     Source,
+    StoredFile,
     Summarised,
     TextChunk,
     TokenUsage,
@@ -112,7 +113,7 @@ class ChatResponse(Struct, omit_defaults=True):
     `parsed` is the value of `content`, when the agent has a `response_format`. `cost_usd` is null
     if a price is unknown. In a team, `agent` is the one that answered.
     `sources` are the passages that the turn retrieved. With `taken_over`, a person had the
-    conversation, so the model said nothing, or nothing more.
+    conversation, so the model said nothing, or nothing more. `files` are what its tools have made.
     """
 
     message_id: str
@@ -133,6 +134,7 @@ class ChatResponse(Struct, omit_defaults=True):
     reasoning: str
     parsed: Any
     sources: tuple[Source, ...]
+    files: tuple[StoredFile, ...]
     agent: str | None = None
     taken_over: bool = False
 
@@ -186,6 +188,7 @@ class ToolCallEnd(Struct, omit_defaults=True):
     status: Literal["success", "error"]
     result: str
     outcome_unknown: bool = False
+    files: tuple[StoredFile, ...] = ()
 
 
 class ToolCallPaused(Struct):
@@ -238,6 +241,7 @@ class StreamEnd(Struct, omit_defaults=True):
     status: str
     finish_reason: FinishReason | None
     sources: tuple[Source, ...]
+    files: tuple[StoredFile, ...]
     agent: str | None = None
     taken_over: bool = False
 
@@ -360,6 +364,7 @@ def chat_response(reply: Reply, waits: list[Wait], *, new_session: bool) -> Chat
         reasoning=reply.reasoning,
         parsed=reply.parsed,
         sources=reply.sources,
+        files=reply.files,
         agent=reply.agent,
         taken_over=reply.taken_over,
         **spend_of(reply),
@@ -432,7 +437,8 @@ def _translated(event: Update) -> list[Struct]:
             ]
         case ToolFinished():
             status: Literal["success", "error"] = "error" if event.is_error else "success"
-            return [ToolCallEnd(event.call_id, status, event.result, event.outcome_unknown)]
+            ending = event.result, event.outcome_unknown, event.files
+            return [ToolCallEnd(event.call_id, status, *ending)]
         case ToolProgress():
             return [ToolCallProgress(event.call_id, event.progress, event.total, event.message)]
         case ToolPaused():
@@ -459,6 +465,7 @@ def _translated(event: Update) -> list[Struct]:
                 status=event.status,
                 finish_reason=event.finish_reason,
                 sources=event.sources,
+                files=event.files,
                 agent=event.agent,
                 taken_over=event.taken_over,
                 **spend_of(event),

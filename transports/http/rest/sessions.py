@@ -74,9 +74,14 @@ class CancelQuery(Struct):
     message_id: str = ""
 
 
-class FileSummary(Struct):
+class FileSummary(Struct, omit_defaults=True):
+    """`filename` repeats `name`. With an `id`, `/files/{id}` serves it."""
+
+    name: str
     filename: str
     mime_type: str
+    id: str | None = None
+    size: int | None = None
 
 
 class Decision(Struct):
@@ -270,7 +275,7 @@ def _session(exchange: Exchange) -> Session:
 
 def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessage]:
     if turn.message:
-        files = tuple(FileSummary(file.name, file.mime_type) for file in turn.message.files)
+        files = tuple(map(_upload, turn.message.files))
         yield StoredMessage(
             question_id(turn),
             "user",
@@ -294,10 +299,18 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         replies[-1].retriable = bool(turn.failure and turn.failure.retriable)
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
+        replies[-1].files = tuple(FileSummary(filename=f.name, **asdict(f)) for f in turn.files)
         replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
         if turn.status not in ("queued", "running"):
             replies[-1] = replace(replies[-1], **spend_of(turn))
     yield from replies
+
+
+def _upload(file: holodeck.Attachment) -> FileSummary:
+    """Without its original, an image is served as the model got it."""
+    file_id = file.id or (file.digest if file.image is not None else file.file_id)
+    size = file.original.size if file.original else None
+    return FileSummary(file.name, file.name, file.mime_type, file_id, size)
 
 
 def _reply(turn: TurnRecord, reply: Message) -> StoredMessage:

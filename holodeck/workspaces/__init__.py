@@ -1,0 +1,49 @@
+"""A conversation's files: blobs that its journal names, and a folder that is their cache.
+
+A tool or a backend gets its session's `Workspace` from `current()`:
+
+    workspace.path               The folder. It stays put while the session is awake, so a
+                                 subprocess can work in it.
+    await workspace.open(id)     Lays it out for that call. Whatever has changed when the call's
+                                 result comes is stored with it, so call this before each call.
+    await workspace.changed()    What has been written so far and is yet to be stored, as `File`s.
+    workspace.give(id, file)     A file for the user that is not in the folder.
+
+workspace    lays out the folder, and takes in a call's changes; harvest puts those together
+folder       the disk; places says where, and limits how much
+stored       files' ids; uploads keeps the originals; names makes names safe
+interceptor  the seam, and `context.workspace`
+"""
+
+from holodeck.workspaces import interceptor
+from holodeck.workspaces.limits import MAX_BYTES, MAX_FILES
+from holodeck.workspaces.uploads import has_workspace
+from holodeck.workspaces.workspace import Workspace
+
+__all__ = [
+    "MAX_BYTES",
+    "MAX_FILES",
+    "Workspace",
+    "current",
+    "has_workspace",
+    "of_session",
+    "prepare",
+]
+
+
+def current() -> Workspace | None:
+    """That of the session whose turn, backend or call this task runs. None without a `Runtime`."""
+    return interceptor.current.get()
+
+
+def of_session() -> Workspace:
+    """For code that only a session runs."""
+    if not (workspace := current()):
+        raise RuntimeError("Only a Runtime's sessions have a workspace.")
+    return workspace
+
+
+async def prepare(call_id: str) -> None:
+    """Await this before a user's coroutine that has a context, which cannot wait for the folder."""
+    if workspace := current():
+        await workspace.prepare(call_id)

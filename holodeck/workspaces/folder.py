@@ -1,0 +1,204 @@
+"""A workspace's folder on disk, which is only a cache. Everything here blocks.
+
+Sandboxed code may be changing the folder at any moment, and may put a link wherever a file or a
+folder was. So each step goes from an open folder to a name in it, and follows no link.
+"""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from holodeck.journal.files import folders_of
+from holodeck.messages.errors import StoreError
+from holodeck.messages.files import Blob, Listing
+from holodeck.workspaces import limits
+from holodeck.workspaces.names import MAX_DEPTH, is_safe_path
+from holodeck.workspaces.stored import blob_of
+
+_Stamp = tuple[int, int, int, int]
+"""What tells, without reading a file, that it has not changed."""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._known: dict[str, tuple[Blob, _Stamp]] = {}
+        self._lock = threading.Lock()
+        """A thread goes on when its caller has been cancelled."""
+        self._is_removed = False
+
+    def matches(self, wanted: Listing) -> bool:
+        """Whether it held just these files when it was last looked at."""
+        return {path: blob for path, (blob, _) in self._known.copy().items()} == wanted
+
+    def tidy(self, wanted: Listing) -> list[str]:
+        """Remove all but the wanted files, and say which of those are missing."""
+        with self._lock:
+            if self._is_removed:
+                raise StoreError("The workspace has been closed.", retriable=False)
+            if self.path.is_symlink() or not self.path.is_dir():
+                self.path.unlink(missing_ok=True)
+                self.path.parent.mkdir(mode=0o700, exist_ok=True)
+                self.path.mkdir(mode=0o700)
+            folders = {folder for path in wanted if "/" in path for folder in folders_of(path)}
+            before, self._known = self._known, {}
+            with _opened_folder(str(self.path)) as top:
+                for path, parent, name, found in _walk(top, folders):
+                    if (known := before.get(path)) == (wanted.get(path), _stamp(found)):
+                        self._known[path] = known
+                    elif not (path in folders and stat.S_ISDIR(found.st_mode)):
+                        _remove(name, parent)
+            return [path for path in wanted if path not in self._known]
+
+    def write(self, path: str, blob: Blob, data: bytes) -> None:
+        if not is_safe_path(path):  # An import may hold anything.
+            raise StoreError(f"The stored file {path!r} has no valid name.", retriable=False)
+        *folders, name = path.split("/")
+        with self._lock, ExitStack() as opened:
+            parent = opened.enter_context(_opened_folder(str(self.path)))
+            for folder in folders:
+                with suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=parent)
+                parent = opened.enter_context(_opened_folder(folder, parent))
+            _remove(name, parent)
+            made = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=parent)
+            with os.fdopen(made, "wb") as stream:
+                stream.write(data)
+                stream.flush()
+                self._known[path] = blob, _stamped(made)
+
+    def changes(self, *, remember: bool = True) -> tuple[dict[str, bytes | None], list[str]]:
+        """What has changed since the last look, and the paths of what cannot be kept.
+
+        The latter, such as a link, is removed. It is no change, so a file that it has replaced
+        comes back. Raises `TooLargeError` before it reads more than a workspace holds.
+        """
+        changed: dict[str, bytes | None] = {}
+        known, strays, size = {}, [], 0
+        with self._lock, _opened_folder(str(self.path)) as top:
+            for number, (path, parent, name, found) in enumerate(_walk(top)):
+                if number > 2 * limits.MAX_FILES:
+                    raise limits.too_large()
+                blob, stamp = self._known.get(path) or (None, None)
+                if blob and stamp == _stamp(found):
+                    known[path], size = (blob, stamp), size + blob.size
+                elif stat.S_ISDIR(found.st_mode) and path.count("/") < MAX_DEPTH - 1:
+                    continue
+                elif read := is_safe_path(path) and _read(name, parent, found, size):
+                    known[path], size = (blob_of(read[0]), read[1]), size + len(read[0])
+                    if known[path][0] != blob:
+                        changed[path] = read[0]
+                else:
+                    strays.append(path)
+                    if remember or stat.S_ISDIR(found.st_mode):
+                        _remove(name, parent)
+            limits.check([blob.size for blob, _ in known.values()])
+            changed |= dict.fromkeys(self._known.keys() - known.keys() - set(strays))
+            if remember:
+                self._known = known
+        return changed, strays
+
+    def remove(self) -> None:
+        with self._lock:
+            self._is_removed = True
+            remove_tree(self.path)
+
+
+def remove_tree(path: Path) -> None:
+    with suppress(OSError), _opened_folder(str(path.parent)) as parent:
+        _remove(path.name, parent)
+
+
+def _walk(
+    folder: int, only: set[str] | None = None, prefix: str = ""
+) -> Iterator[tuple[str, int, str, os.stat_result]]:
+    """Each entry's path, open folder, name and status. It enters all folders, or `only` those."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError, NotADirectoryError):  # Another call is at work.
+                path, found = prefix + entry.name, entry.stat(follow_symlinks=False)
+                yield path, folder, entry.name, found
+                if stat.S_ISDIR(found.st_mode) and (only is None or path in only):
+                    with _opened_folder(entry.name, folder) as inner:
+                        yield from _walk(inner, only, f"{path}/")
+
+
+def _read(name: str, parent: int, found: os.stat_result, used: int) -> tuple[bytes, _Stamp] | None:
+    """Only a plain file with one name: another name could be outside."""
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    try:
+        if not found.st_mode & stat.S_IRUSR and found.st_nlink == 1:
+            _allow(name, parent, 0o644)
+        opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return None
+    try:
+        if not stat.S_ISREG((found := os.fstat(opened)).st_mode) or found.st_nlink > 1:
+            return None
+        stamp = _stamped(opened)
+        if used + stamp[1] > limits.MAX_BYTES:
+            raise limits.too_large()
+        with os.fdopen(opened, "rb", closefd=False) as stream:
+            return stream.read(stamp[1]), stamp
+    finally:
+        os.close(opened)
+
+
+def _stamp(found: os.stat_result) -> _Stamp:
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _stamped(opened: int) -> _Stamp:
+    """A file's clock ticks slowly. It is set back a little, so a write in the same tick shows."""
+    found = os.fstat(opened)
+    with suppress(PermissionError):  # A container may have made the file as another user.
+        os.utime(opened, ns=(found.st_atime_ns, found.st_mtime_ns - 1))
+    return _stamp(os.fstat(opened))
+
+
+@contextmanager
+def _opened_folder(name: str, parent: int | None = None) -> Iterator[int]:
+    if ~(found := os.lstat(name, dir_fd=parent)).st_mode & stat.S_IRWXU:
+        _allow(name, parent, found.st_mode | stat.S_IRWXU)
+    opened = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield opened
+    finally:
+        os.close(opened)
+
+
+def _allow(name: str, parent: int | None, mode: int) -> None:
+    """Code may have taken away our permission."""
+    with suppress(OSError, ValueError, NotImplementedError):
+        os.chmod(name, stat.S_IMODE(mode), dir_fd=parent, follow_symlinks=False)
+
+
+def _remove(name: str, parent: int) -> None:
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            return os.unlink(name, dir_fd=parent)
+        with _opened_folder(name, parent) as top:
+            _empty(top)
+        os.rmdir(name, dir_fd=parent)
+    return None
+
+
+def _empty(top: int) -> None:
+    """Folders are moved up before they are emptied, since `rmtree` fails at any great depth."""
+    while names := os.listdir(top):
+        for name in names:
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=top).st_mode):
+                os.unlink(name, dir_fd=top)
+                continue
+            with _opened_folder(name, top) as inner:
+                for each in os.listdir(inner):  # noqa: PTH208
+                    if stat.S_ISDIR(os.lstat(each, dir_fd=inner).st_mode):
+                        _allow(each, inner, stat.S_IRWXU)
+                    os.rename(each, os.urandom(12).hex(), src_dir_fd=inner, dst_dir_fd=top)
+            os.rmdir(name, dir_fd=top)

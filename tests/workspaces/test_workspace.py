@@ -1,0 +1,323 @@
+"""A conversation's folder: what it holds, where it goes, and what cannot get into it."""
+
+import io
+
+import openpyxl
+import pytest
+
+from holodeck import START, File, FileId, NotFoundError, Runtime, TooLargeError
+from holodeck.workspaces import folder as disk
+from holodeck.workspaces import limits
+from holodeck.workspaces.names import safe_name
+from tests.support.model import Call
+from tests.support.stores import location  # noqa: F401
+from tests.support.waiting import until
+from tests.workspaces.conftest import names, picture, write
+
+
+def workbook(*row):
+    (book := openpyxl.Workbook()).active.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("tool", ["do", "do_async"])
+async def test_it_holds_uploads_as_they_came_and_what_tools_wrote(agent, provider, do, held, tool):
+    table, photo = b"\xef\xbb\xbfa,b\r\n1,2\r\n", picture(size=(2400, 10))
+    async with Runtime(agent(provider)) as runtime:
+        uploaded = await runtime.upload(File("photo.png", photo))
+        files = [File("../../t.csv", table), uploaded, File("t.csv", b"other")]
+        code = write("out/a.txt", "A"), write(".notes", "hidden"), "(w / 'empty').touch()"
+        reply = await do(runtime.session("s"), ";".join(code), tool=tool, files=files)
+        assert [(file.name, file.mime_type, file.size) for file in reply.files] == [
+            ("empty", "application/octet-stream", 0),
+            ("out/a.txt", "text/plain", 1),
+        ]
+        assert [(await runtime.file(file.id)).data for file in reply.files] == [b"", b"A"]
+        assert (await runtime.file(uploaded.id)).data == photo
+    async with Runtime(agent(provider)) as runtime:
+        assert await held(runtime.session("s"), tool=tool) == {
+            "t.csv": table,
+            "t-2.csv": b"other",
+            "photo.png": photo,
+            "out/a.txt": b"A",
+            ".notes": b"hidden",
+            "empty": b"",
+        }
+
+
+async def test_a_later_upload_takes_its_name_and_the_earlier_one_is_kept(agent, do, held):
+    async with Runtime(agent()) as runtime:
+        await do(session := runtime.session(), "", files=[File("a.csv", b"old")])
+        found = await held(session, files=[File("a.csv", b"new")])
+    assert found == {"a.csv": b"new", "a-2.csv": b"old"}
+
+
+async def test_it_follows_a_branch_and_a_clear(agent, do, held):
+    async with Runtime(agent()) as runtime:
+        session = runtime.session()
+        first = await do(session, write("a", "1"), files=[File("in.txt", b"in")])
+        second = await do(session, f"(w / 'a').unlink(); {write('a/b', '2')}")
+        assert await held(session, parent=first.turn_id) == {"a": b"1", "in.txt": b"in"}
+        assert await held(session, parent=second.turn_id) == {"a/b": b"2", "in.txt": b"in"}
+        assert await held(session, replaces=first.turn_id) == {"in.txt": b"in"}
+        assert await held(session, parent=START) == {}
+        await do(session, write("c", "3"))
+        await session.clear()
+        assert await held(session) == {}
+
+
+async def test_it_outlasts_a_summary(agent, model, do, held):
+    async with Runtime(agent(), max_messages=2) as runtime:
+        await do(session := runtime.session("s"), write("a", "1"), files=[File("in.txt", b"in")])
+        for _ in range(5):
+            await session.send("More")
+        assert any(turn.summary for turn in (await session.transcript()).turns)
+        await runtime.drain(10)
+    async with Runtime(agent()) as runtime:
+        assert await held(runtime.session("s")) == {"a": b"1", "in.txt": b"in"}
+
+
+async def test_it_is_exported_and_erased_on_every_store(
+    location,  # noqa: F811
+    agent,
+    do,
+    held,
+    tmp_path,
+    folders,
+):
+    async with Runtime(agent(), store=tmp_path / "first.db") as runtime:
+        session = runtime.session("s", owner="ann")
+        [made] = (await do(session, write("a", "1"), files=[File("in.txt", b"in")])).files
+        await runtime.export_sessions(tmp_path / "export")
+        assert await runtime.prune(0) == 1
+        assert not folders()
+        with pytest.raises(NotFoundError):
+            await runtime.file(made.id, owner="ann")
+    async with Runtime(agent(), store=location) as runtime:
+        await runtime.import_sessions(tmp_path / "export")
+        [more] = (await do(runtime.session("s", owner="ann"), write("b", "2"))).files
+        found = await held(runtime.session("s", owner="ann"))
+        assert found == {"a": b"1", "b": b"2", "in.txt": b"in"}
+        assert await held(runtime.session("s", owner="bob")) == {}
+        assert (await runtime.file(made.id, owner="ann")).data == b"1"
+        with pytest.raises(NotFoundError):
+            await runtime.file(made.id, owner="bob")
+        await runtime.erase("ann")
+        assert not [path for folder in folders() for path in folder.iterdir()]
+        for file in (made, more):
+            with pytest.raises(NotFoundError):
+                await runtime.file(file.id, owner="ann")
+    assert not folders()
+
+
+async def test_another_runtime_on_the_store_erases_the_folder(agent, do, folders):
+    async with Runtime(agent()) as server, Runtime(agent()) as command:
+        await do(server.session(), write("a", "1"))
+        assert folders()
+        await command.erase("default")
+        assert not folders()
+
+
+async def test_the_folder_is_only_a_cache(agent, do, held, folders):
+    async with Runtime(agent()) as runtime:
+        await do(session := runtime.session(), f"{write('a', '1')}; {write('b', '2')}")
+        [folder] = folders()
+        (folder / "a").unlink()
+        (folder / "b").write_text("3")
+        (folder / "c").write_text("4")
+        assert await held(session) == {"a": b"1", "b": b"2"}
+        reply = await do(session, "import shutil; shutil.rmtree(w)")
+        assert "not kept" in reply.tool_calls[0].result
+        assert await held(session) == {"a": b"1", "b": b"2"}
+
+
+async def test_a_failed_call_keeps_its_files_and_a_cancelled_one_does_not(
+    agent, model, do, held, folders
+):
+    async with Runtime(agent()) as runtime:
+        session = runtime.session()
+        assert names(await do(session, f"{write('a', '1')}; 1 / 0")) == ["a"]
+        model.reply(Call("do", {"code": f"{write('b', '2')}; threading.Event().wait(20)"}))
+        turn = await session.submit("Go")
+        await until(lambda: (folders()[0] / "b").exists())
+        await turn.cancel()
+        assert await held(session) == {"a": b"1"}
+
+
+async def test_calls_side_by_side_lose_nothing(agent, do, held):
+    async with Runtime(agent()) as runtime:
+        code = [
+            f"f = open(w / '{n}', 'w'); f.write('x'); f.flush(); MEETING.wait(); f.write('{n}'); "
+            "f.close()"
+            for n in "ab"
+        ]
+        reply = await do(session := runtime.session("s"), *code)
+        assert sorted((file.name, file.size) for file in reply.files) == [("a", 2), ("b", 2)]
+        await do(session, *(write(f"n{n}", "") for n in range(6)), tool="do_async")
+    async with Runtime(agent()) as runtime:
+        found = await held(runtime.session("s"))
+    assert found == {"a": b"xa", "b": b"xb"} | {f"n{n}": b"" for n in range(6)}
+
+
+async def test_a_reply_gives_each_file_as_it_was_last(agent, model):
+    for code in (write("a", "1"), write("gone", "1"), write("a", "2"), "(w / 'gone').unlink()"):
+        model.reply(Call("do", {"code": code}))
+    async with Runtime(agent()) as runtime:
+        reply = await runtime.session().send("Go")
+        assert [(await runtime.file(file.id)).data for file in reply.files] == [b"2"]
+    assert [names(call) for call in reply.tool_calls] == [["a"], ["gone"], ["a"], []]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "(w / 'x').symlink_to(secret)",
+        "(w / 'x').symlink_to(secret.parent)",
+        "(w / 'x').hardlink_to(secret)",
+        "os.mkfifo(w / 'x')",
+        "(w / 'a').unlink(); (w / 'a').symlink_to(secret)",
+        "(w / 'x\\x1b[2J').touch()",
+        "open(bytes(w) + b'/\\xff', 'w').close()",
+        "d = os.open(w, 0)\nfor _ in range(1500):\n"
+        " os.mkdir('d', dir_fd=d); n = os.open('d', 0, dir_fd=d); os.close(d); d = n\nos.close(d)",
+    ],
+)
+async def test_only_plain_files_are_kept(agent, do, held, tmp_path, code):
+    (secret := tmp_path / "outside" / "secret").parent.mkdir()
+    secret.write_text("secret")
+    async with Runtime(agent()) as runtime:
+        await do(session := runtime.session(), write("a", "1"))
+        reply = await do(session, f"secret = Path({str(secret)!r})\n{code}")
+        assert not reply.files
+        assert "only plain files" in reply.tool_calls[0].result
+        assert await held(session) == {"a": b"1"}
+    assert secret.read_text() == "secret"
+
+
+async def test_files_that_lose_their_permissions_are_kept_and_removed(agent, do, folders):
+    async with Runtime(agent()) as runtime:
+        reply = await do(runtime.session(), f"{write('d/a', '1')}; p.chmod(0); p.parent.chmod(0)")
+        assert names(reply) == ["d/a"]
+    assert not folders()
+
+
+@pytest.mark.parametrize(
+    ("given", "safe"),
+    [
+        ("Q3 résumé (final).xlsx", "Q3 résumé (final).xlsx"),
+        ("C:\\Users\\ann\\a.csv", "a.csv"),
+        ("/etc/passwd", "passwd"),
+        ("..", "file"),
+        ("", "file"),
+        (".env", "_env"),
+        ("-rf", "_rf"),
+        ("a\r\nb\x00\u202e.txt", "a  b  .txt"),
+        ("é" * 300 + ".csv", "é" * 98 + ".csv"),
+    ],
+)
+def test_a_name_is_made_safe(given, safe):
+    assert safe_name(given) == safe == safe_name(safe)
+
+
+async def test_past_its_limit_a_change_is_undone_and_an_upload_refused(
+    agent, do, held, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_FILES", 3)
+    async with Runtime(agent()) as runtime:
+        await do(session := runtime.session(), write("a", "1"))
+        for code in (
+            "f = open(w / 'a', 'w'); f.truncate(1 << 40); f.close()",
+            "for n in range(4): (w / str(n)).touch()",
+            "for n in range(9): (w / str(n)).mkdir()",
+        ):
+            reply = await do(session, code)
+            assert "workspace holds at most" in reply.tool_calls[0].result
+            assert not reply.files
+        with pytest.raises(TooLargeError, match="256 MB"):
+            await session.send("Go", files=[File(f"{n}.txt", b"x") for n in range(3)])
+        assert await held(session) == {"a": b"1"}
+
+
+async def test_a_call_reads_only_what_has_changed(agent, do, monkeypatch):
+    async with Runtime(agent()) as runtime:
+        await do(session := runtime.session(), "for n in range(50): (w / str(n)).write_text('a')")
+        read, hash_ = [], disk.blob_of
+        monkeypatch.setattr(disk, "blob_of", lambda data: read.append(data) or hash_(data))
+        monkeypatch.setattr(disk.Folder, "write", None)
+        assert names(await do(session, write("7", "b"))) == ["7"]
+    assert read == [b"b"]
+
+
+async def test_who_never_asks_for_it_has_no_folder_and_a_plain_agent_no_originals(
+    agent, write_agent, do, folders, tmp_path
+):
+    book = File("a.xlsx", workbook("cell"))
+    async with Runtime(agent()) as runtime:
+        await do(runtime.session(), "", tool="plain", files=[book])
+        assert not folders()
+    async with Runtime(write_agent(), store=tmp_path / "plain.db") as runtime:
+        await runtime.session().send("Go", files=[uploaded := await runtime.upload(book)])
+        assert (await runtime.file(uploaded.id)).name == "a.xlsx.txt"
+    assert book.data[:200] not in b"".join(p.read_bytes() for p in tmp_path.glob("plain.db*"))
+
+
+async def test_a_returned_file_reaches_the_user_and_replaces_no_upload(
+    agent, provider, model, do, held
+):
+    async with Runtime(agent(provider)) as runtime:
+        session = runtime.session()
+        code = "result = {'made': [File('../a.csv', b'new'), File('b', 'text', 'text/x-b')]}"
+        reply = await do(session, code, tool="plain", files=[File("a.csv", b"old")])
+        assert [(f.name, f.mime_type) for f in reply.files] == [
+            ("a.csv", "text/csv"),
+            ("b", "text/x-b"),
+        ]
+        [told] = model.requests[-1].texts("tool")
+        assert "given the file a.csv" in told
+        assert "this one is a-2.csv" in told
+        assert await held(session) == {"a.csv": b"old", "a-2.csv": b"new", "b": b"text"}
+        both = await do(session, f"{write('c', '1')}; result = File('c', b'1', 'text/plain')")
+        assert [(file.name, file.mime_type) for file in both.files] == [("c", "text/plain")]
+        again = await held(runtime.session(), files=[FileId(reply.files[0].id)])
+        assert again == {"a.csv": b"new"}
+
+
+async def test_redaction_reaches_uploads_and_written_files(agent, do, held, tmp_path):
+    address = "ann@example.com"
+    files = [File(f"{address}.csv", address.encode()), File("b.xlsx", workbook(address))]
+    made = "a = 'ann@' + 'example.com'; (w / 'c').write_text(a); result = File('d', a)"
+    async with Runtime(agent(redact=["email"])) as runtime:
+        await do(session := runtime.session(), made, files=files)
+        sizes = await do(session, "result = [p.name for p in w.iterdir() if '@' in p.read_text()]")
+        assert sizes.tool_calls[0].result == "[]"
+        assert len(found := await held(session)) == 4
+        assert {"b.xlsx.txt", "c", "d"} < found.keys()
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob(".holodeck/sessions.db*"))
+    assert address.encode() not in stored
+    assert files[1].data[:200] not in stored
+
+
+HOOKS = """
+from holodeck import Blocked
+
+def polite(text, context):
+    return text.replace("rude", "polite")
+
+async def guard(call, context):
+    if any("secret" in (context.workspace / file.name).read_text() for file in call.files):
+        raise Blocked("Private.")
+"""
+
+
+async def test_hooks_change_an_upload_and_withhold_a_calls_files(agent, do, held, tmp_path):
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    points = {"input": "polite", "after_tool": "guard"}
+    hooks = [{"when": when, "file": "hooks.py", "function": name} for when, name in points.items()]
+    async with Runtime(agent(hooks=hooks)) as runtime:
+        session = runtime.session()
+        assert names(await do(session, write("a", "1"), files=[File("in.txt", b"rude")])) == ["a"]
+        assert not (await do(session, "(w / 'b').write_text('sec' + 'ret')")).files
+        assert await held(session) == {"a": b"1", "in.txt": b"polite"}
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob(".holodeck/sessions.db*"))
+    assert b"secret" not in stored
