@@ -133,7 +133,7 @@ def test_failures_and_refused_messages_leave_the_conversation_going(write_agent,
         terminal.wait_for_prompt()
         terminal.press(CTRL_D)
         assert terminal.exit_code() == 0
-    assert len(model.requests) == 2
+    assert len(model.requests) == 3
 
 
 def test_paste_is_one_message_and_keys_typed_during_a_reply_wait(write_agent, model):
