@@ -49,6 +49,7 @@ from holodeck.messages.views import (
     SessionPage,
     Started,
     Stats,
+    TakeoverPage,
     UsageReport,
 )
 from holodeck.operators import tallies
@@ -348,6 +349,10 @@ class Runtime:
     def input_schema(self) -> dict[str, Any] | None:
         """The JSON Schema of a started workflow's input. None for an agent that takes any text."""
         return self._members.top.input_schema
+
+    async def takeovers(self, *, limit: int = 50, after: str | None = None) -> TakeoverPage:
+        """The conversations that wait for a person, the oldest first, then those that one has."""
+        return await self._desk.queue(limit, after)
 
     async def notifications(self) -> list[Notification]:
         """Those that have not reached their receivers, the oldest first."""
