@@ -37,8 +37,8 @@ def test_each_visitor_is_an_owner_of_their_own(serve, write_agent, visit):
 @pytest.mark.parametrize("location", ["sqlite", "nats", "postgres"], indirect=True)
 async def test_a_token_holds_on_every_server_of_its_store_until_it_expires(
     write_agent,
-    location,
-    monkeypatch,  # noqa: F811
+    location,  # noqa: F811
+    monkeypatch,
 ):
     agent, store = write_agent(**OPEN_SHOP), location
     async with Runtime(agent, store=store) as first, client(first) as http:
