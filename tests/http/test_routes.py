@@ -1,4 +1,4 @@
-"""Every route, tried on Ann's things by a stranger, an owner, an approver, an admin and a visitor."""
+"""Every route, tried on Ann's things by each kind of caller, from a stranger to an admin."""
 
 from functools import partial
 
@@ -60,6 +60,7 @@ ROUTES = {
     "POST /agent/{name}/chat/stream": (SIGNED_IN, JSON),
     "POST /agent/{name}/chat/multipart": (SIGNED_IN, FORM),
     "POST /agent/{name}/chat/stream/multipart": (SIGNED_IN, FORM),
+    "POST /agent/{name}/runs": ((401, 202, 202, 202), {"json": {}, "params": {"session_id": "s"}}),
     "POST /awp": (SIGNED_IN, {"json": run_input(user("1", "Hi"))}),
     "GET /.well-known/agent-card.json": (OPEN, {}),
     "POST /a2a": (SIGNED_IN, {"json": {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}}),
@@ -111,7 +112,9 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
         assert api.get("/sessions/s").json() == before, f"It changed before {route}."
         assert SECRET not in str([request.messages for request in model.requests[1:]])
         method, path = route.split()
-        path = files.get(path, path).replace("/agent/{name}/chat", CHAT).format(**names)
+        path = (
+            files.get(path, path).replace("/agent/{name}/chat", CHAT).format(name="demo", **names)
+        )
         visitors = statuses[1] if route in FOR_VISITORS or statuses == OPEN else 403
         callers = CALLERS | {"visitor": visitor}
         for (who, headers), status in zip(callers.items(), (*statuses, visitors), strict=True):

@@ -45,6 +45,13 @@ async def read_json(request: Request, kind: type[T]) -> T:
     return await to_thread.run_sync(_decode, parts, kind)
 
 
+async def read_json_text(request: Request) -> str:
+    """The body as it was written, once it is known to be JSON."""
+    parts = [chunk async for chunk in chunks(request)]
+    await to_thread.run_sync(_decode, parts, object)
+    return b"".join(parts).decode("utf-8-sig").strip()
+
+
 async def inline_file(
     content: str, mime_type: str | None, name: str | None, agent: Agent | None = None
 ) -> File:

@@ -1,12 +1,23 @@
 """The REST API."""
 
-from transports.http.rest import account, background, chat, events, inbox, inspector, runs, sessions
+from transports.http.rest import (
+    account,
+    background,
+    chat,
+    events,
+    inbox,
+    inspector,
+    runs,
+    sessions,
+    webhook,
+)
 from transports.http.rest.chat import UPLOAD
 
 __all__ = ["OPERATIONS", "UPLOAD"]
 
 OPERATIONS = [
     *chat.OPERATIONS,
+    *webhook.OPERATIONS,
     *sessions.OPERATIONS,
     *runs.OPERATIONS,
     *events.OPERATIONS,

@@ -74,10 +74,15 @@ async def whole_or_accepted(exchange: Exchange, turn: Turn) -> Response:
     if wait.isdecimal() and (seconds := float(wait)):
         with anyio.move_on_after(seconds), suppress(NotReadyError):
             return await whole(exchange, session, turn)
-    path = f"{exchange.base_path}/sessions/{quote(session.id, safe='')}"
-    response = json_response(AcceptedTurn(turn.id, turn.run_id, session.id), 202)
-    response.add_header(b"location", f"{path}/runs/{turn.run_id}".encode())
+    response = accepted(exchange, turn)
     response.add_header(b"preference-applied", b"respond-async")
+    return response
+
+
+def accepted(exchange: Exchange, turn: Turn) -> Response:
+    path = f"{exchange.base_path}/sessions/{quote(turn.session_id, safe='')}"
+    response = json_response(AcceptedTurn(turn.id, turn.run_id, turn.session_id), 202)
+    response.add_header(b"location", f"{path}/runs/{turn.run_id}".encode())
     return response
 
 

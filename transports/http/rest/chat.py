@@ -8,7 +8,7 @@ from blacksheep import Response
 from msgspec import Meta, Struct
 from ulid import ULID
 
-from holodeck import Agent, File, FileId, InvalidRequestError, OnBusy, Turn
+from holodeck import Agent, File, FileId, InvalidRequestError, OnBusy, Session, Turn
 from holodeck.hosting import MAX_FILES, MAX_ID_LENGTH, check_id
 from transports.http.bodies import inline_file, read_json
 from transports.http.forms import read_form
@@ -128,16 +128,20 @@ async def _source(file: FileContent) -> File | FileId:
     return await inline_file(file.content or "", file.mime_type, file.filename)
 
 
-async def _submit(
-    exchange: Exchange, body: ChatRequest, files: list[File | FileId], *, background: bool
-) -> Turn:
-    session_id = body.session_id
+def session_for(exchange: Exchange, session_id: str | None) -> tuple[Session, str | None]:
+    """The named session or a new one, and the request's `Idempotency-Key`."""
     if key := exchange.header(b"idempotency-key"):
         check_id(key, "Idempotency-Key")
         # A repeat must find the session that the first request made.
         digest = hashlib.sha256(f"{exchange.caller.owner}\n{key}".encode()).digest()
         session_id = session_id or str(ULID.from_bytes(digest[:16]))
-    session = exchange.session(session_id)
+    return exchange.session(session_id), key
+
+
+async def _submit(
+    exchange: Exchange, body: ChatRequest, files: list[File | FileId], *, background: bool
+) -> Turn:
+    session, key = session_for(exchange, body.session_id)
     return await session.submit(
         body.message,
         files=files,
@@ -164,7 +168,7 @@ _FORM = {
         "files": {"type": "array", "items": _FILE, "maxItems": MAX_FILES, "default": []},
     },
 }
-_ONCE: dict[str, object] = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
+ONCE: dict[str, object] = {"Idempotency-Key": Annotated[str, Meta(max_length=MAX_ID_LENGTH)]}
 
 OPERATIONS = [
     Operation(
@@ -174,7 +178,7 @@ OPERATIONS = [
         body=None if "multipart" in path else ChatRequest,
         example={"message": "Hello"},
         form=_FORM if "multipart" in path else None,
-        parameters=_ONCE | ({"progress": bool} if "stream" in path else {"Prefer": str}),
+        parameters=ONCE | ({"progress": bool} if "stream" in path else {"Prefer": str}),
         replies={} if "stream" in path else REPLIES,
         reply_headers={} if "stream" in path else REPLY_HEADERS,
         events=EVENTS if "stream" in path else None,
