@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from holodeck.admin import receipts
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import Cleared
 from holodeck.journal.steps import INTERRUPTION
@@ -37,6 +38,8 @@ async def delete(journal: Journal, unused_since: float | None, host: Host) -> No
             raise SessionBusyError(IN_USE)
         if not key.is_child and _is_waiting(journal.conversation):
             raise SessionBusyError("A run waits in this conversation.")
+    await receipts.leave(store, key, journal.conversation, is_pruned=unused_since is not None)
+    if unused_since is not None:
         await store.delete(key, expected_seq=journal.seq or None)
     elif journal.conversation.open:
         await store.delete(key)  # Another process may run it, and would start its children anew.

@@ -38,8 +38,10 @@ def source_files(
     """
     found: dict[Path, _Found] = {}
     for source in tool.sources:
-        root, pattern = _parted(source, tool)
-        for path in _matches(root, pattern, tool, warn) if pattern else _files_in(root):
+        root, paths = files_named_by(source, f"the source of {tool.name}")
+        if not (paths or root == source):
+            warn("%s finds no file that matches %s.", tool.name, source)
+        for path in paths:
             if not _is_excluded(path, tool, root, agent_folder):
                 found.setdefault(path, _Found(path, root))
     if len(tool.sources) == 1:
@@ -56,22 +58,23 @@ def source_files(
     return named
 
 
-def _parted(source: Path, tool: RetrievalTool) -> tuple[Path, str]:
-    """The part that exists, and the glob after it. So a real `[draft]` folder is no pattern."""
+def files_named_by(source: Path, role: str) -> tuple[Path, list[Path]]:
+    """The part of a path or glob that exists, and the files. A real `[draft]` folder is no pattern.
+
+    `role` says in an error what the source is.
+    """
     root = next(path for path in (source, *source.parents) if os.path.exists(path))  # noqa: PTH110
     rest = source.relative_to(root).parts
     if rest and not (root.is_dir() and glob.is_magic(rest[0], flags=_GLOBS)):
-        raise ConfigError(f"{source}, the source of {tool.name}, does not exist.")
-    return root, "/".join(rest)
+        raise ConfigError(f"{source}, {role}, does not exist.")
+    return root, list(_matches(root, "/".join(rest), role) if rest else _files_in(root))
 
 
-def _matches(root: Path, pattern: str, tool: RetrievalTool, warn: _Warn) -> Iterator[Path]:
+def _matches(root: Path, pattern: str, role: str) -> Iterator[Path]:
     try:
         names = glob.glob(pattern, flags=_GLOBS, root_dir=root, limit=_MOST_ALTERNATIVES)
     except Exception as error:  # wcmatch does not export the error of its limit.
-        raise ConfigError(f"{root / pattern}, the source of {tool.name}: {error}.") from None
-    if not names:
-        warn("%s finds no file that matches %s.", tool.name, root / pattern)
+        raise ConfigError(f"{root / pattern}, {role}: {error}.") from None
     matched = {root / name for name in names}
     for path in sorted(matched):
         if matched.isdisjoint(path.parents) and not path.name.startswith("~$"):

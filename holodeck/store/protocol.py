@@ -15,7 +15,7 @@ from holodeck.messages.keys import Key as Key
 
 ALL = 2**31 - 1
 """A limit that leaves nothing out of a listing."""
-CONTENT = ("session", "child", "upload", "memory")
+CONTENT = ("session", "child", "upload", "memory", "receipt")
 """The kinds of journal that hold what owners have said, which exports carry and erasing removes."""
 
 

@@ -25,10 +25,10 @@ from holodeck.store import Batch, ConflictError, Key, Row, Store
 from holodeck.store.snapshot import snapshot
 
 FORMAT = "holodeck-sessions"
-VERSION = 2
+VERSION = 3
 
 _Time = Annotated[float, Meta(ge=0, le=1e11)]
-_Kind = Literal["session", "child", "upload", "memory"]
+_Kind = Literal["session", "child", "upload", "memory", "receipt"]
 _Outcome = Literal["added", "present", "deleted", "different"]
 RowsOf = Callable[[Key, Sequence[bytes]], Sequence[Row]]
 """Gives the rows that a conversation is to have, from its batches."""
@@ -88,7 +88,7 @@ async def export(store: Store, agent: str, path: Path) -> Exported:
             await to_thread.run_sync(_write, lines, _Header(FORMAT, VERSION, agent))
             # Uploads and facts are listed afterwards, to include those that a conversation made
             # just before it was read.
-            for kinds in (["session"], ["upload", "memory"]):
+            for kinds in (["session"], ["upload", "memory", "receipt"]):
                 async for journal in _stored_journals(store, agent, kinds):
                     await to_thread.run_sync(_write, lines, journal)
                     _count(exported, journal)

@@ -109,7 +109,7 @@ def edited(old, new):
         (lambda data: data * 2, "damaged"),
         (lambda data: b"", "not a file as"),
         (gzip.decompress, "gzipped"),
-        (edited(b'"version":2', b'"version":3'), r"newer HoloDeck \(version 3"),
+        (edited(b'"version":3', b'"version":4'), r"newer HoloDeck \(version 4"),
         (edited(b64encode(b"photo"), b64encode(b"other")), "does not match its hash"),
         (edited(b'"id":"one"', b'"id":"\\n"'), "printable"),
         (edited(b'"kind":"session"', b'"kind":"unsaved"'), "damaged"),

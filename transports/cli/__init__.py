@@ -14,6 +14,7 @@ _COMMANDS = {
     "check": "Validate an agent file and what it refers to.",
     "chat": "Talk to an agent in the terminal.",
     "serve": "Serve agents over HTTP, or to an MCP client.",
+    "run": "Run an agent once for each row of a table, or each file.",
     "deploy": "Build a container image of an agent.",
     "test": "Run an agent's test cases.",
     "search": "Show what an agent's retrieval tools find for a query.",

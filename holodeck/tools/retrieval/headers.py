@@ -15,7 +15,7 @@ from holodeck.attachments.document import Rows
 Name = tuple[str, ...]
 """A column's labels from the top down, such as `2025` and `Q1`."""
 
-_SAMPLE_ROWS = 50
+SAMPLE_ROWS = 50
 _CLEAR = 2
 """The least `_unlikeness` that shows a header by itself."""
 _KINDS = re.compile(
@@ -84,7 +84,7 @@ def _numbers(row: Row) -> set[int]:
 
 
 def _table(rows: list[Row], spacing: int, wanted: set[str], *, may_go_on: bool) -> Table:
-    sample = rows[:_SAMPLE_ROWS]
+    sample = rows[:SAMPLE_ROWS]
     top, rival = _top(sample, spacing)
     held = [len(wanted & set(map(key, row.cells.values()))) for row in sample]
     if held[top] < max(held):

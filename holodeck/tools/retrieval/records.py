@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from statistics import multimode
 from string import ascii_uppercase
 from typing import Any, NamedTuple
@@ -16,10 +16,10 @@ from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import storable
 from holodeck.tools.retrieval import headers, splitting
 from holodeck.tools.retrieval.chunk import Chunk, Contents, UnreadableError
-from holodeck.tools.retrieval.headers import Name, Table, key
+from holodeck.tools.retrieval.headers import SAMPLE_ROWS, Name, Table, key
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 50
+_SAMPLE_CHARACTERS = 100_000
 _DELIMITER_HINT = re.compile(r"\Asep=.$", re.MULTILINE)
 """A first line that is meant for Excel."""
 
@@ -80,14 +80,14 @@ class _Choice:
 
 
 def from_csv(text: str, name: str, config: VectorstoreTool) -> Contents:
-    choice, text = _Choice(config), _DELIMITER_HINT.sub("", text)
+    choice = _Choice(config)
     given = (config.delimiter or "").replace("\\t", "\t")
     if len(given) > 1:
         raise ConfigError(f"The delimiter of {config.name} must be one character, not {given!r}.")
-    delimiter = given or max(_DELIMITERS, key=lambda mark: _fit(text, mark, choice.named))
+    delimiter, lines = csv_rows(io.StringIO(text), choice.named, given)
     rows: Rows = {}
     widths = {}
-    for number, cells in _lines(text, delimiter, strict=True):
+    for number, cells in lines:
         rows[number] = {column: cell for column, cell in enumerate(cells, 1) if cell}
         widths[number] = len(cells)
     tables = list(headers.tables(rows, choice.named))
@@ -101,6 +101,18 @@ def from_csv(text: str, name: str, config: VectorstoreTool) -> Contents:
         chunks += _of_table(table, choice, "", places, "column {}".format)
         first += len(table.body)
     return Contents(chunks, (*notices, *choice.notices()))
+
+
+def csv_rows(
+    lines: Iterator[str], fields: list[str], delimiter: str = ""
+) -> tuple[str, Iterator[tuple[int, list[str]]]]:
+    """The delimiter, found from the first lines unless it is given, and the rows as they come."""
+    start = ""
+    while len(start) < _SAMPLE_CHARACTERS and (line := next(lines, "")):
+        start += line
+    start = _DELIMITER_HINT.sub("", start)
+    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _fit(start, mark, fields))
+    return delimiter, _lines(chain(io.StringIO(start), lines), delimiter, strict=True)
 
 
 def from_sheets(sheets: Sequence[Part], name: str, config: RetrievalTool, tokens: int) -> Contents:
@@ -191,11 +203,11 @@ def _picked(filled: Sequence[tuple[Name, str]], names: list[Name]) -> list[tuple
     return [field for name in names for field in filled if field[0] == name]
 
 
-def _lines(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _lines(
+    lines: Iterable[str], delimiter: str, *, strict: bool
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds something, with the number that a spreadsheet would give it."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for number, row in enumerate(reader, 1):
             if any(cells := [cell.strip() for cell in row]):
@@ -210,8 +222,9 @@ def _fit(text: str, delimiter: str, fields: list[str]) -> tuple[int, float]:
     from clevercsv.detect_pattern import pattern_score
     from clevercsv.dialect import SimpleDialect
 
-    sample, wanted = text[:100_000], set(map(key, fields))
-    rows = [cells for _, cells in islice(_lines(sample, delimiter, strict=False), _SAMPLE_ROWS)]
+    sample, wanted = text[:_SAMPLE_CHARACTERS], set(map(key, fields))
+    lines = _lines(io.StringIO(sample), delimiter, strict=False)
+    rows = [cells for _, cells in islice(lines, SAMPLE_ROWS)]
     found = max((len(wanted & set(map(key, cells))) for cells in rows), default=0)
     evenness = pattern_score(sample, SimpleDialect(delimiter, '"', ""))
     # A single column is read best by the delimiter that splits it least.
