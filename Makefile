@@ -2,7 +2,7 @@
 PYTHON ?= python3
 AGENT ?= docs/examples/hello/agent.yaml
 BASE ?= docker.io/library/python:3.11-slim
-BENCHMARKS ?= cost scale recovery claude cluster postgres workers startup documents retrieval vector_databases search history redaction
+BENCHMARKS ?= cost scale recovery claude cluster postgres workers startup documents retrieval vector_databases search history redaction workflows
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python \
@@ -30,7 +30,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev .venv/peers/agno .venv/peers/pydantic_ai .venv/peers/langgraph
+bench: .venv/.dev .venv/peers/agno .venv/peers/pydantic_ai .venv/peers/langgraph .venv/peers/dbos
 	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name; done
 
 lock: $(UV)

@@ -71,6 +71,11 @@ def holodeck(model, *flags, sections=""):
     return _serving(command, "/awp", model, files={"agent.yaml": AGENT + sections})
 
 
+def serving(agent, store):
+    """A server of an agent that asks no model."""
+    return _serving([HOLODECK, "serve", agent, "--store", store, "--port"], "/awp", None)
+
+
 def holodeck_with_tools(model, api, command=HOLODECK):
     """It has the peers' tool, and an agent to delegate to."""
     plain = AGENT.replace("provider: openai", f"provider: openai, api: {api}")

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.faults import workflows
 from benchmarks.faults.checks import violations
 from benchmarks.faults.records import Prompt, Records, StoredTurn, Told
 from benchmarks.faults.report import report
@@ -145,3 +146,17 @@ async def test_a_small_run_keeps_every_promise(tmp_path, recovery):
     assert records.struck["server kill"] == 1
     assert any(told.ending == "completed" and told.text for told in records.settled)
     assert any(len(prompt.said) > 1 for prompt in records.prompts)
+
+
+@pytest.mark.slow
+async def test_workflows_keep_every_promise_and_their_checks_notice_a_broken_one(tmp_path):
+    records = await workflows.run(tmp_path / "run", 6, seed=1)
+
+    def broken():
+        return [promise for promise, found in workflows.violations(records).items() if found]
+
+    assert (broken(), len(records.outcomes) >= 6) == ([], True), workflows.violations(records)
+    records.ledger += [("c0q0", "pack", "key")] * 2
+    records.accepted["c0q0"].add("another")
+    records.approved ^= {"c0q0"}
+    assert broken() == [*workflows.violations(records)][:3]

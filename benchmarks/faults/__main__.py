@@ -1,7 +1,7 @@
 """Runs real servers under random faults, and checks what their clients were told.
 
     python -m benchmarks.faults [--seed N] [--turns N] [--claude-turns N] [--recovery]
-                                [--cluster [nats|postgres]]
+                                [--workflows N] [--cluster [nats|postgres]]
 
 The seed fixes what the users, the model and the kills try to do. Where each fault lands also
 depends on timing. A run that fails keeps its stores and logs.
@@ -17,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.faults import workflows
 from benchmarks.faults.report import report
 from benchmarks.faults.run import run
 from tests.support.postgres import WITH_PGVECTOR
@@ -35,6 +36,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--turns", type=int, default=5000, help="at least so many in all")
     parser.add_argument("--claude-turns", type=int, help="of those; by default a fifth")
+    parser.add_argument("--workflows", type=int, default=200, help="runs, after the turns")
     parser.add_argument(
         "--cluster", nargs="?", const="nats", choices=["nats", "postgres"], help="three nodes"
     )
@@ -42,8 +44,10 @@ def main():
     options = parser.parse_args()
     if options.claude_turns is None:
         options.claude_turns = options.turns // 5
-    if options.turns < 1 or not 0 <= options.claude_turns <= options.turns:
-        parser.error("--turns must be at least 1, and --claude-turns from 0 to --turns.")
+    if not 0 <= options.claude_turns <= options.turns or options.workflows < 0:
+        parser.error("No count can be below 0, nor --claude-turns above --turns.")
+    if not (options.turns or options.workflows):
+        parser.error("--turns or --workflows must be at least 1.")
     server = {"nats": "nats-server", "postgres": "postgres"}.get(options.cluster)
     if server and not shutil.which(server, path=f"{os.environ['PATH']}:/usr/sbin:{WITH_PGVECTOR}"):
         parser.error(f"--cluster needs {server}, which is not installed.")
@@ -85,7 +89,12 @@ async def _run_backends(folder, options):
             for name, (provider, turns) in shares.items()
             if turns
         }
-    return {name: task.result() for name, task in runs.items()}
+    found = {name: task.result() for name, task in runs.items()}
+    if options.workflows:
+        found["Workflows"] = await workflows.run(
+            folder / "workflows", options.workflows, options.seed, cluster=options.cluster
+        )
+    return found
 
 
 if __name__ == "__main__":

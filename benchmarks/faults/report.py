@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from benchmarks.faults.checks import violations
+from benchmarks.faults import checks, workflows
 
 _EXAMPLES = 5
 
 
 def report(runs):
     """The report on the records of each backend, and whether all is well."""
-    found = {name: violations(records) for name, records in runs.items()}
+    found = {name: _violations(records) for name, records in runs.items()}
     sections = {
         "Checked": [_sizes(records) for records in runs.values()],
         "Faults that struck": [records.struck for records in runs.values()],
@@ -29,7 +29,14 @@ def report(runs):
     return "\n".join([*lines, "", *failures, "FAILED" if failures else "PASSED"]), not failures
 
 
+def _violations(records):
+    is_flows = isinstance(records, workflows.FlowRecords)
+    return (workflows if is_flows else checks).violations(records)
+
+
 def _sizes(records):
+    if isinstance(records, workflows.FlowRecords):
+        return workflows.sizes(records)
     return {
         "conversations": len({turn.conversation for turn in records.stored.values()}),
         "turns": len(records.stored),

@@ -44,7 +44,7 @@ async def run(folder, provider, turns, seed, *, cluster=None, recovery=False):
             kills["store server kill"] = fleet.kill_store_server
         try:
             await asyncio.to_thread(fleet.start)
-            load = _Load(turns, seed, records)
+            load = Load(turns, seed, records, Client)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(load.talk(users, [node.url for node in fleet.nodes]))
                 for name, kill in kills.items():
@@ -79,10 +79,11 @@ async def _outbox_empties(fleet):
         await store.close()
 
 
-class _Load:
+class Load:
     """Kills are timed by the count of turns. One that is still due at the end is left out."""
 
-    def __init__(self, turns, seed, records):
+    def __init__(self, turns, seed, records, client):
+        self._client = client
         self._turns, self._seed, self._records = turns, seed, records
         self._done = 0
         self._conversations = (f"c{number}" for number in itertools.count())
@@ -98,7 +99,7 @@ class _Load:
 
     async def _user(self, http, urls):
         while not self._is_over:
-            client = Client(next(self._conversations), self._seed, http, urls, self._records)
+            client = self._client(next(self._conversations), self._seed, http, urls, self._records)
             for number in range(client.dice.randint(2, _MOST_QUESTIONS)):
                 try:
                     turns = await client.ask(number)
