@@ -66,7 +66,7 @@ async def usage(exchange: Exchange) -> Response:
     `since` and `until` are days of UTC, and both are included.
     """
     caller, query = exchange.caller, exchange.query(UsageQuery)
-    if not ("cost" in exchange.shown or exchange.may_inspect):
+    if not ("cost" in exchange.shown or ADMIN_ROLE in caller.roles):
         raise ForbiddenError("This agent does not show what it costs.")
     owner = None if ADMIN_ROLE in caller.roles else caller.owner
     since, until = query.since or None, query.until or None
