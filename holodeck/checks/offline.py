@@ -1,7 +1,9 @@
 """Checks what an agent file refers to, without the network."""
 
+import asyncio
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +33,7 @@ from holodeck.config.schema import (
 )
 from holodeck.config.source_files import source_files
 from holodeck.config.team import under
-from holodeck.config.tools import SkillsTool
+from holodeck.config.tools import CodeTool, SkillsTool
 from holodeck.messages.errors import BackendInitError, ConfigError
 from holodeck.system import extras
 
@@ -47,7 +49,7 @@ def check_agent(agent: Agent) -> list[str]:
     The warnings are for missing credentials (see `require_credentials`), and for what only
     `holodeck test`, an exporter or some files of a source need.
 
-    This blocks, and it runs the top level of the agent's tool files.
+    This blocks, and it runs the top level of the agent's tool files, and a trial in each sandbox.
     """
     errors = _of_whole_team(agent, _errors)
     if not errors and any(each.hooks for each in (agent, *agent.team.values())):
@@ -89,6 +91,8 @@ def _errors(agent: Agent) -> Iterator[str]:
                         _check_spec(tool, agent)
                     case AgentTool(url=str()):
                         extras.require("a2a", "a2a", f"The tool {tool.name}", ConfigError)
+                    case CodeTool():
+                        _try_sandbox(tool, agent)
                     case SkillsTool():
                         skills_of(agent)
                     case McpTool():
@@ -125,6 +129,13 @@ def _check_spec(tool: OpenApiTool, agent: Agent) -> None:
     from holodeck.tools.openapi import check_spec  # This loads an HTTP client.
 
     check_spec(tool, agent)
+
+
+def _try_sandbox(tool: CodeTool, agent: Agent) -> None:
+    from holodeck.tools.code.sandbox import Sandbox
+
+    with ThreadPoolExecutor() as thread:  # This one may have an event loop already.
+        thread.submit(asyncio.run, Sandbox.opened(tool, agent)).result()
 
 
 def _check_server(tool: McpTool, agent: Agent) -> None:

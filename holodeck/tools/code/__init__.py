@@ -1,0 +1,1 @@
+"""`type: code`: the model's Python, run in a sandbox."""
