@@ -20,6 +20,7 @@ Kind = Literal[
     "places",
     "memory",
     "notify",
+    "receipt",
     "retention",
     "audit",
     "tally",

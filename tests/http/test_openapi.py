@@ -26,10 +26,10 @@ expected-statuses = ["400", "401", "404", "405", "413", "422"]
 include-path-regex = "^/awp"
 phases.coverage.enabled = false
 
-# Only a run that has failed can be resumed.
+# Only a run that has failed can be resumed, and only an open workflow takes an event.
 [[operations]]
-include-path-regex = "/resume$"
-checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "409", "422"]
+include-path-regex = "/resume$|/events/"
+checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "404", "409", "422"]
 
 # The scripted model echoes, which fits no `response_format`.
 [[operations]]
