@@ -29,16 +29,21 @@ async def clear(journal: Journal, host: Host) -> None:
         await _delete_children(journal, host)
 
 
-async def delete(journal: Journal, unused_since: float | None, host: Host) -> None:
-    store, key = journal.store, journal.key
+async def delete(journal: Journal, command: Delete, host: Host) -> None:
+    store, key, unused_since = journal.store, journal.key, command.unused_since
     with suppress(StoreError):  # A damaged conversation can still be deleted.
         await journal.load()
+    times = (log.accepted.at for log in journal.conversation.turns.values())
+    if command.begun_before and next(filter(None, times), 0) >= command.begun_before:
+        raise SessionBusyError(IN_USE)
     if unused_since is not None:
         if await journal.is_held_elsewhere() or journal.conversation.active_at >= unused_since:
             raise SessionBusyError(IN_USE)
-        if not key.is_child and _is_waiting(journal.conversation):
+        is_spared = command.spares_any_run and await _has_live_run(journal)
+        if not key.is_child and (is_spared or _is_waiting(journal.conversation)):
             raise SessionBusyError("A run waits in this conversation.")
-    await receipts.leave(store, key, journal.conversation, is_pruned=unused_since is not None)
+    is_pruned = unused_since is not None or command.begun_before is not None
+    await receipts.leave(store, key, journal.conversation, is_pruned=is_pruned)
     if unused_since is not None:
         await store.delete(key, expected_seq=journal.seq or None)
     elif journal.conversation.open:
@@ -51,6 +56,10 @@ async def delete(journal: Journal, unused_since: float | None, host: Host) -> No
     await _delete_children(journal, host)
     if unused_since is None and not journal.conversation.open:
         await store.delete(key)
+
+
+async def _has_live_run(journal: Journal) -> bool:
+    return bool(journal.conversation.waiting) or None in (await journal.fates()).values()
 
 
 def _is_waiting(conversation: Conversation) -> bool:

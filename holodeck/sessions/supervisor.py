@@ -119,7 +119,7 @@ class Supervisor(actors.Supervisor[Key]):
                 await erasing.clear(journal, self._services.host())
             else:
                 await self._services.seam.before_delete(command.key)
-                await erasing.delete(journal, command.unused_since, self._services.host())
+                await erasing.delete(journal, command, self._services.host())
                 await self._services.seam.after_delete(command.key)
         except Exception as error:
             letter.fail(error)

@@ -45,6 +45,7 @@ ROUTES = {
     "PATCH /sessions/{session_id}": (NOT_FOUND, {"json": {"title": "Mine"}}),
     "GET /sessions/{session_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/stream": (NOT_FOUND, {}),
+    "GET /sessions/{session_id}/takeover": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/turns/{message_id}": (NOT_FOUND, {}),
     "GET /sessions/{session_id}/turns/{message_id}/requests": ((401, 403, 403, 404), {}),
     "POST /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, YES),

@@ -6,6 +6,7 @@ import pytest
 
 from tests.http.conftest import serve  # noqa: F401
 from tests.support.stores import location  # noqa: F401
+from tests.workflows.conftest import write_flow  # noqa: F401
 
 TOOLS = """
 import asyncio

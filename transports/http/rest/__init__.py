@@ -9,6 +9,7 @@ from transports.http.rest import (
     inspector,
     runs,
     sessions,
+    takeover,
     webhook,
 )
 from transports.http.rest.chat import UPLOAD
@@ -19,6 +20,7 @@ OPERATIONS = [
     *chat.OPERATIONS,
     *webhook.OPERATIONS,
     *sessions.OPERATIONS,
+    *takeover.OPERATIONS,
     *runs.OPERATIONS,
     *events.OPERATIONS,
     *background.OPERATIONS,
