@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 from ulid import ULID
 
-from holodeck.admin import inspector
+from holodeck.admin import inspector, uploads
 from holodeck.config import Agent
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import (
@@ -383,7 +383,10 @@ class Session:
 
     async def _resolution(self, answer: Answer) -> Resolution:
         files = answer.files if isinstance(answer, ClientResult) else ()
-        return inputs.resolution_of(answer, await self._attach(files))
+        # These go to no workspace, where a tool could read what a preview leaves out.
+        agent, owner = self._runtime.agent, self._key.owner
+        read = [await uploads.read_whole(file, agent, owner) for file in await self._attach(files)]
+        return inputs.resolution_of(answer, read)
 
     async def _attach(self, files: Sequence[FileSource]) -> tuple[Attachment, ...]:
         return await self._runtime._attachments(self._key.owner, files)

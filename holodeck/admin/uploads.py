@@ -14,6 +14,7 @@ from ulid import ULID
 from holodeck import attachments
 from holodeck.attachments.document import DOCUMENT_TYPES
 from holodeck.config import Agent
+from holodeck.config.file_tools import screens_files
 from holodeck.messages.errors import InvalidFileError, NotFoundError, StoreError, TooLargeError
 from holodeck.messages.keys import check_id
 from holodeck.messages.values import Attachment, File, FileId, FileSource, FileUrl
@@ -44,13 +45,25 @@ async def attach_all(
     files, size = [], 0
     for source in sources:
         file = uploads.get(source) if isinstance(source, FileId) else None
-        files.append(file := file or await _attachment(source, agent, store, owner))
+        file = file or await _attachment(source, agent, store, owner)
+        if screens_files(agent):  # An upload may be older than `redact` or the hook.
+            file = await read_whole(file, agent, owner)
+        files.append(file)
         limits.check([len(each.data) for each in files if each.data])
         if isinstance(source, FileId):
             uploads[source] = file
         if (size := size + len(file.image or file.text)) > MAX_MESSAGE_BYTES:
             raise TooLargeError(f"A message's files come to at most {MAX_MESSAGE_BYTES >> 20} MB.")
     return side_by_side(files)
+
+
+async def read_whole(file: Attachment, agent: Agent, owner: str) -> Attachment:
+    """The file with all its text in place of a preview. It is refused if that cannot be."""
+    if not file.is_preview:
+        return file
+    original = File(file.name, file.data or b"", file.mime_type)
+    read = await attachments.prepare(original, agent, owner=owner, whole=True)
+    return with_original(read, original.data, agent)
 
 
 async def upload(source: FileSource, agent: Agent, store: Store, owner: str, seam: Seam) -> FileId:

@@ -40,6 +40,7 @@ async def prepare(
     agent: Agent,
     *,
     owner: str = "",
+    whole: bool = False,
     pages: Sequence[int] | None = None,
     sheet: str | None = None,
     range: str | None = None,
@@ -47,14 +48,15 @@ async def prepare(
     """The file as the model gets it. Its content decides its type, whatever its label says.
 
     `pages`, counted from 1, picks from a PDF or a presentation. `sheet` and `range`, such as
-    `A1:C10`, pick from a workbook.
+    `A1:C10`, pick from a workbook. If the agent's tools can open the file, a long or unknown one is
+    previewed, unless it is wanted `whole`.
     """
     name = storable(file.name)
     check_size(name, len(file.data))
     if not file.data:
         raise InvalidFileError(f"{name} is empty.")
     file, selection = replace(file, name=name), Selection(tuple(pages or ()), sheet, range)
-    may_open = opens_files(agent) and selection == Selection()
+    may_open = not whole and opens_files(agent) and selection == Selection()
     may_preview = may_open and not screens_files(agent)
     try:
         return await _shown(file, agent, owner, selection, may_preview=may_preview)
@@ -122,7 +124,7 @@ def check_size(name: str, size: int) -> None:
 
 def _partly_shown(file: File, mime_type: str, mark: str, text: str) -> Attachment:
     heading = f"[{mark}: the whole file has {len(file.data):,} bytes, and only a tool can read it.]"
-    return Attachment(file.name, mime_type, text=f"{heading}\n{text}")
+    return Attachment(file.name, mime_type, text=f"{heading}\n{text}", is_preview=True)
 
 
 def _whole_text(name: str, document: Document) -> str:

@@ -63,7 +63,8 @@ def of_table(sample: Sequence[Sequence[str]], filled_rows: int, delimiter: str =
 def _of_delimited(file: File) -> str:
     start = _opened(file).read(_SAMPLE_CHARACTERS)
     delimiter = max(_DELIMITERS, key=lambda mark: _fit(start, mark))
-    sample, filled_rows = [], 0
+    sample: list[list[str]] = []
+    filled_rows = 0
     for row in _records(_opened(file), delimiter):
         filled_rows += any(map(str.strip, row))
         if len(sample) < SAMPLE_ROWS:

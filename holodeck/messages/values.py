@@ -74,6 +74,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     """Its name in the conversation's workspace, if the agent has one."""
     data: bytes | None = None
     """The file as it came, on its way to the workspace. Once stored, it is the `original`."""
+    is_preview: bool = False
+    """Its text is not all that it holds, so the model has to open it with a tool."""
     original: Blob | None = None
     id: str | None = None
     """By which `Runtime.file` reads the original."""

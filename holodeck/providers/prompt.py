@@ -13,7 +13,7 @@ def user_text(message: str, files: Sequence[Attachment] = (), context: str = "")
     """The message, after what came with it. With nothing else it is exactly the message."""
     parts = [f"<context>\n{_inert(context)}\n</context>"] if context else []
     parts += [
-        f"<document name={_quoted(file.name)}>\n{_inert(file.text)}\n</document>"
+        f"<document name={_quoted(file.name)}>\n{_inert(file.text)}{_place(file)}\n</document>"
         for file in files
         if file.image is None
     ]
@@ -23,6 +23,10 @@ def user_text(message: str, files: Sequence[Attachment] = (), context: str = "")
 def _inert(text: str) -> str:
     """The text can neither close its frame nor open another. Other markup stays as it is."""
     return _FRAME_TAG.sub("&lt;", text)
+
+
+def _place(file: Attachment) -> str:
+    return f"\n[It lies in the workspace as {_quoted(file.path)}.]" if file.is_preview else ""
 
 
 def _quoted(name: str) -> str:
