@@ -7,7 +7,7 @@ folder was. So each step goes from an open folder to a name in it, and follows n
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -17,9 +17,12 @@ from holodeck.messages.files import Blob, Listing
 from holodeck.workspaces import limits
 from holodeck.workspaces.names import MAX_DEPTH, is_safe_path
 from holodeck.workspaces.stored import blob_of
+from holodeck.workspaces.watch import Watch
 
 _Stamp = tuple[int, int, int, int]
 """What tells, without reading a file, that it has not changed."""
+_FEW = 100
+"""To look at each of so many files takes no time. With more, the folder is watched."""
 
 
 class Folder:
@@ -29,6 +32,7 @@ class Folder:
         self._lock = threading.Lock()
         """A thread goes on when its caller has been cancelled."""
         self._is_removed = False
+        self._watch: Watch | None = None
 
     def matches(self, wanted: Listing) -> bool:
         """Whether it held just these files when it was last looked at."""
@@ -43,6 +47,12 @@ class Folder:
                 self.path.unlink(missing_ok=True)
                 self.path.parent.mkdir(mode=0o700, exist_ok=True)
                 self.path.mkdir(mode=0o700)
+            elif self.matches(wanted) and (touched := self._touched()) is not None:
+                stamps = {path: self._known[path][1] for path in touched if path in self._known}
+                if stamps == {path: found and _stamp(found) for path, found in touched.items()}:
+                    return []
+            if self._watch:
+                self._watch.is_whole = False
             folders = {folder for path in wanted if "/" in path for folder in folders_of(path)}
             before, self._known = self._known, {}
             with _opened_folder(str(self.path)) as top:
@@ -77,9 +87,18 @@ class Folder:
         comes back. Raises `TooLargeError` before it reads more than a workspace holds.
         """
         changed: dict[str, bytes | None] = {}
-        known, strays, size = {}, [], 0
+        strays, watched = [], list[bool]()
         with self._lock, _opened_folder(str(self.path)) as top:
-            for number, (path, parent, name, found) in enumerate(_walk(top)):
+            if len(self._known) > _FEW:
+                self._watch = self._watch or Watch.start()
+            touched, watch = self._touched(), self._watch
+            known = {} if touched is None else self._known.copy()
+            for path in touched or ():
+                known.pop(path, None)
+            size = sum([blob.size for blob, _ in known.values()])
+            enter = (lambda *folder: watched.append(watch.add(*folder))) if watch else None
+            entries = _walk(top, on_enter=enter) if touched is None else _only(top, touched)
+            for number, (path, parent, name, found) in enumerate(entries):
                 if number > 2 * limits.MAX_FILES:
                     raise limits.too_large()
                 blob, stamp = self._known.get(path) or (None, None)
@@ -99,11 +118,31 @@ class Folder:
             changed |= dict.fromkeys(self._known.keys() - known.keys() - set(strays))
             if remember:
                 self._known = known
+                if watch:
+                    watch.clear(is_whole=all(watched) and not strays)
         return changed, strays
+
+    def _touched(self) -> dict[str, os.stat_result | None] | None:
+        """The only files that can have changed, each with its status, or None if any can have."""
+        if not self._watch or (paths := self._watch.touched()) is None:
+            return None
+        touched: dict[str, os.stat_result | None] = {}
+        for path in paths:
+            try:
+                touched[path] = found = (self.path / path).lstat()
+                is_plain = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+            except OSError:
+                touched[path], is_plain = None, path in self._known
+            if not is_plain:  # It may be, or have been, another name by which a file was changed.
+                return None
+        return touched
 
     def remove(self) -> None:
         with self._lock:
             self._is_removed = True
+            if watch := self._watch:
+                self._watch = None
+                watch.close()
             remove_tree(self.path)
 
 
@@ -113,9 +152,14 @@ def remove_tree(path: Path) -> None:
 
 
 def _walk(
-    folder: int, only: set[str] | None = None, prefix: str = ""
+    folder: int,
+    only: set[str] | None = None,
+    prefix: str = "",
+    on_enter: Callable[[int, str], None] | None = None,
 ) -> Iterator[tuple[str, int, str, os.stat_result]]:
     """Each entry's path, open folder, name and status. It enters all folders, or `only` those."""
+    if on_enter:
+        on_enter(folder, prefix)
     with os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError, NotADirectoryError):  # Another call is at work.
@@ -123,7 +167,18 @@ def _walk(
                 yield path, folder, entry.name, found
                 if stat.S_ISDIR(found.st_mode) and (only is None or path in only):
                     with _opened_folder(entry.name, folder) as inner:
-                        yield from _walk(inner, only, f"{path}/")
+                        yield from _walk(inner, only, f"{path}/", on_enter)
+
+
+def _only(top: int, paths: Iterable[str]) -> Iterator[tuple[str, int, str, os.stat_result]]:
+    """As `_walk`, for those of these files that exist."""
+    for path in paths:
+        *folders, name = path.split("/")
+        with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as opened:
+            parent = top
+            for folder in folders:
+                parent = opened.enter_context(_opened_folder(folder, parent))
+            yield path, parent, name, os.lstat(name, dir_fd=parent)
 
 
 def _read(name: str, parent: int, found: os.stat_result, used: int) -> tuple[bytes, _Stamp] | None:
