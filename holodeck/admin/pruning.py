@@ -43,7 +43,8 @@ async def _prunable(store: Store, agent: str, owner: str | None) -> list[Entry]:
         for entry in entries
         if owner in (None, entry.key.owner)
         # A conversation goes before its children, so a prune that was cut short has left some.
-        if not (entry.key.is_child and family_of(entry.key) in families)
+        if entry.key.kind in ("session", "upload", "memory")
+        or (entry.key.is_child and family_of(entry.key) not in families)
     ]
 
 

@@ -1,12 +1,13 @@
 """`retention` deletes by itself what has been idle, or has existed, for too long."""
 
 import asyncio
+import time
 
 import pytest
 import yaml
 
 from holodeck import ClientTool, ConfigError, File, Runtime, load_agent
-from holodeck.admin import pruning, retention
+from holodeck.admin import pruning, receipts, retention
 from holodeck.admin.retention import DAY
 from holodeck.messages.commands import Delete
 from tests.support.clock import Clock
@@ -110,6 +111,15 @@ async def test_a_pass_that_was_cut_short_is_made_again(shop, tmp_path, monkeypat
     for _ in range(2):
         async with Runtime(path, store=tmp_path / "sessions.db"):
             assert await asyncio.wait_for(began.get(), 60)
+
+
+async def test_a_batch_keeps_the_receipt_of_what_has_gone(shop):
+    async with Runtime(shop.agent()) as runtime:
+        await (await runtime.session(receipts.session_id("row 1")).submit("Hello")).result()
+        for deleted in (1, 0):
+            assert await expire(runtime, old=time.time() + 60) == deleted
+        assert await runtime.prune(-60) == 0
+        assert await stored(runtime) == ["receipt"]
 
 
 async def test_an_id_that_is_used_again_after_the_listing_is_kept(shop):
