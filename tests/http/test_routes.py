@@ -6,7 +6,7 @@ import pytest
 
 from tests.customers.conftest import OPEN_SHOP
 from tests.http.client import CHAT, bearer, refunds, run_input, user
-from tests.http.shop import BOB, LEA, OPS, inbox, open_shop
+from tests.http.shop import BOB, LEA, OPS, SAM, inbox, open_shop
 from tests.support.model import Call
 from transports.http import app
 
@@ -14,14 +14,29 @@ pytestmark = pytest.mark.slow
 
 SECRET = "Ann's secret"
 OPEN, SIGNED_IN, NOT_FOUND = (200,) * 4, (401, 200, 200, 200), (401, 404, 404, 404)
-NOTHING_TO_DO = (401, 204, 204, 204)
+NOTHING_TO_DO, NO_OPERATOR = (401, 204, 204, 204), (401, 403, 403, 403)
+ANNS = "/operator/sessions/{owner}/{session_id}"
 MESSAGE = {"message": "Hi", "session_id": "s"}
 JSON, FORM = {"json": MESSAGE}, {"files": {name: (None, text) for name, text in MESSAGE.items()}}
 YES = {"json": {"approve": True}}
 MCP_CALL = {"method": "tools/call", "params": {"name": "demo", "arguments": MESSAGE}}
+THUMB = {"json": {"rating": "up"}}
+# With the status that an operator gets. Elsewhere they fare as Bob does, but for /stats.
+FOR_OPERATORS = {
+    "GET /operator/sessions": (200, {}),
+    "GET /operator/overview": (200, {}),
+    f"GET {ANNS}": (200, {}),
+    f"GET {ANNS}/turns/{{message_id}}/requests": (200, {}),
+    f"POST {ANNS}/test-case": (200, {}),
+    f"POST {ANNS}/resume": (409, {}),
+    f"POST {ANNS}/cancel": (404, {"params": {"run_id": "unknown"}}),
+    f"POST {ANNS}/events/{{event}}": (409, {}),
+    "GET /operator/audit": (200, {}),
+}
 # The statuses are those of a stranger, Bob, the approver and the admin. Rows run in this order.
 ROUTES = {
     "GET /": (OPEN, {}),
+    "GET /console": (OPEN, {}),
     "GET /assets/{name}": (OPEN, {}),
     "GET /widget": (OPEN, {}),
     "GET /widget.js": (OPEN, {}),
@@ -50,6 +65,9 @@ ROUTES = {
     "GET /sessions/{session_id}/turns/{message_id}/requests": ((401, 403, 403, 404), {}),
     "POST /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, YES),
     "DELETE /sessions/{session_id}/approvals/{tool_call_id}": (NOT_FOUND, {}),
+    "PUT /sessions/{session_id}/turns/{message_id}/feedback": (NOT_FOUND, THUMB),
+    "DELETE /sessions/{session_id}/turns/{message_id}/feedback": (NOT_FOUND, {}),
+    **{route: (NO_OPERATOR, options) for route, (_, options) in FOR_OPERATORS.items()},
     "GET /sessions/{session_id}/runs/{run_id}": (NOT_FOUND, {}),
     "POST /sessions/{session_id}/resume": (NOT_FOUND, {}),
     "POST /sessions/{session_id}/events/{event}": ((401, 409, 409, 409), {"json": {}}),
@@ -105,7 +123,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     model.reply(f"About {SECRET}.", call := Call("refund", {"order": 1}))
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
-    names |= {"event": "paid", "address": "a", "model": "demo", "run_id": turn_id}
+    names |= {"event": "paid", "address": "a", "model": "demo", "run_id": turn_id, "owner": "ann"}
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]
@@ -117,10 +135,14 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
             files.get(path, path).replace("/agent/{name}/chat", CHAT).format(name="demo", **names)
         )
         visitors = statuses[1] if route in FOR_VISITORS or statuses == OPEN else 403
-        callers = CALLERS | {"visitor": visitor}
-        for (who, headers), status in zip(callers.items(), (*statuses, visitors), strict=True):
+        operators = 200 if route == "GET /stats" else FOR_OPERATORS.get(route, statuses[1:])[0]
+        callers = CALLERS | {"visitor": visitor, "operator": SAM}
+        expected = (*statuses, visitors, operators)
+        for (who, headers), status in zip(callers.items(), expected, strict=True):
             response = api.request(method, path, headers=headers, **options)
             assert response.status_code == status, (route, who, response.text)
+            if who == "operator" and route in FOR_OPERATORS:
+                continue
             assert SECRET not in response.text, (route, who)
             assert ('"ann"' in response.text) == ((route, who) in SHOW_ANN), (route, who)
     api.get("/sessions/s/stream")

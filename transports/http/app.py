@@ -14,7 +14,7 @@ from blacksheep.scribe import send_asgi_response
 from holodeck import ConfigError, ForbiddenError, HoloDeckError, NotFoundError, Runtime
 from holodeck.hosting import dropping_conversions
 from transports.failures import caller_sees_causes, reported
-from transports.http import a2a, agui, health, mcp, openai, openapi, rest, web
+from transports.http import a2a, agui, health, mcp, openai, openapi, operator, rest, web
 from transports.http.auth import visitors
 from transports.http.auth.access import Access, is_relayed
 from transports.http.auth.identity import (
@@ -109,8 +109,9 @@ def _operations(protocol: Protocol | None) -> list[Operation]:
     match protocol:
         case None:
             chosen = [*rest.OPERATIONS, *agui.OPERATIONS, *openai.OPERATIONS, mcp.operation()]
+            chosen += operator.OPERATIONS
         case "rest":
-            chosen = rest.OPERATIONS
+            chosen = [*rest.OPERATIONS, *operator.OPERATIONS]
         case "ag-ui":
             chosen = agui.OPERATIONS
         case _:
@@ -233,7 +234,9 @@ class _App(Application):
     async def _unrouted(self, request: Request) -> Response:
         path = request._path  # type: ignore[attr-defined]
         methods = [
-            m for m in ("GET", "POST", "PATCH", "DELETE") if self.router.get_matching_route(m, path)
+            m
+            for m in ("GET", "POST", "PUT", "PATCH", "DELETE")
+            if self.router.get_matching_route(m, path)
         ]
         if methods:
             raise MethodNotAllowedError(methods)

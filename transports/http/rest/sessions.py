@@ -133,6 +133,7 @@ class StoredMessage(Struct, omit_defaults=True):
     A user's message that was edited or answered anew has `versions`: each one's turn, oldest first.
     One that the model is not shown, as when the provider has refused it, is `left_out`.
     An `error` that is `retriable` may pass if the run is resumed.
+    That last message also has the `feedback` that the user has given on the turn.
     A reply `by_person` was written by a person who had taken the conversation over.
     """
 
@@ -156,6 +157,7 @@ class StoredMessage(Struct, omit_defaults=True):
     summary: Summary | None = None
     versions: tuple[str, ...] = ()
     left_out: bool = False
+    feedback: holodeck.Feedback | None = None
     by_person: bool = False
 
 
@@ -214,30 +216,37 @@ async def read_session(exchange: Exchange) -> Response:
     `limit` gives only the last so many turns, of those `before` a turn if one is named. `branch`
     names a turn whose latest branch is to be shown in place of the present one.
     """
-    session, query = _session(exchange), exchange.query(TranscriptQuery)
+    session = _session(exchange)
+    return json_response(detail(session, await page_of(exchange, session)))
+
+
+async def page_of(exchange: Exchange, session: Session) -> holodeck.Transcript:
+    query = exchange.query(TranscriptQuery)
     transcript = await session.transcript(
         file_contents=False, limit=query.limit or None, before=query.before, branch=query.branch
     )
     if not transcript:
         raise NotFoundError(f"No session has the id {session.id!r}.")
+    return transcript
+
+
+def detail(session: Session, transcript: holodeck.Transcript) -> SessionDetail:
     pending, state = approvals(transcript.pending), transcript.state or UNSET
     asked_after = defaultdict(list)
     for turn in sorted((*transcript.turns, *transcript.forks), key=lambda turn: turn.id):
         if turn.message:
             asked_after[turn.parent].append(turn.id)
     messages = [m for turn in transcript.turns for m in _messages(turn, asked_after[turn.parent])]
-    return json_response(
-        SessionDetail(
-            session.id,
-            transcript.title,
-            transcript.busy,
-            pending,
-            messages,
-            transcript.earlier,
-            state,
-            awaited(transcript.waiting_for),
-            takeover=transcript.takeover.status if transcript.takeover else None,
-        )
+    return SessionDetail(
+        session.id,
+        transcript.title,
+        transcript.busy,
+        pending,
+        messages,
+        transcript.earlier,
+        state,
+        awaited(transcript.waiting_for),
+        takeover=transcript.takeover.status if transcript.takeover else None,
     )
 
 
@@ -299,6 +308,7 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         replies[-1].retriable = bool(turn.failure and turn.failure.retriable)
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
+        replies[-1].feedback = turn.feedback
         replies[-1].files = tuple(FileSummary(filename=f.name, **asdict(f)) for f in turn.files)
         replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
         if turn.status not in ("queued", "running"):
