@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from urllib.parse import quote
 
 from holodeck.config.placeholders import PLACEHOLDER
@@ -44,6 +44,18 @@ def redact(agent: Agent, text: str) -> str:
 def without_secrets(agent: Agent, text: str) -> str:
     """The text without keys, tokens, header values, secret variables and passwords in URLs."""
     return _URL_PASSWORD.sub(rf"\1{MASK}", mask(text, _secrets(agent)))
+
+
+def masker(agent: Agent) -> Callable[[str], str]:
+    """`without_secrets` for many texts: it goes through the agent's settings only once."""
+    own = {secret for member in (agent, *agent.team.values()) for secret in _own_secrets(member)}
+    forms = set(echoes(own))
+
+    def masked(text: str) -> str:
+        is_suspect = _issued or "://" in text or any(form in text for form in forms)
+        return without_secrets(agent, text) if is_suspect else text
+
+    return masked
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from holodeck.backends.protocols import (
     TurnContext,
 )
 from holodeck.config import Agent, redact
+from holodeck.config.secrets import masker
 from holodeck.messages.errors import BackendSessionError, ConfigError
 from holodeck.system.startup import Startup
 from holodeck.tools.function.imports import AgentCode
@@ -56,6 +57,7 @@ class Backend(AgentBackend, AgentSession):
 
     def __init__(self, agent: Agent, startup: Startup, toolbox: Toolbox | None = None) -> None:
         self._agent = agent
+        self.mask = masker(agent)
         self.toolbox = toolbox or Toolbox(agent, startup, Models.started)
 
     async def initialize(self) -> None:

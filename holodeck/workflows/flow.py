@@ -46,6 +46,7 @@ class Setting(Struct, frozen=True):
     key: Key
     tools: Mapping[str, Tool]
     files: tuple[Attachment, ...]
+    mask: Callable[[str], str]
 
 
 class Workflow:
@@ -85,11 +86,11 @@ class Workflow:
         known, given, named = functions.unpacked(function, args)
         agent, step = self._setting.agent, self._name("step", known.name, [given, named])
         work, terms = partial(known.run, agent, given, named), Terms(rerun=rerun)
-        shown = {} if step in self._replay.past.results else known.shown(agent, given, named)
 
         def ask(call_id: str) -> Ask:
-            arguments = shown if call_id == step else known.shown(agent, given, named)
-            return Ask(ToolCall(call_id, known.name, arguments), terms, work)
+            is_new = call_id not in self._replay.past.calls
+            shown = known.shown(self._setting.mask, given, named) if is_new else {}
+            return Ask(ToolCall(call_id, known.name, shown), terms, work)
 
         if (ended := await self._tried(step, ask, retries, rerun=rerun)).is_error:
             raise self._failure(ended, known.failure)
@@ -147,7 +148,7 @@ class Workflow:
 
     async def sleep(self, seconds: float) -> None:
         """Wait, holding nothing. The time runs on while the server is down."""
-        await self._sleep(self._name("wait", "sleep"), "sleep", seconds)
+        await self._sleep(self._name("wait", "sleep", _seconds(seconds)), "sleep", seconds)
 
     async def wait_for(self, name: str, *, timeout: float | None = None) -> Any:
         """The next such event's data. Raises `TimeoutError` after `timeout` seconds."""

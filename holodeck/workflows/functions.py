@@ -46,12 +46,14 @@ class Function:
             if re.search(r"\bToolContext\b", str(each.annotation))
         }
 
-    def shown(self, agent: Agent, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def shown(
+        self, mask: Callable[[str], str], arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> dict[str, Any]:
         names = [p.name for p in self._parameters if p.name not in self._contexts]
         if len(names) < len(arguments):
             names = [str(number) for number in range(1, len(arguments) + 1)]
         given = dict(zip(names, arguments, strict=False)) | keywords
-        return {name: _shown(agent, value) for name, value in given.items()}
+        return {name: _shown(mask, value) for name, value in given.items()}
 
     async def run(
         self, agent: Agent, arguments: Sequence[Any], keywords: dict[str, Any], call: ToolCall
@@ -122,9 +124,9 @@ def _also(raised: Any) -> type[StepFailed]:
     return type(raised.__name__, (StepFailed, raised), plain)
 
 
-def _shown(agent: Agent, value: object) -> Any:
+def _shown(mask: Callable[[str], str], value: object) -> Any:
     text = values.to_json(value).decode()
-    clean = redact(agent, text)
+    clean = mask(text)
     if clean == text and len(text) <= _LONGEST_SHOWN:
         return msgspec.json.decode(text)
     return clean[:_LONGEST_SHOWN] + "…" * (len(clean) > _LONGEST_SHOWN)

@@ -116,6 +116,7 @@ async def _begin(turn: Turn, backend: "Backend") -> Workflow:
     run, contents = turn.log.run, Contents(turn.journal.store, turn.key)
     asked = await contents.message(run.request.message or Message("user"))
     function = backend.program.bound(asked.content)
-    flow = Workflow(Setting(turn.member.agent, turn.key, backend.toolbox.tools, asked.files), run)
+    setting = Setting(turn.member.agent, turn.key, backend.toolbox.tools, asked.files, backend.mask)
+    flow = Workflow(setting, run)
     flow._replay.begin(function(flow))
     return flow

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from holodeck import Runtime
+from holodeck.storage.rows import OPEN_WORK
+from holodeck.store.nats.stream import token
 from tests.support.nats import Nats
 
 
@@ -23,25 +25,28 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def shared(request):
-    """A store's `url`, a `count` of its nodes, leases or rows, and its sessions' `state`.
+    """A store's `url`, a `count` of its nodes or leases, its `open_rows` and sessions' `state`.
 
-    That leaves out the ledger, which a node writes up to a second after a turn.
+    Those leave out the ledger, which a node writes up to a second after a turn.
     """
     if request.param == "nats":
         nats = request.getfixturevalue("nats")
         streams = {"nodes": "KV_holodeck_nodes", "leases": "KV_holodeck_leases"}
-        streams["rows"] = "HOLODECK_ROWS"
+        open_rows = f"holodeck.row.*.{token(OPEN_WORK)}.>"
         return SimpleNamespace(
             url=nats.url,
             count=lambda what: nats.stream_state(streams[what])["messages"],
+            open_rows=lambda: len(nats.counts(open_rows, "HOLODECK_ROWS") or ()),
             state=lambda: nats.counts("holodeck.journal.*.*.session.*"),
         )
     server = request.getfixturevalue("shared_postgres")
     schema = (url := server.new_schema()).rpartition("=")[2]
-    tables = {"nodes": "nodes WHERE now() < expires_at", "leases": "leases", "rows": "rows"}
+    tables = {"nodes": "nodes WHERE now() < expires_at", "leases": "leases"}
+    open_rows = f"""SELECT count(*) FROM {schema}.rows WHERE "table" = '{OPEN_WORK}'"""
     return SimpleNamespace(
         url=url,
         count=lambda what: int(server.sql(f"SELECT count(*) FROM {schema}.{tables[what]}")),
+        open_rows=lambda: int(server.sql(open_rows)),
         state=lambda: server.sql(f"SELECT sum(seq) FROM {schema}.journals WHERE kind = 'session'"),
     )
 

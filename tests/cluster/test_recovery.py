@@ -72,6 +72,7 @@ def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, s
     one, two = start(2)
     turn_id = cut_after_a_refund(one, model)
     model.reply(resumed := Hold(), "It is done.")
+    assert shared.open_rows() == 1
     one.server.kill()
 
     block_until(lambda: shared.count("nodes") == 1)
@@ -84,8 +85,7 @@ def test_a_killed_nodes_turn_goes_on_unasked_and_repeats_no_tool(start, model, s
 
     assert outcome(two, turn_id) == ("completed", "Refunding. \n\nIt is done.")
     assert (refunds(tmp_path), model.requests[-1].texts("tool")) == ([7], ["refunded 7"])
-    # The rows go once the ending is stored.
-    block_until(lambda: shared.count("rows") == 0)
+    assert shared.open_rows() == 0
 
 
 @pytest.mark.parametrize("provider", ["openai"])

@@ -55,7 +55,10 @@ def test_every_mistake_comes_at_once_with_its_line_and_remedy(refusal):
         ("descripton: Helps", "descripton: unknown key. Did you mean description?"),
         ("descripton:", "descripton: unknown key. Did you mean description?"),
         ("temperature: 1", "temperature: unknown key. It belongs under `model`."),
-        ("history: {flavour: red}", "history.flavour: unknown key. The keys here are summarise_at, "),
+        (
+            "history: {flavour: red}",
+            "history.flavour: unknown key. The keys here are summarise_at, ",
+        ),
         (
             "instructions: {inline: Hi, flie: }",
             "instructions.flie: unknown key. Did you mean file?",

@@ -86,12 +86,12 @@ class Nats:
         [account] = self.servers[0].monitor("jsz?streams=true")["account_details"]
         return next(s["state"] for s in account["stream_detail"] if s["name"] == stream)
 
-    def counts(self, subjects):
-        """How many messages the journals' stream has on each subject that matches."""
+    def counts(self, subjects, stream="HOLODECK"):
+        """How many messages the stream has on each subject that matches."""
 
         async def ask():
             async with await nats.connect(self.url) as client:
-                return await client.jetstream().stream_info("HOLODECK", subjects_filter=subjects)
+                return await client.jetstream().stream_info(stream, subjects_filter=subjects)
 
         return asyncio.run(ask()).state.subjects
 

@@ -103,6 +103,24 @@ async def test_a_result_has_one_type_the_first_time_and_on_replay(write_flow, le
     assert sum(map(len, stored.bodies)) < 30_000
 
 
+async def test_a_secret_reaches_a_step_and_not_the_store(write_flow, ledger, monkeypatch):
+    monkeypatch.setenv("BANK_API_KEY", secret := "bank-0123456789")
+    path = write_flow("""
+        def pay(key):
+            note(key)
+            raise ValueError(key)
+
+        async def run(flow):
+            await flow.step(pay, os.environ["BANK_API_KEY"])
+    """)
+    async with Runtime(path) as runtime:
+        with pytest.raises(WorkflowError, match="The step pay failed"):
+            await (session := runtime.session("s")).send("go")
+        stored = await runtime._store.load(session._key)
+    assert ledger() == [secret]
+    assert secret.encode() not in b"".join(stored.bodies)
+
+
 async def test_a_steps_error_can_be_caught_by_its_own_class(result_of):
     caught = await result_of("""
         class Declined(Exception):
@@ -173,6 +191,24 @@ async def test_a_step_that_a_crash_cut_runs_again_only_if_it_may(
     assert (reply.parsed, ledger()) == (
         (key, [began, began, key]) if rerun else ("unknown", [began])
     )
+
+
+async def test_a_drain_leaves_a_background_run_between_two_steps(write_flow, ledger, tmp_path):
+    path = write_flow("""
+        async def run(flow):
+            return [await flow.step(after, flag, flag) for flag in ("one", "two")]
+    """)
+    async with Runtime(path) as runtime:
+        await runtime.session("s").submit("go", background=True)
+        await until(ledger)
+        draining = asyncio.create_task(runtime.drain(60))
+        await until(lambda: not runtime.health().ready)
+        (tmp_path / "one").touch()
+        await draining
+    assert ledger() == ["began one", "one"]
+    (tmp_path / "two").touch()
+    async with Runtime(path) as runtime:
+        assert (await settled(runtime.session("s"))).reply.parsed == ["one", "two"]
 
 
 async def test_resume_does_not_repeat_a_step_of_unknown_outcome(write_flow, ledger):

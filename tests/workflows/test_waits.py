@@ -131,6 +131,30 @@ async def test_the_loser_of_a_race_stops_waiting_and_asyncios_timers_are_durable
         assert (await (await session.send_event("end", 7)).result()).parsed == 7
 
 
+async def test_timers_stay_with_their_branches_in_whatever_order_those_begin(write_flow, ledger):
+    source = """
+        async def run(flow):
+            async def branch(seconds):
+                await flow.sleep(seconds)
+                return seconds
+
+            branches = [asyncio.create_task(branch(seconds)) for seconds in ORDER]
+            await flow.wait_for("go")
+            return [each.result() for each in branches if each.done()]
+    """
+    async with Runtime(write_flow(source.replace("ORDER", "(0.01, 3600)"))) as runtime:
+        await (session := runtime.session("s")).submit("go")
+        await settled(session, waits_for("go", "sleep"))
+    async with Runtime(write_flow(source.replace("ORDER", "(3600, 0.01)"))) as runtime:
+        assert (await (await runtime.session("s").send_event("go")).result()).parsed == [0.01]
+
+
+async def test_pruning_spares_a_run_that_waits(write_flow):
+    async with Runtime(write_flow("async def run(flow): await flow.sleep(3600)")) as runtime:
+        await runtime.session("s").send("go")
+        assert await runtime.prune(0) == 0
+
+
 async def test_a_withdrawal_is_a_verdict_while_another_branch_waits(write_flow):
     path = write_flow("""
         async def run(flow):
