@@ -92,6 +92,7 @@ def _event(record: Published, log: TurnLog) -> Event:
                 duration=record.duration,
                 outcome_unknown=record.outcome_unknown,
                 state=deepcopy(record.state),
+                is_step=log.run.is_workflow,
                 files=record.files,
             )
         case Rewound():

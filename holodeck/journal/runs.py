@@ -400,6 +400,8 @@ class TurnLog:
         self.acted = True
         if self.run.is_workflow:
             self.run.steps.append(record)
+            if isinstance(record, CallFinished) and record.duration:
+                call = self.calls[call.id] = replace(call, duration=record.duration)
         if isinstance(record, CallStarted):
             self.running[call.id] = record
             return

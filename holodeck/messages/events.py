@@ -104,6 +104,8 @@ class ToolFinished(_Event, frozen=True, tag="tool_finished"):
     """The call was cut off, and may have taken effect. `is_error` is set too."""
     state: dict[str, Any] | None = None
     """The conversation's whole state, if it has changed."""
+    is_step: bool = False
+    """A workflow made the call."""
     files: tuple[StoredFile, ...] = ()
     """Those that the call has returned or written."""
 
@@ -112,6 +114,7 @@ class ToolProgress(_Event, frozen=True, tag="tool_progress"):
     """How far a running call has come. It is never stored, and so is not an `Event`.
 
     Its `seq` is that of the event before it. A listener may miss one, or get one twice.
+    With no `call_id`, its `message` says that the turn waits for the model's provider.
     """
 
     call_id: str

@@ -120,6 +120,8 @@ class ToolCall(Struct, frozen=True):
     """The child agent that made it, if it has come up to this conversation for approval."""
     child: "Child | None" = None
     """Of a call to another agent."""
+    duration: float | None = None
+    """The seconds for which a workflow's step ran."""
     files: tuple[StoredFile, ...] = ()
     """Those that it has returned or written."""
 

@@ -13,7 +13,7 @@ from holodeck.config import Agent, redact
 from holodeck.config.schema import Execution, Model
 from holodeck.messages.errors import BackendError, BrokenReplyError, ProviderUnavailableError
 from holodeck.messages.values import Message
-from holodeck.providers import failures
+from holodeck.providers import failures, pauses
 from holodeck.providers.apis import APIS
 from holodeck.providers.apis.reader import ReplyReader, UnfinishedError
 from holodeck.providers.connection import Connection
@@ -98,7 +98,7 @@ class StreamingClient(Client):
             except TimeoutError:
                 raise failures.silence(self._agent, seconds) from None
             retries += 1
-            await asyncio.sleep(pause)
+            await pauses.wait(pause)
 
     async def close(self) -> None:
         await self._connection.close()

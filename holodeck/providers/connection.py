@@ -18,7 +18,7 @@ from holodeck.config import Agent, redact
 from holodeck.config.schema import Model
 from holodeck.config.secrets import MASK
 from holodeck.messages.errors import BackendInitError, ProviderUnavailableError
-from holodeck.providers import failures
+from holodeck.providers import failures, pauses
 from holodeck.providers.endpoints import Endpoint
 from holodeck.providers.failures import RejectionError
 
@@ -66,7 +66,7 @@ class Connection:
                     # The cause would carry the request, and the key with it.
                     raise self._unreachable(error) from None
             retries += 1
-            await asyncio.sleep(pause)
+            await pauses.wait(pause)
 
     async def close(self) -> None:
         if "_http" in vars(self):

@@ -16,6 +16,7 @@ from actors import Ref
 from holodeck.backends.protocols import TurnContext
 from holodeck.messages.errors import BackendSessionError, HoloDeckError
 from holodeck.messages.values import Message, ToolCall
+from holodeck.providers import pauses
 from holodeck.storage.blobs import Contents
 from holodeck.turns.attempt import Attempt
 from holodeck.turns.signals import Finished
@@ -75,7 +76,10 @@ class Driver:
                     if not job.outstanding:
                         await turn.seam.before_request(turn.key, turn)
                     ask = ask or await cleanup.enter_async_context(opening)
-                    with turn.feed.span.current() if turn.feed.span else nullcontext():
+                    with (
+                        turn.feed.span.current() if turn.feed.span else nullcontext(),
+                        pauses.told_to(turn.feed.report_pause),
+                    ):
                         await self._relay(ask, job)
                 except (Exception, asyncio.CancelledError) as error:
                     # A backend can also raise a cancellation of its own.

@@ -102,6 +102,13 @@ class TurnFeed:
         update = ToolProgress(self.id, self._position, call_id, progress, total, message)
         self._pass_on(update, len(message))
 
+    def report_pause(self, message: str) -> None:
+        """Tell them that the model's provider is being waited for."""
+        if not self.over.is_set():
+            self._has_progress = True
+            update = ToolProgress(self.id, self._position, "", 0, None, message)
+            self._feed.publish(update, _EVENT_BYTES + len(message))
+
     def relay(self, call_id: str, agent: str, event: Update) -> None:
         """Tell them what the child behind a call is doing."""
         self._pass_on(

@@ -61,7 +61,7 @@ def _activity(event: object) -> str | None:
         case ToolStarted():
             return f"Running {event.name}"
         case ToolProgress():
-            return _steps(event)
+            return _steps(event) if event.call_id else event.message
         case ToolFinished():
             return f"Finished {event.name}"
         case ChildEvent():

@@ -25,6 +25,7 @@ from holodeck.backends.protocols import BackendEvent, ModelReply, Reasoning
 from holodeck.config import Agent, redact
 from holodeck.messages.errors import BackendError, BackendSessionError, ProviderUnavailableError
 from holodeck.messages.values import Attachment, ToolResult, storable
+from holodeck.providers import pauses
 
 LONGEST_THOUGHT = 600
 """The seconds for which a model may think, or write a call, with nothing to show."""
@@ -168,6 +169,7 @@ class Turn:
             error = failures.unavailable(self._agent, status)
             if isinstance(error, ProviderUnavailableError):
                 raise error
+        pauses.tell_of(self._retry_delay)
 
 
 def _result(agent: Agent, block: ToolResultBlock) -> ToolResult:

@@ -29,7 +29,7 @@ from holodeck.config.schema import Execution
 from holodeck.messages import errors
 from holodeck.messages.exchange import Reasoning
 from holodeck.messages.values import Message, Signature
-from holodeck.providers import failures
+from holodeck.providers import failures, pauses
 from holodeck.providers.client import THINKING_FACTOR
 from holodeck.providers.prompt import user_text
 from holodeck.providers.protocol import Completion, OfferedTool, StreamEvent
@@ -107,7 +107,7 @@ class StockModel:
                 if started or (pause := self._pause(error, retries)) is None:
                     # The cause would carry the request, and the key with it.
                     raise self._translated(error, reply) from None
-            await asyncio.sleep(pause)
+            await pauses.wait(pause)
             retries += 1
         if self._ends_with_reason and not reply.finish_reason:
             raise errors.BrokenReplyError(

@@ -142,10 +142,14 @@ async def test_a_wait_is_explained_and_a_notice_goes_when_the_server_is_back(
     page, serve, model, relay
 ):
     relay.target = serve().url
-    model.reply("One ", hold := Hold(), "whole.")
+    model.reply(Refuse(429, "Slow down.", retry=True, headers={"retry-after": "2"}))
+    model.reply(silence := Hold(), "One ", hold := Hold(), "whole.")
     await page.goto(relay.url)
     await say(page, "Hello")
+    await expect(page.locator(".remark")).to_contain_text("asked again in 2 seconds")
+    silence.release.set()
     await expect(page.locator(".prose")).to_have_text("One")
+    await expect(page.locator(".remark")).to_be_hidden()
     joining, busy = "**/sessions/*/stream*", {"status": 429, "headers": {"Retry-After": "1"}}
     await page.route(joining, lambda route: route.fulfill(**busy))
     relay.cut()

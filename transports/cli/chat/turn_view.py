@@ -67,6 +67,9 @@ class TurnView:
         raise AssertionError("Every turn ends with TurnEnded.")
 
     def _show(self, event: Update) -> None:
+        if isinstance(event, ToolProgress) and not event.call_id:
+            self._screen.show(Text(event.message, "dim"))
+            return
         if isinstance(event, ToolProgress):
             self._progress[event.call_id] = event
             self._show_activity()

@@ -125,7 +125,7 @@ class Translator:
                 return _frame(core.CustomEvent(name="summarised", value={}))
             case Handoff(agent=agent):
                 return _frame(core.CustomEvent(name="handoff", value={"agent": agent}))
-            case ToolProgress(call_id=call_id, progress=done, total=total, message=text):
+            case ToolProgress(call_id=call_id, progress=done, total=total, message=text) if call_id:
                 value = {"toolCallId": call_id, "progress": done, "total": total, "message": text}
                 return _frame(core.CustomEvent(name="tool_call_progress", value=value))
             case Reset():

@@ -181,20 +181,35 @@ class ToolCallProgress(Struct):
     message: str
 
 
+class ModelBusy(Struct):
+    """The provider has asked for a wait. It is sent as `tool_call_progress` is."""
+
+    message: str
+
+
 class ToolCallEnd(Struct, omit_defaults=True):
-    """With `outcome_unknown`, the call was cut off and may have taken effect."""
+    """With `outcome_unknown`, the call was cut off and may have taken effect.
+
+    A workflow's step has the `duration_ms` for which it ran.
+    """
 
     tool_call_id: str
     status: Literal["success", "error"]
     result: str
     outcome_unknown: bool = False
     files: tuple[StoredFile, ...] = ()
+    duration_ms: int | None = None
 
 
-class ToolCallPaused(Struct):
-    """A call to another agent waits for that agent's approvals. A later turn starts it again."""
+class ToolCallPaused(Struct, omit_defaults=True):
+    """A call waits for another agent, or else for what `kind` says. A later turn starts it again.
+
+    `expires_at` is when a timer goes off, or the wait for an event ends.
+    """
 
     tool_call_id: str
+    kind: Literal["event", "timer"] | None = None
+    expires_at: Timestamp | None = None
 
 
 class HistorySummarised(Struct):
@@ -253,6 +268,7 @@ EVENTS: dict[str, type] = {
     "tool_call_start": ToolCallStart,
     "tool_call_args": ToolCallArgs,
     "tool_call_progress": ToolCallProgress,
+    "model_busy": ModelBusy,
     "tool_call_end": ToolCallEnd,
     "tool_call_paused": ToolCallPaused,
     "child_event": ChildActivity,
@@ -438,9 +454,20 @@ def _translated(event: Update) -> list[Struct]:
         case ToolFinished():
             status: Literal["success", "error"] = "error" if event.is_error else "success"
             ending = event.result, event.outcome_unknown, event.files
-            return [ToolCallEnd(event.call_id, status, *ending)]
+            ended = ToolCallEnd(event.call_id, status, *ending)
+            if event.is_step and event.duration:
+                ended.duration_ms = round(1000 * event.duration)
+            return [ended]
+        case ToolProgress(call_id=""):
+            return [ModelBusy(event.message)]
         case ToolProgress():
             return [ToolCallProgress(event.call_id, event.progress, event.total, event.message)]
+        case ToolPaused(kind="event" | "timer" as kind):
+            return [
+                ToolCallStart(event.call_id, event.name, event.turn_id, event.agent),
+                ToolCallArgs(event.call_id, _encode(event.arguments).decode()),
+                ToolCallPaused(event.call_id, kind, moment(event.until) if event.until else None),
+            ]
         case ToolPaused():
             return [ToolCallPaused(event.call_id)]
         case Summarised():

@@ -179,10 +179,15 @@ export class Thread {
     const turn = this.#turn(turnId, question);
     const argumentText = new Map();
     let exact = true;
+    let isModelBusy = false;
     turn.begin();
     return (name, data) => {
       const card = this.#cards.get(data.tool_call_id);
+      if (isModelBusy) this.remark("");
+      isModelBusy = name === "model_busy";
       switch (name) {
+        case "model_busy":
+          return this.remark(data.message);
         case "message_delta":
           return data.by_person ? turn.showPerson(data.delta) : turn.say(data.delta);
         case "reasoning_delta":
