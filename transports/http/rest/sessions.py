@@ -96,7 +96,8 @@ class Decision(Struct):
 class ToolCall(Struct, omit_defaults=True):
     """With `outcome_unknown`, the call was cut off and may have taken effect.
 
-    With `agent`, it is a child agent's call that came up for approval.
+    With `agent`, it is a child agent's call that came up for approval. A workflow's step has
+    the `duration_ms` for which it ran.
     """
 
     id: str
@@ -108,6 +109,7 @@ class ToolCall(Struct, omit_defaults=True):
     decision: Decision | None = None
     agent: str | None = None
     child: "Child | None" = None
+    duration_ms: int | None = None
 
 
 class Child(Struct):
@@ -135,6 +137,7 @@ class StoredMessage(Struct, omit_defaults=True):
     An `error` that is `retriable` may pass if the run is resumed.
     That last message also has the `feedback` that the user has given on the turn.
     A reply `by_person` was written by a person who had taken the conversation over.
+    One that such a person has cut short is `taken_over`.
     """
 
     id: str
@@ -159,6 +162,7 @@ class StoredMessage(Struct, omit_defaults=True):
     left_out: bool = False
     feedback: holodeck.Feedback | None = None
     by_person: bool = False
+    taken_over: bool = False
 
 
 class SessionDetail(Struct, omit_defaults=True):
@@ -308,6 +312,7 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         replies[-1].retriable = bool(turn.failure and turn.failure.retriable)
         replies[-1].finish_reason = turn.finish_reason
         replies[-1].sources = turn.sources
+        replies[-1].taken_over = turn.taken_over
         replies[-1].feedback = turn.feedback
         replies[-1].files = tuple(FileSummary(filename=f.name, **asdict(f)) for f in turn.files)
         replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
@@ -344,6 +349,7 @@ def _call(call: holodeck.ToolCall) -> ToolCall:
     if made := call.decision:
         shown.decision = Decision(made.outcome, made.by, moment(made.at), made.reason)
     shown.agent = call.agent
+    shown.duration_ms = None if call.duration is None else round(1000 * call.duration)
     if call.child:
         shown.child = Child(call.child.agent, [*map(_call, call.child.tool_calls)])
     return shown
