@@ -14,6 +14,7 @@ import msgspec
 from mcp import types
 
 from holodeck import InvalidRequestError, Runtime, Session
+from holodeck.hosting.showing import showing
 from transports.failures import caller_sees_causes
 from transports.mcp.client import Client
 from transports.mcp.server import Server, refuse
@@ -70,7 +71,7 @@ async def serve(
 
 def _session(runtime: Runtime, session_id: str | None) -> Session:
     roles = local_caller(runtime.agent, _OWNER, ()).roles
-    return runtime.session(session_id, owner=_OWNER, roles=roles)
+    return showing(runtime.session(session_id, owner=_OWNER, roles=roles), runtime.agent.show)
 
 
 async def _receive(server: Server, client: Client, line: bytes | None) -> None:

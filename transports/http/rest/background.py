@@ -9,13 +9,14 @@ import anyio
 from blacksheep import Request, Response
 from msgspec import Struct
 
-from holodeck import NotFoundError, NotReadyError, Reply, Run, Session, TokenUsage, Turn, TurnRecord
+from holodeck import NotFoundError, NotReadyError, Reply, Run, Session, Turn, TurnRecord
 from transports.failures import reported
 from transports.http.operations import Exchange, Operation, json_response
 from transports.http.problems import Problem, problem
 from transports.http.rest.replies import (
     Awaited,
     ChatResponse,
+    Spent,
     awaited,
     chat_response,
     spend_of,
@@ -40,7 +41,7 @@ class OpenTurn(Struct):
     waiting_for: list[Awaited]
 
 
-class FailedTurn(Struct):
+class FailedTurn(Spent):
     """`error` is what the chat route would have answered."""
 
     message_id: str
@@ -49,9 +50,6 @@ class FailedTurn(Struct):
     status: Literal["failed", "interrupted"]
     waiting_for: list[Awaited]
     error: Problem
-    tokens_used: TokenUsage
-    cost_usd: float | None
-    model: str | None
     execution_time_ms: int
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 from blacksheep import Response
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from holodeck import (
     ChildEvent,
@@ -27,6 +27,7 @@ from holodeck import (
     Source,
     StoredFile,
     Summarised,
+    Summary,
     TextChunk,
     TokenUsage,
     ToolCall,
@@ -41,6 +42,7 @@ from holodeck import (
     Update,
     Wait,
 )
+from holodeck.hosting.showing import tells_cost
 from transports.failures import reported
 from transports.http.operations import Exchange, json_response
 from transports.http.problems import Problem, problem, problem_response
@@ -106,7 +108,15 @@ class ChildSummary(Struct):
     tool_calls: list[CallSummary]
 
 
-class ChatResponse(Struct, omit_defaults=True):
+class Spent(Struct, kw_only=True):
+    """What a turn has used. A caller who is not shown `cost` gets none of it."""
+
+    tokens_used: TokenUsage | UnsetType = UNSET
+    cost_usd: float | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
+
+
+class ChatResponse(Spent, omit_defaults=True):
     """The reply of a turn, or at a run's address that of all its turns as one.
 
     With the `finish_reason` `length` or `refusal`, it is no whole answer.
@@ -121,9 +131,6 @@ class ChatResponse(Struct, omit_defaults=True):
     content: str
     session_id: str
     tool_calls: list[CallSummary]
-    tokens_used: TokenUsage
-    cost_usd: float | None
-    model: str | None
     execution_time_ms: int
     new_session: bool
     status: str
@@ -246,12 +253,9 @@ class TextReset(Struct):
     reasoning: str
 
 
-class StreamEnd(Struct, omit_defaults=True):
+class StreamEnd(Spent, omit_defaults=True):
     message_id: str
     run_id: str
-    tokens_used: TokenUsage
-    cost_usd: float | None
-    model: str | None
     execution_time_ms: int
     status: str
     finish_reason: FinishReason | None
@@ -342,12 +346,12 @@ def awaited(waits: list[Wait]) -> list[Awaited]:
 
 def spend_of(turn: Reply | TurnEnded | TurnRecord) -> dict[str, Any]:
     """The fields in which every REST body tells what a turn took."""
-    return {
-        "tokens_used": turn.tokens_used,
-        "cost_usd": turn.cost_usd,
-        "model": turn.model,
-        "execution_time_ms": round(turn.execution_time * 1000),
-    }
+    return cost_of(turn) | {"execution_time_ms": round(turn.execution_time * 1000)}
+
+
+def cost_of(turn: Reply | TurnEnded | TurnRecord | Summary) -> dict[str, Any]:
+    names = Spent.__struct_fields__ if tells_cost(turn) else ()
+    return {name: getattr(turn, name) for name in names}
 
 
 async def whole(exchange: Exchange, session: Session, turn: Turn) -> Response:
