@@ -45,7 +45,7 @@ def test_schemathesis_finds_no_difference_between_the_document_and_the_server(
 ):
     monkeypatch.setenv("HOLODECK_API_KEYS", "web:the-right-key")
     monkeypatch.setenv("HOLODECK_ROLES", "web:admin")
-    api = serve(write_agent(provider, functions=TOOLS, gated=["refund"]))
+    api = serve(write_agent(provider, functions=TOOLS, gated=["refund"], operators=["admin"]))
 
     def varied(request):
         if request.messages[-1]["role"] == "tool" or len(model.requests) % 3:

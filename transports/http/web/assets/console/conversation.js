@@ -70,7 +70,9 @@ export class Conversation {
       drafts.set(this.address, box.value);
       fitToText(box);
     };
-    box.onkeydown = (event) => asksToSend(event) && byId("composer").onsubmit(event);
+    box.onkeydown = (event) => {
+      if (asksToSend(event)) byId("composer").onsubmit(event);
+    };
     byId("composer").onsubmit = (event) => {
       event.preventDefault();
       const typed = box.value;
@@ -224,7 +226,7 @@ function drawNothing(title) {
 function drawFloor(takeover) {
   const isMine = takeover?.by === caller.owner;
   const reason = takeover?.reason ? ` “${takeover.reason}”` : "";
-  let state = takeover ? `The agent has asked for a person.${reason}` : "The agent is answering.";
+  let state = takeover ? `The agent has asked for a person.${reason}` : "The agent has this conversation.";
   if (takeover?.by) state = `${isMine ? "You have" : `${revealed(takeover.by)} has`} this conversation, and the agent says nothing.`;
   byId("floor-state").textContent = state;
   byId("floor").className = takeover && !isMine ? "asking" : "";

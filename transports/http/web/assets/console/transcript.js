@@ -34,17 +34,22 @@ export function drawTurn(messages, inspect) {
   return element("article", { className: "turn" }, messages[0].role === "user" && asked(messages[0]), reply);
 }
 
-function asked({ content, files = [] }) {
+function chips(files = []) {
+  const names = files.map((file) => file.filename ?? file.name);
+  return names.length > 0 && element("ul", { className: "files" }, ...names.map((name) => fileChip(name)));
+}
+
+function asked({ content, files }) {
   return element(
     "div",
     { className: "asked" },
     element("h3", { className: "unseen" }, "The customer"),
-    files.length > 0 && element("ul", { className: "files" }, ...files.map((file) => fileChip(file.filename))),
+    chips(files),
     content && element("p", { className: "verbatim", dir: "auto" }, content),
   );
 }
 
-function said({ person, agent, reasoning, content, tool_calls = [] }, before) {
+function said({ person, agent, reasoning, content, files, tool_calls = [] }, before) {
   if (person) {
     const name = element("h3", {}, icon("person"), revealed(person));
     return element("div", { className: "by-person" }, name, element("p", { className: "verbatim", dir: "auto" }, content));
@@ -54,6 +59,7 @@ function said({ person, agent, reasoning, content, tool_calls = [] }, before) {
     reasoning && whole(new Reasoning(), reasoning),
     content && whole(new Prose(), content),
     ...tool_calls.map(card),
+    chips(files),
   ];
 }
 
