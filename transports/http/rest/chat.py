@@ -98,7 +98,7 @@ async def upload(exchange: Exchange) -> Response:
 async def _from_json(exchange: Exchange, *, background: bool = False) -> Turn:
     body = await read_json(exchange.request, ChatRequest)
     _check(body, len(body.files or ()), exchange.runtime.agent)
-    files = [await _source(file) for file in body.files or ()]
+    files = [await _source(file, exchange.runtime.agent) for file in body.files or ()]
     return await _submit(exchange, body, files, background=background)
 
 
@@ -122,10 +122,10 @@ def _check(body: ChatRequest, files: int, agent: Agent) -> None:
         check_message(body.message, files, agent)
 
 
-async def _source(file: FileContent) -> File | FileId:
+async def _source(file: FileContent, agent: Agent) -> File | FileId:
     if file.file_id is not None:
         return FileId(file.file_id)
-    return await inline_file(file.content or "", file.mime_type, file.filename)
+    return await inline_file(file.content or "", file.mime_type, file.filename, agent)
 
 
 def session_for(exchange: Exchange, session_id: str | None) -> tuple[Session, str | None]:
