@@ -178,6 +178,13 @@ def _warnings(agent: Agent) -> Iterator[str]:
     if agent.observability.enabled and (exporters.otlp.enabled or exporters.prometheus.enabled):
         # Both exporters come with the one extra, and this is the top-level module that it brings.
         yield from _lacking("otel", "prometheus_client", "Exporting telemetry")
+    if agent.claude.bash.enabled and agent.claude.bash.sandbox:
+        from holodeck.backends.claude import sandbox  # This loads the SDK.
+
+        try:
+            sandbox.require(agent)
+        except BackendInitError as error:
+            yield str(error)
     yield from _fallback_warnings(agent)
     yield from _recovery_warnings(agent)
     yield from _test_warnings(agent)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from holodeck.backends.checked.replies import checked
 from holodeck.backends.claude import scratch
-from holodeck.backends.claude.permissions import Permissions, working_directory
+from holodeck.backends.claude.folders import working_directory
+from holodeck.backends.claude.permissions import Permissions
 from holodeck.backends.claude.process import require_cli
 from holodeck.backends.claude.session import Session
 from holodeck.backends.models import Models

@@ -56,6 +56,7 @@ class Calls:
     ) -> None:
         self._permissions, self._gate, self._post = permissions, gate, post
         self._progress: defaultdict[str, _Progress] = defaultdict(_Progress)
+        self._in_line: list[tuple[str, _Progress]] = []
         self.running: set[str] = set()
         self.suspended = False
         self.answered = False
@@ -136,6 +137,9 @@ class Calls:
         await progress.decided.wait()
         if request.name.startswith(PREFIX):
             return None  # `run` refuses it, and can do so in our own words
+        if not self._reason(progress, request.name):
+            await self._take_turn(progress, request.name)
+            await self._permissions.folders.lay_out(request.name, request.id)
         # An earlier call of the same reply may have made a link.
         reason = self._reason(progress, request.name) or self.objection(progress.request or request)
         progress.begun = not reason
@@ -146,7 +150,13 @@ class Calls:
         return request.arguments if (request := self._progress[call_id].request) else {}
 
     def changed_arguments(self, call_id: str) -> dict[str, Any] | None:
-        return verdict.arguments if (verdict := self._progress[call_id].verdict) else None
+        """Those that a built-in call is to run with, if they are not the model's."""
+        progress = self._progress[call_id]
+        if not (progress.request and progress.verdict):
+            return None
+        name, arguments = progress.request.name, progress.request.arguments
+        located = self._permissions.folders.located(name, arguments)
+        return progress.verdict.arguments if located == arguments else located
 
     async def run(self, call_id: str, name: str) -> ToolResult:
         """Run a tool of ours, once, with the arguments that the gate saw."""
@@ -159,6 +169,7 @@ class Calls:
         progress.verdict, progress.begun = Verdict("deny", "This call has run already."), True
         tool, call = self._permissions.tools[name], progress.request.plain()
         try:
+            await self._take_turn(progress, name)
             result = await self._gate.run(lambda: tool.run(call))
         except Exception as error:
             self._post(error)  # The CLI would only tell the model, and go on.
@@ -183,6 +194,14 @@ class Calls:
         if not self.stopped:
             self.suspended = self._gate.must_stop()
         return self.stopped
+
+    async def _take_turn(self, progress: _Progress, name: str) -> None:
+        """Wait for the calls that came here earlier, and that this one must not run beside."""
+        earlier = [each for each in self._in_line if not each[1].over.is_set()]
+        self._in_line = [*earlier, (name, progress)]
+        for other, its in earlier:
+            if self._permissions.must_take_turns(name, other):
+                await its.over.wait()
 
     @staticmethod
     def _reason(progress: _Progress, name: str) -> str | None:

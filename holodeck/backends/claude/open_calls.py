@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from anyio import to_thread
 from claude_agent_sdk import ClaudeAgentOptions
 from mcp.types import LATEST_PROTOCOL_VERSION
 from msgspec.structs import replace
 
 from holodeck.backends.claude.calls import NOT_RUN, timed_out
-from holodeck.backends.claude.environment import environment
+from holodeck.backends.claude.folders import WRITERS
+from holodeck.backends.claude.options import for_built_ins
 from holodeck.backends.claude.permissions import Permissions
 from holodeck.backends.claude.process import Subprocess, command_line, crash
 from holodeck.backends.protocols import Gate
@@ -28,8 +30,6 @@ _HELLO = {
     "capabilities": {},
     "clientInfo": {"name": "holodeck", "version": "1"},
 }
-# The others need a model, or the rules that keep private files out of a search.
-_RUN_ALONE = ("Bash", "Write", "Edit")
 
 
 class OpenCalls:
@@ -74,7 +74,7 @@ class OpenCalls:
             result = ToolResult(call.id, objection or verdict.reason, is_error=True)
         elif tool := permissions.tools.get(name):
             return await self._gate.run(lambda: tool.run(call))
-        elif name in _RUN_ALONE:
+        elif name in WRITERS:  # The others need a model, or are safe for it to make again.
             # Not through `gate.run`: a command ends with its session.
             result = await self._run_built_in(call)
         else:
@@ -83,18 +83,19 @@ class OpenCalls:
         return result
 
     async def _run_built_in(self, call: ToolCall) -> ToolResult:
+        await self._permissions.folders.lay_out(call.name, call.id)
         result = await Tool(call.name, "", {}, lambda _: self._serve(call)).run(call)
         return replace(result, outcome_unknown=result.outcome_unknown or timed_out(result))
 
     async def _serve(self, call: ToolCall) -> str:
-        agent, folder = self._agent, self._folder
-        command = [command_line(ClaudeAgentOptions())[0], "--setting-sources=", "mcp", "serve"]
-        process = await Subprocess.start(
-            command, environment(agent, folder), self._permissions.folder, folder
-        )
+        agent, folder, permissions = self._agent, self._folder, self._permissions
+        rules, variables = await to_thread.run_sync(for_built_ins, agent, permissions, folder, {})
+        cli, folders = command_line(ClaudeAgentOptions())[0], permissions.folders
+        command = [cli, "--setting-sources=", f"--settings={rules}", "mcp", "serve"]
+        process = await Subprocess.start(command, variables, folders.start, folder)
         try:
             await _ask(process, "initialize", _HELLO)
-            asked = {"name": call.name, "arguments": call.arguments}
+            asked = {"name": call.name, "arguments": folders.located(call.name, call.arguments)}
             result = await _ask(process, "tools/call", asked)
         finally:
             await process.close()

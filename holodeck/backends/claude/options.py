@@ -1,6 +1,7 @@
 """Turns the agent file into the SDK's options, and writes the files that they refer to."""
 
 import json
+import os
 import re
 from collections.abc import Container
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, cast
 
 from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ThinkingConfig
 
+from holodeck.backends.claude import sandbox
 from holodeck.backends.claude.environment import credentials, environment, sampling
 from holodeck.backends.claude.permissions import ANSWER_TOOL, Permissions
 from holodeck.config import Agent
@@ -16,6 +18,7 @@ from holodeck.recordings.tape import current_deck
 
 _BEFORE_CLAUDE_5 = re.compile(r"claude-([a-z]+-)?[34]\b")
 _USER_SETTINGS = ("settings.json", "CLAUDE.md", "rules")
+_INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", ".claude/**")
 
 
 def prepare(
@@ -26,16 +29,12 @@ def prepare(
     # A command line would be too short for some instructions, and anyone can read it.
     instructions = folder / "instructions.txt"
     instructions.write_text(system_prompt(agent, permissions), encoding="utf-8")
-    rules, denied = folder / "rules.json", {"deny": [*permissions.hidden()]}
-    rules.write_text(json.dumps({"permissions": denied, "attribution": {"commit": "", "pr": ""}}))
-    secrets = credentials(agent)
-    before_commands = folder / "before-commands.sh"
-    before_commands.write_text(f"unset {' '.join(filter(str.isidentifier, secrets))}\n")
+    secrets, folders = credentials(agent), permissions.folders
+    rules, variables = for_built_ins(agent, permissions, folder, secrets)
     if "user" in claude.setting_sources:
         for name in _USER_SETTINGS:
             (folder / name).unlink(missing_ok=True)
             (folder / name).symlink_to(Path.home() / ".claude" / name)
-    variables = environment(agent, folder) | secrets | {"CLAUDE_ENV_FILE": str(before_commands)}
     # After a result of these, the CLI lets an empty reply stand and does not ask again.
     variables["CLAUDE_CODE_TERMINAL_MCP_TOOLS"] = ",".join(
         [*permissions.served, *permissions.built_ins]
@@ -45,6 +44,12 @@ def prepare(
     if "effort" in left_out:
         variables["CLAUDE_CODE_EFFORT_LEVEL"] = "unset"
     flags: dict[str, str | None] = {"system-prompt-snapshot": "off"}
+    reads_project = False
+    if folders.start != folders.shared:
+        # Settings can run commands, so none may come from a folder that a user fills.
+        flags["project-config-root"] = str(folders.shared)
+        if reads_project := not {"project", "local"}.isdisjoint(claude.setting_sources):
+            variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
     if agent.redact:
         # The CLI would write each reply to disk, and send its own summaries, unredacted.
         flags["no-session-persistence"] = None
@@ -54,7 +59,8 @@ def prepare(
         fallback_model=claude.fallback_model,
         system_prompt={"type": "file", "path": str(instructions)},
         extra_args=flags,
-        cwd=permissions.folder,
+        cwd=folders.start,
+        add_dirs=[folders.shared] if reads_project else [],
         env=variables,
         tools=permissions.built_ins,
         permission_mode="default",
@@ -77,6 +83,34 @@ def prepare(
         verbatim_prompts=True,
         forward_subagent_text=current_deck.get() is not None,
     )
+
+
+def for_built_ins(
+    agent: Agent, permissions: Permissions, folder: Path, secrets: dict[str, str]
+) -> tuple[Path, dict[str, str]]:
+    """The settings file and the environment of a subprocess that runs them. This blocks."""
+    folders, names = permissions.folders, [*filter(str.isidentifier, secrets)]
+    searches = folders.is_sandboxed or not {"Grep", "Glob"}.isdisjoint(permissions.built_ins)
+    private = folders.private_paths() if searches else []
+    settings: dict[str, Any] = {
+        "permissions": {"deny": [*folders.search_rules(private)]},
+        "attribution": {"commit": "", "pr": ""},
+    }
+    variables = environment(agent, folder) | secrets
+    if folders.is_sandboxed:
+        settings["sandbox"] = sandbox.settings(agent, folders, private, names)
+        # Commands may write in a part of this folder, which all owners would otherwise share.
+        variables["TMPDIR"] = str(folder)
+    if folders.start != folders.shared:
+        above = (str(each / name) for each in folders.start.parents for name in _INSTRUCTIONS)
+        settings["claudeMdExcludes"] = [f"{folders.start}/**", *above]
+        # The CLI runs git outside the sandbox, and a repository's settings can name a command.
+        variables["GIT_DIR"] = os.devnull
+        names.append("GIT_DIR")
+    rules, before_commands = folder / "rules.json", folder / "before-commands.sh"
+    rules.write_text(json.dumps(settings))
+    before_commands.write_text(f"unset {' '.join(names)}\n" if names else "")
+    return rules, variables | {"CLAUDE_ENV_FILE": str(before_commands)}
 
 
 def _thinking(agent: Agent) -> ThinkingConfig | None:

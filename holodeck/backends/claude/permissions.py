@@ -1,14 +1,13 @@
 """What the `claude` section offers to the model, forbids, and leaves to a person."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
+from holodeck.backends.claude.folders import FILE_TOOLS, Folders
 from holodeck.config import Agent
-from holodeck.config.private_files import SECRET_NAMES, TEST_ATTACHMENTS, PrivateFiles
+from holodeck.config.tools import CodeTool
 from holodeck.messages.errors import ConfigError
 from holodeck.messages.values import ClientTool, Need
 from holodeck.tools.approval import is_waived
@@ -26,10 +25,6 @@ _ONLY_READ = ("Read", "Glob", "Grep", "WebSearch")
 _BASH_RULE = re.compile(r"Bash\((.+?)[: ]?\*?\)")
 
 
-def working_directory(agent: Agent) -> Path:
-    return (agent.claude.working_directory or agent.folder).resolve()
-
-
 def is_rounded(value: object) -> bool:
     """Whether JSON holds an integer past 2^53, which the CLI, being JavaScript, rounds."""
     if isinstance(value, dict | list):
@@ -41,11 +36,16 @@ class Permissions:
     """The tools of one session by their wire names, and what may be done with each."""
 
     def __init__(
-        self, agent: Agent, tools: Sequence[Tool] = (), client_tools: Sequence[ClientTool] = ()
+        self,
+        agent: Agent,
+        tools: Sequence[Tool] = (),
+        client_tools: Sequence[ClientTool] = (),
+        folders: Folders | None = None,
     ) -> None:
         claude = self._claude = agent.claude
-        self.folder = working_directory(agent)
-        self._agent = agent
+        self.folders = folders or Folders(agent)
+        code_tools = (PREFIX + tool.name for tool in agent.tools if isinstance(tool, CodeTool))
+        self._run_code = {"Bash", *code_tools}
         self._excluded = list(claude.bash.excluded_commands)
         for entry in claude.disallowed_tools:
             if rule := _BASH_RULE.fullmatch(entry):
@@ -100,6 +100,13 @@ class Permissions:
             if name != "Agent" and (wanted is None or self._named(name, wanted))
         ]
 
+    def must_take_turns(self, one: str, other: str) -> bool:
+        """Sandboxed code could put a link in a path between a file tool's check and its work."""
+        names = {one, other}
+        return self.folders.is_guest and not (
+            names.isdisjoint(FILE_TOOLS) or names.isdisjoint(self._run_code)
+        )
+
     def needs(self, name: str) -> Need | None:
         if name in self.client_tools:
             return "client"
@@ -126,15 +133,12 @@ class Permissions:
             if is_rounded(arguments):  # We do not get a subagent's stream, with the exact digits.
                 return "Denied: an integer this large would be rounded. Give it as a string."
         match name:
+            case "Bash" if self.folders.is_sandboxed and arguments.get("dangerouslyDisableSandbox"):
+                return "Denied: no command runs outside the sandbox."
             case "Bash":
                 return self._command_objection(str(arguments.get("command")))
-            case "Read" | "Write" | "Edit":
-                return self._path_objection(str(arguments.get("file_path")))
-            case "Grep":
-                return self._path_objection(str(arguments.get("path") or "."))
-            case "Glob":
-                base, pattern = str(arguments.get("path") or "."), str(arguments.get("pattern"))
-                return self._path_objection(base) or self._path_objection(pattern, base)
+            case _ if name in FILE_TOOLS:
+                return self.folders.objection(name, arguments)
             case "Agent" if arguments.get("subagent_type") not in tuple(self._claude.agents):
                 return f"Denied: the subagents are {', '.join(self._claude.agents)}."
             case "Agent" if arguments.get("isolation"):
@@ -169,51 +173,6 @@ class Permissions:
                 if (wanted := _words(excluded)) and all(word in words for word in wanted):
                     return f"Denied: the command '{excluded}' is excluded for this agent."
         return None
-
-    def _path_objection(self, text: str, base: str = ".") -> str | None:
-        # `Path.expanduser` would raise for a name such as `~notes`.
-        steps = (os.path.expanduser(step.strip()) for step in (base, text))  # noqa: PTH111
-        given = self.folder.joinpath(*steps)
-        if "\0" in str(given):
-            return "Denied: a path cannot hold a null character."
-        # `link/..` is one place to the CLI, which tidies the text first, and another to the system.
-        for path in (os.path.realpath(given), os.path.realpath(os.path.normpath(given))):
-            if not Path(path).is_relative_to(self.folder):
-                return f"Denied: {text} is outside the working directory, {self.folder}."
-            if self._is_private(Path(path)) or PrivateFiles(self._agent).is_private(given):
-                return f"Denied: {text} is private, so the file tools stay out of it."
-        return None
-
-    def _is_private(self, path: Path) -> bool:
-        private = PrivateFiles(self._agent)  # Made anew, as a `.gitignore` may have been edited.
-        if private.is_private(path) or path in map(Path.resolve, self._agent.settings_files):
-            return True
-        # In a working directory that is set apart for it, what git ignores is the model's work.
-        is_agents_folder = self._agent.folder.is_relative_to(self.folder)
-        return is_agents_folder and os.path.lexists(path) and private.is_git_ignored(path)
-
-    def hidden(self) -> Iterator[str]:
-        """The CLI's rules that keep private files out of a Grep or Glob over a whole folder.
-
-        This blocks, to look through the agent's own folder.
-        """
-        patterns = [f"**/{name}" for name in (*SECRET_NAMES, TEST_ATTACHMENTS)]
-        if not {"Grep", "Glob"}.isdisjoint(self.built_ins):
-            private = PrivateFiles(self._agent)
-            paths = [*self._agent.settings_files, *self._agent.secret_files]
-            if self._agent.folder.is_relative_to(self.folder):
-                paths += private.below(self._agent.folder, with_git_ignored=True)
-            elif self.folder.is_relative_to(self._agent.folder):
-                paths += private.below(self.folder, with_git_ignored=False)
-            inside = (path for path in map(Path.resolve, paths) if self.folder in path.parents)
-            patterns += (f"/{_literal(path.as_posix())}" for path in inside)
-        for pattern in dict.fromkeys(patterns):
-            yield from (f"Read({pattern})", f"Read({pattern}/**)")
-
-
-def _literal(path: str) -> str:
-    """As a pattern for this path. A `?` stands for what the CLI's rules might read as a sign."""
-    return re.sub(r"[^\w./-]", "?", path)
 
 
 def _answer_tools(schema: dict[str, Any] | None) -> dict[str, ClientTool]:

@@ -17,6 +17,8 @@ import psutil
 
 MARK = "HOLODECK_CLAUDE_FOLDER"
 _PREFIX = "holodeck-claude-"
+_LONGEST_ROOT_OF_SOCKETS = 36
+"""A socket's path has at most 107 bytes."""
 _STILL_NEEDED = {
     *("before-commands.sh", "shell-snapshots", "session-env", "sessions", "plugins"),
     *(".claude.json", "stderr.log"),
@@ -24,8 +26,15 @@ _STILL_NEEDED = {
 """What a live subprocess goes on using. None of it holds any of the conversation."""
 
 
-def create() -> Path:
-    return Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-")).resolve()
+def roots() -> tuple[Path, Path]:
+    """The temporary folder, and one with a short path."""
+    return Path(tempfile.gettempdir()).resolve(), Path("/tmp").resolve()  # noqa: S108
+
+
+def create(*, for_sockets: bool = False) -> Path:
+    usual, short = roots()
+    root = short if for_sockets and len(bytes(usual)) > _LONGEST_ROOT_OF_SOCKETS else usual
+    return Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=root))
 
 
 def wipe(folder: Path) -> None:
@@ -36,8 +45,9 @@ def wipe(folder: Path) -> None:
     for parent, folders, files in os.walk(folder):
         if parent == str(folder):
             folders[:] = set(folders) - _STILL_NEEDED
-            # The links here lead to the user's own settings.
-            files[:] = [n for n in set(files) - _STILL_NEEDED if not (folder / n).is_symlink()]
+            # The links here lead to the user's own settings, and the sockets are the sandbox's.
+            paths = (folder / name for name in set(files) - _STILL_NEEDED)
+            files[:] = [path.name for path in paths if not (path.is_symlink() or path.is_socket())]
         for name in files:
             with suppress(OSError):
                 Path(parent, name).unlink()
@@ -66,7 +76,7 @@ def _kill_commands(folder: Path) -> bool:
 
 def sweep(dying: int | None = None) -> None:
     """Remove what dead processes left behind."""
-    for folder in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*-*"):
+    for folder in [each for root in {*roots()} for each in root.glob(f"{_PREFIX}*-*")]:
         owner = folder.name.removeprefix(_PREFIX).partition("-")[0]
         if owner.isdecimal() and (int(owner) == dying or not psutil.pid_exists(int(owner))):
             remove(folder)

@@ -10,11 +10,12 @@ from anyio import to_thread
 from claude_agent_sdk import ClaudeAgentOptions, ResultMessage
 
 from holodeck.backends.checked.replies import Repair
-from holodeck.backends.claude import callbacks, failures, scratch
+from holodeck.backends.claude import callbacks, failures, sandbox, scratch
 from holodeck.backends.claude.calls import Calls
 from holodeck.backends.claude.connection import Connection
 from holodeck.backends.claude.entries import user_content
 from holodeck.backends.claude.environment import sampling
+from holodeck.backends.claude.folders import Folders
 from holodeck.backends.claude.open_calls import OpenCalls
 from holodeck.backends.claude.options import prepare, system_prompt
 from holodeck.backends.claude.permissions import SERVER, Permissions
@@ -70,13 +71,19 @@ class Session(AgentSession):
         context = turn or TurnContext()
         try:
             if self._folder is None:
-                self._folder = scratch.create()
-                self._permissions = Permissions(self._agent, self._tools, context.client_tools)
+                folders = await Folders.of_this_conversation(self._agent)
+                self._folder = scratch.create(for_sockets=folders.is_sandboxed)
+                self._permissions = Permissions(
+                    self._agent, self._tools, context.client_tools, folders
+                )
+                if folders.is_sandboxed and "Bash" in self._permissions.built_ins:
+                    await to_thread.run_sync(sandbox.require, self._agent)
                 if is_replaying():
                     from holodeck.backends.claude import player  # aiohttp is slow to import.
 
                     self._player = player.Player(self._agent.instructions)
                     self._agent = await self._player.start(self._agent)
+            await self._permissions.folders.lay_out()
             if self._player:
                 self._player.take = context.take
             open_calls = OpenCalls(self._agent, self._permissions, self._folder, context.gate)
@@ -99,6 +106,8 @@ class Session(AgentSession):
     ) -> AsyncIterator[BackendEvent]:
         is_new = bool(message or context.files)
         while True:
+            is_due = context.files or not self._connection
+            reminder = self._permissions.folders.reminder() if is_due else ""
             connection = self._connection or await self._start(results, folder)
             unanswered, self._transcript.unanswered = self._transcript.unanswered, []
             content = unanswered + user_content(message, context.files, context.context)
@@ -106,7 +115,8 @@ class Session(AgentSession):
             follows_result = not (is_new or unanswered)
             self._turn = turn = Turn(self._agent, calls, self._tally, follows_result=follows_result)
             context.on_request(self._asking(message))
-            connection.say(content + user_content(_GO_ON) if follows_result else content)
+            content += user_content(reminder) + user_content(_GO_ON if follows_result else "")
+            connection.say(content)
             recorder = Recorder(context.take) if context.take and not self._player else None
             async for event in self._follow(turn, connection, recorder):
                 yield event
@@ -145,7 +155,7 @@ class Session(AgentSession):
         history = await with_fitted_images(self._history)
         options = await to_thread.run_sync(self._prepare, history, results, folder)
         process = await Subprocess.start(
-            command_line(options), options.env, self._permissions.folder, folder
+            command_line(options), options.env, self._permissions.folders.start, folder
         )
         self._connection = Connection(self._agent, options, process, self._lose)
         return self._connection

@@ -126,7 +126,7 @@ class Transcript:
 
     def _write(self, entries: Sequence[Entry], folder: Path) -> None:
         """Put the entries, as one chain, where a subprocess that resumes `id` looks for them."""
-        project = folder / "projects" / project_key_for_directory(self._permissions.folder)
+        project = folder / "projects" / project_key_for_directory(self._permissions.folders.start)
         # Not `parents=True`: a cancel may have removed the folder, and it has to stay removed.
         for step in (project.parent, project):
             step.mkdir(exist_ok=True)
