@@ -466,7 +466,7 @@ class Runtime:
 
     async def drain(self, timeout: float) -> None:
         """Refuse new turns from now on, and wait up to `timeout` seconds for the open ones."""
-        self._taking_work = False
+        self._taking_work, self._services.is_draining = False, True
         await self._clock.stop(but=_QUEUE)
         relays_ended = self._hand_over()
         await anyio.lowlevel.checkpoint()  # The supervisor counts what is already in its mailbox.

@@ -63,9 +63,12 @@ async def _has_live_run(journal: Journal) -> bool:
 
 
 def _is_waiting(conversation: Conversation) -> bool:
-    """For an approver or in the queue. A client that was to run a tool is long gone."""
-    return bool(conversation.is_resting and conversation.open) or any(
-        wait.terms.needs == "approval" and not is_overdue(wait.terms, time.time())
+    """For an approver, in the queue or in a workflow. A client that was to run a tool is gone."""
+    is_queued = conversation.is_resting and conversation.open
+    return bool(is_queued or any(log.run.is_workflow for log in conversation.open.values())) or any(
+        wait.run.is_workflow
+        or wait.terms.needs in ("event", "timer")
+        or (wait.terms.needs == "approval" and not is_overdue(wait.terms, time.time()))
         for wait in conversation.open_waits()
     )
 

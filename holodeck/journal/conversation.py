@@ -92,6 +92,8 @@ class Conversation:
         self.sizes: dict[str, int] = {}
         """A cache of the ended turns' sizes in tokens."""
         self._runs_in_part: dict[str, RunLog] = {}
+        self._has_state = False
+        """Most have none, and then need not go back through their turns to find that out."""
         self._wait_changes = 0
         self._deadlines: list[tuple[float, str]] = []
 
@@ -141,6 +143,8 @@ class Conversation:
             self.call_ids[record.call_id] = has_waited
         if isinstance(record, TurnAccepted | TurnBegan | ModelReplied | CallFinished):
             self.active_at = max(self.active_at, record.at)
+        if isinstance(record, TurnAccepted | CallFinished | SummaryMade) and record.state:
+            self._has_state = True
 
     def _accept(self, record: TurnAccepted) -> None:
         if not (run := self.run(record.run_id)):
@@ -297,7 +301,7 @@ class Conversation:
 
     def state_at(self, turn_id: str) -> dict[str, Any]:
         """What the client and the tools share, as of this turn."""
-        for log in self.ancestry(turn_id):
+        for log in self.ancestry(turn_id) if self._has_state else ():
             if log.state is not None:
                 return log.state
             if summary := self.summaries.get(log.id):

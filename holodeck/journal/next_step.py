@@ -20,6 +20,7 @@ The first row that fits is the answer. "The turn" is the oldest that is open.
 | runs, and an answer has come, or it should make way for children | Detach                        |
 | runs                                                           | Wait                            |
 | is paused until later                                          | GiveUpSlot, then Wait or Leave  |
+| is a workflow's that nobody awaits, in a drain                 | Wait for its calls, then Pause  |
 | has no backend, and an answer or a workflow's result has come  | Begin again, as the same try    |
 | has no backend, and only children work                         | Pause                           |
 | has no backend, and calls are running                          | Wait                            |
@@ -109,6 +110,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     cut: Cut | None = None
     is_behind: bool = False
     """A workflow's calls have moved since its function last heard of them."""
+    is_draining: bool = False
     calls: int = 0
     """How many of the turn's calls this process is running."""
     should_yield: bool = False
@@ -238,7 +240,9 @@ def _step(conversation: Conversation, policy: Policy, now: float, seen: Situatio
         step = _without_backend(log, Begin(log.tries or 1, began.model), seen)
     else:
         step = _after_failure(conversation, log, policy, now, seen)
-    if isinstance(step, Begin):
+    if isinstance(step, Begin) and _should_rest(log, seen):
+        step = Wait() if seen.calls else _queued(step, log, seen)
+    elif isinstance(step, Begin):
         step = _placed(step, step, log, seen)
     return (
         Wait(min(deadline, step.until or deadline)) if deadline and isinstance(step, Wait) else step
@@ -283,6 +287,10 @@ def _placed(step: Step, later: Begin, log: TurnLog, seen: Situation) -> Step:
             return Take()
         case "coming":
             return Wait()
+    return _queued(later, log, seen)
+
+
+def _queued(later: Begin, log: TurnLog, seen: Situation) -> Step:
     return _rest(seen) if log.pause and log.pause.reason == "queue" else Pause("queue", later)
 
 
@@ -306,8 +314,8 @@ def _silenced(log: TurnLog, seen: Situation) -> Step:
 
 def _under_way(log: TurnLog, began: TurnBegan, seen: Situation) -> Step:
     if seen.is_driven:
-        should_detach = not seen.is_detached and (log.has_new_answers or seen.should_yield)
-        return Detach() if should_detach else Wait()
+        should_detach = log.has_new_answers or seen.should_yield or _should_rest(log, seen)
+        return Detach() if should_detach and not seen.is_detached else Wait()
     if log.accepted.withdraws:
         return Close("suspended" if log.run.waits else "cancelled")
     unstarted = any(call.id not in log.calls for call in log.announced)
@@ -315,6 +323,11 @@ def _under_way(log: TurnLog, began: TurnBegan, seen: Situation) -> Step:
     if log.run.waits and not has_work:
         return Close("suspended")
     return Drive()
+
+
+def _should_rest(log: TurnLog, seen: Situation) -> bool:
+    """A long workflow would outlast a drain, and be cut off in the middle of a step."""
+    return seen.is_draining and log.run.is_workflow and not seen.is_awaited
 
 
 def _paused(log: TurnLog, again: Begin, now: float, seen: Situation) -> Step:

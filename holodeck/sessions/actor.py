@@ -156,6 +156,7 @@ class SessionActor(Actor[object]):
             is_behind=bool(
                 turn and turn.attempt and turn.attempt.steps_read < len(turn.log.run.steps)
             ),
+            is_draining=self._services.is_draining,
             calls=len(turn.calls) if turn else 0,
             should_yield=self._worker.should_yield(is_wanted=self._place.is_wanted),
             place=self._place.state,

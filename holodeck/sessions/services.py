@@ -31,6 +31,7 @@ class Services:
     """The turns that have begun and not ended, for health to look at."""
     stranded: set[Key] = field(default_factory=set)
     """The sessions whose actors have left open turns behind, for the sweep to pick up."""
+    is_draining: bool = False
 
     async def rejoin(self, key: Key, turn_id: str) -> TurnStream:
         if not (stream := await self.host().join(Join(key, turn_id))):

@@ -225,6 +225,9 @@ class Place:
 
     def on_pause(self, *, is_queued: bool) -> None:
         if is_queued:
+            if self.state == "held":
+                self._places.release(self._key)
+            self.state = "denied"
             self._places.on_queued(self._key)
         else:
             self.state = "spare"

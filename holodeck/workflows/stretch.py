@@ -59,14 +59,14 @@ class Stretch:
                 await replay.stop(error)
             if replay.abandoned:
                 await turn.write(self._withdrawals)
-            if attempt.is_over:
+            if attempt.is_over or attempt.is_detached or turn.log.has_new_answers:
                 return False
             if replay.past.read < len(self._run.steps):
                 continue
-            if attempt.is_detached or turn.log.has_new_answers:
-                return False
             if turn.calls:
                 await attempt.until_detached(turn.calls)
+                if attempt.is_detached:
+                    return False
             elif replay.is_over:
                 return True
             elif not self._run.waits:
