@@ -17,6 +17,7 @@ const TAKEOVERS = {
   requested: "Waiting for a person to join. You can go on writing.",
   active: "A person has joined, and answers in place of the agent.",
 };
+const UNNAMED_WAIT = "Your request is being handled. The answer will appear here.";
 export const OPEN = ["running", "queued"];
 
 export class Thread {
@@ -24,7 +25,10 @@ export class Thread {
   #earlier = new Earlier(() => this.#showEarlier());
   #remark = element("p", { className: "remark", hidden: true });
   #takeover = element("p", { className: "takeover", hidden: true });
-  node = element("div", {}, this.#earlier.node, this.#list, this.#remark, this.#takeover);
+  /** Stands in for the card of a call that waits, if the caller is not shown tools. */
+  #unnamedWait = element("p", { className: "remark", hidden: true }, UNNAMED_WAIT);
+  #notes = [this.#unnamedWait, this.#remark, this.#takeover];
+  node = element("div", {}, this.#earlier.node, this.#list, ...this.#notes);
   /** What names the page before the first turn shown, if there is one. */
   #before;
   #turns = new Map();
@@ -51,6 +55,7 @@ export class Thread {
   show(page) {
     const stored = storedTurns(page.messages);
     this.#showTakeover(page.takeover);
+    this.#unnamedWait.hidden = !page.waiting_for?.some((wait) => !wait.name);
     this.isTeam ||= page.messages.some((message) => message.agent);
     const ids = new Set(stored.map((record) => record.id));
     // If the page's first turn is shown already, what stands above it is its past.
