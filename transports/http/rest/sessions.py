@@ -20,9 +20,11 @@ from transports.http.rest.replies import (
     Awaited,
     CallStatus,
     PendingApproval,
+    Spent,
     approvals,
     awaited,
     bookmark,
+    cost_of,
     spend_of,
     streamed,
     wants_progress,
@@ -119,14 +121,11 @@ class Child(Struct):
     tool_calls: list[ToolCall]
 
 
-class Summary(Struct):
+class Summary(Spent):
     """What the model sees from here on, in place of the turns up to the one named by `through`."""
 
     text: str
     through: str
-    tokens_used: TokenUsage
-    cost_usd: float | None
-    model: str | None
 
 
 class StoredMessage(Struct, omit_defaults=True):
@@ -315,7 +314,8 @@ def _messages(turn: TurnRecord, versions: Sequence[str]) -> Iterator[StoredMessa
         replies[-1].taken_over = turn.taken_over
         replies[-1].feedback = turn.feedback
         replies[-1].files = tuple(FileSummary(filename=f.name, **asdict(f)) for f in turn.files)
-        replies[-1].summary = Summary(**asdict(turn.summary)) if turn.summary else None
+        if made := turn.summary:
+            replies[-1].summary = Summary(made.text, made.through, **cost_of(made))
         if turn.status not in ("queued", "running"):
             replies[-1] = replace(replies[-1], **spend_of(turn))
     yield from replies
