@@ -117,7 +117,7 @@ async def delegations(name, folder, store):
     async def cpu_for_each(children):
         before, session = time.process_time(), runtime.session()
         await (await session.submit(str(children), background=True)).result()
-        waits = (await session.run()).waiting_for
+        waits = [each for each in (await session.run()).waiting_for if each.kind == "approval"]
         assert len(waits) == children
         for wait in waits:
             reply = await (await session.approve(wait.call_id)).result()
