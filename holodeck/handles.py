@@ -369,8 +369,7 @@ class Session:
         if not (page and page.turns and (asked := page.turns[0].message)):
             raise NotFoundError(f"This conversation has no turn {turn_id!r} with a message.")
         contents = Contents(self._runtime._store_of(self._key), self._key)
-        files = [await contents.with_original(await contents.file(file)) for file in asked.files]
-        return page.turns[0].parent, replace(asked, files=tuple(files))
+        return page.turns[0].parent, await contents.with_originals(asked)
 
     async def _message(
         self, text: str, files: Sequence[FileSource], message_id: str | None = None

@@ -143,6 +143,9 @@ class Turn(Section, frozen=True, kw_only=True):
     ground_truth: Annotated[str | None, Key("The right answer, for metrics.")] = None
     expected_tools: Annotated[tuple[str | ExpectedTool, ...], Key("Calls that must be made.")] = ()
     forbidden_tools: Annotated[tuple[str | ToolPattern, ...], Key("Calls not even to try.")] = ()
+    expected_files: Annotated[
+        tuple[Text, ...], Key("Files that must come back, each as chart.png, *.xlsx or image/*.")
+    ] = ()
     expected_agent: Annotated[Text | None, Key("In a team, the agent that must answer.")] = None
     blocked: Annotated[bool | None, Key("Whether a hook must block the message or reply.")] = None
     approve: Annotated[

@@ -4,6 +4,7 @@ from holodeck import attachments
 from holodeck.config import Agent
 from holodeck.config.cases import CaseFile, Turn
 from holodeck.messages.values import Attachment
+from holodeck.workspaces.uploads import with_original
 
 
 async def message_of(turn: Turn, agent: Agent) -> tuple[str, list[Attachment]]:
@@ -23,6 +24,7 @@ async def _attachment(given: CaseFile, agent: Agent) -> Attachment:
     else:
         # The agent's author wrote this address, so the list of hosts for clients does not apply.
         file = await attachments.download(given.url or "", agent, allowed_hosts=None)
-    return await attachments.prepare(
+    read = await attachments.prepare(
         file, agent, pages=given.pages, sheet=given.sheet, range=given.range
     )
+    return with_original(read, file.data, agent)

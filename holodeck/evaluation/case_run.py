@@ -80,6 +80,7 @@ async def run_case(bench: Bench, name: str, case: Case) -> CaseResult:
             name,
             turn.turn_config,
             result.parsed,
+            tuple([await bench.runtime.file(file.id, owner=owner) for file in result.files]),
         )
         remark = _BLOCKED if result.blocked else _NOT_WHOLE.get(result.finish_reason)
         checks = [remark] if remark and not (result.blocked and turn.blocked) else []

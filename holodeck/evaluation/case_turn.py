@@ -57,6 +57,7 @@ async def play(
         return TurnResult(turn.input, turn.ground_truth, error=problem)
     exchange = exchanges(transcript.turns)[-1]
     spent = sum((Usage(0, each.tokens_used, each.cost_usd) for each in exchange), Usage())
+    run = await session.run(exchange[-1].id)
     calls = (
         ToolInvocation(call.name, call.arguments, call.result, call.status != "success", agent)
         for agent, call in calls_of(exchange)
@@ -75,6 +76,7 @@ async def play(
         model=exchange[-1].model,
         agent=exchange[-1].agent,
         seconds=seconds,
+        files=run.reply.files if run and run.reply else (),
         blocked=exchange[-1].finish_reason == "refusal" and await _is_blocked(session, running.id),
     )
 

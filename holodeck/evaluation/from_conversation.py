@@ -1,5 +1,6 @@
 """Writes a stored conversation as a test case, in YAML that reads back as the same values."""
 
+import glob
 import json
 import re
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ from holodeck.evaluation.exchanges import Exchange, calls_of, exchanges, text_of
 from holodeck.evaluation.metrics import reads_truth
 from holodeck.evaluation.redaction import redacted
 from holodeck.messages.errors import ConfigError, InvalidRequestError
-from holodeck.messages.values import Attachment, ToolCall
+from holodeck.messages.values import Attachment, ToolCall, is_text
 from holodeck.messages.views import Transcript
+from holodeck.workspaces.names import safe_name
 
 _AGREEMENT = {
     "type": "geval",
@@ -72,6 +74,7 @@ def _turn(agent: Agent, exchange: Exchange) -> dict[str, Any]:
             "approve": _approved(exchange),
             "events": _events(exchange),
             "expected_tools": list(_expected_tools(exchange)),
+            "expected_files": [glob.escape(file.name) for turn in exchange for file in turn.files],
             "expected_agent": last.agent,
             "ground_truth": text_of(exchange) if last.finish_reason == "stop" else None,
         }
@@ -84,7 +87,11 @@ def _saved(agent: Agent, file: Attachment) -> str:
     name = "-".join(re.findall(r"\w+", PurePath(file.name).stem))[:50] or "file"
     # Of a document, only the text is stored.
     suffix = _SUFFIXES.get(file.mime_type, ".txt")
-    path = PurePath(TEST_ATTACHMENTS, sha256(content).hexdigest()[:12], name + suffix)
+    name += suffix
+    if (data := file.data) is not None:  # Tools may open it by its name in the workspace.
+        content = redact(agent, data.decode()).encode() if is_text(data) else data
+        name = safe_name(file.path)
+    path = PurePath(TEST_ATTACHMENTS, sha256(content).hexdigest()[:12], name)
     try:
         (agent.folder / path).parent.mkdir(parents=True, exist_ok=True)
         (agent.folder / path).write_bytes(content)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from holodeck.messages.values import File
+
 
 @dataclass(frozen=True)
 class ToolInvocation:
@@ -31,6 +33,8 @@ class GraderContext:
     turn_config: dict[str, Any] = field(default_factory=dict)
     parsed: Any = None
     """The value of `agent_response`, if the agent has a `response_format`."""
+    files: tuple[File, ...] = ()
+    """Those that came back with the reply."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from holodeck.evaluation.grading import ToolInvocation
+from holodeck.messages.files import StoredFile
 from holodeck.messages.values import FinishReason, TokenUsage
 
 CaseStatus = Literal["passed", "failed", "evaluation_error", "execution_error"]
@@ -29,7 +30,7 @@ class MissingInputError(EvaluationError):
 class Check(Struct, frozen=True):
     """One thing that a turn was held to. A `reported` one fails nothing."""
 
-    kind: Literal["tool", "forbidden_tool", "agent", "limit", "metric", "reply"]
+    kind: Literal["tool", "forbidden_tool", "file", "agent", "limit", "metric", "reply"]
     name: str
     status: Literal["passed", "failed", "error", "skipped", "reported"]
     reason: str = ""
@@ -80,6 +81,7 @@ class TurnResult(Struct, frozen=True):
     """The agent's, without the checks."""
     blocked: bool = False
     """The reply is a hook's refusal."""
+    files: tuple[StoredFile, ...] = ()
 
     def problems(self) -> Iterator[str]:
         if self.error is not None:

@@ -94,6 +94,7 @@ def _checks_something(agent: Agent, case: Case) -> bool:
     return any(metrics_for(agent, case, turn) for turn in case.turns or [case]) or any(
         turn.expected_tools
         or turn.forbidden_tools
+        or turn.expected_files
         or turn.expected_agent
         or turn.blocked is not None
         or turn.max_cost_usd is not None

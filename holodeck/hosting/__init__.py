@@ -25,6 +25,7 @@ from holodeck.store.location import default_store, is_shared, named_store, store
 from holodeck.system.plain_words import log_cause, plain_words
 from holodeck.tools.threads import in_daemon_thread
 from holodeck.turns.shared_state import storable_state
+from holodeck.workspaces.names import safe_name
 
 __all__ = [
     "ALL_PARTS",
@@ -60,6 +61,7 @@ __all__ = [
     "paragraphs",
     "plain_words",
     "redact",
+    "safe_name",
     "storable",
     "storable_state",
     "store_file",

@@ -13,7 +13,7 @@ def user_text(message: str, files: Sequence[Attachment] = (), context: str = "")
     """The message, after what came with it. With nothing else it is exactly the message."""
     parts = [f"<context>\n{_inert(context)}\n</context>"] if context else []
     parts += [
-        f"<document name={_quoted(file.name)}>\n{_inert(file.text)}{_place(file)}\n</document>"
+        f"<document {_names(file)}>\n{_inert(file.text)}{_place(file)}\n</document>"
         for file in files
         if file.image is None
     ]
@@ -27,6 +27,12 @@ def _inert(text: str) -> str:
 
 def _place(file: Attachment) -> str:
     return f"\n[It lies in the workspace as {_quoted(file.path)}.]" if file.is_preview else ""
+
+
+def _names(file: Attachment) -> str:
+    """Tools know the file by its path in the workspace, which is nearly always its name."""
+    path = f" path={_quoted(file.path)}" if file.path not in ("", file.name) else ""
+    return f"name={_quoted(file.name)}{path}"
 
 
 def _quoted(name: str) -> str:

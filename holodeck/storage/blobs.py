@@ -66,6 +66,10 @@ class Contents:
         calls = [replace(c, images=await self._files(c.images)) for c in message.tool_calls]
         return replace(message, tool_calls=tuple(calls))
 
+    async def with_originals(self, message: Message) -> Message:
+        files = [await self.with_original(await self.file(file)) for file in message.files]
+        return replace(message, files=tuple(files))
+
     async def context(self, request: TurnAccepted) -> str:
         digest = request.context_digest
         return (await self.blob(digest, "context")).decode() if digest else request.context
@@ -79,11 +83,11 @@ class Contents:
         return replace(file, image=content, digest=None)
 
     async def with_original(self, file: Attachment) -> Attachment:
-        """For another message, whose journal has to bring the bytes too."""
+        """With `data`. Only so can it go with another message, whose journal has to bring that."""
         if not file.original or file.data is not None:
             return file
         data = await stored.content_of(self._store, self._key, file.original, file.name)
-        return replace(file, data=data, original=None, id=None)
+        return replace(file, data=data)
 
     async def blob(self, digest: str, name: str) -> bytes:
         if not (content := self._read.get(digest) or await self._store.blob(self._key, digest)):
@@ -92,7 +96,7 @@ class Contents:
         return content
 
     async def _turn(self, turn: TurnRecord) -> TurnRecord:
-        message = turn.message and await self.message(turn.message)
+        message = turn.message and await self.with_originals(turn.message)
         replies = tuple([await self.message(reply) for reply in turn.replies])
         return replace(turn, message=message, replies=replies)
 

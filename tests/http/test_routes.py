@@ -75,6 +75,7 @@ ROUTES = {
     "POST /sessions/{session_id}/cancel": (NOTHING_TO_DO, {}),
     "DELETE /sessions/{session_id}": (NOTHING_TO_DO, {}),
     "POST /files": (SIGNED_IN, {"files": {"file": ("a.txt", b"a")}}),
+    "GET /files/{file_id}": (NOT_FOUND, {}),
     "POST /agent/{name}/chat": (SIGNED_IN, JSON),
     "POST /agent/{name}/chat/stream": (SIGNED_IN, JSON),
     "POST /agent/{name}/chat/multipart": (SIGNED_IN, FORM),
@@ -124,6 +125,7 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     turn_id, before = api.say(SECRET)["message_id"], api.get("/sessions/s").json()
     names = {"session_id": "s", "message_id": turn_id, "tool_call_id": call.id, "fact_id": "f"}
     names |= {"event": "paid", "address": "a", "model": "demo", "run_id": turn_id, "owner": "ann"}
+    names["file_id"] = api.post("/files", files={"file": ("a.txt", SECRET)}).json()["file_id"]
     names["approval_id"] = inbox(api)[0]["id"]
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]

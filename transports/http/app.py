@@ -117,7 +117,7 @@ def _operations(protocol: Protocol | None) -> list[Operation]:
         case _:
             raise ConfigError(f"The protocol must be 'ag-ui' or 'rest', not {protocol!r}.")
     # An AG-UI message may name a file by its id.
-    return [*chosen, rest.UPLOAD, *health.OPERATIONS]
+    return [*chosen, rest.UPLOAD, rest.DOWNLOAD, *health.OPERATIONS]
 
 
 def _handler(

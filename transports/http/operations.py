@@ -67,6 +67,13 @@ class Exchange:
         own = f"/agent/{quote(self.runtime.agent.name, safe='')}" if len(self.served) > 1 else ""
         return root_path(self.request) + own
 
+    @property
+    def base_url(self) -> str:
+        """`base_path`, after the server as this client knows it."""
+        scheme = forwarded(self.request, b"proto") or self.request.scope.get("scheme", "http")
+        host = forwarded(self.request, b"host") or self.header(b"host") or "localhost"
+        return f"{scheme}://{host}{self.base_path}"
+
     def path(self, name: str) -> str:
         return (self.request.route_values or {})[name] or ""
 

@@ -20,6 +20,7 @@ from holodeck import (
     Wait,
 )
 from transports.failures import reported
+from transports.files import carried
 from transports.mcp import tool
 from transports.mcp.client import Client
 from transports.mcp.progress import Progress
@@ -77,7 +78,8 @@ class Call:
             if wait in (await read_run(session, run.id)).waiting_for:
                 await self._begin(session.submit(answers=[answer]))
             run = await self._follow(session, run.id)
-        return tool.result(run)
+        assert run.reply  # noqa: S101
+        return tool.result(run, await carried(self._runtime, run.reply.owner, run.reply.files))
 
     async def _begin(self, submitting: Awaitable[Turn]) -> Turn:
         with anyio.CancelScope(shield=True):  # Or a cancel could miss a turn that is being stored.

@@ -77,4 +77,4 @@ class Client:
 
 
 def _plain(model: BaseModel) -> Json:
-    return model.model_dump(by_alias=True, exclude_none=True)
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)

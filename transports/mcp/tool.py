@@ -1,13 +1,18 @@
 """An agent as a tool: its name, what it takes and what it gives."""
 
+import base64
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
+import msgspec
 from mcp import types
 from msgspec import Struct
+from pydantic import AnyUrl
 
-from holodeck import HoloDeckError, Run, Runtime, Wait
+from holodeck import HoloDeckError, Run, Runtime, StoredFile, Wait
 from holodeck.hosting import MAX_ID_LENGTH
 from transports.failures import client_message
 from transports.messages import longest_message
@@ -24,8 +29,12 @@ _OUTPUT = {
         "agent": {"type": "string", "description": "In a team, the agent that answered."},
         "parsed": {"description": "The value of content, from a workflow or a response format."},
         "pending_approvals": {"type": "array", "items": {"type": "object"}},
+        "files": {"type": "array", "items": {"type": "object"}},
     },
 }
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_LARGEST_PICTURE = 3 << 20
+"""Clients pass a picture on to their models, which refuse a larger one."""
 _CUT_SHORT = {
     "cancelled": "The turn was cancelled, so the reply is not whole.",
     "length": "The reply reached its length limit, so it is not whole.",
@@ -64,8 +73,11 @@ def described(name: str, runtime: Runtime) -> types.Tool:
     )
 
 
-def result(run: Run) -> types.CallToolResult:
-    """Of a run that has ended or waits. Many clients read the text alone."""
+def result(run: Run, contents: Mapping[str, bytes]) -> types.CallToolResult:
+    """Of a run that has ended or waits. Many clients read the text alone.
+
+    `contents` has the bytes of the files that are to go with it.
+    """
     assert run.reply  # noqa: S101
     reply = run.reply
     waiting = [wait for wait in run.waiting_for if wait.kind == "approval"]
@@ -89,16 +101,23 @@ def result(run: Run) -> types.CallToolResult:
         )
     elif any(wait.can_answer for wait in waiting):
         notes.append("Any other message withdraws what waits for the user's approval.")
+    notes += [
+        f"{file.name} is too large to include. Over HTTP, it is at /files/{file.id}."
+        for file in reply.files
+        if file.id not in contents
+    ]
+    files = [_file(file, contents[file.id]) for file in reply.files if file.id in contents]
     notes += [f"run_id: {run.id}" if run.waiting_for else "", f"session_id: {reply.session_id}"]
     optional = {"finish_reason": reply.finish_reason, "parsed": reply.parsed, "agent": reply.agent}
     return types.CallToolResult(
-        content=_texts(reply.content, "\n".join(filter(None, notes))),
+        content=_texts(reply.content, "\n".join(filter(None, notes))) + files,
         structuredContent={
             "session_id": reply.session_id,
             "run_id": run.id,
             "status": run.status,
             "content": reply.content,
             "pending_approvals": [_pending(wait) for wait in waiting if wait.name],
+            **({"files": [*map(msgspec.to_builtins, reply.files)]} if reply.files else {}),
             **{name: value for name, value in optional.items() if value is not None},
         },
     )
@@ -139,6 +158,15 @@ def _input(longest: int, schema: dict[str, Any] | None) -> dict[str, Any]:
 
 def _texts(*texts: str) -> list[types.ContentBlock]:
     return [types.TextContent(type="text", text=text) for text in texts if text]
+
+
+def _file(file: StoredFile, data: bytes) -> types.ContentBlock:
+    encoded = base64.b64encode(data).decode()
+    if file.mime_type in _PICTURES and file.size <= _LARGEST_PICTURE:
+        return types.ImageContent(type="image", data=encoded, mimeType=file.mime_type)
+    uri = AnyUrl(f"holodeck://files/{file.id}/{quote(file.name)}")
+    contents = types.BlobResourceContents(uri=uri, mimeType=file.mime_type, blob=encoded)
+    return types.EmbeddedResource(type="resource", resource=contents)
 
 
 def _waits(call: Wait) -> str:

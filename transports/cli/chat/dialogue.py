@@ -17,6 +17,7 @@ from holodeck import (
     InvalidRequestError,
     Runtime,
     Session,
+    StoredFile,
     Transcript,
     Turn,
     TurnEnded,
@@ -31,7 +32,7 @@ from transports.cli.chat.pipe import Pipe
 from transports.cli.chat.screen import Screen
 from transports.cli.chat.turn_view import THINKING, Detail, TurnView
 from transports.cli.reloading import Reloader
-from transports.cli.terminal import passages, wording
+from transports.cli.terminal import passages, saving, wording
 from transports.cli.terminal.reporting import show_error, show_warning
 from transports.cli.terminal.safe_text import safe, without_sequences
 from transports.cli.terminal.signals import Signals
@@ -373,10 +374,23 @@ class Dialogue:
             ended = await view.follow()
         self._open.remove(turn)
         self._awaited.note_shown(turn.id)
+        for file in ended.files:
+            await self._save(file)
         self.failed |= ended.failure is not None
         if self._keyboard and ended.failure and ended.failure.retriable:
             self.note("/resume carries on from there.")
         return ended
+
+    async def _save(self, file: StoredFile) -> None:
+        """Even in quiet, the user is told where it went."""
+        try:
+            whole = await self._runtime.file(file.id, owner=self._owner)
+            path = await anyio.to_thread.run_sync(saving.save, whole)
+        except OSError as error:
+            self.failed = True
+            show_error(f"{file.name} cannot be saved in {saving.FOLDER}: {error.strerror}.")
+        else:
+            self._screen.show(Text.assemble(("Saved ", "dim"), safe(str(path))))
 
     async def _show_queue(self, turn: Turn, view: TurnView) -> None:
         """No event tells that a turn waits for its place, so its run is read until it has one."""

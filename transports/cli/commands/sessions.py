@@ -310,6 +310,7 @@ def _turn(turn: TurnRecord) -> dict[str, Any]:
         "model": turn.model,
         "execution_time": turn.execution_time,
         "sources": msgspec.to_builtins(turn.sources),
+        "files": msgspec.to_builtins(turn.files),
         "left_out": turn.left_out,
     } | ({"summary": msgspec.to_builtins(turn.summary)} if turn.summary else {})
 

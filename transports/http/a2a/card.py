@@ -9,7 +9,7 @@ from blacksheep import Content, Response
 
 from holodeck import Agent
 from transports.http.a2a import wire
-from transports.http.operations import Exchange, forwarded
+from transports.http.operations import Exchange
 
 _VERSION = version("holodeck-runtime")
 _INPUT_MODES = [
@@ -28,7 +28,7 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
     """Anybody may read it, so it names neither tools nor model."""
     agent = exchange.runtime.agent
     about = {"name": agent.name, "description": agent.description or f"The agent {agent.name}."}
-    url = f"{_origin(exchange)}{exchange.base_path}/a2a"
+    url = f"{exchange.base_url}/a2a"
     card: dict[str, Any] = about | {
         "version": _VERSION,
         "supportedInterfaces": [
@@ -50,10 +50,3 @@ def card_response(exchange: Exchange, *, secured: bool) -> Response:
 def output_modes(agent: Agent) -> list[str]:
     gives_values = agent.response_format or agent.workflow
     return ["text/plain", "application/json"] if gives_values else ["text/plain"]
-
-
-def _origin(exchange: Exchange) -> str:
-    """The server as this client knows it."""
-    request = exchange.request
-    scheme = forwarded(request, b"proto") or request.scope.get("scheme", "http")
-    return f"{scheme}://{forwarded(request, b'host') or exchange.header(b'host') or 'localhost'}"

@@ -8,7 +8,7 @@ import msgspec
 
 from holodeck import InvalidRequestError, StoreError
 from transports.failures import reported
-from transports.http.a2a import wire
+from transports.http.a2a import files, wire
 from transports.http.a2a.tasks import Task, read_tasks
 from transports.http.operations import Exchange
 
@@ -29,7 +29,9 @@ async def list_tasks(exchange: Exchange, asked: wire.ListParams) -> wire.TaskPag
         page = sorted(page, key=_position, reverse=True)[: size + 1]
     shown = [
         task.shown(
-            task.artifacts() if asked.include_artifacts else None,
+            task.artifacts() + files.artifacts(exchange, task, {})
+            if asked.include_artifacts
+            else None,
             asked.history_length,
         )
         for task in page[:size]

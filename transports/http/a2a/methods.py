@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from holodeck import AlreadyDecidedError, Run, Session, SessionBusyError, Turn
-from transports.http.a2a import wire
+from transports.http.a2a import files, wire
 from transports.http.a2a.card import output_modes
 from transports.http.a2a.listing import list_tasks
 from transports.http.a2a.rpc import RpcError
@@ -26,7 +27,7 @@ async def send(exchange: Exchange, params: wire.SendParams) -> wire.Update:
     if not background:
         await while_connected(until_ended(turn), exchange.request.content.receive)  # type: ignore[union-attr]
     task = await read_task(session, turn.run_id)
-    return wire.Update(task=_whole(task, options.history_length))
+    return wire.Update(task=await _whole(exchange, task, options.history_length))
 
 
 async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
@@ -36,6 +37,7 @@ async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
     return follow(
         session,
         task,
+        partial(files.with_contents, exchange),
         told=task.run.turn_ids.index(turn.id),
         history_length=options.history_length,
     )
@@ -43,7 +45,7 @@ async def stream(exchange: Exchange, params: wire.SendParams) -> Updates:
 
 async def get(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
     _, task = await _find(exchange, params)
-    return _whole(task, params.history_length)
+    return await _whole(exchange, task, params.history_length)
 
 
 async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
@@ -59,7 +61,7 @@ async def cancel(exchange: Exchange, params: wire.TaskParams) -> wire.Task:
         task = await read_task(session, task.id)
     if task.state != "TASK_STATE_CANCELED":
         raise RpcError("TASK_NOT_CANCELABLE", f"The task is already in {task.state}.")
-    return _whole(task, None)
+    return await _whole(exchange, task, None)
 
 
 async def subscribe(exchange: Exchange, params: wire.TaskParams) -> Updates:
@@ -67,7 +69,7 @@ async def subscribe(exchange: Exchange, params: wire.TaskParams) -> Updates:
     if task.has_ended:
         raise RpcError("UNSUPPORTED_OPERATION", f"The task is in {task.state}. Use GetTask.")
     told = len(task.turns) - task.is_running
-    return follow(session, task, told=told)
+    return follow(session, task, partial(files.with_contents, exchange), told=told)
 
 
 Method = tuple[type[Any], Callable[[Exchange, Any], Awaitable[object]]]
@@ -119,6 +121,6 @@ async def _withdraw(session: Session, run: Run) -> Turn:
         return await session.withdraw(run.waiting_for[0].call_id, alone=True)
 
 
-def _whole(task: Task, history_length: int | None) -> wire.Task:
+async def _whole(exchange: Exchange, task: Task, history_length: int | None) -> wire.Task:
     task.report_failure()
-    return task.shown(task.artifacts(), history_length)
+    return task.shown(task.artifacts() + await files.with_contents(exchange, task), history_length)

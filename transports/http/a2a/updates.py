@@ -1,7 +1,7 @@
 """Follows a task as a stream of updates."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from holodeck import Event, Reset, Session, TextChunk, ToolStarted
@@ -17,6 +17,7 @@ Updates = AsyncGenerator[list[wire.Update], None]
 async def follow(
     session: Session,
     task: Task,
+    files_of: Callable[[Task], Awaitable[list[wire.Artifact]]],
     *,
     told: int,
     history_length: int | None = None,
@@ -44,7 +45,7 @@ async def follow(
         task, told = await read_task(session, task.id), told + 1
     task.report_failure()
     ids = task.id, task.context_id
-    results = task.results()
+    results = task.results() + await files_of(task)
     yield [
         *(wire.Update(artifact_update=wire.ArtifactUpdate(*ids, r, False, True)) for r in results),
         wire.Update(status_update=wire.StatusUpdate(*ids, task.status(), task.metadata())),

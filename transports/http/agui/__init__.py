@@ -52,7 +52,7 @@ async def run_agent(exchange: Exchange) -> Response:
             with suppress(HoloDeckError):
                 await turn.cancel()
 
-    return EventStream(run_events(run, turn), cancel_if_left)
+    return EventStream(run_events(run, turn, exchange.base_url), cancel_if_left)
 
 
 async def connect(exchange: Exchange) -> Response:
@@ -62,7 +62,7 @@ async def connect(exchange: Exchange) -> Response:
     nothing new, and disconnecting cancels nothing.
     """
     run = await read_run(exchange.request)
-    return EventStream(run_events(run, await restore(exchange, run)))
+    return EventStream(run_events(run, await restore(exchange, run), exchange.base_url))
 
 
 _HELLO = {"id": "m1", "role": "user", "content": "Hello"}

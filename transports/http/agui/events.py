@@ -26,6 +26,7 @@ from holodeck import (
     Update,
 )
 from transports.failures import client_message, reported
+from transports.http.agui import files
 from transports.http.agui.inputs import Run
 from transports.http.agui.messages import ClientMessages, result_id
 from transports.http.agui.subagents import Subagents
@@ -43,18 +44,19 @@ _encoder = EventEncoder()
 _encode = msgspec.json.Encoder().encode
 
 
-async def run_events(run: Run, turn: Turn | None) -> AsyncGenerator[bytes, None]:
+async def run_events(run: Run, turn: Turn | None, base_url: str) -> AsyncGenerator[bytes, None]:
     """Without a turn, the run only brings its client up to date."""
-    given = run.input
+    given, files_at = run.input, None if run.is_early_client else base_url
     if run.caught_up is not None:
-        given = given.model_copy(update={"messages": run.caught_up})
+        stored = [files.with_parts(message, files_at) for message in run.caught_up]
+        given = given.model_copy(update={"messages": stored})
     state = b"" if run.state is None else _frame(core.StateSnapshotEvent(snapshot=run.state))
     if not turn:
         messages = core.MessagesSnapshotEvent(messages=given.messages)
         finished = core.RunFinishedEvent(thread_id=given.thread_id, run_id=given.run_id)
         yield _started(given) + state + _frame(messages, finished)
         return
-    translator = Translator(given, turn.id, is_early_client=run.is_early_client)
+    translator = Translator(given, turn.id, is_early_client=run.is_early_client, files_at=files_at)
     yield _started(given, turn.run_id) + translator.opening(is_behind=bool(run.caught_up)) + state
     try:
         async for batch in turn.updates():
@@ -71,9 +73,14 @@ class Translator:
     """Gives each event's frames, with at most one message of text or reasoning open at a time."""
 
     def __init__(
-        self, run: core.RunAgentInput, turn_id: str, *, is_early_client: bool = False
+        self,
+        run: core.RunAgentInput,
+        turn_id: str,
+        *,
+        is_early_client: bool = False,
+        files_at: str | None = None,
     ) -> None:
-        self._run = run
+        self._run, self._files_at = run, files_at
         self._is_early_client = is_early_client
         self._messages = ClientMessages(run.messages, turn_id)
         self._open_id = ""
@@ -187,9 +194,13 @@ class Translator:
             return b""  # The client ran this call itself.
         message_id = result_id(call_id)
         fields: dict[str, Any] = {"toolCallId": call_id, "content": result.result, "role": "tool"}
-        if result.outcome_unknown:
-            fields["metadata"] = {"outcomeUnknown": True}
-        self._messages.add_result(core.ToolMessage(id=message_id, **fields))
+        if metadata := files.metadata(result.files, outcome_unknown=result.outcome_unknown):
+            fields["metadata"] = metadata
+        message = files.with_parts(core.ToolMessage(id=message_id, **fields), self._files_at)
+        self._messages.add_result(message)
+        if result.files:
+            fields["content"] = message.content
+            return _frame(core.ToolCallResultEvent(message_id=message_id, **fields))
         return _quick("TOOL_CALL_RESULT", messageId=message_id, **fields)
 
     def _finished(self, ending: TurnEnded) -> bytes:
@@ -210,14 +221,15 @@ class Translator:
                 run_id=run.run_id,
                 outcome=outcome,
                 usage=[_usage(ending)],
-                metadata=((_finish(ending) or {}) | _cost(ending) | _sources(ending) | agent)
+                metadata=((_finish(ending) or {}) | _cost(ending) | _results(ending) | agent)
                 or None,
             )
         )
 
 
-def _sources(ending: TurnEnded) -> dict[str, Any]:
-    return {"sources": msgspec.to_builtins(ending.sources)} if ending.sources else {}
+def _results(ending: TurnEnded) -> dict[str, Any]:
+    sources = {"sources": msgspec.to_builtins(ending.sources)} if ending.sources else {}
+    return sources | files.metadata(ending.files)
 
 
 def _finish(ending: TurnEnded) -> dict[str, Any] | None:

@@ -7,6 +7,7 @@ import msgspec
 from ag_ui import core
 
 from holodeck import Message, ToolCall, Transcript, TurnRecord
+from transports.http.agui import files
 from transports.http.agui.messages import ModelReply, result_id
 from transports.http.histories import question_id
 
@@ -60,7 +61,7 @@ def results_of(calls: Iterable[ToolCall]) -> Iterator[core.ToolMessage]:
                 id=result_id(call.id),
                 tool_call_id=call.id,
                 content=call.result,
-                metadata={"outcomeUnknown": True} if call.outcome_unknown else None,
+                metadata=files.metadata(call.files, outcome_unknown=call.outcome_unknown) or None,
             )
 
 

@@ -8,12 +8,13 @@ from typing import Any
 from ag_ui import core
 
 from holodeck import Agent, File, FileId, FileUrl
+from transports.http.agui.files import is_ours
 from transports.http.bodies import inline_file
 
 Content = str | list[core.ContentPart]
 Media = core.ImagePart | core.AudioPart | core.VideoPart | core.DocumentPart
 
-_UPLOAD_ID = re.compile(r"[0-9A-Z]{26}")
+_UPLOAD_ID = re.compile(r"[0-9A-Z]{26}|[0-9a-f]{64}")
 _PART_TYPES = ("text", "image", "audio", "video", "document")
 _SOURCE_TYPES = ("data", "url", "file")
 
@@ -24,7 +25,8 @@ def text_of(content: Content) -> str:
     """The model is told of each part that is left out, so that it can say so."""
     if isinstance(content, str):
         return content
-    texts = (part.text if part.type == "text" else _note(part) for part in content)
+    given = (part for part in content if not is_ours(part))
+    texts = (part.text if part.type == "text" else _note(part) for part in given)
     return "\n".join(text for text in texts if text is not None)
 
 
@@ -68,7 +70,8 @@ def _is_newer(value: object, known: tuple[str, ...]) -> bool:
 
 
 def _media(content: Content) -> Iterator[Media]:
-    return (part for part in (() if isinstance(content, str) else content) if part.type != "text")
+    parts = () if isinstance(content, str) else content
+    return (part for part in parts if part.type != "text" and not is_ours(part))
 
 
 def _note(part: Media) -> str | None:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from blacksheep import Response
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 from holodeck import HoloDeckError, InvalidRequestError
 from transports.failures import reported
+from transports.files import carried
 from transports.http.bodies import read_json
 from transports.http.histories import joined_context
 from transports.http.openai.inputs import (
@@ -19,7 +21,14 @@ from transports.http.openai.inputs import (
     schema_of,
     text_of,
 )
-from transports.http.openai.replies import Completion, OpenAIError, chunks, completion, refuse
+from transports.http.openai.replies import (
+    Completion,
+    OpenAIError,
+    chunks,
+    completion,
+    given,
+    refuse,
+)
 from transports.http.openai.stops import Stops
 from transports.http.operations import Exchange, Operation, find_agent, json_response
 from transports.http.streams import EventStream, while_connected
@@ -89,11 +98,15 @@ async def complete(exchange: Exchange) -> Response:
         "created": int(time.time()),
         "model": exchange.runtime.agent.name,
     }
+    read = partial(carried, exchange.runtime, exchange.caller.owner)
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return EventStream(chunks(turn, heading, Stops(body.stop), with_usage=with_usage), forget)
+        return EventStream(
+            chunks(turn, heading, Stops(body.stop), read, with_usage=with_usage), forget
+        )
     try:
         reply = await while_connected(turn.result(), exchange.request.content.receive)  # type: ignore[union-attr]
+        made = await given(reply.files, read)
     except HoloDeckError as error:
         # OpenAI's clients retry a 5xx unasked, which would run the turn's tools again.
         response = refuse(reported(error), exchange.runtime)
@@ -101,7 +114,7 @@ async def complete(exchange: Exchange) -> Response:
         return response
     finally:
         await forget()
-    return json_response(completion(reply, heading, Stops(body.stop)))
+    return json_response(completion(reply, heading, Stops(body.stop), made))
 
 
 OPERATIONS = [

@@ -1,6 +1,6 @@
 """A turn in OpenAI's shapes: a completion, a stream of its chunks, or an error."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +16,7 @@ from holodeck import (
     Reset,
     Runtime,
     Source,
+    StoredFile,
     TextChunk,
     Turn,
     TurnEnded,
@@ -63,8 +64,20 @@ class CompletionUsage(Struct):
     cost_usd: float | None
 
 
+class GivenFile(Struct):
+    """Nothing is stored, so it comes whole: `content` is base64, or null if it is too large."""
+
+    name: str
+    mime_type: str
+    size: int
+    content: bytes | None
+
+
+ReadFiles = Callable[[Sequence[StoredFile]], Awaitable[dict[str, bytes]]]
+
+
 class Completion(Struct, tag_field="object", tag="chat.completion", omit_defaults=True):
-    """`sources`, the passages that the turn retrieved, is an addition to OpenAI's fields."""
+    """`sources`, the passages that the turn retrieved, and `files` add to OpenAI's fields."""
 
     id: str
     created: int
@@ -72,6 +85,7 @@ class Completion(Struct, tag_field="object", tag="chat.completion", omit_default
     choices: list[Choice]
     usage: CompletionUsage
     sources: tuple[Source, ...] = ()
+    files: tuple[GivenFile, ...] = ()
 
 
 class ErrorDetail(Struct):
@@ -95,14 +109,23 @@ class _TextTakenBackError(HoloDeckError):
         super().__init__("The model's reply broke off after part of it was sent. Ask again.")
 
 
-def completion(reply: Reply, heading: dict[str, Any], stops: Stops) -> Completion:
+async def given(files: Sequence[StoredFile], read: ReadFiles) -> tuple[GivenFile, ...]:
+    contents = await read(files)
+    return tuple(GivenFile(f.name, f.mime_type, f.size, contents.get(f.id)) for f in files)
+
+
+def completion(
+    reply: Reply, heading: dict[str, Any], stops: Stops, files: tuple[GivenFile, ...]
+) -> Completion:
     message = OutputMessage("assistant", stops.cut(reply.content, is_last=True), reply.reasoning)
     choice = Choice(0, message, _FINISHES.get(reply.finish_reason, "stop"))
-    return Completion(**heading, choices=[choice], usage=_usage(reply), sources=reply.sources)
+    return Completion(
+        **heading, choices=[choice], usage=_usage(reply), sources=reply.sources, files=files
+    )
 
 
 async def chunks(
-    turn: Turn, heading: dict[str, Any], stops: Stops, *, with_usage: bool
+    turn: Turn, heading: dict[str, Any], stops: Stops, read: ReadFiles, *, with_usage: bool
 ) -> AsyncGenerator[bytes, None]:
     start = b"data: " + _encode(heading | {"object": "chat.completion.chunk"})[:-1]
 
@@ -135,8 +158,10 @@ async def chunks(
             if type(ending := batch[-1]) is TurnEnded:
                 if ending.failure:
                     raise ending.failure.exception()
-                sources = b',"sources":' + _encode(ending.sources) if ending.sources else b""
-                last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")), sources)
+                more = b',"sources":' + _encode(ending.sources) if ending.sources else b""
+                if ending.files:
+                    more += b',"files":' + _encode(await given(ending.files, read))
+                last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")), more)
                 if with_usage:
                     usage = _encode(_usage(ending))
                     last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)

@@ -14,8 +14,9 @@ from transports.http.rest import (
     webhook,
 )
 from transports.http.rest.chat import UPLOAD
+from transports.http.rest.files import DOWNLOAD
 
-__all__ = ["OPERATIONS", "UPLOAD"]
+__all__ = ["DOWNLOAD", "OPERATIONS", "UPLOAD"]
 
 OPERATIONS = [
     *chat.OPERATIONS,
