@@ -21,8 +21,11 @@ from holodeck.tools.tool import MAX_RESULT_CHARACTERS, Tool
 _A_DAY = 86_400
 
 
-def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
-    """`current` gives the running turn's calls. A hook that raises blocks its action."""
+def hooks(current: Callable[[], Calls], skills: Callable[[], str]) -> dict[Any, list[HookMatcher]]:
+    """`current` gives the running turn's calls, and `skills` the text of its loaded skills.
+
+    A hook that raises blocks its action.
+    """
 
     async def before_call(event: Any, call_id: str | None, context: Any) -> Any:
         subagent = event.get("agent_type", "") if event.get("agent_id") else None
@@ -48,7 +51,11 @@ def hooks(current: Callable[[], Calls]) -> dict[Any, list[HookMatcher]]:
         await calls.finish(event["tool_calls"])
         return {"continue_": False} if not event.get("agent_id") and calls.stops_here() else {}
 
-    return {
+    async def after_compaction(event: Any, call_id: str | None, context: Any) -> Any:
+        output = {"hookEventName": "SessionStart", "additionalContext": skills()}
+        return {"hookSpecificOutput": output} if output["additionalContext"] else {}
+
+    return {"SessionStart": [HookMatcher("compact", [after_compaction])]} | {
         name: [HookMatcher(hooks=[hook], timeout=_A_DAY, on_failure="block")]
         for name, hook in (("PreToolUse", before_call), ("PostToolBatch", before_next_request))
     }

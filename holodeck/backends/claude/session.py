@@ -1,7 +1,7 @@
 """One conversation on one subprocess: starts it from the history, follows it and ends it."""
 
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -59,6 +59,7 @@ class Session(AgentSession):
         self._turn: Turn | None = None
         self._player: Player | None = None
         self._over = False
+        self._loaded_skills: Callable[[], str] = str
         self._tally = Tally(agent)
         self._cost = 0.0  # The CLI counts it over its whole life.
         self._cost_before_turn = self._cost_of_history = 0.0
@@ -69,6 +70,7 @@ class Session(AgentSession):
         if self._over:
             raise BackendSessionError("This Claude session has ended. Open another.")
         context = turn or TurnContext()
+        self._loaded_skills = context.loaded_skills
         try:
             if self._folder is None:
                 folders = await Folders.of_this_conversation(self._agent)
@@ -99,7 +101,7 @@ class Session(AgentSession):
             self._abort()
             raise
         finally:
-            self._turn = None
+            self._turn, self._loaded_skills = None, str
 
     async def _converse(
         self, message: str, context: TurnContext, results: Mapping[str, ToolResult], folder: Path
@@ -171,7 +173,7 @@ class Session(AgentSession):
             options.max_budget_usd = budget - self._cost_of_history
             if options.max_budget_usd <= 0:
                 raise failures.over_budget(self._agent)
-        options.hooks = callbacks.hooks(self._calls)
+        options.hooks = callbacks.hooks(self._calls, lambda: self._loaded_skills())
         if permissions.served:
             options.mcp_servers = {SERVER: callbacks.tool_server(permissions, self._calls)}
         options.session_store = cast("Any", self._transcript)
