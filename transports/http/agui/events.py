@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
+from msgspec.structs import replace
 
 from holodeck import (
     ChildEvent,
@@ -25,6 +26,7 @@ from holodeck import (
     TurnEnded,
     Update,
 )
+from holodeck.hosting.showing import tells_cost
 from transports.failures import client_message, reported
 from transports.http.agui import files
 from transports.http.agui.inputs import Run
@@ -106,7 +108,8 @@ class Translator:
 
     def frames(self, event: Update) -> bytes:
         if type(event) is TextChunk:
-            if event.is_break:  # Each reply is a message of its own.
+            # Each reply is a message of its own, unless the call between two is not shown.
+            if event.is_break and not self._messages.is_amid_text:
                 return b""
             if not self._text_delta:
                 return self.close() + self._open_text() + self.frames(event)
@@ -138,6 +141,9 @@ class Translator:
             case Reset():
                 closing, changed = self.close(), self._messages.reset(event)
                 return closing + _frame(self._messages.snapshot()) if changed else closing
+            case TurnEnded(state=dict(state)):
+                snapshot = _frame(core.StateSnapshotEvent(snapshot=state))
+                return snapshot + self.frames(replace(event, state=None))
             case TurnEnded() if event.failure:
                 return self.close_all() + _failed(event.failure.exception(), event)
             case TurnEnded():
@@ -220,7 +226,7 @@ class Translator:
                 thread_id=run.thread_id,
                 run_id=run.run_id,
                 outcome=outcome,
-                usage=[_usage(ending)],
+                usage=_usage(ending),
                 metadata=((_finish(ending) or {}) | _cost(ending) | _results(ending) | agent)
                 or None,
             )
@@ -236,9 +242,11 @@ def _finish(ending: TurnEnded) -> dict[str, Any] | None:
     return {"finishReason": ending.finish_reason} if ending.finish_reason else None
 
 
-def _usage(ending: TurnEnded) -> core.TokenUsage:
+def _usage(ending: TurnEnded) -> list[core.TokenUsage] | None:
+    if not tells_cost(ending):
+        return None
     spent = ending.tokens_used
-    return core.TokenUsage(
+    usage = core.TokenUsage(
         model=ending.model,
         input_tokens=spent.prompt_tokens,
         output_tokens=spent.completion_tokens,
@@ -246,6 +254,7 @@ def _usage(ending: TurnEnded) -> core.TokenUsage:
         cached_input_tokens=spent.cached_tokens,
         reasoning_tokens=spent.reasoning_tokens,
     )
+    return [usage]
 
 
 def _cost(ending: TurnEnded | None) -> dict[str, Any]:
@@ -284,7 +293,7 @@ def _failed(cause: Exception, ending: TurnEnded | None = None) -> bytes:
     details = {"retriable": error.retriable} | _cost(ending)
     if seconds := retry_after(error):
         details["retryAfter"] = seconds
-    usage = [_usage(ending)] if ending else None
+    usage = _usage(ending) if ending else None
     event = core.RunErrorEvent(
         message=client_message(error), code=error.code, usage=usage, metadata=details
     )

@@ -48,6 +48,10 @@ class ClientMessages:
             self._replies.append(ModelReply(self._turn_id + (f"-{number}" if number else "")))
         return self._replies[-1]
 
+    @property
+    def is_amid_text(self) -> bool:
+        return bool(self._replies and self._replies[-1].text and not self._replies[-1].calls)
+
     def brought_result(self, call_id: str) -> bool:
         return any(m.role == "tool" and m.tool_call_id == call_id for m in self._earlier)
 

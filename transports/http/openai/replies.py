@@ -21,6 +21,7 @@ from holodeck import (
     Turn,
     TurnEnded,
 )
+from holodeck.hosting.showing import tells_cost
 from transports.failures import reported
 from transports.http.openai.stops import Stops
 from transports.http.operations import json_response
@@ -83,7 +84,7 @@ class Completion(Struct, tag_field="object", tag="chat.completion", omit_default
     created: int
     model: str
     choices: list[Choice]
-    usage: CompletionUsage
+    usage: CompletionUsage | None = None
     sources: tuple[Source, ...] = ()
     files: tuple[GivenFile, ...] = ()
 
@@ -162,7 +163,7 @@ async def chunks(
                 if ending.files:
                     more += b',"files":' + _encode(await given(ending.files, read))
                 last = chunk(b"{}", _encode(_FINISHES.get(ending.finish_reason, "stop")), more)
-                if with_usage:
+                if with_usage and tells_cost(ending):
                     usage = _encode(_usage(ending))
                     last += b'%b,"choices":[],"usage":%b}\n\n' % (start, usage)
                 yield last + b"data: [DONE]\n\n"
@@ -187,7 +188,9 @@ def _error(error: HoloDeckError) -> tuple[int, OpenAIError]:
     return status, OpenAIError(ErrorDetail(shown.message, kind, None, shown.error))
 
 
-def _usage(turn: Reply | TurnEnded) -> CompletionUsage:
+def _usage(turn: Reply | TurnEnded) -> CompletionUsage | None:
+    if not tells_cost(turn):
+        return None
     spent = turn.tokens_used
     return CompletionUsage(
         spent.prompt_tokens,
