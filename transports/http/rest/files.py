@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from blacksheep import Content, Response
 
+from holodeck import ForbiddenError
 from transports.http.operations import Exchange, Operation
 
 _SHOWN = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -22,6 +23,8 @@ _HEADERS = [
 
 async def read_file(exchange: Exchange) -> Response:
     """Download one of the caller's files: an upload, or one that a reply has given."""
+    if "files" not in exchange.shown:
+        raise ForbiddenError("This agent does not show files.")
     file = await exchange.runtime.file(exchange.path("file_id"), owner=exchange.caller.owner)
     kind = file.mime_type or ""
     how = "inline" if kind in _SHOWN else "attachment"
