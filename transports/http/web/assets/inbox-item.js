@@ -31,7 +31,8 @@ export class InboxItem {
   constructor(request, onAnswered) {
     this.#request = request;
     this.#onAnswered = onAnswered;
-    const [name, owner] = [callName(request.name, request.agent), revealed(request.owner)];
+    const name = callName(request.name, request.agent);
+    const owner = request.owner === caller.owner ? "you" : revealed(request.owner);
     const through = request.agent_name && ` at ${revealed(request.agent_name)}`;
     this.#reason.autocomplete = "off";
     this.#reason.dir = "auto";

@@ -15,7 +15,7 @@ import { SUMMARISED, outcomeOf, plainly, spendOf, waitingFor } from "./wording.j
 
 const TAKEOVERS = {
   requested: "Waiting for a person to join. You can go on writing.",
-  active: "A person has joined, and answers in place of the agent.",
+  active: "A person has joined, and will answer you.",
 };
 const UNNAMED_WAIT = "Your request is being handled. The answer will appear here.";
 export const OPEN = ["running", "queued"];
