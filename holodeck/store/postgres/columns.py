@@ -16,7 +16,10 @@ def columns(key: Key) -> tuple[str, str, str, str]:
 
 
 def as_entries(rows: list[Any]) -> list[Entry]:
-    return [Entry(Key(*row[:4]), row[4].decode(), *row[5:8], Totals(*row[8:11])) for row in rows]
+    return [
+        Entry(Key(*row[:4]), row[4].decode(), row[5], row[6], row[7], Totals(*row[8:11]))
+        for row in rows
+    ]
 
 
 def position(before: tuple[float, str] | None) -> tuple[float, str]:

@@ -235,7 +235,9 @@ class SqliteStore:
 
     async def _entries(self, condition: str, *values: object) -> list[Entry]:
         rows = await self._select(f"{_ENTRIES} WHERE {condition}", *values)
-        return [Entry(Key(*row[:4]), *row[4:8], Totals(*row[8:])) for row in rows]
+        return [
+            Entry(Key(*row[:4]), row[4], row[5], row[6], row[7], Totals(*row[8:])) for row in rows
+        ]
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._reader.run(lambda db: db.execute(query, values).fetchall())

@@ -145,7 +145,7 @@ def _latest(
         FROM {source} {clauses}""",  # noqa: S608
         (matches, *values),
     )
-    return [Entry(Key(*row[:3]), *row[3:7], Totals(*row[7:])) for row in rows]
+    return [Entry(Key(*row[:3]), row[3], row[4], row[5], row[6], Totals(*row[7:])) for row in rows]
 
 
 def _numbers(blocks: _Blocks) -> list[int]:
