@@ -47,7 +47,7 @@ _GONE = Problem("pruned", "It did not complete, and its conversation has been de
 
 
 class Batch:
-    """`on_result` is told of each input's status, and again whenever that changes."""
+    """Its runtime's backend has been started. `on_result` is told of each change of status."""
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class Batch:
             is_whole = len(file.data) <= attachments.MAX_FILE_BYTES  # Or `submit` refuses it.
             if is_whole and await asyncio.to_thread(digest_of, file.data) != given.digest:
                 raise errors.InvalidFileError("It has changed since the batch began.")
-        schema = await self._runtime._members.input_schema(self._runtime.agent.name)
+        schema = self._runtime.input_schema
         return partial(
             session.submit,
             given.message if schema is None else given.fitted(schema),

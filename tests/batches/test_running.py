@@ -49,6 +49,7 @@ def pays(request):
 
 
 async def batch(runtime, each="rows.csv", id="id", out="results.jsonl", resume_failed=False):
+    await runtime.start_backend()
     with Results(Path(out)) as results:
         results.expect(Inputs([each], id, Path(), Path(out)))
         caller = Caller("default")
