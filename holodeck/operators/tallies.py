@@ -130,7 +130,8 @@ class Tallies(Interceptor):
             return
         tally = self._tally(asked_at, ending.edition or self.edition)
         tally.cost_usd += ending.cost_usd or 0
-        if log.id == log.run.id:
+        # A message to a person is no run of the agent's.
+        if log.id == log.run.id and (log.began or not log.is_silenced):
             tally.runs += 1
             tally.first_at = tally.first_at or asked_at
         if ending.failure:  # A run that is resumed and fails again has still failed once.

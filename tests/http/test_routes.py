@@ -31,6 +31,10 @@ FOR_OPERATORS = {
     f"POST {ANNS}/resume": (409, {}),
     f"POST {ANNS}/cancel": (404, {"params": {"run_id": "unknown"}}),
     f"POST {ANNS}/events/{{event}}": (409, {}),
+    "GET /operator/takeovers": (200, {}),
+    f"POST {ANNS}/messages": (409, {"json": {"message": "Hi"}}),
+    f"POST {ANNS}/takeover": (204, {}),
+    f"POST {ANNS}/release": (204, {}),
     "GET /operator/audit": (200, {}),
 }
 # The statuses are those of a stranger, Bob, the approver and the admin. Rows run in this order.
@@ -130,7 +134,8 @@ def test_nobody_reads_or_changes_what_is_anns(serve, write_agent, monkeypatch, m
     files = {"/docs/{name}": "/docs/start.js"}
     files["/assets/{name}"] = "/assets/" + api.get("/").text.split('"assets/')[1].split('"')[0]
     for route, (statuses, options) in ROUTES.items():
-        assert api.get("/sessions/s").json() == before, f"It changed before {route}."
+        taken = {"takeover": "active"} if route == f"POST {ANNS}/release" else {}
+        assert api.get("/sessions/s").json() == before | taken, f"It changed before {route}."
         assert SECRET not in str([request.messages for request in model.requests[1:]])
         method, path = route.split()
         path = (

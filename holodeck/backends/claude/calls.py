@@ -203,10 +203,9 @@ class Calls:
             if self._permissions.must_take_turns(name, other):
                 await its.over.wait()
 
-    @staticmethod
-    def _reason(progress: _Progress, name: str) -> str | None:
+    def _reason(self, progress: _Progress, name: str) -> str | None:
         if not (progress.verdict and progress.request and progress.request.name == name):
             return "Denied: this call did not pass the gate."
         if progress.verdict.action == "run":
-            return None
+            return None if self._gate.may_start() else "This call was not run."
         return progress.verdict.reason or "This call waits for an answer."

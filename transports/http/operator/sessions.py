@@ -165,7 +165,7 @@ async def _cancel(session: Session, run_id: str) -> None:
         run = await read_run(session, run_id)
         if run.status in ("queued", "running"):
             await (await session.join(run.turn_ids[-1])).cancel()
-        elif run.waiting_for:
+        elif run.waiting_for or run.status == "suspended":  # It may wait only for a release.
             with suppress(AlreadyDecidedError):
                 await (await session.withdraw(run.id)).result()
         else:
