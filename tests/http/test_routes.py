@@ -97,7 +97,7 @@ ROUTES = {
     "POST /approvals/{approval_id}": ((401, 403, 200, 403), YES),
 }
 FOR_VISITORS = {
-    *("GET /me", "GET /agents", "GET /sessions"),
+    *("GET /me", "GET /agents", "GET /sessions", "GET /files/{file_id}"),
     *(route for route in ROUTES if "/chat" in route and "/v1" not in route),
     *(route for route in ROUTES if " /sessions/" in route),
 } - {
