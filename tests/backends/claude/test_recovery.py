@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from holodeck import Reset, TextChunk
-from tests.backends.claude.watching import processes
+from tests.backends.claude.watching import private_folders, processes
 from tests.support.model import Call, Cut, Hold, Think
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
@@ -83,7 +83,7 @@ async def test_a_tool_that_outlives_its_subprocess_is_awaited(
         turn = await runtime.session().submit("Go")
         await until(ledger.exists)
         processes(temporary)[0].kill()
-        await until(lambda: not list(temporary.iterdir()))
+        await until(lambda: not private_folders(temporary))
         (tmp_path / "go").touch()
         assert (await turn.result()).content == "The tool said: Paid."
     assert ledger.read_text() == "paid\n"

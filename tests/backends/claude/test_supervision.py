@@ -11,7 +11,7 @@ from actors import RestartPolicy
 from holodeck import CapacityError
 from holodeck.backends import BackendSessionError
 from holodeck.backends.claude import process as cli
-from tests.backends.claude.watching import processes
+from tests.backends.claude.watching import private_folders, processes
 from tests.support.folders import files_in
 from tests.support.model import Call, Hold
 from tests.support.programs import is_alive
@@ -34,7 +34,7 @@ async def test_a_fault_while_idle_goes_unseen(claude, model, temporary, fault):
         [victim] = processes(temporary)
         victim.send_signal(fault)
         if fault == signal.SIGKILL:
-            await until(lambda: not list(temporary.iterdir()))
+            await until(lambda: not private_folders(temporary))
         # More than a pipe holds, so that writing to a frozen process would block.
         await session.send(long := "Two" * 30_000)
         assert not victim.is_running()
@@ -133,7 +133,7 @@ async def test_thirty_conversations_take_turns_on_three_slots(claude, model, tem
             await runtime.session().send("A fourth")
     assert max(alive) == 3
     assert processes(temporary) == []
-    assert list(temporary.iterdir()) == []
+    assert private_folders(temporary) == []
 
 
 @pytest.mark.parametrize("mode", ["acceptAll", "manual"])
@@ -179,12 +179,12 @@ async def test_nothing_outlives_a_killed_parent(write_agent, model, temporary, b
             hold.release.set()
             await until(lambda: processes(temporary, "171"))
         family = psutil.Process(parent.pid).children(recursive=True)
-        assert list(temporary.iterdir())
+        assert private_folders(temporary)
     finally:
         parent.kill()
         await parent.wait()
     await until(lambda: not any(map(is_alive, family)))
-    assert list(temporary.iterdir()) == []
+    assert private_folders(temporary) == []
 
 
 async def test_a_start_removes_the_folder_of_a_process_that_died_with_its_janitor(
@@ -195,7 +195,7 @@ async def test_a_start_removes_the_folder_of_a_process_that_died_with_its_janito
     (temporary / f"holodeck-claude-{gone.pid}-left").mkdir()
     async with claude() as runtime:
         await runtime.start_backend()
-    assert list(temporary.iterdir()) == []
+    assert private_folders(temporary) == []
 
 
 async def test_nothing_of_a_conversation_is_on_disk_between_its_turns(claude, model, temporary):

@@ -18,6 +18,11 @@ def processes(temporary, word="stream-json"):
     return [process for process in found if not _is_child_of(process, found)]
 
 
+def private_folders(temporary):
+    """All in the temporary folder but the workspaces, which outlast a subprocess."""
+    return [path for path in temporary.iterdir() if "holodeck-workspaces" not in path.name]
+
+
 def _is_child_of(process, others):
     with suppress(psutil.Error):
         return process.ppid() in [other.pid for other in others]
