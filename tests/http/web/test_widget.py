@@ -1,5 +1,6 @@
 """The widget, on a site of another origin, in a browser that denies its frame all storage."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import httpx
@@ -9,6 +10,7 @@ from playwright.async_api import expect
 
 from tests.http.web.driving import box, button, expect_replies, say, settled
 from tests.support.model import Call
+from tests.support.waiting import block_until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -154,3 +156,29 @@ async def test_the_page_itself_takes_a_visitor_who_can_then_sign_in(serve, page,
     await page.keyboard.press("Enter")
     await expect(page.locator("#caller")).to_have_text("Signed in as ann")
     await expect_replies(page)
+
+
+async def test_a_visitor_hears_the_outcome_of_an_approval_that_they_are_not_shown(
+    serve, page, model, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HOLODECK_API_KEYS", "lea:lea-key")
+    monkeypatch.setenv("HOLODECK_ROLES", "lea:leads")
+    (tmp_path / "tools.py").write_text(ORDER)
+    tool = {"name": "order", "type": "function", "file": "tools.py", "function": "order"}
+    model.reply(Call("order"))
+    model.reply("It is settled.")
+    async with shop(serve, page, tools=[tool | {"approval": {"approvers": ["leads"]}}]) as site:
+        await page.goto(f"{site.url}/home")
+        await button(page, "Open chat: Shop help").click()
+        await say(chat(page), "Refund it")
+        await expect(note := chat(page).get_by_text("is being handled")).to_be_visible()
+        lea = {"Authorization": "Bearer lea-key"}
+        async with httpx.AsyncClient(base_url=site.chat, headers=lea) as http:
+
+            def inbox():
+                return httpx.get(f"{site.chat}/approvals", headers=lea).json()["approvals"]
+
+            await asyncio.to_thread(block_until, inbox)
+            await http.post(f"/approvals/{inbox()[0]['id']}", json={"approve": True})
+        await expect_replies(chat(page), "It is settled.")
+        await expect(note).to_be_hidden()
