@@ -10,6 +10,7 @@ from blacksheep import Content, Request, Response
 
 from holodeck import Caller, HoloDeckError, InvalidRequestError, NotFoundError, Runtime, Session
 from holodeck.hosting import ALL_PARTS, VISITORS_PARTS, Part, is_visitor
+from holodeck.hosting.showing import showing
 from transports.http.problems import problem_response
 
 ADMIN_ROLE = "admin"
@@ -100,7 +101,7 @@ class Exchange:
             **options,
         )
         self.request.scope["holodeck.session_id"] = session.id  # type: ignore[typeddict-unknown-key]
-        return session
+        return showing(session, self.shown)
 
 
 @dataclass(frozen=True, slots=True)
