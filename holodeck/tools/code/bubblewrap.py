@@ -34,6 +34,7 @@ _ISOLATION = (
 _LIBRARIES = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
     *("/etc/alternatives", "/usr/share/zoneinfo", "/usr/share/fonts"),
+    *("/etc/fonts", "/usr/share/fontconfig", "/var/cache/fontconfig"),
 )
 _PROGRAMS = ("/bin", "/usr/bin")
 """Skills have shell scripts too."""
