@@ -120,6 +120,8 @@ class Tallies(Interceptor):
             if type(record) is TurnClosed and (log := turns.get(record.turn_id)):
                 self._count_ending(log, record)
             elif type(record) is Rated and (log := turns[record.turn_id]).ending:
+                if log.accepted.person:  # That says nothing of an edition.
+                    continue
                 tally = self._tally(log.run.request.at or record.at, log.ending.edition)
                 tally.add(Tally(up=change_in("up", record), down=change_in("down", record)))
             elif type(record) is SummaryMade and record.cost_usd:

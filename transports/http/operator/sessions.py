@@ -7,7 +7,7 @@ from typing import Any, Literal
 from anyio import to_thread
 from blacksheep import Response
 from msgspec import UNSET, Struct, UnsetType, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, fields
 
 from holodeck import AlreadyDecidedError, NotFoundError, Rating, Session, Status
 from holodeck.hosting import Overview
@@ -16,7 +16,7 @@ from transports.http.operator.audited import audited, on_conversation
 from transports.http.rest import events, inspector, sessions
 from transports.http.rest.background import AcceptedTurn
 from transports.http.rest.chat import TURN_ERRORS
-from transports.http.rest.values import PAGING, Limit, Paging, Timestamp, moment
+from transports.http.rest.values import Limit, Paging, Timestamp, moment
 from transports.runs import read_run
 from transports.times import seconds_of
 
@@ -198,14 +198,14 @@ async def make_test_case(exchange: Exchange, session: Session) -> Response:
     )
 
 
-_FILTERS = {"owner": str, "status": Status, "since": str, "rating": Rating}
+_FILTERS = {each.name: each.type for each in fields(_ListQuery)}
 OPERATIONS = [
     audited(
         "GET",
         "/operator/sessions",
         "list",
         list_all_sessions,
-        parameters={**_FILTERS, "sort": Literal["recent", "cost"], **PAGING},
+        parameters=_FILTERS,
         replies={200: OwnedSessionList},
     ),
     audited(
