@@ -373,20 +373,7 @@ async def test_from_the_queue_to_the_release_on_every_store(location, shop, mode
         assert [each async for each in news] == []
 
 
-async def test_a_workflows_timer_waits_for_the_release(write_flow, tmp_path, monkeypatch):
-    flow = """
-    async def run(flow):
-        await flow.sleep(60)
-        return await flow.step(do, "later")
-    """
-    clock = Clock(monkeypatch)
-    async with Runtime(write_flow(flow)) as runtime:
-        session = await with_sam(runtime)
-        [run] = await session.runs()
-        clock.skip(61)
-        assert (await session.send("Is it time?")).taken_over
-        assert not (await session.transcript()).waiting_for
-        assert not (tmp_path / "ledger").exists()
-        await session.release()
-        reply = await (await session.join()).result()
-        assert (reply.run_id, reply.content) == (run.id, "later")
+async def test_a_workflow_is_not_taken_over(write_flow):
+    async with Runtime(write_flow("async def run(flow):\n    await flow.sleep(60)")) as runtime:
+        with pytest.raises(InvalidRequestError, match="Cancel its run"):
+            await with_sam(runtime)
