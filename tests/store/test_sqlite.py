@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -257,7 +258,7 @@ def test_an_upgrade_that_is_killed_halfway_leaves_the_old_format_whole(path):
         assert (killed.returncode, state()) == (-9, released)
     sqlite_file.connect(path).close()
     assert (released[0], state()[0]) == (1, len(sqlite_file.MIGRATIONS))
-    upgraded = {line.replace(",'');", ");").replace(",NULL);", ");") for line in state()[1]}
+    upgraded = {re.sub(r",(''|NULL),0.0,0,0\);$", ");", line) for line in state()[1]}
     assert {line for line in released[1] if line.startswith("INSERT")} < upgraded | set(state()[1])
 
 
