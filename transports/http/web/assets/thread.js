@@ -26,7 +26,7 @@ export class Thread {
   #remark = element("p", { className: "remark", hidden: true });
   #takeover = element("p", { className: "takeover", hidden: true });
   /** Stands in for the card of a call that waits, if the caller is not shown tools. */
-  #unnamedWait = element("p", { className: "remark", hidden: true }, UNNAMED_WAIT);
+  #unnamedWait = element("p", { className: "unnamed-wait", hidden: true }, UNNAMED_WAIT);
   #notes = [this.#unnamedWait, this.#remark, this.#takeover];
   node = element("div", {}, this.#earlier.node, this.#list, ...this.#notes);
   /** What names the page before the first turn shown, if there is one. */
