@@ -94,7 +94,7 @@ class Function:
             raised = scope.get(text.partition(":")[0])
             if isinstance(raised, type) and issubclass(raised, Exception):
                 with suppress(TypeError):
-                    return _also(raised)(text)
+                    return _also(raised)(text)  # type: ignore[arg-type]
         return StepFailed(text)
 
 
@@ -119,7 +119,7 @@ _read_once = lru_cache(maxsize=1024)(Function)
 
 
 @lru_cache(maxsize=256)
-def _also(raised: Any) -> type[StepFailed]:
+def _also(raised: type[Exception]) -> type[StepFailed]:
     plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
     return type(raised.__name__, (StepFailed, raised), plain)
 

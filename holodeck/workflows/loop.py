@@ -72,7 +72,7 @@ class Loop(asyncio.AbstractEventLoop):
 
         return self.create_task(fire(), context=context)
 
-    call_later = call_at
+    call_later = call_at  # type: ignore[assignment]
 
     def time(self) -> float:
         """It stands still, and so a time is also its distance from now."""
@@ -81,7 +81,7 @@ class Loop(asyncio.AbstractEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         self._tasks[task := asyncio.Task(coro, loop=self, **options)] = None
         task.add_done_callback(self._tasks.pop)
         return task
