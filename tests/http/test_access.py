@@ -31,7 +31,8 @@ def test_with_keys_only_health_and_docs_stay_open(keys, serve, write_agent):
                     left_open.add(path)
                 else:
                     assert response.headers["www-authenticate"] == "Bearer"
-    assert left_open == {"/health", "/health/agent", "/ready", "/.well-known/agent-card.json"}
+    about = {"/health", "/health/agent", "/ready", "/.well-known/agent-card.json"}
+    assert left_open == {*about, "/visitors"}
     assert api.get("/docs").status_code == 200
     assert api.get("/tools", headers=bearer("bob:key") | {"Host": "agent.test"}).status_code == 200
 
