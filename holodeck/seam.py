@@ -194,17 +194,22 @@ class Interceptor:
 
 
 class Seam(Interceptor):
-    """Several interceptors as one."""
+    """Several interceptors as one. A point visits only those that override it."""
 
     def __init__(self, *interceptors: Interceptor) -> None:
-        self._all = interceptors
+        points = (name for name in vars(Interceptor) if not name.startswith("_"))
+        self._at: dict[str, tuple[Interceptor, ...]] = dict.fromkeys(points, ())
+        for each in interceptors:
+            self.add(each)
 
     def add(self, interceptor: Interceptor) -> None:
-        self._all += (interceptor,)
+        for point in self._at:
+            if getattr(type(interceptor), point) is not getattr(Interceptor, point):
+                self._at[point] += (interceptor,)
 
     async def screen_request(self, request: Request) -> Request:
         sent = request.message if isinstance(request, Send) else None
-        for each in self._all:
+        for each in self._at["screen_request"]:
             request = await each.screen_request(request)
         kept = request.message if isinstance(request, Send) else None
         if sent and kept and kept.content != sent.content:
@@ -212,51 +217,51 @@ class Seam(Interceptor):
         return request
 
     async def screen_upload(self, file: Attachment, owner: str) -> Attachment:
-        for each in self._all:
+        for each in self._at["screen_upload"]:
             file = await each.screen_upload(file, owner)
         return file
 
     def screen_title(self, title: str) -> str:
-        for each in self._all:
+        for each in self._at["screen_title"]:
             title = each.screen_title(title)
         return title
 
     def screen_state(self, turn: Turn, state: dict[str, Any]) -> dict[str, Any]:
-        for each in self._all:
+        for each in self._at["screen_state"]:
             state = each.screen_state(turn, state)
         return state
 
     async def screen_history(self, agent: Agent, state: SessionState) -> SessionState:
-        for each in self._all:
+        for each in self._at["screen_history"]:
             state = await each.screen_history(agent, state)
         return state
 
     def screen_replies(self, ask: Ask, attempt: Attempt) -> Ask:
-        for each in self._all:
+        for each in self._at["screen_replies"]:
             ask = each.screen_replies(ask, attempt)
         return ask
 
     async def screen_call(self, turn: Turn, call: ToolCall) -> ToolCall:
-        for each in self._all:
+        for each in self._at["screen_call"]:
             call = await each.screen_call(turn, call)
         return call
 
     async def screen_result(self, turn: Turn, call: ToolCall, result: ToolResult) -> ToolResult:
-        for each in self._all:
+        for each in self._at["screen_result"]:
             result = await each.screen_result(turn, call, result)
         return result
 
     async def screen_file(self, turn: Turn, file: File) -> File:
-        for each in self._all:
+        for each in self._at["screen_file"]:
             file = await each.screen_file(turn, file)
         return file
 
     def on_wake(self, key: Key) -> None:
-        for each in self._all:
+        for each in self._at["on_wake"]:
             each.on_wake(key)
 
     async def on_sleep(self, key: Key) -> None:
-        for each in self._all:
+        for each in self._at["on_sleep"]:
             await each.on_sleep(key)
 
     async def admit(
@@ -264,90 +269,92 @@ class Seam(Interceptor):
     ) -> Sequence[Record]:
         records: list[Record] = []
         try:
-            for each in self._all:
+            for each in self._at["admit"]:
                 records += await each.admit(request, accepted, conversation)
         except HoloDeckError as error:
-            for each in self._all:
+            for each in self._at["on_turned_away"]:
                 await each.on_turned_away(request, error)
             raise
         return records
 
     async def on_refused(self, request: Request) -> None:
-        for each in self._all:
+        for each in self._at["on_refused"]:
             await each.on_refused(request)
 
     def on_hold(self, key: Key, log: TurnLog) -> None:
-        for each in self._all:
+        for each in self._at["on_hold"]:
             each.on_hold(key, log)
 
     def on_begin(self, turn: Turn) -> None:
-        for each in self._all:
+        for each in self._at["on_begin"]:
             each.on_begin(turn)
 
     def instructions(self, turn: Turn) -> str:
-        return "\n\n".join(filter(None, [each.instructions(turn) for each in self._all]))
+        return "\n\n".join(
+            filter(None, [each.instructions(turn) for each in self._at["instructions"]])
+        )
 
     def around_model(self, ask: Ask, opened: Opened) -> Ask:
-        for each in reversed(self._all):
+        for each in reversed(self._at["around_model"]):
             ask = each.around_model(ask, opened)
         return ask
 
     async def before_request(self, key: Key, turn: Turn | None) -> None:
-        for each in self._all:
+        for each in self._at["before_request"]:
             await each.before_request(key, turn)
 
     def on_request(self, turn: Turn, asking: Asking) -> None:
-        for each in self._all:
+        for each in self._at["on_request"]:
             each.on_request(turn, asking)
 
     async def on_usage(self, key: Key, turn: Turn | None, model: Model, usage: Usage) -> Usage:
-        for each in self._all:
+        for each in self._at["on_usage"]:
             usage = await each.on_usage(key, turn, model, usage)
         return usage
 
     async def after_attempt(self, turn: Turn, attempt: Attempt) -> None:
-        for each in self._all:
+        for each in self._at["after_attempt"]:
             await each.after_attempt(turn, attempt)
 
     def before_call(self, turn: Turn, call: ToolCall, terms: Terms) -> Terms:
-        for each in self._all:
+        for each in self._at["before_call"]:
             terms = each.before_call(turn, call, terms)
         return terms
 
     def in_call(self, turn: Turn) -> None:
-        for each in self._all:
+        for each in self._at["in_call"]:
             each.in_call(turn)
 
     async def before_end(
         self, key: Key, log: TurnLog, turn: Turn | None, ending: TurnClosed
     ) -> TurnClosed:
-        for each in self._all:
+        for each in self._at["before_end"]:
             ending = await each.before_end(key, log, turn, ending)
         return ending
 
     def on_end(self, turn: Turn) -> None:
-        for each in self._all:
+        for each in self._at["on_end"]:
             each.on_end(turn)
 
     def on_release(self, key: Key, log: TurnLog) -> None:
-        for each in self._all:
+        for each in self._at["on_release"]:
             each.on_release(key, log)
 
     def with_commit(self, commit: Commit) -> Sequence[Row]:
-        return [row for each in self._all for row in each.with_commit(commit)]
+        return [row for each in self._at["with_commit"] for row in each.with_commit(commit)]
 
     def on_commit(self, commit: Commit) -> None:
-        for each in self._all:
+        for each in self._at["on_commit"]:
             each.on_commit(commit)
 
     async def after_rows(self, key: Key) -> None:
-        for each in self._all:
+        for each in self._at["after_rows"]:
             await each.after_rows(key)
 
     async def before_delete(self, key: Key) -> None:
-        for each in self._all:
+        for each in self._at["before_delete"]:
             await each.before_delete(key)
 
     async def after_delete(self, key: Key) -> None:
-        for each in self._all:
+        for each in self._at["after_delete"]:
             await each.after_delete(key)
