@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from holodeck.config.web import ALL_PARTS, Part
 from holodeck.handles import Session, Surroundings
 from holodeck.messages.commands import Host, Join, Order, Read, ReadRun, Request, TurnStream
-from holodeck.messages.errors import BudgetExceededError, HoloDeckError
+from holodeck.messages.errors import BudgetExceededError, HoloDeckError, WorkflowError
 from holodeck.messages.events import (
     ChildEvent,
     Event,
@@ -114,7 +114,9 @@ class _View:
         return event
 
     def error(self, error: HoloDeckError) -> HoloDeckError:
-        """A budget's message has its amount."""
+        """A budget's message has its amount, and a workflow's quotes its steps."""
+        if isinstance(error, WorkflowError) and "tools" not in self.parts:
+            return WorkflowError("The workflow could not finish.")
         if "cost" in self.parts or not isinstance(error, BudgetExceededError):
             return error
         said = _OVER_BUDGET + (" It starts anew at midnight, UTC." if error.retry_after else "")
@@ -157,7 +159,7 @@ class _View:
 
     def _ending(self, turn: _Ended) -> _Ended:
         failure = turn.failure
-        if failure and failure.code == BudgetExceededError.code:
+        if failure and failure.code in (BudgetExceededError.code, WorkflowError.code):
             failure = Failure.of(self.error(failure.exception()))
         sources = turn.sources if "sources" in self.parts else ()
         return replace(self._spent(self._files(turn)), failure=failure, sources=sources)

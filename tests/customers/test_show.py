@@ -199,6 +199,15 @@ def test_a_workflows_steps_are_tools_and_keep_to_roles(serve, write_flow, ledger
     assert "Acme" not in reply.text + api.get("/sessions/s").text
 
 
+def test_a_workflows_failure_quotes_no_step(serve, write_flow):  # noqa: F811
+    source = "async def run(flow): await flow.step(unless, 'Acme', 'pay')"
+    api = serve(write_flow(source, show=[]))
+    for route in ("chat", "chat/stream"):
+        said = api.post(f"/agent/flow/{route}", json=HELLO).text
+        assert "workflow_failed" in said
+        assert "Acme" not in said + api.get("/sessions/s").text
+
+
 @pytest.mark.parametrize("shown", [["tools"], ["files"]])
 def test_files_show_apart_from_the_call_that_made_them(serve, write_agent, model, shown):
     source = "import holodeck\n\ndef export():\n    return holodeck.File('a.csv', b'x,y')"
