@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from holodeck.hooks.running import BadVerdictError, LoadedHook, noted
 from holodeck.journal.workflows import is_tool
 from holodeck.messages.errors import Blocked, HookError
 from holodeck.messages.exchange import WITHHELD
-from holodeck.messages.values import HookPoint, ToolCall, ToolResult, nests_too_deeply
+from holodeck.messages.values import HookPoint, ToolCall, ToolResult, nests_too_deeply, storable
 from holodeck.tools.function.results import as_text
 from holodeck.tools.leniency import as_meant
 from holodeck.tools.tool import Tool, bounded
@@ -39,6 +40,7 @@ async def screen_result(
     """The call has run, so even a hook that fails leaves a result that says so."""
     tool = await _tool(turn, call)
     for hook in _hooks(edition, turn, "after_tool", call, tool):
+        read = partial(_read_result, is_for_code=turn.log.run.is_workflow)
         seen = replace(
             deepcopy(_as_the_tool_takes_it(call, tool)),
             status="error" if result.is_error else "success",
@@ -48,7 +50,7 @@ async def screen_result(
             sources=result.sources,
             files=result.files.shown if result.files else (),
         )
-        work = hook.call(seen, context=turn.context(call.id), read=_read_result)
+        work = hook.call(seen, context=turn.context(call.id), read=read)
         try:
             content = await noted(turn, hook, work, result.content, call.id)
         except (Blocked, HookError) as error:
@@ -94,7 +96,8 @@ def _read_arguments(value: object) -> dict[str, Any]:
     raise BadVerdictError(f"it returned {type(value).__name__}, and not arguments or None")
 
 
-def _read_result(value: object) -> str:
+def _read_result(value: object, *, is_for_code: bool) -> str:
+    """Code cannot tell that a result was cut, so it gets the whole."""
     if isinstance(value, ToolCall):
         raise BadVerdictError("it returned the call, and not its result")
-    return bounded(as_text(value))
+    return storable(as_text(value)) if is_for_code else bounded(as_text(value))
