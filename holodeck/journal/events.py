@@ -4,7 +4,9 @@ They all come to the conversation at the top, since a delegate's waits are raise
 """
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
 
 from holodeck.journal.conversation import Conversation
 from holodeck.journal.records import CallStarted, EventCame, Resolved, Waiting
@@ -65,16 +67,22 @@ def addressee(
 
 
 def opening(
-    run: RunLog, terms: Waiting, taken: Collection[str] = ()
+    run: RunLog, terms: Waiting, taken: Collection[str] = (), unheard: Iterable[CallWait] = ()
 ) -> list[CallStarted | Waiting | Resolved]:
     """The records that begin a wait, and end it too if its event has come before it.
 
     Nobody is asked about a timer or an event, so listeners hear of one as a call that pauses.
+    `unheard` are waits whose events were never read, and so come first.
     """
     if terms.needs not in ("event", "timer"):
         return [terms]
     call = terms.call_id, terms.name, terms.arguments
     started = CallStarted(terms.turn_id, 0, *call, False, False, terms.agent, terms.parent_call_id)
+    for wait in unheard:
+        is_same = (wait.terms.name, wait.terms.arguments) == (terms.name, terms.arguments)
+        if is_same and wait.resolution and wait.id not in taken:
+            anew = {"call_id": terms.call_id, "at": terms.at, "turn_id": terms.turn_id}
+            return [started, terms, replace(wait.resolution, **anew, event=wait.id)]
     for came in run.kept_events.values():
         if came.id not in taken and _takes(terms, came):
             given = terms.at, terms.turn_id, came.data, False, came.by, came.roles

@@ -22,6 +22,7 @@ from holodeck.journal.records import (
     Waiting,
 )
 from holodeck.journal.runs import CallWait, TurnLog, spend_of
+from holodeck.journal.workflows import is_tool
 from holodeck.messages.commands import Resolution
 from holodeck.messages.events import ToolFinished, ToolStarted
 from holodeck.messages.values import Child, Outcome, ToolCall
@@ -83,6 +84,21 @@ def given_up(conversation: Conversation, tool: str) -> tuple[Resolution, ...]:
         and wait.id not in wait.run.waits
         and wait.call.status == "error"
     )
+
+
+def is_behind(log: TurnLog, call_id: str) -> bool:
+    """Whether a workflow's call to a remembering child has to let another that runs go first."""
+    if call_id in log.run.delegations or not (own := log.running.get(call_id)):
+        return False
+    rivals = [id_ for id_, call in log.running.items() if call.name == own.name and is_tool(id_)]
+    return rivals[0] != call_id or not log.run.delegations.keys().isdisjoint(rivals)
+
+
+def is_held_up(log: TurnLog, call_id: str) -> bool:
+    """Whether that child has another call's task, and waits. A new task could end the wait."""
+    run, name = log.run, log.calls[call_id].name
+    busy = (w for w in run.waits.values() if w.terms.name == name and w.id in run.delegations)
+    return call_id not in run.delegations and any(busy)
 
 
 def already_asked(conversation: Conversation, log: TurnLog, reply: Reply) -> tuple[Resolution, ...]:
@@ -154,18 +170,33 @@ def parked(
         w.terms.child_call_id: w for w in log.run.all_waits if w.terms.parent_call_id == call_id
     }
     taken: set[str] = set()
+    # The top alone gives an event again, or each level between would.
+    unheard = [] if log.run.request.origin else _unheard(known.values())
     for request in requests:
         wait = known.get(request.call_id)
         is_answered = bool(wait and wait.resolution)  # It was, while the child worked.
         if not wait or request.call_id in told:
             raised = _raised(conversation, log, call_id, agent, request, now)
-            records += events.opening(log.run, raised, taken)
+            records += events.opening(log.run, raised, taken, unheard)
             early = [each.event for each in records[-1:] if isinstance(each, Resolved)]
             taken.update(early)
             is_answered = bool(early)
         if is_answered:
             records.append(Resolved(call_id, "answered", now, log.id))
     return records
+
+
+def _unheard(raised: Collection[CallWait]) -> list[CallWait]:
+    """The waits that an event has ended here, just as the child's branch gave them up."""
+    given_again = {wait.resolution.event for wait in raised if wait.resolution}
+    return [
+        wait
+        for wait in raised
+        if (wait.terms.needs, wait.call.status) == ("event", "error")
+        and wait.resolution
+        and wait.resolution.outcome == "answered"
+        and wait.id not in given_again
+    ]
 
 
 def _raised(

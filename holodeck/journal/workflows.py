@@ -45,6 +45,8 @@ class Past:
         self.calls: dict[str, tuple[int, CallStarted | Waiting]] = {}
         self.results: dict[str, tuple[int, CallFinished]] = {}
         """Each of the two with its place among the run's records."""
+        self.also_failed: Collection[str] = ()
+        """The tries that would have failed the run, had another not done so first."""
         self._run = run
         self._failures = {
             log.id: log.ending.failed_on for log in run.turns if log.ending and log.ending.failed_on
@@ -63,7 +65,7 @@ class Past:
 
     def is_made_anew(self, ended: CallFinished, *, rerun: bool) -> bool:
         """Whether a try that did not succeed is followed by another at once, whatever `retries`."""
-        if any(ended.call_id in failed_on for failed_on in self._failures.values()):
+        if any(ended.call_id in each for each in (self.also_failed, *self._failures.values())):
             return rerun or not ended.outcome_unknown
         if ended.outcome_unknown:
             return rerun and ended.result.startswith(OUTCOME_UNKNOWN)

@@ -17,9 +17,10 @@ from holodeck.config.tools import AgentTool
 from holodeck.journal import team, waits
 from holodeck.journal.records import Delegated, Resolved, TurnEntry
 from holodeck.journal.runs import NOT_RUN
-from holodeck.journal.workflows import step_of
+from holodeck.journal.workflows import step_of, try_id
 from holodeck.messages.callers import Caller
 from holodeck.messages.commands import (
+    START,
     Host,
     Options,
     Origin,
@@ -31,9 +32,9 @@ from holodeck.messages.commands import (
 )
 from holodeck.messages.errors import BackendSessionError, InvalidFileError
 from holodeck.messages.events import ToolFinished, ToolStarted, ToolSuspended, Update
-from holodeck.messages.keys import child_key
+from holodeck.messages.keys import Key, child_key
 from holodeck.messages.values import Attachment, File, Message, ToolResult
-from holodeck.messages.views import Reply
+from holodeck.messages.views import Reply, Run
 from holodeck.teams.child_turn import ChildTurn
 from holodeck.tools.tool import Output, ToolError
 from holodeck.turns.signals import AwaitsChild
@@ -163,7 +164,13 @@ class Teamwork:
 
     async def _is_next_in_line(self, call_id: str) -> bool:
         """Wait for the earlier calls to the same child. Says no if one waits for a person."""
-        calls = self._turn.log.calls
+        log, calls = self._turn.log, self._turn.log.calls
+        if (
+            log.run.is_workflow
+        ):  # Its calls come at any time, also while one of an earlier turn waits.
+            while team.is_behind(log, call_id):
+                await self._turn.next_write()
+            return not team.is_held_up(log, call_id)
         for earlier in [*calls][: [*calls].index(call_id)]:
             if calls[earlier].name == calls[call_id].name and not calls[earlier].agent:
                 while calls[earlier].status == "running":
@@ -180,22 +187,38 @@ class Teamwork:
             return Resolve(key, turn_id=str(ULID()), answers=answers)
         send = Send(
             key,
-            turn_id=uuid.uuid5(uuid.UUID(call_key), "message").hex,
+            turn_id=_message_id(call_key),
             message=Message("user", message, self._files.pop(call_id, ())),
             answers=team.given_up(turn.conversation, tool.name) if tool.remember else (),
         )
         if not turn.log.run.is_workflow:
             return send
-        if step_of(call_id) != call_id and (
-            run := await self._host().read_run(ReadRun(key, send.turn_id))
-        ):
+        if step_of(call_id) != call_id and (run := await self._earlier_run(key, call_key, call_id)):
             # A further try carries the child's run on, so that none of its calls is made twice.
-            if run.status in ("failed", "interrupted"):
-                return Resume(key, turn_id=uuid.uuid5(uuid.UUID(call_key), call_id).hex)
-            return Resolve(key, turn_id=run.turn_ids[-1])
+            has_failed = run.status in ("failed", "interrupted")
+            reply = run.reply
+            is_unusable = reply and reply.status == "completed" and reply.finish_reason != "stop"
+            # Other tasks may have followed a remembering child's failure.
+            if (is_unusable or (has_failed and tool.remember)) and reply and not reply.tool_calls:
+                parent = None if tool.remember else START
+                send = replace(send, turn_id=_message_id(call_key, call_id), parent=parent)
+            elif has_failed:
+                turn_id = uuid.uuid5(uuid.UUID(call_key), call_id).hex
+                return Resume(key, turn_id=turn_id, run_id=run.id)
+            else:
+                return Resolve(key, turn_id=run.turn_ids[-1])
         if rules := turn.members[tool.agent].agent.redact:  # The workflow has the real values.
             return await to_thread.run_sync(redacting(rules).request, send)
         return send
+
+    async def _earlier_run(self, key: Key, call_key: str, call_id: str) -> Run | None:
+        """The child's run of the latest try at this step that has sent it the task."""
+        step = step_of(call_id)
+        later = (try_id(step, n) for n in range(int(call_id.rpartition("_")[2]), 1, -1))
+        for each in (*later, ""):
+            if run := await self._host().read_run(ReadRun(key, _message_id(call_key, each))):
+                return run
+        return None
 
     def _from_here(self, request: Request, tool: AgentTool, call_id: str) -> Request:
         """The request, with all that a child takes from its parent."""
@@ -236,3 +259,7 @@ class Teamwork:
             )
         elif not isinstance(event, ToolSuspended):
             turn.feed.relay(call_id, agent, event)
+
+
+def _message_id(call_key: str, later_try: str = "") -> str:
+    return uuid.uuid5(uuid.UUID(call_key), f"message{later_try}").hex

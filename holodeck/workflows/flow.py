@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -62,8 +62,8 @@ class Workflow:
         self._setting, self._run = setting, run
         self._replay = Replay(run, self.sleep)
         self._made: Counter[str] = Counter()
-        self._blamed: dict[BaseException, CallFinished] = {}
-        """Each error that the function has been given, with the result behind it."""
+        self._blamed: dict[int, tuple[BaseException, CallFinished]] = {}
+        """By `id`, each error that the function has been given, with the result behind it."""
 
     @overload
     async def step(
@@ -154,7 +154,8 @@ class Workflow:
         """The next such event's data. Raises `TimeoutError` after `timeout` seconds."""
         terms = Terms("event", events.senders_of(self._setting.agent, name), _seconds(timeout))
         step = self._name("wait", name, "event")
-        ended = await self._wait(step, name, {"address": self._path(name)}, terms)
+        shown = {"address": self._path(name)}
+        ended = await self._replay.left_over(name) or await self._wait(step, name, shown, terms)
         if ended.is_error:
             raise self._blame(TimeoutError(f"The event {name!r} did not come in time."), ended)
         return msgspec.json.decode(ended.result)
@@ -219,12 +220,30 @@ class Workflow:
         return self._blame(error, ended)
 
     def _blame(self, error: E, ended: CallFinished) -> E:
-        self._blamed[error] = ended
+        self._blamed[id(error)] = error, ended
         return error
+
+    def _causes(self) -> list[CallFinished]:
+        """The results behind the error with which the function has ended, if it has."""
+        main = self._replay.main
+        error = main.exception() if main and main.done() and not main.cancelled() else None
+        return [*filter(None, map(self._behind, _chain(error)))] if error is not None else []
+
+    def _behind(self, error: BaseException) -> CallFinished | None:
+        """An error that is a dataclass has no hash."""
+        return blamed[1] if (blamed := self._blamed.get(id(error))) else None
 
 
 async def _approved(call: ToolCall) -> ToolResult:
     return ToolResult(call.id, "Approved.")
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    found = [error]
+    for each in found:
+        yield each
+        inner = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        found += [e for e in (each.__cause__, each.__context__, *inner) if e and e not in found]
 
 
 def _seconds(seconds: float | None) -> float | None:

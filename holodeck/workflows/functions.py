@@ -80,7 +80,7 @@ class Function:
             if isinstance(result, File):
                 give(result)
             try:
-                return values.to_json(result).decode()
+                return values.result_to_json(result, self.returns).decode()
             except (TypeError, ValueError, RecursionError) as error:
                 reason = f"{self.name} ran, but its result cannot be stored: {error}."
                 raise OutcomeUnknownError(reason) from None
@@ -120,7 +120,8 @@ _read_once = lru_cache(maxsize=1024)(Function)
 
 @lru_cache(maxsize=256)
 def _also(raised: type[Exception]) -> type[StepFailed]:
-    plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+    names = "__init__", "__str__", "__repr__", "__eq__", "__hash__"  # It has none of the fields.
+    plain = {name: getattr(Exception, name) for name in names}
     return type(raised.__name__, (StepFailed, raised), plain)
 
 

@@ -21,7 +21,7 @@ from holodeck.turns.attempt import Attempt
 from holodeck.turns.members import Member, Members
 from holodeck.turns.turn import Turn
 from holodeck.workflows.flow import Setting, Workflow
-from holodeck.workflows.stretch import Stretch
+from holodeck.workflows.stretch import Stretch, read_blob
 
 if TYPE_CHECKING:
     from holodeck.seam import Ask
@@ -83,10 +83,30 @@ class Workflows(Interceptor):
         if (awake := self._awake.get(run)) and awake.expiry:
             awake.expiry.cancel()
         if not (awake and awake.backend is backend):
-            self._drop(run)
-            awake = self._awake[run] = _Awake(await _begin(turn, backend), backend)
+            awake = await self._wake(attempt, backend)
         async for event in Stretch(attempt, backend, awake.flow).events():
             yield event
+
+    async def _wake(self, attempt: Attempt, backend: "Backend") -> _Awake:
+        """An outage fails many branches. One resume takes up each that would fail the run next."""
+        turn, run = attempt.turn, attempt.turn.log.run
+        also_failed: set[str] = set()
+        while True:
+            self._drop(run)
+            awake = self._awake[run] = _Awake(flow := await _begin(turn, backend), backend)
+            if not turn.log.accepted.resumes:
+                return awake
+            flow._replay.past.also_failed, misfit = also_failed, None
+            try:
+                await flow._replay.catch_up(partial(read_blob, attempt))
+            except WorkflowError as error:  # It may only have ended too soon to ask for a step.
+                misfit = error
+            earlier = {ended.call_id for ended in flow._causes() if ended.turn_id != turn.id}
+            if earlier <= also_failed:
+                if misfit:
+                    raise misfit
+                return awake
+            also_failed |= earlier
 
 
 class WorkflowInputs(Interceptor):

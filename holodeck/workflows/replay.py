@@ -52,6 +52,8 @@ class Replay:
         self._claimed: set[str] | None = set()
         """The steps that it has asked for, until it has caught up with the journal."""
         self._due: list[tuple[int, str]] = []
+        self._unheard: dict[str, list[Ask]] = {}
+        """By name, the waits for an event that were given up once they had begun."""
         self._is_stopped = False
 
     @property
@@ -76,11 +78,23 @@ class Replay:
             self.to_start[call_id] = ask
         try:
             return await result  # type: ignore[no-any-return]
+        except asyncio.CancelledError:
+            if ask.terms and ask.terms.needs == "event" and call_id in self.past.calls:
+                self._unheard.setdefault(ask.call.name, []).append(ask)
+            raise
         finally:
             del self._asked[call_id]
             self.to_start.pop(call_id, None)
             if call_id in self.past.calls and call_id not in self.past.results:
                 self.abandoned.add(call_id)
+
+    async def left_over(self, name: str) -> CallFinished | None:
+        """Such an event that came to a branch just as it lost a race, and so was never read."""
+        while given_up := self._unheard.get(name):
+            given_up.remove(first := min(given_up, key=lambda a: self.past.calls[a.call.id][0]))
+            if not (ended := await self.ask(first)).is_error:
+                return ended
+        return None
 
     def take_up(self, call_id: str) -> None:
         """The call's wait is over, so it goes through the gate again."""

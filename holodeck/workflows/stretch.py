@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -51,7 +51,7 @@ class Stretch:
         for call_id in self._run.ready:
             replay.take_up(call_id)
         while True:
-            await replay.catch_up(partial(_blob, attempt))
+            await replay.catch_up(partial(read_blob, attempt))
             attempt.steps_read = replay.past.read
             try:
                 await self._start_steps()
@@ -126,12 +126,17 @@ class Stretch:
 
     def _withdrawals(self) -> Sequence[TurnEntry | Resolved]:
         """A step that runs is left to end. If it then waits, it is abandoned once more."""
-        log, records = self._turn.log, []
-        for call_id in sorted(self._replay.abandoned):
-            if wait := self._run.waits.get(call_id):
+        log, abandoned, now, records = self._turn.log, self._replay.abandoned, time.time(), []
+        for call_id in sorted(abandoned):
+            wait = self._run.waits.get(call_id)
+            # An event that has come is stored as the result, for the next wait of its name.
+            if wait and not (wait.terms.needs == "event" and wait.resolution):
                 result = NOT_RUN + waits.account_of(self._run, call_id)
-                records += steps.stopping(log, wait, result, time.time())
-        self._replay.abandoned.clear()
+                records += steps.stopping(log, wait, result, now)
+        for wait in self._run.waits.values() if records else ():
+            if waits.is_in_line(wait) and not (wait.resolution or wait.id in abandoned):
+                records.append(Resolved(wait.id, "answered", now, log.id))  # It may now be next.
+        abandoned.clear()
         return records
 
     def _result(self) -> tuple[str, bool]:
@@ -142,7 +147,7 @@ class Stretch:
         if not main or main.cancelled():
             raise WorkflowError("The workflow's function was cancelled by its own code.")
         if error := main.exception():
-            blamed = [self._flow._blamed[e] for e in _chain(error) if e in self._flow._blamed]
+            blamed = self._flow._causes()
             self._attempt.failed_on = tuple(dict.fromkeys(ended.call_id for ended in blamed))
             raise WorkflowError(redact(agent, self._account_of(error, blamed)))
         if isinstance(value := main.result(), str):
@@ -157,7 +162,7 @@ class Stretch:
     def _account_of(self, error: BaseException, blamed: Sequence[CallFinished]) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if ended := self._flow._blamed.get(error):
+        if ended := self._flow._behind(error):
             said = "has an unknown outcome" if ended.outcome_unknown else "failed"
             return f"The step {ended.name} {said}: {error}"
         file = self._backend.program.file.resolve()
@@ -167,14 +172,6 @@ class Stretch:
         return f"The workflow failed{''.join(lines[-1:])}: {describe(error)}{after}"
 
 
-async def _blob(attempt: Attempt, digest: str, name: str) -> bytes:
+async def read_blob(attempt: Attempt, digest: str, name: str) -> bytes:
     journal = attempt.turn.journal
     return await Contents(journal.store, journal.key).blob(digest, name)
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    found = [error]
-    for each in found:
-        yield each
-        inner = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-        found += [e for e in (each.__cause__, each.__context__, *inner) if e and e not in found]

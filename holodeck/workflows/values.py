@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from holodeck.messages.errors import InvalidRequestError
+
+_CLASS = "$class"
 
 
 def to_json(value: object) -> bytes:
@@ -21,8 +23,20 @@ def fingerprint(value: object) -> bytes:
     return msgspec.json.encode(builtins, order="sorted")
 
 
+def result_to_json(value: object, kind: Any) -> bytes:
+    """Fields cannot tell the classes of `Paid | Declined` apart, so such a result names its own."""
+    encoded = to_json(value)
+    if type(value) in _alternatives(kind) and encoded.startswith(b"{") and type(value) is not dict:
+        return to_json({_CLASS: type(value).__name__} | msgspec.json.decode(encoded))
+    return encoded
+
+
 def from_json(text: str, kind: Any) -> Any:
     """A step has run by now, so a value that belies its annotation comes back as plain JSON."""
+    if text.startswith(f'{{"{_CLASS}":') and (classes := _alternatives(kind)):
+        name = (fields := msgspec.json.decode(text)).pop(_CLASS)
+        if named := [each for each in classes if getattr(each, "__name__", None) == name]:
+            text, kind = to_json(fields).decode(), named[0]
     try:
         return msgspec.json.decode(text, type=kind, dec_hook=_from_builtin)
     except (TypeError, msgspec.ValidationError):
@@ -55,6 +69,11 @@ def names_around(function: Callable[..., Any]) -> Mapping[str, Any]:
     while inner := getattr(function, "__wrapped__", None) or getattr(function, "func", None):
         function = inner
     return getattr(function, "__globals__", {})
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
+    return members if len(members) - (type(None) in members) > 1 else ()
 
 
 # msgspec knows dataclasses, structs and the standard library's types. These add pydantic's models.

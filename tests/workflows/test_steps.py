@@ -15,7 +15,7 @@ from holodeck import (
 )
 from holodeck.checks import check_agent
 from tests.support.deaths import kill
-from tests.support.model import Call, Refuse
+from tests.support.model import Call, Finish, Refuse
 from tests.support.waiting import until
 from tests.workflows.conftest import settled
 
@@ -314,6 +314,119 @@ async def test_resume_carries_a_failed_agent_on_and_repeats_none_of_its_calls(
         model.reply("Done.")
         reply = await (await session.resume()).result()
     assert (reply.parsed, ledger()) == ("Done.", ["paid"])
+
+
+async def test_one_resume_takes_up_every_branch_that_an_outage_failed(write_flow, ledger, tmp_path):
+    path = write_flow("""
+        async def run(flow):
+            async def optional():
+                try:
+                    return await flow.step(unless, "flag", "optional")
+                except ValueError:
+                    return "done without"
+
+            needed = [flow.step(unless, "flag", name) for name in "abc"]
+            return await asyncio.gather(*needed, optional())
+    """)
+    async with Runtime(path) as runtime:
+        with pytest.raises(WorkflowError, match="no flag"):
+            await (session := runtime.session("s")).send("go")
+        (tmp_path / "flag").touch()
+        reply = await (await session.resume()).result()
+    assert reply.parsed == [*"abc", "done without"]
+    assert sorted(line.split()[0] for line in ledger()) == [*"aabbcc", "optional"]
+
+
+async def test_resume_rejoins_an_agent_that_a_failure_had_cancelled(write_flow, ledger, tmp_path):
+    write_flow(
+        "async def run(flow): return [await flow.step(do, 'a'), await flow.wait_for('e')]", "inner"
+    )
+    path = write_flow(
+        """
+        async def run(flow):
+            async with asyncio.TaskGroup() as group:
+                asked = group.create_task(flow.call("inner", {"message": "go"}))
+                await flow.wait_for("fail")
+                await flow.step(unless, "flag", "b")
+            return asked.result()
+        """,
+        agents={"inner": None},
+    )
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).send("go")
+        with pytest.raises(WorkflowError, match="no flag"):
+            await (await session.send_event("fail")).result()
+    (tmp_path / "flag").touch()
+    async with Runtime(path) as runtime:
+        await (await (session := runtime.session("s")).resume()).result()
+        await session.send_event("e", 5)
+        run = await settled(session)
+    assert (run.reply.parsed, ledger().count("a")) == (["a", 5], 1)
+
+
+@pytest.mark.parametrize("remember", [False, True])
+async def test_an_answer_that_was_cut_off_is_asked_for_anew(write_flow, model, remember):
+    source = "async def run(flow): return await flow.call('clerk', {'message': 'go'}, retries=1)"
+    write_flow("", agents={"clerk": {}})
+    clerk = {"name": "clerk", "type": "agent", "file": "clerk.yaml", "remember": remember}
+    model.reply("Half", Finish("length"))
+    model.reply("Whole.")
+    async with Runtime(write_flow(source, tools=[clerk])) as runtime:
+        await (session := runtime.session("s")).submit("go")
+        assert (await settled(session)).reply.parsed == "Whole."
+
+
+async def test_a_union_comes_back_as_the_class_that_was_returned(result_of):
+    source = """
+        @dataclasses.dataclass
+        class Paid:
+            by: str
+
+        @dataclasses.dataclass
+        class Declined:
+            by: str
+
+        def pay(number) -> Paid | Declined | None:
+            return [Paid("a"), Declined("b"), None][number]
+
+        async def run(flow):
+            return [repr(await flow.step(pay, number)) for number in range(3)]
+    """
+    assert await result_of(source) == ["Paid(by='a')", "Declined(by='b')", "None"]
+
+
+async def test_an_error_may_be_a_dataclass(result_of):
+    source = """
+        @dataclasses.dataclass
+        class Declined(Exception):
+            code: int
+
+        def pay():
+            raise Declined(3)
+
+        async def run(flow):
+            try:
+                await flow.step(pay)
+            except Declined:
+                raise Declined(4)
+    """
+    with pytest.raises(WorkflowError, match=r"Declined: 4.*after the step pay failed"):
+        await result_of(source)
+
+
+async def test_a_hook_leaves_a_long_result_whole(result_of):
+    source = """
+        def read():
+            return "x" * 60_000
+
+        def shout(call, context):
+            return call.result.upper()
+
+        async def run(flow):
+            return (await flow.call("read")).count("X")
+    """
+    hooks = [{"when": "after_tool", "file": "flow.py", "function": "shout"}]
+    assert await result_of(source, tools=[function_tool("read")], hooks=hooks) == 60_000
 
 
 @pytest.mark.parametrize("concurrency", [None, 1])

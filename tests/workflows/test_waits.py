@@ -131,6 +131,63 @@ async def test_the_loser_of_a_race_stops_waiting_and_asyncios_timers_are_durable
         assert (await (await session.send_event("end", 7)).result()).parsed == 7
 
 
+@pytest.mark.parametrize("is_delegate", [False, True])
+async def test_the_event_of_a_races_loser_goes_to_the_next_wait(write_flow, is_delegate):
+    source = """
+        async def run(flow):
+            await flow.wait_for("start")
+            heard = []
+            while len(heard) < 4:
+                both = [asyncio.create_task(flow.wait_for(name)) for name in "ab"]
+                done, losers = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+                heard += [each.result() for each in done]
+                for each in losers:
+                    each.cancel()
+            await flow.wait_for("end")
+            return sorted(heard, key=lambda data: data[0])
+    """
+    path = write_flow(source, "inner")
+    if is_delegate:
+        outer = "async def run(flow): return await flow.call('inner', {'message': 'go'})"
+        path = write_flow(outer, agents={"inner": None})
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).send("go")
+        for data in ("a1", "b1", "a2", "b2"):
+            await session.send_event(data[0], data)
+        await session.send_event("start")
+        await settled(session, waits_for("end"))
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).send_event("end")
+        assert (await settled(session)).reply.parsed == ["a1", "a2", "b1", "b2"]
+
+
+async def test_calls_to_a_remembering_agent_stay_in_line_across_turns_and_cancels(write_flow):
+    write_flow("async def run(flow, name): return await flow.wait_for(name)", "inner")
+    path = write_flow(
+        """
+        async def run(flow):
+            first = asyncio.create_task(flow.call("inner", {"message": "one"}))
+            await flow.wait_for("more")
+            later = asyncio.gather(*(flow.call("inner", {"message": n}) for n in ("two", "three")))
+            await flow.wait_for("cancel")
+            first.cancel()
+            return await later
+        """,
+        tools=[{"name": "inner", "type": "agent", "file": "inner.yaml", "remember": True}],
+    )
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).send("go")
+        for event, awaited in [
+            ("more", ["one", "cancel"]),
+            ("cancel", ["two"]),
+            ("two", ["three"]),
+        ]:
+            await session.send_event(event, event)
+            await settled(session, waits_for(*awaited))
+        await session.send_event("three", "three")
+        assert (await settled(session)).reply.parsed == ["two", "three"]
+
+
 async def test_timers_stay_with_their_branches_in_whatever_order_those_begin(write_flow, ledger):
     source = """
         async def run(flow):
