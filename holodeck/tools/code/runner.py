@@ -35,6 +35,7 @@ def main() -> None:
     # Only the runtime writes this line, and `json` is slow to import.
     request = eval(sys.stdin.buffer.readline())  # noqa: S307
     _prepare(request)
+    disk = _Disk(request)  # The code may have filled it before this process next gets to run.
     ended, alive = os.pipe()
     if not (child := os.fork()):
         os.close(ended)
@@ -43,7 +44,7 @@ def main() -> None:
         return
     os.close(alive)
     try:
-        status = _watch(child, ended, request)
+        status = _watch(child, ended, disk, request)
     finally:
         _end_all(child)
     os._exit(status)
@@ -78,9 +79,9 @@ def _prctl(*arguments: int) -> None:
 # Watching
 
 
-def _watch(child: int, ended: int, request: dict[str, Any]) -> int:
+def _watch(child: int, ended: int, disk: _Disk, request: dict[str, Any]) -> int:
     """The exit status, once the code has ended or must."""
-    deadline, inputs, disk = time.monotonic() + request["timeout"], [0, ended], _Disk(request)
+    deadline, inputs = time.monotonic() + request["timeout"], [0, ended]
     while 0 not in (ready := select.select(inputs, [], [], _TICK if inputs[1:] else 0.002)[0]):
         if ready:
             inputs = [0]  # The code is about to be gone.

@@ -10,13 +10,13 @@ import sys
 import uuid
 from contextlib import suppress
 
-import httpx
 import psutil
 import pytest
 
 from holodeck import ConfigError, Runtime, load_agent
 from holodeck.checks import check_agent
 from holodeck.tools.code import sandbox
+from tests.http.client import Client
 from tests.support.model import Call
 from tests.support.programs import is_alive, program
 from tests.support.server import ServeProcess
@@ -138,11 +138,12 @@ async def test_an_environment_in_or_around_the_project_shows_none_of_it(
 
 FORK = "import os\nfor _ in range({}):\n    if not os.fork(): break\n"
 FILL = "for n in range({}):\n    open(f'{}/{{n}}', 'wb').write(bytes({}))"
+# Code that waits stays below the kernel's own limits, which could else strike before the watcher.
 LIMITS = {
-    "one's memory": ("x = [b'x' * 10**7 for _ in range(25)]" + WAIT, "more than 100 MB of memory"),
+    "one's memory": ("x = [b'x' * 10**7 for _ in range(12)]" + WAIT, "more than 100 MB of memory"),
     "all's memory": (FORK.format(4) + "x = b'x' * 40_000_000" + WAIT, "more than 100 MB of memory"),
     "a huge block": ("bytearray(10**10)", "MemoryError"),
-    "processes": (FORK.format(10) + WAIT, "more than 8 processes"),
+    "processes": (FORK.format(8) + WAIT, "more than 8 processes"),
     "output": ("for _ in range(200): print('x' * 100_000)" + WAIT, "printed more than 10 MB"),
     "one file": (FILL.format(1, ".", 5 << 20), "File too large"),
     "all files": (FILL.format(8, ".", 1 << 20) + WAIT, "held more than 4 MB"),
@@ -191,7 +192,7 @@ async def test_others_go_on_beside_a_loop_and_a_cancel_ends_it(write_agent, mode
     stray = Stray()
     model.reply(Call("python", {"code": stray.loop}))
     model.reply(Call("python", {"code": "6 * 7"}))
-    async with Runtime(write_agent(tools=[CODE | either])) as runtime:
+    async with Runtime(write_agent(tools=[CODE | either | {"timeout": 170}])) as runtime:
         turn = await runtime.session("looping").submit("Loop")
         processes = await until(stray.processes)
         assert (await runtime.session("other").send("Multiply")).tool_calls[0].result == "42"
@@ -205,8 +206,8 @@ def test_our_death_ends_it(write_agent, model, either):
     stray = Stray()
     model.reply(Call("python", {"code": stray.loop}))
     with ServeProcess(write_agent(tools=[CODE | either | {"timeout": 170}])) as server:
-        later = {"Prefer": "respond-async"}
-        httpx.post(f"{server.url}/agent/demo/chat", json={"message": "Loop"}, headers=later)
+        with Client(server.url) as api:
+            api.chat("Loop", headers={"Prefer": "respond-async"})
         processes = block_until(stray.processes)
         server.kill()
         block_until(lambda: not any(map(is_alive, processes)))
