@@ -26,6 +26,7 @@ from holodeck.store import Key, heartbeats
 from holodeck.store.nats import NatsStore
 from holodeck.store.nats import calls as nats_calls
 from holodeck.store.postgres import calls as postgres_calls
+from tests.support.deaths import BY_THE_CLOCK
 from tests.support.model import Call, Hold, Refuse, Think
 from tests.support.turns import text_so_far
 from tests.support.waiting import until
@@ -330,12 +331,17 @@ async def test_a_node_that_closes_in_mid_turn_leaves_its_listeners_an_ending(
 
 
 async def test_unsaved_sessions_reads_and_sleeping_sessions_leave_no_lease(node, nats, write_agent):
+    async def stored_kinds():
+        subjects = await asyncio.to_thread(nats.counts, "holodeck.journal.>")
+        return {subject.split(".")[4] for subject in subjects or ()} - set(BY_THE_CLOCK)
+
     runtime = await node(write_agent(), idle_timeout=0.05)
     await runtime.session(persist=False).send("hello")
     assert nats.stream_state("KV_holodeck_leases")["last_seq"] == 0
-    assert nats.stream_state("HOLODECK")["last_seq"] == 0
+    assert await stored_kinds() == set()
 
     await runtime.session("s").send("hello")
+    assert await stored_kinds() == {"session"}
     await runtime.session("unknown").transcript()
     await until(lambda: nats.stream_state("KV_holodeck_leases")["messages"] == 0)
 

@@ -65,7 +65,9 @@ async def test_a_token_holds_on_every_server_of_its_store_until_it_expires(
         assert me.json()["owner"] == given["owner"]
 
 
-async def test_new_identities_are_limited_by_address_and_in_all(write_agent, tmp_path):
+async def test_new_identities_are_limited_by_address_and_in_all(write_agent, tmp_path, monkeypatch):
+    now = time.time()  # All come within one minute, and on one day.
+    monkeypatch.setattr(visitors, "time", SimpleNamespace(time=lambda: now))
     agent, store = write_agent(**OPEN_SHOP), tmp_path / "shared.db"
     async with Runtime(agent, store=store) as one, Runtime(agent, store=store) as two:
         servers = [client(one), client(two)]

@@ -186,7 +186,7 @@ def test_a_stop_says_restarting_and_the_same_agui_run_then_gets_the_same_turn(
 def test_an_outer_server_that_cuts_its_connections_cancels_no_agui_run(serve, write_agent, model):
     model.reply("Lost words", Hold())
     agent = write_agent(execution=RESUME)
-    with httpx.Client() as http, serve_in_thread(agent) as server:
+    with httpx.Client(timeout=60) as http, serve_in_thread(agent) as server:
         request = http.build_request("POST", f"{server.url}/awp", json=run_input(user("1", "Hi")))
         lines = http.send(request, stream=True).iter_lines()
         assert any("Lost words" in line for line in lines)

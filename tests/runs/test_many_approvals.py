@@ -7,6 +7,7 @@ import pytest
 
 from holodeck import Runtime
 from tests.runs.desk import LEAD, inbox
+from tests.support.deaths import BY_THE_CLOCK
 from tests.support.model import Call
 
 pytestmark = pytest.mark.parametrize("provider", ["openai"])
@@ -28,7 +29,7 @@ async def cost_of(desk, model, count):
         append, cost["requests"] = store.append, -len(model.requests)
 
         async def counted(key, seq, batch):
-            cost["bytes"] += len(batch.body)
+            cost["bytes"] += 0 if key.kind in BY_THE_CLOCK else len(batch.body)
             return await append(key, seq, batch)
 
         store.append = counted

@@ -4,11 +4,15 @@ import asyncio
 
 from holodeck import StoreError
 
+BY_THE_CLOCK = ("spend", "tally", "retention")
+"""The kinds of journal that are written now and then, at any point of a turn or after it."""
+
 
 class Death:
     """The store takes nothing from this commit on, or with `after`, nothing after it.
 
-    Either way the runtime hears that this one failed.
+    Either way the runtime hears that this one failed. What is written by the clock has no number,
+    so that each number is the same commit however fast the machine is.
     """
 
     def __init__(self, runtime, commit=1, *, after=False):
@@ -16,12 +20,14 @@ class Death:
         self.commits = 0
         store, append = runtime._store, runtime._store.append
 
-        async def dying(*arguments):
+        async def dying(key, *arguments):
+            if key.kind in BY_THE_CLOCK and not self.came.is_set():
+                return await append(key, *arguments)
             self.commits += 1
             if self.commits < commit:
-                return await append(*arguments)
+                return await append(key, *arguments)
             if after and self.commits == commit:
-                await append(*arguments)
+                await append(key, *arguments)
             self.came.set()
             raise StoreError("The process is dead.")
 
@@ -38,5 +44,5 @@ class Death:
 
 
 async def kill(runtime):
-    Death(runtime)
+    Death(runtime).came.set()
     await runtime.__aexit__()

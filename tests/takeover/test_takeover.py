@@ -233,7 +233,9 @@ async def test_a_summary_waits_for_the_release_and_keeps_what_was_said(shop, mod
         await session.send("My code?")
         summary = next(t.summary for t in (await session.transcript()).turns if t.summary)
         assert is_in_order(summary.text, "A person on the staff", "4711")
-        assert is_in_order(seen(model.requests[-1]), "GIST", "4711", "handed it back", "My code?")
+        # The next summary may be asked for at any moment.
+        [asked] = [r for r in model.requests if r.messages[-1]["text"].endswith("My code?")]
+        assert is_in_order(seen(asked), "GIST", "4711", "handed it back", "My code?")
 
 
 async def test_the_queue_outlasts_a_summary_and_a_restart(shop, model, tmp_path):

@@ -13,6 +13,7 @@ from holodeck import Runtime, load_agent
 from holodeck.evaluation import as_test_case, run_tests
 from holodeck.waits.schedules import Ticker
 from tests.conftest import MODELS
+from tests.http.client import Client
 from tests.support.programs import ROOT
 from tests.support.server import ServeProcess, serve_in_thread
 from tests.support.terminal import Terminal
@@ -55,7 +56,7 @@ def test_the_guide_pays_once_through_a_kill(invoices, tmp_path):
     env = dict(re.findall(r"export (\w+)=(\S+)", start))
     lee = {"Authorization": "Bearer lee-0123456789abcdef"}
     actions = invoices / "actions.md"
-    with ServeProcess(invoices, env=env) as server:
+    with ServeProcess(invoices, env=env) as server, Client(server.url, headers=lee) as api:
 
         def run(command):
             command = command.replace("8000", str(server.port)).replace("curl", "curl -sf")
@@ -63,9 +64,8 @@ def test_the_guide_pays_once_through_a_kill(invoices, tmp_path):
 
         run(send)
         run(send)
-        inbox = f"{server.url}/approvals"
-        [request] = block_until(lambda: httpx.get(inbox, headers=lee).json()["approvals"])
-        httpx.post(f"{inbox}/{request['id']}", headers=lee, json={"approve": True})
+        [request] = block_until(lambda: api.get("/approvals").json()["approvals"])
+        api.post(f"/approvals/{request['id']}", json={"approve": True}).raise_for_status()
         block_until(lambda: actions.exists() and actions.read_text())
         server.kill()
         server.start()

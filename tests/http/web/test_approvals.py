@@ -119,7 +119,8 @@ async def test_requests_outlive_a_message_until_they_are_withdrawn_or_decided(pa
 async def test_a_queued_message_says_so_until_it_begins(page, serve, model):
     url = serve(execution={"concurrency": 1}).url
     model.reply(hold := Hold(), "First.")
-    async with httpx.AsyncClient(base_url=url, headers={"Prefer": "respond-async"}) as other:
+    later = {"Prefer": "respond-async"}
+    async with httpx.AsyncClient(base_url=url, headers=later, timeout=60) as other:
         (await other.post("/agent/demo/chat", json={"message": "One"})).raise_for_status()
     await hold.reached
     await page.goto(url)

@@ -57,7 +57,9 @@ async def test_markdown_swallows_no_number_and_no_source(page, serve, model):
         ["https://example.com/report", "注意：", "us", "Old", "soft", "10"]  # noqa: RUF001
     )
     await expect(page.locator(".prose li").last).to_have_attribute("value", "7")
+    await settled(page)
     await button(page, "Copy code").click()
+    await expect(page.locator("#announcer")).to_have_text("Copied.")
     assert await page.evaluate("navigator.clipboard.readText()") == code
 
 

@@ -39,13 +39,14 @@ async def test_the_page_stays_on_the_branch_that_it_shows(page, serve, model):
         await expect_replies(page, "You said: One", "You said: Two red")
 
         await button(page, "Next version").click()
+        await settled(page)  # The step takes the focus when it ends.
         await box(page).fill("A draft")
-        await settled(page)
         await page.reload()
         await expect(page.locator(".versions")).to_have_text(["2 / 2"])
         await expect(box(page)).to_have_value("A draft")
 
         await page.get_by_role("link", name="New conversation").click()
+        await expect_replies(page)
         await page.get_by_role("searchbox").fill("oslo")
         await expect(page.locator("#conversations small")).to_contain_text("About Oslo.")
         await page.locator("#conversations a").click()
@@ -112,8 +113,8 @@ async def test_a_reload_just_after_send_sends_once_and_empties_the_box(page, ser
         hold.release.set()
         await expect(page.locator("#notice")).to_contain_text("cannot be reached")
         await page.reload()
-        await expect(box(page)).to_have_value("")
         await expect_replies(page, *["Done."] * count)
+        await expect(box(page)).to_have_value("")
     assert len(model.requests) == 2
 
 
