@@ -220,9 +220,10 @@ async def test_an_unsaved_conversation_queues_with_the_rest(start, puppet, backg
 
 async def test_a_store_in_memory_forgets_no_queued_run(write_agent, puppet):
     path = write_agent(execution={"concurrency": 1})
-    async with Runtime(path, backend=puppet, store="memory", idle_timeout=0.05) as runtime:
+    async with Runtime(path, backend=puppet, store="memory") as runtime:
         await (idle := runtime.session()).send("Hi")
         play = await occupy(runtime, puppet)
+        runtime._memory._lifetime = 0.05  # Only from here on, so that `idle` lasts until its write.
         turn = await (session := runtime.session()).submit("job", background=True)
         await session.run()
         await idle.rename("Written after the job")
