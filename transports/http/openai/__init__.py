@@ -28,6 +28,7 @@ from transports.http.openai.replies import (
     completion,
     given,
     refuse,
+    require_an_answer,
 )
 from transports.http.openai.stops import Stops
 from transports.http.operations import Exchange, Operation, find_agent, json_response
@@ -106,6 +107,7 @@ async def complete(exchange: Exchange) -> Response:
         )
     try:
         reply = await while_connected(turn.result(), exchange.request.content.receive)  # type: ignore[union-attr]
+        require_an_answer(reply)
         made = await given(reply.files, read)
     except HoloDeckError as error:
         # OpenAI's clients retry a 5xx unasked, which would run the turn's tools again.

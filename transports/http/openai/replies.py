@@ -11,6 +11,7 @@ from holodeck import (
     BudgetExceededError,
     FinishReason,
     HoloDeckError,
+    InvalidRequestError,
     ReasoningChunk,
     Reply,
     Reset,
@@ -110,6 +111,14 @@ class _TextTakenBackError(HoloDeckError):
         super().__init__("The model's reply broke off after part of it was sent. Ask again.")
 
 
+def require_an_answer(turn: Reply | TurnEnded) -> None:
+    if turn.status == "suspended":
+        raise InvalidRequestError(
+            "A workflow has come to a wait, which this route cannot outlast, so its run ends here. "
+            "Start it with POST /agent/{name}/runs."
+        )
+
+
 async def given(files: Sequence[StoredFile], read: ReadFiles) -> tuple[GivenFile, ...]:
     contents = await read(files)
     return tuple(GivenFile(f.name, f.mime_type, f.size, contents.get(f.id)) for f in files)
@@ -159,6 +168,7 @@ async def chunks(
             if type(ending := batch[-1]) is TurnEnded:
                 if ending.failure:
                     raise ending.failure.exception()
+                require_an_answer(ending)
                 more = b',"sources":' + _encode(ending.sources) if ending.sources else b""
                 if ending.files:
                     more += b',"files":' + _encode(await given(ending.files, read))
