@@ -10,6 +10,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from itertools import count
 from typing import Any, NoReturn
 
 _MOST_CALLBACKS = 1_000_000
@@ -24,11 +25,25 @@ class SpinningError(Exception):
     """The code goes on and on, and never waits for a step."""
 
 
-class Loop(asyncio.AbstractEventLoop):
-    """`sleep` is a durable timer, which `asyncio.sleep` and `asyncio.timeout` then use too."""
+class _Task(asyncio.Task[Any]):
+    """asyncio keeps tasks in sets, whose order would otherwise differ from replay to replay."""
 
-    def __init__(self, sleep: Callable[[float], Coroutine[Any, Any, None]]) -> None:
-        self._sleep = sleep
+    def __init__(self, number: int, coro: Any, **options: Any) -> None:
+        self._number = number
+        super().__init__(coro, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class Loop(asyncio.AbstractEventLoop):
+    """`sleep` is a durable timer, which `asyncio.sleep` and `asyncio.timeout` then use too.
+
+    `seed` is the same on every replay of a run, and keeps its tasks' hashes apart from others'.
+    """
+
+    def __init__(self, sleep: Callable[[float], Coroutine[Any, Any, None]], seed: int) -> None:
+        self._sleep, self._numbers = sleep, count(seed)
         self._ready: deque[tuple[asyncio.Handle, contextvars.Context, Any, Any]] = deque()
         self._tasks: dict[asyncio.Task[Any], None] = {}
 
@@ -82,7 +97,7 @@ class Loop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
-        self._tasks[task := asyncio.Task(coro, loop=self, **options)] = None
+        self._tasks[task := _Task(next(self._numbers), coro, loop=self, **options)] = None
         task.add_done_callback(self._tasks.pop)
         return task
 

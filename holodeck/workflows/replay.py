@@ -8,6 +8,7 @@ journal lacks may start only once the function has asked for all that the journa
 import asyncio
 import contextvars
 import heapq
+import zlib
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +48,8 @@ class Replay:
         self.main: asyncio.Task[Any] | None = None
         self.error: BaseException | None = None
         """What has stopped the function from outside."""
-        self._loop = Loop(sleep)  # type: ignore[abstract]  # It has no I/O, on purpose.
+        seed = zlib.crc32(run.id.encode())
+        self._loop = Loop(sleep, seed)  # type: ignore[abstract]  # It has no I/O, on purpose.
         self._asked: dict[str, tuple[Ask, asyncio.Future[CallFinished]]] = {}
         self._claimed: set[str] | None = set()
         """The steps that it has asked for, until it has caught up with the journal."""

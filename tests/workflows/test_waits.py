@@ -13,7 +13,7 @@ from holodeck import (
     TooLargeError,
 )
 from tests.support.model import Call
-from tests.support.server import ServeProcess
+from tests.support.server import ServeProcess, serve_in_thread
 from tests.support.stores import location  # noqa: F401
 from tests.support.waiting import block_until, until
 from tests.workflows.conftest import settled, waits_for
@@ -204,6 +204,29 @@ async def test_timers_stay_with_their_branches_in_whatever_order_those_begin(wri
         await settled(session, waits_for("go", "sleep"))
     async with Runtime(write_flow(source.replace("ORDER", "(3600, 0.01)"))) as runtime:
         assert (await (await runtime.session("s").send_event("go")).result()).parsed == [0.01]
+
+
+async def test_a_set_of_tasks_has_one_order_on_every_replay(write_flow, ledger):
+    path = write_flow("""
+        async def run(flow):
+            tasks = [asyncio.create_task(flow.step(abs, n)) for n in range(20)]
+            done, _ = await asyncio.wait(tasks)
+            await flow.step(note, [each.result() for each in done])
+            await flow.wait_for("go")
+    """)
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).send("go")
+        reply = await (await session.send_event("go")).result()
+    assert (reply.status, len(ledger())) == ("completed", 1)
+
+
+def test_a_wait_is_no_empty_answer_on_openais_route(write_flow):
+    with serve_in_thread(write_flow("async def run(flow): await flow.sleep(3600)")) as server:
+        for stream in (False, True):
+            body = {"messages": [{"role": "user", "content": "go"}], "stream": stream}
+            said = httpx.post(f"{server.url}/v1/chat/completions", json=body, timeout=60).text
+            assert "A workflow has come to a wait" in said
+            assert '"stop"' not in said
 
 
 async def test_pruning_spares_a_run_that_waits(write_flow):
