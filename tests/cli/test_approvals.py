@@ -179,7 +179,7 @@ async def test_chat_says_when_its_turn_is_queued(write_agent, model):
 
 
 def test_chat_follows_an_expiry(gated, model):
-    agent = gated(expires_after=0.5)
+    agent = gated(expires_after=3)  # The turn must have come to its wait by then.
     model.reply(Call("pay", {"to": "x"}))
     with Terminal("chat", agent) as terminal:
         terminal.say("Pay")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.http.client import frames, problem, refunds, run_input, user
 from tests.http.shop import ANN, BOB, LEA, OPS, decide, inbox, open_shop
+from tests.support.clock import Clock
 from tests.support.model import Call
 from tests.support.waiting import block_until
 
@@ -119,15 +120,17 @@ def test_one_approval_pays_once_however_the_customer_forks(shop, model, tmp_path
 @pytest.mark.parametrize("fate", ["approved", "denied", "expired"])
 @pytest.mark.parametrize("says_more", [False, True])
 def test_an_agui_thread_goes_on_after_somebody_else_has_answered(
-    shop, connect, model, tmp_path, fate, says_more
+    shop, connect, model, tmp_path, monkeypatch, fate, says_more
 ):
-    api = shop(expires_after=0.1 if fate == "expired" else 3600)
+    api = shop(expires_after=3600)
     frontend = partial((client := connect(api)).run, headers=ANN)
     model.reply(call := Call("refund", {"order": 1}))
     model.reply("That is settled.")
     [interrupt] = frontend(user("1", "Refund it"))["outcome"]["interrupts"]
     assert interrupt["metadata"] == {"approvers": ["leads"]}
-    if fate != "expired":
+    if fate == "expired":
+        Clock(monkeypatch).skip(3601)
+    else:
         decide(api, inbox(api)[0], fate == "approved")
     block_until(lambda: api.said()[-1] == "That is settled.")
     more = [user("2", "Thanks")] if says_more else []
