@@ -109,13 +109,14 @@ class Spend(Interceptor):
         is_limited = self._ledger.has_budget or self._ledger.limits.per_turn != PerTurn()
         share = await self._share(turn, turn.attempt) if key.is_child and is_limited else None
         while True:
+            total = team.total
             await self._check(turn, team, Usage())
             shares = dict(team.shares)
             if share and shares and not await self._has_room(turn, team):
                 if shares == team.shares:
                     await team.share_returned.wait()
-            elif shares.keys() >= team.shares.keys():  # Otherwise a sibling has just taken one.
-                break
+            elif shares.keys() >= team.shares.keys() and total is team.total:
+                break  # Otherwise a sibling has taken a share, or spent one, during the checks.
         if share:
             team.shares[turn.id] = share
         return None

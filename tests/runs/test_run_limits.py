@@ -1,13 +1,17 @@
 """What belongs to a run rather than to one of its turns: its id and its limits."""
 
+from itertools import count
+
 import pytest
 
 from holodeck import BudgetExceededError, Runtime, TurnEnded
 from holodeck.backends import BackendError
+from holodeck.spend.ledger import Ledger
 from tests.runs.test_carrying_on import failed, fails
 from tests.runs.test_concurrency_in_teams import Holds
-from tests.support.model import Call
+from tests.support.model import Call, Hold
 from tests.support.turns import first
+from tests.support.waiting import until
 from tests.support.wire import COMPLETION_TOKENS, PROMPT_TOKENS
 from tests.teams.conftest import team as team
 from tests.teams.scripts import agent, ask, calls, note, pay
@@ -98,6 +102,34 @@ async def test_sixteen_delegates_pass_a_budget_by_one_request_at_most(team, limi
             await runtime.session().send("Go")
 
         assert 100 <= (await runtime.usage()).total.tokens_used.total_tokens < 100 + REQUEST
+
+
+async def test_a_delegate_does_not_go_by_a_check_that_a_siblings_reply_has_outdated(
+    team, monkeypatch
+):
+    hold, check = Hold(), Ledger.check_budget
+
+    async def outdated(ledger, owner, set_aside=None):
+        """Once a sibling's request is under way, a check's answer comes only after its reply."""
+        await check(ledger, owner, set_aside)
+        if next(checks) == 2:
+            await hold.reached
+            hold.release.set()
+            await until(team.effects)
+
+    def ask_both(request):
+        monkeypatch.setattr(Ledger, "check_budget", outdated)
+        return calls(ask("billing"), ask("billing"))(request)
+
+    checks = count(1)
+    team.add("billing", lambda request: [hold, *calls(note("a"))(request)])
+    limits = {"per_owner": {"tokens_per_day": 2 * REQUEST}}
+    path = team.add("desk", ask_both, tools=[agent("billing")], limits=limits)
+    async with Runtime(path) as runtime:
+        with pytest.raises(BudgetExceededError):
+            await runtime.session().send("Go")
+
+    assert len(team.requests("billing")) == 1
 
 
 async def test_delegates_work_side_by_side_while_the_budget_has_room(team):
