@@ -38,19 +38,20 @@ def text_in(data: bytes, content_type: str) -> str | None:
 class Files:
     """The files of one result. Each image is gathered, and leaves a mark in the text.
 
-    The user gets all that is not text, as it came.
+    The user gets all that is not text, as it came, unless it is only `for_the_model`.
     """
 
-    def __init__(self, *, takes_images: bool = True) -> None:
+    def __init__(self, *, takes_images: bool = True, for_the_model: bool = False) -> None:
         self.images: list[Attachment] = []
         self._takes_images = takes_images
+        self._gives = takes_images and not for_the_model
         self._given = 0
 
     async def shown(self, name: str, content_type: str, data: bytes) -> str:
         """What stands for the file in the result's text."""
         if (text := text_in(data, content_type)) is not None:
             return f"[{name}]\n{text}"
-        if self._takes_images and data:
+        if self._gives and data:
             self._give(name, image_type(data) or plain_type(content_type), data)
         if self._takes_images and plain_type(content_type).startswith("image/"):
             return await self._image(data)

@@ -78,7 +78,7 @@ async def _alone_in(workspace: workspaces.Workspace) -> AsyncIterator[None]:
 
 
 async def _shown(text: str, written: Sequence[File]) -> Output:
-    files, lines = Files(), [text]
+    files, lines = Files(for_the_model=True), [text]  # The workspace gives the user theirs.
     # Images come first, so that a chart among many files is still seen.
     for file in sorted(written, key=lambda file: file.mime_type not in _IMAGES)[:_MOST_NAMED]:
         kind = file.mime_type if file.mime_type in _IMAGES else ""

@@ -47,7 +47,7 @@ async def open_tool(config: SkillsTool, agent: Agent) -> Tool:
         try:
             return _page(utf8_text(data), page)
         except UnicodeError:
-            files, kind = Files(), mimetypes.guess_type(file)[0] or ""
+            files, kind = Files(for_the_model=True), mimetypes.guess_type(file)[0] or ""
             text = await files.shown(file, kind if kind.startswith("image/") else "binary", data)
             note = "" if files.images else f" It is not UTF-8 text. {where}".rstrip()
             return Output(text + note, tuple(files.images))

@@ -12,6 +12,7 @@ from tests.conftest import MODELS
 from tests.support.model import Call
 from tests.support.programs import ROOT, program
 from tests.support.terminal import holodeck
+from tests.workspaces.conftest import picture
 
 CODE = {"name": "python", "type": "code"}
 
@@ -23,6 +24,24 @@ def bwrap():
 
 def python(code):
     return Call("python", {"code": code})
+
+
+async def test_the_user_gets_each_image_once_and_none_of_a_skills_files(
+    write_agent, model, tmp_path
+):
+    (skill := tmp_path / "skills" / "brand").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\ndescription: Our style.\n---\nUse the logo.")
+    (skill / "logo.png").write_bytes(picture())
+    (skill / "rates.bin").write_bytes(b"\xff\x00")
+    agent = write_agent(tools=[CODE, {"name": "skills", "type": "skills", "source": "skills"}])
+    copy = "import os, shutil; os.mkdir('out'); shutil.copy('/skills/brand/logo.png', 'out/a.png')"
+    for name in ("logo.png", "rates.bin"):
+        model.reply(Call("skills", {"name": "brand", "file": name}))
+    model.reply(python(copy))
+    async with Runtime(agent) as runtime:
+        reply = await runtime.session().send("Go")
+    assert [len(call.images) for call in reply.tool_calls] == [1, 0, 1]
+    assert [file.name for file in reply.files] == ["out/a.png"]
 
 
 async def test_files_stay_in_their_conversation_and_calls_run_in_turn(write_agent, model):
