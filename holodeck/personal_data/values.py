@@ -1,5 +1,6 @@
 """Redacts the values that clients, tools and models make. What has no match comes back equal."""
 
+import mimetypes
 import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -63,7 +64,10 @@ class Values:
         return redacted
 
     def file(self, file: Attachment) -> Attachment:
-        """A document's original may hold more than was read of it, so its text stands in."""
+        """A document's original may hold more than was read of it, so its text stands in.
+
+        So does the scaled image for a photo, whose notes may tell who took it, and where.
+        """
         kind, text = self.text(file.mime_type), self.text(file.text)
         if file.data is not None and file.image is None:
             is_searchable = is_plain_text(file)
@@ -72,6 +76,10 @@ class Values:
                 if is_searchable
                 else with_text(file, text)
             )
+        elif file.data is not None and file.data != file.image:
+            is_of_type = mimetypes.guess_type(file.path)[0] == file.mime_type
+            suffix = "" if is_of_type else f".{file.mime_type.removeprefix('image/')}"
+            file = replace(file, path=file.path + suffix, data=file.image)
         name, path = self._name(file.name), file.path and self._name(file.path)
         return replace(file, name=name, mime_type=kind, text=text, path=path)
 

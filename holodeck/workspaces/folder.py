@@ -4,8 +4,11 @@ Sandboxed code may be changing the folder at any moment, and may put a link wher
 folder was. So each step goes from an open folder to a name in it, and follows no link.
 """
 
+import fcntl
 import os
+import signal
 import stat
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -80,11 +83,14 @@ class Folder:
                 stream.flush()
                 self._known[path] = blob, _stamped(made)
 
-    def changes(self, *, remember: bool = True) -> tuple[dict[str, bytes | None], list[str]]:
+    def changes(
+        self, *, remember: bool = True, is_shared: bool = False
+    ) -> tuple[dict[str, bytes | None], list[str]]:
         """What has changed since the last look, and the paths of what cannot be kept.
 
         The latter, such as a link, is removed. It is no change, so a file that it has replaced
-        comes back. Raises `TooLargeError` before it reads more than a workspace holds.
+        comes back. Raises `TooLargeError` before it reads more than a workspace holds. While
+        the folder `is_shared`, a file that is still open for writing is left for the next look.
         """
         changed: dict[str, bytes | None] = {}
         strays, watched = [], list[bool]()
@@ -106,6 +112,10 @@ class Folder:
                     known[path], size = (blob, stamp), size + blob.size
                 elif stat.S_ISDIR(found.st_mode) and path.count("/") < MAX_DEPTH - 1:
                     continue
+                elif is_shared and _is_being_written(name, parent, found):
+                    watched.append(False)
+                    if blob:
+                        known[path] = self._known[path]
                 elif read := is_safe_path(path) and _read(name, parent, found, size):
                     known[path], size = (blob_of(read[0]), read[1]), size + len(read[0])
                     if known[path][0] != blob:
@@ -203,6 +213,22 @@ def _read(name: str, parent: int, found: os.stat_result, used: int) -> tuple[byt
             return stream.read(stamp[1]), stamp
     finally:
         os.close(opened)
+
+
+def _is_being_written(name: str, parent: int, found: os.stat_result) -> bool:
+    """Linux refuses a lease on a file that any process has open for writing."""
+    if sys.platform == "linux" and stat.S_ISREG(found.st_mode):
+        with suppress(OSError), ExitStack() as held:
+            opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            held.callback(os.close, opened)
+            # A writer that comes meanwhile is announced by a signal. SIGIO would end the process.
+            fcntl.fcntl(opened, fcntl.F_SETSIG, signal.SIGURG)
+            try:
+                fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+            fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
 
 
 def _stamp(found: os.stat_result) -> _Stamp:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from anyio import to_thread
 from msgspec.structs import replace
 
-from holodeck.journal.files import listing_at
+from holodeck.journal.files import Paths, listing_at
 from holodeck.messages.errors import HoloDeckError, InvalidRequestError, TooLargeError
 from holodeck.messages.files import Listing
 from holodeck.messages.values import File, ToolResult, storable
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 
 _finishing_here = ContextVar("finishing_here", default="")
 """The call whose result this task is screening. Its hooks must not wait for their own lock."""
+_LOST = (
+    "A call beside this one was withheld or refused. All that had been written to the workspace by "
+    "then was dropped with it, so check this call's files."
+)
 
 
 @dataclass(slots=True)
@@ -37,6 +41,10 @@ class _Call:
     """Whether the folder is laid out for it, so that it may begin to write at any moment."""
     is_open: bool = False
     """Whether it has been handed the folder."""
+    has_taken: bool = False
+    """Whether it has taken changes from the folder, which no other call will find again."""
+    has_lost: bool = False
+    """Whether another call has taken changes, perhaps this one's, and not stored them."""
     given: list[tuple[File, bool]] = field(default_factory=list)
     delegate: Reply | None = None
 
@@ -45,7 +53,7 @@ class Workspace:
     """It lasts while its session is awake, and does no I/O until a call asks for something.
 
     Calls that run side by side share the folder, as they share the state. Whichever ends first
-    stores all that has changed by then.
+    stores all that has changed by then, but for files that are still open for writing.
     """
 
     def __init__(self, new_folder: Callable[[], Folder]) -> None:
@@ -77,8 +85,9 @@ class Workspace:
         """The files that are new or changed, not hidden, and yet to be stored with a result."""
         written: dict[str, bytes | None] = {}
         if folder := self._folder:
+            look = partial(folder.changes, remember=False, is_shared=len(self._writers()) > 1)
             with suppress(TooLargeError, OSError):  # The call's result will say so.
-                written, _ = await to_thread.run_sync(partial(folder.changes, remember=False))
+                written, _ = await to_thread.run_sync(look)
         found = ((path, written[path]) for path in sorted(written) if not is_hidden(path))
         return [File(path, data, mime_type_of(path)) for path, data in found if data is not None]
 
@@ -135,7 +144,12 @@ class Workspace:
                     self._finishing = call_id
                     _finishing_here.set(call_id)
                     try:
-                        yield await self._with_files(turn, call, result)
+                        harvest = Harvest(self._listing(turn))
+                        yield await self._with_files(turn, call, result, harvest)
+                        if call.has_taken and turn is self.turn and (others := self._writers()):
+                            is_lost = bool(harvest.refusal) or self.listing() != harvest.listing
+                            for other in others:
+                                other.has_lost |= is_lost
                     finally:
                         self._finishing = None
             else:
@@ -154,6 +168,11 @@ class Workspace:
         if parent not in self._known and parent in conversation.turns:
             self._known = {parent: listing_at(conversation, parent, self._known)}
         return listing_at(conversation, turn.id, self._known)
+
+    def _writers(self) -> list[_Call]:
+        """The calls that have the folder, and whose results are yet to be stored."""
+        running = self.turn.log.running if self.turn else {}
+        return [call for id_, call in self._calls.copy().items() if call.is_open and id_ in running]
 
     def _made_folder(self) -> Folder:
         self._folder = self._folder or self._new_folder()
@@ -193,11 +212,12 @@ class Workspace:
         self._incoming.clear()
         self._is_tidy |= turn is self.turn and not is_shared
 
-    async def _with_files(self, turn: Turn, call: _Call, result: ToolResult) -> ToolResult:
-        harvest = Harvest(self._listing(turn))
+    async def _with_files(
+        self, turn: Turn, call: _Call, result: ToolResult, harvest: Harvest
+    ) -> ToolResult:
         written: dict[str, bytes | None] = {}
         with self._noting_failure(harvest):
-            if call.is_open and (written := await self._written(turn, harvest)):
+            if call.is_open and (written := await self._written(turn, call, harvest)):
                 await to_thread.run_sync(harvest.add_written, written)
         with self._noting_failure(harvest):
             if given := [(await turn.seam.screen_file(turn, f), keep) for f, keep in call.given]:
@@ -205,9 +225,10 @@ class Workspace:
             if call.delegate:
                 await _add_delegates(turn, call.delegate, harvest)
         self._incoming |= harvest.files.changes.keys() - written.keys()
+        harvest.notes += [_LOST] * call.has_lost
         if turn.log.run.is_workflow:  # Code reads the result, and a note would spoil its JSON.
-            if harvest.refusal:
-                result = replace(result, content=harvest.refusal, is_error=True)
+            if harvest.refusal or call.has_lost:
+                result = replace(result, content=harvest.refusal or _LOST, is_error=True)
             return replace(result, files=harvest.files)
         content = "\n".join([result.content, *(f"[{note}]" for note in harvest.notes)])
         return replace(result, content=content, files=harvest.files)
@@ -221,16 +242,24 @@ class Workspace:
             self._is_tidy = False
             harvest.refuse(getattr(error, "strerror", None) or error)
 
-    async def _written(self, turn: Turn, harvest: Harvest) -> dict[str, bytes | None]:
-        found, strays = await to_thread.run_sync(self._made_folder().changes)
+    async def _written(self, turn: Turn, call: _Call, harvest: Harvest) -> dict[str, bytes | None]:
+        look = partial(self._made_folder().changes, is_shared=len(self._writers()) > 1)
+        found, strays = await to_thread.run_sync(look)
+        call.has_taken = bool(found)
         if strays:
             rule = "A workspace keeps only plain files with plain names, and no links"
             harvest.notes.append(f"{rule}. Removed: {_named(strays)}.")
-        written: dict[str, bytes | None] = {path: None for path in found if found[path] is None}
+        written: dict[str, bytes | None] = {}
+        paths = None
         for path, data in found.items():
             if data is not None:
                 file = await turn.seam.screen_file(turn, File(path, data))
+                if file.name != path:  # Redaction gives many files one name.
+                    paths = paths or Paths([*harvest.listing, *found])
+                    file = replace(file, name=paths.take(file.name))
                 written[file.name] = file.data
+            elif path in harvest.listing:
+                written[path] = None
         return written
 
 

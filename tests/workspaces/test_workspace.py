@@ -1,13 +1,16 @@
 """A conversation's folder: what it holds, where it goes, and what cannot get into it."""
 
 import io
+import sys
 
 import openpyxl
 import pytest
+from PIL import ExifTags, Image
 
-from holodeck import START, File, FileId, NotFoundError, Runtime, TooLargeError
+from holodeck import START, File, FileId, NotFoundError, Runtime, TooLargeError, ToolFinished
+from holodeck.config import load_agent
 from holodeck.workspaces import folder as disk
-from holodeck.workspaces import limits
+from holodeck.workspaces import has_workspace, limits
 from holodeck.workspaces.names import safe_name
 from tests.support.model import Call
 from tests.support.stores import location  # noqa: F401
@@ -160,6 +163,32 @@ async def test_calls_side_by_side_lose_nothing(agent, do, held):
     assert found == {"a": b"xa", "b": b"xb"} | {f"n{n}": b"" for n in range(6)}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells which files are open.")
+@pytest.mark.parametrize("others", [0, 150])
+async def test_a_cancelled_calls_open_files_are_not_stored_with_its_neighbour(
+    agent, model, do, held, others
+):
+    slow = "f = open(w / 'a', 'w'); g = open(w / 'new', 'w'); MEETING.wait(); MEETING.wait(600)"
+    async with Runtime(agent()) as runtime:
+        session = runtime.session()
+        await do(session, f"for n in range({others}): (w / f'.{{n}}').touch()")
+        await do(session, write("a", "whole"))
+        quick = f"MEETING.wait(); {write('b', '2')}"
+        model.reply(Call("do", {"code": slow}), Call("do", {"code": quick}))
+        turn = await session.submit("Go")
+        async for event in turn.events():
+            if isinstance(event, ToolFinished):
+                break
+        await turn.cancel()
+        assert names(await turn.result()) == ["b"]
+        await do(session, "MEETING.abort()", tool="plain")
+        found = await held(session)
+    assert {name: data for name, data in found.items() if name[0] != "."} == {
+        "a": b"whole",
+        "b": b"2",
+    }
+
+
 async def test_a_reply_gives_each_file_as_it_was_last(agent, model):
     for code in (write("a", "1"), write("gone", "1"), write("a", "2"), "(w / 'gone').unlink()"):
         model.reply(Call("do", {"code": code}))
@@ -262,6 +291,29 @@ async def test_who_never_asks_for_it_has_no_folder_and_a_plain_agent_no_original
     assert book.data[:200] not in b"".join(p.read_bytes() for p in tmp_path.glob("plain.db*"))
 
 
+@pytest.mark.parametrize(
+    ("source", "is_kept"),
+    [
+        ("def f(a: int, b: 'list[str] | None' = None, *c, d=1) -> File: ...", False),
+        ("async def f(): ...\ndef g(context: ToolContext): ...", False),
+        ("def f(*, context: 'ToolContext'): ...", True),
+        ("from mine import Context\ndef f(context: Context, /): ...", True),
+        ("@wrapped\ndef f(): ...", True),
+        ("def f(): ...\nf = wrapped(f)", True),
+        ("def f(): ...\nfrom mine import *", True),
+        ("from mine import f\nclass A:\n def f(self): ...", True),
+        ("def f(:", True),
+    ],
+)
+def test_originals_are_kept_for_a_function_that_may_take_a_context(
+    write_agent, tmp_path, source, is_kept
+):
+    (tmp_path / "f.py").write_text(source)
+    tools = [{"name": "f", "type": "function", "file": "f.py", "function": "f"}]
+    hooks = [{"when": "input", "file": "f.py", "function": "f"}, {"when": "output", "policy": "No"}]
+    assert has_workspace(load_agent(str(write_agent(tools=tools, hooks=hooks)))) is is_kept
+
+
 async def test_a_returned_file_reaches_the_user_and_replaces_no_upload(
     agent, provider, model, do, held
 ):
@@ -298,6 +350,22 @@ async def test_redaction_reaches_uploads_and_written_files(agent, do, held, tmp_
     assert files[1].data[:200] not in stored
 
 
+async def test_redaction_keeps_no_photos_notes_and_loses_no_file_to_a_name(agent, do, folders):
+    (notes := Image.Exif())[ExifTags.Base.Artist] = "ann@example.com"
+    Image.new("RGB", (2400, 10)).save(photo := io.BytesIO(), "JPEG", exif=notes)
+    assert b"ann@example.com" in photo.getvalue()
+    each = "for n in {!r}: (w / (n + '@' + 'example.com.txt')).write_text(n)"
+    async with Runtime(agent(redact=["email"])) as runtime:
+        await do(session := runtime.session(), each.format("ab"))
+        await do(session, each.format("c"), files=[File("photo.jpg", photo.getvalue())])
+        await do(session, "")  # A tool's own account of the folder would be redacted.
+        found = {path.name: path.read_bytes() for path in folders()[0].iterdir()}
+    assert Image.open(io.BytesIO(kept := found.pop("photo.jpg"))).width == 2000
+    assert b"example.com" not in kept
+    assert sorted(found) == ["[email]-2.txt", "[email]-3.txt", "[email].txt"]
+    assert sorted(found.values()) == [b"a", b"b", b"c"]
+
+
 HOOKS = """
 from holodeck import Blocked
 
@@ -321,3 +389,22 @@ async def test_hooks_change_an_upload_and_withhold_a_calls_files(agent, do, held
         assert await held(session) == {"a": b"1", "in.txt": b"polite"}
     stored = b"".join(path.read_bytes() for path in tmp_path.glob(".holodeck/sessions.db*"))
     assert b"secret" not in stored
+
+
+async def test_a_call_is_told_when_a_withheld_neighbour_takes_its_files(
+    agent, model, tmp_path, folders
+):
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    hooks = [{"when": "after_tool", "file": "hooks.py", "function": "guard"}]
+    slow = f"{write('a', '1')}; MEETING.wait()\nwhile not (w / '.go').exists(): time.sleep(0.01)"
+    quick = f"MEETING.wait(); {write('b', 'secret')}"
+    model.reply(Call("do", {"code": f"import time; {slow}"}), Call("do", {"code": quick}))
+    async with Runtime(agent(hooks=hooks)) as runtime:
+        turn = await runtime.session().submit("Go")
+        async for event in turn.events():
+            if isinstance(event, ToolFinished):
+                break
+        (folders()[0] / ".go").touch()
+        reply = await turn.result()
+    assert not reply.files
+    assert "check this call's files" in reply.tool_calls[0].result
