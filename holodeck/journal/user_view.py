@@ -214,6 +214,8 @@ def _json_answer(log: TurnLog) -> str | None:
     last = next((r for r in reversed(log.records) if isinstance(r, ModelReplied)), None)
     if not (last and last.structured):
         return None
+    if log.run.is_workflow:  # It says nothing else, and the end of a step that was cut may follow.
+        return log.text
     return "".join(r.text for r in log.loose_end() if isinstance(r, TextSaid) and not r.is_break)
 
 

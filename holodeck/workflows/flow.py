@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -85,6 +86,8 @@ class Workflow:
         """
         known, given, named = functions.unpacked(function, args)
         agent, step = self._setting.agent, self._name("step", known.name, [given, named])
+        if not (first := self._replay.past.results.get(step)) or first[1].is_error:
+            given, named = deepcopy((given, named))  # They may be changed before it starts.
         work, terms = partial(known.run, agent, given, named), Terms(rerun=rerun)
 
         def ask(call_id: str) -> Ask:

@@ -395,6 +395,43 @@ async def test_a_union_comes_back_as_the_class_that_was_returned(result_of):
     assert await result_of(source) == ["Paid(by='a')", "Declined(by='b')", "None"]
 
 
+async def test_a_step_gets_its_arguments_as_they_were_when_it_was_called(result_of):
+    source = """
+        async def run(flow):
+            batch = [1, 2]
+            summing = asyncio.create_task(flow.step(sum, batch))
+            await asyncio.sleep(0)
+            batch.clear()
+            return await summing
+    """
+    assert await result_of(source) == 3
+
+
+async def test_the_result_outlasts_a_races_loser_that_a_crash_cut(write_flow, ledger):
+    path = write_flow("""
+        async def run(flow):
+            loser = asyncio.create_task(flow.step(after, "never", "slow", rerun=True))
+            await flow.wait_for("won")
+            loser.cancel()
+            await flow.step(do, "next")
+            return {"won": True}
+    """)
+    async with Runtime(path) as runtime:
+        await (session := runtime.session("s")).submit("go", background=True)
+        await until(ledger)
+        await session.send_event("won")
+        await settled(session, lambda run: [*_finished(run)] == ["won", "do"])
+        await kill(runtime)
+    async with Runtime(path) as runtime:
+        assert (await settled(runtime.session("s"))).reply.parsed == {"won": True}
+    assert ledger() == ["began slow", "next"]
+
+
+def _finished(run):
+    replies = (reply for turn in run.turns for reply in turn.replies)
+    return (call.name for reply in replies for call in reply.tool_calls if call.status == "success")
+
+
 async def test_an_error_may_be_a_dataclass(result_of):
     source = """
         @dataclasses.dataclass
