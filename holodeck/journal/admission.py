@@ -295,9 +295,7 @@ def _resolve(conversation: Conversation, request: Resolve, arrival: Arrival) -> 
         answered = _given_up(conversation, request.withdraws)
     if answered:
         return Admission(*_go_on(conversation, request, arrival, answered))
-    if (
-        not request.answers
-    ):  # It rejoins a turn, which an actor that has just woken has yet to read.
+    if not request.answers:  # It rejoins a turn, which a waking actor has yet to read.
         raise NotFoundError(f"This conversation has no turn {request.turn_id!r}.")
     call_id = request.answers[0].call_id
     first = wait.resolution if (wait := conversation.waits.get(call_id)) else None

@@ -14,7 +14,7 @@ from holodeck.messages.values import Status
 from holodeck.operators.audit import AuditLog
 from holodeck.operators.tallies import Tallies, Tally
 from holodeck.store import Store, listing
-from holodeck.store.protocol import Position, Selection, Sort
+from holodeck.store.protocol import Selection, Sort
 
 DEFAULT_DAYS, MOST_DAYS = 30, 366
 
@@ -104,7 +104,7 @@ class Console:
         if rating not in (None, *get_args(Rating)) or sort not in get_args(Sort):
             raise InvalidRequestError("rating must be up or down, and sort recent or cost.")
         owner = None if owner is None else check_id(owner, "An owner")
-        before = listing.position(after, Position) if after else None
+        before = listing.position(after, tuple[float, float, str, str]) if after else None
         wanted = Selection(owner, status, since, rating, sort, before)
         await self._fill_in()
         entries = await self._store.everyones(self._agent, wanted, limit + 1)
