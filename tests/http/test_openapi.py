@@ -31,6 +31,11 @@ phases.coverage.enabled = false
 include-path-regex = "/resume$|/events/"
 checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "404", "409", "422"]
 
+# This stream never ends, and the fuzzer would read it for ever.
+[[operations]]
+include-name = "GET /sessions/{session_id}/takeover"
+enabled = false
+
 # The scripted model echoes, which fits no `response_format`.
 [[operations]]
 include-path = "/v1/chat/completions"
