@@ -12,6 +12,10 @@ from tests.http.web.driving import PATIENCE_MS
 from tests.support.programs import program
 
 ENTER = "\ue007"
+PREFERENCES = """
+user_pref("network.dns.disabled", true); // Without names, its own services cannot call home.
+user_pref("network.cookie.cookieBehavior", 1); // Another site's frame gets no cookie or storage.
+"""
 
 
 class Firefox:
@@ -32,9 +36,20 @@ class Firefox:
     async def reload(self):
         await self._ask("browsingContext.reload", context=self._tab, wait="complete")
 
+    async def enter_frame(self):
+        """From now on, it works in the page's one frame."""
+        for _ in range(PATIENCE_MS // 50):
+            (tab,) = (await self._ask("browsingContext.getTree", root=self._tab))["contexts"]
+            if frames := [each for each in tab["children"] if each["url"].startswith("http")]:
+                self._tab = frames[0]["context"]
+                return
+            await asyncio.sleep(0.05)
+        raise AssertionError(f"No frame has loaded. Thrown: {self.faults}")
+
     async def find(self, selector, text=""):
         """Waits for a visible element that has the text."""
-        expression = f"""[...document.querySelectorAll({json.dumps(selector)})].find(
+        root = '(document.querySelector("holodeck-widget")?.shadowRoot ?? document)'
+        expression = f"""[...{root}.querySelectorAll({json.dumps(selector)})].find(
             (node) => node.checkVisibility() && node.textContent.includes({json.dumps(text)}))"""
         options = {"target": {"context": self._tab}, "awaitPromise": False}
         for _ in range(PATIENCE_MS // 50):
@@ -77,8 +92,7 @@ class Firefox:
 
 @asynccontextmanager
 async def open_firefox(home):
-    # Without names, its own services cannot call home.
-    (home / "user.js").write_text('user_pref("network.dns.disabled", true);')
+    (home / "user.js").write_text(PREFERENCES)
     process = await asyncio.create_subprocess_exec(
         *(program("firefox-esr"), "--headless", "--profile", home, "--remote-debugging-port=0"),
         env={"HOME": str(home), "PATH": os.environ["PATH"]},

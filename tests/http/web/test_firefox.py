@@ -1,7 +1,8 @@
-"""The page's main path in Firefox."""
+"""The main paths of the page and the widget in Firefox."""
 
 from tests.http.client import TOOLS, refunds
 from tests.http.web.firefox import ENTER, open_firefox
+from tests.http.web.test_widget import shop
 from tests.support.model import Call, Hold
 
 IDLE = "#thread[data-state=idle]"
@@ -42,3 +43,14 @@ async def test_sign_in_attach_approve_reload_edit_and_search(
     assert page.faults == []
     assert refunds(tmp_path) == [order]
     assert "Bought in May" in str(model.requests[0].messages)
+
+
+async def test_a_visitor_chats_in_a_widget_that_is_denied_all_storage(serve, tmp_path_factory):
+    async with shop(serve) as site, open_firefox(tmp_path_factory.mktemp("firefox")) as page:
+        await page.open(f"{site.url}/home")
+        await page.click("button")
+        await page.enter_frame()
+        await page.find("#composer[data-state=idle]")
+        await page.click("#starters button")
+        await page.find(f"{IDLE} .prose", "You said: Where is my order?")
+    assert page.faults == []

@@ -30,7 +30,9 @@ class Site:
         token = request.query.get("token", "")
         tag = f'<script id="chat" src="{self.chat}/widget.js" data-token="{token}" async></script>'
         head = '<!doctype html><meta name="viewport" content="width=device-width">'
-        policy = f"default-src 'none'; script-src {self.chat}; frame-src {self.chat}"
+        policy = (
+            f"default-src 'none'; img-src 'self'; script-src {self.chat}; frame-src {self.chat}"
+        )
         return web.Response(
             text=f"{head}<h1>Shop</h1><input autofocus aria-label=Find>{tag}",
             content_type="text/html",
@@ -39,7 +41,7 @@ class Site:
 
 
 @asynccontextmanager
-async def shop(serve, page, *, visitors=True, **agent):
+async def shop(serve, page=None, *, visitors=True, **agent):
     site, app = Site(), web.Application()
     app.router.add_get("/{page}", site.page)
     await (runner := web.AppRunner(app)).setup()
@@ -48,7 +50,8 @@ async def shop(serve, page, *, visitors=True, **agent):
     look = {"title": "Shop help", "colour": "#7c3aed", "starters": ["Where is my order?"]}
     settings = {"origins": [site.url], "visitors": visitors} | look
     site.chat = serve(web=settings, limits=LIMITS, **agent).url
-    await page.context.add_init_script(DENY_STORAGE)
+    if page:
+        await page.context.add_init_script(DENY_STORAGE)
     try:
         yield site
     finally:
@@ -156,6 +159,12 @@ async def test_the_page_itself_takes_a_visitor_who_can_then_sign_in(serve, page,
     await page.keyboard.press("Enter")
     await expect(page.locator("#caller")).to_have_text("Signed in as ann")
     await expect_replies(page)
+
+    await (new_tab := await page.context.new_page()).goto(page.url)
+    await expect(button(new_tab, "Sign in")).to_be_visible()
+    await say(page, "Still me")
+    await expect_replies(page, "You said: Still me")
+    await expect(page.locator("#caller")).to_have_text("Signed in as ann")
 
 
 async def test_a_visitor_hears_the_outcome_of_an_approval_that_they_are_not_shown(

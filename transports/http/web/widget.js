@@ -49,6 +49,7 @@ color-scheme:light dark;background:Canvas}
   const tell = (message) => frame?.contentWindow?.postMessage(message, address.origin);
 
   function show(open, byUser) {
+    const hadFrame = frame;
     isOpen = open;
     wantsFocus = open && byUser;
     if (open && !frame) {
@@ -62,7 +63,7 @@ color-scheme:light dark;background:Canvas}
     if (!byUser) return;
     kept("sessionStorage", OPEN, open ? "1" : "");
     (open ? frame : button).focus();
-    if (open) tell({ type: "focus" });
+    if (open && hadFrame) tell({ type: "focus" });
   }
 
   function startAfresh() {

@@ -21,6 +21,14 @@ class Forgetful {
 for (const name of ["localStorage", "sessionStorage"]) {
   Object.defineProperty(window, name, { value: new Forgetful() });
 }
+// Where Firefox denies a frame storage, it denies it channels to other tabs too.
+try {
+  new BroadcastChannel("").close();
+} catch {
+  window.BroadcastChannel = class extends EventTarget {
+    postMessage() {}
+  };
+}
 const { KEY } = await import("./key.js");
 const agent = new URLSearchParams(location.search).get("agent");
 let site = "*";
