@@ -17,6 +17,10 @@ export const DRAFTS = `holodeck.draft:${location.pathname}#`;
 /** The owner of everything on a server that asks nobody to sign in. */
 const NOBODY = "default";
 const NEVER = new Promise(() => {});
+/** In a widget, the site keeps the visitor's token. The console is of no use to a visitor. */
+const MAY_VISIT = parent === window && !location.pathname.endsWith("/console");
+/** A new tab becomes a visitor by itself, which must not sign out a tab that has a key. */
+const ownerEntry = () => (isVisitors(currentKey()) ? `${OWNER}#visitor` : OWNER);
 
 /** `owner` and `roles`, once the server has said. */
 export let caller = null;
@@ -28,7 +32,7 @@ export const isProxied = () => Boolean(caller) && !hasKey && caller.owner !== NO
 /** Takes the body of `GET /me`. */
 export async function recognised(answer) {
   if (caller && caller.owner !== answer.owner) {
-    localStorage.setItem(OWNER, answer.owner);
+    localStorage.setItem(ownerEntry(), answer.owner);
     return restart();
   }
   if (!caller) begin(answer.owner);
@@ -52,8 +56,7 @@ export async function turnedAway(key, byProxy) {
     return NEVER;
   }
   forgetKey();
-  // In a widget, the site keeps the visitor's token, so compact.js has asked already.
-  const token = !lapsed && (!key || isVisitors(key)) && parent === window && (await visit());
+  const token = !lapsed && (!key || isVisitors(key)) && MAY_VISIT && (await visit());
   if (token) return localStorage.setItem(KEY, token);
   const earlier = lapsed === "key" ? "The server no longer accepts your key." : "";
   await askForKey(key && !isVisitors(key) ? "The server did not accept that key." : earlier);
@@ -63,7 +66,7 @@ function begin(owner) {
   if ((sessionStorage.getItem(OWNER) ?? owner) !== owner) clearTab();
   sessionStorage.removeItem(LAPSED);
   unpark(owner);
-  localStorage.setItem(OWNER, owner);
+  localStorage.setItem(ownerEntry(), owner);
   sessionStorage.setItem(OWNER, owner);
   hasKey = Boolean(currentKey());
   byId("forget-key").hidden = !hasKey;
@@ -111,7 +114,7 @@ function clearTab() {
 
 function isOutdated() {
   const owner = sessionStorage.getItem(OWNER);
-  return owner !== null && owner !== localStorage.getItem(OWNER);
+  return owner !== null && owner !== localStorage.getItem(ownerEntry());
 }
 
 if (isOutdated()) clearTab();
