@@ -29,7 +29,7 @@ class Health(Struct):
 class AgentSummary(Struct, omit_defaults=True):
     """`path` precedes each of the agent's routes. With `remembers`, its team has a memory tool.
 
-    The rest is from its `web` section.
+    With `has_operators`, a person may take a conversation over. The rest is from its `web` section.
     """
 
     name: str
@@ -39,6 +39,7 @@ class AgentSummary(Struct, omit_defaults=True):
     colour: str | None = None
     starters: tuple[str, ...] = ()
     remembers: bool = False
+    has_operators: bool = False
 
 
 class AgentList(Struct):
@@ -133,7 +134,8 @@ async def list_agents(exchange: Exchange) -> Response:
         team = (runtime.agent, *runtime.agent.team.values())
         remembers = any(tool.type == "memory" for member in team for tool in member.tools)
         looks = web.title, web.colour, web.starters
-        listed.append(AgentSummary(name, about, path, *looks, remembers))
+        has_operators = bool(runtime.agent.operators)
+        listed.append(AgentSummary(name, about, path, *looks, remembers, has_operators))
     return json_response(AgentList(listed))
 
 

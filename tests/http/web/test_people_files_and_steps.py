@@ -42,6 +42,8 @@ async def test_files_show_and_download_behind_a_key_and_a_reply_is_rated(
 ):
     monkeypatch.setenv("HOLODECK_API_KEYS", "ann:ann-key")
     (chart := tmp_path / "chart.png").write_bytes(picture(size=(40, 20)))
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
     await sign_in(page, serve(functions=REPORT).url, "ann-key")
     model.reply(Call("report"))
     await page.locator("#picker").set_input_files(chart)
@@ -67,6 +69,9 @@ async def test_files_show_and_download_behind_a_key_and_a_reply_is_rated(
     await page.reload()
     await settled(page)
     await expect(page.locator(".thumbs [aria-pressed=false]")).to_have_count(2)
+    # The agent has no operators.
+    assert not [url for url in requested if url.endswith("/takeover")]
+    await expect(page.get_by_role("link", name="Console")).to_have_count(0)
 
 
 async def test_a_person_is_awaited_takes_over_writes_and_leaves(page, serve, model):
@@ -97,6 +102,21 @@ async def test_a_person_is_awaited_takes_over_writes_and_leaves(page, serve, mod
     await expect(page.locator(".takeover")).to_be_hidden()
     await say(page, "Thanks")
     await expect(page.locator(".prose").last).to_contain_text("Thanks")
+
+
+async def test_windows_in_sight_leave_connections_free_and_all_hear_the_person(page, serve):
+    await page.goto(url := serve().url)
+    await say(page, "Hello")
+    await expect_replies(page, "You said: Hello")
+    for _ in range(5):  # A browser has six connections to a server.
+        await (window := await page.context.new_page()).goto(page.url)
+        await expect_replies(window, "You said: Hello")
+    address = f"{url}/operator/sessions/default/{session_of(page)}"
+    async with httpx.AsyncClient(timeout=60) as operator:
+        await operator.post(f"{address}/takeover")
+        await operator.post(f"{address}/messages", json={"message": "Sam here."})
+    for window in page.context.pages:
+        await expect(window.locator(".turn").last).to_contain_text("Sam here.")
 
 
 async def test_a_workflow_shows_its_steps_and_waits_and_goes_on_by_itself(

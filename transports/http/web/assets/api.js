@@ -94,6 +94,8 @@ async function read(path, options) {
 }
 
 export const agents = () => read("agents");
+/** `GET /me` as one agent answers it, since each has operators of its own. */
+export const standing = (agent) => read(`agent/${segment(agent)}/me`);
 export const stats = () => read("stats", { signal: AbortSignal.timeout(10_000) });
 export const tools = () => read("tools");
 export const remove = (id) => request(`sessions/${segment(id)}`, { method: "DELETE" });

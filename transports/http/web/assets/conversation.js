@@ -41,7 +41,7 @@ export class Conversation {
 
   /**
    * `id` is empty until the first message. `page` has `changed()`, `turned()`, `focus()`,
-   * `gone()` and `touched(id)`.
+   * `gone()`, `touched(id)` and `hasOperators`.
    */
   constructor(agent, { id, branch }, page) {
     this.id = id;
@@ -233,7 +233,7 @@ export class Conversation {
   }
 
   #watchForPerson() {
-    if (this.#isWatching) return;
+    if (this.#isWatching || !(this.#page.hasOperators || this.thread.takeover)) return;
     this.#isWatching = true;
     const onNews = (name, { status, message_id, content }) => {
       if (name === "takeover" ? status === this.thread.takeover : this.thread.has(message_id)) return;

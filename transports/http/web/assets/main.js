@@ -26,6 +26,8 @@ let agent;
 let switches = 0;
 /** What the agent is called on the page. */
 let label;
+/** Whether anybody could take a conversation over. */
+let hasOperators;
 let conversation;
 /** The address's hash as the page last knew it. A click changes it before the page is told. */
 let followed;
@@ -41,6 +43,7 @@ function open() {
     focus: () => composer.focus(),
     gone,
     touched,
+    hasOperators,
   });
   byId("thread").replaceChildren(conversation.thread.node);
   composer.open(conversation);
@@ -150,8 +153,11 @@ async function turnToAgent() {
     const listed = agents.find((each) => each.name === name);
     const { tools } = caller.is_visitor ? { tools: [] } : await api.tools();
     if (!caller.is_visitor) await offerMemory(listed.remembers);
+    const { is_operator } = addressedAgent && caller.roles.length ? await api.standing(name) : caller;
     await conversations.refresh();
     if (turn !== switches) return;
+    Object.assign(byId("to-console"), { hidden: !is_operator, search: location.search });
+    hasOperators = listed.has_operators || is_operator;
     showAppearance(listed, sendStarter);
     showTools(tools);
     [agent, label] = [name, listed.title ?? name];
