@@ -27,6 +27,7 @@ FOR_OPERATORS = {
     "GET /operator/overview": (200, {}),
     f"GET {ANNS}": (200, {}),
     f"GET {ANNS}/turns/{{message_id}}/requests": (200, {}),
+    f"GET {ANNS}/files/{{file_id}}": (200, {}),
     f"POST {ANNS}/test-case": (200, {}),
     f"POST {ANNS}/resume": (409, {}),
     f"POST {ANNS}/cancel": (404, {"params": {"run_id": "unknown"}}),

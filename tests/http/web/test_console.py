@@ -1,17 +1,20 @@
 """An operator's work on the console, in a real browser and by keyboard."""
 
 import asyncio
+import base64
 from contextlib import ExitStack
 
 import pytest
 import yaml
 from playwright.async_api import expect
 
+from tests.customers.conftest import OPEN_SHOP
 from tests.http.client import Client
 from tests.http.shop import ANN, PEOPLE
 from tests.http.web.driving import box, button
 from tests.support.model import Call, Refuse
 from tests.support.server import serve_in_thread
+from tests.workspaces.conftest import picture
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -44,6 +47,9 @@ async def test_a_builder_finds_a_bad_reply_and_keeps_it_as_a_case(serve, page, m
         api.put(f"/sessions/s/turns/{turn_id}/feedback", json=feedback)
         model.reply(Refuse(400, "Not today."))
         await asyncio.to_thread(api.chat, "Another", "t")
+    await page.goto(server.url)
+    await press(link(page, "Console"))
+    await page.wait_for_url("**/console*")
     await page.goto(f"{server.url}/console/")
     await expect(page.locator(".headline").first).to_have_text("2")
     await page.get_by_role("slider", name="Ratings by day").press("Home")
@@ -81,7 +87,7 @@ async def test_a_builder_finds_a_bad_reply_and_keeps_it_as_a_case(serve, page, m
 async def test_an_operator_takes_over_from_the_queue(serve, page, other_page, model, monkeypatch):
     for name, value in PEOPLE.items():
         monkeypatch.setenv(name, value)
-    server = serve(operators=["support"], tools=[{"name": "person", "type": "human"}])
+    server = serve(operators=["support"], tools=[{"name": "person", "type": "human"}], **OPEN_SHOP)
     for tab, key in [(other_page, "ops-key"), (page, "sam-key")]:
         await tab.goto(f"{server.url}/console#queue")
         await tab.get_by_label("API key").fill(key)
@@ -89,8 +95,10 @@ async def test_an_operator_takes_over_from_the_queue(serve, page, other_page, mo
     await expect(other_page.get_by_text("This page is for operators")).to_be_visible()
     with Client(server.url, headers=ANN) as api:
         model.reply(Call("person", {"reason": "She is upset."}))
-        await asyncio.to_thread(api.say, "A person, please")
+        photo = {"content": base64.b64encode(picture(size=(40, 20))).decode(), "filename": "a.png"}
+        await asyncio.to_thread(api.say, "A person, please", files=[photo])
         await press(link(page, "She is upset."))
+        await expect(page.locator(".asked img")).to_have_js_property("naturalWidth", 40)
         await press(button(page, "Take over"))
         await expect(box(page)).to_be_focused()
         await page.keyboard.type("Sam here.\n")

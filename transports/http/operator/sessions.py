@@ -13,7 +13,7 @@ from holodeck import AlreadyDecidedError, NotFoundError, Rating, Session, Status
 from holodeck.hosting import Overview
 from transports.http.operations import Exchange, json_response
 from transports.http.operator.audited import audited, on_conversation
-from transports.http.rest import events, inspector, sessions
+from transports.http.rest import events, files, inspector, sessions
 from transports.http.rest.background import AcceptedTurn
 from transports.http.rest.chat import TURN_ERRORS
 from transports.http.rest.values import Limit, Paging, Timestamp, moment
@@ -136,6 +136,11 @@ async def list_any_requests(exchange: Exchange, session: Session) -> Response:
     return await inspector.requests_of(session, exchange.path("message_id"))
 
 
+async def read_any_file(exchange: Exchange, session: Session) -> Response:
+    """Download a file of the conversation's owner: an upload, or one that a reply has given."""
+    return await files.download(exchange, exchange.path("owner"))
+
+
 async def resume_any_run(exchange: Exchange, session: Session) -> Response:
     """Carry on the latest run, which has failed or was interrupted, with its owner's roles.
 
@@ -231,6 +236,7 @@ OPERATIONS = [
         list_any_requests,
         replies={200: inspector.RequestList},
     ),
+    on_conversation("GET", "/files/{file_id}", "download", read_any_file, replies={200: bytes}),
     on_conversation(
         "POST",
         "/resume",

@@ -25,7 +25,11 @@ async def read_file(exchange: Exchange) -> Response:
     """Download one of the caller's files: an upload, or one that a reply has given."""
     if "files" not in exchange.shown:
         raise ForbiddenError("This agent does not show files.")
-    file = await exchange.runtime.file(exchange.path("file_id"), owner=exchange.caller.owner)
+    return await download(exchange, exchange.caller.owner)
+
+
+async def download(exchange: Exchange, owner: str) -> Response:
+    file = await exchange.runtime.file(exchange.path("file_id"), owner=owner)
     kind = file.mime_type or ""
     how = "inline" if kind in _SHOWN else "attachment"
     if not (kind in _SHOWN or _INERT.fullmatch(kind)):

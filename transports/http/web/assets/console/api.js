@@ -30,6 +30,8 @@ export function watcher(path, query = {}) {
 
 export const read = (path, query) => watcher(path, query)();
 
+export const file = async (address, id) => (await request(`operator/${address}/files/${segment(id)}`)).blob();
+
 /** `body` is JSON as text. A request that is repeated with its `key` takes effect once. */
 export function act(path, body, key) {
   const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };

@@ -8,7 +8,7 @@ import { announce, clearNotice, showError } from "../notices.js";
 import { poll } from "../polling.js";
 import { asMessage, asksToSend, fitToText, newKey } from "../typing.js";
 import { moment, revealed } from "../wording.js";
-import { act, addressOf, read, watcher } from "./api.js";
+import { act, addressOf, file, read, watcher } from "./api.js";
 import { ago, nameOf, statusLabel } from "./labels.js";
 import { drawTurn, turnsOf } from "./transcript.js";
 
@@ -153,7 +153,7 @@ export class Conversation {
     this.#drawn = new Map();
     for (const turn of turns) {
       const json = JSON.stringify(turn);
-      this.#drawn.set(json, before.get(json) ?? drawTurn(turn, onInspect));
+      this.#drawn.set(json, before.get(json) ?? drawTurn(turn, onInspect, (id) => file(this.address, id)));
     }
     for (const [json, node] of before) if (!this.#drawn.has(json)) node.remove();
     for (const [place, node] of [...this.#drawn.values()].entries()) {

@@ -14,6 +14,7 @@ const ACTIONS = {
   queue: "looked at the queue",
   read: "read",
   inspect: "inspected a turn of",
+  download: "fetched a file of",
   test_case: "made a test case of",
   resume: "resumed a run in",
   cancel: "cancelled runs in",

@@ -1,7 +1,8 @@
 // Draws somebody else's stored turns, to be read and not answered.
 
 import { showChild } from "../child-work.js";
-import { element, fileChip, icon, titledButton } from "../dom.js";
+import { element, icon, titledButton } from "../dom.js";
+import { fileList } from "../files.js";
 import { Prose } from "../prose.js";
 import { Reasoning } from "../reasoning.js";
 import { sourcesFold } from "../sources.js";
@@ -21,25 +22,21 @@ export function turnsOf(messages) {
   return turns;
 }
 
-/** `inspect` takes the turn's id. */
-export function drawTurn(messages, inspect) {
+/** `inspect` takes the turn's id, and `readFile` a file's. */
+export function drawTurn(messages, inspect, readFile) {
+  const chips = (files = []) => files.length > 0 && fileList(files, readFile);
   const replies = messages.filter(({ role }) => role !== "user");
   const ending = replies.at(-1) ?? {};
   const reply = element(
     "div",
     { className: "reply", ariaBusy: ["running", "queued"].includes(ending.status) },
-    ...replies.flatMap((each, place) => said(each, replies[place - 1])),
+    ...replies.flatMap((each, place) => said(each, replies[place - 1], chips)),
     ...outcome(ending, () => inspect(replies[0].id)),
   );
-  return element("article", { className: "turn" }, messages[0].role === "user" && asked(messages[0]), reply);
+  return element("article", { className: "turn" }, messages[0].role === "user" && asked(messages[0], chips), reply);
 }
 
-function chips(files = []) {
-  const names = files.map((file) => file.filename ?? file.name);
-  return names.length > 0 && element("ul", { className: "files" }, ...names.map((name) => fileChip(name)));
-}
-
-function asked({ content, files }) {
+function asked({ content, files }, chips) {
   return element(
     "div",
     { className: "asked" },
@@ -49,7 +46,7 @@ function asked({ content, files }) {
   );
 }
 
-function said({ person, agent, reasoning, content, files, tool_calls = [] }, before) {
+function said({ person, agent, reasoning, content, files, tool_calls = [] }, before, chips) {
   if (person) {
     const name = element("h3", {}, icon("person"), revealed(person));
     return element("div", { className: "by-person" }, name, element("p", { className: "verbatim", dir: "auto" }, content));
