@@ -1,9 +1,10 @@
 """How fast the console's lists and plots answer: `python -m benchmarks.console [CONVERSATIONS]`.
 
 The store has so many conversations from the last year, each written as a turn's commit writes it.
-One owner has half of them, and the rest have two each. Few have failed, wait or are rated. The
-figures have five editions on every day. Times are those of whole HTTP requests to the app in this
-process, each with its entry in the audit log.
+One owner has half of them, and the rest have two each. Few have failed, wait or are rated,
+and one in a hundred is in the queue for a person. The figures have five editions on every day.
+Times are those of whole HTTP requests to the app in this process, each with its entry in the audit
+log.
 """
 
 import asyncio
@@ -19,9 +20,10 @@ from statistics import median
 import httpx
 
 from benchmarks import load, servers
-from holodeck import Runtime
+from holodeck import Runtime, Takeover
 from holodeck.messages.feedback import Totals
 from holodeck.operators.tallies import Tally, add_to_day
+from holodeck.storage import rows
 from holodeck.store import Batch, Key
 from tests.support.postgres import Postgres
 from transports.http import create_app
@@ -40,6 +42,7 @@ READS = {
     "The costliest of the owner of half": "sessions?sort=cost&owner=big",
     "The costliest where none has a price": "sessions?sort=cost&owner=big&status=completed",
     "Every filter": f"sessions?sort=cost&rating=up&status=failed&since={TODAY - timedelta(200)}",
+    "The queue for a person": "takeovers",
     "The plots of a month": "overview",
     "The plots of a year": f"overview?since={TODAY - timedelta(365)}",
     "The audit log": "audit",
@@ -54,10 +57,11 @@ async def fill(store, count):
         cost = 0 if is_big and status == "completed" else chance.expovariate(50)
         totals = Totals(cost, int(chance.random() < 0.05), int(chance.random() < 0.01))
         at = now - 365 * DAY * (1 - number / count)
-        batch = Batch(
-            b"[]", "Where is the order that I placed last week?", at, status=status, totals=totals
-        )
         key = Key("bench", "big" if is_big else str(number // 4), f"{chance.getrandbits(104):026x}")
+        title = "Where is the order that I placed last week?"
+        asked = None if number % 100 else Takeover("requested", at, reason="It has not come.")
+        queued = rows.of_takeover(key, asked, title)
+        batch = Batch(b"[]", title, at, add_rows=queued, status=status, totals=totals)
         return store.append(key, 0, batch)
 
     for start in range(0, count, AT_ONCE):

@@ -1,11 +1,16 @@
 """A tool with `roles` is neither offered to a caller who has none of them, nor run for one."""
 
+import time
+
 import pytest
 import yaml
 
 from holodeck import Caller, ConfigError, HoloDeckError, Runtime, load_agent
-from tests.http.client import TOOLS, refunds
+from holodeck.config.schema import Schedule
+from holodeck.waits.schedules import Ticker
+from tests.http.client import TOOLS, bearer, refunds
 from tests.support.model import Call, Refuse
+from tests.support.waiting import until
 from tests.teams.conftest import team  # noqa: F401
 from tests.teams.scripts import agent, ask, calls, note
 
@@ -96,6 +101,26 @@ async def test_a_handoff_holds_only_for_those_who_could_make_it(team):  # noqa: 
         await runtime.session("s").send("And now?")
     assert len(team.requests("office")) == 1
     assert "office" not in team.requests("top")[-1].tools
+
+
+async def test_a_schedule_has_no_roles_though_its_owner_has(shop, model, monkeypatch):
+    monkeypatch.setenv("HOLODECK_ROLES", "sam:staff")
+    schedule = Schedule(name="hourly", cron="0 * * * *", message="Go", owner="sam")
+    async with Runtime(shop(**STAFF), store="memory") as runtime:
+        ticker = Ticker(schedule, "demo", runtime._store, runtime._host)
+        for hours in (0, 1):
+            await ticker.step(time.time() + 3600 * hours)
+        await until(lambda: model.requests)
+    assert model.requests[0].tools == ["add"]
+
+
+def test_the_list_of_tools_has_only_the_callers(serve, shop, monkeypatch):
+    monkeypatch.setenv("HOLODECK_API_KEYS", "sam:sam-key,ops:ops-key")
+    monkeypatch.setenv("HOLODECK_ROLES", "sam:staff,ops:admin")
+    api = serve(shop(**STAFF))
+    for key, names in [("sam-key", ["add", "refund"]), ("ops-key", ["add"])]:
+        listed = api.get("/tools", headers=bearer(key)).json()["tools"]
+        assert [tool["name"] for tool in listed] == names
 
 
 @pytest.mark.parametrize("roles", [[], None, "staff, leads"])

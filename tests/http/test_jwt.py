@@ -91,7 +91,7 @@ def test_a_token_that_is_wrong_in_any_way_gets_401(issuer, serve, write_agent, m
         *((issuer.forge(**{claim: None}), "lacks") for claim in ("exp", "iss", "aud")),
         *((issuer.forge(exp=exp), "not a valid") for exp in ("9999999999", [], float("inf"))),
         *((issuer.forge(sub=sub), "no owner") for sub in (None, "", "a\nb", "a" * 201)),
-        *((issuer.forge(sub=sub), "keeps for itself") for sub in ("ops", "default")),
+        *((issuer.forge(sub=sub), "keeps for itself") for sub in ("ops", "default", "visitor:1")),
         (issuer.forge(new_key("RS256") | {"kid": key["kid"]}), "not signed by"),
         (issuer.forge(key | {"alg": "PS256"}), "not signed by"),
         (issuer.forge(new_key()), "not signed by"),

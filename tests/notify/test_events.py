@@ -1,6 +1,7 @@
 """Which events there are, and what each says."""
 
 import json
+import time
 from contextlib import suppress
 from datetime import datetime
 
@@ -126,6 +127,22 @@ async def test_a_flood_of_refusals_is_one_event_for_each_owner_and_hour(
     found = await heard(nodes[0], receiver, 2)
     said = [(each.data["owner"], each.data["limit"], each.data["run_id"]) for each in found]
     assert said == [(owner, "per_owner.turns_per_minute", None) for owner in ("ann", "bob")]
+
+
+async def test_the_total_is_told_once_whoever_meets_it(
+    desk, start, receiver, tmp_path, monkeypatch
+):
+    Clock(monkeypatch).set(time.time() // 86400 * 86400 + 43200)
+    receiver.objection = lambda *_: None  # The verifier's clock does not skip.
+    limits = {"total": {"tokens_per_day": 1}}
+    agent = desk.write(limits=limits, notify=[receiver.entry("limit.reached")])
+    nodes = [await start(agent, tmp_path / "shared.db") for _ in range(2)]
+    await say(nodes[0], "hello")
+    for node, owner in zip(nodes * 2, ("ann", "bob", "visitor:1", "visitor:2"), strict=True):
+        with pytest.raises(BudgetExceededError):
+            await say(node, "again", owner=owner)
+        found = await heard(node, receiver, 1)
+    assert [each.data["limit"] for each in found] == ["total.tokens_per_day"]
 
 
 async def test_a_budget_is_told_when_it_stops_a_run_and_again_the_next_day(

@@ -1,7 +1,8 @@
 """The list of everyone's conversations, their feedback and the figures, on every store."""
 
+import asyncio
 import time
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
@@ -15,10 +16,12 @@ from holodeck import (
     load_agent,
 )
 from holodeck.operators.editions import edition_of
+from tests.support.clock import Clock
 from tests.support.model import Hold, Refuse
 from tests.support.receiver import Receiver
 from tests.support.stores import location  # noqa: F401
 from tests.support.waiting import until
+from tests.workflows.conftest import write_flow  # noqa: F401
 
 PRICED = {"price": {"input": 1000, "output": 1000}}
 
@@ -137,6 +140,26 @@ async def test_a_rating_counts_for_the_edition_that_answered(write_agent, model)
                 await runtime.console.overview(since, until_)
     assert (old.is_current, old.total.runs, old.total.failures, old.total.down) == (False, 1, 0, 1)
     assert (new.is_current, new.total.runs, new.total.failures, new.total.down) == (True, 1, 1, 0)
+
+
+async def test_a_workflow_that_fails_days_later_is_a_failure_of_its_first_day(
+    write_flow,  # noqa: F811
+    monkeypatch,
+):
+    path = write_flow("async def run(flow, message):\n    return 1 / await flow.wait_for('paid')")
+    async with Runtime(path) as runtime:
+        await runtime.session("s").send("Go")
+        assert (await runtime.console.overview()).total.failures == 0
+    Clock(monkeypatch).skip(3 * 86_400)
+    async with Runtime(path) as runtime:
+        await runtime.session("s").send_event("paid", 0)
+        today = datetime.now(UTC).date() + timedelta(3)
+        async with asyncio.timeout(60):
+            while not (overview := await runtime.console.overview(until=today)).total.failures:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    days = [(day.total.runs, day.total.failures) for day in overview.days]
+    assert [day for day in days if any(day)] == [(1, 1)]
+    assert days[-1] == (0, 0)
 
 
 def test_an_edition_changes_with_the_prompt_and_not_with_a_key(write_agent):

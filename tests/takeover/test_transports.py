@@ -7,9 +7,10 @@ from google.protobuf.json_format import MessageToDict
 from holodeck import Runtime
 from tests.a2a import conftest as a2a
 from tests.a2a.peer import answers, state
-from tests.http.client import problem, text_of, user
+from tests.http.client import Client, problem, text_of, user
 from tests.http.conftest import connect, driver  # noqa: F401
 from tests.support.model import Call, Hold
+from tests.support.server import ServeProcess
 from tests.support.terminal import Terminal
 
 S = "/operator/sessions/default/s"
@@ -63,6 +64,25 @@ def test_rest_from_the_request_to_the_release(serve, shop, model):
     assert api.get("/operator/overview").json()["total"]["runs"] == 1
     acts = {entry["action"] for entry in api.get("/operator/audit").json()["entries"]}
     assert {"queue", "takeover", "message", "release"} <= acts
+
+
+def test_it_holds_when_the_server_is_killed(shop, model):
+    model.reply(Call("pay"))
+    with ServeProcess(shop.agent()) as server:
+        with Client(server.url) as api:
+            [asked] = api.say("Refund me")["pending_approvals"]
+            act(api, "takeover")
+            act(api, "messages", "Sam here.")
+            api.post(f"/sessions/s/approvals/{asked['tool_call_id']}", json={"approve": True})
+        server.kill()
+        with Client(server.start().url) as api:
+            assert api.say("Hello?")["taken_over"]
+            assert api.get("/operator/takeovers").json()["takeovers"][0]["status"] == "active"
+            assert (len(model.requests), shop.effects()) == (1, [])
+            act(api, "release")
+            api.say("Thanks")
+    assert shop.effects() == ["pay"]
+    assert "Sam here." in model.requests[-1].texts("assistant")
 
 
 def test_an_operator_cancels_a_call_that_was_approved_meanwhile(serve, shop, model):
