@@ -16,8 +16,9 @@ from transports.http import create_app
 # A schema cannot say that base64 must hold a readable file, that an id must be printable or
 # known, or that a run needs a user's message. So valid data may still be refused.
 SETTINGS = """
+# What is in conflict depends on the earlier requests, which may have taken a conversation over.
 [checks.positive_data_acceptance]
-expected-statuses = ["2xx", "400", "404", "413", "422"]
+expected-statuses = ["2xx", "400", "404", "409", "413", "422"]
 [checks.negative_data_rejection]
 expected-statuses = ["400", "401", "404", "405", "413", "422"]
 
@@ -29,7 +30,7 @@ phases.coverage.enabled = false
 # Only a run that has failed can be resumed, and only an open workflow takes an event.
 [[operations]]
 include-path-regex = "/resume$|/events/"
-checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "404", "409", "422"]
+checks.negative_data_rejection.expected-statuses = ["400", "401", "404", "405", "409", "413", "422"]
 
 # This stream never ends, and the fuzzer would read it for ever.
 [[operations]]
