@@ -165,9 +165,7 @@ class Teamwork:
     async def _is_next_in_line(self, call_id: str) -> bool:
         """Wait for the earlier calls to the same child. Says no if one waits for a person."""
         log, calls = self._turn.log, self._turn.log.calls
-        if (
-            log.run.is_workflow
-        ):  # Its calls come at any time, also while one of an earlier turn waits.
+        if log.run.is_workflow:  # Its calls come at any time, also while an earlier one waits.
             while team.is_behind(log, call_id):
                 await self._turn.next_write()
             return not team.is_held_up(log, call_id)

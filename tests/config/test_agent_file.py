@@ -38,8 +38,8 @@ def test_every_mistake_comes_at_once_with_its_line_and_remedy(refusal):
         "openai, not 'opnai'. Did you mean openai?",
         "agent.yaml:3: model.temperature: must be a number from 0 to 2, not '3'.",
         "agent.yaml:5: tools[0].type: must be function, mcp, openapi, agent, prompt, memory, "
-        "code, skills, "
-        "vectorstore or hierarchical_document, not 'fuction'. Did you mean function?",
+        "human, code, skills, vectorstore or hierarchical_document, not 'fuction'. "
+        "Did you mean function?",
         "agent.yaml:6: tools[1].name: 'a' is taken. Give each its own.",
         "agent.yaml:6: tools[1].command: is missing. Give the server's program, such as npx, "
         "or a `url`.",

@@ -121,5 +121,6 @@ async def test_a_grader_in_a_package_sees_the_turn_and_the_tools_state(run, mode
         "test_case_name": "ships",
         "turn_config": {"a": 1, "b": 2},
         "parsed": None,
+        "files": [],
         "sent": [7],
     }

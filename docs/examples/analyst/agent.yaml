@@ -8,7 +8,7 @@ description: Answers questions about a spreadsheet, with charts and workbooks.
 
 model:
   provider: ${PROVIDER:-openai}
-  name: ${MODEL:-gpt-4.1}
+  name: ${MODEL:-gpt-6.1-terra}
 
 instructions:
   inline: |
