@@ -80,6 +80,7 @@ async def test_a_builder_finds_a_bad_reply_and_keeps_it_as_a_case(serve, page, m
     model.reply("Here now.")
     await press(button(page, "Resume"))
     await expect(page.locator(".prose")).to_have_text("Here now.")
+    await expect(page.get_by_role("region", name="Messages")).to_be_focused()
     await press(link(page, "Audit log"))
     await expect(page.locator("#content")).to_contain_text("default resumed a run in")
 
@@ -127,7 +128,9 @@ async def test_a_waiting_workflow_is_sent_its_event_or_cancelled(servers, page, 
     await page.get_by_label("Its data as JSON").fill('{"sum": 12}')
     await press(button(page, "Send"))
     await expect(page.locator(".prose")).to_have_text("Paid 12")
+    await expect(page.locator("#event-dialog")).to_be_hidden()
     await press(link(page, "Second"))
+    await expect(page.locator("#open-title")).to_have_text("Second")
     await press(button(page.locator("#acts"), "Cancel run"))
     await press(button(page.get_by_role("dialog"), "Cancel run"))
     await expect(page.locator("#open-about .status")).to_have_text("cancelled")

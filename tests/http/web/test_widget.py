@@ -1,6 +1,5 @@
 """The widget, on a site of another origin, in a browser that denies its frame all storage."""
 
-import asyncio
 from contextlib import asynccontextmanager
 
 import httpx
@@ -10,7 +9,6 @@ from playwright.async_api import expect
 
 from tests.http.web.driving import box, button, expect_replies, say, settled
 from tests.support.model import Call
-from tests.support.waiting import block_until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -139,7 +137,7 @@ async def test_another_site_gets_no_bubble_and_cannot_frame_the_chat(serve, page
         async with page.expect_console_message(lambda said: "web.origins" in said.text):
             await page.goto(f"{site.url.replace('localhost', '127.0.0.1')}/home")
         await expect(page.get_by_role("button")).to_have_count(0)
-        async with httpx.AsyncClient(base_url=site.chat) as http:
+        async with httpx.AsyncClient(base_url=site.chat, timeout=60) as http:
             for path, framers in [("/widget", site.url), ("/", "'none'")]:
                 policy = (await http.get(path)).headers["content-security-policy"]
                 assert f"frame-ancestors {framers};" in policy
@@ -182,12 +180,8 @@ async def test_a_visitor_hears_the_outcome_of_an_approval_that_they_are_not_show
         await say(chat(page), "Refund it")
         await expect(note := chat(page).get_by_text("is being handled")).to_be_visible()
         lea = {"Authorization": "Bearer lea-key"}
-        async with httpx.AsyncClient(base_url=site.chat, headers=lea) as http:
-
-            def inbox():
-                return httpx.get(f"{site.chat}/approvals", headers=lea).json()["approvals"]
-
-            await asyncio.to_thread(block_until, inbox)
-            await http.post(f"/approvals/{inbox()[0]['id']}", json={"approve": True})
+        async with httpx.AsyncClient(base_url=site.chat, headers=lea, timeout=60) as http:
+            [request] = (await http.get("/approvals")).json()["approvals"]
+            await http.post(f"/approvals/{request['id']}", json={"approve": True})
         await expect_replies(chat(page), "It is settled.")
         await expect(note).to_be_hidden()
