@@ -14,7 +14,7 @@ from holodeck.backends.protocols import BackendEvent, ModelReply, Reasoning, Tur
 from holodeck.hooks.edition import Edition
 from holodeck.hooks.policy import Judge
 from holodeck.hooks.running import BadVerdictError, LoadedHook, note, noted, read_text
-from holodeck.messages.callers import ToolContext
+from holodeck.messages.callers import ToolContext, revised
 from holodeck.messages.errors import Blocked, HookError
 from holodeck.messages.exchange import Asking
 from holodeck.messages.values import ToolCall, paragraphs, storable
@@ -152,7 +152,7 @@ async def _judge(turn: Turn, judge: Judge, text: str) -> None:
 def _context(turn: Turn) -> ToolContext:
     """With a copy of the state, since there is no call with which to store a change."""
     context = turn.context("")
-    return replace(context, state=deepcopy(context.state))
+    return revised(context, state=deepcopy(context.state))
 
 
 def _without_drafts(on_request: Callable[[Asking], None], asking: Asking) -> None:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
-from msgspec.structs import replace
 
 from holodeck.config import Agent
 from holodeck.config.hooks import Hook
 from holodeck.journal.records import HookRan
-from holodeck.messages.callers import ToolContext
+from holodeck.messages.callers import ToolContext, revised
 from holodeck.messages.errors import Blocked, BudgetExceededError, HookError
 from holodeck.messages.values import HookOutcome, HookRun, storable
 from holodeck.tools.function.tool import call_contained
@@ -42,7 +41,7 @@ class LoadedHook:
 
     async def call(self, *values: Any, context: ToolContext, read: Callable[[Any], T]) -> T | None:
         """What the function returns, as `read` takes it. Raises `Blocked` or `HookError`."""
-        context = replace(context, resources=self.resources())
+        context = revised(context, resources=self.resources())
 
         async def work() -> T | None:
             value = await call_contained(self.function, *values, context)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 VISITOR_PREFIX = "visitor:"
 """What the owner of an anonymous browser begins with. No API key's owner can hold a colon."""
@@ -46,6 +47,13 @@ class ToolContext(Struct, frozen=True):
 
     An `input` hook has none, since it runs before its turn.
     """
+
+
+def revised(context: ToolContext, **changes: Any) -> ToolContext:
+    """A copy with these changes, which still leads to the workspace."""
+    copy = replace(context, **changes)
+    getattr(copy, "__dict__", {}).update(getattr(context, "__dict__", {}))
+    return copy
 
 
 def is_visitor(owner: str) -> bool:

@@ -4,11 +4,9 @@ import uuid
 from contextvars import ContextVar
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from holodeck import workspaces
 from holodeck.config.schema import AgentTool, Model
-from holodeck.messages.callers import ToolContext
+from holodeck.messages.callers import ToolContext, revised
 from holodeck.messages.values import File, TokenUsage
 from holodeck.tools.output import Output
 
@@ -69,4 +67,4 @@ def tool_context() -> ToolContext:
     """That of the call which this task is running."""
     context = turn_scope.get().context(running_call.get())
     # A call that a plugin's code makes has no id, from which a key of its own could follow.
-    return context if context.call_id else replace(context, idempotency_key=str(uuid.uuid4()))
+    return context if context.call_id else revised(context, idempotency_key=str(uuid.uuid4()))

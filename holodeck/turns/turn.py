@@ -235,7 +235,7 @@ class Turn:
         session_id = asked.origin.session_id if asked.origin else self.key.id
         shared = self._state.live, self.members.resources.get(self.member)
         folder = partial(self.workspace.open_now, self, call_id)
-        return CallContext(*who, session_id, made_in, call_id, str(key), *shared, _open=folder)
+        return CallContext(*who, session_id, made_in, call_id, str(key), *shared).opened_by(folder)
 
     async def call_agent(self, tool: AgentTool, call_id: str, message: str) -> str | Output:
         return await self.team.call(tool, call_id, message)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from anyio import to_thread
 
@@ -31,14 +31,19 @@ if TYPE_CHECKING:
 current: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
 
 
-class CallContext(ToolContext, frozen=True, kw_only=True):
-    """A context whose workspace is laid out when somebody asks for it."""
+class CallContext(ToolContext, frozen=True, dict=True):
+    """A context whose workspace is laid out when somebody asks for it.
 
-    _open: Callable[[], Path]
+    What does that is no field, so a tool can still encode or pickle its context.
+    """
+
+    def opened_by(self, open_folder: Callable[[], Path]) -> ToolContext:
+        vars(self)["_open"] = open_folder
+        return self
 
     @property  # type: ignore[misc]
     def workspace(self) -> Path:
-        return self._open()
+        return cast("Path", vars(self)["_open"]() if vars(self) else None)
 
 
 class Workspaces(Interceptor):

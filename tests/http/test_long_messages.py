@@ -49,7 +49,7 @@ def test_every_protocol_takes_the_longest_message_and_no_more(serve, write_agent
         model.reply("Taken.")
         assert "Taken." in send(api, longest).text, way
         assert model.requests.pop().texts("user") == [longest]
-    assert api.get("/openapi.json").text.count('"maxLength":300000') == 3
+    assert api.get("/openapi.json").text.count('"maxLength":300000') == 4
 
 
 def test_unless_it_is_set_only_v1_takes_more_than_10_000(serve, write_agent):

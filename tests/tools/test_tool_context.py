@@ -110,7 +110,7 @@ async def test_it_is_the_requesters_after_an_approval_a_restart_and_a_rerun(
     assert (reply.content, again) == ("The tool said: done", first)
     assert first.pop("idempotency_key")
     ids = {"session_id": "s", "turn_id": turn.id, "call_id": asked.id}
-    assert first == ANN | ids | {"state": {}, "resources": None}
+    assert first == ANN | ids | {"state": {}, "resources": None, "workspace": None}
 
 
 async def test_one_provider_id_in_two_conversations_gives_two_keys(
