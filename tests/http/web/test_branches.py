@@ -55,7 +55,7 @@ async def test_regenerating_goes_back_to_the_message_and_keeps_its_file(page, se
     await settled(page)
     await button(page, "Regenerate reply").dblclick()
     await expect_replies(page, "Second try.")
-    await expect(page.locator(".asked")).to_contain_text(["note.txt10 BRefund this2 / 2"])
+    await expect(page.locator(".asked")).to_contain_text(["note.txtRefund this2 / 2"])
     assert model.requests[-1].messages == model.requests[0].messages
     await button(page, "Previous version").click()
     await expect_replies(page, "First try.")
