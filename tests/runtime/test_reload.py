@@ -1,6 +1,7 @@
 """`Runtime.reload`: the next turn has the new agent, and a running one keeps the old."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -81,8 +82,11 @@ async def test_an_old_mcp_server_ends_with_its_last_turn(write_agent, model):
     tool = {"name": "server", "type": "mcp", "command": sys.executable, "args": [script]}
 
     def servers():
-        found = psutil.Process().children(recursive=True)
-        return {p.pid for p in found if script in (p.as_dict(["cmdline"])["cmdline"] or ())}
+        found = set()
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # The one that is awaited ends at any moment.
+                found.update([process.pid] if script in process.cmdline() else ())
+        return found
 
     model.reply(hold := Hold(), "Done.")
     async with Runtime(agent := load_agent(write_agent(tools=[tool]))) as runtime:
