@@ -115,7 +115,7 @@ class Turn:
 
     async def cancel(self) -> None:
         """End this turn and no other, keeping its text so far."""
-        await self._session._runtime._host.perform(Cancel(self._session._key, self.id))
+        await self._session._cancel_turn(self.id)
 
 
 class Session:
@@ -314,7 +314,7 @@ class Session:
 
         A workflow's run ends too while it waits.
         """
-        await self._runtime._host.perform(Cancel(self._key, turn_id))
+        await self._cancel_turn(turn_id)
         if self._runtime.agent.workflow and (run := await self.run(turn_id)) and run.waiting_for:
             with suppress(AlreadyDecidedError):
                 withdrawal = Resolve(self._key, turn_id=str(ULID()), withdraws=run.id)
@@ -360,6 +360,9 @@ class Session:
         """Cancel the open turns and remove all that is stored. The id can be used again."""
         self._history = ()
         await self._runtime._host.perform(Delete(self._key))
+
+    async def _cancel_turn(self, turn_id: str | None) -> None:
+        await self._runtime._host.perform(Cancel(self._key, turn_id))
 
     async def _asked_in(self, turn_id: str) -> tuple[str, Message]:
         """A turn's parent, and its message with the files' contents."""

@@ -228,8 +228,7 @@ class Workflow:
 
     def _causes(self) -> list[CallFinished]:
         """The results behind the error with which the function has ended, if it has."""
-        main = self._replay.main
-        error = main.exception() if main and main.done() and not main.cancelled() else None
+        error = self._replay.raised
         return [*filter(None, map(self._behind, _chain(error)))] if error is not None else []
 
     def _behind(self, error: BaseException) -> CallFinished | None:

@@ -56,11 +56,13 @@ class Replay:
         self._due: list[tuple[int, str]] = []
         self._unheard: dict[str, list[Ask]] = {}
         """By name, the waits for an event that were given up once they had begun."""
-        self._is_stopped = False
+        self.is_over = False
 
     @property
-    def is_over(self) -> bool:
-        return self._is_stopped
+    def raised(self) -> BaseException | None:
+        """The error with which the function has ended, if it has."""
+        main = self.main
+        return main.exception() if main and main.done() and not main.cancelled() else None
 
     def begin(self, function: Coroutine[Any, Any, Any]) -> None:
         # It can outlast the turn, so it must not keep the turn's context alive.
@@ -69,7 +71,7 @@ class Replay:
     async def ask(self, ask: Ask) -> CallFinished:
         """The function's side: wait for a call's result."""
         result, call_id = self._loop.create_future(), ask.call.id
-        if self._is_stopped:  # A `finally` waits here, until it is cancelled in its turn.
+        if self.is_over:  # A `finally` waits here, until it is cancelled in its turn.
             return await result  # type: ignore[no-any-return]
         self._asked[call_id] = ask, result
         if self._claimed is not None:
@@ -105,11 +107,12 @@ class Replay:
 
     async def catch_up(self, fetch: Fetch) -> None:
         """Give the function all that the journal has. Raises if its code does not fit that."""
+        has_caught_up = self._claimed is None  # Until then, it may yet ask for any wait.
         for record in self.past.read_on():
             if isinstance(record, CallFinished) and record.call_id in self._asked:
                 heapq.heappush(self._due, (self.past.results[record.call_id][0], record.call_id))
-            elif isinstance(record, Waiting) and record.call_id not in self._asked:
-                self.abandoned.update(() if self._claimed is not None else [record.call_id])
+            elif has_caught_up and type(record) is Waiting and record.call_id not in self._asked:
+                self.abandoned.add(record.call_id)
         whole: CallFinished | None = None
         while cut := await _outside_any_task(self._advance, whole):
             whole = replace(cut, result=(await fetch(cut.digest, cut.name)).decode(), digest="")
@@ -126,13 +129,13 @@ class Replay:
 
     def close(self) -> None:
         """End all its tasks. No step starts from here on. Call it outside any task."""
-        self._is_stopped = True
+        self.is_over = True
         self._loop.cancel_all()
         self.to_start.clear()
 
     def _advance(self, whole: CallFinished | None) -> CallFinished | None:
         """Gives the next result instead, if that is in a blob."""
-        while not self._is_stopped:
+        while not self.is_over:
             try:
                 self._loop.run_ready()
             except SpinningError:
@@ -152,8 +155,7 @@ class Replay:
         return None
 
     def _how_it_ended(self) -> str:
-        is_failed = self.main and self.main.done() and not self.main.cancelled()
-        error = self.main.exception() if self.main and is_failed else None
+        error = self.raised
         return f" The code raised {type(error).__name__} on the way." if error else ""
 
 
